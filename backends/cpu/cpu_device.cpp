@@ -1,0 +1,108 @@
+#include <tenon/backend/cpu_device.hpp>
+
+#include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/thread_pool.hpp"
+#include "kernels/fail.hpp"
+
+#include <cblas.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace tenon {
+namespace {
+
+using backend::OpKind;
+using backend::Prepared;
+using backend::Word;
+
+struct BatchKernel final : detail::cpu::Kernel {
+  std::vector<std::pair<Prepared, std::size_t>> members;  ///< Each with its number of arguments.
+
+  void run(const Word* arguments, void* workspace) const override {
+    for (const auto& [member, count] : members) {
+      detail::cpu::run(member, arguments, workspace);
+      arguments += count;
+    }
+  }
+};
+
+Prepared prepare_batch(CpuDevice& device, const backend::Op& op) {
+  auto batch = std::make_shared<BatchKernel>();
+  std::size_t workspace = 0;
+  for (const backend::Op& member : op.members) {
+    Prepared prepared = device.CpuDevice::prepare(member);
+    if (!prepared.kernel) return prepared;
+    workspace = std::max(workspace, prepared.workspace_bytes);
+    batch->members.emplace_back(std::move(prepared), detail::argument_count(member));
+  }
+  return {std::move(batch), workspace};
+}
+
+std::size_t page_bytes(int pages_name) { return static_cast<std::size_t>(sysconf(pages_name) * sysconf(_SC_PAGESIZE)); }
+
+void check_thread_count(const char* op, int count) {
+  if (count < 1) detail::fail<ValueError>("{}: the count must be at least 1, not {}", op, count);
+}
+
+}  // namespace
+
+DeviceInfo CpuDevice::info() const {
+  return {.id = "cpu",
+          .name = detail::text("CPU with OpenBLAS's {} kernels", openblas_get_corename()),
+          .total_memory = page_bytes(_SC_PHYS_PAGES),
+          .free_memory = page_bytes(_SC_AVPHYS_PAGES),
+          .multiprocessors = detail::cpu::available_cores()};
+}
+
+void* CpuDevice::allocate(std::size_t bytes) {
+  // Overcommit would grant more than the machine has, and the kernel would kill the host once it was written to.
+  static const std::size_t installed = page_bytes(_SC_PHYS_PAGES);
+  return bytes > installed ? nullptr : std::aligned_alloc(64, detail::round_up(bytes, 64));
+}
+
+void CpuDevice::free(void* memory) noexcept { std::free(memory); }
+
+void CpuDevice::copy(void* to, const void* from, std::size_t bytes, backend::Direction /*direction*/,
+                     backend::Stream* /*stream*/) {
+  std::memcpy(to, from, bytes);
+}
+
+void CpuDevice::synchronize(backend::Stream* /*stream*/) {}
+
+Prepared CpuDevice::prepare(const backend::Op& op) {
+  switch (op.kind) {
+    case OpKind::Map:
+    case OpKind::Reduce:
+    case OpKind::Rows: return detail::cpu::prepare_program(op);
+    case OpKind::Matmul: return detail::cpu::prepare_matmul(op);
+    case OpKind::FusedMatmul: return detail::cpu::prepare_fused_matmul(op);
+    case OpKind::Gather:
+    case OpKind::Scatter: return detail::cpu::prepare_indexing(op);
+    case OpKind::Scan: return detail::cpu::prepare_scan(op);
+    case OpKind::Sort: return detail::cpu::prepare_sort(op);
+    case OpKind::Batch: return prepare_batch(*this, op);
+  }
+  return {.refusal = detail::text("unknown op kind {}", static_cast<int>(op.kind))};
+}
+
+void CpuDevice::launch(const backend::Kernel& kernel, std::span<const Word> arguments, void* workspace,
+                       backend::Stream* /*stream*/) {
+  static_cast<const detail::cpu::Kernel&>(kernel).run(arguments.data(), workspace);
+}
+
+void set_num_threads(int count) {
+  check_thread_count("set_num_threads", count);
+  detail::cpu::set_thread_count(count);
+}
+
+int get_num_threads() noexcept { return detail::cpu::thread_count(); }
+
+void set_num_blas_threads(int count) {
+  check_thread_count("set_num_blas_threads", count);
+  openblas_set_num_threads(count);
+}
+
+}  // namespace tenon

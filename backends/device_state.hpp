@@ -1,0 +1,58 @@
+#pragma once
+
+#include "backends/pool.hpp"
+#include "backends/queue.hpp"
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+
+namespace tenon::detail {
+
+/// What a `Device` points to: a backend, its streams and its pool.
+class DeviceState final : public Counted {
+ public:
+  /// Storage tracks its readers in one word. Sessions beyond this number share streams.
+  static constexpr std::size_t max_queues = 64;
+
+  DeviceState(std::shared_ptr<BackendDevice> backend, bool is_host);
+  ~DeviceState() override;
+
+  BackendDevice& backend() const noexcept { return *backend_; }
+  const std::string& id() const noexcept { return id_; }
+  bool is_host() const noexcept { return is_host_; }
+  bool is_asynchronous() const noexcept { return queues_[0]->is_asynchronous(); }
+  Pool& pool() noexcept { return pool_; }
+  Queue& queue(std::size_t number) const noexcept { return *queues_[number]; }
+
+  /// Queues last as long as the device, and pass to later sessions together with the blocks cached for them.
+  Queue& borrow_queue();
+  void return_queue(const Queue& queue) noexcept;
+  /// As `Queue`'s, for all of them.
+  void synchronize();
+  void drain();
+
+ private:
+  std::shared_ptr<BackendDevice> backend_;
+  std::string id_;
+  bool is_host_;
+  std::mutex mutex_;
+  std::array<std::unique_ptr<Queue>, max_queues> queues_;
+  std::array<int, max_queues> borrowers_{};
+  std::atomic<std::size_t> queue_count_ = 1;
+  Pool pool_;
+};
+
+DeviceState& host_device();
+
+/// `auto` and `TENON_DEVICE`, resolved.
+struct DeviceChoice {
+  Device device;
+  std::string reason;
+};
+
+DeviceChoice choose_device(std::string_view wanted);
+
+}  // namespace tenon::detail

@@ -1,0 +1,204 @@
+#include "backends/pool.hpp"
+
+#include "kernels/fail.hpp"
+#include "kernels/layout.hpp"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+namespace tenon::detail {
+namespace {
+
+constexpr std::size_t mebibyte = 1 << 20;
+constexpr std::size_t largest_small = mebibyte;
+constexpr std::size_t segment_unit = 2 * mebibyte;
+
+}  // namespace
+
+bool Pool::BestFit::operator()(const Block* a, const Block* b) const noexcept {
+  return std::tie(a->stream, a->small, a->size, a->address) < std::tie(b->stream, b->small, b->size, b->address);
+}
+
+Pool::Pool(BackendDevice& backend, std::function<void()> wait_for_device)
+    : backend_(backend), wait_for_device_(std::move(wait_for_device)) {}
+
+Pool::~Pool() {
+  merge_recent();
+  for (Block* segment : cached_) {
+    backend_.free(segment->address);
+    delete segment;
+  }
+}
+
+Pool::Block* Pool::allocate(std::size_t bytes, std::size_t stream) {
+  const std::scoped_lock lock(mutex_);
+  if (bytes > SIZE_MAX / 2) fail_request(bytes);
+  const std::size_t size = round_up(std::max<std::size_t>(bytes, 1), granule);
+  if (stream >= recent_.size()) recent_.resize(stream + 1, Recent{});
+
+  Block* block = nullptr;
+  if (size / granule <= recent_classes && recent_[stream][size / granule] != nullptr) {
+    Block*& newest = recent_[stream][size / granule];
+    block = std::exchange(newest, newest->next_recent);
+    --recent_count_;
+  } else {
+    block = take_cached(size, stream);
+  }
+  if (block == nullptr && recent_count_ > 0) {
+    merge_recent();
+    block = take_cached(size, stream);
+  }
+  ++(block != nullptr ? stats_.hits : stats_.misses);
+  if (block == nullptr) block = take_from_driver(size, stream);
+  if (block == nullptr) fail_request(bytes);
+
+  ++stats_.allocated_blocks;
+  stats_.allocated_bytes += block->size;
+  stats_.peak_allocated_bytes = std::max(stats_.peak_allocated_bytes, stats_.allocated_bytes);
+  highest_use_ = std::max(highest_use_, stats_.allocated_bytes);
+  return block;
+}
+
+void Pool::release(Block* block) noexcept {
+  const std::scoped_lock lock(mutex_);
+  --stats_.allocated_blocks;
+  stats_.allocated_bytes -= block->size;
+  if (block->size / granule > recent_classes) return merge_and_cache(block);
+  block->next_recent = std::exchange(recent_[block->stream][block->size / granule], block);
+  ++recent_count_;
+}
+
+Pool::Block* Pool::take_cached(std::size_t size, std::size_t stream) {
+  Block wanted{.size = size, .stream = stream, .small = size <= largest_small};
+  const auto found = cached_.lower_bound(&wanted);
+  if (found == cached_.end() || (*found)->stream != stream || (*found)->small != wanted.small) return nullptr;
+  Block* block = *found;
+  cached_.erase(found);
+  block->free = false;
+  return split(block, size);
+}
+
+Pool::Block* Pool::take_from_driver(std::size_t size, std::size_t stream) {
+  // Sizes that keep growing leave segments that nothing fits, and on the host no failure would ever clear them.
+  constexpr std::size_t slack = 256 * mebibyte;
+  if (stats_.reserved_bytes > 2 * highest_use_ + slack) release_segments();
+
+  const bool small = size <= largest_small;
+  Block* segment = new_segment(round_up(size, segment_unit), stream, small);
+  if (segment == nullptr) {
+    release_segments();
+    segment = new_segment(size, stream, small);
+  }
+  return segment != nullptr ? split(segment, size) : nullptr;
+}
+
+Pool::Block* Pool::new_segment(std::size_t size, std::size_t stream, bool small) {
+  if (limit_ && stats_.reserved_bytes + size > *limit_) return nullptr;
+  auto segment = std::make_unique<Block>(Block{.size = size, .stream = stream, .small = small});
+  segment->address = static_cast<std::byte*>(backend_.allocate(size));
+  if (segment->address == nullptr) return nullptr;
+  stats_.reserved_bytes += size;
+  ++stats_.reserved_blocks;
+  return segment.release();
+}
+
+Pool::Block* Pool::split(Block* block, std::size_t size) {
+  if (block->size == size) return block;
+  auto* rest = new Block(*block);
+  rest->address += size;
+  rest->size -= size;
+  rest->before = block;
+  rest->free = true;
+  if (rest->after != nullptr) rest->after->before = rest;
+  block->after = rest;
+  block->size = size;
+  cached_.insert(rest);
+  return block;
+}
+
+void Pool::merge_and_cache(Block* block) {
+  const auto absorb_next = [](Block* first) {
+    const Block* second = first->after;
+    first->size += second->size;
+    first->after = second->after;
+    if (first->after != nullptr) first->after->before = first;
+    delete second;
+  };
+  if (block->after != nullptr && block->after->free) {
+    cached_.erase(block->after);
+    absorb_next(block);
+  }
+  if (block->before != nullptr && block->before->free) {
+    block = block->before;
+    cached_.erase(block);
+    absorb_next(block);
+  }
+  block->free = true;
+  cached_.insert(block);
+}
+
+void Pool::merge_recent() {
+  for (Recent& lists : recent_) {
+    for (Block*& newest : lists) {
+      while (newest != nullptr) merge_and_cache(std::exchange(newest, newest->next_recent));
+    }
+  }
+  recent_count_ = 0;
+}
+
+void Pool::release_segments() {
+  merge_recent();
+  wait_for_device_();
+  for (auto next = cached_.begin(); next != cached_.end();) {
+    Block* block = *next;
+    if (block->before != nullptr || block->after != nullptr) {
+      ++next;
+      continue;
+    }
+    next = cached_.erase(next);
+    stats_.reserved_bytes -= block->size;
+    --stats_.reserved_blocks;
+    backend_.free(block->address);
+    delete block;
+  }
+}
+
+void Pool::fail_request(std::size_t bytes) const {
+  const DeviceInfo info = backend_.info();
+  fail<OutOfMemory>("{} is out of memory: asked for {} with {} free, {} in use, {} cached{}; try a smaller batch",
+                    info.id, byte_text(bytes), byte_text(info.free_memory), byte_text(stats_.allocated_bytes),
+                    byte_text(stats_.reserved_bytes - stats_.allocated_bytes),
+                    limit_ ? text(", under a limit of {}", byte_text(*limit_)) : "");
+}
+
+void Pool::empty_cache() {
+  const std::scoped_lock lock(mutex_);
+  release_segments();
+}
+
+PoolStats Pool::stats() const {
+  const std::scoped_lock lock(mutex_);
+  PoolStats stats = stats_;
+  stats.cached_bytes = stats.reserved_bytes - stats.allocated_bytes;
+  stats.cached_blocks = cached_.size() + recent_count_;
+  return stats;
+}
+
+void Pool::reset_peak() {
+  const std::scoped_lock lock(mutex_);
+  stats_.peak_allocated_bytes = stats_.allocated_bytes;
+}
+
+void Pool::set_limit(std::optional<std::size_t> bytes) {
+  const std::scoped_lock lock(mutex_);
+  limit_ = bytes;
+  if (bytes && stats_.reserved_bytes > *bytes) release_segments();
+}
+
+std::optional<std::size_t> Pool::limit() const {
+  const std::scoped_lock lock(mutex_);
+  return limit_;
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,65 @@
+#include "backends/queue.hpp"
+
+#include "kernels/layout.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tenon::detail {
+
+using backend::Direction;
+using backend::Stream;
+
+Queue::Queue(BackendDevice& backend, std::size_t number)
+    : backend_(backend), number_(number), stream_(backend.create_stream()), mark_(backend.create_event()) {}
+
+void Queue::copy(void* to, const void* from, std::size_t bytes) {
+  with_stream([&](Stream* stream) { backend_.copy(to, from, bytes, Direction::DeviceToDevice, stream); });
+}
+
+void Queue::upload(void* to, const void* from, std::size_t bytes) {
+  if (!stream_) return backend_.copy(to, from, bytes, Direction::HostToDevice, nullptr);
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t done = 0; done < bytes;) {
+    const std::size_t piece = std::min(bytes - done, stage_bytes);
+    if (stage_used_ + piece > stage_bytes) {
+      stages_[stage_].emptied->record(*stream_);
+      stage_ = (stage_ + 1) % stages_.size();
+      stage_used_ = 0;
+      if (stages_[stage_].emptied) stages_[stage_].emptied->synchronize();
+    }
+    Stage& stage = stages_[stage_];
+    if (!stage.memory) stage = {backend_.allocate_pinned(stage_bytes), backend_.create_event()};
+    std::byte* pinned = static_cast<std::byte*>(stage.memory.get()) + stage_used_;
+    std::memcpy(pinned, static_cast<const std::byte*>(from) + done, piece);
+    backend_.copy(static_cast<std::byte*>(to) + done, pinned, piece, Direction::HostToDevice, stream_.get());
+    stage_used_ += round_up(piece, 256);
+    done += piece;
+  }
+}
+
+void Queue::download(void* to, const void* from, std::size_t bytes) {
+  with_stream([&](Stream* stream) {
+    backend_.copy(to, from, bytes, Direction::DeviceToHost, stream);
+    backend_.synchronize(stream);
+  });
+}
+
+void Queue::follow(Queue& other) {
+  const std::scoped_lock lock(mutex_, other.mutex_);
+  other.mark_->record(*other.stream_);
+  other.mark_->block(*stream_);
+}
+
+void Queue::synchronize() {
+  with_stream([&](Stream* stream) { backend_.synchronize(stream); });
+}
+
+void Queue::drain() {
+  if (!stream_) return;
+  const std::scoped_lock lock(mutex_);
+  mark_->record(*stream_);
+  mark_->synchronize();
+}
+
+}  // namespace tenon::detail

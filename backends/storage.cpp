@@ -1,0 +1,54 @@
+#include "backends/storage.hpp"
+
+#include "kernels/fail.hpp"
+
+#include <bit>
+
+namespace tenon::detail {
+
+// The host outlives everything, so its storage saves the shared count that all threads would fight over.
+Storage::Storage(DeviceState& device, std::size_t bytes) noexcept : device_(device), bytes_(bytes) {
+  if (!device.is_host()) device.retain();
+}
+
+Storage::~Storage() {
+  if (block_ != nullptr) {
+    try {
+      before_write(device_.queue(block_->stream));  // The block's next user writes to it there.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing that could be overtaken.
+    }
+    device_.pool().release(block_);
+  }
+  if (!device_.is_host()) device_.release();
+}
+
+void Storage::allocate(const Queue& queue) {
+  block_ = device_.pool().allocate(bytes_, queue.number());
+  writer_.store(queue.number(), std::memory_order_relaxed);
+  ordered_.store(bit(queue), std::memory_order_release);
+}
+
+void Storage::join_readers(Queue& queue) {
+  if (writer_ != queue.number()) queue.follow(device_.queue(writer_));
+  ordered_ |= bit(queue);
+}
+
+void Storage::take_over(Queue& queue) {
+  for (std::uint64_t others = ordered_ & ~bit(queue); others != 0; others &= others - 1) {
+    queue.follow(device_.queue(std::countr_zero(others)));
+  }
+  writer_ = queue.number();
+  ordered_ = bit(queue);
+}
+
+void Storage::fail_without_memory() {
+  fail<CompileError>("this tensor has no values: it was made by a compiled step that has not run, or that failed");
+}
+
+Ref<Storage> make_storage(DeviceState& device, std::size_t bytes, const Queue& queue) {
+  auto storage = Ref<Storage>::make(device, bytes);
+  storage->allocate(queue);
+  return storage;
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <tenon/backend/op.hpp>
+#include <tenon/device.hpp>
+#include <tenon/error.hpp>
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tenon {
+namespace backend {
+
+/// The base of the objects that a backend makes for the core to hold.
+struct TENON_API Resource : detail::Scope {
+  virtual ~Resource() = default;
+};
+
+/// An op, ready to launch. Immutable: several threads may launch it at once.
+struct TENON_API Kernel : Resource {};
+
+/// An ordered queue of work. The core uses each from one thread at a time.
+struct TENON_API Stream : Resource {};
+
+/// A point in a stream.
+struct TENON_API Event : Resource {
+  virtual void record(Stream& stream) = 0;
+  /// Makes later work on `stream` wait for the point last recorded.
+  virtual void block(Stream& stream) = 0;
+  /// Makes the host wait for it.
+  virtual void synchronize() = 0;
+};
+
+/// The answer of `prepare`: a kernel, or no kernel and the reason.
+struct Prepared {
+  std::shared_ptr<const Kernel> kernel{};
+  std::size_t workspace_bytes = 0;
+  std::string refusal{};
+};
+
+/// One launch of a compiled plan, with all its addresses fixed.
+struct SegmentStep {
+  const Kernel* kernel = nullptr;
+  std::span<const Word> arguments{};
+  void* workspace = nullptr;
+  std::span<const int> after{};  ///< The earlier steps that must finish first.
+};
+
+/// A run of launches that the backend replays as one.
+struct TENON_API Segment : Resource {
+  virtual void launch(Stream* stream) = 0;
+};
+
+enum class Direction : std::uint8_t { HostToDevice, DeviceToHost, DeviceToDevice };
+
+}  // namespace backend
+
+/// One device, as a backend implements it. Any member may be called from several threads at once.
+/// `stream` is null on a device that has no streams.
+class TENON_API BackendDevice : detail::Scope {
+ public:
+  virtual ~BackendDevice() = default;
+
+  virtual DeviceInfo info() const = 0;
+  /// Memory aligned to 64 bytes or more, or null if there is not enough.
+  virtual void* allocate(std::size_t bytes) = 0;
+  virtual void free(void* memory) noexcept = 0;
+  /// Enqueues a copy. The core keeps host memory valid until the stream has passed it.
+  virtual void copy(void* to, const void* from, std::size_t bytes, backend::Direction direction,
+                    backend::Stream* stream) = 0;
+  /// Waits for the stream, and throws any `IndexError` that its kernels have reported.
+  virtual void synchronize(backend::Stream* stream) = 0;
+  /// May compile, tune and wait.
+  virtual backend::Prepared prepare(const backend::Op& op) = 0;
+  /// Only enqueues. `arguments` has one word for each input, then one for each output.
+  virtual void launch(const backend::Kernel& kernel, std::span<const backend::Word> arguments, void* workspace,
+                      backend::Stream* stream) = 0;
+
+  /// An asynchronous device gives both streams and events.
+  virtual std::unique_ptr<backend::Stream> create_stream() { return nullptr; }
+  virtual std::unique_ptr<backend::Event> create_event() { return nullptr; }
+
+  /// Host memory that copies to the device without blocking.
+  virtual std::shared_ptr<void> allocate_pinned(std::size_t bytes) {
+    return {::operator new(bytes), [](void* memory) { ::operator delete(memory); }};
+  }
+
+  /// Takes over steps that will be replayed on `stream`; null leaves the core to launch them one by one.
+  virtual std::unique_ptr<backend::Segment> capture(std::span<const backend::SegmentStep> /*steps*/,
+                                                    backend::Stream* /*stream*/) {
+    return nullptr;
+  }
+
+  /// A handle of the underlying API by name, or null.
+  virtual void* native_handle(std::string_view /*name*/, backend::Stream* /*stream*/) { return nullptr; }
+};
+
+namespace backend {
+
+inline constexpr int abi_version = 1;
+
+/// What a plug-in's entry point, `extern "C" const Plugin* tenon_backend_plugin()`, returns.
+/// Both functions throw `DeviceError` with the reason when the devices cannot be used.
+struct Plugin {
+  int abi_version = backend::abi_version;
+  int (*device_count)() = nullptr;
+  std::shared_ptr<BackendDevice> (*open)(int ordinal) = nullptr;
+};
+
+}  // namespace backend
+}  // namespace tenon

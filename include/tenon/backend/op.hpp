@@ -1,0 +1,75 @@
+#pragma once
+
+#include <tenon/backend/program.hpp>
+#include <tenon/shape.hpp>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace tenon::backend {
+
+/// What a launch computes. Kinds are only ever appended, and a backend refuses those that it does not know.
+enum class OpKind : std::uint8_t {
+  /// `program`, which has no reduction, at each point of `shape`.
+  Map,
+  /// `program` over `shape`. No reduction depends on another, and each output has one element for each row.
+  Reduce,
+  /// [..., M, K] times [..., K, N], plus an optional third input, which may be the output itself. Every matrix but
+  /// the third input has a unit stride on one axis and a valid BLAS leading dimension on the other. K is not 0.
+  Matmul,
+  /// out[i] = source[i with `axis` replaced by index[i]]. Inputs: source, int64 index.
+  Gather,
+  /// out[i with `axis` replaced by index[i]] = source[i], or += with `accumulate`. Inputs: source, int64 index.
+  Scatter,
+  /// Running sums along the middle axis of a contiguous [outer, length, inner] of float32, float64 or int64.
+  Scan,
+  /// The int64 positions that sort each row of a contiguous [rows, length] stably, with NaN as the largest value.
+  Sort,
+  /// Composite: any `program` over `shape`, such as softmax, a norm or cross-entropy.
+  Rows,
+  /// Composite: a matmul of the first two inputs, then the map `program`, in which operand 0 is the product.
+  FusedMatmul,
+  /// Composite: independent `members`, whose arguments follow each other in the launch.
+  Batch,
+};
+
+/// Where an operand's values come from, and so what its launch argument holds.
+enum class Source : std::uint8_t {
+  Memory,    ///< The address of its first element.
+  Scalar,    ///< The value itself: a double for float64, else an integer.
+  Position,  ///< An integer to which coordinates times strides are added; nothing is read.
+};
+
+struct Operand {
+  Source source = Source::Memory;
+  DType dtype = float32;
+  Shape shape{};
+  Strides strides{};  ///< In elements; 0 along broadcast axes, and possibly negative.
+};
+
+/// The settings of an op that do not depend on its operands.
+struct OpAttributes {
+  std::uint64_t reduced_axes = 0;  ///< One bit for each axis of `shape`.
+  int axis = 0;
+  bool accumulate = false;
+  bool descending = false;
+  bool allow_tf32 = false;
+  bool deterministic = false;
+
+  friend bool operator==(const OpAttributes&, const OpAttributes&) = default;
+};
+
+/// One launch, as data. The operands of a program have the rank of `shape`; an output with one element for each row
+/// has stride 0 along the reduced axes. An output overlaps an input only element for element.
+struct Op : OpAttributes {
+  OpKind kind = OpKind::Map;
+  std::string name;  ///< The public operation, for messages.
+  Shape shape;       ///< The space that the op runs over.
+  std::shared_ptr<const Program> program;
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+  std::vector<Op> members;
+};
+
+}  // namespace tenon::backend

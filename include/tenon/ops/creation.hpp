@@ -1,0 +1,64 @@
+#pragma once
+
+#include <tenon/tensor.hpp>
+
+#include <initializer_list>
+#include <span>
+#include <vector>
+
+namespace tenon {
+namespace detail {
+
+TENON_API Tensor from_host(const void* values, std::size_t count, DType dtype, const Shape& shape,
+                           const TensorOptions& options);
+
+/// Numbers in nested braces.
+struct TENON_API NestedList {
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  NestedList(T number) : numbers{Scalar(number)} {}
+  NestedList(std::initializer_list<NestedList> rows);
+
+  std::vector<Scalar> numbers;
+  Shape shape;
+};
+
+}  // namespace detail
+
+/// From a number or nested braces: `tensor({{1, 2}, {3, 4}})`. Reals give float32, integers int64.
+TENON_API Tensor tensor(const detail::NestedList& values, const TensorOptions& options = {});
+
+/// A copy of a vector, span or array, whose element type gives the dtype. One size in `shape` may be -1.
+template <class Range>
+  requires Element<typename Range::value_type> && requires(const Range& range) { range.data(); }
+Tensor tensor(const Range& values, const Shape& shape = {-1}, const TensorOptions& options = {}) {
+  return detail::from_host(values.data(), values.size(), dtype_of<typename Range::value_type>, shape, options);
+}
+template <std::same_as<std::vector<bool>> Bits>
+Tensor tensor(const Bits& values, const Shape& shape = {-1}, const TensorOptions& options = {}) {
+  const std::vector<std::uint8_t> bytes(values.begin(), values.end());
+  return detail::from_host(bytes.data(), bytes.size(), bool_, shape, options);
+}
+
+/// These give float32 by default; `full` and `arange` follow the kind of their arguments.
+TENON_API Tensor empty(const Shape& shape, const TensorOptions& options = {});
+TENON_API Tensor zeros(const Shape& shape, const TensorOptions& options = {});
+TENON_API Tensor ones(const Shape& shape, const TensorOptions& options = {});
+TENON_API Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
+
+/// With the shape of `x`, and by default its dtype and device.
+TENON_API Tensor empty_like(const Tensor& x, const TensorOptions& options = {});
+TENON_API Tensor zeros_like(const Tensor& x, const TensorOptions& options = {});
+TENON_API Tensor ones_like(const Tensor& x, const TensorOptions& options = {});
+TENON_API Tensor full_like(const Tensor& x, Scalar value, const TensorOptions& options = {});
+
+TENON_API Tensor arange(Scalar stop, const TensorOptions& options = {});
+TENON_API Tensor arange(Scalar start, Scalar stop, Scalar step = 1, const TensorOptions& options = {});
+/// `count` evenly spaced values, both ends included.
+TENON_API Tensor linspace(double start, double stop, std::int64_t count, const TensorOptions& options = {});
+TENON_API Tensor eye(std::int64_t size, const TensorOptions& options = {});
+TENON_API Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options = {});
+/// Int64, with a new last axis. With `classes` -1, it is read from the largest label, on the host.
+TENON_API Tensor one_hot(const Tensor& labels, std::int64_t classes = -1);
+
+}  // namespace tenon

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <tenon/tensor.hpp>
+
+// An index outside its axis is an `IndexError`. A GPU skips it, and throws at the next synchronize or host read.
+
+namespace tenon {
+
+TENON_API Tensor cat(const TensorList& tensors, std::int64_t axis = 0);
+TENON_API Tensor stack(const TensorList& tensors, std::int64_t axis = 0);
+
+enum class PadMode : std::uint8_t { Constant, Reflect, Replicate, Circular };
+
+struct PadOptions {
+  PadMode mode = PadMode::Constant;
+  Scalar value = 0;
+};
+
+/// `widths` has a before and an after for each axis, starting from the last. A negative width crops.
+TENON_API Tensor pad(const Tensor& x, const Shape& widths, const PadOptions& options = {});
+TENON_API Tensor flip(const Tensor& x, const Axes& axes);
+/// One shift for each axis; with no axes, rolls the flattened tensor.
+TENON_API Tensor roll(const Tensor& x, const Axes& shifts, const Axes& axes = {});
+/// Tiles `x`; extra counts add leading axes.
+TENON_API Tensor repeat(const Tensor& x, const Shape& counts);
+/// Zero the elements above, or below, a diagonal of the last two axes.
+TENON_API Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
+TENON_API Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
+
+/// out[i][j] = x[index[i][j]][j] for axis 0, and so on. The result has the shape of `index`.
+TENON_API Tensor gather(const Tensor& x, std::int64_t axis, const Tensor& index);
+TENON_API Tensor index_select(const Tensor& x, std::int64_t axis, const Tensor& index);
+/// A copy of `x` with out[index[i][j]][j] = source[i][j] for axis 0, and so on.
+TENON_API Tensor scatter(const Tensor& x, std::int64_t axis, const Tensor& index, const TensorOrScalar& source);
+TENON_API Tensor scatter_add(const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source);
+TENON_API Tensor index_add(const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source);
+
+TENON_API Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b);
+TENON_API Tensor masked_fill(const Tensor& x, const Tensor& mask, const TensorOrScalar& value);
+
+/// The shapes of these two depend on the data, so they wait for the device and cannot be compiled.
+TENON_API Tensor masked_select(const Tensor& x, const Tensor& mask);
+/// The int64 coordinates of the elements that are not zero: [count, x.dim()].
+TENON_API Tensor nonzero(const Tensor& x);
+
+}  // namespace tenon

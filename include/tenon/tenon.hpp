@@ -1,0 +1,23 @@
+#pragma once
+
+#include <tenon/autograd.hpp>
+#include <tenon/buffer.hpp>
+#include <tenon/device.hpp>
+#include <tenon/error.hpp>
+#include <tenon/expr.hpp>
+#include <tenon/io/idx.hpp>
+#include <tenon/log.hpp>
+#include <tenon/nn/layers.hpp>
+#include <tenon/ops/creation.hpp>
+#include <tenon/ops/indexing.hpp>
+#include <tenon/ops/layers.hpp>
+#include <tenon/ops/losses.hpp>
+#include <tenon/ops/maps.hpp>
+#include <tenon/ops/products.hpp>
+#include <tenon/ops/random.hpp>
+#include <tenon/ops/reductions.hpp>
+#include <tenon/ops/views.hpp>
+#include <tenon/optim/optimizers.hpp>
+#include <tenon/optim/schedules.hpp>
+#include <tenon/session.hpp>
+#include <tenon/tensor.hpp>

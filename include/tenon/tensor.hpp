@@ -1,0 +1,257 @@
+#pragma once
+
+#include <tenon/device.hpp>
+#include <tenon/dtype.hpp>
+#include <tenon/shape.hpp>
+
+#include <functional>
+#include <iosfwd>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace tenon {
+
+class Tensor;
+class TensorList;
+class TensorOrScalar;
+struct BackwardOptions;
+
+namespace detail {
+struct TensorImpl;
+struct Hooks;
+}  // namespace detail
+
+struct TensorOptions {
+  std::optional<DType> dtype{};
+  std::optional<Device> device{};  ///< By default, the current session's.
+  bool requires_grad = false;
+};
+
+struct ReduceOptions {
+  bool keepdim = false;
+};
+
+/// Python's `start:stop:step`, for a positive step. Negative ends count from the back; both are clipped to the axis.
+struct Slice {
+  std::optional<std::int64_t> start{};
+  std::optional<std::int64_t> stop{};
+  std::int64_t step = 1;
+};
+
+/// Python's `...` and `None` in an index.
+inline constexpr struct Ellipsis {
+} ellipsis;
+inline constexpr struct NewAxis {
+} new_axis;
+
+/// One entry of `Tensor::index`.
+struct Index {
+  enum class Kind : std::uint8_t { Position, Range, Ellipsis, NewAxis };
+
+  template <std::integral T>
+  Index(T at) : position(static_cast<std::int64_t>(at)) {}
+  Index(const Slice& slice) : kind(Kind::Range), range(slice) {}
+  Index(Ellipsis /*tag*/) : kind(Kind::Ellipsis) {}
+  Index(NewAxis /*tag*/) : kind(Kind::NewAxis) {}
+
+  Kind kind = Kind::Position;
+  std::int64_t position = 0;
+  Slice range;
+};
+
+/// Sees a gradient as it is computed, and returns its replacement, or an undefined tensor to keep it.
+using GradientHook = std::function<Tensor(const Tensor& gradient)>;
+
+/// Removes a hook. Dropping the handle leaves the hook in place.
+class TENON_API HookHandle {
+ public:
+  HookHandle() = default;
+  HookHandle(std::weak_ptr<detail::Hooks> hooks, std::uint64_t id) : hooks_(std::move(hooks)), id_(id) {}
+  void remove();
+
+ private:
+  std::weak_ptr<detail::Hooks> hooks_;
+  std::uint64_t id_ = 0;
+};
+
+/// A cheap handle to strided elements on a device. Copies share the elements, so `const` covers only the handle.
+/// Methods that mirror a free function are described there.
+class TENON_API Tensor {
+ public:
+  /// An undefined tensor. Everything but `defined()`, assignment and printing throws `ValueError` on it.
+  Tensor() = default;
+  explicit Tensor(detail::Ref<detail::TensorImpl> impl) noexcept : impl_(std::move(impl)) {}
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+
+  /// Assigning to a named tensor rebinds the handle.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  /// Assigning to a temporary, as in `x[i] = y`, copies elements.
+  Tensor& operator=(const Tensor& source) &&;
+  Tensor& operator=(Scalar value) &&;
+
+  bool defined() const noexcept { return static_cast<bool>(impl_); }
+  /// Whether both handles name the same tensor.
+  bool is_same(const Tensor& other) const noexcept { return impl_ == other.impl_; }
+
+  const Shape& shape() const;
+  const Strides& strides() const;
+  std::int64_t dim() const;
+  std::int64_t size(std::int64_t axis) const;
+  std::int64_t numel() const;
+  DType dtype() const;
+  Device device() const;
+  bool is_contiguous() const;
+
+  /// The only element, converted from any dtype. Waits for the device.
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  T item() const {
+    if constexpr (Element<T>) {
+      T value{};
+      read(&value, dtype_of<T>, true);
+      return value;
+    } else {
+      return static_cast<T>(item<std::conditional_t<std::is_integral_v<T>, std::int64_t, double>>());
+    }
+  }
+  /// All elements in row-major order, converted from any dtype. Waits for the device.
+  template <Element T>
+  std::vector<T> to_vector() const {
+    std::vector<std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>> values(static_cast<std::size_t>(numel()));
+    read(values.data(), dtype_of<T>, false);
+    if constexpr (std::is_same_v<T, bool>) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
+  }
+
+  /// Each returns this very tensor if nothing has to change, and is differentiable.
+  Tensor to(DType dtype) const;
+  Tensor to(const Device& device) const;
+  Tensor cpu() const;
+  Tensor contiguous() const;
+  Tensor clone() const;
+
+  bool requires_grad() const;
+  Tensor requires_grad_(bool required = true) const;
+  bool is_leaf() const;
+  /// A leaf's accumulated gradient; undefined before the first `backward` and after `zero_grad`.
+  Tensor grad() const;
+  /// Replaces the gradient; an undefined tensor clears it.
+  void set_grad(const Tensor& gradient) const;
+  /// The same elements, cut off from the graph.
+  Tensor detach() const;
+  void backward() const;
+  void backward(const BackwardOptions& options) const;
+  HookHandle register_hook(GradientHook hook) const;
+
+  Tensor reshape(const Shape& shape) const;
+  Tensor view(const Shape& shape) const;
+  Tensor flatten(std::int64_t first = 0, std::int64_t last = -1) const;
+  Tensor squeeze() const;
+  Tensor squeeze(const Axes& axes) const;
+  Tensor unsqueeze(std::int64_t axis) const;
+  Tensor transpose(std::int64_t a, std::int64_t b) const;
+  Tensor t() const;
+  Tensor permute(const Axes& order) const;
+  Tensor expand(const Shape& shape) const;
+  Tensor slice(std::int64_t axis, std::optional<std::int64_t> start = {}, std::optional<std::int64_t> stop = {},
+               std::int64_t step = 1) const;
+  Tensor narrow(std::int64_t axis, std::int64_t start, std::int64_t length) const;
+  Tensor select(std::int64_t axis, std::int64_t position) const;
+  Tensor diagonal(std::int64_t offset = 0, std::int64_t a = 0, std::int64_t b = 1) const;
+  std::vector<Tensor> split(std::int64_t size, std::int64_t axis = 0) const;
+  std::vector<Tensor> chunk(std::int64_t count, std::int64_t axis = 0) const;
+
+  /// Views, as with Python's `x[1, 2:5, ..., None]`.
+  Tensor index(std::initializer_list<Index> indices) const;
+  Tensor operator[](std::int64_t position) const;
+  Tensor operator[](const Slice& range) const;
+  /// A copy of the rows that integer positions or a bool mask pick. It is const so that assigning to it, which
+  /// would be lost, does not compile; use `scatter_`, `index_add_` or `masked_fill_`.
+  const Tensor operator[](const Tensor& picks) const;  // NOLINT(readability-const-return-type)
+
+  Tensor sum(const Axes& axes = {}, const ReduceOptions& options = {}) const;
+  Tensor mean(const Axes& axes = {}, const ReduceOptions& options = {}) const;
+  Tensor argmax(std::optional<std::int64_t> axis = {}, const ReduceOptions& options = {}) const;
+  Tensor matmul(const Tensor& other) const;
+  Tensor pow(const TensorOrScalar& exponent) const;
+  Tensor square() const;
+  Tensor sqrt() const;
+  Tensor abs() const;
+  Tensor exp() const;
+  Tensor log() const;
+  Tensor tanh() const;
+  Tensor relu() const;
+  Tensor sigmoid() const;
+  Tensor softmax(std::int64_t axis) const;
+  Tensor masked_fill(const Tensor& mask, const TensorOrScalar& value) const;
+
+  /// In-place forms. The other operands broadcast to this tensor's shape, and may overlap it.
+  const Tensor& copy_(const Tensor& source) const;
+  const Tensor& fill_(const TensorOrScalar& value) const;
+  const Tensor& zero_() const;
+  const Tensor& add_(const TensorOrScalar& other) const;
+  const Tensor& sub_(const TensorOrScalar& other) const;
+  const Tensor& mul_(const TensorOrScalar& other) const;
+  const Tensor& div_(const TensorOrScalar& other) const;
+  const Tensor& pow_(const TensorOrScalar& exponent) const;
+  const Tensor& floor_divide_(const TensorOrScalar& other) const;
+  const Tensor& remainder_(const TensorOrScalar& other) const;
+  const Tensor& neg_() const;
+  const Tensor& relu_() const;
+  const Tensor& clamp_(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const;
+  const Tensor& masked_fill_(const Tensor& mask, const TensorOrScalar& value) const;
+  const Tensor& scatter_(std::int64_t axis, const Tensor& index, const TensorOrScalar& source) const;
+  const Tensor& scatter_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const;
+  const Tensor& index_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const;
+  const Tensor& uniform_(double low = 0, double high = 1) const;
+  const Tensor& normal_(double mean = 0, double std = 1) const;
+
+  detail::TensorImpl& impl() const;
+
+ private:
+  void read(void* to, DType dtype, bool single) const;
+
+  detail::Ref<detail::TensorImpl> impl_;
+};
+
+/// Tensors in braces, or from a vector or span.
+class TensorList : public detail::SmallVector<Tensor, 4> {
+ public:
+  using SmallVector::SmallVector;
+  TensorList() = default;
+  TensorList(const std::vector<Tensor>& tensors) { append(tensors); }
+  TensorList(std::span<const Tensor> tensors) { append(tensors); }
+};
+
+/// A parameter that takes either a tensor or a number.
+class TENON_API TensorOrScalar {
+ public:
+  TensorOrScalar(Tensor tensor) noexcept : tensor_(std::move(tensor)) {}
+  TensorOrScalar(Scalar number);
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  TensorOrScalar(T number) : TensorOrScalar(Scalar(number)) {}
+
+ private:
+  friend struct detail::TensorImpl;
+  Tensor tensor_;
+};
+
+struct BackwardOptions {
+  Tensor gradient{};    ///< The seed; needed unless the tensor has one element.
+  TensorList inputs{};  ///< If given, only these leaves accumulate.
+  bool retain_graph = false;
+};
+
+/// As NumPy prints: nested brackets, aligned columns, and the middle of more than 1,000 elements left out.
+TENON_API std::string to_string(const Tensor& tensor);
+TENON_API std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
+}  // namespace tenon

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "kernels/loop_nest.hpp"
+
+#include <tenon/backend/device.hpp>
+
+namespace tenon::detail::cpu {
+
+using backend::Prepared;
+using backend::Word;
+
+struct Kernel : backend::Kernel {
+  virtual void run(const Word* arguments, void* workspace) const = 0;
+};
+
+inline void run(const Prepared& prepared, const Word* arguments, void* workspace) {
+  static_cast<const Kernel&>(*prepared.kernel).run(arguments, workspace);
+}
+
+/// The most operands that a program may have.
+inline constexpr std::size_t max_operands = 64;
+
+Prepared prepare_program(const Op& op);
+Prepared prepare_matmul(const Op& op);
+Prepared prepare_fused_matmul(const Op& op);
+Prepared prepare_indexing(const Op& op);
+Prepared prepare_scan(const Op& op);
+Prepared prepare_sort(const Op& op);
+
+/// Calls `visitor` with a value of the C++ type of float32, float64 or int64.
+template <class Visitor>
+auto visit_wide_type(DType dtype, const Visitor& visitor) {
+  if (dtype == float32) return visitor(float{});
+  return dtype == float64 ? visitor(double{}) : visitor(std::int64_t{});
+}
+
+}  // namespace tenon::detail::cpu

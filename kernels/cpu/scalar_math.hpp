@@ -1,0 +1,144 @@
+#pragma once
+
+// What each opcode does to one element. Included by vector_loops.cpp alone; see half.hpp for why all is static.
+
+#include <cstdint>
+#include <type_traits>
+
+// glibc declares its vector maths only under -ffast-math, which would also discard NaN and infinity.
+#if defined(__x86_64__) && !defined(__clang__)
+#define TENON_VECTOR_MATH __attribute__((simd("notinbranch")))
+#else
+#define TENON_VECTOR_MATH
+#endif
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TENON_UNARY_MATH(name)                                    \
+  extern "C" TENON_VECTOR_MATH float name##f(float) noexcept;     \
+  extern "C" TENON_VECTOR_MATH double name(double) noexcept;      \
+  static inline float math_##name(float x) { return name##f(x); } \
+  static inline double math_##name(double x) { return name(x); }
+#define TENON_BINARY_MATH(name)                                               \
+  extern "C" TENON_VECTOR_MATH float name##f(float, float) noexcept;          \
+  extern "C" TENON_VECTOR_MATH double name(double, double) noexcept;          \
+  static inline float math_##name(float a, float b) { return name##f(a, b); } \
+  static inline double math_##name(double a, double b) { return name(a, b); }
+// NOLINTEND(bugprone-macro-parentheses)
+
+TENON_UNARY_MATH(exp)
+TENON_UNARY_MATH(expm1)
+TENON_UNARY_MATH(log)
+TENON_UNARY_MATH(log1p)
+TENON_UNARY_MATH(sin)
+TENON_UNARY_MATH(cos)
+TENON_UNARY_MATH(tan)
+TENON_UNARY_MATH(asin)
+TENON_UNARY_MATH(acos)
+TENON_UNARY_MATH(atan)
+TENON_UNARY_MATH(sinh)
+TENON_UNARY_MATH(cosh)
+TENON_UNARY_MATH(tanh)
+TENON_UNARY_MATH(erf)
+TENON_BINARY_MATH(pow)
+TENON_BINARY_MATH(atan2)
+
+namespace tenon::detail::cpu {
+
+using Mask = std::int32_t;
+
+/// Integers compute without a sign, where overflow wraps.
+template <class T>
+using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+
+template <class T>
+static T add(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) + static_cast<Wrapping<T>>(b));
+}
+template <class T>
+static T subtract(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) - static_cast<Wrapping<T>>(b));
+}
+template <class T>
+static T multiply(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b));
+}
+template <class T>
+static T negate(T x) {
+  return static_cast<T>(-static_cast<Wrapping<T>>(x));
+}
+template <class T>
+static T lesser(T a, T b) {
+  return (a < b) | (a != a) ? a : b;
+}
+template <class T>
+static T greater(T a, T b) {
+  return (a > b) | (a != a) ? a : b;
+}
+
+// The processor traps on a zero divisor, and on the lowest integer over -1.
+template <class T>
+static T divide(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    if (b == 0 || b == -1) return multiply(a, b);
+  }
+  return a / b;
+}
+static inline std::int64_t modulo(std::int64_t a, std::int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
+static inline float modulo(float a, float b) { return __builtin_fmodf(a, b); }
+static inline double modulo(double a, double b) { return __builtin_fmod(a, b); }
+
+static inline std::int64_t absolute(std::int64_t x) { return x < 0 ? negate(x) : x; }
+static inline float absolute(float x) { return __builtin_fabsf(x); }
+static inline double absolute(double x) { return __builtin_fabs(x); }
+
+static inline std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  std::int64_t result = 1;
+  for (auto bits = static_cast<std::uint64_t>(exponent); bits != 0; bits >>= 1U, base = multiply(base, base)) {
+    if ((bits & 1U) != 0) result = multiply(result, base);
+  }
+  return result;
+}
+
+/// The vector exp is many times slower where the result is 0, as it is for every masked logit.
+template <class T>
+static T exponential(T x) {
+  const bool vanishes = x < (sizeof(T) == 4 ? T{-104} : T{-746});
+  return math_exp(vanishes ? T{0} : x) * (vanishes ? T{0} : T{1});
+}
+
+template <class To, class From>
+static To convert(From x) {
+  if constexpr (std::is_same_v<To, Mask>) {
+    return x != 0;
+  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    return absolute(x) < static_cast<From>(0x1p63) ? static_cast<To>(x) : INT64_MIN;
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+/// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), in 64-bit lanes so that its wide products vectorise.
+static inline std::int64_t philox(std::int64_t key, std::int64_t low, std::int64_t high) {
+  constexpr std::uint64_t word = 0xffffffffU;
+  auto k0 = static_cast<std::uint64_t>(key);
+  auto c0 = static_cast<std::uint64_t>(low);
+  auto c2 = static_cast<std::uint64_t>(high);
+  std::uint64_t k1 = k0 >> 32U;
+  std::uint64_t c1 = c0 >> 32U;
+  std::uint64_t c3 = c2 >> 32U;
+#pragma GCC unroll 10
+  for (int round = 0; round < 10; ++round) {
+    const std::uint64_t first = (c0 & word) * 0xD2511F53U;
+    const std::uint64_t second = (c2 & word) * 0xCD9E8D57U;
+    c0 = (second >> 32U) ^ c1 ^ k0;
+    c2 = (first >> 32U) ^ c3 ^ k1;
+    c1 = second;
+    c3 = first;
+    k0 += 0x9E3779B9U;
+    k1 += 0xBB67AE85U;
+  }
+  return static_cast<std::int64_t>((c0 & word) | (c1 << 32U));
+}
+
+}  // namespace tenon::detail::cpu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "kernels/cpu/vector_loops.hpp"
+#include "kernels/schedule.hpp"
+
+#include <vector>
+
+namespace tenon::detail::cpu {
+
+/// The loops of the best instruction set that this processor has.
+const VectorLoops& vector_loops();
+
+/// One call of a vector loop over a tile. Registers point at tiles: their own slot's, or an operand's memory.
+struct TileStep {
+  enum class Kind : std::uint8_t {
+    Immediate,   ///< One constant or scalar argument.
+    Load,        ///< From `operand`.
+    Position,    ///< The coordinates of `operand`.
+    Compute,     ///< `map` over `args`.
+    CheckIndex,  ///< The opcode of that name.
+    Spread,      ///< Repeats a per-row or uniform register.
+    Reduce,      ///< Folds `args[0]` into the totals in `target`.
+    Store,       ///< `args[0]` to `operand`.
+  };
+
+  Kind kind = Kind::Compute;
+  DType type = float32;
+  Level from = Level::Row;  ///< What a spread repeats.
+  bool in_place = false;    ///< May use the operand's memory as the tile, where that is dense.
+  int target = -1;
+  std::array<int, 3> args{-1, -1, -1};
+  int operand = -1;
+  int element_bytes = 0;
+  Word immediate{};
+  MapLoop map = nullptr;
+  CopyLoop copy = nullptr;
+  ReduceLoop reduce = nullptr;
+};
+
+/// The running totals of one reduction.
+struct TileTotal {
+  int totals;
+  Word identity;
+  ReduceLoop combine;  ///< Folds in the totals of another part of the rows.
+};
+
+struct TileSweep {
+  std::vector<TileStep> before;  ///< Over the tile's rows.
+  std::vector<TileStep> body;    ///< Over each tile of those rows.
+  std::vector<TileTotal> totals;
+};
+
+/// A schedule as calls of vector loops, with registers sharing slots so that the tiles stay in L1.
+struct TileCode {
+  TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool keep_elements);
+
+  std::vector<TileStep> setup;  ///< Uniform values: computed on one element, then spread once for all tiles.
+  std::vector<TileSweep> sweeps;
+  std::vector<TileStep> finish;
+  std::vector<int> slot_of;  ///< For each register.
+  std::vector<Level> slot_levels;
+  std::vector<int> slot_bytes;  ///< For each element.
+};
+
+}  // namespace tenon::detail::cpu

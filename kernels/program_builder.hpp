@@ -1,0 +1,52 @@
+#pragma once
+
+#include <tenon/backend/program.hpp>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace tenon::detail {
+
+using backend::Instruction;
+using backend::Opcode;
+using backend::Program;
+using backend::Word;
+
+/// Writes a program, sharing repeated instructions. A value is the position of its instruction.
+class ProgramBuilder {
+ public:
+  int add(const Instruction& instruction);
+  /// Operand number `operand`, converted to the register type `type`.
+  int input(std::size_t operand, DType type);
+  int constant(Scalar value, DType type);
+  int convert(int value, DType type);
+  /// What storing `value` as `dtype` and loading it again gives.
+  int through(int value, DType dtype);
+  DType type(int value) const { return code_[static_cast<std::size_t>(value)].type; }
+
+  /// Appends `program`, reading its operands from `inputs`, and returns its outputs.
+  std::vector<int> splice(const Program& program, std::span<const int> inputs);
+
+  /// Drops whatever neither the outputs nor an index check needs.
+  std::shared_ptr<Program> finish(std::span<const int> outputs) const;
+
+ private:
+  std::vector<Instruction> code_;
+};
+
+/// The values that an instruction reads.
+inline std::span<const int> arguments(const Instruction& instruction) noexcept {
+  return {instruction.args.data(), static_cast<std::size_t>(backend::arity(instruction.opcode))};
+}
+
+/// Renumbers the operands that `program` reads from 0 up, and returns their old numbers.
+std::vector<std::size_t> compact_inputs(Program& program);
+
+bool contains(const Program& program, Opcode opcode) noexcept;
+
+/// For each value, the longest chain of reductions that it depends on.
+std::vector<int> reduction_depths(const Program& program);
+int reduction_depth(const Program& program);
+
+}  // namespace tenon::detail

@@ -1,0 +1,50 @@
+project(
+  'tenon',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0.1',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
+)
+
+cpp = meson.get_compiler('cpp')
+cpp.has_header('gsl/gsl', required: true)
+# Designated initialisers that leave fields at their defaults are this library's style.
+add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
+
+fmt_dep = dependency('fmt')
+openblas_dep = dependency('openblas')
+threads_dep = dependency('threads')
+zlib_dep = dependency('zlib')
+dl_dep = dependency('dl')
+
+public_includes = include_directories('include')
+private_includes = include_directories('.', 'include')
+
+# Each folder adds its sources, and depends only on those before it.
+core_sources = []
+subdir('kernels')
+subdir('backends')
+
+tenon_library = shared_library(
+  'tenon',
+  core_sources,
+  include_directories: private_includes,
+  link_whole: [descriptors_library] + vector_loop_libraries,
+  dependencies: [fmt_dep, openblas_dep, threads_dep, zlib_dep, dl_dep, cpp.find_library('m')],
+  gnu_symbol_visibility: 'inlineshidden',
+  cpp_args: ['-fno-semantic-interposition'],
+  version: meson.project_version(),
+  install: true,
+)
+tenon_dep = declare_dependency(include_directories: public_includes, link_with: tenon_library)
+meson.override_dependency('tenon', tenon_dep)
+
+install_subdir('include/tenon', install_dir: get_option('includedir'))
+import('pkgconfig').generate(
+  name: 'tenon',
+  description: 'Tensors and autograd for C++ programs',
+  libraries: ['-L${libdir}', '-ltenon', '-Wl,-rpath,${libdir}'],
+)
+
+subdir('backends/cuda')
+subdir('tests')
