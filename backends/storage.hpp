@@ -36,10 +36,8 @@ class Storage final : public Counted {
   std::uint64_t version() const noexcept { return version_.load(std::memory_order_relaxed); }
   void bump_version() noexcept { version_.store(version() + 1, std::memory_order_relaxed); }
 
-  /// Counts the tensors that have moved to other storage, so that a plan notices.
-  std::atomic<int> departures = 0;
-  /// How many of the handles are plans', which tells a plan when the program has dropped a captured tensor.
-  std::atomic<int> plan_handles = 0;
+  /// How many of the handles are a recorder's, which do not make the elements visible to the program.
+  std::atomic<int> recorder_handles = 0;
 
  private:
   static std::uint64_t bit(const Queue& queue) noexcept { return std::uint64_t{1} << queue.number(); }
