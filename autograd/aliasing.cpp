@@ -1,0 +1,133 @@
+#include "autograd/aliasing.hpp"
+
+#include "autograd/core_ops.hpp"
+#include "autograd/primitives.hpp"
+#include "kernels/fail.hpp"
+
+namespace tenon::detail {
+namespace {
+
+class PartNode final : public Node {
+ public:
+  PartNode(const char* op, const Tensor& x, View region) : Node(op, {x}), region_(std::move(region)) {}
+
+  void backward(Backward& pass) const override { pass.gradients[0] = placed(pass.grad(), region_, edges[0].shape); }
+  const View* region() const noexcept override { return &region_; }
+
+ private:
+  View region_;
+};
+
+/// The elements of `x` at the row-major positions in `region`.
+Tensor picked(const Tensor& x, const View& region) {
+  const Tensor whole = as_contiguous(x);
+  return taped(make_tensor(at_positions(view_of(whole), region)), "view", whole,
+               [region, shape = x.shape()](const Tensor& grad) { return placed(grad, region, shape); });
+}
+
+/// A copy of `x` with zeros at the positions in `region`.
+Tensor cleared(const Tensor& x, const View& region) {
+  const View copy = copied(view_of(x), x.dtype());
+  copy_elements(at_positions(copy, region), View::scalar(0));
+  return taped(make_tensor(copy), "copy_", x, [region](const Tensor& grad) { return cleared(grad, region); });
+}
+
+/// A view and its base as positions in the stretch of storage that the base reaches. The ops that led from one to the
+/// other no longer matter.
+struct Overlay {
+  Overlay(const View& of_view, const View& of_base) {
+    const Extent stretch = of_base.extent();
+    shape = {stretch.size()};
+    view = View::positions(of_view.shape, of_view.strides, of_view.offset - stretch.begin);
+    base = View::positions(of_base.shape, of_base.strides, of_base.offset - stretch.begin);
+  }
+
+  Shape shape;
+  View view;
+  View base;
+};
+
+void rewrite_history(const char* op, const Tensor& x, const Tensor& value, OldValue old_value) {
+  TensorImpl& self = x.impl();
+  if (!self.base) {
+    const Tensor nothing;
+    tape(x, op, {old_value == OldValue::Discarded ? x : nothing, value}, [](Backward& pass) {
+      if (pass.needs[0]) pass.gradients[0] = zeros_beside(pass.grad(), pass.grad().shape());
+      pass.gradients[1] = pass.grad();
+    });
+    ++self.rewrites;
+    return;
+  }
+  const Tensor base(self.base);
+  tape(base, op, {base, value}, [overlay = Overlay(self.view, view_of(base))](Backward& pass) {
+    const Tensor stretch = placed(pass.grad(), overlay.base, overlay.shape);
+    if (pass.needs[0]) pass.gradients[0] = picked(cleared(stretch, overlay.view), overlay.base);
+    if (pass.needs[1]) pass.gradients[1] = picked(stretch, overlay.view);
+  });
+  ++self.base->rewrites;
+}
+
+}  // namespace
+
+Tensor alias(const Tensor& x, View view) {
+  TensorImpl& source = x.impl();
+  Tensor result = make_tensor(std::move(view));
+  TensorImpl& impl = result.impl();
+  if (source.is_untracked_view || (!modes.gradients && requires_gradient(source))) {
+    impl.is_untracked_view = true;
+  } else if (source.view.storage) {
+    impl.base = source.base ? source.base : Ref(&source);
+    impl.rewrites = impl.base->rewrites;
+  }
+  return result;
+}
+
+void tape_part(const char* op, const Tensor& view, const Tensor& x, View region) {
+  Ref<Node>::make<PartNode>(op, x, std::move(region))->add_output(view);
+}
+
+View at_positions(const View& whole, const View& region) {
+  return {whole.storage, region.shape, region.strides, whole.offset + region.offset, whole.dtype};
+}
+
+Tensor placed(const Tensor& values, const View& region, const Shape& shape) {
+  const View distinct = region.without_repeats();
+  const Tensor totals = sum_to(values, distinct.shape);
+  const Tensor whole = zeros_beside(values, shape);
+  copy_elements(at_positions(view_of(whole), distinct), view_of(totals));
+  return taped(whole, "view", totals, [distinct](const Tensor& grad) { return picked(grad, distinct); });
+}
+
+void refresh_history(TensorImpl& view) {
+  TensorImpl& base = *view.base;
+  if (view.rewrites == base.rewrites) return;
+  view.rewrites = base.rewrites;
+  const Tensor whole(view.base);
+  if (base.view.storage != view.view.storage || !requires_gradient(whole)) return;
+  tape(Tensor(Ref(&view)), "view", {whole}, [overlay = Overlay(view.view, base.view)](Backward& pass) {
+    pass.gradients[0] = picked(placed(pass.grad(), overlay.view, overlay.shape), overlay.base);
+  });
+}
+
+void check_writable(const char* op, const Tensor& x) {
+  const TensorImpl& self = x.impl();
+  if (is_broadcast(self.view.shape, self.view.strides)) {
+    fail<ValueError>("{}: cannot write to a broadcast view (shape {}, strides {}); clone() it first", op,
+                     self.view.shape, self.view.strides);
+  }
+  if (!modes.gradients) return;
+  if (self.is_untracked_view) {
+    fail<AutogradError>("{}: this view was made under NoGrad, so write to it under NoGrad too", op);
+  }
+  if (self.requires_grad || (self.base && self.base->requires_grad)) {
+    fail<AutogradError>("{}: cannot write to a leaf that requires gradients, or to a view of one; use NoGrad", op);
+  }
+}
+
+void assign(const char* op, const Tensor& x, const Tensor& value, OldValue old_value) {
+  const bool is_recorded = is_floating_point(x.dtype()) && is_taped({x, value});
+  copy_elements(view_of(x), view_of(value), op);
+  if (is_recorded) rewrite_history(op, x, value, old_value);
+}
+
+}  // namespace tenon::detail

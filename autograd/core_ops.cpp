@@ -1,0 +1,78 @@
+#include "autograd/core_ops.hpp"
+
+#include "autograd/aliasing.hpp"
+#include "autograd/formula.hpp"
+#include "autograd/primitives.hpp"
+
+namespace tenon::detail {
+namespace {
+
+Tensor unchanged(const Tensor& grad) { return grad; }
+
+Tensor copy_of(const char* op, const Tensor& x, const Strides& strides, DType dtype) {
+  const View& from = view_of(x);
+  const Route route = Route::for_destination(*from.device());
+  View to = route.allocate(from.shape, strides, dtype);
+  route.run(copy_launch(to, from, op));
+  return taped(make_tensor(std::move(to)), op, x, unchanged);
+}
+
+Strides dense_strides(const View& like) {
+  return is_dense(like.shape, like.strides) ? like.strides : contiguous_strides(like.shape);
+}
+
+const Formula& addition() {
+  static const Formula& formula = builtin("add", [](const Expr& a, const Expr& b) { return a + b; });
+  return formula;
+}
+
+}  // namespace
+
+Tensor cast(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : copy_of("to", x, dense_strides(view_of(x)), dtype);
+}
+
+Tensor cloned(const Tensor& x) { return copy_of("clone", x, dense_strides(view_of(x)), x.dtype()); }
+
+Tensor as_contiguous(const Tensor& x) {
+  return x.is_contiguous() ? x : copy_of("contiguous", x, contiguous_strides(x.shape()), x.dtype());
+}
+
+Tensor moved(const Tensor& x, DeviceState& device) {
+  const View& from = view_of(x);
+  if (from.device() == &device) return x;
+  View to = current_session().allocate(device, from.shape, dense_strides(from), from.dtype);
+  copy_elements(to, from, "to");
+  return taped(make_tensor(std::move(to)), "to", x,
+               [origin = Ref(from.device())](const Tensor& grad) { return moved(grad, *origin); });
+}
+
+Tensor reshaped(const Tensor& x, const Shape& shape) {
+  const View& from = view_of(x);
+  if (from.shape == shape) return x;
+  std::optional<Strides> strides = reshaped_strides(from.shape, from.strides, shape);
+  if (!strides) return reshaped(as_contiguous(x), shape);
+  return rearranged("reshape", x, {from.storage, shape, *std::move(strides), from.offset, from.dtype, from.source},
+                    [before = from.shape](const Tensor& grad) { return reshaped(grad, before); });
+}
+
+Tensor expanded(const Tensor& x, const Shape& shape) {
+  return x.shape() == shape ? x : rearranged("expand", x, view_of(x).expanded(shape), unchanged);
+}
+
+Tensor sum_to(const Tensor& x, const Shape& shape) {
+  static const Formula& total = builtin("sum", [](const Expr& term) { return row_sum(term); });
+  const AxisMask axes = broadcast_axes(shape, x.shape());
+  if (axes == 0) return reshaped(x, shape);
+  return total(Domain{x.shape(), x.dtype(), axes, shape}, {x});
+}
+
+Tensor added(const Tensor& a, const Tensor& b) { return addition()(Domain{a.shape(), a.dtype()}, {a, b}); }
+
+void add_into(const View& total, const View& term) { addition().write(total.dtype, {&total, &term}, {&total}); }
+
+Tensor zeros_beside(const Tensor& x, const Shape& shape) {
+  return make_tensor(filled(*view_of(x).device(), shape, 0, x.dtype()));
+}
+
+}  // namespace tenon::detail

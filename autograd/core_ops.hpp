@@ -1,0 +1,26 @@
+#pragma once
+
+// The differentiable ops that the tape itself needs. They check nothing.
+
+#include "autograd/tensor_impl.hpp"
+
+namespace tenon::detail {
+
+/// Each returns `x` itself if nothing has to change.
+Tensor cast(const Tensor& x, DType dtype);
+Tensor moved(const Tensor& x, DeviceState& device);
+Tensor as_contiguous(const Tensor& x);
+Tensor reshaped(const Tensor& x, const Shape& shape);
+Tensor expanded(const Tensor& x, const Shape& shape);
+/// Undoes broadcasting from `shape`.
+Tensor sum_to(const Tensor& x, const Shape& shape);
+
+Tensor cloned(const Tensor& x);
+/// Both have one shape and dtype.
+Tensor added(const Tensor& a, const Tensor& b);
+void add_into(const View& total, const View& term);
+
+/// With the dtype and device of `x`.
+Tensor zeros_beside(const Tensor& x, const Shape& shape);
+
+}  // namespace tenon::detail

@@ -1,0 +1,261 @@
+// The backward pass: nodes run newest first, so that each has all of its gradients when its turn comes.
+
+#include "autograd/aliasing.hpp"
+#include "autograd/core_ops.hpp"
+#include "autograd/primitives.hpp"
+#include "kernels/fail.hpp"
+
+#include <tenon/autograd.hpp>
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+
+namespace tenon {
+namespace detail {
+namespace {
+
+/// Whether nobody else can see these elements, so that they may be kept or changed without a copy.
+bool is_private(const Tensor& x) {
+  const TensorImpl& impl = x.impl();
+  if (impl.use_count() > 1 || impl.node || (impl.base && impl.base->use_count() > 1)) return false;
+  const View& view = impl.view;
+  const int own_handles = (impl.base ? 2 : 1) + view.storage->recorder_handles;
+  return view.storage->use_count() == own_handles && view.is_contiguous() &&
+         view.numel() * element_size(view.dtype) == view.storage->bytes();
+}
+
+void make_private(Tensor& x) {
+  if (!is_private(x)) x = make_tensor(copied(view_of(x), x.dtype()));
+}
+
+void add_gradient(Tensor& total, Tensor term) { total = total.defined() ? added(total, term) : std::move(term); }
+
+void run_hooks(const Hooks* hooks, Tensor& gradient) {
+  if (hooks == nullptr || !gradient.defined()) return;
+  const auto entries = hooks->entries;  // A hook may remove itself.
+  for (const auto& [id, hook] : entries) {
+    const Tensor replacement = hook(gradient);
+    if (!replacement.defined()) continue;
+    if (replacement.shape() != gradient.shape()) {
+      fail<ShapeError>("a gradient hook returned shape {} for a gradient of shape {}", replacement.shape(),
+                       gradient.shape());
+    }
+    gradient = cast(replacement, gradient.dtype());
+  }
+}
+
+void accumulate(const Tensor& leaf, Tensor gradient) {
+  static std::array<std::mutex, 61> mutexes;  // Threads may share a model.
+  TensorImpl& impl = leaf.impl();
+  gradient = cast(moved(gradient, *impl.view.device()), impl.view.dtype);
+  const std::scoped_lock lock(mutexes[std::bit_cast<std::uintptr_t>(&impl) % mutexes.size()]);
+  if (const Tensor total = leaf.grad(); total.defined()) return add_into(view_of(total), view_of(gradient));
+  make_private(gradient);
+  leaf.set_grad(gradient);
+}
+
+class Engine {
+ public:
+  Engine(const char* op, bool create_graph, bool retain_graph)
+      : op_(op), retain_graph_(retain_graph), gradients_(modes.gradients, create_graph) {}
+
+  /// With no `inputs`, every leaf is wanted.
+  void run(const TensorList& outputs, const TensorList& seeds, const TensorList& inputs) {
+    if (!seeds.empty() && seeds.size() != outputs.size()) {
+      fail<ValueError>("{}: {} outputs but {} grad_outputs", op_, outputs.size(), seeds.size());
+    }
+    std::vector<Edge> roots;
+    for (const Tensor& output : outputs) roots.push_back(edge_of(output, "the tensor to differentiate"));
+    const DeviceSession::Activation session(!roots.empty() && roots[0].node ? *roots[0].node->session
+                                                                            : current_session());
+    wants_all_ = inputs.empty();
+    for (const Tensor& input : inputs) want(edge_of(input, "an input"));
+    const std::vector<Task*> order = plan(roots);
+    for (std::size_t i = 0; i < roots.size(); ++i) {
+      Tensor start = seed(outputs[i], seeds.empty() ? Tensor() : seeds[i]);
+      if (is_needed(roots[i])) add_gradient(total_for(roots[i]), std::move(start));
+    }
+    for (Task* task : order) step(*task);
+    for (Leaf& leaf : leaves_) run_hooks(leaf.tensor->hooks.get(), leaf.gradient);
+  }
+
+  Tensor result_for(const Tensor& input) {
+    const Tensor& gradient = total_for(Edge(input));
+    return gradient.defined() ? moved(gradient, *view_of(input).device()) : gradient;
+  }
+
+  void accumulate_into_leaves() {
+    const DeviceSession::Activation session(first_session_ ? *first_session_ : current_session());
+    for (Leaf& leaf : leaves_) {
+      if (leaf.gradient.defined()) accumulate(Tensor(leaf.tensor), std::move(leaf.gradient));
+    }
+  }
+
+ private:
+  struct Task {
+    Ref<Node> node;
+    TensorList gradients;
+    bool is_discovered = false;
+    bool is_wanted = false;  ///< The caller asked for the gradient of one of its outputs.
+    bool runs = false;       ///< Something wanted lies beyond it.
+  };
+  struct Leaf {
+    Ref<TensorImpl> tensor;
+    Tensor gradient;
+  };
+
+  Edge edge_of(const Tensor& x, const char* role) const {
+    if (!x.requires_grad()) {
+      fail<AutogradError>(
+          "{}: {} (shape {}) does not require gradients: it was made under NoGrad, detached, returned by a compiled "
+          "step, or depends on nothing that has requires_grad",
+          op_, role, x.shape());
+    }
+    return Edge(x);
+  }
+
+  Tensor seed(const Tensor& output, const Tensor& given) const {
+    if (!given.defined()) {
+      if (output.numel() != 1) {
+        fail<AutogradError>("{}: an output of shape {} needs a gradient to start from; give one, or sum() it", op_,
+                            output.shape());
+      }
+      return make_tensor(filled(*view_of(output).device(), output.shape(), 1, output.dtype()));
+    }
+    if (given.shape() != output.shape()) {
+      fail<ShapeError>("{}: gradient {} does not match output {}", op_, given.shape(), output.shape());
+    }
+    return cast(given, output.dtype());
+  }
+
+  Task& task_for(const Ref<Node>& node) {
+    Task& task = tasks_[node.get()];
+    if (!task.node) {
+      task.node = node;
+      task.gradients.resize(node->output_count);
+    }
+    return task;
+  }
+
+  Tensor& total_for(const Edge& edge) {
+    if (edge.node) return task_for(edge.node).gradients[edge.output];
+    Leaf*& leaf = leaf_index_[edge.leaf.get()];
+    if (leaf == nullptr) leaf = &leaves_.emplace_back(Leaf{edge.leaf});
+    return leaf->gradient;
+  }
+
+  void want(const Edge& edge) {
+    total_for(edge);
+    if (edge.node) task_for(edge.node).is_wanted = true;
+  }
+
+  bool is_needed(const Edge& edge) {
+    if (!edge.node) return edge.leaf && (wants_all_ ? edge.leaf->requires_grad : leaf_index_.contains(edge.leaf.get()));
+    const Task& task = task_for(edge.node);
+    return task.runs || task.is_wanted;
+  }
+
+  std::vector<Task*> plan(const std::vector<Edge>& roots) {
+    std::vector<Task*> order;
+    const auto discover = [&](const Edge& edge) {
+      if (!edge.node) return;
+      if (edge.node->recording != modes.recording) fail_graph_crosses_step(op_);
+      Task& task = task_for(edge.node);
+      if (!std::exchange(task.is_discovered, true)) order.push_back(&task);
+    };
+    std::ranges::for_each(roots, discover);
+    if (!order.empty()) first_session_ = order[0]->node->session;
+    // NOLINTNEXTLINE(modernize-loop-convert): it grows meanwhile.
+    for (std::size_t next = 0; next < order.size(); ++next) std::ranges::for_each(order[next]->node->edges, discover);
+
+    std::ranges::sort(order, {}, [](const Task* task) { return task->node->sequence; });
+    for (Task* task : order) {
+      task->runs = std::ranges::any_of(task->node->edges, [&](const Edge& edge) { return is_needed(edge); });
+    }
+    std::ranges::reverse(order);
+    return order;
+  }
+
+  void step(Task& task) {
+    Node& node = *task.node;
+    if (std::ranges::none_of(task.gradients, &Tensor::defined)) return;
+    std::optional<DeviceSession::Activation> session;
+    if (node.session.get() != &current_session()) session.emplace(*node.session);
+    const Override differentiating(modes.differentiating, node.name);
+    for (std::size_t i = 0; i < node.output_count; ++i) run_hooks(node.hooks_if_any(i), task.gradients[i]);
+    if (!task.runs) return;
+
+    node.has_run.store(true, std::memory_order_relaxed);
+    const TensorList grad_outputs = task.is_wanted ? task.gradients : std::move(task.gradients);
+    if (node.region() != nullptr && !modes.gradients) return add_to_region(node, grad_outputs[0]);
+    Backward pass{node, grad_outputs};
+    for (const Edge& edge : node.edges) pass.needs.push_back(is_needed(edge));
+    pass.gradients.resize(node.edges.size());
+    node.backward(pass);
+    for (std::size_t i = 0; i < node.edges.size(); ++i) {
+      if (!pass.needs[i] || !pass.gradients[i].defined()) continue;
+      const Edge& edge = node.edges[i];
+      add_gradient(total_for(edge), cast(sum_to(std::exchange(pass.gradients[i], Tensor()), edge.shape), edge.dtype));
+    }
+    if (!retain_graph_) node.release_saved();
+  }
+
+  /// All slices of a tensor write into one buffer.
+  void add_to_region(const Node& node, const Tensor& gradient) {
+    const Edge& edge = node.edges[0];
+    Tensor& total = total_for(edge);
+    if (!total.defined()) {
+      total = placed(gradient, *node.region(), edge.shape);
+      return;
+    }
+    make_private(total);
+    add_into(at_positions(view_of(total), *node.region()), view_of(gradient));
+  }
+
+  const char* op_;
+  bool retain_graph_;
+  bool wants_all_ = false;
+  Override<bool> gradients_;
+  Override<Phase> phase_{modes.phase, Phase::Backward};
+  Override<std::optional<DType>> autocast_{modes.autocast, std::nullopt};
+  Ref<Session> first_session_;
+  std::unordered_map<const Node*, Task> tasks_;
+  std::deque<Leaf> leaves_;  ///< In the order met, so that launches do not depend on addresses.
+  std::unordered_map<const TensorImpl*, Leaf*> leaf_index_;
+};
+
+}  // namespace
+}  // namespace detail
+
+void Tensor::backward() const { backward({}); }
+
+void Tensor::backward(const BackwardOptions& options) const {
+  for (const Tensor& input : options.inputs) {
+    if (!input.is_leaf()) detail::fail<AutogradError>("backward: inputs must be leaves; use grad() for other tensors");
+  }
+  detail::Engine engine("backward", false, options.retain_graph);
+  engine.run({*this}, {options.gradient}, options.inputs);
+  engine.accumulate_into_leaves();
+}
+
+std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs, const GradOptions& options) {
+  if (inputs.empty()) detail::fail<ValueError>("grad: there are no inputs");
+  detail::Engine engine("grad", options.create_graph, options.retain_graph.value_or(options.create_graph));
+  engine.run(outputs, options.grad_outputs, inputs);
+  std::vector<Tensor> gradients;
+  for (const Tensor& input : inputs) {
+    gradients.push_back(engine.result_for(input));
+    if (!gradients.back().defined() && !options.allow_unused) {
+      detail::fail<AutogradError>("grad: the outputs do not depend on input {}; pass allow_unused = true if that is meant",
+                                  gradients.size() - 1);
+    }
+  }
+  return gradients;
+}
+
+std::vector<Tensor> grad(const Tensor& output, const TensorList& inputs, const GradOptions& options) {
+  return grad(TensorList{output}, inputs, options);
+}
+
+}  // namespace tenon

@@ -1,0 +1,85 @@
+#include "autograd/launch.hpp"
+
+#include <mutex>
+#include <unordered_map>
+
+namespace tenon::detail {
+namespace {
+
+Operand describe(const View& view, const Shape* target) {
+  if (target == nullptr) return {view.source, view.dtype, view.shape, view.strides};
+  return {view.source, view.dtype, *target, broadcast_strides(view.shape, view.strides, *target)};
+}
+
+std::uint64_t hash_of(const Program& program) {
+  std::uint64_t hash = 0;
+  for (const Instruction& instruction : program.code) {
+    hash = mix_hash(mix_hash(hash, static_cast<int>(instruction.opcode)), instruction.immediate.integer);
+    hash = mix_hash(hash, instruction.args[0] * 8 + static_cast<int>(instruction.type));
+  }
+  return hash;
+}
+
+}  // namespace
+
+OpKind program_kind(const Program& program, AxisMask reduced_axes, bool writes_elements) {
+  const int depth = reduction_depth(program);
+  if (depth == 0 && reduced_axes == 0) return OpKind::Map;
+  return depth == 1 && !writes_elements ? OpKind::Reduce : OpKind::Rows;
+}
+
+Op describe(const Launch& launch) {
+  Op op{launch.attributes, launch.kind, launch.name, launch.shape};
+  if (launch.program != nullptr) op.program = launch.program->shared_from_this();
+  const Shape* target = op.program ? &launch.shape : nullptr;
+  for (const View* input : launch.inputs) {
+    const bool is_factor = launch.kind == OpKind::FusedMatmul && op.inputs.size() < 2;
+    op.inputs.push_back(describe(*input, is_factor ? nullptr : target));
+  }
+  for (const View* output : launch.outputs) op.outputs.push_back(describe(*output, target));
+  return op;
+}
+
+void write_key(const Launch& launch, LaunchKey& key) {
+  const backend::OpAttributes& attributes = launch.attributes;
+  const std::array<std::int8_t, 8> small{static_cast<std::int8_t>(launch.kind),
+                                         static_cast<std::int8_t>(attributes.axis),
+                                         static_cast<std::int8_t>(attributes.accumulate),
+                                         static_cast<std::int8_t>(attributes.descending),
+                                         static_cast<std::int8_t>(attributes.allow_tf32),
+                                         static_cast<std::int8_t>(attributes.deterministic),
+                                         static_cast<std::int8_t>(launch.shape.size()),
+                                         static_cast<std::int8_t>(launch.inputs.size())};
+  key.append(std::array{std::bit_cast<std::int64_t>(small), Word::of(launch.name).integer,
+                        Word::of(launch.program).integer, static_cast<std::int64_t>(attributes.reduced_axes)});
+  key.append(launch.shape);
+  for (const ViewList* views : {&launch.inputs, &launch.outputs}) {
+    for (const View* view : *views) {
+      key.push_back(std::ssize(view->shape) * 256 + static_cast<std::int64_t>(view->source) * 16 +
+                    static_cast<int>(view->dtype));
+      key.append(view->shape);
+      key.append(view->strides);
+    }
+  }
+}
+
+std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program) {
+  static std::mutex mutex;
+  static auto* const known = new std::unordered_multimap<std::uint64_t, std::weak_ptr<const Program>>;
+  static std::size_t sweep_at = 1024;
+
+  const std::uint64_t hash = hash_of(*program);
+  const std::scoped_lock lock(mutex);
+  for (auto [entry, end] = known->equal_range(hash); entry != end; ++entry) {
+    std::shared_ptr<const Program> other = entry->second.lock();
+    if (other && other->code == program->code && other->outputs == program->outputs) return other;
+  }
+  if (known->size() >= sweep_at) {
+    std::erase_if(*known, [](const auto& entry) { return entry.second.expired(); });
+    sweep_at = 2 * known->size() + 1024;
+  }
+  known->emplace(hash, program);
+  return program;
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "autograd/view.hpp"
+#include "kernels/program_builder.hpp"
+
+namespace tenon::detail {
+
+class Session;
+struct Launch;
+
+/// Does a launch's work as simpler launches on the same device.
+using Decomposition = void (*)(Session& session, DeviceState& device, const Launch& launch);
+
+/// A launch without its operands.
+struct LaunchHeader {
+  OpKind kind = OpKind::Map;
+  const char* name = "";  ///< Lasts as long as the process.
+  Shape shape;
+  const Program* program = nullptr;  ///< From `intern`, so that equal programs have one address.
+  backend::OpAttributes attributes;
+  Decomposition decomposition = nullptr;
+};
+
+using ViewList = SmallVector<const View*, 8>;
+
+/// An op over views, which it borrows. A program's operands broadcast to `shape`.
+struct Launch : LaunchHeader {
+  ViewList inputs;
+  ViewList outputs;
+};
+
+/// The kind that runs `program`, given whether any of its outputs has an element for each point of a row.
+OpKind program_kind(const Program& program, AxisMask reduced_axes, bool writes_elements);
+
+/// What the backend sees.
+Op describe(const Launch& launch);
+
+/// Everything in `describe(launch)`, flat, to look its kernel up by.
+using LaunchKey = SmallVector<std::int64_t, 96>;
+void write_key(const Launch& launch, LaunchKey& key);
+
+/// The one shared copy of this program.
+std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program);
+
+constexpr std::uint64_t mix_hash(std::uint64_t hash, std::int64_t value) noexcept {
+  return (std::rotl(hash, 23) ^ static_cast<std::uint64_t>(value)) * 0x9E3779B97F4A7C15U;
+}
+
+}  // namespace tenon::detail

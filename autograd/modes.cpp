@@ -1,0 +1,38 @@
+#include "autograd/modes.hpp"
+
+#include "kernels/fail.hpp"
+
+#include <tenon/autograd.hpp>
+
+#include <mutex>
+#include <set>
+
+namespace tenon {
+
+using detail::modes;
+
+constinit thread_local detail::Modes detail::modes;
+
+const char* detail::lasting_name(std::string_view name) {
+  static std::mutex mutex;
+  static auto* const names = new std::set<std::string>;
+  const std::scoped_lock lock(mutex);
+  return names->emplace(name).first->c_str();
+}
+
+GradMode::GradMode(bool enabled) noexcept : previous_(std::exchange(modes.gradients, enabled)) {}
+GradMode::~GradMode() { modes.gradients = previous_; }
+bool is_grad_enabled() noexcept { return modes.gradients; }
+
+Autocast::Autocast(std::optional<DType> dtype) : previous_(modes.autocast) {
+  if (dtype && dtype != bfloat16 && dtype != float16) {
+    detail::fail<DTypeError>("Autocast: the dtype must be bfloat16 or float16, not {}", *dtype);
+  }
+  modes.autocast = dtype;
+}
+Autocast::~Autocast() { modes.autocast = previous_; }
+
+DetectAnomaly::DetectAnomaly() noexcept : previous_(std::exchange(modes.detect_anomaly, true)) {}
+DetectAnomaly::~DetectAnomaly() { modes.detect_anomaly = previous_; }
+
+}  // namespace tenon

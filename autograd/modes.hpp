@@ -1,0 +1,58 @@
+#pragma once
+
+#include <tenon/detail/ref.hpp>
+#include <tenon/dtype.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+namespace tenon::detail {
+
+class Recomputation;
+class Recorder;
+struct SessionStack;
+
+/// The parts of a training step that a session can pin to the CPU.
+enum class Phase : std::uint8_t { Forward, Backward, Optimizer };
+
+/// What a thread's scopes have set.
+struct Modes {
+  bool gradients = true;
+  bool detect_anomaly = false;
+  bool recomputing = false;  ///< A checkpoint is running its function again.
+  Phase phase = Phase::Forward;
+  std::optional<DType> autocast;
+  const char* differentiating = nullptr;  ///< The op whose backward is running.
+  Recomputation* checkpoint = nullptr;    ///< Takes the tensors that the tape would save.
+  Recorder* recorder = nullptr;
+  std::uint64_t recording = 0;  ///< The recorder's number, which marks what is made meanwhile.
+  SessionStack* sessions = nullptr;
+};
+
+// Every op reads these several times, and the default model would make each read a call.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local Modes modes;
+
+/// Sets a variable until the end of the scope.
+template <class T>
+class Override : Scope {
+ public:
+  Override(T& variable, std::type_identity_t<T> value) : variable_(variable), previous_(std::exchange(variable, value)) {}
+  ~Override() { variable_ = previous_; }
+
+ private:
+  T& variable_;
+  T previous_;
+};
+
+/// In this scope work runs at once, even inside a compiled step: for state that must outlast it.
+class Unrecorded {
+  Override<Recorder*> recorder_{modes.recorder, nullptr};
+  Override<std::uint64_t> recording_{modes.recording, 0};
+};
+
+/// A copy of `name` that lasts as long as the process.
+const char* lasting_name(std::string_view name);
+
+}  // namespace tenon::detail

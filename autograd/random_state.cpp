@@ -1,0 +1,64 @@
+#include "autograd/random_state.hpp"
+
+#include "autograd/formula.hpp"
+#include "autograd/primitives.hpp"
+
+#include <random>
+
+namespace tenon {
+namespace detail {
+namespace {
+
+std::mutex seed_mutex;
+std::optional<std::uint64_t> last_seed;
+
+View fresh_state(Session& session, DeviceState& device, std::uint64_t seed) {
+  const std::array<std::uint64_t, 2> words{seed, 0};
+  return session.upload(device, words.data(), {2}, int64);
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> process_seed() {
+  const std::scoped_lock lock(seed_mutex);
+  return last_seed;
+}
+
+View random_state() {
+  Session& session = current_session();
+  Session::Random& random = session.random;
+  const std::scoped_lock lock(random.mutex);
+  if (!random.state.storage) {
+    const Unrecorded at_once;
+    std::random_device entropy;
+    const std::uint64_t seed = random.seed ? *random.seed : std::uniform_int_distribution<std::uint64_t>()(entropy);
+    random.state = fresh_state(session, session.device(), seed);
+  }
+  return random.state;
+}
+
+RandomCall next_random_call() {
+  static const Formula& advance =
+      builtin("random", [](const Expr& counter) { return std::vector{counter, counter + 1}; });
+  Session& session = current_session();
+  const View state = random_state();
+  const View counter = state.selected(0, 1);
+  View taken = session.allocate(session.device(), {}, int64);
+  const std::scoped_lock lock(session.random.mutex);
+  advance.write(int64, {&counter}, {&taken, &counter});
+  return {make_tensor(state.selected(0, 0)), make_tensor(std::move(taken))};
+}
+
+}  // namespace detail
+
+void manual_seed(std::uint64_t seed) {
+  {
+    const std::scoped_lock lock(detail::seed_mutex);
+    detail::last_seed = seed;
+  }
+  detail::Session& session = detail::current_session();
+  // In place, because plans hold the state's address.
+  detail::copy_elements(detail::random_state(), detail::fresh_state(session, detail::host_device(), seed));
+}
+
+}  // namespace tenon

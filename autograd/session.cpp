@@ -1,0 +1,179 @@
+#include "autograd/session.hpp"
+
+#include "autograd/routing.hpp"
+#include "backends/log.hpp"
+#include "kernels/fail.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tenon::detail {
+
+void require_values(const char* op) {
+  if (modes.recorder == nullptr) return;
+  fail<CompileError>(
+      "{}: this needs a tensor's values on the host, which a compiled step cannot give; return the tensor and read it "
+      "outside the step, or choose with where()",
+      op);
+}
+
+Session::Session(const Device& device, std::string reason, const SessionOptions& options)
+    : own_lane_(device.state()), reason_(std::move(reason)), options_(PackedOptions{options}) {
+  random.seed = process_seed();
+}
+
+Lane& Session::other_lane(DeviceState& device) {
+  const std::scoped_lock lock(mutex_);
+  for (Lane& lane : other_lanes_) {
+    if (&lane.device() == &device) return lane;
+  }
+  return other_lanes_.emplace_back(device);
+}
+
+View Session::allocate(DeviceState& device, const Shape& shape, const Strides& strides, DType dtype) {
+  View view{Ref<Storage>::make(device, element_count(shape) * element_size(dtype)), shape, strides, 0, dtype};
+  if (modes.recorder != nullptr) {
+    modes.recorder->adopt(view.storage);
+  } else {
+    view.storage->allocate(lane(device).queue());
+  }
+  return view;
+}
+
+View Session::upload(DeviceState& device, const void* values, const Shape& shape, DType dtype) {
+  View view = allocate(device, shape, dtype);
+  const std::size_t bytes = view.storage->bytes();
+  if (bytes == 0) return view;
+  if (modes.recorder != nullptr) {
+    // The step may write to its tensor, so each replay starts from a constant copy.
+    View constant = view.span(view.extent());
+    constant.storage = make_storage(host_device(), bytes, host_device().queue(0));
+    std::memcpy(constant.storage->data(), values, bytes);
+    modes.recorder->adopt(constant.storage);
+    transfer(view.span(view.extent()), constant);
+  } else {
+    upload_bytes(lane(device), view.storage->data(), values, bytes);
+  }
+  return view;
+}
+
+void Session::run(DeviceState& device, const Launch& launch) {
+  if (element_count(launch.shape) == 0) {
+    const auto is_empty = [](const View* output) { return output->numel() == 0; };
+    if (launch.program == nullptr || std::ranges::all_of(launch.outputs, is_empty)) return;
+  }
+  for (const View* output : launch.outputs) output->storage->bump_version();
+  if (modes.recorder != nullptr) return modes.recorder->launch(*this, device, launch);
+
+  Lane& target = lane(device);
+  const std::shared_ptr<const Lane::Entry> entry = target.prepare(launch);
+  const backend::Prepared& prepared = entry->prepared;
+  if (!prepared.kernel) return fall_back(device, launch, prepared.refusal);
+
+  Queue& queue = target.queue();
+  Ref<Storage> workspace;
+  if (prepared.workspace_bytes > 0) workspace = make_storage(device, prepared.workspace_bytes, queue);
+  SmallVector<Word, 16> words;
+  for (const View* input : launch.inputs) {
+    words.push_back(input->word());
+    if (input->storage) input->storage->before_read(queue);
+  }
+  for (const View* output : launch.outputs) {
+    words.push_back(output->word());
+    output->storage->before_write(queue);
+  }
+  queue.launch(*prepared.kernel, {words.data(), words.size()}, workspace ? workspace->data() : nullptr);
+  count(&target == &own_lane_ ? DeviceLaunches : OtherLaunches);
+}
+
+void Session::fall_back(DeviceState& device, const Launch& launch, const std::string& refusal) {
+  if (launch.decomposition != nullptr) {
+    count(Decompositions);
+    return launch.decomposition(*this, device, launch);
+  }
+  if (device.is_host()) fail<DeviceError>("{}: the CPU cannot run it: {}", launch.name, refusal);
+  note_round_trip(device, launch.name, refusal);
+  run_with_transfers(*this, host_device(), launch);
+}
+
+void Session::note_round_trip(const DeviceState& device, const char* op, const std::string& refusal) {
+  const std::string cause = text("{}: {} cannot run it ({})", op, device.id(), refusal);
+  if (options().strict) fail<DeviceError>("{}, and strict mode forbids a round trip through the CPU", cause);
+  std::unique_lock lock(mutex_);
+  const auto known = std::ranges::find(fallbacks_, op, &SessionReport::Fallback::op);
+  if (known != fallbacks_.end()) {
+    ++known->count;
+    return;
+  }
+  fallbacks_.push_back({op, refusal, 1});
+  lock.unlock();
+  warn(text("{}, so it makes a round trip through the CPU", cause));
+}
+
+void Session::transfer(const View& to, const View& from) {
+  const std::size_t bytes = to.numel() * element_size(to.dtype);
+  if (bytes == 0) return;
+  if (!to.device()->is_host() && !from.device()->is_host()) {
+    const View relay = allocate(host_device(), to.shape, to.dtype);
+    transfer(relay, from);
+    return transfer(to, relay);
+  }
+  to.storage->bump_version();
+  if (modes.recorder != nullptr) return modes.recorder->transfer(*this, to, from);
+  if (from.device()->is_host()) {
+    Lane& target = lane(*to.device());
+    to.storage->before_write(target.queue());
+    upload_bytes(target, to.word().pointer(), from.word().pointer(), bytes);
+  } else {
+    Lane& source = lane(*from.device());
+    from.storage->before_read(source.queue());
+    download_bytes(source, to.word().pointer(), from.word().pointer(), bytes);
+  }
+}
+
+void Session::upload_bytes(Lane& lane, void* to, const void* from, std::size_t bytes) {
+  lane.queue().upload(to, from, bytes);
+  if (lane.device().is_host()) return;
+  count(Uploads);
+  count(UploadedBytes, bytes);
+}
+
+void Session::download_bytes(Lane& lane, void* to, const void* from, std::size_t bytes) {
+  lane.queue().download(to, from, bytes);
+  count(Downloads);
+  count(DownloadedBytes, bytes);
+}
+
+void Session::count_launches(const DeviceState& device, std::uint64_t kernels, std::uint64_t graphs) noexcept {
+  count(&device == &own_lane_.device() ? DeviceLaunches : OtherLaunches, kernels);
+  if (graphs > 0) count(GraphLaunches, graphs);
+}
+
+void Session::synchronize() {
+  own_lane_.queue().synchronize();
+  const std::scoped_lock lock(mutex_);
+  for (const Lane& lane : other_lanes_) lane.queue().synchronize();
+}
+
+SessionReport Session::report() const {
+  SessionReport report{.device = device().id(),
+                       .reason = reason_,
+                       .device_launches = counters_[DeviceLaunches],
+                       .other_launches = counters_[OtherLaunches],
+                       .decompositions = counters_[Decompositions],
+                       .graph_launches = counters_[GraphLaunches],
+                       .uploads = {counters_[Uploads], counters_[UploadedBytes]},
+                       .downloads = {counters_[Downloads], counters_[DownloadedBytes]}};
+  const std::scoped_lock lock(mutex_);
+  std::ranges::copy_if(fallbacks_, std::back_inserter(report.fallbacks),
+                       [](const auto& fallback) { return fallback.count > 0; });
+  return report;
+}
+
+void Session::reset_report() {
+  for (std::atomic<std::uint64_t>& counter : counters_) counter = 0;
+  const std::scoped_lock lock(mutex_);
+  for (SessionReport::Fallback& fallback : fallbacks_) fallback.count = 0;  // Kept, so that it warns only once.
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,121 @@
+#include "autograd/tape.hpp"
+
+#include "autograd/aliasing.hpp"
+#include "kernels/fail.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+namespace {
+
+std::atomic<std::uint64_t> last_sequence = 0;
+
+Tensor with_history(View view, Ref<Node> node, int output) {
+  Tensor tensor = make_tensor(std::move(view));
+  tensor.impl().node = std::move(node);
+  tensor.impl().output = output;
+  return tensor;
+}
+
+}  // namespace
+
+void fail_graph_crosses_step(const char* op) {
+  fail<CompileError>(
+      "{}: the autograd graph crosses the boundary of a compiled step; call backward inside the step, or use NoGrad or "
+      "detach()",
+      op);
+}
+
+bool requires_gradient(TensorImpl& tensor) {
+  if (tensor.base) refresh_history(tensor);
+  return tensor.requires_grad || tensor.node;
+}
+
+Edge::Edge(const Tensor& input) {
+  if (!requires_gradient(input)) return;
+  TensorImpl& impl = input.impl();
+  node = impl.node;
+  if (!node) leaf = Ref(&impl);
+  output = impl.output;
+  dtype = impl.view.dtype;
+  shape = impl.view.shape;
+}
+
+const View& Saved::checked(const char* op) const {
+  if (view.storage && view.storage->version() != version) {
+    fail<AutogradError>(
+        "{}: a tensor of shape {} that its backward needs has been changed in place; change a clone() instead, or do "
+        "so after backward",
+        op, view.shape);
+  }
+  return view;
+}
+
+Node::Node(const char* op, const Operands& inputs) : name(op), session(&current_session()) {
+  for (const TensorRef input : inputs) {
+    edges.push_back(Edge(*input));
+    if (edges.back().node && edges.back().node->recording != recording) fail_graph_crosses_step(op);
+  }
+  sequence = last_sequence.fetch_add(1, std::memory_order_relaxed);
+}
+
+void Node::add_output(const Tensor& tensor) {
+  const auto position = static_cast<int>(output_count++);
+  TensorImpl& impl = tensor.impl();
+  if (!is_floating_point(impl.view.dtype)) return;
+  impl.node = Ref(this);
+  impl.output = position;
+}
+
+void Node::save(int position, const Tensor& tensor) {
+  if (modes.checkpoint == nullptr) return slots_.push_back({position, Saved::of(view_of(tensor)), 0});
+  checkpoint_ = Ref(modes.checkpoint);
+  slots_.push_back({position, {}, checkpoint_->keep(view_of(tensor))});
+}
+
+View Node::fetch(int position) const {
+  const Slot* slot = std::ranges::find(slots_, position, &Slot::position);
+  if (slot == slots_.end()) {
+    fail<AutogradError>("{}: an earlier backward pass has freed what it saved; give that pass retain_graph = true", name);
+  }
+  return checkpoint_ ? checkpoint_->fetch(slot->ticket, name) : slot->saved.checked(name);
+}
+
+void Node::release_saved() noexcept {
+  if (slots_.empty()) return;
+  if (checkpoint_) {
+    for (const Slot& slot : slots_) checkpoint_->forget(slot.ticket);
+  }
+  slots_.clear();
+  checkpoint_ = {};
+}
+
+std::shared_ptr<Hooks>& Node::hooks(std::size_t output) {
+  hooks_.resize(output_count);
+  return hooks_[output];
+}
+
+void Node::destroy() const noexcept {
+  // Freeing a node frees its inputs' nodes; a queue keeps a long chain off the stack.
+  thread_local const Node* waiting = nullptr;
+  thread_local bool draining = false;
+  next_to_destroy_ = std::exchange(waiting, this);
+  if (std::exchange(draining, true)) return;
+  while (waiting != nullptr) delete std::exchange(waiting, waiting->next_to_destroy_);
+  draining = false;
+}
+
+Tensor Backward::input(std::size_t position) const {
+  View view = node.fetch(static_cast<int>(position));
+  const Edge& edge = node.edges[position];
+  if (!modes.gradients || !edge) return make_tensor(std::move(view));
+  return edge.leaf ? Tensor(edge.leaf) : with_history(std::move(view), edge.node, edge.output);
+}
+
+Tensor Backward::output(std::size_t position) const {
+  View view = node.fetch(~static_cast<int>(position));
+  if (!modes.gradients || !is_floating_point(view.dtype)) return make_tensor(std::move(view));
+  return with_history(std::move(view), Ref(&node), static_cast<int>(position));
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,141 @@
+#pragma once
+
+#include "autograd/session.hpp"
+#include "autograd/tensor_impl.hpp"
+
+namespace tenon::detail {
+
+/// Where an input's gradient goes: to an output of an earlier node, to a leaf, or nowhere.
+struct Edge {
+  Edge() = default;
+  explicit Edge(const Tensor& input);
+
+  explicit operator bool() const noexcept { return node || leaf; }
+
+  Ref<Node> node;
+  Ref<TensorImpl> leaf;
+  int output = 0;
+  DType dtype = float32;
+  Shape shape;
+};
+
+/// Elements kept for backward. They carry no history, so a node that saves its own output forms no cycle.
+struct Saved {
+  View view;
+  std::uint64_t version = 0;
+
+  static Saved of(const View& view) { return {view, view.storage ? view.storage->version() : 0}; }
+  /// Throws `AutogradError` if they have been written to since.
+  const View& checked(const char* op) const;
+};
+
+/// Holds the saved tensors of a checkpoint's nodes, and brings back those that it has dropped.
+class Recomputation : public Counted {
+ public:
+  virtual std::size_t keep(const View& view) = 0;
+  virtual View fetch(std::size_t ticket, const char* op) = 0;
+  virtual void forget(std::size_t ticket) noexcept = 0;
+};
+
+/// One node's turn in a backward pass. A gradient may have any shape that its input broadcasts to, and any dtype.
+struct Backward {
+  Node& node;
+  const TensorList& grad_outputs;  ///< Undefined for an output that got none.
+  SmallVector<bool, 8> needs;
+  TensorList gradients;
+
+  const Tensor& grad() const { return grad_outputs[0]; }
+  /// What the node has saved, with its history if gradients are being recorded.
+  Tensor input(std::size_t position) const;
+  Tensor output(std::size_t position) const;
+};
+
+/// One op on the tape.
+class Node : public Counted {
+ public:
+  Node(const char* op, const Operands& inputs);
+
+  virtual void backward(Backward& pass) const = 0;
+  /// For a view of a part of its input: where that part lies, if the input is laid out contiguously.
+  virtual const View* region() const noexcept { return nullptr; }
+
+  /// Makes this node the history of the next output.
+  void add_output(const Tensor& tensor);
+  void save_input(std::size_t position, const Tensor& input) { save(static_cast<int>(position), input); }
+  void save_output(std::size_t position, const Tensor& output) { save(~static_cast<int>(position), output); }
+  void release_saved() noexcept;
+  std::shared_ptr<Hooks>& hooks(std::size_t output);
+  const Hooks* hooks_if_any(std::size_t output) const noexcept {
+    return output < hooks_.size() ? hooks_[output].get() : nullptr;
+  }
+
+  const char* const name;
+  const Ref<Session> session;
+  const std::uint64_t recording = modes.recording;
+  SmallVector<Edge, 2> edges;
+  std::uint64_t sequence = 0;  ///< Greater than that of every node that the edges reach.
+  std::size_t output_count = 0;
+  std::atomic<bool> has_run = false;
+
+ private:
+  friend struct Backward;
+
+  struct Slot {
+    int position;  ///< An input's, or the complement of an output's.
+    Saved saved;
+    std::size_t ticket;
+  };
+
+  void save(int position, const Tensor& tensor);
+  View fetch(int position) const;
+  void destroy() const noexcept override;
+
+  SmallVector<Slot, 2> slots_;
+  Ref<Recomputation> checkpoint_;
+  std::vector<std::shared_ptr<Hooks>> hooks_;
+  mutable const Node* next_to_destroy_ = nullptr;
+};
+
+/// Brings a view's history up to date first.
+bool requires_gradient(TensorImpl& tensor);
+inline bool requires_gradient(const Tensor& tensor) { return tensor.defined() && requires_gradient(tensor.impl()); }
+
+/// Whether an op on these belongs on the tape.
+inline bool is_taped(const Operands& inputs) {
+  if (!modes.gradients) return false;
+  for (const TensorRef input : inputs) {
+    if (requires_gradient(*input)) return true;
+  }
+  return false;
+}
+
+template <class Rule>
+Ref<Node> make_node(const char* op, const Operands& inputs, Rule rule) {
+  struct RuleNode final : Node {
+    RuleNode(const char* op, const Operands& inputs, Rule&& rule) : Node(op, inputs), apply(std::move(rule)) {}
+    void backward(Backward& pass) const override { apply(pass); }
+    Rule apply;
+  };
+  return Ref<Node>::make<RuleNode>(op, inputs, std::move(rule));
+}
+
+/// Puts an op with one output on the tape. `rule` takes a `Backward&`, and must capture no tensor.
+template <class Rule>
+Node& tape(const Tensor& output, const char* op, const Operands& inputs, Rule rule) {
+  const Ref<Node> node = make_node(op, inputs, std::move(rule));
+  node->add_output(output);
+  return *node;
+}
+
+/// For an op of one input that saves nothing; `rule` maps the output's gradient to the input's.
+template <class Rule>
+Tensor taped(Tensor output, const char* op, const Tensor& input, Rule rule) {
+  if (is_floating_point(output.dtype()) && is_taped({input})) {
+    tape(output, op, {input}, [rule = std::move(rule)](Backward& pass) { pass.gradients[0] = rule(pass.grad()); });
+  }
+  return output;
+}
+
+[[noreturn]] void fail_graph_crosses_step(const char* op);
+
+}  // namespace tenon::detail

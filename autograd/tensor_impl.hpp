@@ -1,0 +1,68 @@
+#pragma once
+
+#include "autograd/modes.hpp"
+#include "autograd/view.hpp"
+
+#include <tenon/tensor.hpp>
+
+namespace tenon::detail {
+
+class Node;
+
+struct Hooks {
+  std::vector<std::pair<std::uint64_t, GradientHook>> entries;
+  std::uint64_t revision = 0;  ///< Counts additions and removals.
+};
+
+struct TensorImpl final : Counted {
+  explicit TensorImpl(View elements) noexcept : view(std::move(elements)) {}
+
+  static const Tensor& unwrap(const TensorOrScalar& value) noexcept { return value.tensor_; }
+
+  View view;
+  std::uint64_t recording = modes.recording;
+  /// How many of the handles are plans', which tells a plan when the program has dropped a captured tensor.
+  std::atomic<int> plan_handles = 0;
+
+  // The op that made it. A view's is stale once `rewrites` differs from its base's.
+  Ref<Node> node;
+  int output = 0;
+  Ref<TensorImpl> base;
+  std::uint64_t rewrites = 0;
+  bool is_untracked_view = false;  ///< Of a tensor that requires gradients, made under `NoGrad`.
+
+  // As a leaf.
+  bool requires_grad = false;
+  Tensor grad;
+  Ref<Storage> gradient_slot;  ///< Where compiled steps put `grad`; it outlasts `zero_grad`.
+  std::shared_ptr<Hooks> hooks;
+};
+
+inline Tensor make_tensor(View view) { return Tensor(Ref<TensorImpl>::make(std::move(view))); }
+inline const View& view_of(const Tensor& x) { return x.impl().view; }
+
+/// A number as an operand: it has no storage, and only ops may see it.
+inline Tensor number(Scalar value) { return make_tensor(View::scalar(value)); }
+
+/// A borrowed tensor, so that listing operands counts no references.
+class TensorRef {
+ public:
+  TensorRef(const Tensor& tensor) noexcept : tensor_(&tensor) {}
+  TensorRef(const TensorOrScalar& value) noexcept : tensor_(&TensorImpl::unwrap(value)) {}
+
+  const Tensor& operator*() const noexcept { return *tensor_; }
+  const Tensor* operator->() const noexcept { return tensor_; }
+
+ private:
+  const Tensor* tensor_;
+};
+
+using Operands = SmallVector<TensorRef, 8>;
+
+inline Operands borrow(const TensorList& tensors) {
+  Operands operands;
+  operands.append(tensors);
+  return operands;
+}
+
+}  // namespace tenon::detail
