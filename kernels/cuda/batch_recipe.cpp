@@ -1,0 +1,85 @@
+// Many independent programs in one launch: each block looks up the member that it belongs to.
+
+#include "kernels/cuda/recipe.hpp"
+#include "kernels/fail.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <gsl/narrow>
+#include <set>
+
+namespace tenon::detail::cuda {
+namespace {
+
+/// `programs` holds each distinct body, sorted, so that the members' number and order do not change the kernel.
+Call merge(std::span<const Call> members, const std::set<std::string>& programs) {
+  Call batch{.name = "tenon_batch", .header = "walk.cuh", .blocks = 0};
+  batch.body =
+      "const BatchEntry member = find_member(w, block);\n"
+      "w += member.first_word;\n"
+      "block -= member.first_block;\n"
+      "switch (member.program) {\n";
+  int number = 0;
+  for (const std::string& body : programs) batch.body += text("case {}: {{\n{}return;\n}}\n", number++, body);
+  batch.body += "}\n";
+
+  batch.pass(std::ssize(members));
+  batch.words.resize(1 + members.size());
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    const Call& member = members[i];
+    const std::size_t first_word = batch.words.size();
+    const auto program = std::distance(programs.begin(), programs.find(member.body));
+    batch.overwrite(1 + i, BatchEntry{gsl::narrow<unsigned>(batch.blocks), gsl::narrow<unsigned short>(first_word),
+                                      gsl::narrow<unsigned short>(program)});
+    batch.words.insert(batch.words.end(), member.words.begin(), member.words.end());
+    for (const Binding& binding : member.bindings) batch.bindings.push_back({first_word + binding.word, binding.slot});
+    batch.blocks += member.blocks;
+  }
+  return batch;
+}
+
+/// Splits `members` into as few launches as the size of a parameter allows.
+std::vector<Call> merge_all(std::span<const Call> members, const std::set<std::string>& programs) {
+  std::vector<Call> merged;
+  while (!members.empty()) {
+    std::size_t count = 1;
+    for (std::size_t words = 2 + members[0].words.size(); count < members.size(); ++count) {
+      words += 1 + members[count].words.size();
+      if (words > max_words) break;
+    }
+    merged.push_back(merge(members.first(count), programs));
+    members = members.subspan(count);
+  }
+  return merged;
+}
+
+}  // namespace
+
+void add_batch(Recipe& recipe, const Op& op, Slots slots) {
+  std::array<std::vector<Call>, 2> stages;  // Every member's sweep, then the joins.
+  std::set<std::string> programs;
+  for (const Op& member : op.members) {
+    if (member.kind != OpKind::Map && member.kind != OpKind::Reduce && member.kind != OpKind::Rows) {
+      recipe.refusal = "only programs are batched";
+      return;
+    }
+    add_program(recipe, member, slots.first(argument_count(member)));
+    if (!recipe.refusal.empty()) return;
+    slots = slots.subspan(argument_count(member));
+    programs.insert(recipe.calls[0].body);
+    for (std::size_t i = 0; i < recipe.calls.size(); ++i) stages.at(i).push_back(std::move(recipe.calls[i]));
+    recipe.calls.clear();
+  }
+
+  // All launches share one kernel, whose parameter has one of a few sizes.
+  std::size_t word_count = 256;
+  for (const std::vector<Call>& stage : stages) {
+    for (Call& call : merge_all(stage, programs)) {
+      word_count = std::max({word_count, call.words.size(), std::min(std::bit_ceil(call.words.size()), max_words)});
+      recipe.calls.push_back(std::move(call));
+    }
+  }
+  for (Call& call : recipe.calls) call.words.resize(word_count);
+}
+
+}  // namespace tenon::detail::cuda

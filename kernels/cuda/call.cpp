@@ -1,0 +1,103 @@
+#include "kernels/cuda/call.hpp"
+
+#include "kernels/fail.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <mutex>
+
+namespace tenon::detail::cuda {
+namespace {
+
+Divisor make_divisor(std::int64_t size) {
+  size = std::max<std::int64_t>(size, 1);
+  const __uint128_t excess = (__uint128_t{1} << bits_for(size)) - size;
+  return {size, static_cast<u64>((excess << 64U) / size) + 1};
+}
+
+struct Names {
+  std::mutex mutex;
+  std::vector<std::string> all{"an indexing op"};  ///< The first stands in once the numbers run out.
+};
+
+Names& names() {
+  static Names* const shared = new Names;  // Never destroyed: threads may outlive `main`.
+  return *shared;
+}
+
+}  // namespace
+
+std::string KernelSource::definition(std::string_view symbol) const {
+  return text(R"(#include "{}"
+extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ tenon::detail::cuda::Words<{}> words) {{
+using namespace tenon::detail::cuda;
+const i64* w = words.at;
+u32 block = blockIdx.x;
+follow_predecessors();
+{}}}
+)",
+              header, block_threads, symbol, word_count, body);
+}
+
+std::string Call::pass(std::int64_t value) {
+  words.push_back(value);
+  return text("w[{}]", words.size() - 1);
+}
+
+std::string Call::pass(Slot slot) {
+  bindings.push_back({words.size(), slot});
+  return pass(0);
+}
+
+std::string Call::pass_pointer(std::string_view type, Slot slot) { return text("pointer<{}>({})", type, pass(slot)); }
+
+std::string Call::pass_sizes(const Shape& sizes) {
+  if (sizes.size() == 1) return "nullptr";  // Nothing is divided by the outermost size.
+  std::string first = "&" + pass_plan("Divisor", make_divisor(sizes[0]));
+  for (std::size_t axis = 1; axis < sizes.size(); ++axis) pass_plan("Divisor", make_divisor(sizes[axis]));
+  return first;
+}
+
+std::string Call::pass_offset(std::string_view point, const Strides& strides) {
+  std::string sum;
+  if (std::ranges::count(strides, 0) == std::ssize(strides)) return sum;
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    const bool last = axis + 1 == strides.size();
+    if (last && strides[axis] == 0) continue;
+    sum += text(" + {}.at[{}]", point, axis);
+    if (!last || strides[axis] != 1) sum += " * " + pass(strides[axis]);
+  }
+  return sum;
+}
+
+std::string Call::plan_text(std::string_view type, std::size_t first_word) {
+  return text("plan_at<{}>(w[{}])", type, first_word);
+}
+
+std::string_view stored_type(DType dtype) {
+  constexpr std::array types{"Flag", "u8", "int", "u32", "i64", "Half", "BFloat", "float", "double"};
+  return types.at(static_cast<std::size_t>(dtype));
+}
+
+std::string_view held_type(DType type) { return type == bool_ ? "bool" : stored_type(type); }
+
+int bits_for(std::int64_t count) noexcept {
+  return count <= 1 ? 0 : static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1)));
+}
+
+std::int64_t name_number(const std::string& name) {
+  const std::scoped_lock lock(names().mutex);
+  std::vector<std::string>& all = names().all;
+  const std::int64_t number = std::ranges::find(all, name) - all.begin() + 1;
+  if (number >= std::int64_t{1} << name_bits) return 1;
+  if (number > std::ssize(all)) all.push_back(name);
+  return number;
+}
+
+std::string numbered_name(std::int64_t number) {
+  const std::scoped_lock lock(names().mutex);
+  return names().all.at(number - 1);
+}
+
+}  // namespace tenon::detail::cuda

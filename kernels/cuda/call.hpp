@@ -1,0 +1,91 @@
+#pragma once
+
+#include "kernels/cuda/device/plans.cuh"
+#include "kernels/loop_nest.hpp"
+
+#include <compare>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tenon::detail::cuda {
+
+/// A word that is only known at launch.
+struct Slot {
+  enum class Kind : std::uint8_t { Argument, Workspace, IndexErrors };
+
+  Kind kind = Kind::Argument;
+  std::size_t position = 0;  ///< The argument's number, or a byte offset into the workspace.
+};
+
+inline constexpr Slot index_errors{Slot::Kind::IndexErrors};
+
+struct Binding {
+  std::size_t word = 0;
+  Slot slot;
+};
+
+/// All that decides a kernel's machine code.
+struct KernelSource {
+  std::string_view name;    ///< What profilers show.
+  std::string_view header;  ///< The file of `device/` that the body needs.
+  std::string body;         ///< Statements that see the words as `w` and the block's number as `block`.
+  std::size_t word_count = 0;
+
+  /// The kernel's definition, under the name `symbol`.
+  std::string definition(std::string_view symbol) const;
+  friend auto operator<=>(const KernelSource&, const KernelSource&) = default;
+};
+
+/// One kernel launch. Each `pass` appends to its parameter, and returns the expression that reads the value there.
+struct Call {
+  std::string_view name;
+  std::string_view header;
+  std::string body;
+  std::int64_t blocks = 1;
+  std::vector<std::int64_t> words;
+  std::vector<Binding> bindings;
+
+  std::string pass(std::int64_t value);
+  std::string pass(Slot slot);
+  std::string pass_pointer(std::string_view type, Slot slot);
+  /// As an array of `Divisor`.
+  std::string pass_sizes(const Shape& sizes);
+  /// The offset of the `Point` named `point`. A last stride of 0 or 1 is written into the code; the rest are passed.
+  std::string pass_offset(std::string_view point, const Strides& strides);
+
+  template <class Plan>
+  std::string pass_plan(std::string_view type, const Plan& plan) {
+    const std::size_t first = words.size();
+    words.resize(first + sizeof(Plan) / sizeof(std::int64_t));
+    overwrite(first, plan);
+    return plan_text(type, first);
+  }
+
+  template <class Plan>
+  void overwrite(std::size_t first_word, const Plan& plan) {
+    std::memcpy(&words[first_word], &plan, sizeof(Plan));
+  }
+
+  KernelSource source() const { return {name, header, body, words.size()}; }
+
+ private:
+  static std::string plan_text(std::string_view type, std::size_t first_word);
+};
+
+/// The most words that a kernel's parameter can hold.
+inline constexpr std::size_t max_words = 4088;
+
+/// The device type that holds a dtype in memory, and the one for a register type.
+std::string_view stored_type(DType dtype);
+std::string_view held_type(DType type);
+
+/// The logarithm of the least power of two that is at least `count`.
+int bits_for(std::int64_t count) noexcept;
+
+/// Op names, numbered from 1 so that a kernel can report one.
+std::int64_t name_number(const std::string& name);
+std::string numbered_name(std::int64_t number);
+
+}  // namespace tenon::detail::cuda

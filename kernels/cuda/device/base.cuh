@@ -1,0 +1,77 @@
+#pragma once
+
+#include "plans.cuh"
+
+namespace tenon::detail::cuda {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+
+/// A kernel's only parameter.
+template <int Count>
+struct Words {
+  i64 at[Count];
+};
+
+template <class T>
+inline T* pointer(i64 word) {
+  T* address = reinterpret_cast<T*>(word);
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
+template <class Plan>
+inline const Plan& plan_at(const i64& word) {
+  return reinterpret_cast<const Plan&>(word);
+}
+
+/// In a graph a kernel may start while its predecessors still run. It waits here, then lets its successors start.
+inline void follow_predecessors() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+inline i64 thread_number(u32 block) { return i64{block} * block_threads + threadIdx.x; }
+
+template <int Rank>
+struct Point {
+  i64 at[Rank];
+
+  Point() = default;
+
+  /// Position number `linear`, in row-major order.
+  Point(i64 linear, const Divisor* sizes) {
+#pragma unroll
+    for (int axis = Rank - 1; axis > 0; --axis) {
+      const Divisor& divisor = sizes[axis];
+      const i64 quotient = (__umul64hi(linear, divisor.multiplier) + linear) >> (64 - __clzll(divisor.size - 1));
+      at[axis] = linear - quotient * divisor.size;
+      linear = quotient;
+    }
+    at[0] = linear;
+  }
+};
+
+/// Whether `index` lies in [0, size). If not, it is reported, unless an earlier error is still waiting.
+inline bool check_index(i64 index, i64 size, i64 name, i64 errors) {
+  if (index >= 0 && index < size) return true;
+  if (reinterpret_cast<volatile IndexErrorRecord*>(errors)->name_and_size == 0) {
+    asm volatile("st.volatile.v2.b64 [%0], {%1, %2};" ::"l"(errors), "l"(index), "l"(size << name_bits | name));
+  }
+  return false;
+}
+
+/// The type that long sums of `T` are kept in.
+template <class T>
+struct Wide {
+  using Type = T;
+};
+template <>
+struct Wide<float> {
+  using Type = double;
+};
+
+}  // namespace tenon::detail::cuda

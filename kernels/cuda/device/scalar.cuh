@@ -1,0 +1,108 @@
+#pragma once
+
+// What the opcodes do to one element, where C++ has no operator or function that does the same.
+
+#include "base.cuh"
+
+namespace tenon::detail::cuda {
+
+enum class Flag : u8 {};
+enum class Half : u16 {};
+enum class BFloat : u16 {};
+
+inline constexpr i64 lowest_integer = -0x7fffffffffffffffLL - 1;
+
+inline bool widen(Flag x) { return x != Flag{}; }
+inline i64 widen(u8 x) { return x; }
+inline i64 widen(int x) { return x; }
+inline i64 widen(u32 x) { return x; }
+inline i64 widen(i64 x) { return x; }
+inline float widen(float x) { return x; }
+inline double widen(double x) { return x; }
+inline float widen(BFloat x) { return __uint_as_float(static_cast<u32>(x) << 16); }
+inline float widen(Half x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(static_cast<u16>(x)));
+  return wide;
+}
+
+template <class Stored, class Held>
+inline Stored narrow(Held x) {
+  return static_cast<Stored>(x);
+}
+template <>
+inline Half narrow<Half>(float x) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return Half{bits};
+}
+template <>
+inline BFloat narrow<BFloat>(float x) {
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return BFloat{bits};
+}
+
+inline i64 to_integer(bool x) { return x; }
+inline i64 to_integer(float x) { return fabsf(x) < 0x1p63F ? static_cast<i64>(x) : lowest_integer; }
+inline i64 to_integer(double x) { return fabs(x) < 0x1p63 ? static_cast<i64>(x) : lowest_integer; }
+
+template <class T>
+inline T add(T a, T b) {
+  return a + b;
+}
+template <class T>
+inline T multiply(T a, T b) {
+  return a * b;
+}
+template <class T>
+inline T lesser(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+template <class T>
+inline T greater(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+
+// Integers compute without a sign, where overflow wraps.
+inline i64 add(i64 a, i64 b) { return static_cast<u64>(a) + b; }
+inline i64 subtract(i64 a, i64 b) { return static_cast<u64>(a) - b; }
+inline i64 multiply(i64 a, i64 b) { return static_cast<u64>(a) * b; }
+inline i64 absolute(i64 x) { return x < 0 ? subtract(0, x) : x; }
+inline i64 divide(i64 a, i64 b) { return b == 0 || b == -1 ? multiply(a, b) : a / b; }
+inline i64 modulo(i64 a, i64 b) { return b == 0 || b == -1 ? 0 : a % b; }
+inline i64 shift_right(i64 a, i64 b) { return static_cast<u64>(a) >> (b & 63); }
+
+inline i64 power(i64 base, i64 exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  i64 result = 1;
+  for (u64 bits = exponent; bits != 0; bits >>= 1, base = multiply(base, base)) {
+    if ((bits & 1) != 0) result = multiply(result, base);
+  }
+  return result;
+}
+
+inline i64 checked(i64 index, i64 size, i64 name, i64 errors) {
+  check_index(index, size, name, errors);
+  return index;
+}
+
+/// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
+inline i64 philox(u64 key, u64 low, u64 high) {
+  u32 k0 = key, k1 = key >> 32;
+  u32 c0 = low, c1 = low >> 32, c2 = high, c3 = high >> 32;
+#pragma unroll
+  for (int round = 0; round < 10; ++round) {
+    const u64 first = u64{c0} * 0xD2511F53U;
+    const u64 second = u64{c2} * 0xCD9E8D57U;
+    c0 = static_cast<u32>(second >> 32) ^ c1 ^ k0;
+    c2 = static_cast<u32>(first >> 32) ^ c3 ^ k1;
+    c1 = second;
+    c3 = first;
+    k0 += 0x9E3779B9U;
+    k1 += 0xBB67AE85U;
+  }
+  return u64{c1} << 32 | c0;
+}
+
+}  // namespace tenon::detail::cuda

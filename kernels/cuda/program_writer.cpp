@@ -1,0 +1,132 @@
+#include "kernels/cuda/program_writer.hpp"
+
+#include "kernels/cuda/expression.hpp"
+#include "kernels/fail.hpp"
+
+namespace tenon::detail::cuda {
+
+std::string pass_step(Call& call, std::int64_t step) {
+  return step == 0 || step == 1 ? std::to_string(step) : call.pass(step);
+}
+
+ProgramWriter::ProgramWriter(Call& call, const Op& op, const Schedule& schedule, std::vector<Place> places, int width,
+                             int row_width)
+    : call_(call), op_(op), schedule_(schedule), places_(std::move(places)), width_(width), row_width_(row_width) {}
+
+int ProgramWriter::width(Level level) const {
+  if (level == Level::Uniform) return 1;
+  return level == Level::Row ? row_width_ : width_;
+}
+
+std::string ProgramWriter::name(int value) const {
+  const Level level = schedule_.levels[value];
+  if (level == Level::Element) return text("v{}", value);
+  return text("v{}[{}]", value, width(level) == 1 ? "0" : "e");
+}
+
+std::string ProgramWriter::value_of(int value) {
+  const Instruction& instruction = schedule_.program.code[value];
+  if (instruction.opcode == Opcode::Input) {
+    const auto operand = static_cast<std::size_t>(instruction.immediate.integer);
+    const Place& place = places_[operand];
+    switch (op_.inputs[operand].source) {
+      case Source::Memory: return text("widen(m{}.at[e])", operand);
+      case Source::Scalar: return word_value(place.word, instruction.type);
+      case Source::Position: return text("{}{} + (e < count ? e : 0) * {}", place.word, place.offset, place.step);
+    }
+  }
+  std::array<std::string, 3> args;
+  for (int i = 0; i < backend::arity(instruction.opcode); ++i) args.at(i) = name(instruction.args.at(i));
+  if (instruction.opcode != Opcode::CheckIndex) return expression(instruction, args);
+  const std::string op_name = call_.pass(name_number(op_.name));
+  return text("checked({}, {}, {}, {})", args[0], args[1], op_name, call_.pass(index_errors));
+}
+
+std::vector<std::size_t> ProgramWriter::loaded_operands(const Stretch& stretch) const {
+  std::vector<std::size_t> operands;
+  for (const int value : stretch.values) {
+    const Instruction& instruction = schedule_.program.code[value];
+    if (instruction.opcode != Opcode::Input) continue;
+    const auto operand = static_cast<std::size_t>(instruction.immediate.integer);
+    if (op_.inputs[operand].source == Source::Memory && !places_[operand].word.empty()) operands.push_back(operand);
+  }
+  return operands;
+}
+
+std::vector<std::size_t> ProgramWriter::stored_operands(const Stretch& stretch) const {
+  std::vector<std::size_t> operands(stretch.outputs.begin(), stretch.outputs.end());
+  for (std::size_t& operand : operands) operand += op_.inputs.size();
+  return operands;
+}
+
+bool ProgramWriter::is_packed(std::size_t operand, Level level) const {
+  return level == Level::Element && width_ > 1 && places_[operand].step == "1";
+}
+
+// One branch covers all operands, so that their loads are in flight together.
+void ProgramWriter::transfer(std::string_view verb, const std::vector<std::size_t>& operands, Level level) {
+  std::string at_once;
+  std::string one_by_one;
+  for (const std::size_t operand : operands) {
+    const bool packed = is_packed(operand, level);
+    (packed ? one_by_one : call_.body) += text("m{0}.{1}(p{0}, {2}, count);\n", operand, verb, places_[operand].step);
+    if (packed) at_once += text("m{0}.{1}(p{0});\n", operand, verb);
+  }
+  if (!at_once.empty()) call_.body += text("if (whole) {{\n{}}} else {{\n{}}}\n", at_once, one_by_one);
+}
+
+void ProgramWriter::declare(int value) {
+  call_.body +=
+      text("{} v{}[{}];\n", held_type(schedule_.program.code[value].type), value, width(schedule_.levels[value]));
+}
+
+void ProgramWriter::load(const Stretch& stretch) {
+  const std::vector<std::size_t> loaded = loaded_operands(stretch);
+  std::string aligned;
+  for (const std::vector<std::size_t>& operands : {loaded, stored_operands(stretch)}) {
+    for (const std::size_t operand : operands) {
+      call_.body += text("{0}* const p{1} = pointer<{0}>({2}){3};\nPack<{0}, {4}> m{1};\n",
+                         stored_type(operand_at(op_, operand).dtype), operand, places_[operand].word,
+                         places_[operand].offset, width(stretch.level));
+      if (is_packed(operand, stretch.level)) aligned += text(" & m{0}.is_aligned(p{0})", operand);
+    }
+  }
+  if (!aligned.empty()) call_.body += text("const bool whole = (count == {}){};\n", width_, aligned);
+  transfer("load", loaded, stretch.level);
+}
+
+void ProgramWriter::compute_and_store(const Stretch& stretch) {
+  const Program& program = schedule_.program;
+  std::string& body = call_.body;
+  for (const int value : stretch.reductions) {
+    body += text("Pack<{}, {}> terms{};\n", held_type(program.code[value].type), width_, value);
+  }
+  body += text("#pragma unroll\nfor (int e = 0; e < {}; ++e) {{\n", width(stretch.level));
+  for (const int value : stretch.values) {
+    if (stretch.level == Level::Element) body += text("const {} ", held_type(program.code[value].type));
+    body += text("{} = {};\n", name(value), value_of(value));
+  }
+  for (const int value : stretch.reductions) {
+    body += text("terms{}.at[e] = {};\n", value, name(program.code[value].args[0]));
+  }
+  for (const std::size_t output : stretch.outputs) {
+    body += text("m{}.at[e] = narrow<{}>({});\n", op_.inputs.size() + output, stored_type(op_.outputs[output].dtype),
+                 name(program.outputs[output]));
+  }
+  body += "}\n";
+  for (const int value : stretch.reductions) body += text("totals{0}.add(terms{0}, count);\n", value);
+  transfer("store", stored_operands(stretch), stretch.level);
+}
+
+void ProgramWriter::write(const Stretch& stretch, std::string_view count) {
+  if (stretch.values.empty() && stretch.outputs.empty() && stretch.reductions.empty()) return;
+  if (stretch.level != Level::Element) {
+    for (const int value : stretch.values) declare(value);
+  }
+  call_.body += text("{{\nconst int count = {};\n", count);
+  load(stretch);
+  compute_and_store(stretch);
+  call_.body += "}\n";
+}
+
+}  // namespace tenon::detail::cuda

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "kernels/cuda/recipe.hpp"
+#include "kernels/schedule.hpp"
+
+namespace tenon::detail::cuda {
+
+/// Where a thread finds its pack of an operand.
+struct Place {
+  std::string word;    ///< The launch argument.
+  std::string offset;  ///< Terms to add to it.
+  std::string step;    ///< The distance between the pack's elements.
+};
+
+/// `step` as code: 0 and 1 are written out, so that the loads can be merged or widened.
+std::string pass_step(Call& call, std::int64_t step);
+
+/// A run of instructions that a thread does for one pack.
+struct Stretch {
+  Level level = Level::Element;
+  std::span<const int> values{};
+  std::span<const std::size_t> outputs{};
+  std::span<const int> reductions{};  ///< Each is added to the variable `totals<value>`.
+};
+
+/// Writes a program's statements. Value n is `v<n>`: an array, unless it changes with every element. Operand n is
+/// held in the pack `m<n>`, which the caller provides if its place has no word.
+class ProgramWriter {
+ public:
+  ProgramWriter(Call& call, const Op& op, const Schedule& schedule, std::vector<Place> places, int width,
+                int row_width);
+
+  /// Declares a value that outlives its stretch.
+  void declare(int value);
+  /// The two halves of a stretch; the code before them defines `count`, the number of real elements in the pack.
+  void load(const Stretch& stretch);
+  void compute_and_store(const Stretch& stretch);
+  /// Both, in a scope of their own.
+  void write(const Stretch& stretch, std::string_view count);
+
+ private:
+  int width(Level level) const;
+  std::string name(int value) const;
+  std::string value_of(int value);
+  std::vector<std::size_t> loaded_operands(const Stretch& stretch) const;
+  std::vector<std::size_t> stored_operands(const Stretch& stretch) const;
+  bool is_packed(std::size_t operand, Level level) const;
+  void transfer(std::string_view verb, const std::vector<std::size_t>& operands, Level level);
+
+  Call& call_;
+  const Op& op_;
+  const Schedule& schedule_;
+  std::vector<Place> places_;
+  int width_;
+  int row_width_;
+};
+
+}  // namespace tenon::detail::cuda

@@ -1,0 +1,57 @@
+#include "kernels/cuda/recipe.hpp"
+
+#include "kernels/fail.hpp"
+#include "kernels/program_builder.hpp"
+
+#include <array>
+
+namespace tenon::detail::cuda {
+
+Recipe::Recipe(const Op& op, int multiprocessors) : multiprocessors(multiprocessors) {
+  std::vector<Slot> slots(argument_count(op));
+  for (std::size_t i = 0; i < slots.size(); ++i) slots[i].position = i;
+  switch (op.kind) {
+    case OpKind::Map:
+    case OpKind::Reduce:
+    case OpKind::Rows: add_program(*this, op, slots); break;
+    case OpKind::Matmul:
+    case OpKind::FusedMatmul: add_product(*this, op, slots); break;
+    case OpKind::Gather:
+    case OpKind::Scatter: add_indexing(*this, op, slots); break;
+    case OpKind::Scan: add_scan(*this, op, slots); break;
+    case OpKind::Sort: add_sort(*this, op, slots); break;
+    case OpKind::Batch: add_batch(*this, op, slots); break;
+    default: refusal = text("unknown op kind {}", static_cast<int>(op.kind));
+  }
+  for (const Call& call : calls) {
+    if (call.words.size() > max_words) refusal = "its sizes and strides do not fit a kernel's parameters";
+    if (call.blocks > INT32_MAX) refusal = "it needs more blocks than a grid holds";
+  }
+  if (!refusal.empty()) calls.clear();
+}
+
+Slot Recipe::reserve(std::int64_t bytes) {
+  const Slot slot{Slot::Kind::Workspace, workspace_bytes};
+  workspace_bytes += round_up(bytes, 64);
+  return slot;
+}
+
+void add_copy(Recipe& recipe, const Operand& from, const Operand& to, Slot from_slot, Slot to_slot) {
+  ProgramBuilder builder;
+  Op copy;
+  copy.shape = to.shape;
+  copy.program = builder.finish(std::array{builder.input(0, backend::register_type(from.dtype))});
+  copy.inputs = {from};
+  copy.outputs = {to};
+  add_program(recipe, copy, std::array{from_slot, to_slot});
+}
+
+bool require_wide(Recipe& recipe, DType dtype, std::string_view what) {
+  if (dtype == float32 || dtype == float64 || dtype == int64) return true;
+  recipe.refusal = text("no {} for {}", what, dtype);
+  return false;
+}
+
+std::string_view summed_type(DType dtype) { return dtype == int64 ? "u64" : stored_type(dtype); }
+
+}  // namespace tenon::detail::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+// Turns ops into kernel launches. Nothing here needs a driver, so every kernel can be compiled without a GPU.
+
+#include "kernels/cuda/call.hpp"
+
+#include <optional>
+#include <span>
+
+namespace tenon::detail::cuda {
+
+using Slots = std::span<const Slot>;
+
+/// How to run one op on a card with so many multiprocessors.
+struct Recipe {
+  Recipe(const Op& op, int multiprocessors);
+
+  /// Takes workspace, aligned for any pack.
+  Slot reserve(std::int64_t bytes);
+
+  std::int64_t multiprocessors;
+  std::vector<Call> calls;
+  /// A `Matmul` for cuBLASLt. The only call, if there is one, copies its third input to the output.
+  std::optional<Op> library_product;
+  std::size_t workspace_bytes = 0;
+  std::string refusal;
+};
+
+// Each adds the launches of an op whose inputs, then outputs, are in `slots`, or sets the refusal.
+void add_program(Recipe& recipe, const Op& op, Slots slots);
+void add_batch(Recipe& recipe, const Op& op, Slots slots);
+void add_product(Recipe& recipe, const Op& op, Slots slots);
+void add_indexing(Recipe& recipe, const Op& op, Slots slots);
+void add_scan(Recipe& recipe, const Op& op, Slots slots);
+void add_sort(Recipe& recipe, const Op& op, Slots slots);
+
+void add_copy(Recipe& recipe, const Operand& from, const Operand& to, Slot from_slot, Slot to_slot);
+
+/// Whether `dtype` is float32, float64 or int64; if not, refuses `what`.
+bool require_wide(Recipe& recipe, DType dtype, std::string_view what);
+
+/// The device type that adds a wide dtype; unsigned for integers, so that sums wrap.
+std::string_view summed_type(DType dtype);
+
+}  // namespace tenon::detail::cuda
