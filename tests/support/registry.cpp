@@ -1,0 +1,101 @@
+#include "tests/support/registry.hpp"
+
+#include "tests/support/test_backend.hpp"
+
+#include <boost/test/unit_test.hpp>
+#include <cstdlib>
+#include <vector>
+
+namespace tenon::test {
+namespace {
+
+namespace utf = boost::unit_test;
+
+struct Case {
+  std::string path;
+  std::function<void()> body;
+  std::source_location where;
+};
+
+std::vector<Case>& cases() {
+  static std::vector<Case> all;
+  return all;
+}
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool gpu_is_required() { return variable("TENON_DEVICE").starts_with("cuda"); }
+
+/// Empty if the case can run.
+std::string reason_to_skip(const std::string& path) {
+  if (path.starts_with("huge/") && variable("TENON_TEST_HUGE") != "1") return "TENON_TEST_HUGE is not 1";
+  return path.ends_with("/cuda") && !gpu_is_required() ? GpuContext::unavailable_reason() : "";
+}
+
+utf::test_suite& child_suite(utf::test_suite& parent, const std::string& name, const std::source_location& where) {
+  if (parent.get(name) == utf::INV_TEST_UNIT_ID) parent.add(new utf::test_suite(name, where.file_name(), where.line()));
+  return utf::framework::get<utf::test_suite>(parent.get(name));
+}
+
+void add_to_tree(const Case& added) {
+  const std::filesystem::path path = added.path;
+  utf::test_suite* suite = &utf::framework::master_test_suite();
+  for (const auto& name : path.parent_path()) suite = &child_suite(*suite, name, added.where);
+  auto* test = new utf::test_case(path.filename().string(), added.where.file_name(), added.where.line(), added.body);
+  test->add_precondition([&added](utf::test_unit_id /*unit*/) {
+    const std::string reason = reason_to_skip(added.path);
+    boost::test_tools::assertion_result can_run(reason.empty());
+    can_run.message() << reason;
+    return can_run;
+  });
+  suite->add(test);
+}
+
+}  // namespace
+
+bool add_test(const std::string& path, std::function<void()> body, std::source_location where) {
+  cases().push_back({path, std::move(body), where});
+  return true;
+}
+
+bool add_backend_test(const std::string& path, const SessionBody& body, std::source_location where) {
+  const auto add = [&](const char* backend, Device (*open)()) {
+    add_test(path + "/" + backend, [=] { run_in_session(open(), {.strict = true}, body); }, where);
+  };
+  add("cpu", Device::cpu);
+  // The test backend keeps its memory on the host, where a huge case does not fit twice.
+  if (!path.starts_with("huge/")) add("test", [] { return TestDevice().device; });
+  add("cuda", [] { return Device(gpu_is_required() ? variable("TENON_DEVICE") : "cuda"); });
+  return true;
+}
+
+void run_in_session(const Device& device, const SessionOptions& options, const SessionBody& body) {
+  const std::size_t allocated_before = device.pool_stats().allocated_bytes;
+  {
+    DeviceSession session(device, options);
+    manual_seed(1);
+    body(session);
+    session.synchronize();
+  }
+  BOOST_CHECK_EQUAL(device.pool_stats().allocated_bytes, allocated_before);
+  if (const auto* checked = dynamic_cast<const TestBackend*>(&device.backend())) {
+    BOOST_CHECK_EQUAL(checked->counters().bad_accesses, 0);
+  }
+}
+
+std::filesystem::path data_folder() {
+  const std::string named = variable("TENON_TEST_DATA");
+  return named.empty() ? TENON_DEFAULT_TEST_DATA : named;
+}
+
+}  // namespace tenon::test
+
+/// Boost.Test's `main` calls this.
+boost::unit_test::test_suite* init_unit_test_suite(int /*argc*/, char** /*argv*/) {
+  boost::unit_test::framework::master_test_suite().p_name.value = "tenon";
+  for (const auto& added : tenon::test::cases()) tenon::test::add_to_tree(added);
+  return nullptr;
+}

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <tenon/session.hpp>
+
+#include <filesystem>
+#include <functional>
+#include <source_location>
+#include <string>
+
+namespace tenon::test {
+
+using SessionBody = std::function<void(DeviceSession& session)>;
+
+/// Both add to Boost's tree, and may be called before `main`. `path` is `suite/name`, or deeper.
+/// The result is only there to initialise a constant with.
+bool add_test(const std::string& path, std::function<void()> body,
+              std::source_location where = std::source_location::current());
+/// Adds `path/cpu`, `path/test` and `path/cuda`. Without a GPU the last is skipped, unless `TENON_DEVICE` asks for
+/// one. The suite `huge` is skipped unless `TENON_TEST_HUGE` is set.
+bool add_backend_test(const std::string& path, const SessionBody& body,
+                      std::source_location where = std::source_location::current());
+
+/// Runs `body` in a seeded session on `device`, then checks that all memory has come back.
+void run_in_session(const Device& device, const SessionOptions& options, const SessionBody& body);
+
+/// `tests/fixtures` of the source tree, or `TENON_TEST_DATA`.
+std::filesystem::path data_folder();
+
+}  // namespace tenon::test
+
+/// A test that makes whatever sessions it needs.
+#define TENON_TEST(suite, name)                                                                \
+  void suite##_##name();                                                                       \
+  const bool suite##_##name##_added = ::tenon::test::add_test(#suite "/" #name, suite##_##name); \
+  void suite##_##name()
+
+/// A test that runs on each backend, in a strict `session`.
+#define TENON_BACKEND_TEST(suite, name)                                                                \
+  void suite##_##name(::tenon::DeviceSession& session);                                                \
+  const bool suite##_##name##_added = ::tenon::test::add_backend_test(#suite "/" #name, suite##_##name); \
+  void suite##_##name([[maybe_unused]] ::tenon::DeviceSession& session)

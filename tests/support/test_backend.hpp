@@ -1,0 +1,91 @@
+#pragma once
+
+#include <tenon/backend/cpu_device.hpp>
+
+#include "tests/support/address_space.hpp"
+
+#include <functional>
+#include <mutex>
+#include <vector>
+
+namespace tenon::test {
+
+using OpKinds = std::vector<backend::OpKind>;
+
+OpKinds composite_kinds();
+OpKinds all_kinds();
+
+struct TestBackendOptions {
+  OpKinds refused{};
+  bool captures = true;  ///< Whether it takes over the segments of a compiled plan.
+  std::size_t capacity = std::size_t{1} << 30;
+  std::function<void(const backend::Op&)> on_prepare{};
+};
+
+struct TestBackendCounters {
+  int allocations = 0;
+  int frees = 0;
+  int pinned_allocations = 0;
+  int uploads = 0;
+  int downloads = 0;
+  int prepares = 0;
+  int launches = 0;  ///< Kernels enqueued one by one.
+  int executed = 0;  ///< Kernels that have run, those of segments too.
+  int captures = 0;
+  int segment_launches = 0;
+  int synchronizations = 0;  ///< Times that the host waited for a stream.
+  int bad_accesses = 0;      ///< Addresses outside every live allocation.
+};
+
+/// A GPU's habits without a GPU: its own address space, and streams that run as late as they are allowed to, so that
+/// a missing wait gives a wrong value every time.
+class TestBackend final : public BackendDevice {
+ public:
+  explicit TestBackend(TestBackendOptions options = {}) : options_(std::move(options)) {}
+
+  TestBackendCounters counters() const;
+  /// The next `count` allocations find no memory.
+  void fail_allocations(int count);
+  /// After `successes` more launches, one throws `DeviceError`.
+  void fail_launch_after(int successes);
+
+  DeviceInfo info() const override;
+  void* allocate(std::size_t bytes) override;
+  void free(void* memory) noexcept override;
+  void copy(void* to, const void* from, std::size_t bytes, backend::Direction direction,
+            backend::Stream* stream) override;
+  void synchronize(backend::Stream* stream) override;
+  backend::Prepared prepare(const backend::Op& op) override;
+  void launch(const backend::Kernel& kernel, std::span<const backend::Word> arguments, void* workspace,
+              backend::Stream* stream) override;
+  std::unique_ptr<backend::Stream> create_stream() override;
+  std::unique_ptr<backend::Event> create_event() override;
+  std::shared_ptr<void> allocate_pinned(std::size_t bytes) override;
+  std::unique_ptr<backend::Segment> capture(std::span<const backend::SegmentStep> steps,
+                                            backend::Stream* stream) override;
+
+ private:
+  using Task = std::function<void()>;
+
+  Task bind(const backend::Kernel& kernel, std::span<const backend::Word> arguments, void* workspace);
+  std::byte* translate(const void* address, std::int64_t begin, std::int64_t end, const std::string& user);
+
+  const TestBackendOptions options_;
+  mutable std::mutex mutex_;
+  CpuDevice cpu_;
+  AddressSpace memory_;
+  TestBackendCounters counters_;
+  int failing_allocations_ = 0;
+  int launches_before_failure_ = -1;
+};
+
+/// A test backend and the `Device` over it.
+struct TestDevice {
+  explicit TestDevice(TestBackendOptions options = {})
+      : backend(std::make_shared<TestBackend>(std::move(options))), device(backend) {}
+
+  std::shared_ptr<TestBackend> backend;
+  Device device;
+};
+
+}  // namespace tenon::test
