@@ -3,6 +3,67 @@ if not boost_test_dep.found()
   subdir_done()
 endif
 
+test_support_library = static_library(
+  'tenon_test_support',
+  files(
+    'support/address_space.cpp',
+    'support/array.cpp',
+    'support/checks.cpp',
+    'support/differences.cpp',
+    'support/layouts.cpp',
+    'support/random_program.cpp',
+    'support/registry.cpp',
+    'support/test_backend.cpp',
+  ),
+  include_directories: private_includes,
+  dependencies: boost_test_dep,
+  cpp_args: '-DTENON_SOURCE_FOLDER="@0@"'.format(meson.project_source_root()),
+  override_options: ['optimization=1'],
+)
+# Brings `main` too, so an executable needs nothing but its cases.
+test_support_dep = declare_dependency(
+  include_directories: private_includes,
+  link_whole: test_support_library,
+  dependencies: [tenon_dep, boost_test_dep, threads_dep],
+)
+
+# The folders below may add to these.
+test_sources = files(
+  'ops/coverage_test.cpp',
+  'ops/creation_rows.cpp',
+  'ops/indexing_rows.cpp',
+  'ops/layer_rows.cpp',
+  'ops/loss_rows.cpp',
+  'ops/map_rows.cpp',
+  'ops/op_table.cpp',
+  'ops/parity_test.cpp',
+  'ops/product_rows.cpp',
+  'ops/random_rows.cpp',
+  'ops/reduction_rows.cpp',
+  'ops/view_rows.cpp',
+)
+
+if import('fs').is_file('compile/meson.build')
+  subdir('compile')
+endif
 if cuda_enabled
   subdir('cuda')
 endif
+
+test_program = executable(
+  'tenon_tests',
+  test_sources,
+  dependencies: [test_support_dep, zlib_dep],
+  override_options: ['optimization=0'],  # The time goes to compiling the cases, not to running them.
+)
+
+shards = 4
+foreach shard : range(shards)
+  test(
+    'suite-@0@'.format(shard),
+    test_program,
+    args: ['--report_level=short'],
+    env: {'TENON_TEST_SHARD': '@0@/@1@'.format(shard, shards)},
+    timeout: 1200,
+  )
+endforeach

@@ -9,8 +9,6 @@
 namespace tenon::test {
 namespace {
 
-std::filesystem::path source_folder() { return data_folder() / ".." / ".."; }
-
 /// The function that an unindented line declares, or nothing.
 std::string declared_function(const std::string& line) {
   const std::size_t open = line.find('(');

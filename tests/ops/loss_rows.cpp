@@ -21,8 +21,10 @@ struct Losses {
 
 void loss(OpTable& table, const std::string& name, const std::vector<Input>& inputs, const Loss& run,
           const std::function<Losses(Arrays)>& reference, const Traits& traits = reals) {
-  for (const auto& [suffix, reduction] : {std::pair{"none", Reduction::None}, {"mean", Reduction::Mean}, {"sum", Reduction::Sum}}) {
-    table.add(name + suffix, inputs, [run, how = reduction](Tensors x) { return run(x, how); },
+  for (const auto& [suffix, reduction] :
+       {std::pair{"none", Reduction::None}, {"mean", Reduction::Mean}, {"sum", Reduction::Sum}}) {
+    table.add(
+        name + suffix, inputs, [run, how = reduction](Tensors x) { return run(x, how); },
         [reference, how = reduction](Arrays x) {
           const auto [each, weight] = reference(x);
           return how == Reduction::None ? each : filled({}, total(each.values) / (how == Reduction::Mean ? weight : 1));
@@ -33,7 +35,9 @@ void loss(OpTable& table, const std::string& name, const std::vector<Input>& inp
 
 std::size_t class_axis(const Array& scores) { return scores.shape.size() > 1 ? 1 : 0; }
 
-Array normalized(const Array& logits) { return zipped(logits, reduced(logits, class_axis(logits), true, log_sum_exp), std::minus<>()); }
+Array normalized(const Array& logits) {
+  return zipped(logits, reduced(logits, class_axis(logits), true, log_sum_exp), std::minus<>());
+}
 
 /// Inputs: scores, labels, and perhaps class weights.
 Losses against_labels(const Array& log_p, Arrays x, double smoothing, int64_t ignore) {
@@ -56,25 +60,34 @@ Losses against_labels(const Array& log_p, Arrays x, double smoothing, int64_t ig
 
 void add_class_losses(OpTable& table) {
   const std::vector<Input> plain{real({batch, classes}), indices({batch}, classes)};
-  const std::vector<Input> weighted{real({batch, classes, 2}), indices({batch, 2}, classes), constant({classes}, 0.5, 2)};
+  const std::vector<Input> weighted{real({batch, classes, 2}), indices({batch, 2}, classes),
+                                    constant({classes}, 0.5, 2)};
   const Loss by_default = [](Tensors x, Reduction how) { return cross_entropy(x[0], x[1], {.reduction = how}); };
   const auto default_reference = [](Arrays x) { return against_labels(normalized(x[0]), x, 0, -100); };
   loss(table, "cross_entropy:", plain, by_default, default_reference);
   loss(table, "cross_entropy:single_", {real({classes}), indices({}, classes, int32)}, by_default, default_reference);
   for (const double smoothing : {0.0, 0.25}) {
-    loss(table, smoothing > 0 ? "cross_entropy:smoothed_" : "cross_entropy:weighted_", weighted,
+    loss(
+        table, smoothing > 0 ? "cross_entropy:smoothed_" : "cross_entropy:weighted_", weighted,
         [=](Tensors x, Reduction how) { return cross_entropy(x[0], x[1], {x[2], ignored, how, smoothing}); },
         [=](Arrays x) { return against_labels(normalized(x[0]), x, smoothing, ignored); });
   }
-  loss(table, "cross_entropy:probabilities_", {plain[0], real({batch, classes}, 0, 0.4), weighted[2]},
-      [](Tensors x, Reduction how) { return cross_entropy(x[0], x[1], {.weight = x[2], .reduction = how, .label_smoothing = 0.25}); },
+  loss(
+      table, "cross_entropy:probabilities_", {plain[0], real({batch, classes}, 0, 0.4), weighted[2]},
+      [](Tensors x, Reduction how) {
+        return cross_entropy(x[0], x[1], {.weight = x[2], .reduction = how, .label_smoothing = 0.25});
+      },
       [](Arrays x) {
-        const Array terms = zipped(normalized(x[0]), x[1], [](double log_p, double q) { return -log_p * (0.75 * q + 0.25 / classes); });
+        const Array terms =
+            zipped(normalized(x[0]), x[1], [](double log_p, double q) { return -log_p * (0.75 * q + 0.25 / classes); });
         return Losses{reduced(zipped(terms, x[2], std::multiplies<>()), 1, false, total)};
       });
-  loss(table, "nll_loss:", plain, [](Tensors x, Reduction how) { return nll_loss(x[0], x[1], {.reduction = how}); },
+  loss(
+      table, "nll_loss:", plain, [](Tensors x, Reduction how) { return nll_loss(x[0], x[1], {.reduction = how}); },
       [](Arrays x) { return against_labels(x[0], x, 0, -100); });
-  loss(table, "nll_loss:weighted_", weighted, [](Tensors x, Reduction how) { return nll_loss(x[0], x[1], {x[2], ignored, how}); },
+  loss(
+      table, "nll_loss:weighted_", weighted,
+      [](Tensors x, Reduction how) { return nll_loss(x[0], x[1], {x[2], ignored, how}); },
       [](Arrays x) { return against_labels(x[0], x, 0, ignored); });
 }
 
@@ -91,24 +104,40 @@ void add_pointwise_losses(OpTable& table) {
   const Input input = real({batch, 4});
   const Input probabilities = real({batch, 4}, 0.1, 0.9);
   constexpr Traits any_rank{.takes = Takes::Reals, .zero_dim = true};
-  loss(table, "mse_loss:", {input, input}, [](Tensors x, Reduction how) { return mse_loss(x[0], x[1], {how}); },
+  loss(
+      table, "mse_loss:", {input, input}, [](Tensors x, Reduction how) { return mse_loss(x[0], x[1], {how}); },
       pointwise([](double a, double b) { return (a - b) * (a - b); }), any_rank);
-  loss(table, "l1_loss:", {input, input}, [](Tensors x, Reduction how) { return l1_loss(x[0], x[1], {how}); },
+  loss(
+      table, "l1_loss:", {input, input}, [](Tensors x, Reduction how) { return l1_loss(x[0], x[1], {how}); },
       pointwise([](double a, double b) { return std::abs(a - b); }), any_rank);
-  loss(table, "huber_loss:", {input, input}, [](Tensors x, Reduction how) { return huber_loss(x[0], x[1], {how, 1.5}); },
-      pointwise([](double a, double b) { return std::abs(a - b) < 1.5 ? (a - b) * (a - b) / 2 : 1.5 * (std::abs(a - b) - 0.75); }), any_rank);
-  loss(table, "binary_cross_entropy_with_logits:", {input, probabilities},
+  loss(
+      table, "huber_loss:", {input, input}, [](Tensors x, Reduction how) { return huber_loss(x[0], x[1], {how, 1.5}); },
+      pointwise([](double a, double b) {
+        return std::abs(a - b) < 1.5 ? (a - b) * (a - b) / 2 : 1.5 * (std::abs(a - b) - 0.75);
+      }),
+      any_rank);
+  loss(
+      table, "binary_cross_entropy_with_logits:", {input, probabilities},
       [](Tensors x, Reduction how) { return binary_cross_entropy_with_logits(x[0], x[1], {.reduction = how}); },
       pointwise([](double logit, double target) { return binary_entropy(logit, target, 1); }), any_rank);
-  loss(table, "binary_cross_entropy_with_logits:weighted_", {input, probabilities, constant({batch, 1}, 0.5, 2), constant({4}, 0.5, 2)},
+  loss(
+      table, "binary_cross_entropy_with_logits:weighted_",
+      {input, probabilities, constant({batch, 1}, 0.5, 2), constant({4}, 0.5, 2)},
       [](Tensors x, Reduction how) { return binary_cross_entropy_with_logits(x[0], x[1], {x[2], how, x[3]}); },
       [](Arrays x) {
-        return Losses{generate(x[0].shape, [&](const Position& at) { return x[2].at(at) * binary_entropy(x[0].at(at), x[1].at(at), x[3].at(at)); })};
+        return Losses{generate(x[0].shape, [&](const Position& at) {
+          return x[2].at(at) * binary_entropy(x[0].at(at), x[1].at(at), x[3].at(at));
+        })};
       });
-  loss(table, "kl_div:", {input, probabilities}, [](Tensors x, Reduction how) { return kl_div(x[0], x[1], {how}); }, pointwise(divergence), any_rank);
-  table.add("kl_div:log_batchmean", {input, real({batch, 4}, -2, 0)}, [](Tensors x) { return kl_div(x[0], x[1], {Reduction::BatchMean, true}); },
+  loss(
+      table, "kl_div:", {input, probabilities}, [](Tensors x, Reduction how) { return kl_div(x[0], x[1], {how}); },
+      pointwise(divergence), any_rank);
+  table.add(
+      "kl_div:log_batchmean", {input, real({batch, 4}, -2, 0)},
+      [](Tensors x) { return kl_div(x[0], x[1], {Reduction::BatchMean, true}); },
       [](Arrays x) {
-        const Array each = zipped(x[0], x[1], [](double log_p, double log_q) { return divergence(log_p, std::exp(log_q)); });
+        const Array each =
+            zipped(x[0], x[1], [](double log_p, double log_q) { return divergence(log_p, std::exp(log_q)); });
         return filled({}, total(each.values) / static_cast<double>(x[0].shape[0]));
       },
       reals);

@@ -92,8 +92,11 @@ void add_arithmetic(OpTable& table) {
   unary(table, "pow:root", [](const Tensor& x) { return x.pow(0.5); }, std::sqrt, gives_real, 0.25, 4);
   unary(table, "pow:base", [](const Tensor& x) { return pow(2.0, x); }, std::exp2);
 
-  unary(table, "clamp", [](const Tensor& x) { return clamp(x, 0.5, 1.25); }, [](double x) { return std::clamp(x, 0.5, 1.25); });
-  unary(table, "clamp:max", [](const Tensor& x) { return clamp(x, {}, 1.0); }, [](double x) { return std::min(x, 1.0); });
+  unary(
+      table, "clamp", [](const Tensor& x) { return clamp(x, 0.5, 1.25); },
+      [](double x) { return std::clamp(x, 0.5, 1.25); });
+  unary(
+      table, "clamp:max", [](const Tensor& x) { return clamp(x, {}, 1.0); }, [](double x) { return std::min(x, 1.0); });
   table.add(
       "clamp:tensors", {real(cube), real({4}, -1, 0.5), real({2, 1}, 0, 1)},
       [](Tensors x) { return clamp(x[0], x[1], x[2]); },
@@ -121,7 +124,9 @@ void add_in_place(OpTable& table) {
   const auto second = [](double, double b) { return b; };
   in_place(table, "copy_", [](Tensors x) { return x[0].copy_(x[1]); }, second, Takes::Anything);
   in_place(table, "fill_", method(&Tensor::fill_), second, Takes::Anything, {.b = real({})});
-  in_place(table, "clamp_", [](Tensors x) { return x[0].clamp_(x[1], {}); }, [](double a, double b) { return std::max(a, b); }, Takes::Anything);
+  in_place(
+      table, "clamp_", [](Tensors x) { return x[0].clamp_(x[1], {}); },
+      [](double a, double b) { return std::max(a, b); }, Takes::Anything);
 
   constexpr Traits writes{.takes = Takes::Numbers, .zero_dim = true, .in_place = true};
   unary(table, "neg_", [](const Tensor& x) { return x.neg_(); }, negated, writes);
@@ -149,9 +154,13 @@ void add_logic(OpTable& table) {
   unary(table, "operator~", operator~, is_zero, bools);
 
   // The logarithm makes NaN of the negative inputs, and an infinity of the zeros.
-  unary(table, "isnan", [](const Tensor& x) { return isnan(log(x)); }, [](double x) { return x < 0 ? 1.0 : 0.0; }, gives_bool);
+  unary(
+      table, "isnan", [](const Tensor& x) { return isnan(log(x)); }, [](double x) { return x < 0 ? 1.0 : 0.0; },
+      gives_bool);
   unary(table, "isinf", [](const Tensor& x) { return isinf(log(x)); }, is_zero, gives_bool);
-  unary(table, "isfinite", [](const Tensor& x) { return isfinite(log(x)); }, [](double x) { return x > 0 ? 1.0 : 0.0; }, gives_bool);
+  unary(
+      table, "isfinite", [](const Tensor& x) { return isfinite(log(x)); }, [](double x) { return x > 0 ? 1.0 : 0.0; },
+      gives_bool);
   unary(table, "isfinite:direct", isfinite, [](double) { return 1.0; }, gives_bool);
 }
 
@@ -187,14 +196,24 @@ void add_activations(OpTable& table) {
   unary(table, "relu", relu, rectified, numeric);
   unary(table, "sigmoid", sigmoid, logistic);
   unary(table, "silu", silu, [](double x) { return x * logistic(x); });
-  unary(table, "leaky_relu", [](const Tensor& x) { return leaky_relu(x); }, [](double x) { return x > 0 ? x : x / 100; });
-  unary(table, "leaky_relu:slope", [](const Tensor& x) { return leaky_relu(x, 1.5); }, [](double x) { return x > 0 ? x : 1.5 * x; });
-  unary(table, "elu", [](const Tensor& x) { return elu(x, 0.7); }, [](double x) { return x > 0 ? x : 0.7 * std::expm1(x); });
-  unary(table, "gelu", [](const Tensor& x) { return gelu(x); }, [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); });
-  unary(table, "gelu:tanh", [](const Tensor& x) { return gelu(x, {GeluApproximation::Tanh}); },
+  unary(
+      table, "leaky_relu", [](const Tensor& x) { return leaky_relu(x); }, [](double x) { return x > 0 ? x : x / 100; });
+  unary(
+      table, "leaky_relu:slope", [](const Tensor& x) { return leaky_relu(x, 1.5); },
+      [](double x) { return x > 0 ? x : 1.5 * x; });
+  unary(
+      table, "elu", [](const Tensor& x) { return elu(x, 0.7); },
+      [](double x) { return x > 0 ? x : 0.7 * std::expm1(x); });
+  unary(
+      table, "gelu", [](const Tensor& x) { return gelu(x); },
+      [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); });
+  unary(
+      table, "gelu:tanh", [](const Tensor& x) { return gelu(x, {GeluApproximation::Tanh}); },
       [](double x) { return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))); });
-  unary(table, "softplus", [](const Tensor& x) { return softplus(x); }, [](double x) { return std::log1p(std::exp(x)); });
-  unary(table, "softplus:beta", [](const Tensor& x) { return softplus(x, {.beta = 2, .threshold = 3}); },
+  unary(
+      table, "softplus", [](const Tensor& x) { return softplus(x); }, [](double x) { return std::log1p(std::exp(x)); });
+  unary(
+      table, "softplus:beta", [](const Tensor& x) { return softplus(x, {.beta = 2, .threshold = 3}); },
       [](double x) { return 2 * x > 3 ? x : std::log1p(std::exp(2 * x)) / 2; });
 }
 

@@ -18,7 +18,8 @@ constexpr double difference_error = 1e-7;
 /// A sum that cancels is only as exact as its terms, so the largest element sets the scale.
 Tolerance scaled_to(const Array& expected, double error) {
   double largest = 1;
-  for (const double value : expected.values) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  for (const double value : expected.values)
+    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
   return {.absolute = error * largest};
 }
 

@@ -48,7 +48,8 @@ Reference of(std::size_t first, std::size_t second, const Reference& reference) 
 
 void add_matmuls(OpTable& table) {
   const auto add = [&](const std::string& variant, const Shape& a, const Shape& b, const Reference& reference) {
-    table.add("matmul:" + variant, {real(a), real(b)}, [](Tensors x) { return matmul(x[0], x[1]); }, reference, numbers);
+    table.add(
+        "matmul:" + variant, {real(a), real(b)}, [](Tensors x) { return matmul(x[0], x[1]); }, reference, numbers);
   };
   const Reference plain = contraction({"ik", "kj"}, "ij");
   add("matrices", {batch, 4}, {4, 5}, plain);
@@ -59,10 +60,14 @@ void add_matmuls(OpTable& table) {
   add("batched", {batch, 2, 4}, {batch, 4, 2}, contraction({"bik", "bkj"}, "bij"));
   add("folded", {2, batch, 4}, {4, 2}, contraction({"bik", "kj"}, "bij"));
   add("broadcast", {2, 1, 2, 4}, {batch, 4, 2}, contraction({"abik", "bkj"}, "abij"));
-  table.add("matmul_out", {real({batch, 5}), real({batch, 4}), real({4, 5})}, [](Tensors x) { return matmul_out(x[0], x[1], x[2]); },
-      of(1, 2, plain), {.takes = Takes::Numbers, .in_place = true});
-  table.add("dot", {real({batch}), real({batch})}, [](Tensors x) { return dot(x[0], x[1]); }, contraction({"k", "k"}, ""), numbers);
-  table.add("outer", {real({batch}), real({4})}, [](Tensors x) { return outer(x[0], x[1]); }, contraction({"i", "j"}, "ij"));
+  table.add("matmul_out", {real({batch, 5}), real({batch, 4}), real({4, 5})},
+            [](Tensors x) { return matmul_out(x[0], x[1], x[2]); }, of(1, 2, plain),
+            {.takes = Takes::Numbers, .in_place = true});
+  table.add(
+      "dot", {real({batch}), real({batch})}, [](Tensors x) { return dot(x[0], x[1]); }, contraction({"k", "k"}, ""),
+      numbers);
+  table.add(
+      "outer", {real({batch}), real({4})}, [](Tensors x) { return outer(x[0], x[1]); }, contraction({"i", "j"}, "ij"));
 }
 
 void add_matmul_gradients(OpTable& table) {
@@ -71,15 +76,19 @@ void add_matmul_gradients(OpTable& table) {
   const Input upstream = real({batch, 2, 5});
   const Reference for_a = contraction({"bij", "kj"}, "bik");
   const Reference for_b = contraction({"bij", "bik"}, "kj");
-  table.add("matmul_backward:a", {upstream, a, b}, [](Tensors x) { return matmul_backward(x[0], x[1], x[2]).a; }, of(0, 2, for_a), numbers);
-  table.add("matmul_backward:b", {upstream, a, b}, [](Tensors x) { return matmul_backward(x[0], x[1], x[2]).b; }, of(0, 1, for_b), numbers);
+  table.add(
+      "matmul_backward:a", {upstream, a, b}, [](Tensors x) { return matmul_backward(x[0], x[1], x[2]).a; },
+      of(0, 2, for_a), numbers);
+  table.add(
+      "matmul_backward:b", {upstream, a, b}, [](Tensors x) { return matmul_backward(x[0], x[1], x[2]).b; },
+      of(0, 1, for_b), numbers);
   for (const bool first : {true, false}) {
     table.add("matmul_backward_out", {first ? a : b, upstream, a, b},
-        [=](Tensors x) {
-          matmul_backward_out(first ? MatmulGradients{.a = x[0]} : MatmulGradients{.b = x[0]}, x[1], x[2], x[3]);
-          return x[0];
-        },
-        first ? of(1, 3, for_a) : of(1, 2, for_b), {.takes = Takes::Numbers, .in_place = true});
+              [=](Tensors x) {
+                matmul_backward_out(first ? MatmulGradients{.a = x[0]} : MatmulGradients{.b = x[0]}, x[1], x[2], x[3]);
+                return x[0];
+              },
+              first ? of(1, 3, for_a) : of(1, 2, for_b), {.takes = Takes::Numbers, .in_place = true});
   }
 }
 
@@ -92,15 +101,23 @@ void add_linears(OpTable& table) {
   const Reference stacked = contraction({"bik", "jk"}, "bij");
   const Run with_bias = [](Tensors x) { return linear(x[0], x[1], x[2]); };
   table.add("linear", {input, weight, real({5})}, with_bias, biased(stacked), numbers);
-  table.add("linear:vector", {real({batch}), real({5, batch}), real({5})}, with_bias, biased(contraction({"k", "jk"}, "j")), numbers);
+  table.add("linear:vector", {real({batch}), real({5, batch}), real({5})}, with_bias,
+            biased(contraction({"k", "jk"}, "j")), numbers);
   table.add("linear:no_bias", {input, weight}, [](Tensors x) { return linear(x[0], x[1]); }, stacked, numbers);
-  table.add("linear_forward", {real({batch, 4}), weight, real({5})}, [](Tensors x) { return linear_forward(x[0], x[1], x[2]); },
-      biased(contraction({"ik", "jk"}, "ij")), numbers);
+  table.add(
+      "linear_forward", {real({batch, 4}), weight, real({5})},
+      [](Tensors x) { return linear_forward(x[0], x[1], x[2]); }, biased(contraction({"ik", "jk"}, "ij")), numbers);
 
   const std::vector<Input> backward{real({batch, 2, 5}), input, weight};
-  table.add("linear_backward:input", backward, [](Tensors x) { return linear_backward(x[0], x[1], x[2]).input; }, of(0, 2, contraction({"bij", "jk"}, "bik")), reals);
-  table.add("linear_backward:weight", backward, [](Tensors x) { return linear_backward(x[0], x[1], x[2]).weight; }, contraction({"bij", "bik"}, "jk"), reals);
-  table.add("linear_backward:bias", backward, [](Tensors x) { return linear_backward(x[0], x[1], x[2]).bias; }, contraction({"bij"}, "j"), reals);
+  table.add(
+      "linear_backward:input", backward, [](Tensors x) { return linear_backward(x[0], x[1], x[2]).input; },
+      of(0, 2, contraction({"bij", "jk"}, "bik")), reals);
+  table.add(
+      "linear_backward:weight", backward, [](Tensors x) { return linear_backward(x[0], x[1], x[2]).weight; },
+      contraction({"bij", "bik"}, "jk"), reals);
+  table.add(
+      "linear_backward:bias", backward, [](Tensors x) { return linear_backward(x[0], x[1], x[2]).bias; },
+      contraction({"bij"}, "j"), reals);
 }
 
 void add_einsums(OpTable& table) {
@@ -114,7 +131,8 @@ void add_einsums(OpTable& table) {
   add("ij,k->", {real({batch, 2}), real({4})}, contraction({"ij", "k"}, ""));
   add("bqd, bkd -> bkq", {real({batch, 2, 4}), real({batch, 5, 4})}, contraction({"bqd", "bkd"}, "bkq"));
   add("...ij,...j->...i", {real({2, batch, 2, 4}), real({1, 4})}, contraction({"abij", "bj"}, "abi"));
-  add("bi,ij,bj->b", {real({batch, 2}, -1, 1), real({2, 4}, -1, 1), real({batch, 4}, -1, 1)}, contraction({"bi", "ij", "bj"}, "b"));
+  add("bi,ij,bj->b", {real({batch, 2}, -1, 1), real({2, 4}, -1, 1), real({batch, 4}, -1, 1)},
+      contraction({"bi", "ij", "bj"}, "b"));
 }
 
 }  // namespace

@@ -33,13 +33,17 @@ void add_random_rows(OpTable& table) {
   add("randint:default", [](Tensors x) { return randint(7, x[0].shape()); }, 0, 7, {.gives = Gives::Int64});
 
   const auto alternating = [](const Position& at) { return (at[0] + at[1]) % 2; };
-  table.add("bernoulli", {{.shape = {batch, 4}, .differentiable = false, .value = alternating}}, [](Tensors x) { return bernoulli(x[0]); },
-      [](Arrays x) { return x[0]; }, {.takes = Takes::Reals});
-  table.add("randperm", model, [](Tensors x) { return sort(randperm(x[0].size(0), {x[0].dtype()})).values; },
-      [](Arrays x) { return generate({x[0].shape[0]}, [](const Position& at) { return at[0]; }); }, {.takes = Takes::Numbers});
+  table.add(
+      "bernoulli", {{.shape = {batch, 4}, .differentiable = false, .value = alternating}},
+      [](Tensors x) { return bernoulli(x[0]); }, [](Arrays x) { return x[0]; }, {.takes = Takes::Reals});
+  table.add(
+      "randperm", model, [](Tensors x) { return sort(randperm(x[0].size(0), {x[0].dtype()})).values; },
+      [](Arrays x) { return generate({x[0].shape[0]}, [](const Position& at) { return at[0]; }); },
+      {.takes = Takes::Numbers});
   // Whatever is drawn must have a positive weight.
   for (const bool replacement : {false, true}) {
-    table.add("multinomial", {{.shape = {batch, 4}, .differentiable = false, .value = alternating}},
+    table.add(
+        "multinomial", {{.shape = {batch, 4}, .differentiable = false, .value = alternating}},
         [=](Tensors x) { return gather(x[0], 1, multinomial(x[0], 2, {replacement})); },
         [](Arrays x) { return filled({x[0].shape[0], 2}, 1); }, {.takes = Takes::Reals});
   }

@@ -72,24 +72,35 @@ void add_folds(OpTable& table) {
   constexpr Traits logical{.gives = Gives::Bool, .zero_dim = true};
   reduction(table, "sum", sum, total, widens);
   reduction(table, "mean", mean, average, reals);
-  reduction(table, "prod", prod, [](const Line& x) { return std::accumulate(x.begin(), x.end(), 1.0, std::multiplies<>()); },
-            widens, real(cube, 0.9, 1.1));
+  reduction(
+      table, "prod", prod, [](const Line& x) { return std::accumulate(x.begin(), x.end(), 1.0, std::multiplies<>()); },
+      widens, real(cube, 0.9, 1.1));
   reduction(table, "amax", amax, [](const Line& x) { return std::ranges::max(x); }, extreme);
   reduction(table, "amin", amin, [](const Line& x) { return std::ranges::min(x); }, extreme);
-  reduction(table, "argmax", with_one_axis(argmax), [](const Line& x) { return std::ranges::max_element(x) - x.begin(); }, position);
-  reduction(table, "argmin", with_one_axis(argmin), [](const Line& x) { return std::ranges::min_element(x) - x.begin(); }, position);
-  reduction(table, "any", any, [](const Line& x) { return std::ranges::count(x, 0) < std::ssize(x); }, logical, real(cube, 0, 0.7));
+  reduction(
+      table, "argmax", with_one_axis(argmax), [](const Line& x) { return std::ranges::max_element(x) - x.begin(); },
+      position);
+  reduction(
+      table, "argmin", with_one_axis(argmin), [](const Line& x) { return std::ranges::min_element(x) - x.begin(); },
+      position);
+  reduction(
+      table, "any", any, [](const Line& x) { return std::ranges::count(x, 0) < std::ssize(x); }, logical,
+      real(cube, 0, 0.7));
   reduction(table, "all", all, [](const Line& x) { return std::ranges::count(x, 0) == 0; }, logical);
   reduction(table, "logsumexp", logsumexp, log_sum_exp, {.gives = Gives::Real, .zero_dim = true});
   reduction(table, "var", spread(var, 0.5), [](const Line& x) { return variance(x, 0.5); }, reals);
   reduction(table, "std", spread(std, 0), [](const Line& x) { return std::sqrt(variance(x, 0)); }, reals);
-  table.add("var", {real(cube)}, [](Tensors x) { return var(x[0], 2); },
-      [](Arrays x) { return reduced(x[0], 2, false, [](const Line& line) { return variance(line, 1); }); }, {Takes::Reals});
+  table.add(
+      "var", {real(cube)}, [](Tensors x) { return var(x[0], 2); },
+      [](Arrays x) { return reduced(x[0], 2, false, [](const Line& line) { return variance(line, 1); }); },
+      {Takes::Reals});
 
   for (const auto& [name, p] : {std::pair{"0", 0.0}, {"1", 1}, {"2", 2}, {"3", 3}, {"inf", inf}, {"-inf", -inf}}) {
-    reduction(table, std::string("norm:") + name,
+    reduction(
+        table, std::string("norm:") + name,
         [p = p](const Tensor& x, const Axes& axes, const ReduceOptions& options) { return norm(x, p, axes, options); },
-        [p = p](const Line& x) { return p_norm(x, p); }, {.takes = Takes::Reals, .zero_dim = true, .refuses_empty = std::isinf(p)});
+        [p = p](const Line& x) { return p_norm(x, p); },
+        {.takes = Takes::Reals, .zero_dim = true, .refuses_empty = std::isinf(p)});
   }
 }
 
@@ -99,9 +110,11 @@ Reference ordering(std::size_t axis, bool descending, bool values, std::size_t c
     return along(x[0], axis, [&](const Line& line) {
       std::vector<std::size_t> order(line.size());
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, [&](auto a, auto b) { return descending ? line[a] > line[b] : line[a] < line[b]; });
+      std::ranges::stable_sort(order,
+                               [&](auto a, auto b) { return descending ? line[a] > line[b] : line[a] < line[b]; });
       Line result(std::min(count, line.size()));
-      for (std::size_t i = 0; i < result.size(); ++i) result[i] = values ? line[order[i]] : static_cast<double>(order[i]);
+      for (std::size_t i = 0; i < result.size(); ++i)
+        result[i] = values ? line[order[i]] : static_cast<double>(order[i]);
       return result;
     });
   };
@@ -111,17 +124,22 @@ void add_orderings(OpTable& table) {
   const std::vector<Input> one{real(cube)};
   constexpr Traits positions{.gives = Gives::Int64};
   for (const int axis : {0, 1, 2}) {
-    table.add("cumsum:" + std::to_string(axis), one, [=](Tensors x) { return cumsum(x[0], axis); },
+    table.add(
+        "cumsum:" + std::to_string(axis), one, [=](Tensors x) { return cumsum(x[0], axis); },
         [=](Arrays x) { return along(x[0], axis, running_totals); }, {.gives = Gives::Wide, .zero_dim = axis == 0});
   }
   table.add("sort", one, [](Tensors x) { return sort(x[0]).values; }, ordering(2, false, true), {.zero_dim = true});
   table.add("sort:descending", one, [](Tensors x) { return sort(x[0], 1, {true}).values; }, ordering(1, true, true));
   table.add("sort:indices", one, [](Tensors x) { return sort(x[0], 1).indices; }, ordering(1, false, false), positions);
   table.add("argsort", one, [](Tensors x) { return argsort(x[0], 0); }, ordering(0, false, false), positions);
-  table.add("argsort:descending", one, [](Tensors x) { return argsort(x[0], 1, {true}); }, ordering(1, true, false), positions);
+  table.add(
+      "argsort:descending", one, [](Tensors x) { return argsort(x[0], 1, {true}); }, ordering(1, true, false),
+      positions);
   table.add("topk", one, [](Tensors x) { return topk(x[0], 2).values; }, ordering(2, true, true, 2));
   table.add("topk:none", one, [](Tensors x) { return topk(x[0], 0).values; }, ordering(2, true, true, 0));
-  table.add("topk:smallest", one, [](Tensors x) { return topk(x[0], 1, 0, {false}).indices; }, ordering(0, false, false, 1), positions);
+  table.add(
+      "topk:smallest", one, [](Tensors x) { return topk(x[0], 1, 0, {false}).indices; }, ordering(0, false, false, 1),
+      positions);
 }
 
 void add_closeness(OpTable& table) {
@@ -131,13 +149,17 @@ void add_closeness(OpTable& table) {
     return zipped(x[0], x[1], [=](double a, double b) { return std::abs(a - b) <= atol + 0.5 * std::abs(b); });
   };
   const auto everywhere = [](const Array& x) { return filled({}, std::ranges::count(x.values, 0) == 0 ? 1 : 0); };
-  table.add("isclose", two, [](Tensors x) { return isclose(x[0], x[1], {0.5, 0.25}); }, [=](Arrays x) { return near(x, 0.25); }, logical);
+  table.add(
+      "isclose", two, [](Tensors x) { return isclose(x[0], x[1], {0.5, 0.25}); },
+      [=](Arrays x) { return near(x, 0.25); }, logical);
   for (const double atol : {0.25, 8.0}) {
-    table.add("allclose", two, [=](Tensors x) { return tensor(allclose(x[0], x[1], {0.5, atol})); },
+    table.add(
+        "allclose", two, [=](Tensors x) { return tensor(allclose(x[0], x[1], {0.5, atol})); },
         [=](Arrays x) { return everywhere(near(x, atol)); }, logical);
   }
   for (const int other : {0, 1}) {
-    table.add("equal", two, [=](Tensors x) { return tensor(equal(x[0].clone(), x[other])); },
+    table.add(
+        "equal", two, [=](Tensors x) { return tensor(equal(x[0].clone(), x[other])); },
         [=](Arrays x) { return everywhere(zipped(x[0], x[other], std::equal_to<>())); }, logical);
   }
 }

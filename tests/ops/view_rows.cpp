@@ -33,14 +33,21 @@ void add_reshapes(OpTable& table) {
   table.add("squeeze", {real({2, 1, 4, 1})}, [](Tensors x) { return squeeze(x[0]); }, regrouped({4}));
   table.add("squeeze:axes", thin, [](Tensors x) { return squeeze(x[0], {-1, 2}); }, regrouped({1, 4}));
   table.add("unsqueeze", cube, [](Tensors x) { return unsqueeze(x[0], -2); }, regrouped({2, 1, 4}));
-  table.add("transpose", cube, [](Tensors x) { return transpose(x[0], 0, -1); }, [](Arrays x) { return permuted(x[0], {2, 1, 0}); });
-  table.add("t", {real({batch, 4})}, [](Tensors x) { return x[0].t(); }, [](Arrays x) { return permuted(x[0], {1, 0}); });
-  table.add("permute", cube, [](Tensors x) { return permute(x[0], {1, -1, 0}); }, [](Arrays x) { return permuted(x[0], {1, 2, 0}); });
-  table.add("expand", thin, [](Tensors x) { return expand(x[0], {2, -1, 2, 4, 1}); },
+  table.add(
+      "transpose", cube, [](Tensors x) { return transpose(x[0], 0, -1); },
+      [](Arrays x) { return permuted(x[0], {2, 1, 0}); });
+  table.add(
+      "t", {real({batch, 4})}, [](Tensors x) { return x[0].t(); }, [](Arrays x) { return permuted(x[0], {1, 0}); });
+  table.add(
+      "permute", cube, [](Tensors x) { return permute(x[0], {1, -1, 0}); },
+      [](Arrays x) { return permuted(x[0], {1, 2, 0}); });
+  table.add(
+      "expand", thin, [](Tensors x) { return expand(x[0], {2, -1, 2, 4, 1}); },
       [](Arrays x) { return expanded(x[0], {2, x[0].shape[0], 2, 4, 1}); });
   table.add("contiguous", cube, [](Tensors x) { return x[0].contiguous(); }, unchanged, {.zero_dim = true});
   table.add("clone", cube, [](Tensors x) { return x[0].clone(); }, unchanged, {.zero_dim = true});
-  table.add("to:dtype", cube, [](Tensors x) { return x[0].to(float64).to(x[0].dtype()); }, unchanged, {.zero_dim = true});
+  table.add("to:dtype", cube, [](Tensors x) { return x[0].to(float64).to(x[0].dtype()); }, unchanged,
+            {.zero_dim = true});
   table.add("to:device", cube, [](Tensors x) { return x[0].cpu().to(x[0].device()); }, unchanged, {.zero_dim = true});
 }
 
@@ -50,14 +57,17 @@ void add_parts(OpTable& table) {
   table.add("slice:clipped", wide, [](Tensors x) { return slice(x[0], -1, -3, 100); }, columns(4, 3));
   table.add("slice:backwards", wide, [](Tensors x) { return slice(x[0], 2, 5, 2); }, columns(5, 0));
   table.add("narrow", wide, [](Tensors x) { return narrow(x[0], 2, -5, 4); }, columns(2, 4));
-  table.add("select", wide, [](Tensors x) { return select(x[0], 2, -2); }, [](Arrays x) { return selected(x[0], 2, 5); });
+  table.add(
+      "select", wide, [](Tensors x) { return select(x[0], 2, -2); }, [](Arrays x) { return selected(x[0], 2, 5); });
   table.add("split", wide, [](Tensors x) { return split(x[0], 3, 2).back(); }, columns(6, 1));
   table.add("split:sizes", wide, [](Tensors x) { return split(x[0], {2, 0, 4, 1}, -1)[2]; }, columns(2, 4));
   table.add("chunk", wide, [](Tensors x) { return chunk(x[0], 2, 2)[1]; }, columns(4, 3));
   table.add("chunk:rejoined", wide, [](Tensors x) { return cat(chunk(x[0], 5, 2), 2); }, unchanged);
-  table.add("index", wide, [](Tensors x) { return x[0].index({ellipsis, -1, new_axis, Slice{1, {}, 3}}); },
+  table.add(
+      "index", wide, [](Tensors x) { return x[0].index({ellipsis, -1, new_axis, Slice{1, {}, 3}}); },
       [](Arrays x) { return stepped(stepped(x[0], 1, 1, 1), 2, 1, 2, 3); });
-  table.add("index:assigned", {real({batch, 2, 7}), real({2})},
+  table.add(
+      "index:assigned", {real({batch, 2, 7}), real({2})},
       [](Tensors x) {
         x[0].index({Slice{}, -1, Slice{1, {}, 3}}) = x[1];
         return x[0];
@@ -69,7 +79,8 @@ void add_parts(OpTable& table) {
       },
       {.in_place = true});
   for (const int offset : {-1, 0, 2, 9}) {
-    table.add("diagonal:" + std::to_string(offset), {real({4, batch, 5})},
+    table.add(
+        "diagonal:" + std::to_string(offset), {real({4, batch, 5})},
         [=](Tensors x) { return diagonal(x[0], offset, 0, -1); },
         [=](Arrays x) {
           const int row = std::max(-offset, 0);

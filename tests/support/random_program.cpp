@@ -37,8 +37,9 @@ std::vector<View> fresh_views(Arrays inputs) {
 }
 
 bool broadcasts_to(const Shape& from, const Shape& to) {
-  return from.size() <= to.size() && std::equal(from.begin(), from.end(), to.end() - from.size(),
-                                                [](int64_t size, int64_t wanted) { return size == 1 || size == wanted; });
+  return from.size() <= to.size() &&
+         std::equal(from.begin(), from.end(), to.end() - from.size(),
+                    [](int64_t size, int64_t wanted) { return size == 1 || size == wanted; });
 }
 
 BinaryModel elementwise(double (*function)(double, double)) {
@@ -78,18 +79,16 @@ class StepPicker {
   }
 
   Step op(const std::string& name, const Binary& run, const BinaryModel& model) const {
-    return {describe("new: " + name),
-            [run, i = first_, j = second_](std::vector<Tensor>& x) { x.push_back(run(x[i], x[j])); },
-            [model, i = first_, j = second_](std::vector<View>& x) {
-              x.push_back(fresh(model(read(x[i]), read(x[j]))));
-            }};
+    return {
+        describe("new: " + name),
+        [run, i = first_, j = second_](std::vector<Tensor>& x) { x.push_back(run(x[i], x[j])); },
+        [model, i = first_, j = second_](std::vector<View>& x) { x.push_back(fresh(model(read(x[i]), read(x[j])))); }};
   }
 
   Step update(const std::string& name, const Binary& run, double (*model)(double, double)) const {
-    return {describe(name), [run, i = first_, j = second_](std::vector<Tensor>& x) { run(x[i], x[j]); },
-            [model, i = first_, j = second_](std::vector<View>& x) {
-              write(x[i], zipped(read(x[i]), read(x[j]), model));
-            }};
+    return {
+        describe(name), [run, i = first_, j = second_](std::vector<Tensor>& x) { run(x[i], x[j]); },
+        [model, i = first_, j = second_](std::vector<View>& x) { write(x[i], zipped(read(x[i]), read(x[j]), model)); }};
   }
 
   MaybeStep pick_view() {

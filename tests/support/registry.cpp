@@ -4,6 +4,7 @@
 
 #include <boost/test/unit_test.hpp>
 #include <cstdlib>
+#include <sstream>
 #include <vector>
 
 namespace tenon::test {
@@ -32,7 +33,22 @@ bool gpu_is_required() { return variable("TENON_DEVICE").starts_with("cuda"); }
 /// Empty if the case can run.
 std::string reason_to_skip(const std::string& path) {
   if (path.starts_with("huge/") && variable("TENON_TEST_HUGE") != "1") return "TENON_TEST_HUGE is not 1";
+  if (path.starts_with("coverage/") && !std::filesystem::exists(source_folder())) return "the sources are not here";
   return path.ends_with("/cuda") && !gpu_is_required() ? GpuContext::unavailable_reason() : "";
+}
+
+/// By the name rather than the position, which would put the cases of one backend together.
+bool is_in_shard(const std::string& path) {
+  const std::string shard = variable("TENON_TEST_SHARD");
+  if (shard.empty()) return true;
+  std::istringstream fields(shard);
+  std::size_t number = 0;
+  std::size_t count = 0;
+  char slash = 0;
+  if (!(fields >> number >> slash >> count) || slash != '/' || number >= count) {
+    throw utf::framework::setup_error("TENON_TEST_SHARD must be i/n with 0 <= i < n, not " + shard);
+  }
+  return std::hash<std::string>()(path) % count == number;
 }
 
 utf::test_suite& child_suite(utf::test_suite& parent, const std::string& name, const std::source_location& where) {
@@ -86,9 +102,11 @@ void run_in_session(const Device& device, const SessionOptions& options, const S
   }
 }
 
+std::filesystem::path source_folder() { return TENON_SOURCE_FOLDER; }
+
 std::filesystem::path data_folder() {
   const std::string named = variable("TENON_TEST_DATA");
-  return named.empty() ? TENON_DEFAULT_TEST_DATA : named;
+  return named.empty() ? source_folder() / "tests/fixtures" : std::filesystem::path(named);
 }
 
 }  // namespace tenon::test
@@ -96,6 +114,8 @@ std::filesystem::path data_folder() {
 /// Boost.Test's `main` calls this.
 boost::unit_test::test_suite* init_unit_test_suite(int /*argc*/, char** /*argv*/) {
   boost::unit_test::framework::master_test_suite().p_name.value = "tenon";
-  for (const auto& added : tenon::test::cases()) tenon::test::add_to_tree(added);
+  for (const auto& added : tenon::test::cases()) {
+    if (tenon::test::is_in_shard(added.path)) tenon::test::add_to_tree(added);
+  }
   return nullptr;
 }

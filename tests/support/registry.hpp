@@ -1,5 +1,11 @@
 #pragma once
 
+// The suite reads these variables:
+//   TENON_DEVICE=cuda[:N]  a missing GPU fails the CUDA cases instead of skipping them
+//   TENON_TEST_HUGE=1      runs the suite `huge`, which needs some 40 GiB on a device
+//   TENON_TEST_SHARD=i/n   runs one of n disjoint parts, for i from 0
+//   TENON_TEST_DATA=DIR    a copy of tests/fixtures, for a machine without the sources
+
 #include <tenon/session.hpp>
 
 #include <filesystem>
@@ -15,27 +21,26 @@ using SessionBody = std::function<void(DeviceSession& session)>;
 /// The result is only there to initialise a constant with.
 bool add_test(const std::string& path, std::function<void()> body,
               std::source_location where = std::source_location::current());
-/// Adds `path/cpu`, `path/test` and `path/cuda`. Without a GPU the last is skipped, unless `TENON_DEVICE` asks for
-/// one. The suite `huge` is skipped unless `TENON_TEST_HUGE` is set.
+/// Adds `path/cpu`, `path/test` and `path/cuda`.
 bool add_backend_test(const std::string& path, const SessionBody& body,
                       std::source_location where = std::source_location::current());
 
 /// Runs `body` in a seeded session on `device`, then checks that all memory has come back.
 void run_in_session(const Device& device, const SessionOptions& options, const SessionBody& body);
 
-/// `tests/fixtures` of the source tree, or `TENON_TEST_DATA`.
+std::filesystem::path source_folder();
 std::filesystem::path data_folder();
 
 }  // namespace tenon::test
 
 /// A test that makes whatever sessions it needs.
-#define TENON_TEST(suite, name)                                                                \
-  void suite##_##name();                                                                       \
+#define TENON_TEST(suite, name)                                                                  \
+  void suite##_##name();                                                                         \
   const bool suite##_##name##_added = ::tenon::test::add_test(#suite "/" #name, suite##_##name); \
   void suite##_##name()
 
 /// A test that runs on each backend, in a strict `session`.
-#define TENON_BACKEND_TEST(suite, name)                                                                \
-  void suite##_##name(::tenon::DeviceSession& session);                                                \
+#define TENON_BACKEND_TEST(suite, name)                                                                  \
+  void suite##_##name(::tenon::DeviceSession& session);                                                  \
   const bool suite##_##name##_added = ::tenon::test::add_backend_test(#suite "/" #name, suite##_##name); \
   void suite##_##name([[maybe_unused]] ::tenon::DeviceSession& session)

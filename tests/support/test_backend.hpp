@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tenon/backend/cpu_device.hpp>
+#include <tenon/session.hpp>
 
 #include "tests/support/address_space.hpp"
 
@@ -86,6 +87,14 @@ struct TestDevice {
 
   std::shared_ptr<TestBackend> backend;
   Device device;
+};
+
+/// The same, with a session on it.
+struct TestSession : TestDevice {
+  explicit TestSession(const SessionOptions& options = {}, TestBackendOptions backend_options = {})
+      : TestDevice(std::move(backend_options)), session(device, options) {}
+
+  DeviceSession session;
 };
 
 }  // namespace tenon::test
