@@ -29,17 +29,40 @@ test_support_dep = declare_dependency(
 
 # The folders below may add to these.
 test_sources = files(
+  'autograd/aliasing_test.cpp',
+  'autograd/backward_test.cpp',
+  'autograd/custom_ops_test.cpp',
+  'autograd/functional_test.cpp',
+  'autograd/modes_test.cpp',
+  'devices/discovery_test.cpp',
+  'devices/memory_test.cpp',
+  'devices/session_test.cpp',
+  'devices/streams_test.cpp',
+  'devices/switches_test.cpp',
+  'edge_cases/edge_cases_test.cpp',
+  'edge_cases/gradient_cases.cpp',
+  'edge_cases/hosts_test.cpp',
+  'edge_cases/huge_test.cpp',
+  'edge_cases/value_cases.cpp',
+  'io/idx_test.cpp',
+  'nn/modules_test.cpp',
+  'nn/optimizers_test.cpp',
   'ops/coverage_test.cpp',
   'ops/creation_rows.cpp',
   'ops/indexing_rows.cpp',
+  'ops/large_test.cpp',
   'ops/layer_rows.cpp',
   'ops/loss_rows.cpp',
   'ops/map_rows.cpp',
   'ops/op_table.cpp',
   'ops/parity_test.cpp',
   'ops/product_rows.cpp',
+  'ops/products_test.cpp',
+  'ops/property_test.cpp',
   'ops/random_rows.cpp',
+  'ops/random_test.cpp',
   'ops/reduction_rows.cpp',
+  'ops/tensor_test.cpp',
   'ops/view_rows.cpp',
 )
 
@@ -53,7 +76,7 @@ endif
 test_program = executable(
   'tenon_tests',
   test_sources,
-  dependencies: [test_support_dep, zlib_dep],
+  dependencies: [test_support_dep, openblas_dep, zlib_dep],
   override_options: ['optimization=0'],  # The time goes to compiling the cases, not to running them.
 )
 
@@ -67,3 +90,5 @@ foreach shard : range(shards)
     timeout: 1200,
   )
 endforeach
+
+test('exit', executable('exit_program', 'edge_cases/exit_program.cpp', dependencies: [tenon_dep, threads_dep]))

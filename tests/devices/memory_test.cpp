@@ -1,0 +1,210 @@
+// Buffers, and the pool beneath them.
+
+#include "tests/support/test.hpp"
+#include "tests/support/test_backend.hpp"
+
+#include <algorithm>
+
+namespace tenon::test {
+namespace {
+
+constexpr std::size_t mebibyte = 1 << 20;
+using Bytes = DeviceBuffer<std::uint8_t>;
+using Integers = std::vector<int>;
+
+TENON_BACKEND_TEST(buffers, round_trip) {
+  DeviceBuffer<int> buffer(session.device(), Integers{1, 2, 3, 4});
+  buffer.upload(Integers{8, 9}, 1);
+  BOOST_CHECK(buffer.download() == (Integers{1, 8, 9, 4}));
+  Integers tail(2);
+  buffer.download(tail, 2);
+  BOOST_CHECK(tail == (Integers{9, 4}));
+  BOOST_CHECK(DeviceBuffer<int>(session.device(), 0).download().empty());
+}
+
+TENON_BACKEND_TEST(buffers, zeroed) {
+  constexpr std::size_t count = 100'003;
+  DeviceBuffer<int>(session.device(), Integers(count, 7)).release();
+  BOOST_CHECK(DeviceBuffer<int>::zeros(session.device(), count).download() == Integers(count, 0));
+}
+
+TENON_BACKEND_TEST(buffers, sizes_are_checked) {
+  DeviceBuffer<int> buffer(session.device(), Integers{1, 2, 3});
+  Integers two(2, 5);
+  TENON_CHECK_THROWS(ShapeError, buffer.upload(two, 2), "upload", "2 elements", "buffer of 3");
+  TENON_CHECK_THROWS(ShapeError, buffer.download(two, SIZE_MAX), "download", "buffer of 3");
+  TENON_CHECK_THROWS(ShapeError, DeviceBuffer<int>().upload(two), "buffer of 0");
+  TENON_CHECK_THROWS(ShapeError, DeviceBuffer<int>(session.device(), SIZE_MAX / 2), "overflow");
+  BOOST_CHECK(buffer.download() == (Integers{1, 2, 3}));
+}
+
+TENON_BACKEND_TEST(buffers, one_owner_releases) {
+  const auto allocated = [&] { return session.device().pool_stats().allocated_bytes; };
+  const std::size_t before = allocated();
+  Bytes first(session.device(), 4096);
+  const std::uint8_t* address = first.data();
+  Bytes second = std::move(first);
+  BOOST_CHECK(second.data() == address);
+  BOOST_CHECK_EQUAL(allocated(), before + 4096);
+  second.release();
+  BOOST_CHECK_EQUAL(allocated(), before);
+  BOOST_CHECK_EQUAL(second.size(), 0);
+}
+
+TENON_TEST(pool, statistics) {
+  const TestDevice gpu;
+  Bytes first(gpu.device, 1000);
+  const Bytes second(gpu.device, 2048);
+  first.release();
+  const PoolStats stats = gpu.device.pool_stats();
+  BOOST_CHECK_EQUAL(stats.allocated_bytes, 2048);
+  BOOST_CHECK_EQUAL(stats.allocated_blocks, 1);
+  BOOST_CHECK_EQUAL(stats.peak_allocated_bytes, 1024 + 2048);
+  BOOST_CHECK_EQUAL(stats.reserved_bytes, gpu.device.info().total_memory - gpu.device.info().free_memory);
+  BOOST_CHECK_EQUAL(stats.reserved_blocks, 1);
+  BOOST_CHECK_EQUAL(stats.cached_bytes, stats.reserved_bytes - 2048);
+  BOOST_CHECK_EQUAL(stats.cached_blocks, 2);
+  BOOST_CHECK_EQUAL(stats.hits, 1);
+  BOOST_CHECK_EQUAL(stats.misses, 1);
+  check_mentions(printed(stats), {"2.0 KiB allocated", "peak 3.0 KiB", "1 hits", "1 misses"});
+  gpu.device.reset_peak_stats();
+  BOOST_CHECK_EQUAL(gpu.device.pool_stats().peak_allocated_bytes, 2048);
+}
+
+TENON_TEST(pool, splits_and_merges) {
+  const TestDevice gpu;
+  Bytes(gpu.device, 12 * mebibyte).release();
+  std::array parts{Bytes(gpu.device, 4 * mebibyte), Bytes(gpu.device, 4 * mebibyte), Bytes(gpu.device, 4 * mebibyte)};
+  for (const int part : {0, 2, 1}) parts.at(part).release();
+  const Bytes whole(gpu.device, 12 * mebibyte);
+  BOOST_CHECK_EQUAL(gpu.backend->counters().allocations, 1);
+}
+
+TENON_TEST(pool, live_blocks_never_overlap) {
+  const TestDevice gpu;
+  std::mt19937 random(1);
+  std::vector<Bytes> live(40);
+  int overlaps = 0;
+  for (int round = 0; round < 3000; ++round) {
+    Bytes& slot = live[random() % live.size()];
+    slot = Bytes(gpu.device, 1 + random() % (std::size_t{1} << (random() % 22)));
+    for (const Bytes& other : live) {
+      if (&other != &slot && slot.data() < other.data() + other.size() && other.data() < slot.data() + slot.size()) {
+        ++overlaps;
+      }
+    }
+  }
+  BOOST_CHECK_EQUAL(overlaps, 0);
+  live.clear();
+  gpu.device.empty_cache();
+  BOOST_CHECK_EQUAL(gpu.device.pool_stats().reserved_bytes, 0);
+  BOOST_CHECK_EQUAL(gpu.backend->counters().frees, gpu.backend->counters().allocations);
+}
+
+TENON_BACKEND_TEST(pool, empty_cache_spares_what_is_in_use) {
+  const Device device = session.device();
+  device.empty_cache();
+  // The sum is still queued when the memory of its operand goes back to the driver.
+  const Tensor total = sum(ones({mebibyte}));
+  const std::size_t reserved = device.pool_stats().reserved_bytes;
+  device.empty_cache();
+  BOOST_CHECK_LE(device.pool_stats().reserved_bytes, reserved - 4 * mebibyte);
+  check_values(total, {mebibyte}, exact);
+}
+
+TENON_BACKEND_TEST(pool, limit) {
+  const Device device = session.device();
+  device.empty_cache();
+  const std::size_t limit = device.pool_stats().reserved_bytes + 8 * mebibyte;
+  device.set_memory_limit(limit);
+  BOOST_CHECK(device.memory_limit() == limit);
+  TENON_CHECK_THROWS(OutOfMemory, Bytes(device, 9 * mebibyte), device.id(), "9.0 MiB", "limit");
+  Bytes(device, 6 * mebibyte).release();
+  BOOST_CHECK_NO_THROW(Bytes(device, 8 * mebibyte));  // Only once the cache has gone.
+  BOOST_CHECK_LE(device.pool_stats().reserved_bytes, limit);
+  device.set_memory_limit(std::nullopt);
+  BOOST_CHECK_NO_THROW(Bytes(device, 9 * mebibyte));
+}
+
+TENON_BACKEND_TEST(pool, out_of_memory_leaves_the_session_working) {
+  const Tensor kept = tensor({1, 2});
+  TENON_CHECK_THROWS(OutOfMemory, empty({int64_t{1} << 42}), session.device().id(), "16.0 TiB", "smaller batch");
+  TENON_CHECK_THROWS(OutOfMemory, ones({1}).expand({int64_t{1} << 42}) + 1, "out of memory");
+  check_values(kept + 1, {2, 3});
+}
+
+TENON_TEST(pool, retries_after_releasing_the_cache) {
+  const TestDevice gpu;
+  Bytes(gpu.device, 2 * mebibyte).release();
+  gpu.backend->fail_allocations(1);
+  const Bytes larger(gpu.device, 4 * mebibyte);
+  BOOST_CHECK_EQUAL(gpu.backend->counters().frees, 1);
+  gpu.backend->fail_allocations(2);
+  TENON_CHECK_THROWS(OutOfMemory, Bytes(gpu.device, 4 * mebibyte), "test:0");
+}
+
+TENON_TEST(pool, tensors_keep_their_device_alive) {
+  std::weak_ptr<TestBackend> backend;
+  Tensor survivor;
+  {
+    const TestSession gpu;
+    backend = gpu.backend;
+    survivor = ones({2}) * 3;
+  }
+  {
+    const DeviceSession session("cpu");
+    check_values(survivor, {3, 3});
+  }
+  BOOST_CHECK(!backend.expired());
+  survivor = Tensor();
+  BOOST_CHECK(backend.expired());
+}
+
+struct Training {
+  void step() const {
+    optimizer.zero_grad();
+    cross_entropy(model(rand({32, 20}, {.device = Device::cpu()})), zeros({32}, {int64})).backward();
+    clip_grad_norm_(model.parameters(), 1);
+    optimizer.step();
+  }
+
+  nn::Sequential model{nn::Linear(20, 30), nn::ReLU(), nn::Linear(30, 4)};
+  optim::AdamW optimizer{model.parameters()};
+};
+
+TENON_BACKEND_TEST(pool, no_driver_allocation_after_warm_up) {
+  const Training training;
+  training.step();
+  training.step();
+  const PoolStats warm = session.device().pool_stats();
+  for (int i = 0; i < 10; ++i) training.step();
+  const PoolStats later = session.device().pool_stats();
+  BOOST_CHECK_EQUAL(later.misses, warm.misses);
+  BOOST_CHECK_EQUAL(later.allocated_bytes, warm.allocated_bytes);
+  BOOST_CHECK_GT(later.hits, warm.hits);
+}
+
+/// The memory runs out at a later point of the step in each round, until the step fits.
+TENON_TEST(pool, out_of_memory_anywhere_in_a_step_leaks_nothing) {
+  const TestSession gpu({.strict = true}, {.capacity = 2 * mebibyte});
+  const Training training;
+  const std::size_t baseline = gpu.device.pool_stats().allocated_bytes;
+  std::vector<Bytes> ballast;
+  while (gpu.device.pool_stats().cached_bytes > 0) ballast.emplace_back(gpu.device, 256);
+  int failures = 0;
+  for (; training.optimizer.step_count() == 0; ballast.pop_back()) {
+    try {
+      training.step();
+    } catch (const OutOfMemory&) {
+      ++failures;
+    }
+    training.optimizer.zero_grad();
+    BOOST_REQUIRE_EQUAL(gpu.device.pool_stats().allocated_bytes, baseline + 256 * ballast.size());
+  }
+  BOOST_CHECK_GT(failures, 10);
+  BOOST_CHECK(is_grad_enabled());
+  BOOST_CHECK(gpu.session.report().fallbacks.empty());
+}
+
+}  // namespace
+}  // namespace tenon::test

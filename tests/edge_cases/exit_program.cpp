@@ -1,0 +1,41 @@
+// Must end with status 0, although Tenon is still in use after `main` has returned.
+
+#include <tenon/tenon.hpp>
+
+#include <cstdlib>
+#include <future>
+#include <thread>
+
+namespace tn = tenon;
+
+namespace {
+
+void require_working() {
+  if (tn::sum(tn::ones({1 << 18}) * 2).item<int>() != 1 << 19) std::_Exit(1);
+}
+
+/// Made before anything of Tenon's, and so destroyed after all of it.
+struct Survivors {
+  ~Survivors() {
+    program_is_ending.set_value();
+    late_thread.join();
+    require_working();
+  }
+
+  std::promise<void> program_is_ending;
+  std::thread late_thread;
+  tn::Tensor with_graph;
+} survivors;
+
+}  // namespace
+
+int main() {
+  survivors.with_graph = tn::tanh(tn::randn({4}, {.requires_grad = true}));
+  survivors.late_thread = std::thread([] {
+    const tn::DeviceSession session;
+    require_working();
+    survivors.program_is_ending.get_future().wait();
+    require_working();
+  });
+  require_working();
+}

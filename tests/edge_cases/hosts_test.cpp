@@ -1,0 +1,87 @@
+// Living inside somebody else's process: threads, fork and exit.
+
+#include "tests/support/scopes.hpp"
+#include "tests/support/test.hpp"
+
+#include <cblas.h>
+#include <sys/wait.h>
+
+#include <thread>
+
+namespace tenon::test {
+namespace {
+
+void on_threads(int count, const std::function<void(int)>& work) {
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (int number = 0; number < count; ++number) threads.emplace_back(work, number);
+}
+
+/// The exit status of a forked child that runs `body`.
+int status_of_child(const std::function<bool()>& body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(300);  // Turns a deadlock into a failure.
+    _exit(body() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+TENON_BACKEND_TEST(hosts, products_from_many_threads) {
+  const Tensor a = randn({96, 200});
+  const Tensor b = randn({200, 80});
+  const auto compute = [&] { return to_array(softmax(matmul(a, b), 1)); };
+  const Array serial = compute();
+  const int blas_threads = openblas_get_num_threads();
+  std::vector<Array> results(20);
+  on_threads(20, [&](int number) {
+    const DeviceSession own(session.device(), session.options());
+    const auto active = (number % 2 == 0 ? own : session).activate();
+    results[number] = compute();
+  });
+  for (const Array& result : results) check_close(result, serial, exact);
+  BOOST_CHECK_EQUAL(openblas_get_num_threads(), blas_threads);
+}
+
+TENON_BACKEND_TEST(hosts, backward_from_many_threads) {
+  const Tensor shared = leaf({1, 2});
+  on_threads(8, [&](int /*number*/) {
+    const DeviceSession own(session.device(), session.options());
+    for (int i = 0; i < 25; ++i) sum(square(shared)).backward();
+  });
+  check_values(shared.grad(), {400, 800}, exact);
+}
+
+TENON_TEST(hosts, modes_belong_to_their_thread) {
+  const NoGrad no_grad;
+  bool enabled_elsewhere = false;
+  on_threads(1, [&](int /*number*/) { enabled_elsewhere = is_grad_enabled(); });
+  BOOST_CHECK(enabled_elsewhere);
+  BOOST_CHECK(!is_grad_enabled());
+}
+
+TENON_TEST(hosts, thread_counts) {
+  const int blas_threads = openblas_get_num_threads();
+  const ScopedThreadCount threads(3);
+  BOOST_CHECK_EQUAL(get_num_threads(), 3);
+  BOOST_CHECK_EQUAL(openblas_get_num_threads(), blas_threads);
+  set_num_blas_threads(1);
+  BOOST_CHECK_EQUAL(openblas_get_num_threads(), 1);
+  set_num_blas_threads(blas_threads);
+  TENON_CHECK_THROWS(ValueError, set_num_threads(0), "set_num_threads", "0");
+  TENON_CHECK_THROWS(ValueError, set_num_blas_threads(-1), "set_num_blas_threads", "-1");
+}
+
+TENON_TEST(hosts, fork) {
+  const DeviceSession session("cpu");
+  const ScopedThreadCount threads(4);
+  const auto threaded_sum_is_right = [] { return sum(ones({1 << 20}) * 2).item<int>() == 1 << 21; };
+  BOOST_CHECK(threaded_sum_is_right());
+  BOOST_CHECK_EQUAL(status_of_child(threaded_sum_is_right), 0);
+  BOOST_CHECK(threaded_sum_is_right());
+}
+
+}  // namespace
+}  // namespace tenon::test

@@ -1,0 +1,64 @@
+// What the op table cannot say about products: placement, copies, and the hand-run backward pass.
+
+#include "tests/support/test.hpp"
+
+namespace tenon::test {
+namespace {
+
+TENON_BACKEND_TEST(linear, hand_run_layers_match_autograd) {
+  for (const DType dtype : {float32, float64}) {
+    for (const Device& origin : {Device::cpu(), session.device()}) {
+      for (const Shape& shape : {Shape{4}, Shape{5, 4}, Shape{2, 1, 3, 4}}) {
+        BOOST_TEST_INFO_SCOPE(dtype << " on " << origin << ", " << shape);
+        const TensorOptions options{dtype, origin, true};
+        const TensorList inputs{randn(shape, options), randn({3, 4}, options), randn({3}, options),
+                                randn({2, 3}, options)};
+        session.reset_report();
+        const Tensor hidden = linear_forward(inputs[0], inputs[1], inputs[2]);
+        const Tensor y = linear_forward(hidden, inputs[3]);
+        const Tensor upstream = randn_like(y);
+        const LinearGradients outer = linear_backward(upstream, hidden, inputs[3], {.bias = false});
+        const LinearGradients inner = linear_backward(outer.input, inputs[0], inputs[1]);
+        BOOST_CHECK(!outer.bias.defined());
+        BOOST_CHECK_EQUAL(session.report().downloads.count, 0);
+
+        const std::vector<Tensor> expected = grad(y, inputs, {.grad_outputs = {upstream}});
+        const std::array found{inner.input, inner.weight, inner.bias, outer.weight};
+        for (std::size_t i = 0; i < found.size(); ++i) {
+          BOOST_CHECK_EQUAL(found.at(i).device(), session.device());
+          check_close(found.at(i), expected[i]);
+        }
+      }
+    }
+  }
+}
+
+TENON_BACKEND_TEST(matmul, copies_no_transposed_or_broadcast_operand) {
+  const Tensor a = ones({3, 4, 5});
+  const Tensor b = ones({6, 4});
+  session.reset_report();
+  const Tensor y = matmul(a.transpose(1, 2), b.t());
+  BOOST_CHECK_EQUAL(session.report().device_launches, 1);
+  check_close(y, filled({3, 5, 6}, 4));
+}
+
+TENON_BACKEND_TEST(matmul, into_a_callers_tensor_allocates_no_result) {
+  const Tensor a = ones({256, 2});
+  const Tensor out = full({256, 256}, nan);
+  session.device().reset_peak_stats();
+  const std::size_t before = session.device().pool_stats().allocated_bytes;
+  matmul_out(out, a, a.t());
+  BOOST_CHECK_LT(session.device().pool_stats().peak_allocated_bytes - before, out.numel() * sizeof(float));
+  check_close(out, filled({256, 256}, 2));
+}
+
+TENON_BACKEND_TEST(matmul, gradients_may_overwrite_their_own_operands) {
+  const Tensor a = tensor({{1.0, 2.0}, {3.0, 4.0}});
+  const Tensor b = tensor({{5.0, 6.0}, {7.0, 8.0}});
+  matmul_backward_out({a, b}, eye(2), a, b);
+  check_values(a, {5, 7, 6, 8});
+  check_values(b, {1, 3, 2, 4});
+}
+
+}  // namespace
+}  // namespace tenon::test
