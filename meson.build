@@ -24,6 +24,10 @@ private_includes = include_directories('.', 'include')
 core_sources = []
 subdir('kernels')
 subdir('backends')
+subdir('autograd')
+subdir('ops')
+subdir('io')
+subdir('nn')
 
 tenon_library = shared_library(
   'tenon',

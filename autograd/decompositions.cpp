@@ -39,8 +39,8 @@ class ProgramParts {
     std::vector<int> results = values;
     for (int& result : results) result = copy(result);
     const std::shared_ptr<const Program> program = intern(builder_.finish(results));
-    Launch part{program_header(whole_.name, *program, shape, kind == OpKind::Map ? 0 : whole_.attributes.reduced_axes,
-                               kind)};
+    Launch part{
+        program_header(whole_.name, *program, shape, kind == OpKind::Map ? 0 : whole_.attributes.reduced_axes, kind)};
     for (const View& input : inputs_) part.inputs.push_back(&input);
     for (const View& output : outputs) part.outputs.push_back(&output);
     session_.run(device_, part);
@@ -131,8 +131,9 @@ void multiply_by_reduction(Session& session, DeviceState& device, const Launch& 
   const int total = builder.add({Opcode::ReduceSum, int64, {term}});
   const int result = builder.add({Opcode::Add, int64, {total, builder.input(2, int64)}});
   const std::shared_ptr<const Program> program = intern(builder.finish(std::array{result}));
-  session.run(device,
-              {program_header(launch.name, *program, shape, axis_bit(rank), OpKind::Reduce), {&a, &b, &addend}, {&out}});
+  session.run(
+      device,
+      {program_header(launch.name, *program, shape, axis_bit(rank), OpKind::Reduce), {&a, &b, &addend}, {&out}});
 }
 
 void scatter_add_in_wide_type(Session& session, DeviceState& device, const Launch& launch) {

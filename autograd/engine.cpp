@@ -247,8 +247,9 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs, co
   for (const Tensor& input : inputs) {
     gradients.push_back(engine.result_for(input));
     if (!gradients.back().defined() && !options.allow_unused) {
-      detail::fail<AutogradError>("grad: the outputs do not depend on input {}; pass allow_unused = true if that is meant",
-                                  gradients.size() - 1);
+      detail::fail<AutogradError>(
+          "grad: the outputs do not depend on input {}; pass allow_unused = true if that is meant",
+          gradients.size() - 1);
     }
   }
   return gradients;

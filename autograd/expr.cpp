@@ -211,7 +211,7 @@ Expr erf(const Expr& x) { return operation(Opcode::Erf, {x}); }
 
 Expr sign(const Expr& x) { return (x > 0) - (x < 0); }
 Expr square(const Expr& x) { return x * x; }
-Expr isnan(const Expr& x) { return x != x; }                  // NOLINT(misc-redundant-expression)
+Expr isnan(const Expr& x) { return x != x; }         // NOLINT(misc-redundant-expression)
 Expr isfinite(const Expr& x) { return x - x == 0; }  // NOLINT(misc-redundant-expression)
 
 // With selections, so that a value on a bound keeps its whole gradient.

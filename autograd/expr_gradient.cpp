@@ -101,7 +101,8 @@ std::optional<Expr> differentiate(std::span<const Seed> seeds, std::size_t opera
   const auto is_active = [&](const Expr& x) { return adjoints.contains(&x.node()); };
   for (const Expr& x : order) {
     const ExprNode& node = x.node();
-    const bool depends = node.opcode == Opcode::Input ? node.operand == operand : std::ranges::any_of(node.args, is_active);
+    const bool depends =
+        node.opcode == Opcode::Input ? node.operand == operand : std::ranges::any_of(node.args, is_active);
     if (depends && node.kind >= Kind::Value) adjoints[&node];
   }
   const auto contribute = [&](const Expr& to, const Expr& term, Varies from) {

@@ -153,8 +153,8 @@ Tensor Formula::operator()(const Domain& domain, const Operands& operands) const
   TensorList results;
   ViewList outputs;
   for (const Output& output : outputs_) {
-    const DType dtype = results.empty() ? domain.dtype
-                                        : type_of(output.value.node().kind, compute_type(domain.operand_dtype));
+    const DType dtype =
+        results.empty() ? domain.dtype : type_of(output.value.node().kind, compute_type(domain.operand_dtype));
     results.push_back(make_tensor(output.varies == Varies::ByRow
                                       ? route.allocate(domain.row_shape, dtype)
                                       : route.allocate(domain.shape, result_strides(domain.shape, read), dtype)));
@@ -173,7 +173,8 @@ std::unique_ptr<Formula::Derivative> Formula::derive(std::size_t operand, unsign
   for (std::size_t i = 0; i < count; ++i) {
     const auto& [value, varies] = outputs_[i];
     const ExprNode& node = value.node();
-    if (has_axis(seeded, i)) seeds.push_back({value, symbol(arity_ + count + i, std::max(node.kind, Kind::Value), varies)});
+    if (has_axis(seeded, i))
+      seeds.push_back({value, symbol(arity_ + count + i, std::max(node.kind, Kind::Value), varies)});
     if (!node.args.empty() && node.varies == varies) saved.emplace(&node, symbol(arity_ + i, node.kind, varies));
   }
   for (const Expr& x : in_order(values_of(outputs_))) {
@@ -198,7 +199,8 @@ std::unique_ptr<Formula::Derivative> Formula::derive(std::size_t operand, unsign
 }
 
 const Formula::Derivative& Formula::derivative(std::size_t operand, unsigned seeded) const {
-  return made_once(derivatives_[(operand << outputs_.size()) + seeded], mutex_, [&] { return derive(operand, seeded); });
+  return made_once(derivatives_[(operand << outputs_.size()) + seeded], mutex_,
+                   [&] { return derive(operand, seeded); });
 }
 
 std::uint64_t Formula::needed_by_gradient_of(std::size_t operand) const {

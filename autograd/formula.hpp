@@ -16,8 +16,8 @@ struct Domain {
   Shape shape;
   DType dtype = float32;  ///< Of the first output. Further outputs keep the type that they were computed in.
   AxisMask reduced_axes = 0;
-  Shape row_shape{};  ///< `shape` with ones for the reduced axes; leading ones may be left out.
-  DType operand_dtype = dtype;  ///< The op computes in its register type.
+  Shape row_shape{};              ///< `shape` with ones for the reduced axes; leading ones may be left out.
+  DType operand_dtype = dtype;    ///< The op computes in its register type.
   DeviceState* device = nullptr;  ///< Where to run, if not beside the operands.
 };
 

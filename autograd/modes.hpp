@@ -38,7 +38,8 @@ struct Modes {
 template <class T>
 class Override : Scope {
  public:
-  Override(T& variable, std::type_identity_t<T> value) : variable_(variable), previous_(std::exchange(variable, value)) {}
+  Override(T& variable, std::type_identity_t<T> value)
+      : variable_(variable), previous_(std::exchange(variable, value)) {}
   ~Override() { variable_ = previous_; }
 
  private:

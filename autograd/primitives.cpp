@@ -124,7 +124,8 @@ void multiply(const Route& route, const char* name, const View& out, const View&
 View gather_elements(const char* name, const View& source, std::size_t axis, const View& index) {
   const Route route({&source, &index});
   View out = route.allocate(index.shape, source.dtype);
-  route.run({{OpKind::Gather, name, index.shape, nullptr, {.axis = static_cast<int>(axis)}}, {&source, &index}, {&out}});
+  route.run(
+      {{OpKind::Gather, name, index.shape, nullptr, {.axis = static_cast<int>(axis)}}, {&source, &index}, {&out}});
   return out;
 }
 

@@ -59,7 +59,8 @@ void check_for_nan(const Launch& launch) {
 
 }  // namespace
 
-Route::Route(Session& session, DeviceState& natural, bool in_place) : session_(session), where_(&natural), home_(where_) {
+Route::Route(Session& session, DeviceState& natural, bool in_place)
+    : session_(session), where_(&natural), home_(where_) {
   if (natural.is_host()) return;
   const SessionOptions options = session.options();
   if (is_pinned_to_cpu(options)) where_ = &host_device();
@@ -72,7 +73,8 @@ Route Route::for_destination(DeviceState& device) { return {current_session(), d
 
 void Route::run(const Launch& launch) const {
   run_with_transfers(session_, *where_, launch);
-  if (modes.detect_anomaly && modes.recorder == nullptr) [[unlikely]] check_for_nan(launch);
+  if (modes.detect_anomaly && modes.recorder == nullptr) [[unlikely]]
+    check_for_nan(launch);
 }
 
 void run_with_transfers(Session& session, DeviceState& device, const Launch& launch) {

@@ -76,7 +76,8 @@ void Node::save(int position, const Tensor& tensor) {
 View Node::fetch(int position) const {
   const Slot* slot = std::ranges::find(slots_, position, &Slot::position);
   if (slot == slots_.end()) {
-    fail<AutogradError>("{}: an earlier backward pass has freed what it saved; give that pass retain_graph = true", name);
+    fail<AutogradError>("{}: an earlier backward pass has freed what it saved; give that pass retain_graph = true",
+                        name);
   }
   return checkpoint_ ? checkpoint_->fetch(slot->ticket, name) : slot->saved.checked(name);
 }

@@ -11,8 +11,10 @@ using detail::modes;
 using detail::TensorImpl;
 
 TensorImpl& Tensor::impl() const {
-  if (!impl_) fail<ValueError>("the tensor is undefined: it was default-constructed, or is a gradient not yet computed");
-  if (modes.recorder != nullptr && impl_->recording != modes.recording) [[unlikely]] modes.recorder->touch(*impl_);
+  if (!impl_)
+    fail<ValueError>("the tensor is undefined: it was default-constructed, or is a gradient not yet computed");
+  if (modes.recorder != nullptr && impl_->recording != modes.recording) [[unlikely]]
+    modes.recorder->touch(*impl_);
   return *impl_;
 }
 

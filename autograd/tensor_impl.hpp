@@ -23,6 +23,7 @@ struct TensorImpl final : Counted {
   std::uint64_t recording = modes.recording;
   /// How many of the handles are plans', which tells a plan when the program has dropped a captured tensor.
   std::atomic<int> plan_handles = 0;
+  bool is_number = false;  ///< Promotes as a number does: a floating argument of a compiled step.
 
   // The op that made it. A view's is stale once `rewrites` differs from its base's.
   Ref<Node> node;

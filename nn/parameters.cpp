@@ -1,0 +1,29 @@
+#include "nn/parameters.hpp"
+
+#include "autograd/primitives.hpp"
+
+#include <unordered_set>
+
+namespace tenon::detail {
+
+TensorList without_duplicates(const TensorList& tensors) {
+  std::unordered_set<const TensorImpl*> seen;
+  TensorList distinct;
+  for (const Tensor& x : tensors) {
+    if (seen.insert(&x.impl()).second) distinct.push_back(x);
+  }
+  return distinct;
+}
+
+void relocate(const Tensor& x, DeviceState& device, DType dtype) {
+  TensorImpl& impl = x.impl();
+  if (impl.view.device() == &device && impl.view.dtype == dtype) return;
+  View moved = current_session().allocate(device, impl.view.shape, dtype);
+  copy_elements(moved, impl.view, "to");
+  if (const Tensor gradient = x.grad(); gradient.defined()) relocate(gradient, device, dtype);
+  impl.view = std::move(moved);
+  impl.base = {};
+  impl.gradient_slot = {};
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,175 @@
+// Arithmetic between two operands, with its in-place forms.
+
+#include "kernels/fail.hpp"
+#include "ops/elementwise.hpp"
+
+#include <tenon/ops/maps.hpp>
+
+namespace tenon {
+
+using namespace detail;
+
+namespace {
+
+const Formula& addition() {
+  static const Formula& formula = builtin("add", [](const Expr& a, const Expr& b) { return a + b; });
+  return formula;
+}
+
+const Formula& subtraction(TensorRef a, TensorRef b) {
+  static const Formula& formula = builtin("sub", [](const Expr& x, const Expr& y) { return x - y; });
+  if (a->dtype() == bool_ || b->dtype() == bool_) {
+    fail<DTypeError>("sub: cannot subtract {} and {}; use logical_xor or logical_not", a->dtype(), b->dtype());
+  }
+  return formula;
+}
+
+const Formula& multiplication() {
+  static const Formula& formula = builtin("mul", [](const Expr& a, const Expr& b) { return a * b; });
+  return formula;
+}
+
+const Formula& division() {
+  static const Formula& formula = builtin("div", [](const Expr& a, const Expr& b) { return a / b; });
+  return formula;
+}
+
+/// Whether truncating a / b went up, where Python goes down.
+Expr truncation_went_up(const Expr& rest, const Expr& b) { return rest != 0 && (rest < 0) != (b < 0); }
+
+const Formula& floor_division() {
+  static const Formula& formula = builtin("floor_divide", [](const Expr& a, const Expr& b) {
+    // From the exact remainder: floor(a / b) would round 1 / 0.1 up to 10.
+    const Expr rest = operation(Opcode::Mod, {a, b});
+    return detach(where(b == 0, a / b, round((a - rest) / b) - truncation_went_up(rest, b)));
+  });
+  return formula;
+}
+
+const Formula& modulo() {
+  static const Formula& formula = builtin("remainder", [](const Expr& a, const Expr& b) {
+    const Expr rest = operation(Opcode::Mod, {a, b});
+    return where(truncation_went_up(rest, b), rest + b, rest);
+  });
+  return formula;
+}
+
+/// The common exponents cost far less as products and roots.
+const Formula& power(TensorRef base, TensorRef exponent) {
+  static const Formula& general = builtin("pow", [](const Expr& a, const Expr& b) { return pow(a, b); });
+  static const Formula& second = builtin("pow", [](const Expr& a, const Expr&) { return a * a; });
+  static const Formula& third = builtin("pow", [](const Expr& a, const Expr&) { return a * a * a; });
+  static const Formula& root = builtin("pow", [](const Expr& a, const Expr&) { return sqrt(a); });
+  if (!is_number(*exponent)) return general;
+  const auto value = view_of(*exponent).scalar_value().to<double>();
+  if (value < 0 && !is_floating_point(result_type({base, exponent}))) {
+    fail<ValueError>("pow: an {} cannot be raised to the negative power {}", base->dtype(), value);
+  }
+  if (value == 2) return second;
+  if (value == 3) return third;
+  return value == 0.5 ? root : general;
+}
+
+const Formula& negation(const Tensor& x) {
+  static const Formula& formula = builtin("neg", [](const Expr& a) { return -a; });
+  if (x.dtype() == bool_) fail<DTypeError>("neg: cannot negate a bool tensor; use logical_not");
+  return formula;
+}
+
+struct Clamp {
+  Clamp(const char* op, const Tensor& x, const std::optional<TensorOrScalar>& min,
+        const std::optional<TensorOrScalar>& max)
+      : operands{x} {
+    static const Formula& both =
+        builtin("clamp", [](const Expr& a, const Expr& low, const Expr& high) { return clamp(a, low, high); });
+    static const Formula& from_below =
+        builtin("clamp", [](const Expr& a, const Expr& low) { return where(a < low || isnan(low), low, a); });
+    static const Formula& from_above =
+        builtin("clamp", [](const Expr& a, const Expr& high) { return where(a > high || isnan(high), high, a); });
+    if (!min && !max) fail<ValueError>("{}: give a min, a max or both", op);
+    if (min) operands.push_back(*min);
+    if (max) operands.push_back(*max);
+    formula = min ? &from_below : &from_above;
+    if (min && max) formula = &both;
+  }
+
+  Operands operands;
+  const Formula* formula = nullptr;
+};
+
+}  // namespace
+
+Tensor add(const TensorOrScalar& a, const TensorOrScalar& b) { return map(addition(), Gives::Promoted, {a, b}); }
+Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b) { return map(subtraction(a, b), Gives::Promoted, {a, b}); }
+Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b) { return map(multiplication(), Gives::Promoted, {a, b}); }
+Tensor div(const TensorOrScalar& a, const TensorOrScalar& b) { return map(division(), Gives::Floating, {a, b}); }
+Tensor neg(const Tensor& x) { return map(negation(x), Gives::Promoted, {x}); }
+
+Tensor floor_divide(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return map(floor_division(), Gives::Promoted, {a, b});
+}
+
+Tensor remainder(const TensorOrScalar& a, const TensorOrScalar& b) { return map(modulo(), Gives::Promoted, {a, b}); }
+
+Tensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent) {
+  return map(power(base, exponent), Gives::Promoted, {base, exponent});
+}
+
+Tensor atan2(const TensorOrScalar& y, const TensorOrScalar& x) {
+  static const Formula& formula = builtin("atan2", [](const Expr& a, const Expr& b) { return atan2(a, b); });
+  return map(formula, Gives::Floating, {y, x});
+}
+
+Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b) {
+  static const Formula& formula = builtin("minimum", [](const Expr& x, const Expr& y) { return minimum(x, y); });
+  return map(formula, Gives::Promoted, {a, b});
+}
+
+Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b) {
+  static const Formula& formula = builtin("maximum", [](const Expr& x, const Expr& y) { return maximum(x, y); });
+  return map(formula, Gives::Promoted, {a, b});
+}
+
+Tensor clamp(const Tensor& x, const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) {
+  const Clamp call("clamp", x, min, max);
+  return map(*call.formula, Gives::Promoted, call.operands);
+}
+
+Tensor Tensor::pow(const TensorOrScalar& exponent) const { return tenon::pow(*this, exponent); }
+
+const Tensor& Tensor::add_(const TensorOrScalar& other) const {
+  return map_in_place("add_", addition(), Gives::Promoted, *this, {*this, other});
+}
+
+const Tensor& Tensor::sub_(const TensorOrScalar& other) const {
+  return map_in_place("sub_", subtraction(*this, other), Gives::Promoted, *this, {*this, other});
+}
+
+const Tensor& Tensor::mul_(const TensorOrScalar& other) const {
+  return map_in_place("mul_", multiplication(), Gives::Promoted, *this, {*this, other});
+}
+
+const Tensor& Tensor::div_(const TensorOrScalar& other) const {
+  return map_in_place("div_", division(), Gives::Floating, *this, {*this, other});
+}
+
+const Tensor& Tensor::pow_(const TensorOrScalar& exponent) const {
+  return map_in_place("pow_", power(*this, exponent), Gives::Promoted, *this, {*this, exponent});
+}
+
+const Tensor& Tensor::floor_divide_(const TensorOrScalar& other) const {
+  return map_in_place("floor_divide_", floor_division(), Gives::Promoted, *this, {*this, other});
+}
+
+const Tensor& Tensor::remainder_(const TensorOrScalar& other) const {
+  return map_in_place("remainder_", modulo(), Gives::Promoted, *this, {*this, other});
+}
+
+const Tensor& Tensor::neg_() const { return map_in_place("neg_", negation(*this), Gives::Promoted, *this, {*this}); }
+
+const Tensor& Tensor::clamp_(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const {
+  const Clamp call("clamp_", *this, min, max);
+  return map_in_place("clamp_", *call.formula, Gives::Promoted, *this, call.operands);
+}
+
+}  // namespace tenon

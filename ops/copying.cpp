@@ -1,0 +1,52 @@
+// Copies: into new elements of another dtype or device, or over existing ones.
+
+#include "autograd/aliasing.hpp"
+#include "autograd/core_ops.hpp"
+#include "kernels/fail.hpp"
+#include "ops/elementwise.hpp"
+
+namespace tenon {
+
+using namespace detail;
+
+namespace {
+
+const Tensor& overwrite(const char* op, const Tensor& x, Tensor source) {
+  while (source.dim() > x.dim() && source.shape()[0] == 1) source = source[0];
+  if (!broadcasts_to(source.shape(), x.shape())) {
+    fail<ShapeError>("{}: shape {} does not broadcast to {}", op, source.shape(), x.shape());
+  }
+  if (is_number(source)) require_fits(op, view_of(source).scalar_value(), x.dtype());
+  check_writable(op, x);
+  assign(op, x, source, OldValue::Discarded);
+  return x;
+}
+
+}  // namespace
+
+Tensor Tensor::to(DType dtype) const { return cast(*this, dtype); }
+Tensor Tensor::to(const Device& device) const { return moved(*this, device.state()); }
+Tensor Tensor::cpu() const { return moved(*this, host_device()); }
+Tensor Tensor::contiguous() const { return as_contiguous(*this); }
+Tensor Tensor::clone() const { return cloned(*this); }
+
+const Tensor& Tensor::copy_(const Tensor& source) const { return overwrite("copy_", *this, source); }
+const Tensor& Tensor::zero_() const { return overwrite("zero_", *this, number(0)); }
+
+const Tensor& Tensor::fill_(const TensorOrScalar& value) const {
+  const Tensor& filler = TensorImpl::unwrap(value);
+  if (filler.dim() > 0) fail<ShapeError>("fill_: the value must have no axes, but has shape {}", filler.shape());
+  return overwrite("fill_", *this, filler);
+}
+
+Tensor& Tensor::operator=(const Tensor& source) && {
+  copy_(source);
+  return *this;
+}
+
+Tensor& Tensor::operator=(Scalar value) && {
+  fill_(value);
+  return *this;
+}
+
+}  // namespace tenon

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ops/elementwise.hpp"
+
+namespace tenon::detail {
+
+/// A tensor about to be made, with its options checked and their defaults filled in.
+class NewTensor {
+ public:
+  NewTensor(const char* op, const Shape& shape, const TensorOptions& options, DType default_dtype = float32);
+  /// With the shape of `like`, and by default its dtype and device.
+  NewTensor(const char* op, const Tensor& like, const TensorOptions& options);
+
+  const Shape& shape() const noexcept { return domain_.shape; }
+  DType dtype() const noexcept { return domain_.dtype; }
+
+  Tensor uninitialized() const;
+  Tensor filled_with(Scalar value) const;
+  Tensor copied_from(const void* values, DType dtype) const;
+  Tensor computed(const Formula& formula, DType operand_dtype, const Operands& operands) const;
+
+ private:
+  Tensor finished(const Tensor& x) const;
+
+  const char* op_;
+  Domain domain_;
+  bool requires_grad_;
+};
+
+}  // namespace tenon::detail

@@ -1,0 +1,63 @@
+#include "ops/elementwise.hpp"
+
+#include "autograd/aliasing.hpp"
+#include "autograd/core_ops.hpp"
+#include "kernels/fail.hpp"
+
+namespace tenon::detail {
+namespace {
+
+bool can_store(DType from, DType to) {
+  return (is_floating_point(to) || !is_floating_point(from)) && (to != bool_ || from == bool_);
+}
+
+}  // namespace
+
+Shape broadcast_shape(const char* op, const Operands& operands) {
+  Shape shape = operands[0]->shape();
+  for (std::size_t i = 1; i < operands.size(); ++i) broadcast_into(op, shape, operands[i]->shape());
+  return shape;
+}
+
+Domain map_domain(const char* op, Gives gives, const Operands& operands) {
+  const DType promoted = gives == Gives::Floating ? floating(result_type(operands)) : result_type(operands);
+  return {.shape = broadcast_shape(op, operands),
+          .dtype = gives == Gives::Bool ? bool_ : promoted,
+          .operand_dtype = promoted};
+}
+
+const Tensor& map_in_place(const char* op, const Formula& formula, Gives gives, const Tensor& x,
+                           const Operands& operands) {
+  const Domain domain = map_domain(op, gives, operands);
+  if (domain.shape != x.shape()) {
+    fail<ShapeError>("{}: the result has shape {}, which does not fit {}", op, domain.shape, x.shape());
+  }
+  if (!can_store(domain.dtype, x.dtype())) {
+    fail<DTypeError>("{}: the result is {}, which a {} tensor cannot hold", op, domain.dtype, x.dtype());
+  }
+  check_writable(op, x);
+
+  if (!is_taped(operands)) {
+    ViewList views;
+    for (const TensorRef operand : operands) views.push_back(&view_of(*operand));
+    formula.write(domain.operand_dtype, views, {&view_of(x)});
+    return x;
+  }
+  // Backward must see the values from before the write.
+  TensorList before;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const bool is_lost = view_of(*operands[i]).storage == view_of(x).storage && formula.backward_reads(i);
+    before.push_back(is_lost ? cloned(*operands[i]) : *operands[i]);
+  }
+  assign(op, x, formula(domain, borrow(before)), OldValue::Consumed);
+  return x;
+}
+
+Tensor coordinate_operand(const Shape& shape, std::size_t axis) {
+  Strides strides;
+  strides.resize(shape.size(), 0);
+  if (!shape.empty()) strides[axis] = 1;
+  return position_operand(shape, strides);
+}
+
+}  // namespace tenon::detail

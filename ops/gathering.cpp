@@ -1,0 +1,204 @@
+#include "ops/gathering.hpp"
+
+#include "autograd/aliasing.hpp"
+#include "autograd/core_ops.hpp"
+#include "autograd/primitives.hpp"
+#include "kernels/fail.hpp"
+#include "ops/elementwise.hpp"
+
+#include <tenon/ops/indexing.hpp>
+
+namespace tenon {
+namespace detail {
+
+Tensor gathered(const char* op, const Tensor& x, std::size_t axis, const Tensor& index) {
+  Tensor result = make_tensor(gather_elements(op, view_of(x), axis, view_of(index)));
+  if (is_taped({x})) {
+    tape(result, op, {x, index}, [axis](Backward& pass) {
+      pass.gradients[0] = scattered_sum(pass.node.name, pass.node.edges[0].shape, axis, pass.input(1), pass.grad());
+    }).save_input(1, index);
+  }
+  return result;
+}
+
+Tensor scattered_sum(const char* op, const Shape& shape, std::size_t axis, const Tensor& index, const Tensor& source) {
+  Tensor result = zeros_beside(source, shape);
+  scatter_elements(op, view_of(result), axis, view_of(index), view_of(source), true);
+  if (is_taped({source})) {
+    tape(result, op, {source, index}, [axis](Backward& pass) {
+      pass.gradients[0] = gathered(pass.node.name, pass.grad(), axis, pass.input(1));
+    }).save_input(1, index);
+  }
+  return result;
+}
+
+Tensor spread(const Tensor& positions, std::size_t axis, Shape shape) {
+  View line = view_of(reshaped(cast(positions, int64), {positions.numel()}));
+  while (line.shape.size() < shape.size() - axis) line = line.unsqueezed(1);
+  shape[axis] = positions.numel();
+  return make_tensor(line.expanded(shape));
+}
+
+Tensor rows_at(const char* op, const Tensor& x, const Tensor& positions) {
+  Shape shape = positions.shape();
+  shape.append(reduced_shape(x.shape(), axis_bit(0), false));
+  checked_count(op, shape);
+  return reshaped(gathered(op, x, 0, spread(positions, 0, x.shape())), shape);
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+namespace {
+
+Tensor with_an_axis(const Tensor& x) { return x.dim() == 0 ? reshaped(x, {1}) : x; }
+
+/// Whether `index` reaches no further than `shape`, on any axis but `except`.
+bool lies_within(const Shape& index, const Shape& shape, std::size_t except = max_rank) {
+  if (index.size() != shape.size()) return false;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (axis != except && index[axis] > shape[axis]) return false;
+  }
+  return true;
+}
+
+Tensor element_index(const char* op, const Tensor& x, std::size_t axis, const Tensor& index) {
+  require_integer(op, index.dtype(), "the index");
+  if (!lies_within(with_an_axis(index).shape(), with_an_axis(x).shape(), axis)) {
+    fail<ShapeError>("{}: index {} must have the rank of input {}, and be no larger outside axis {}", op, index.shape(),
+                     x.shape(), axis);
+  }
+  return with_an_axis(cast(index, int64));
+}
+
+Tensor line_index(const char* op, const Tensor& x, std::size_t axis, const Tensor& index) {
+  require_integer(op, index.dtype(), "the index");
+  if (index.dim() > 1 || (x.dim() == 0 && index.numel() != 1)) {
+    fail<ShapeError>("{}: index {} must be a vector of positions in {}", op, index.shape(), x.shape());
+  }
+  Tensor spread_index = spread(index, axis, with_an_axis(x).shape());
+  checked_count(op, spread_index.shape());
+  return spread_index;
+}
+
+/// A checked scatter, whose source has the shape of its index.
+struct Scatter {
+  const char* op;
+  std::size_t axis;
+  Tensor index;
+  Tensor source;
+  bool accumulate;
+
+  void write(const Tensor& x) const {
+    const View& out = view_of(x);
+    scatter_elements(op, out.shape.empty() ? out.unsqueezed(0) : out, axis, view_of(index), view_of(source),
+                     accumulate);
+  }
+
+  Tensor applied_to(const Tensor& x) const;
+
+  const Tensor& apply_in_place(const Tensor& x) const {
+    check_writable(op, x);
+    if (is_taped({x, source})) {
+      assign(op, x, applied_to(x), OldValue::Consumed);
+    } else {
+      write(x);
+    }
+    return x;
+  }
+};
+
+Tensor repeated_number(Scalar value, const Tensor& like, const Shape& shape) {
+  return make_tensor(filled(*view_of(like).device(), {}, value, like.dtype()).expanded(shape));
+}
+
+Tensor Scatter::applied_to(const Tensor& x) const {
+  const Route route({&view_of(x), &view_of(index), &view_of(source)});
+  Tensor result = make_tensor(route.allocate(x.shape(), x.dtype()));
+  route.run(copy_launch(view_of(result), view_of(x), op));
+  write(result);
+  if (!is_taped({x, source})) return result;
+  tape(result, op, {x, source, index}, [axis = axis, accumulate = accumulate](Backward& pass) {
+    const Tensor& grad = pass.grad();
+    const Tensor at = pass.input(2);
+    pass.gradients[0] = grad;
+    if (pass.needs[0] && !accumulate) {
+      pass.gradients[0] =
+          Scatter{pass.node.name, axis, at, repeated_number(0, grad, at.shape()), false}.applied_to(grad);
+    }
+    if (pass.needs[1]) pass.gradients[1] = gathered(pass.node.name, with_an_axis(grad), axis, at);
+  }).save_input(2, index);
+  return result;
+}
+
+Scatter element_scatter(const char* op, const Tensor& x, std::int64_t axis, const Tensor& index, TensorRef source,
+                        bool accumulate) {
+  const std::size_t along = checked_axis(op, axis, x.shape());
+  const Tensor at = element_index(op, x, along, index);
+  if (is_number(*source)) {
+    const Scalar value = view_of(*source).scalar_value();
+    require_fits(op, value, x.dtype());
+    return {op, along, at, repeated_number(value, x, at.shape()), accumulate};
+  }
+  require_same_dtype(op, x, *source);
+  Tensor used = with_an_axis(*source);
+  if (!lies_within(at.shape(), used.shape())) {
+    fail<ShapeError>("{}: index {} must have the rank of source {}, and be no larger", op, index.shape(),
+                     source->shape());
+  }
+  for (std::int64_t i = 0; i < at.dim(); ++i) {
+    if (used.size(i) != at.size(i)) used = used.narrow(i, 0, at.size(i));
+  }
+  return {op, along, at, used, accumulate};
+}
+
+Scatter line_scatter(const char* op, const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source) {
+  const std::size_t along = checked_axis(op, axis, x.shape());
+  const Tensor at = line_index(op, x, along, index);
+  require_same_dtype(op, x, source);
+  if (with_an_axis(source).shape() != at.shape()) {
+    fail<ShapeError>("{}: source {} must be {} for input {} and index {}", op, source.shape(), at.shape(), x.shape(),
+                     index.shape());
+  }
+  return {op, along, at, with_an_axis(source), true};
+}
+
+}  // namespace
+
+Tensor gather(const Tensor& x, std::int64_t axis, const Tensor& index) {
+  const std::size_t along = checked_axis("gather", axis, x.shape());
+  return reshaped(gathered("gather", with_an_axis(x), along, element_index("gather", x, along, index)), index.shape());
+}
+
+Tensor index_select(const Tensor& x, std::int64_t axis, const Tensor& index) {
+  const std::size_t along = checked_axis("index_select", axis, x.shape());
+  const Tensor result = gathered("index_select", with_an_axis(x), along, line_index("index_select", x, along, index));
+  return x.dim() == 0 ? reshaped(result, {}) : result;
+}
+
+Tensor scatter(const Tensor& x, std::int64_t axis, const Tensor& index, const TensorOrScalar& source) {
+  return element_scatter("scatter", x, axis, index, source, false).applied_to(x);
+}
+
+Tensor scatter_add(const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source) {
+  return element_scatter("scatter_add", x, axis, index, source, true).applied_to(x);
+}
+
+Tensor index_add(const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source) {
+  return line_scatter("index_add", x, axis, index, source).applied_to(x);
+}
+
+const Tensor& Tensor::scatter_(std::int64_t axis, const Tensor& index, const TensorOrScalar& source) const {
+  return element_scatter("scatter_", *this, axis, index, source, false).apply_in_place(*this);
+}
+
+const Tensor& Tensor::scatter_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const {
+  return element_scatter("scatter_add_", *this, axis, index, source, true).apply_in_place(*this);
+}
+
+const Tensor& Tensor::index_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const {
+  return line_scatter("index_add_", *this, axis, index, source).apply_in_place(*this);
+}
+
+}  // namespace tenon

@@ -1,0 +1,139 @@
+// The composites that layers are made of. Each is one formula, and so one kernel forward and one for each gradient.
+
+#include "autograd/random_state.hpp"
+#include "autograd/tape.hpp"
+#include "kernels/fail.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/gathering.hpp"
+#include "ops/random.hpp"
+
+#include <tenon/ops/indexing.hpp>
+#include <tenon/ops/layers.hpp>
+#include <tenon/ops/maps.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace tenon {
+
+using namespace detail;
+
+namespace {
+
+Domain row_domain(const char* op, const Tensor& x, AxisMask axes) {
+  require_floating(op, x.dtype());
+  return {x.shape(), autocast_widened(x.dtype()), axes, reduced_shape(x.shape(), axes)};
+}
+
+Tensor along_axis(const Formula& formula, const Tensor& x, std::int64_t axis) {
+  return formula(row_domain(formula.name(), x, checked_axes(formula.name(), axis, x.shape())), {x});
+}
+
+Domain norm_domain(const char* op, const Tensor& x, const Shape& normalized, const Operands& parameters, double eps) {
+  const Shape& shape = x.shape();
+  if (normalized.empty() || normalized.size() > shape.size() ||
+      !std::equal(normalized.begin(), normalized.end(), shape.end() - normalized.size())) {
+    fail<ShapeError>("{}: normalized_shape {} is not the end of input {}", op, normalized, shape);
+  }
+  if (!(eps >= 0)) fail<ValueError>("{}: eps must not be negative, but is {}", op, eps);
+  Domain domain = row_domain(op, x, axis_bit(shape.size()) - axis_bit(shape.size() - normalized.size()));
+  for (const TensorRef parameter : parameters) {
+    if (!parameter->defined()) continue;
+    if (parameter->shape() != normalized) {
+      fail<ShapeError>("{}: a weight or bias of shape {} does not match {}", op, parameter->shape(), normalized);
+    }
+    // A half input may have float32 parameters.
+    if (backend::register_type(parameter->dtype()) != backend::register_type(x.dtype())) {
+      require_same_dtype(op, x, *parameter);
+    }
+  }
+  return domain;
+}
+
+}  // namespace
+
+Tensor softmax(const Tensor& x, std::int64_t axis) {
+  static const Formula& formula = builtin("softmax", [](const Expr& a) {
+    const Expr weight = exp(a - row_max(a));
+    return with_gradient(weight / row_sum(weight), a,
+                         [](const Expr&, const Expr& y, const Expr& g) { return y * (g - row_sum(g * y)); });
+  });
+  return along_axis(formula, x, axis);
+}
+
+Tensor Tensor::softmax(std::int64_t axis) const { return tenon::softmax(*this, axis); }
+
+Tensor log_softmax(const Tensor& x, std::int64_t axis) {
+  static const Formula& formula = builtin("log_softmax", [](const Expr& a) {
+    const Expr shifted = a - row_max(a);
+    return with_gradient(shifted - log(row_sum(exp(shifted))), a,
+                         [](const Expr&, const Expr& y, const Expr& g) { return g - exp(y) * row_sum(g); });
+  });
+  return along_axis(formula, x, axis);
+}
+
+Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const LayerNormOptions& options) {
+  static const Formula& formula =
+      builtin("layer_norm", [](const Expr& a, const Expr& weight, const Expr& bias, const Expr& size, const Expr& eps) {
+        const Expr count = per_row(size);
+        const Expr mean = row_sum(a) / count;
+        const Expr scale = rsqrt(row_sum(square(a - mean)) / count + per_row(eps));
+        // The derived gradient would take a second pass over the row.
+        const Expr standard = with_gradient((a - mean) * scale, a, [=](const Expr&, const Expr& y, const Expr& g) {
+          return scale * (g - row_sum(g) / count - y * (row_sum(g * y) / count));
+        });
+        // The statistics are outputs, so they are saved with a history and second derivatives pass through them.
+        return std::vector{standard * weight + bias, mean, scale};
+      });
+  const Domain domain = norm_domain("layer_norm", x, normalized_shape, {options.weight, options.bias}, options.eps);
+  return formula(domain, {x, or_number(options.weight, 1), or_number(options.bias, 0),
+                          number(element_count(normalized_shape)), number(options.eps)});
+}
+
+Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const RmsNormOptions& options) {
+  static const Formula& formula =
+      builtin("rms_norm", [](const Expr& a, const Expr& weight, const Expr& size, const Expr& eps) {
+        const Expr scale = rsqrt(row_sum(a * a) / per_row(size) + per_row(eps));
+        return std::vector{a * scale * weight, scale};
+      });
+  const double eps = options.eps.value_or(x.dtype() == float64 ? std::numeric_limits<double>::epsilon()
+                                                               : std::numeric_limits<float>::epsilon());
+  return formula(norm_domain("rms_norm", x, normalized_shape, {options.weight}, eps),
+                 {x, or_number(options.weight, 1), number(element_count(normalized_shape)), number(eps)});
+}
+
+Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options) {
+  static const Formula& skip_padding =
+      builtin("embedding", [](const Expr& row, const Expr& index, const Expr& padding) {
+        return where(read_as(index, Kind::Index) == read_as(padding, Kind::Index), detach(row), row);
+      });
+  require_integer("embedding", indices.dtype(), "the indices");
+  if (weight.dim() != 2) fail<ShapeError>("embedding: weight {} must be [count, width]", weight.shape());
+  const std::int64_t count = weight.size(0);
+  const std::int64_t padding = options.padding_idx.value_or(0);
+  if (options.padding_idx && (padding < -count || padding >= count))
+    fail_index("embedding: padding_idx", padding, count);
+  Tensor rows = rows_at("embedding", weight, indices);
+  if (!options.padding_idx || !is_taped({rows})) return rows;
+  return skip_padding(Domain{rows.shape(), rows.dtype()},
+                      {rows, indices.unsqueeze(-1), number(padding < 0 ? padding + count : padding)});
+}
+
+Tensor dropout(const Tensor& x, double p, const DropoutOptions& options) {
+  static const Formula& formula =
+      builtin("dropout", [](const Expr& a, const Expr& key, const Expr& counter, const Expr& position,
+                            const Expr& threshold, const Expr& scale) {
+        const Expr is_kept = shifted_right(random_bits(key, counter, position), 11) >= read_as(threshold, Kind::Index);
+        return std::vector{where(is_kept, a * scale, 0), is_kept};
+      });
+  if (!(p >= 0 && p <= 1)) fail<ValueError>("dropout: p must lie in [0, 1], but is {}", p);
+  require_floating("dropout", x.dtype());
+  if (!options.training || p == 0) return x;
+  const RandomCall call = next_random_call();
+  return formula(Domain{x.shape(), x.dtype()},
+                 {x, call.key, call.counter, position_operand(x.shape()),
+                  number(static_cast<std::int64_t>(std::ldexp(p, 53))), number(p == 1 ? 0 : 1 / (1 - p))});
+}
+
+}  // namespace tenon

@@ -1,0 +1,250 @@
+#include "autograd/aliasing.hpp"
+#include "autograd/core_ops.hpp"
+#include "autograd/primitives.hpp"
+#include "kernels/fail.hpp"
+#include "ops/typing.hpp"
+
+#include <tenon/ops/products.hpp>
+
+namespace tenon {
+
+using namespace detail;
+
+namespace {
+
+/// A stack of matrices, or of their transposes. The flag saves a view, and its node, at every order of derivative.
+struct Factor {
+  Tensor matrices;
+  bool is_transposed = false;
+
+  Factor flipped() const { return {matrices, !is_transposed}; }
+  View view() const {
+    const View& stored = view_of(matrices);
+    return is_transposed ? stored.transposed(stored.shape.size() - 2, stored.shape.size() - 1) : stored;
+  }
+};
+
+Shape batch_of(const Shape& shape) {
+  Shape batch = shape;
+  batch.resize(shape.size() < 2 ? 0 : shape.size() - 2);
+  return batch;
+}
+
+Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias = {});
+
+/// Each gradient comes out in the orientation in which its factor is stored.
+Tensor left_gradient(const char* op, const Factor& grad, bool is_transposed, const Factor& right) {
+  return is_transposed ? product(op, right, grad.flipped()) : product(op, grad, right.flipped());
+}
+
+Tensor right_gradient(const char* op, const Factor& grad, const Factor& left, bool is_transposed) {
+  return is_transposed ? product(op, grad.flipped(), left) : product(op, left.flipped(), grad);
+}
+
+Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
+  const View left = a.view();
+  const View right = b.view();
+  Shape shape = batch_of(left.shape);
+  broadcast_into(op, shape, batch_of(right.shape));
+  shape.append(Shape{left.shape[left.shape.size() - 2], right.shape.back()});
+  checked_count(op, shape);
+  const Route route = Route::for_product();
+  Tensor result = make_tensor(route.allocate(shape, left.dtype));
+  multiply(route, op, view_of(result), left, right, bias.defined() ? &view_of(bias) : nullptr);
+
+  const Operands inputs{a.matrices, b.matrices, bias};
+  if (!is_taped(inputs)) return result;
+  Node& node = tape(result, op, inputs, [flips_a = a.is_transposed, flips_b = b.is_transposed](Backward& pass) {
+    const char* name = pass.node.name;
+    if (pass.needs[0]) pass.gradients[0] = left_gradient(name, {pass.grad()}, flips_a, {pass.input(1), flips_b});
+    if (pass.needs[1]) pass.gradients[1] = right_gradient(name, {pass.grad()}, {pass.input(0), flips_a}, flips_b);
+    pass.gradients[2] = pass.grad();
+  });
+  if (node.edges[1]) node.save_input(0, a.matrices);
+  if (node.edges[0]) node.save_input(1, b.matrices);
+  return result;
+}
+
+Tensor autocast(const Tensor& x) {
+  const bool is_lowered = modes.autocast && x.defined() && is_floating_point(x.dtype()) && x.dtype() != float64;
+  return is_lowered ? cast(x, *modes.autocast) : x;
+}
+
+void check_dtypes(const char* op, const Tensor& a, const Tensor& b) {
+  require_same_dtype(op, a, b);
+  if (a.dtype() == bool_) fail<DTypeError>("{}: cannot multiply bool tensors; convert with to()", op);
+}
+
+/// All leading axes as the rows of one matrix.
+Tensor as_rows(const Tensor& x) { return x.dim() == 1 ? x.unsqueeze(0) : x.flatten(0, -2); }
+
+/// The operands of `matmul` as stacks of matrices.
+struct Matmul {
+  Matmul(const char* name, const Tensor& a, const Tensor& b) : op(name), left(a), right(b) {
+    if (a.dim() == 0 || b.dim() == 0) {
+      fail<ShapeError>("{}: shapes {} and {} each need an axis; use * for a number", op, a.shape(), b.shape());
+    }
+    if (a.dim() == 1) left = a.unsqueeze(0);
+    if (b.dim() == 1) right = b.unsqueeze(1);
+    if (left.size(-1) != right.size(-2)) {
+      fail<ShapeError>("{}: {} has {} columns but {} has {} rows", op, a.shape(), left.size(-1), b.shape(),
+                       right.size(-2));
+    }
+    stacked_shape = batch_of(a.shape());
+    if (!broadcasts_with(stacked_shape, batch_of(b.shape()))) {
+      fail<ShapeError>("{}: the batch axes of {} and {} do not broadcast", op, a.shape(), b.shape());
+    }
+    broadcast_into(op, stacked_shape, batch_of(b.shape()));
+    shape = stacked_shape;
+    stacked_shape.append(Shape{left.size(-2), right.size(-1)});
+    if (a.dim() > 1) shape.push_back(left.size(-2));
+    if (b.dim() > 1) shape.push_back(right.size(-1));
+    left = autocast(left);
+    right = autocast(right);
+    check_dtypes(op, left, right);
+  }
+
+  static bool broadcasts_with(const Shape& a, const Shape& b) {
+    for (std::size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {
+      const auto [x, y] = std::pair(a[a.size() - back], b[b.size() - back]);
+      if (x != y && x != 1 && y != 1) return false;
+    }
+    return true;
+  }
+
+  Tensor run() const {
+    // One tall product beats many short ones, and gives the shared matrix its gradient without a stack of them.
+    const Shape rows{element_count(batch_of(left.shape())) * left.size(-2), left.size(-1)};
+    const bool folds = right.dim() == 2 && (is_taped({right}) || reshaped_strides(left.shape(), left.strides(), rows));
+    return reshaped(product(op, {folds ? as_rows(left) : left}, {right}), shape);
+  }
+
+  Tensor stacked_gradient(const Tensor& grad) const {
+    if (grad.shape() != shape)
+      fail<ShapeError>("{}: grad_output {} does not match the product {}", op, grad.shape(), shape);
+    Tensor stacked = reshaped(autocast(grad), stacked_shape);
+    require_same_dtype(op, stacked, left);
+    return stacked;
+  }
+
+  Tensor gradient_of(bool is_left, const Tensor& grad, const Tensor& operand) const {
+    const Tensor whole =
+        is_left ? left_gradient(op, {grad}, false, {right}) : right_gradient(op, {grad}, {left}, false);
+    return cast(reshaped(sum_to(whole, (is_left ? left : right).shape()), operand.shape()), operand.dtype());
+  }
+
+  const char* op;
+  Tensor left;
+  Tensor right;
+  Shape stacked_shape;
+  Shape shape;
+};
+
+void check_destination(const char* op, const Tensor& out, const Shape& shape, DType dtype) {
+  if (out.shape() != shape) fail<ShapeError>("{}: out is {} but the result is {}", op, out.shape(), shape);
+  if (out.dtype() != dtype) fail<DTypeError>("{}: out is {} but the result is {}", op, out.dtype(), dtype);
+  check_writable(op, out);
+}
+
+void check_linear(const char* op, const Tensor& x, const Tensor& weight) {
+  if (weight.dim() != 2) fail<ShapeError>("{}: weight {} must be [out, in]", op, weight.shape());
+  if (x.dim() == 0)
+    fail<ShapeError>("{}: input [] has no features but weight {} expects {}", op, weight.shape(), weight.size(1));
+  if (x.size(-1) != weight.size(1)) {
+    fail<ShapeError>("{}: input {} has {} features but weight {} expects {}", op, x.shape(), x.size(-1), weight.shape(),
+                     weight.size(1));
+  }
+}
+
+Shape linear_shape(const Tensor& x, const Tensor& weight) {
+  Shape shape = x.shape();
+  shape.back() = weight.size(0);
+  return shape;
+}
+
+void check_vectors(const char* op, const Tensor& a, const Tensor& b) {
+  if (a.dim() != 1 || b.dim() != 1) fail<ShapeError>("{}: {} and {} must both be vectors", op, a.shape(), b.shape());
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) { return Matmul("matmul", a, b).run(); }
+Tensor Tensor::matmul(const Tensor& other) const { return tenon::matmul(*this, other); }
+
+const Tensor& matmul_out(const Tensor& out, const Tensor& a, const Tensor& b) {
+  const Override exact(modes.autocast, std::nullopt);
+  const Matmul call("matmul_out", a, b);
+  check_destination(call.op, out, call.shape, a.dtype());
+  const View& target = view_of(out);
+  if (is_taped({out, a, b}) || call.shape != call.stacked_shape || may_overlap(target, view_of(a)) ||
+      may_overlap(target, view_of(b))) {
+    assign(call.op, out, call.run(), OldValue::Discarded);
+  } else {
+    multiply(Route::for_product(), call.op, target, view_of(a), view_of(b), nullptr);
+  }
+  return out;
+}
+
+MatmulGradients matmul_backward(const Tensor& grad_output, const Tensor& a, const Tensor& b) {
+  const Matmul call("matmul_backward", a, b);
+  const Tensor grad = call.stacked_gradient(grad_output);
+  const Override phase(modes.phase, Phase::Backward);
+  return {call.gradient_of(true, grad, a), call.gradient_of(false, grad, b)};
+}
+
+void matmul_backward_out(const MatmulGradients& out, const Tensor& grad_output, const Tensor& a, const Tensor& b) {
+  const Matmul call("matmul_backward_out", a, b);
+  const Tensor grad = call.stacked_gradient(grad_output);
+  if (out.a.defined()) check_destination(call.op, out.a, a.shape(), a.dtype());
+  if (out.b.defined()) check_destination(call.op, out.b, b.shape(), b.dtype());
+  const Override phase(modes.phase, Phase::Backward);
+  // Both come before either write, since a destination may be an operand.
+  const Tensor of_a = out.a.defined() ? call.gradient_of(true, grad, a) : Tensor();
+  const Tensor of_b = out.b.defined() ? call.gradient_of(false, grad, b) : Tensor();
+  if (of_a.defined()) assign(call.op, out.a, of_a, OldValue::Discarded);
+  if (of_b.defined()) assign(call.op, out.b, of_b, OldValue::Discarded);
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  check_linear("linear", x, weight);
+  if (bias.defined() && bias.shape() != Shape{weight.size(0)}) {
+    fail<ShapeError>("linear: bias {} does not match the {} outputs of weight {}", bias.shape(), weight.size(0),
+                     weight.shape());
+  }
+  const auto [input, matrix, offset] = std::array{autocast(x), autocast(weight), autocast(bias)};
+  check_dtypes("linear", input, matrix);
+  if (offset.defined()) require_same_dtype("linear", matrix, offset);
+  if (x.dim() == 2) return product("linear", {input}, {matrix, true}, offset);
+  return reshaped(product("linear", {as_rows(input)}, {matrix, true}, offset), linear_shape(x, weight));
+}
+
+LinearGradients linear_backward(const Tensor& grad_output, const Tensor& x, const Tensor& weight,
+                                const LinearBackwardOptions& options) {
+  const char* op = "linear_backward";
+  check_linear(op, x, weight);
+  if (grad_output.shape() != linear_shape(x, weight)) {
+    fail<ShapeError>("{}: grad_output {} does not match the output {}", op, grad_output.shape(),
+                     linear_shape(x, weight));
+  }
+  check_dtypes(op, x, weight);
+  require_same_dtype(op, grad_output, x);
+  const Override phase(modes.phase, Phase::Backward);
+  const Tensor grad = as_rows(moved(grad_output, current_session().device()));
+  return {.input = reshaped(left_gradient(op, {grad}, false, {weight, true}), x.shape()),
+          .weight = right_gradient(op, {grad}, {as_rows(x)}, true),
+          .bias = options.bias ? cast(grad.sum(0), grad.dtype()) : Tensor()};
+}
+
+Tensor dot(const Tensor& a, const Tensor& b) {
+  check_vectors("dot", a, b);
+  return Matmul("dot", a, b).run();
+}
+
+Tensor outer(const Tensor& a, const Tensor& b) {
+  check_vectors("outer", a, b);
+  const DType dtype = promote_types(a.dtype(), b.dtype());
+  const Override exact(modes.autocast, std::nullopt);
+  return product("outer", {cast(a, dtype).unsqueeze(1)}, {cast(b, dtype).unsqueeze(0)});
+}
+
+}  // namespace tenon

@@ -1,0 +1,187 @@
+#include "ops/random.hpp"
+
+#include "autograd/aliasing.hpp"
+#include "autograd/core_ops.hpp"
+#include "autograd/random_state.hpp"
+#include "kernels/fail.hpp"
+#include "ops/creation.hpp"
+
+#include <tenon/ops/creation.hpp>
+#include <tenon/ops/indexing.hpp>
+#include <tenon/ops/random.hpp>
+#include <tenon/ops/reductions.hpp>
+
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+namespace tenon {
+
+using namespace detail;
+
+namespace {
+
+/// Runs a formula whose first three operands are those of `random_bits`.
+Tensor drawn(const NewTensor& made, const Formula& formula, DType operand_dtype, const Operands& parameters) {
+  const RandomCall call = next_random_call();
+  const Tensor position = position_operand(made.shape());
+  Operands operands{call.key, call.counter, position};
+  operands.append(parameters);
+  return made.computed(formula, operand_dtype, operands);
+}
+
+int significant_bits(DType dtype) {
+  if (dtype == float16) return 11;
+  if (dtype == bfloat16) return 8;
+  return dtype == float32 ? 24 : 53;
+}
+
+Tensor uniform(const char* op, const NewTensor& made, double low = 0, double high = 1) {
+  static const Formula& formula = builtin("rand", [](const Expr& key, const Expr& counter, const Expr& position,
+                                                     const Expr& unused_bits, const Expr& step, const Expr& first) {
+    return first + step * shifted_right(random_bits(key, counter, position), read_as(unused_bits, Kind::Index));
+  });
+  require_floating(op, made.dtype(), "the dtype");
+  // No more bits than the dtype holds, so that rounding cannot reach 1.
+  const int bits = significant_bits(made.dtype());
+  return drawn(made, formula, made.dtype(), {number(64 - bits), number(std::ldexp(high - low, -bits)), number(low)});
+}
+
+Tensor normal(const char* op, const NewTensor& made, double mean = 0, double deviation = 1) {
+  static const Formula& box_muller = builtin(
+      "randn", [](const Expr& key, const Expr& counter, const Expr& position, const Expr& centre, const Expr& scale) {
+        const Expr bits = random_bits(key, counter, position);
+        const Expr high = shifted_right(bits, 32);
+        const Expr low = bits - high * (std::int64_t{1} << 32);
+        return centre + scale * sqrt(-2 * log((high + 0.5) * 0x1p-32)) * cos(low * (0x1p-31 * std::numbers::pi));
+      });
+  require_floating(op, made.dtype(), "the dtype");
+  return drawn(made, box_muller, made.dtype(), {number(mean), number(deviation)});
+}
+
+/// For each draw, the number of running totals that it has passed, by bisection.
+Tensor bucket_of(const Tensor& draws, const Tensor& totals) {
+  static const Formula& probe = builtin("multinomial", [](const Expr& found, const Expr& step, const Expr& last) {
+    return minimum(found + step, last + 1) - 1;
+  });
+  static const Formula& advance = builtin(
+      "multinomial", [](const Expr& found, const Expr& at, const Expr& total, const Expr& draw, const Expr& last) {
+        return where(read_as(total, Kind::Wide) <= read_as(draw, Kind::Wide), minimum(at + 1, last), found);
+      });
+  const Domain domain{draws.shape(), int64};
+  const Tensor last = number(totals.size(-1) - 1);
+  Tensor found = zeros_like(draws, {.dtype = int64});
+  for (auto step = std::bit_floor(static_cast<std::uint64_t>(totals.size(-1))); step > 0; step /= 2) {
+    const Tensor at = probe(domain, {found, number(step), last});
+    found = advance(domain, {found, at, gather(totals, -1, at), draws, last});
+  }
+  return found;
+}
+
+/// The weights in float64. Only an index check can report a fault without waiting for the device.
+Tensor checked_weights(const Tensor& weights, std::int64_t needed) {
+  static const Formula& formula = builtin(
+      "multinomial: a row has a negative or non-finite weight, or too few positive ones",
+      [](const Expr& weight, const Expr& count) {
+        const Expr faults = row_sum(!(weight >= 0 && isfinite(weight))) + (row_sum(weight > 0) < per_row(count));
+        return weight + checked_index(where(faults > 0, -1, 0), 1);
+      });
+  const AxisMask last = axis_bit(weights.shape().size() - 1);
+  return formula(Domain{weights.shape(), float64, last, reduced_shape(weights.shape(), last)},
+                 {weights.detach(), number(needed)});
+}
+
+}  // namespace
+
+Tensor rand(const Shape& shape, const TensorOptions& options) { return uniform("rand", {"rand", shape, options}); }
+Tensor randn(const Shape& shape, const TensorOptions& options) { return normal("randn", {"randn", shape, options}); }
+
+Tensor rand_like(const Tensor& x, const TensorOptions& options) {
+  return uniform("rand_like", {"rand_like", x, options});
+}
+
+Tensor randn_like(const Tensor& x, const TensorOptions& options) {
+  return normal("randn_like", {"randn_like", x, options});
+}
+
+const Tensor& Tensor::uniform_(double low, double high) const {
+  if (!(low <= high) || !std::isfinite(high - low)) fail<ValueError>("uniform_: {} to {} is no range", low, high);
+  check_writable("uniform_", *this);
+  assign("uniform_", *this, uniform("uniform_", {"uniform_", *this, {}}, low, high), OldValue::Discarded);
+  return *this;
+}
+
+const Tensor& Tensor::normal_(double mean, double std) const {
+  if (!(std >= 0)) fail<ValueError>("normal_: std must not be negative, but is {}", std);
+  check_writable("normal_", *this);
+  assign("normal_", *this, normal("normal_", {"normal_", *this, {}}, mean, std), OldValue::Discarded);
+  return *this;
+}
+
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const TensorOptions& options) {
+  static const Formula& formula = builtin(
+      "randint", [](const Expr& key, const Expr& counter, const Expr& position, const Expr& first, const Expr& count) {
+        return first + operation(Opcode::Mod, {shifted_right(random_bits(key, counter, position), 1), count});
+      });
+  std::int64_t count = 0;
+  if (__builtin_sub_overflow(high, low, &count) || count < 1) {
+    fail<ValueError>("randint: [{}, {}) must hold at least 1 and fewer than 2^63 integers", low, high);
+  }
+  const NewTensor made("randint", shape, options, int64);
+  require_fits("randint", low, made.dtype());
+  require_fits("randint", high - 1, made.dtype());
+  return drawn(made, formula, int64, {number(low), number(count)});
+}
+
+Tensor randint(std::int64_t high, const Shape& shape, const TensorOptions& options) {
+  return randint(0, high, shape, options);
+}
+
+Tensor bernoulli(const Tensor& probabilities) {
+  static const Formula& formula =
+      builtin("bernoulli: a probability lies outside [0, 1]",
+              [](const Expr& key, const Expr& counter, const Expr& position, const Expr& p) {
+                const Expr is_valid = checked_index(where(p >= 0 && p <= 1, 0, -1), 1) == 0;
+                return is_valid && unit_fraction(random_bits(key, counter, position)) < p;
+              });
+  require_floating("bernoulli", probabilities.dtype(), "the probabilities");
+  return drawn({"bernoulli", probabilities, {}}, formula, probabilities.dtype(), {probabilities.detach()});
+}
+
+Tensor randperm(std::int64_t count, const TensorOptions& options) {
+  static const Formula& keys = builtin("randperm", random_bits);
+  const NewTensor wanted("randperm", {count}, options, int64);
+  if (count > 0) require_fits("randperm", count - 1, wanted.dtype());
+  const Tensor order = argsort(drawn({"randperm", {count}, {.device = options.device}, int64}, keys, int64, {}));
+  return cast(order, wanted.dtype()).requires_grad_(options.requires_grad);
+}
+
+Tensor multinomial(const Tensor& weights, std::int64_t count, const MultinomialOptions& options) {
+  static const Formula& scaled =
+      builtin("multinomial", [](const Expr& key, const Expr& counter, const Expr& position, const Expr& total) {
+        return unit_fraction(random_bits(key, counter, position)) * total;
+      });
+  // Each class waits an exponential time with its weight as the rate, and the first to arrive are drawn.
+  static const Formula& speed =
+      builtin("multinomial", [](const Expr& key, const Expr& counter, const Expr& position, const Expr& weight) {
+        return where(weight > 0, weight / -log1p(-unit_fraction(random_bits(key, counter, position))), -1);
+      });
+  require_floating("multinomial", weights.dtype(), "the weights");
+  if (weights.dim() < 1 || weights.dim() > 2 || weights.size(-1) == 0) {
+    fail<ShapeError>("multinomial: the weights must be [classes] or [rows, classes], not {}", weights.shape());
+  }
+  if (count < 1 || (!options.replacement && count > weights.size(-1))) {
+    fail<ValueError>("multinomial: cannot draw {} of {} classes{}", count, weights.size(-1),
+                     options.replacement ? "" : " without replacement");
+  }
+  const Tensor valid = checked_weights(weights, options.replacement ? 1 : count);
+  if (!options.replacement) return topk(drawn({"multinomial", valid, {}}, speed, float64, {valid}), count).indices;
+
+  const Tensor totals = cumsum(valid, -1);
+  Shape shape = weights.shape();
+  shape.back() = count;
+  const NewTensor draws("multinomial", shape, {.device = totals.device()}, float64);
+  return bucket_of(drawn(draws, scaled, float64, {totals.slice(-1, -1)}), totals);
+}
+
+}  // namespace tenon

@@ -1,0 +1,219 @@
+#include "autograd/core_ops.hpp"
+#include "autograd/tape.hpp"
+#include "kernels/fail.hpp"
+#include "ops/elementwise.hpp"
+
+#include <tenon/ops/indexing.hpp>
+#include <tenon/ops/maps.hpp>
+#include <tenon/ops/reductions.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace tenon {
+
+using namespace detail;
+
+namespace {
+
+/// A reduction of one tensor, with its axes checked.
+class Rows {
+ public:
+  Rows(const char* op, const Tensor& x, const Axes& axes, bool keepdim)
+      : op_(op), x_(x), axes_(checked_axes(op, axes, x.shape())), shape_(reduced_shape(x.shape(), axes_, keepdim)) {}
+
+  AxisMask axes() const noexcept { return axes_; }
+  const Shape& result_shape() const noexcept { return shape_; }
+  std::int64_t length() const { return reduced_count(x_.shape(), axes_); }
+
+  const Rows& non_empty() const {
+    if (length() == 0) fail<ShapeError>("{}: an empty axis of shape {} has no extreme", op_, x_.shape());
+    return *this;
+  }
+  const Rows& of_reals() const {
+    require_floating(op_, x_.dtype());
+    return *this;
+  }
+
+  Tensor reduce(const Formula& formula, DType dtype, DType operand_dtype, const Operands& parameters = {}) const {
+    // Leading axes can be left out, and then no view is needed to drop them.
+    Shape rows = reduced_shape(x_.shape(), axes_);
+    for (std::size_t axis = 0; rows.size() > shape_.size() && has_axis(axes_, axis); ++axis) rows.erase_at(0);
+    Operands operands{x_};
+    operands.append(parameters);
+    return reshaped(formula(Domain{x_.shape(), dtype, axes_, rows, operand_dtype}, operands), shape_);
+  }
+  Tensor reduce(const Formula& formula, const Operands& parameters = {}) const {
+    return reduce(formula, x_.dtype(), x_.dtype(), parameters);
+  }
+
+ private:
+  const char* op_;
+  const Tensor& x_;
+  AxisMask axes_;
+  Shape shape_;
+};
+
+/// Multiplies halves together, so that every derivative is right where elements are zero too.
+Tensor product_by_halving(const Tensor& x, const Rows& rows) {
+  Axes order;
+  for (const bool is_reduced : {true, false}) {
+    for (std::int64_t axis = 0; axis < x.dim(); ++axis) {
+      if (has_axis(rows.axes(), axis) == is_reduced) order.push_back(axis);
+    }
+  }
+  const Tensor wide = cast(x, backend::register_type(x.dtype())).permute(order);
+  Tensor factors = reshaped(wide, {rows.length(), element_count(rows.result_shape())});
+  if (rows.length() <= 1) factors = factors.sum(0, {.keepdim = true}) + (1 - rows.length());
+  while (factors.size(0) > 1) {
+    const std::int64_t half = factors.size(0) / 2;
+    const Tensor pairs = factors.narrow(0, 0, half) * factors.narrow(0, half, half);
+    factors = factors.size(0) % 2 == 0 ? pairs : cat({pairs, factors.slice(0, -1)});
+  }
+  return reshaped(cast(factors, x.dtype()), rows.result_shape());
+}
+
+Expr first_position(const Expr& x, const Expr& extreme, const Expr& position) {
+  return row_min(
+      where(x == extreme || isnan(x), read_as(position, Kind::Index), std::numeric_limits<std::int64_t>::max()));
+}
+
+Tensor position_of(const Formula& formula, const Tensor& x, std::optional<std::int64_t> axis, bool keepdim) {
+  const Rows rows(formula.name(), x, axis ? Axes(*axis) : Axes(), keepdim);
+  const Tensor position = axis ? coordinate_operand(x.shape(), checked_axis(formula.name(), *axis, x.shape()))
+                               : position_operand(x.shape());
+  return rows.non_empty().reduce(formula, int64, x.dtype(), {position});
+}
+
+Expr count_of(const Expr& truth) { return row_sum(as_kind(truth, Kind::Index)); }
+
+Expr variance(const Expr& x, const Expr& count, const Expr& freedom) {
+  return row_sum(square(x - row_sum(x) / per_row(count))) / per_row(freedom);
+}
+
+Tensor dispersion(const Formula& formula, const Tensor& x, const Axes& axes, const VarianceOptions& options) {
+  const Rows rows(formula.name(), x, axes, options.keepdim);
+  const auto count = static_cast<double>(rows.length());
+  return rows.of_reals().reduce(formula, {number(count), number(std::max(count - options.correction, 0.0))});
+}
+
+/// A square root whose gradient at 0 is 0.
+Expr flat_root(const Expr& x) {
+  return with_gradient(sqrt(x), x, [](const Expr&, const Expr& y, const Expr& g) {
+    return where(y == 0, 0, g / (2 * where(y == 0, 1, y)));
+  });
+}
+
+const Formula& norm_formula(double p) {
+  static const Formula& count = builtin("norm", [](const Expr& x, const Expr&) { return row_sum(x != 0); });
+  static const Formula& taxicab = builtin("norm", [](const Expr& x, const Expr&) { return row_sum(abs(x)); });
+  static const Formula& euclidean =
+      builtin("norm", [](const Expr& x, const Expr&) { return flat_root(row_sum(x * x)); });
+  static const Formula& largest = builtin("norm", [](const Expr& x, const Expr&) { return row_max(abs(x)); });
+  static const Formula& smallest = builtin("norm", [](const Expr& x, const Expr&) { return row_min(abs(x)); });
+  static const Formula& general = builtin("norm", [](const Expr& x, const Expr& order) {
+    const Expr power = per_row(order);
+    return with_gradient(pow(row_sum(pow(abs(x), power)), 1 / power), x,
+                         [power](const Expr& at, const Expr& y, const Expr& g) {
+                           const Expr is_flat = at == 0 || y == 0;
+                           const Expr share = where(is_flat, 1, abs(at)) / where(is_flat, 1, y);
+                           return where(is_flat, 0, g * sign(at) * pow(share, power - 1));
+                         });
+  });
+  if (std::isinf(p)) return p > 0 ? largest : smallest;
+  if (p == 0) return count;
+  if (p == 1) return taxicab;
+  return p == 2 ? euclidean : general;
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  static const Formula& formula = builtin("sum", row_sum);
+  return Rows("sum", x, axes, options.keepdim).reduce(formula, accumulated(x.dtype()), x.dtype());
+}
+
+Tensor prod(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  static const Formula& formula = builtin("prod", row_product);
+  const Rows rows("prod", x, axes, options.keepdim);
+  return is_taped({x}) ? product_by_halving(x, rows) : rows.reduce(formula, accumulated(x.dtype()), x.dtype());
+}
+
+Tensor mean(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  static const Formula& formula =
+      builtin("mean", [](const Expr& a, const Expr& count) { return row_sum(a) / per_row(count); });
+  const Rows rows("mean", x, axes, options.keepdim);
+  return rows.of_reals().reduce(formula, {number(rows.length())});
+}
+
+Tensor amax(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  static const Formula& formula = builtin("amax", row_max);
+  return Rows("amax", x, axes, options.keepdim).non_empty().reduce(formula);
+}
+
+Tensor amin(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  static const Formula& formula = builtin("amin", row_min);
+  return Rows("amin", x, axes, options.keepdim).non_empty().reduce(formula);
+}
+
+Tensor argmax(const Tensor& x, std::optional<std::int64_t> axis, const ReduceOptions& options) {
+  static const Formula& formula =
+      builtin("argmax", [](const Expr& a, const Expr& position) { return first_position(a, row_max(a), position); });
+  return position_of(formula, x, axis, options.keepdim);
+}
+
+Tensor argmin(const Tensor& x, std::optional<std::int64_t> axis, const ReduceOptions& options) {
+  static const Formula& formula =
+      builtin("argmin", [](const Expr& a, const Expr& position) { return first_position(a, row_min(a), position); });
+  return position_of(formula, x, axis, options.keepdim);
+}
+
+Tensor any(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  static const Formula& formula = builtin("any", [](const Expr& a) { return count_of(read_as(a, Kind::Truth)) > 0; });
+  return Rows("any", x, axes, options.keepdim).reduce(formula, bool_, int64);
+}
+
+Tensor all(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  static const Formula& formula = builtin("all", [](const Expr& a) { return count_of(!read_as(a, Kind::Truth)) == 0; });
+  return Rows("all", x, axes, options.keepdim).reduce(formula, bool_, int64);
+}
+
+Tensor logsumexp(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  static const Formula& formula = builtin("logsumexp", [](const Expr& a) {
+    const Expr top = row_max(a);
+    const Expr shift = where(isfinite(top), top, 0);
+    return with_gradient(log(row_sum(exp(a - shift))) + shift, a,
+                         [](const Expr& at, const Expr& y, const Expr& g) { return g * exp(at - y); });
+  });
+  const DType dtype = floating(x.dtype());
+  return Rows("logsumexp", x, axes, options.keepdim).reduce(formula, dtype, dtype);
+}
+
+Tensor var(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
+  static const Formula& formula = builtin("var", variance);
+  return dispersion(formula, x, axes, options);
+}
+
+Tensor std(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
+  static const Formula& formula = builtin("std", [](const Expr& a, const Expr& count, const Expr& freedom) {
+    return flat_root(variance(a, count, freedom));
+  });
+  return dispersion(formula, x, axes, options);
+}
+
+Tensor norm(const Tensor& x, double p, const Axes& axes, const ReduceOptions& options) {
+  if (std::isnan(p)) fail<ValueError>("norm: p is NaN");
+  const Rows rows("norm", x, axes, options.keepdim);
+  if (std::isinf(p)) rows.non_empty();
+  return rows.of_reals().reduce(norm_formula(p), autocast_widened(x.dtype()), x.dtype(), {number(p)});
+}
+
+Tensor Tensor::sum(const Axes& axes, const ReduceOptions& options) const { return tenon::sum(*this, axes, options); }
+Tensor Tensor::mean(const Axes& axes, const ReduceOptions& options) const { return tenon::mean(*this, axes, options); }
+
+Tensor Tensor::argmax(std::optional<std::int64_t> axis, const ReduceOptions& options) const {
+  return tenon::argmax(*this, axis, options);
+}
+
+}  // namespace tenon

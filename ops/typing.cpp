@@ -1,0 +1,74 @@
+#include "ops/typing.hpp"
+
+#include "kernels/cpu/half.hpp"
+#include "kernels/fail.hpp"
+
+#include <cmath>
+
+namespace tenon::detail {
+namespace {
+
+using MaybeDType = std::optional<DType>;
+
+MaybeDType outranking(MaybeDType higher, MaybeDType lower) {
+  if (!higher || !lower) return higher ? higher : lower;
+  const bool lower_kind_wins = *higher == bool_ || (is_floating_point(*lower) && !is_floating_point(*higher));
+  return lower_kind_wins ? promote_types(*higher, *lower) : higher;
+}
+
+}  // namespace
+
+DType result_type(const Operands& operands) {
+  MaybeDType with_axes;
+  MaybeDType without_axes;
+  MaybeDType numbers;
+  for (const TensorRef operand : operands) {
+    const TensorImpl& impl = operand->impl();
+    const bool is_number = impl.is_number || impl.view.source == Source::Scalar;
+    const DType dtype = is_number && impl.view.dtype == float64 ? float32 : impl.view.dtype;
+    MaybeDType& tensors = impl.view.shape.empty() ? without_axes : with_axes;
+    MaybeDType& rank = is_number ? numbers : tensors;
+    rank = rank && *rank != dtype ? promote_types(*rank, dtype) : dtype;
+  }
+  return outranking(with_axes, outranking(without_axes, numbers)).value_or(float32);
+}
+
+DType autocast_widened(DType dtype) noexcept {
+  return modes.autocast && is_floating_point(dtype) ? backend::register_type(dtype) : dtype;
+}
+
+double rounded_to(DType dtype, double value) noexcept {
+  const auto single = static_cast<float>(value);
+  if (dtype == float16) return cpu::from_float16(cpu::to_float16(single));
+  if (dtype == bfloat16) return cpu::from_bfloat16(cpu::to_bfloat16(single));
+  return dtype == float32 ? single : value;
+}
+
+void require_floating(const char* op, DType dtype, const char* role) {
+  if (!is_floating_point(dtype))
+    fail<DTypeError>("{}: {} must be floating, not {}; convert with to()", op, role, dtype);
+}
+
+void require_integer(const char* op, DType dtype, const char* role) {
+  if (is_floating_point(dtype) || dtype == bool_) fail<DTypeError>("{}: {} must be integers, not {}", op, role, dtype);
+}
+
+void require_bool(const char* op, DType dtype, const char* role) {
+  if (dtype != bool_) fail<DTypeError>("{}: {} must be bool, not {}", op, role, dtype);
+}
+
+void require_same_dtype(const char* op, const Tensor& a, const Tensor& b) {
+  if (a.dtype() == b.dtype()) return;
+  fail<DTypeError>("{}: the dtypes differ, {} and {}; convert one with to()", op, a.dtype(), b.dtype());
+}
+
+void require_fits(const char* op, Scalar value, DType dtype) {
+  if (is_floating_point(dtype) || dtype == bool_ || dtype == value.dtype()) return;
+  const bool is_signed = dtype == int32 || dtype == int64;
+  const double beyond = std::ldexp(1.0, static_cast<int>(8 * element_size(dtype)) - (is_signed ? 1 : 0));
+  const double whole = std::trunc(value.to<double>());
+  if (whole >= (is_signed ? -beyond : 0) && whole < beyond) return;
+  fail<ValueError>("{}: {} does not fit {}", op, value.to<double>(), dtype);
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+// Which dtypes an op takes, and which it gives.
+
+#include "autograd/tensor_impl.hpp"
+
+namespace tenon::detail {
+
+/// PyTorch's promotion: tensors with axes outrank those without, which outrank numbers, unless of a higher kind.
+DType result_type(const Operands& operands);
+
+/// What an op that needs reals computes for `dtype`.
+constexpr DType floating(DType dtype) noexcept { return is_floating_point(dtype) ? dtype : float32; }
+/// What a sum or product of `dtype` gives.
+constexpr DType accumulated(DType dtype) noexcept { return is_floating_point(dtype) ? dtype : int64; }
+/// Under `Autocast`, float32 for the half types.
+DType autocast_widened(DType dtype) noexcept;
+
+/// The nearest value that a floating `dtype` holds.
+double rounded_to(DType dtype, double value) noexcept;
+
+/// Each throws `DTypeError`, naming `op` and the operand's `role`.
+void require_floating(const char* op, DType dtype, const char* role = "the input");
+void require_integer(const char* op, DType dtype, const char* role);
+void require_bool(const char* op, DType dtype, const char* role);
+void require_same_dtype(const char* op, const Tensor& a, const Tensor& b);
+
+/// Throws `ValueError` for a number that an integer `dtype` cannot hold.
+void require_fits(const char* op, Scalar value, DType dtype);
+
+}  // namespace tenon::detail
