@@ -1,1 +1,76 @@
-cuda_enabled = false
+# Only the toolkit's headers are needed to build: its libraries and the driver are loaded when they are first used.
+cuda_dep = dependency('cuda', version: '>=12.4', modules: ['nvrtc', 'cublas', 'cublasLt'], required: get_option('cuda'))
+cuda_enabled = cuda_dep.found()
+if not cuda_enabled
+  subdir_done()
+endif
+cuda_headers_dep = cuda_dep.partial_dependency(compile_args: true, includes: true).as_system()
+
+kernel_folder = '../../kernels/cuda'
+
+# NVRTC reads the device code from memory, so the plug-in needs no files beside it.
+embedded_headers = ''
+foreach name : ['base', 'indexing', 'pack', 'plans', 'product', 'scalar', 'scan', 'sort', 'walk']
+  contents = import('fs').read(kernel_folder / 'device' / name + '.cuh')
+  embedded_headers += '{"' + name + '.cuh", R"cuh(' + contents + ')cuh"},\n'
+endforeach
+
+cuda_recipe_sources = []
+foreach name : [
+  'batch_recipe.cpp',
+  'call.cpp',
+  'expression.cpp',
+  'indexing_recipe.cpp',
+  'ordering_recipes.cpp',
+  'product_recipe.cpp',
+  'program_recipe.cpp',
+  'program_writer.cpp',
+  'recipe.cpp',
+]
+  cuda_recipe_sources += files(kernel_folder / name)
+endforeach
+cuda_recipe_sources += configure_file(
+  input: kernel_folder / 'device_headers.cpp.in',
+  output: 'device_headers.cpp',
+  configuration: {'HEADERS': embedded_headers},
+)
+
+# From an op to machine code. It needs no driver, so the tests link it too.
+cuda_compiler_library = static_library(
+  'tenon_cuda_compiler',
+  cuda_recipe_sources,
+  files('disk_cache.cpp', 'nvrtc.cpp', 'shared_library.cpp'),
+  include_directories: private_includes,
+  link_with: descriptors_library,
+  dependencies: [cuda_headers_dep, fmt_dep, dl_dep],
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+
+cuda_module = shared_module(
+  'tenon_cuda',
+  files(
+    'cuda_device.cpp',
+    'driver.cpp',
+    'function_table.cpp',
+    'graph.cpp',
+    'kernel.cpp',
+    'library_product.cpp',
+    'stream.cpp',
+  ),
+  include_directories: private_includes,
+  link_with: [cuda_compiler_library, descriptors_library],
+  dependencies: [cuda_headers_dep, fmt_dep, dl_dep, threads_dep],
+  gnu_symbol_visibility: 'inlineshidden',
+  install: true,
+)
+
+# The core looks for the plug-in beside itself, and Meson builds each target in the folder that declares it.
+cuda_plugin = custom_target(
+  'tenon_cuda_link',
+  input: cuda_module,
+  output: 'link.stamp',
+  command: [find_program('ln'), '-sfr', '@INPUT@', meson.project_build_root()],
+  capture: true,
+  build_by_default: true,
+)

@@ -1,0 +1,125 @@
+// The plug-in: a CUDA card as a `BackendDevice`.
+
+#include "backends/cuda/function_table.hpp"
+#include "backends/cuda/graph.hpp"
+#include "backends/cuda/kernel.hpp"
+#include "kernels/cuda/recipe.hpp"
+
+#include <bit>
+#include <gsl/narrow>
+
+namespace tenon::detail::cuda {
+namespace {
+
+using backend::Direction;
+using backend::Prepared;
+using backend::Stream;
+
+CUdeviceptr device_address(const void* memory) { return std::bit_cast<CUdeviceptr>(memory); }
+
+class CudaDevice final : public BackendDevice {
+ public:
+  explicit CudaDevice(int ordinal) : card_(std::make_shared<Card>(ordinal)), functions_(card_) {}
+
+  DeviceInfo info() const override {
+    DeviceInfo info = card_->facts();
+    try {
+      const ContextScope scope(*card_);
+      std::size_t total = 0;
+      TENON_CUDA(cuMemGetInfo, &info.free_memory, &total);
+    } catch (const DeviceError&) {
+      info.free_memory = 0;  // A card that is too old, or that another process holds, is still listed.
+    }
+    return info;
+  }
+
+  void* allocate(std::size_t bytes) override {
+    if (bytes > card_->facts().total_memory) return nullptr;
+    const ContextScope scope(*card_);
+    CUdeviceptr memory = 0;
+    const CUresult result = TENON_DRIVER(cuMemAlloc)(&memory, std::max<std::size_t>(bytes, 1));
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+    check(result, "cuMemAlloc");
+    return std::bit_cast<void*>(memory);
+  }
+
+  void free(void* memory) noexcept override {
+    clean_up(*card_, [&] { TENON_DRIVER(cuMemFree)(device_address(memory)); });
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, Direction direction, Stream* stream) override {
+    const ContextScope scope(*card_);
+    CUstream handle = CudaStream::of(stream).handle();
+    switch (direction) {
+      case Direction::HostToDevice: return TENON_CUDA(cuMemcpyHtoDAsync, device_address(to), from, bytes, handle);
+      case Direction::DeviceToHost: return TENON_CUDA(cuMemcpyDtoHAsync, to, device_address(from), bytes, handle);
+      case Direction::DeviceToDevice:
+        return TENON_CUDA(cuMemcpyDtoDAsync, device_address(to), device_address(from), bytes, handle);
+    }
+  }
+
+  void synchronize(Stream* stream) override { CudaStream::of(stream).synchronize(); }
+
+  Prepared prepare(const Op& op) override {
+    Recipe recipe(op, card_->facts().multiprocessors);
+    if (!recipe.refusal.empty()) return {.refusal = recipe.refusal};
+    const auto kernel = std::make_shared<CudaKernel>();
+    if (recipe.library_product) {
+      const ContextScope scope(*card_);
+      const auto& library = cublaslt_.get([&] { return create_cublaslt(card_); });
+      kernel->product = LibraryProduct::plan(library, *recipe.library_product);
+      if (!kernel->product) return {.refusal = "cuBLASLt has no kernel for these sizes and strides"};
+      if (kernel->product->addend() != LibraryProduct::Addend::InOutput) recipe.calls.clear();
+      recipe.workspace_bytes = kernel->product->workspace_bytes();
+    }
+    for (Call& call : recipe.calls) {
+      kernel->calls.push_back({functions_.function(call.source()), gsl::narrow<unsigned>(call.blocks),
+                               std::move(call.words), std::move(call.bindings)});
+    }
+    return {kernel, recipe.workspace_bytes};
+  }
+
+  void launch(const backend::Kernel& kernel, std::span<const backend::Word> arguments, void* workspace,
+              Stream* stream) override {
+    const ContextScope scope(*card_);
+    const CudaStream& queue = CudaStream::of(stream);
+    CudaKernel::of(kernel).launch({arguments, workspace, queue.index_errors()}, queue.handle());
+  }
+
+  std::unique_ptr<Stream> create_stream() override { return std::make_unique<CudaStream>(card_); }
+  std::unique_ptr<backend::Event> create_event() override { return std::make_unique<CudaEvent>(card_); }
+  std::shared_ptr<void> allocate_pinned(std::size_t bytes) override { return allocate_mapped(card_, bytes); }
+
+  std::unique_ptr<backend::Segment> capture(std::span<const backend::SegmentStep> steps, Stream* stream) override {
+    return make_graph(card_, steps, CudaStream::of(stream));
+  }
+
+  void* native_handle(std::string_view name, Stream* stream) override {
+    if (name == "context") return card_->context();
+    if (stream == nullptr) return nullptr;
+    if (name == "stream") return CudaStream::of(stream).handle();
+    return name == "cublas" ? CudaStream::of(stream).cublas_handle() : nullptr;
+  }
+
+ private:
+  SharedCard card_;
+  FunctionTable functions_;
+  Lazy<Owned<cublasLtHandle_t>> cublaslt_;
+};
+
+int count_devices() {
+  const int count = start_driver();
+  if (count > 0) require_nvrtc();
+  return count;
+}
+
+std::shared_ptr<BackendDevice> open_device(int ordinal) { return std::make_shared<CudaDevice>(ordinal); }
+
+}  // namespace
+}  // namespace tenon::detail::cuda
+
+extern "C" TENON_API const tenon::backend::Plugin* tenon_backend_plugin() {
+  static constexpr tenon::backend::Plugin plugin{.device_count = tenon::detail::cuda::count_devices,
+                                                 .open = tenon::detail::cuda::open_device};
+  return &plugin;
+}

@@ -1,0 +1,98 @@
+#include "backends/cuda/driver.hpp"
+
+#include "kernels/fail.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace tenon::detail::cuda {
+namespace {
+
+constexpr int oldest_architecture = 80;
+/// Code from any toolkit runs on every driver of the same major version; graphs need the calls of 12.4.
+constexpr int oldest_driver = std::max(CUDA_VERSION / 1000 * 1000, 12040);
+
+std::string version_text(int version) { return text("{}.{}", version / 1000, version % 1000 / 10); }
+
+int attribute(CUdevice device, CUdevice_attribute which) {
+  int value = 0;
+  TENON_CUDA(cuDeviceGetAttribute, &value, which, device);
+  return value;
+}
+
+}  // namespace
+
+const SharedLibrary& driver() {
+  static const SharedLibrary library("libcuda.so.1", "no NVIDIA driver is installed");
+  return library;
+}
+
+void check(CUresult result, const char* function) {
+  if (result == CUDA_SUCCESS) return;
+  const char* reason = nullptr;
+  TENON_DRIVER(cuGetErrorString)(result, &reason);
+  const std::string message =
+      text("{} failed: {} (CUDA error {})", function, reason != nullptr ? reason : "unknown", static_cast<int>(result));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(message);
+  throw DeviceError(message);
+}
+
+int start_driver() {
+  const CUresult started = TENON_DRIVER(cuInit)(0);
+  if (started == CUDA_ERROR_NO_DEVICE) return 0;
+  if (started == CUDA_ERROR_STUB_LIBRARY) fail<DeviceError>("libcuda.so.1 is the toolkit's stub, not an NVIDIA driver");
+  check(started, "starting the NVIDIA driver");
+  int version = 0;
+  TENON_CUDA(cuDriverGetVersion, &version);
+  if (version < oldest_driver) {
+    fail<DeviceError>("the NVIDIA driver supports CUDA {}, but this build needs {}; update the driver",
+                      version_text(version), version_text(oldest_driver));
+  }
+  int count = 0;
+  TENON_CUDA(cuDeviceGetCount, &count);
+  return count;
+}
+
+Card::Card(int ordinal) {
+  TENON_CUDA(cuDeviceGet, &device_, ordinal);
+  std::array<char, 256> name{};
+  TENON_CUDA(cuDeviceGetName, name.data(), name.size() - 1, device_);
+  facts_ = {.id = text("cuda:{}", ordinal),
+            .name = name.data(),
+            .compute_capability_major = attribute(device_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+            .compute_capability_minor = attribute(device_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+            .multiprocessors = attribute(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+            .warp_size = attribute(device_, CU_DEVICE_ATTRIBUTE_WARP_SIZE)};
+  TENON_CUDA(cuDeviceTotalMem, &facts_.total_memory, device_);
+}
+
+Card::~Card() {
+  if (context_.is_made()) TENON_DRIVER(cuDevicePrimaryCtxRelease)(device_);
+}
+
+CUcontext Card::context() const {
+  if (architecture() < oldest_architecture) {
+    fail<DeviceError>("{} ({}) has compute capability {}.{}, but Tenon needs 8.0 or newer", facts_.id, facts_.name,
+                      facts_.compute_capability_major, facts_.compute_capability_minor);
+  }
+  return context_.get([this] {
+    CUcontext context = nullptr;
+    TENON_CUDA(cuDevicePrimaryCtxRetain, &context, device_);
+    return context;
+  });
+}
+
+ContextScope::ContextScope(const Card& card) {
+  CUcontext current = nullptr;
+  TENON_CUDA(cuCtxGetCurrent, &current);
+  if (current == card.context()) return;
+  TENON_CUDA(cuCtxPushCurrent, card.context());
+  pushed_ = true;
+}
+
+ContextScope::~ContextScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) TENON_DRIVER(cuCtxPopCurrent)(&popped);
+}
+
+}  // namespace tenon::detail::cuda

@@ -1,0 +1,26 @@
+#include "backends/cuda/function_table.hpp"
+
+namespace tenon::detail::cuda {
+
+Owned<CUfunction> FunctionTable::function(const KernelSource& source) {
+  std::unique_lock lock(mutex_);
+  const Lazy<Owned<CUfunction>>& entry = functions_[source];
+  lock.unlock();
+  return entry.get([&] { return load(source); });
+}
+
+Owned<CUfunction> FunctionTable::load(const KernelSource& source) const {
+  const std::optional<Compiler>& compiler = compiler_.get([&] { return Compiler(card_->architecture()); });
+  const std::string symbol(source.name);
+  const std::string code = compiler->compile(source.definition(symbol), disk_);
+
+  const ContextScope scope(*card_);
+  CUmodule module = nullptr;
+  TENON_CUDA(cuModuleLoadData, &module, code.data());
+  const Owned<CUmodule> owner = own(card_, module, TENON_DRIVER(cuModuleUnload));
+  CUfunction function = nullptr;
+  TENON_CUDA(cuModuleGetFunction, &function, module, symbol.c_str());
+  return {owner, function};
+}
+
+}  // namespace tenon::detail::cuda

@@ -1,0 +1,140 @@
+#include "backends/cuda/graph.hpp"
+
+#include "backends/cuda/kernel.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <gsl/util>
+#include <set>
+
+namespace tenon::detail::cuda {
+namespace {
+
+using backend::SegmentStep;
+using Nodes = std::vector<CUgraphNode>;
+
+/// For each step, those of `after` that no other of them waits for. Every edge costs time at each replay.
+std::vector<std::vector<int>> direct_predecessors(std::span<const SegmentStep> steps) {
+  constexpr std::size_t bits = 64;
+  std::vector<std::vector<int>> direct(steps.size());
+  std::vector<std::vector<std::uint64_t>> ancestors(steps.size());
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    std::vector<std::uint64_t>& reached = ancestors[step];
+    reached.resize(step / bits + 1);
+    for (const int earlier : std::set<int, std::greater<>>(steps[step].after.begin(), steps[step].after.end())) {
+      const std::uint64_t bit = std::uint64_t{1} << (earlier % bits);
+      if ((reached[earlier / bits] & bit) != 0) continue;
+      direct[step].push_back(earlier);
+      std::transform(ancestors[earlier].begin(), ancestors[earlier].end(), reached.begin(), reached.begin(),
+                     std::bit_or());
+      reached[earlier / bits] |= bit;
+    }
+  }
+  return direct;
+}
+
+class GraphBuilder {
+ public:
+  explicit GraphBuilder(const SharedCard& card) : card_(card) {
+    CUgraph graph = nullptr;
+    TENON_CUDA(cuGraphCreate, &graph, 0);
+    graph_ = own(card, graph, TENON_DRIVER(cuGraphDestroy));
+  }
+
+  /// Returns the nodes that end the step.
+  Nodes add(const CudaKernel& kernel, const Addresses& addresses, Nodes after) {
+    for (const LoadedCall& call : kernel.calls) after = {add_call(call, addresses, after)};
+    return kernel.product ? add_product(*kernel.product, addresses, after) : after;
+  }
+
+  Owned<CUgraphExec> instantiate() const {
+    CUgraphExec ready = nullptr;
+    TENON_CUDA(cuGraphInstantiateWithFlags, &ready, graph_.get(), 0);
+    return own(card_, ready, TENON_DRIVER(cuGraphExecDestroy));
+  }
+
+ private:
+  CUgraphNode add_call(const LoadedCall& call, const Addresses& addresses, const Nodes& after) {
+    LoadedCall::Parameter parameter = call.parameter(addresses);
+    void* address = parameter.data();
+    const CUDA_KERNEL_NODE_PARAMS launch{call.function.get(), call.blocks, 1, 1, block_threads, 1, 1, 0, &address};
+    CUgraphNode node = nullptr;
+    TENON_CUDA(cuGraphAddKernelNode, &node, graph_.get(), nullptr, 0, &launch);
+    for (CUgraphNode earlier : after) {
+      // Tenon's kernels wait for their predecessors themselves, so they may be launched while those still run.
+      CUgraphEdgeData edge{};
+      if (card_->architecture() >= 90 && own_kernels_.contains(earlier)) {
+        edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+        edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+      }
+      TENON_CUDA(cuGraphAddDependencies_v2, graph_.get(), &earlier, &node, &edge, 1);
+    }
+    own_kernels_.insert(node);
+    return node;
+  }
+
+  /// cuBLASLt only enqueues, so its nodes are captured, from a stream that nothing else uses.
+  Nodes add_product(const LibraryProduct& product, const Addresses& addresses, const Nodes& after) {
+    if (!scratch_stream_) scratch_stream_ = create_stream_handle(card_);
+    CUstream stream = scratch_stream_.get();
+    TENON_CUDA(cuStreamBeginCaptureToGraph, stream, graph_.get(), after.data(), nullptr, after.size(),
+               CU_STREAM_CAPTURE_MODE_RELAXED);
+    const auto end_capture = [&] {
+      CUgraph same = nullptr;
+      return TENON_DRIVER(cuStreamEndCapture)(stream, &same);
+    };
+    Nodes ends;
+    try {
+      product.launch(addresses.arguments, addresses.workspace, stream);
+      CUstreamCaptureStatus status{};
+      const CUgraphNode* last = nullptr;
+      const CUgraphEdgeData* edges = nullptr;
+      std::size_t count = 0;
+      TENON_CUDA(cuStreamGetCaptureInfo_v3, stream, &status, nullptr, nullptr, &last, &edges, &count);
+      ends.assign(last, last + count);
+    } catch (...) {
+      end_capture();
+      throw;
+    }
+    check(end_capture(), "cuStreamEndCapture");
+    return ends;
+  }
+
+  SharedCard card_;
+  Owned<CUgraph> graph_;
+  Owned<CUstream> scratch_stream_;
+  std::set<CUgraphNode> own_kernels_;
+};
+
+class Graph final : public backend::Segment {
+ public:
+  Graph(SharedCard card, Owned<CUgraphExec> ready) : card_(std::move(card)), ready_(std::move(ready)) {}
+
+  void launch(backend::Stream* stream) override {
+    const ContextScope scope(*card_);
+    TENON_CUDA(cuGraphLaunch, ready_.get(), CudaStream::of(stream).handle());
+  }
+
+ private:
+  SharedCard card_;
+  Owned<CUgraphExec> ready_;
+};
+
+}  // namespace
+
+std::unique_ptr<backend::Segment> make_graph(const SharedCard& card, std::span<const SegmentStep> steps,
+                                             const CudaStream& stream) {
+  const ContextScope scope(*card);
+  GraphBuilder builder(card);
+  const std::vector<std::vector<int>> predecessors = direct_predecessors(steps);
+  std::vector<Nodes> ends;
+  for (const SegmentStep& step : steps) {
+    std::set<CUgraphNode> after;
+    for (const int earlier : predecessors[ends.size()]) after.insert(ends[earlier].begin(), ends[earlier].end());
+    ends.push_back(builder.add(CudaKernel::of(*step.kernel), {step.arguments, step.workspace, stream.index_errors()},
+                               {after.begin(), after.end()}));
+  }
+  return std::make_unique<Graph>(card, builder.instantiate());
+}
+
+}  // namespace tenon::detail::cuda

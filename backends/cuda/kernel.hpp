@@ -1,0 +1,39 @@
+#pragma once
+
+#include "backends/cuda/library_product.hpp"
+#include "backends/cuda/stream.hpp"
+#include "kernels/cuda/call.hpp"
+
+namespace tenon::detail::cuda {
+
+/// What one launch of an op gives its slots.
+struct Addresses {
+  std::span<const backend::Word> arguments;
+  void* workspace = nullptr;
+  IndexErrorRecord* index_errors = nullptr;
+};
+
+/// A `Call` with its code loaded.
+struct LoadedCall {
+  using Parameter = SmallVector<std::int64_t, 64>;
+
+  Parameter parameter(const Addresses& addresses) const;
+
+  Owned<CUfunction> function;
+  unsigned blocks = 0;
+  std::vector<std::int64_t> words;
+  std::vector<Binding> bindings;
+};
+
+/// A prepared op: the calls in order, then the product if there is one.
+struct CudaKernel final : backend::Kernel {
+  static const CudaKernel& of(const backend::Kernel& kernel) noexcept { return static_cast<const CudaKernel&>(kernel); }
+
+  /// The card's context must be current.
+  void launch(const Addresses& addresses, CUstream stream) const;
+
+  std::vector<LoadedCall> calls;
+  std::optional<LibraryProduct> product;
+};
+
+}  // namespace tenon::detail::cuda

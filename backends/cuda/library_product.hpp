@@ -1,0 +1,55 @@
+#pragma once
+
+#include "backends/cuda/driver.hpp"
+#include "kernels/loop_nest.hpp"
+
+#include <cublasLt.h>
+
+#include <array>
+#include <optional>
+#include <span>
+
+namespace tenon::detail::cuda {
+
+/// Loads cuBLASLt, which is slow, or throws `DeviceError`. Threads may share the handle.
+Owned<cublasLtHandle_t> create_cublaslt(const SharedCard& card);
+
+/// A `Matmul` by cuBLASLt. The card's context must be current in every call.
+class LibraryProduct {
+ public:
+  /// How the third input reaches the result.
+  enum class Addend : std::uint8_t {
+    None,
+    Bias,      ///< A row vector, added as the result is stored.
+    Matrix,    ///< Laid out as the output is.
+    InOutput,  ///< The caller copies it to the output first.
+  };
+
+  /// Nothing if cuBLASLt has no kernel for the op.
+  static std::optional<LibraryProduct> plan(const Owned<cublasLtHandle_t>& library, const Op& op);
+
+  Addend addend() const noexcept { return addend_; }
+  std::size_t workspace_bytes() const noexcept;
+  void launch(std::span<const backend::Word> arguments, void* workspace, CUstream stream) const;
+
+ private:
+  LibraryProduct(Owned<cublasLtHandle_t> library, const Op& op, Addend addend);
+
+  Owned<cublasLtMatmulDesc_t> describe(const void* bias) const;
+  bool choose_algorithms();
+  std::optional<cublasLtMatmulHeuristicResult_t> best_algorithm(std::uint32_t alignment) const;
+
+  Owned<cublasLtHandle_t> library_;
+  Addend addend_;
+  DType dtype_;
+  bool allow_tf32_;
+  Loops batches_;  ///< Those that one call does not cover.
+  std::array<std::size_t, 2> factors_{};
+  std::array<cublasOperation_t, 2> transposes_{};
+  std::array<Owned<cublasLtMatrixLayout_t>, 3> layouts_;
+  // Addresses are only known at launch, and the fast kernels need aligned ones.
+  cublasLtMatmulHeuristicResult_t aligned_{};
+  cublasLtMatmulHeuristicResult_t unaligned_{};
+};
+
+}  // namespace tenon::detail::cuda

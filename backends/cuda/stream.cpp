@@ -1,0 +1,88 @@
+#include "backends/cuda/stream.hpp"
+
+#include "kernels/cuda/call.hpp"
+#include "kernels/fail.hpp"
+
+#include <cublas_v2.h>
+
+#include <utility>
+
+namespace tenon::detail::cuda {
+namespace {
+
+const SharedLibrary& cublas() {
+  static const SharedLibrary library(text("libcublas.so.{}", CUBLAS_VER_MAJOR),
+                                     "cuBLAS is missing: install the CUDA Toolkit, or add it to LD_LIBRARY_PATH");
+  return library;
+}
+
+void require(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail<DeviceError>("cuBLAS did not start: {}", TENON_IMPORT(cublas(), cublasGetStatusString)(status));
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate_mapped(const SharedCard& card, std::size_t bytes) {
+  const ContextScope scope(*card);
+  void* memory = nullptr;
+  TENON_CUDA(cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+  return own(card, memory, TENON_DRIVER(cuMemFreeHost));
+}
+
+Owned<CUstream> create_stream_handle(const SharedCard& card) {
+  const ContextScope scope(*card);
+  CUstream stream = nullptr;
+  TENON_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  return own(card, stream, TENON_DRIVER(cuStreamDestroy));
+}
+
+CudaStream::CudaStream(SharedCard card)
+    : card_(std::move(card)),
+      handle_(create_stream_handle(card_)),
+      index_errors_(std::static_pointer_cast<IndexErrorRecord>(allocate_mapped(card_, sizeof(IndexErrorRecord)))) {
+  *index_errors_ = {};
+}
+
+void CudaStream::synchronize() {
+  const ContextScope scope(*card_);
+  TENON_CUDA(cuStreamSynchronize, handle());
+  if (index_errors_->name_and_size == 0) return;
+  const IndexErrorRecord error = std::exchange(*index_errors_, {});
+  fail_index(numbered_name(error.name_and_size % (i64{1} << name_bits)), error.index, error.name_and_size >> name_bits);
+}
+
+void* CudaStream::cublas_handle() {
+  if (cublas_) return cublas_.get();
+  const ContextScope scope(*card_);
+  cublasHandle_t created = nullptr;
+  require(TENON_IMPORT(cublas(), cublasCreate)(&created));
+  const Owned<cublasHandle_t> owner = own(card_, created, TENON_IMPORT(cublas(), cublasDestroy));
+  require(TENON_IMPORT(cublas(), cublasSetStream)(created, handle()));
+  cublas_ = owner;
+  return created;
+}
+
+CudaEvent::CudaEvent(SharedCard card) : card_(std::move(card)) {
+  const ContextScope scope(*card_);
+  CUevent event = nullptr;
+  TENON_CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+  handle_ = own(card_, event, TENON_DRIVER(cuEventDestroy));
+}
+
+void CudaEvent::record(backend::Stream& stream) {
+  const ContextScope scope(*card_);
+  TENON_CUDA(cuEventRecord, handle_.get(), CudaStream::of(&stream).handle());
+}
+
+void CudaEvent::block(backend::Stream& stream) {
+  const ContextScope scope(*card_);
+  TENON_CUDA(cuStreamWaitEvent, CudaStream::of(&stream).handle(), handle_.get(), CU_EVENT_WAIT_DEFAULT);
+}
+
+void CudaEvent::synchronize() {
+  const ContextScope scope(*card_);
+  TENON_CUDA(cuEventSynchronize, handle_.get());
+}
+
+}  // namespace tenon::detail::cuda

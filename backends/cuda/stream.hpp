@@ -1,0 +1,48 @@
+#pragma once
+
+#include "backends/cuda/driver.hpp"
+#include "kernels/cuda/device/plans.cuh"
+
+#include <tenon/backend/device.hpp>
+
+namespace tenon::detail::cuda {
+
+/// Host memory that the card can address.
+std::shared_ptr<void> allocate_mapped(const SharedCard& card, std::size_t bytes);
+
+Owned<CUstream> create_stream_handle(const SharedCard& card);
+
+/// A stream, with the record in which its kernels report a bad index.
+class CudaStream final : public backend::Stream {
+ public:
+  explicit CudaStream(SharedCard card);
+
+  static CudaStream& of(backend::Stream* stream) noexcept { return *static_cast<CudaStream*>(stream); }
+
+  CUstream handle() const noexcept { return handle_.get(); }
+  IndexErrorRecord* index_errors() const noexcept { return index_errors_.get(); }
+  void synchronize();
+  /// A `cublasHandle_t` for the host program's own calls.
+  void* cublas_handle();
+
+ private:
+  SharedCard card_;
+  Owned<CUstream> handle_;
+  std::shared_ptr<IndexErrorRecord> index_errors_;
+  std::shared_ptr<void> cublas_;
+};
+
+class CudaEvent final : public backend::Event {
+ public:
+  explicit CudaEvent(SharedCard card);
+
+  void record(backend::Stream& stream) override;
+  void block(backend::Stream& stream) override;
+  void synchronize() override;
+
+ private:
+  SharedCard card_;
+  Owned<CUevent> handle_;
+};
+
+}  // namespace tenon::detail::cuda

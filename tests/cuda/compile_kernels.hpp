@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernels/cuda/call.hpp"
+
+#include <functional>
+#include <set>
+#include <span>
+
+namespace tenon::test {
+
+/// The distinct kernels that an H100 would run for `ops`.
+std::set<detail::cuda::KernelSource> kernels_of(std::span<const backend::Op> ops);
+
+/// Compiles them with NVRTC, which needs no GPU, and returns how many there were. Throws with the compiler's log.
+std::size_t compile_kernels(std::span<const backend::Op> ops, int architecture);
+
+/// Calls `action` with each number below `count`, on all cores, and throws what it throws.
+void in_parallel(std::size_t count, const std::function<void(std::size_t)>& action);
+
+}  // namespace tenon::test
