@@ -1,0 +1,154 @@
+// All backends share the scalar IR, so they could agree on a mistake. These results come from PyTorch instead.
+
+#include "tests/ops/op_table.hpp"
+#include "tests/support/test.hpp"
+
+#include <algorithm>
+#include <fstream>
+#include <map>
+
+namespace tenon::test {
+namespace {
+
+constexpr Tolerance written_digits{.relative = 1e-11, .absolute = 1e-14};
+
+std::vector<std::string> fixture_lines(const std::string& name) {
+  std::ifstream file(data_folder() / name);
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(file, line);) {
+    if (!line.starts_with('#')) lines.push_back(line);
+  }
+  BOOST_REQUIRE_MESSAGE(!lines.empty(), "cannot read " << data_folder() / name << "; set TENON_TEST_DATA");
+  return lines;
+}
+
+std::string next_word(std::istream& fields) {
+  std::string word;
+  fields >> word;
+  return word;
+}
+
+DType next_dtype(std::istream& fields) {
+  const auto* found = std::ranges::find(all_dtypes, next_word(fields), [](DType dtype) { return to_string(dtype); });
+  return all_dtypes.at(found - all_dtypes.begin());
+}
+
+Tensor next_tensor(std::istream& fields) {
+  const DType dtype = next_dtype(fields);
+  Array x;
+  for (int rank = std::stoi(next_word(fields)); rank > 0; --rank) x.shape.push_back(std::stoi(next_word(fields)));
+  for (std::string word; fields >> word;) x.values.push_back(std::stod(word));
+  return to_tensor(x, dtype);
+}
+
+/// Inputs: features, labels, and the weight and bias to start from.
+Run training(const std::function<optim::Optimizer(const TensorList&)>& make) {
+  return [=](Tensors x) {
+    const TensorList parameters{x[2].requires_grad_(), x[3].requires_grad_()};
+    const optim::Optimizer optimizer = make(parameters);
+    for (int step = 0; step < 5; ++step) {
+      optimizer.zero_grad();
+      cross_entropy(linear(x[0], x[2], x[3]), x[1]).backward();
+      clip_grad_norm_(parameters, 1);
+      optimizer.step();
+    }
+    return cat({x[2].flatten(), x[3]});
+  };
+}
+
+std::map<std::string, Run> runs_by_name() {
+  const auto sgd = [](const optim::SGDOptions& options) {
+    return training([=](const TensorList& x) { return optim::SGD(x, options); });
+  };
+  const auto adamw = [](const optim::AdamWOptions& options) {
+    return training([=](const TensorList& x) { return optim::AdamW(x, options); });
+  };
+  std::map<std::string, Run> runs{
+      {"train:sgd", sgd({.lr = 0.5, .weight_decay = 0.1})},
+      {"train:momentum", sgd({.lr = 0.5, .momentum = 0.9})},
+      {"train:nesterov", sgd({.lr = 0.5, .momentum = 0.9, .weight_decay = 0.1, .nesterov = true})},
+      {"train:adamw", adamw({})},
+      {"train:adamw_tuned", adamw({.lr = 0.3, .beta1 = 0.8, .beta2 = 0.9, .eps = 0.01, .weight_decay = 0.2})}};
+  for (const OpRow& row : op_rows()) runs[row.name] = row.run;
+  return runs;
+}
+
+struct Case {
+  std::string name;
+  std::vector<Tensor> inputs{};
+  Tensor output{};
+  Tensor upstream{};
+  std::vector<Tensor> gradients{};  ///< For the inputs that require them.
+};
+
+std::vector<Case> read_cases() {
+  std::vector<Case> cases;
+  for (const std::string& line : fixture_lines("pytorch_values.txt")) {
+    std::istringstream fields(line);
+    const std::string role = next_word(fields);
+    if (role == "case") {
+      cases.push_back({next_word(fields)});
+    } else if (role == "variable" || role == "constant") {
+      cases.back().inputs.push_back(next_tensor(fields).requires_grad_(role == "variable"));
+    } else if (role == "gradient") {
+      cases.back().gradients.push_back(next_tensor(fields));
+    } else {
+      (role == "output" ? cases.back().output : cases.back().upstream) = next_tensor(fields);
+    }
+  }
+  return cases;
+}
+
+TENON_BACKEND_TEST(pytorch, values_and_gradients) {
+  const std::map<std::string, Run> runs = runs_by_name();
+  for (const Case& expected : read_cases()) {
+    BOOST_TEST_INFO_SCOPE(expected.name);
+    BOOST_REQUIRE(runs.contains(expected.name));
+    const Tensor output = runs.at(expected.name)(expected.inputs);
+    BOOST_CHECK_EQUAL(output.dtype(), expected.output.dtype());
+    check_close(output, expected.output, written_digits);
+    if (!expected.upstream.defined()) continue;
+
+    if (output.requires_grad()) output.backward({.gradient = expected.upstream});
+    auto gradient = expected.gradients.begin();
+    for (const Tensor& input : expected.inputs) {
+      if (!input.requires_grad()) continue;
+      BOOST_TEST_INFO_SCOPE("gradient " << gradient - expected.gradients.begin());
+      check_close(input.grad().defined() ? input.grad() : zeros_like(input), *gradient++, written_digits);
+    }
+  }
+}
+
+TENON_BACKEND_TEST(pytorch, promotion) {
+  for (const std::string& line : fixture_lines("pytorch_promotion.txt")) {
+    BOOST_TEST_INFO_SCOPE(line);
+    std::istringstream fields(line);
+    const Tensor a = ones({1}, {next_dtype(fields)});
+    const Tensor b = ones({1}, {next_dtype(fields)});
+    const DType common = next_dtype(fields);
+    BOOST_CHECK_EQUAL(promote_types(a.dtype(), b.dtype()), common);
+    for (const Tensor& result : {a * b, where(tensor(true), a, b), cat({a, b})[1]}) {
+      BOOST_CHECK_EQUAL(result.dtype(), common);
+      check_values(result, {1});
+    }
+    BOOST_CHECK_EQUAL((a * b[0]).dtype(), next_dtype(fields));
+    BOOST_CHECK_EQUAL((a[0] * b[0]).dtype(), next_dtype(fields));
+  }
+}
+
+TENON_BACKEND_TEST(pytorch, numbers_bring_only_their_kind) {
+  for (const DType dtype : all_dtypes) {
+    for (const Tensor& x : {ones({1}, {dtype}), ones({}, {dtype})}) {
+      BOOST_CHECK_EQUAL((x * true).dtype(), dtype);
+      BOOST_CHECK_EQUAL((2 * x).dtype(), dtype == bool_ ? int64 : dtype);
+      BOOST_CHECK_EQUAL((x * 2.5).dtype(), is_floating_point(dtype) ? dtype : float32);
+    }
+  }
+  // The number is not rounded to the tensor's dtype first.
+  check_values(tensor({0x1p-10}, {float16}) * 0x1p20, {1024}, exact);
+  check_values(tensor({1}, {float64}) * 0.1, {0.1}, exact);
+  check_values(tensor({1, 2}) < 1.5, {1, 0});
+}
+
+}  // namespace
+}  // namespace tenon::test
