@@ -70,7 +70,8 @@ void Node::add_output(const Tensor& tensor) {
 void Node::save(int position, const Tensor& tensor) {
   if (modes.checkpoint == nullptr) return slots_.push_back({position, Saved::of(view_of(tensor)), 0});
   checkpoint_ = Ref(modes.checkpoint);
-  slots_.push_back({position, {}, checkpoint_->keep(view_of(tensor))});
+  const std::size_t ticket = checkpoint_->keep(view_of(tensor));
+  slots_.push_back({position, {}, ticket});
 }
 
 View Node::fetch(int position) const {
