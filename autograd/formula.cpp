@@ -61,6 +61,26 @@ Expr replaced(const Expr& root, Replacements replacements) {
   return replacements.at(&root.node());
 }
 
+/// A rule about whole rows would not hold in a derivative that runs as a map. Its plain value serves instead, since the
+/// statistics in that are saved outputs, which have a history.
+void drop_row_rules(const Expr& root, Replacements& saved) {
+  for (const Expr& x : in_order({&root, 1})) {
+    const ExprNode& node = x.node();
+    if (node.rule && !saved.contains(&node) && has_reduction(in_order({node.args.data(), 1}))) {
+      const Expr value = replaced(node.args[0], saved);
+      if (!has_reduction(in_order({&value, 1}))) saved.emplace(&node, value);
+    }
+  }
+}
+
+/// With what the gradient rules among them have captured.
+std::vector<Expr> with_captures(std::vector<Expr> nodes) {
+  for (const Expr& x : std::vector(nodes)) {
+    if (x.node().rule) nodes.push_back(x.node().rule(x.node().args[1], x, x));
+  }
+  return in_order(nodes);
+}
+
 Expr without_rows(const Expr& root) {
   Replacements symbols;
   for (const Expr& x : in_order({&root, 1})) {
@@ -96,7 +116,7 @@ Formula::Formula(const char* name, std::size_t arity, std::vector<Output> output
   if (arity + 2 * outputs_.size() > max_operands) fail<AutogradError>("{}: the order of derivative is too high", name);
   const std::vector<Expr> nodes = in_order(values_of(outputs_));
   has_reduction_ = has_reduction(nodes);
-  for (const Expr& x : nodes) {
+  for (const Expr& x : with_captures(nodes)) {
     if (x.node().opcode != Opcode::Input) continue;
     if (x.node().operand >= arity) fail<ValueError>("{}: the expression uses a parameter of another op", name);
     operands_read_ |= axis_bit(x.node().operand);
@@ -181,7 +201,9 @@ std::unique_ptr<Formula::Derivative> Formula::derive(std::size_t operand, unsign
     if (x.node().opcode == Opcode::Input && x.node().operand == operand) derivative->varies = x.node().varies;
   }
 
-  const Expr gradient = replaced(differentiate(seeds, operand).value_or(Expr(0)), std::move(saved));
+  const Expr derived = differentiate(seeds, operand).value_or(Expr(0));
+  drop_row_rules(derived, saved);
+  const Expr gradient = replaced(derived, std::move(saved));
   const std::string_view suffix = " backward";
   const char* name = std::string_view(name_).ends_with(suffix) ? name_ : lasting_name(text("{}{}", name_, suffix));
   const auto formula = [&](const Expr& value, Varies varies) {
