@@ -143,6 +143,7 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, const TensorOptions& optio
       builtin("arange", [](const Expr& i, const Expr& first, const Expr& stride) { return first + stride * i; });
   const DType dtype = promote_types(default_dtype(std::array{start, stop, step}), int64);
   const NewTensor made("arange", {arange_count(start, stop, step, dtype == int64)}, options, dtype);
+  require_numeric("arange", made.dtype(), "the dtype");
   return made.computed(formula, dtype == int64 ? int64 : float64,
                        {position_operand(made.shape()), number(start), number(step)});
 }
@@ -155,6 +156,7 @@ Tensor linspace(double start, double stop, std::int64_t count, const TensorOptio
         return where(2 * i <= gaps, first + step * i, last - step * (gaps - i));
       });
   const NewTensor made("linspace", {count}, options);
+  require_numeric("linspace", made.dtype(), "the dtype");
   return made.computed(formula, float64, {position_operand({count}), number(start), number(stop), number(count - 1)});
 }
 

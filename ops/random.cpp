@@ -151,6 +151,7 @@ Tensor bernoulli(const Tensor& probabilities) {
 Tensor randperm(std::int64_t count, const TensorOptions& options) {
   static const Formula& keys = builtin("randperm", random_bits);
   const NewTensor wanted("randperm", {count}, options, int64);
+  require_numeric("randperm", wanted.dtype(), "the dtype");
   if (count > 0) require_fits("randperm", count - 1, wanted.dtype());
   const Tensor order = argsort(drawn({"randperm", {count}, {.device = options.device}, int64}, keys, int64, {}));
   return cast(order, wanted.dtype()).requires_grad_(options.requires_grad);

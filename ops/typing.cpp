@@ -49,6 +49,10 @@ void require_floating(const char* op, DType dtype, const char* role) {
     fail<DTypeError>("{}: {} must be floating, not {}; convert with to()", op, role, dtype);
 }
 
+void require_numeric(const char* op, DType dtype, const char* role) {
+  if (dtype == bool_) fail<DTypeError>("{}: {} must be numeric, not bool", op, role);
+}
+
 void require_integer(const char* op, DType dtype, const char* role) {
   if (is_floating_point(dtype) || dtype == bool_) fail<DTypeError>("{}: {} must be integers, not {}", op, role, dtype);
 }

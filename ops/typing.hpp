@@ -21,6 +21,7 @@ double rounded_to(DType dtype, double value) noexcept;
 
 /// Each throws `DTypeError`, naming `op` and the operand's `role`.
 void require_floating(const char* op, DType dtype, const char* role = "the input");
+void require_numeric(const char* op, DType dtype, const char* role);
 void require_integer(const char* op, DType dtype, const char* role);
 void require_bool(const char* op, DType dtype, const char* role);
 void require_same_dtype(const char* op, const Tensor& a, const Tensor& b);

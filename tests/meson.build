@@ -57,6 +57,7 @@ test_sources = files(
   'ops/map_rows.cpp',
   'ops/op_table.cpp',
   'ops/parity_test.cpp',
+  'ops/printing_test.cpp',
   'ops/product_rows.cpp',
   'ops/products_test.cpp',
   'ops/property_test.cpp',

@@ -23,7 +23,7 @@ const std::vector<EdgeCase>& edge_cases() {
 
 namespace {
 
-bool add_edge_case_tests() {
+void add_edge_case_tests() {
   for (const EdgeCase& edge_case : edge_cases()) {
     add_backend_test("edge_cases/" + edge_case.name, [&edge_case](DeviceSession& session) {
       const std::vector<Tensor> results = edge_case.compute();
@@ -31,10 +31,9 @@ bool add_edge_case_tests() {
       edge_case.check(results);
     });
   }
-  return true;
 }
 
-const bool edge_case_tests_added = add_edge_case_tests();
+const bool edge_case_tests_added = add_tests_from(add_edge_case_tests);
 
 TENON_BACKEND_TEST(edge_cases, empty_mismatch) {
   TENON_CHECK_THROWS(ShapeError, matmul(zeros({2, 0}), zeros({1, 3})), "matmul", "[2, 0]", "[1, 3]");

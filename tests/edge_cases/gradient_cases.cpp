@@ -48,7 +48,8 @@ Results flat_spots() {
           grad(amax(tied), {tied})[0],
           grad(norm(zero, 3) + norm(zero, 1) + abs(zero) + relu(zero), {zero})[0],
           grad(std(level), {level})[0],
-          grad(prod(holed), {holed})[0]};
+          grad(prod(holed), {holed})[0],
+          grad(clamp(holed, 0, 2).sum(), {holed})[0]};
 }
 
 /// For each fused op between two layers, whether every parameter gets a gradient with something in it.
@@ -106,7 +107,9 @@ std::vector<EdgeCase> gradient_cases() {
       {"two_layers", two_layers, {{-15.5, -24.5}, Line(6, -1), {5, 7, 9, -5, -7, -9}, {2, -2}, {16, 57}}, exact},
       {"repeated_index", repeated_index, std::vector<Line>(5, {0.5, 0})},
       {"two_uses", two_uses, {{7}, {4}, {1}}, exact},
-      {"flat_spots", flat_spots, {{-3 * side, side, side, side}, {0}, {0, 0.5, 0.5}, {0}, Line(4, 0), {0, 6, 0}}},
+      {"flat_spots",
+       flat_spots,
+       {{-3 * side, side, side, side}, {0}, {0, 0.5, 0.5}, {0}, Line(4, 0), {0, 6, 0}, {1, 1, 0}}},
       {"fused_ops", through_fused_ops, {Line(44, 1)}},
   };
 }

@@ -81,7 +81,7 @@ TENON_BACKEND_TEST(modules, registration_mistakes) {
   TENON_CHECK_THROWS(ValueError, module.register_buffer("", ones({1})), "name");
   TENON_CHECK_THROWS(ValueError, module.register_module("self", module), "self");
   TENON_CHECK_THROWS(DTypeError, module.register_parameter("whole", tensor({1})), "int64");
-  TENON_CHECK_THROWS(ValueError, module.register_parameter("derived", leaf({1}) * 2), "leaf");
+  TENON_CHECK_THROWS(ValueError, module.register_parameter("derived", leaf({1}) * 2), "derived", "detach");
   BOOST_CHECK(module.parameters().empty());
   TENON_CHECK_THROWS(ValueError, nn::Dropout(1.5), "1.5");
 }

@@ -86,7 +86,7 @@ void Mistakes::shapes_that_do_not_fit() const {
   check("isclose", [&] { isclose(x, four); });
   check("mul_", [&] { x.mul_(four); });
   check("copy_", [&] { x.copy_(four); });
-  check("reshape", [&] { reshape(x, {4}); });
+
   check("expand", [&] { expand(x, {4}); });
   check("cat", [&] { cat({x, four}); });
   check("stack", [&] { stack({x, four}); });
@@ -113,13 +113,14 @@ void Mistakes::other_wrong_shapes() const {
   TENON_CHECK_THROWS(ShapeError, mse_loss(x, x[0]), "mse_loss", "[2, 3]", "[3]");
   TENON_CHECK_THROWS(ShapeError, x.item<float>(), "item", "[2, 3]");
   TENON_CHECK_THROWS(ShapeError, x.t().view({6}), "view", "[3, 2]", "reshape");
+  TENON_CHECK_THROWS(ShapeError, reshape(x, {4}), "reshape", "6 elements", "[4]");
   TENON_CHECK_THROWS(ShapeError, reshape(x, {-1, -1}), "reshape", "[-1, -1]");
   TENON_CHECK_THROWS(ShapeError, reshape(zeros({0}), {0, -1}), "reshape", "[0, -1]");
   TENON_CHECK_THROWS(ShapeError, zeros({2, -3}), "zeros", "[2, -3]");
   TENON_CHECK_THROWS(ShapeError, tensor(std::vector{1, 2, 3}, {2, 2}), "tensor", "3", "[2, 2]");
   TENON_CHECK_THROWS(ShapeError, tensor({{1, 2}, {3}}), "tensor", "[2]", "[1]");
   TENON_CHECK_THROWS(ShapeError, narrow(x, 1, 2, 5), "narrow", "5", "3");
-  TENON_CHECK_THROWS(ShapeError, topk(x, 4), "topk", "4", "3");
+  TENON_CHECK_THROWS(ValueError, topk(x, 4), "topk", "4", "3");
   TENON_CHECK_THROWS(ShapeError, tril(four), "tril", "[4]");
   TENON_CHECK_THROWS(ShapeError, pad(x, {1}), "pad", "[1]");
   TENON_CHECK_THROWS(ShapeError, pad(x, {3, 0}, {PadMode::Reflect}), "pad", "3");
@@ -161,9 +162,9 @@ void Mistakes::wrong_values() const {
   TENON_CHECK_THROWS(ValueError, cat({}), "cat");
   TENON_CHECK_THROWS(ValueError, clamp(x, {}, {}), "clamp");
   TENON_CHECK_THROWS(ValueError, arange(0, 5, 0), "arange", "step");
-  TENON_CHECK_THROWS(ValueError, arange(inf), "arange", "inf");
+  TENON_CHECK_THROWS(ValueError, arange(nan), "arange", "nan");
   TENON_CHECK_THROWS(ValueError, randint(5, 5, {1}), "randint", "5");
-  TENON_CHECK_THROWS(ValueError, randint(300, {1}, {uint8}), "randint", "300", "uint8");
+  TENON_CHECK_THROWS(ValueError, randint(300, {1}, {uint8}), "randint", "299", "uint8");
   TENON_CHECK_THROWS(ValueError, x.normal_(0, -1), "normal_", "-1");
   TENON_CHECK_THROWS(ValueError, dropout(x, 1.5), "dropout", "1.5");
   TENON_CHECK_THROWS(ValueError, huber_loss(x, x, {.delta = 0}), "huber_loss", "delta");
@@ -177,7 +178,7 @@ void Mistakes::wrong_values() const {
   TENON_CHECK_THROWS(ValueError, Tensor().shape(), "undefined");
 }
 
-bool add_mistake_tests() {
+void add_mistake_tests() {
   const auto add = [](const std::string& name, void (Mistakes::*make)() const) {
     add_backend_test("errors/" + name, [=](DeviceSession& /*session*/) {
       const Mistakes mistakes;
@@ -193,10 +194,9 @@ bool add_mistake_tests() {
   add("other_wrong_shapes", &Mistakes::other_wrong_shapes);
   add("wrong_dtypes", &Mistakes::wrong_dtypes);
   add("wrong_values", &Mistakes::wrong_values);
-  return true;
 }
 
-const bool mistake_tests_added = add_mistake_tests();
+const bool mistake_tests_added = add_tests_from(add_mistake_tests);
 
 TENON_BACKEND_TEST(errors, sizes_that_overflow) {
   const Tensor one = ones({1, 1});

@@ -61,8 +61,9 @@ Run assigning(const Tensor& (*op)(const Tensor&, const TensorOrScalar&)) {
   return [=](Tensors x) { return op(x[0], x[1]); };
 }
 
-double floored_quotient(double a, double b) { return std::floor(a / b); }
-double floored_remainder(double a, double b) { return a - b * std::floor(a / b); }
+// Only a bool divisor is ever zero here.
+double floored_quotient(double a, double b) { return b == 0 ? 0 : std::floor(a / b); }
+double floored_remainder(double a, double b) { return b == 0 ? 0 : a - b * std::floor(a / b); }
 double power(double a, double b) { return std::pow(a, b); }
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 double negated(double x) { return -x; }
@@ -75,11 +76,11 @@ void add_arithmetic(OpTable& table) {
   binary(table, "sub", sub, std::minus<>(), numeric, {}, "-", operator-);
   binary(table, "mul", mul, std::multiplies<>(), keeps, {}, "*", operator*);
   binary(table, "div", div, std::divides<>(), gives_real, divisible, "/", operator/);
-  binary(table, "floor_divide", floor_divide, floored_quotient, numeric, divisible);
-  binary(table, "floor_divide:negative", floor_divide, floored_quotient, numeric, negative_divisor);
-  binary(table, "remainder", remainder, floored_remainder, numeric, divisible, "%", operator%);
-  binary(table, "remainder:negative", remainder, floored_remainder, numeric, negative_divisor);
-  binary(table, "pow", pow, power, numeric, powers);
+  binary(table, "floor_divide", floor_divide, floored_quotient, keeps, divisible);
+  binary(table, "floor_divide:negative", floor_divide, floored_quotient, keeps, negative_divisor);
+  binary(table, "remainder", remainder, floored_remainder, keeps, divisible, "%", operator%);
+  binary(table, "remainder:negative", remainder, floored_remainder, keeps, negative_divisor);
+  binary(table, "pow", pow, power, keeps, powers);
   binary(table, "atan2", atan2, [](double y, double x) { return std::atan2(y, x); }, gives_real);
   binary(table, "minimum", minimum, [](double a, double b) { return std::min(a, b); }, keeps);
   binary(table, "maximum", maximum, [](double a, double b) { return std::max(a, b); }, keeps);
@@ -112,14 +113,14 @@ void add_in_place(OpTable& table) {
   in_place(table, "sub_", method(&Tensor::sub_), std::minus<>(), Takes::Numbers);
   in_place(table, "mul_", method(&Tensor::mul_), std::multiplies<>(), Takes::Anything);
   in_place(table, "div_", method(&Tensor::div_), std::divides<>(), Takes::Reals, divisible);
-  in_place(table, "pow_", method(&Tensor::pow_), power, Takes::Numbers, powers);
-  in_place(table, "floor_divide_", method(&Tensor::floor_divide_), floored_quotient, Takes::Numbers, divisible);
-  in_place(table, "remainder_", method(&Tensor::remainder_), floored_remainder, Takes::Numbers, divisible);
+  in_place(table, "pow_", method(&Tensor::pow_), power, Takes::Anything, powers);
+  in_place(table, "floor_divide_", method(&Tensor::floor_divide_), floored_quotient, Takes::Anything, divisible);
+  in_place(table, "remainder_", method(&Tensor::remainder_), floored_remainder, Takes::Anything, divisible);
   in_place(table, "operator+=", assigning(operator+=), std::plus<>(), Takes::Anything);
   in_place(table, "operator-=", assigning(operator-=), std::minus<>(), Takes::Numbers);
   in_place(table, "operator*=", assigning(operator*=), std::multiplies<>(), Takes::Anything);
   in_place(table, "operator/=", assigning(operator/=), std::divides<>(), Takes::Reals, divisible);
-  in_place(table, "operator%=", assigning(operator%=), floored_remainder, Takes::Numbers, divisible);
+  in_place(table, "operator%=", assigning(operator%=), floored_remainder, Takes::Anything, divisible);
 
   const auto second = [](double, double b) { return b; };
   in_place(table, "copy_", [](Tensors x) { return x[0].copy_(x[1]); }, second, Takes::Anything);
@@ -130,7 +131,7 @@ void add_in_place(OpTable& table) {
 
   constexpr Traits writes{.takes = Takes::Numbers, .zero_dim = true, .in_place = true};
   unary(table, "neg_", [](const Tensor& x) { return x.neg_(); }, negated, writes);
-  unary(table, "relu_", [](const Tensor& x) { return x.relu_(); }, rectified, writes);
+  unary(table, "relu_", [](const Tensor& x) { return x.relu_(); }, rectified, {.zero_dim = true, .in_place = true});
   unary(table, "zero_", [](const Tensor& x) { return x.zero_(); }, [](double) { return 0.0; }, {.in_place = true});
 }
 
@@ -167,12 +168,12 @@ void add_logic(OpTable& table) {
 void add_functions(OpTable& table) {
   unary(table, "neg", neg, negated, numeric);
   unary(table, "operator-:unary", operator-, negated, numeric);
-  unary(table, "abs", abs, std::abs, numeric);
+  unary(table, "abs", abs, std::abs, keeps);
   unary(table, "sign", sign, [](double x) { return x == 0 ? 0 : std::copysign(1.0, x); }, keeps);
-  unary(table, "floor", floor, std::floor, numeric);
-  unary(table, "ceil", ceil, std::ceil, numeric);
-  unary(table, "round", round, std::nearbyint, numeric);
-  unary(table, "square", square, [](double x) { return x * x; }, numeric);
+  unary(table, "floor", floor, std::floor, keeps);
+  unary(table, "ceil", ceil, std::ceil, keeps);
+  unary(table, "round", round, std::nearbyint, keeps);
+  unary(table, "square", square, [](double x) { return x * x; }, keeps);
   unary(table, "reciprocal", reciprocal, [](double x) { return 1 / x; }, gives_real, 0.25, 4);
   unary(table, "sqrt", sqrt, std::sqrt, gives_real, 0.25, 4);
   unary(table, "rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, gives_real, 0.25, 4);
@@ -193,7 +194,7 @@ void add_functions(OpTable& table) {
 }
 
 void add_activations(OpTable& table) {
-  unary(table, "relu", relu, rectified, numeric);
+  unary(table, "relu", relu, rectified, keeps);
   unary(table, "sigmoid", sigmoid, logistic);
   unary(table, "silu", silu, [](double x) { return x * logistic(x); });
   unary(

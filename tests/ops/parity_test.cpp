@@ -161,7 +161,7 @@ void check_with_refusals(const Rows& rows, const OpKinds& refused, bool strict) 
   });
 }
 
-bool add_parity_tests() {
+void add_parity_tests() {
   std::map<std::string, Rows> by_op;
   std::map<std::string, Rows> by_family;
   for (const OpRow& row : op_rows()) {
@@ -177,10 +177,9 @@ bool add_parity_tests() {
     add_test("primitives_only/" + family, [rows = rows] { check_with_refusals(rows, composite_kinds(), true); });
     add_test("no_kernels/" + family, [rows = rows] { check_with_refusals(rows, all_kinds(), false); });
   }
-  return true;
 }
 
-const bool parity_tests_added = add_parity_tests();
+const bool parity_tests_added = add_tests_from(add_parity_tests);
 
 }  // namespace
 }  // namespace tenon::test

@@ -8,7 +8,6 @@ namespace tenon::test {
 namespace {
 
 constexpr Traits numbers{.takes = Takes::Numbers};
-constexpr Traits reals{.takes = Takes::Reals};
 
 /// Sums over every value of every letter, with one term for each input.
 Reference contraction(const std::vector<std::string>& terms, const std::string& result) {
@@ -111,18 +110,20 @@ void add_linears(OpTable& table) {
   const std::vector<Input> backward{real({batch, 2, 5}), input, weight};
   table.add(
       "linear_backward:input", backward, [](Tensors x) { return linear_backward(x[0], x[1], x[2]).input; },
-      of(0, 2, contraction({"bij", "jk"}, "bik")), reals);
+      of(0, 2, contraction({"bij", "jk"}, "bik")), numbers);
   table.add(
       "linear_backward:weight", backward, [](Tensors x) { return linear_backward(x[0], x[1], x[2]).weight; },
-      contraction({"bij", "bik"}, "jk"), reals);
+      contraction({"bij", "bik"}, "jk"), numbers);
   table.add(
       "linear_backward:bias", backward, [](Tensors x) { return linear_backward(x[0], x[1], x[2]).bias; },
-      contraction({"bij"}, "j"), reals);
+      contraction({"bij"}, "j"), numbers);
 }
 
 void add_einsums(OpTable& table) {
   const auto add = [&](const std::string& equation, const std::vector<Input>& inputs, const Reference& reference) {
-    table.add("einsum:" + equation, inputs, [=](Tensors x) { return einsum(equation, x); }, reference, numbers);
+    table.add(
+        "einsum:" + equation, inputs, [=](Tensors x) { return einsum(equation, x); }, reference,
+        inputs.size() > 1 ? numbers : Traits());
   };
   add("ij,jk", {real({batch, 4}), real({4, 2})}, contraction({"ij", "jk"}, "ik"));
   add("ba", {real({batch, 4})}, contraction({"ba"}, "ab"));

@@ -96,9 +96,5 @@ TENON_BACKEND_TEST(tensor, half_types_round_to_even) {
   }
 }
 
-TENON_BACKEND_TEST(printing, aligns_columns) {
-  BOOST_CHECK_EQUAL(printed(tensor({{1, -20}, {300, 4}})), "[[  1 -20]\n [300   4]]");
-}
-
 }  // namespace
 }  // namespace tenon::test

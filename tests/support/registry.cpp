@@ -23,6 +23,11 @@ std::vector<Case>& cases() {
   return all;
 }
 
+std::vector<void (*)()>& tables() {
+  static std::vector<void (*)()> all;
+  return all;
+}
+
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
@@ -88,6 +93,11 @@ bool add_backend_test(const std::string& path, const SessionBody& body, std::sou
   return true;
 }
 
+bool add_tests_from(void (*add)()) {
+  tables().push_back(add);
+  return true;
+}
+
 void run_in_session(const Device& device, const SessionOptions& options, const SessionBody& body) {
   const std::size_t allocated_before = device.pool_stats().allocated_bytes;
   {
@@ -114,6 +124,7 @@ std::filesystem::path data_folder() {
 /// Boost.Test's `main` calls this.
 boost::unit_test::test_suite* init_unit_test_suite(int /*argc*/, char** /*argv*/) {
   boost::unit_test::framework::master_test_suite().p_name.value = "tenon";
+  for (const auto add : tenon::test::tables()) add();
   for (const auto& added : tenon::test::cases()) {
     if (tenon::test::is_in_shard(added.path)) tenon::test::add_to_tree(added);
   }

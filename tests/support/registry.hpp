@@ -25,6 +25,9 @@ bool add_test(const std::string& path, std::function<void()> body,
 bool add_backend_test(const std::string& path, const SessionBody& body,
                       std::source_location where = std::source_location::current());
 
+/// Calls `add` from `main`, for cases that come from a table: before that, the table's constants may not exist yet.
+bool add_tests_from(void (*add)());
+
 /// Runs `body` in a seeded session on `device`, then checks that all memory has come back.
 void run_in_session(const Device& device, const SessionOptions& options, const SessionBody& body);
 

@@ -23,6 +23,7 @@ Reach reach_of(const backend::Operand& operand) {
   const auto element = static_cast<std::int64_t>(element_size(operand.dtype));
   Reach reach{0, element};
   for (std::size_t axis = 0; axis < operand.shape.size(); ++axis) {
+    if (operand.strides[axis] == 0) continue;  // The sum of an empty row still has an element.
     if (operand.shape[axis] == 0) return {};
     const std::int64_t distance = (operand.shape[axis] - 1) * operand.strides[axis] * element;
     (distance < 0 ? reach.begin : reach.end) += distance;
