@@ -2,6 +2,7 @@
 
 #include <tenon/autograd.hpp>
 #include <tenon/buffer.hpp>
+#include <tenon/compile.hpp>
 #include <tenon/device.hpp>
 #include <tenon/error.hpp>
 #include <tenon/expr.hpp>
