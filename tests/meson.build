@@ -95,3 +95,16 @@ foreach shard : range(shards)
 endforeach
 
 test('exit', executable('exit_program', 'edge_cases/exit_program.cpp', dependencies: [tenon_dep, threads_dep]))
+
+fake_plugin = shared_module(
+  'fake_plugin',
+  'devices/fake_plugin.cpp',
+  include_directories: private_includes,
+  link_with: test_support_library,
+  dependencies: tenon_dep,
+)
+test(
+  'plugin',
+  executable('plugin_tests', 'devices/plugin_test.cpp', dependencies: test_support_dep),
+  depends: fake_plugin,
+)

@@ -148,6 +148,9 @@ TENON_BACKEND_TEST(pytorch, numbers_bring_only_their_kind) {
   check_values(tensor({0x1p-10}, {float16}) * 0x1p20, {1024}, exact);
   check_values(tensor({1}, {float64}) * 0.1, {0.1}, exact);
   check_values(tensor({1, 2}) < 1.5, {1, 0});
+  check_values(tensor({255}, {uint8}) == -1, {0});
+  // Except in a comparison of halves, where it must equal the element that was made from it.
+  check_values(tensor({0.1}, {float16}) == 0.1, {1});
 }
 
 }  // namespace

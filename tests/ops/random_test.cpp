@@ -82,6 +82,7 @@ TENON_BACKEND_TEST(draws, integers) {
 
   constexpr int64_t third = int64_t{1} << 40;
   check_values(shares(floor_divide(randint(3 * third, {draws}), third), 3), Line(3, 1.0 / 3), share_error);
+  TENON_CHECK_THROWS(IndexError, to_array(bernoulli(tensor({0.5, 1.5}))), "bernoulli", "[0, 1]");
   const Tensor order = randperm(draws);
   check_values(mean((order[Slice{1}] > order[Slice{0, -1}]).to(float64)), {0.5}, share_error);
 }

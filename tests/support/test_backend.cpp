@@ -90,7 +90,7 @@ void TestBackend::fail_launch_after(int successes) {
 
 DeviceInfo TestBackend::info() const {
   const std::scoped_lock lock(mutex_);
-  return {.id = "test:0",
+  return {.id = options_.id,
           .name = "Test backend",
           .total_memory = options_.capacity,
           .free_memory = options_.capacity - memory_.used_bytes(),

@@ -21,6 +21,7 @@ struct TestBackendOptions {
   bool captures = true;  ///< Whether it takes over the segments of a compiled plan.
   std::size_t capacity = std::size_t{1} << 30;
   std::function<void(const backend::Op&)> on_prepare{};
+  std::string id = "test:0";
 };
 
 struct TestBackendCounters {
