@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Shared by demo, test and .ci/run, which source it. TENON_BUILD_DIR names the build folder.
+
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${TENON_BUILD_DIR:-$root/build}
+
+# install_packages PACKAGE...: asks for root only if one of them is missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt-get here, so this assumes that the equivalents of these are installed: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+# All but the CUDA toolkit, which is optional: the plug-in is built if Meson finds one.
+install_dependencies() {
+  install_packages g++ meson ninja-build pkg-config libopenblas-dev libfmt-dev libmsgsl-dev zlib1g-dev \
+    libboost-test-dev libcxxopts-dev nlohmann-json3-dev dataset-fashion-mnist
+}
+
+# configure FOLDER MESON_OPTION...: a folder that is already configured keeps its options.
+configure() {
+  [[ -f $1/build.ninja ]] || meson setup "$1" "$root" "${@:2}"
+}
