@@ -1,0 +1,36 @@
+json_dep = dependency('nlohmann_json', include_type: 'system', required: get_option('examples'))
+if not (json_dep.found() and cxxopts_dep.found())
+  subdir_done()
+endif
+
+step_time = executable(
+  'step_time',
+  files('step_time.cpp', 'workloads.cpp'),
+  dependencies: [tenon_dep, command_line_dep, json_dep],
+  build_rpath: beside_program,
+)
+
+libtorch = get_option('libtorch')
+if libtorch != ''
+  libtorch_deps = []
+  foreach name : ['torch', 'torch_cpu', 'c10', 'openblas', 'stdc++']
+    libtorch_deps += cpp.find_library(name, dirs: libtorch / 'lib')
+  endforeach
+  executable(
+    'libtorch_peer',
+    'libtorch_peer.cpp',
+    include_directories: include_directories(
+      libtorch / 'include',
+      libtorch / 'include/torch/csrc/api/include',
+      is_system: true,
+    ),
+    dependencies: [libtorch_deps, command_line_dep, json_dep],
+    build_rpath: libtorch / 'lib',
+    build_by_default: false,
+  )
+endif
+
+if not get_option('tests').disabled()
+  test('step_time', find_program('tests/step_time.sh'), args: step_time, suite: 'benchmarks', timeout: 600)
+  test('compare', find_program('tests/compare_test.py'), suite: 'benchmarks', timeout: 120)
+endif

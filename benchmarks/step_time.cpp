@@ -1,0 +1,144 @@
+// Tenon's time per training step, as one JSON line for each workload and mode, like the peers' lines.
+//
+// `first_step_s` starts once the device is open and the model is built. Whatever ran earlier in the process has loaded
+// libraries and kernels, so for a cold figure run one workload in one mode.
+
+#include "command_line.hpp"
+#include "timing.hpp"
+#include "workloads.hpp"
+
+#include <tenon/tenon.hpp>
+
+#include <algorithm>
+#include <iostream>
+#include <stdexcept>
+
+namespace tn = tenon;
+
+namespace benchmarks {
+namespace {
+
+/// Forward, loss, backward, clipping and AdamW, always from the same seed. Copies share the model.
+class TrainingStep {
+ public:
+  TrainingStep(const Workload& workload, const tn::Device& device)
+      : problem_(seeded(workload)), optimizer_(problem_.parameters, {.lr = 3e-4}) {
+    if (workload.autocast_on_gpu && !device.is_cpu()) autocast_ = tn::bfloat16;
+  }
+
+  void operator()() const {
+    optimizer_.zero_grad();
+    const tn::Tensor loss = forward();
+    loss.backward({.inputs = problem_.parameters});
+    tn::clip_grad_norm_(problem_.parameters, 1.0);
+    optimizer_.step();
+    last_loss_.copy_(loss.detach());
+  }
+
+  double last_loss() const { return last_loss_.item<double>(); }
+  bool autocasts() const { return autocast_.has_value(); }
+
+ private:
+  static Problem seeded(const Workload& workload) {
+    tn::manual_seed(0);
+    return workload.build();
+  }
+
+  tn::Tensor forward() const {
+    const tn::Autocast autocast(autocast_);
+    return problem_.loss();
+  }
+
+  Problem problem_;
+  tn::optim::AdamW optimizer_;
+  std::optional<tn::DType> autocast_;
+  // As in the peers' CUDA graphs, the loss stays in one place; so the plan that is checked is the one that is timed.
+  tn::Tensor last_loss_ = tn::zeros({}, {.dtype = problem_.parameters[0].dtype()});
+};
+
+std::vector<double> first_losses(const TrainingStep& training, const Action& step) {
+  std::vector<double> losses(10);
+  for (double& loss : losses) {
+    step();
+    loss = training.last_loss();
+  }
+  return losses;
+}
+
+/// Throws unless the compiled losses follow the eager ones. The tolerance is a share of the distance that the loss
+/// travels, not of the loss itself, which would let a step that never updates pass wherever training is slow.
+void check_compiled_loss(const Workload& workload, const tn::Device& device) {
+  const TrainingStep eager(workload, device);
+  const std::vector<double> expected = first_losses(eager, eager);
+  const TrainingStep compiled(workload, device);
+  const std::vector<double> actual = first_losses(compiled, tn::compile(compiled));
+
+  const auto [lowest, highest] = std::ranges::minmax(expected);
+  const double tolerance = (eager.autocasts() ? 5e-2 : 1e-3) * (highest - lowest);
+  const auto close = [&](double a, double b) { return std::abs(a - b) < tolerance; };
+  if (!std::ranges::equal(actual, expected, close)) {
+    throw std::runtime_error("the compiled losses " + Row(actual).dump() + " do not follow the eager losses " +
+                             Row(expected).dump());
+  }
+}
+
+Row measure(const Workload& workload, bool compiled, bool show_plan, const tn::DeviceSession& session) {
+  const tn::Device device = session.device();
+  device.empty_cache();
+  device.reset_peak_stats();
+
+  const TrainingStep eager_step(workload, device);
+  const auto compiled_step = tn::compile(eager_step);
+  Row row = time_steps(compiled ? Action(compiled_step) : Action(eager_step), [&] { session.synchronize(); });
+  row["peak_mib"] = device.pool_stats().peak_allocated_bytes >> 20U;
+  if (compiled && show_plan) std::cerr << workload.name << ": " << compiled_step.plan() << '\n';
+  return row;
+}
+
+void run(const cxxopts::ParseResult& flags) {
+  std::vector<Workload> workloads;
+  for (const auto& name : flags["workloads"].as<std::vector<std::string>>()) workloads.push_back(find_workload(name));
+  const auto modes = flags["modes"].as<std::vector<std::string>>();
+  for (const std::string& mode : modes) {
+    if (mode != "eager" && mode != "compiled") {
+      throw std::invalid_argument("there is no mode '" + mode + "'; choose from eager compiled");
+    }
+  }
+  if (flags.count("threads") > 0) {
+    tn::set_num_threads(positive_flag(flags, "threads"));
+    tn::set_num_blas_threads(positive_flag(flags, "threads"));
+  }
+
+  const tn::DeviceSession session(flags["device"].as<std::string>(), {.strict = true});
+  const std::string device = session.device().is_cpu() ? "cpu" : "cuda";
+  bool failed = false;
+  for (const Workload& workload : workloads) {
+    for (const std::string& mode : modes) {
+      Row row{{"workload", workload.name}, {"mode", mode}, {"device", device}};
+      try {
+        const Row figures = measure(workload, mode == "compiled", flags["plan"].as<bool>(), session);
+        // After the timing, so that the check does not warm the caches for the first step.
+        if (mode == "compiled") check_compiled_loss(workload, session.device());
+        row.update(figures);
+      } catch (const std::runtime_error& error) {
+        row["error"] = error.what();
+        failed = true;
+      }
+      std::cout << row << std::endl;
+    }
+  }
+  if (failed) throw std::runtime_error("a workload failed; see its \"error\"");
+}
+
+}  // namespace
+}  // namespace benchmarks
+
+int main(int argc, char** argv) {
+  return run_program({"step_time", "Times Tenon's training step, in strict mode."},
+                     {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
+                      {"workloads", "From tiny, mlp, mlp64, pinn and wide", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
+                      {"modes", "From eager and compiled", list_or("eager,compiled"), "A,B"},
+                      {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
+                      {"plan", "Print each compiled plan to standard error"}},
+                     {argv, argv + argc}, benchmarks::run);
+}

@@ -1,0 +1,72 @@
+#include "workloads.hpp"
+
+#include <array>
+#include <stdexcept>
+#include <string>
+
+namespace tn = tenon;
+
+namespace benchmarks {
+namespace {
+
+template <class Activation>
+tn::nn::Sequential mlp(const tn::Shape& widths, tn::DType dtype = tn::float32) {
+  tn::nn::Sequential model;
+  for (std::size_t layer = 1; layer < widths.size(); ++layer) {
+    if (layer > 1) model.push_back(Activation());
+    model.push_back(tn::nn::Linear(widths[layer - 1], widths[layer], {.dtype = dtype}));
+  }
+  return model;
+}
+
+template <class Activation>
+Problem regression(const tn::Shape& widths, int batch, tn::DType dtype) {
+  const tn::nn::Sequential model = mlp<Activation>(widths, dtype);
+  const tn::Tensor x = tn::randn({batch, widths.front()}, {.dtype = dtype});
+  const tn::Tensor y = tn::randn({batch, widths.back()}, {.dtype = dtype});
+  return {model.parameters(), [=] { return tn::mse_loss(model(x), y); }};
+}
+
+Problem classifier() {
+  const tn::nn::Sequential model = mlp<tn::nn::ReLU>({784, 256, 128, 10});
+  const tn::Tensor x = tn::randn({128, 784});
+  const tn::Tensor labels = tn::randint(10, {128});
+  return {model.parameters(), [=] { return tn::cross_entropy(model(x), labels); }};
+}
+
+Problem burgers() {
+  const tn::nn::Sequential model = mlp<tn::nn::Tanh>({2, 64, 64, 64, 64, 1});
+  const tn::Tensor points = tn::rand({4096, 2}, {.requires_grad = true});
+  const auto loss = [=] {
+    const tn::Tensor u = model(points);
+    const tn::Tensor du = tn::grad(u.sum(), {points}, {.create_graph = true})[0];
+    const tn::Tensor ddu = tn::grad(du.select(1, 0).sum(), {points}, {.create_graph = true})[0];
+    return (du.select(1, 1) + u.select(1, 0) * du.select(1, 0) - 0.01 * ddu.select(1, 0)).square().mean();
+  };
+  return {model.parameters(), loss};
+}
+
+Problem tiny() { return regression<tn::nn::Tanh>({16, 64, 64, 4}, 32, tn::float32); }
+Problem mlp64() { return regression<tn::nn::ReLU>({1024, 1024, 1024, 1024}, 1024, tn::float64); }
+Problem wide() { return regression<tn::nn::ReLU>({4096, 4096, 4096, 4096, 4096}, 8192, tn::float32); }
+
+constexpr std::array workloads{
+    Workload{.name = "tiny", .build = tiny},
+    Workload{.name = "mlp", .build = classifier},
+    Workload{.name = "mlp64", .build = mlp64},
+    Workload{.name = "pinn", .build = burgers},
+    Workload{.name = "wide", .build = wide, .autocast_on_gpu = true},
+};
+
+}  // namespace
+
+const Workload& find_workload(std::string_view name) {
+  std::string message = "there is no workload '" + std::string(name) + "'; choose from";
+  for (const Workload& workload : workloads) {
+    if (workload.name == name) return workload;
+    message.append(" ").append(workload.name);
+  }
+  throw std::invalid_argument(message);
+}
+
+}  // namespace benchmarks

@@ -1,0 +1,89 @@
+// A physics-informed network. It solves the heat equation
+//   u_t = k u_xx   for x and t in [0, 1],   with u(x, 0) = sin(pi x) and u(0, t) = u(1, t) = 0,
+// from the equation alone, and is then compared with the solution, exp(-k pi^2 t) sin(pi x).
+
+#include "command_line.hpp"
+
+#include <tenon/tenon.hpp>
+
+#include <algorithm>
+#include <iomanip>
+#include <iostream>
+#include <numbers>
+
+namespace tn = tenon;
+
+namespace {
+
+using std::numbers::pi;
+constexpr double diffusivity = 0.2;
+constexpr int points_per_step = 256;
+
+/// The network's answer at [count, 2] points (x, t), in a form that meets the initial and boundary conditions exactly.
+tn::Tensor temperature(const tn::nn::Sequential& network, const tn::Tensor& points) {
+  const tn::Tensor x = points.select(1, 0);
+  const tn::Tensor t = points.select(1, 1);
+  return tn::sin(pi * x) + 4 * t * x * (1 - x) * network(2 * points - 1).squeeze(1);
+}
+
+/// How far the answer is from satisfying the equation at each point.
+tn::Tensor residual(const tn::nn::Sequential& network, const tn::Tensor& points) {
+  // Each value depends on its own point only, so the gradient of their sum holds every point's derivatives.
+  const auto derivatives = [&](const tn::Tensor& values) {
+    return tn::grad(values.sum(), {points}, {.create_graph = true})[0];
+  };
+  const tn::Tensor first = derivatives(temperature(network, points));
+  const tn::Tensor u_t = first.select(1, 1);
+  const tn::Tensor u_xx = derivatives(first.select(1, 0)).select(1, 0);
+  return u_t - diffusivity * u_xx;
+}
+
+/// The largest difference from the known solution, on a 101 x 101 grid.
+double largest_error(const tn::nn::Sequential& network) {
+  const tn::NoGrad no_grad;
+  const tn::Tensor grid = tn::linspace(0, 1, 101).expand({101, 101});
+  const tn::Tensor x = grid.flatten();
+  const tn::Tensor t = grid.t().flatten();
+  const tn::Tensor exact = tn::exp(-diffusivity * pi * pi * t) * tn::sin(pi * x);
+  return tn::amax(tn::abs(temperature(network, tn::stack({x, t}, 1)) - exact)).item<double>();
+}
+
+void solve(const cxxopts::ParseResult& flags) {
+  const int steps = positive_flag(flags, "steps");
+  const tn::DeviceSession session(flags["device"].as<std::string>(), {.strict = flags["strict"].as<bool>()});
+  std::cout << "device " << session.device() << ": " << session.reason() << std::endl;
+  tn::manual_seed(0);
+
+  const tn::nn::Sequential network{tn::nn::Linear(2, 32), tn::nn::Tanh(), tn::nn::Linear(32, 32), tn::nn::Tanh(),
+                                   tn::nn::Linear(32, 1)};
+  const tn::optim::AdamW optimizer(network.parameters(), {.lr = 1e-2, .weight_decay = 0});
+  const tn::optim::StepLR schedule(optimizer, std::max(1, steps / 4), 0.3);
+
+  // Fresh random points, three orders of derivatives, the update and the schedule are all one plan.
+  const auto step = tn::compile([&] {
+    optimizer.zero_grad();
+    const tn::Tensor points = tn::rand({points_per_step, 2}, {.requires_grad = true});
+    tn::Tensor loss = residual(network, points).square().mean();
+    loss.backward({.inputs = network.parameters()});
+    optimizer.step();
+    schedule.step();
+    return loss;
+  });
+
+  std::cout << std::fixed << std::setprecision(6);
+  for (int done = 1; done <= steps; ++done) {
+    const tn::Tensor loss = step();
+    if (done % 250 == 0) std::cout << "step " << done << '/' << steps << "  loss " << loss.item<double>() << std::endl;
+  }
+  std::cout << "largest error " << largest_error(network) << '\n';
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return run_program({"pinn", "Solves the heat equation with a network, and prints its error."},
+                     {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
+                      {"steps", "Training steps", integer_or(2000), "N"},
+                      {"strict", "Fail if an op would fall back to the CPU"}},
+                     {argv, argv + argc}, solve);
+}

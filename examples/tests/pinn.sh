@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# usage: pinn.sh PINN
+source "$(dirname "$0")/checks.sh"
+
+succeeds "$1" --strict
+ends_with 'largest error' '< 0.005'
+echo "$output"
+
+# The accuracy comes from training, not from the form of the answer.
+succeeds "$1" --steps 1
+ends_with 'largest error' '> 0.3'
+
+refuses '--steps must be at least 1, not 0' "$1" --steps 0

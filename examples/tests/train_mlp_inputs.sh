@@ -1,0 +1,92 @@
+#!/usr/bin/env bash
+# Runs train_mlp on small generated data sets, sound and damaged. usage: train_mlp_inputs.sh TRAIN_MLP
+source "$(dirname "$0")/checks.sh"
+train_mlp=$1
+data="$scratch/fashion data"
+
+bytes() {
+  printf '%b' "$(printf '\\%04o' "$@")"
+}
+
+# header ELEMENT_CODE SIZE...
+header() {
+  bytes 0 0 "$1" $(($# - 1))
+  for size in "${@:2}"; do bytes 0 0 $((size / 256)) $((size % 256)); done
+}
+
+zeros() {
+  head -c "$1" /dev/zero
+}
+
+# make_part NAME TENS: that many images of each class. Class c is a bright band at the c-th of ten heights.
+make_part() {
+  header 8 $((10 * $2)) 28 28 >"$scratch/sound/$1-images-idx3-ubyte"
+  header 8 $((10 * $2)) >"$scratch/sound/$1-labels-idx1-ubyte"
+  for _ in $(seq "$2"); do
+    cat "$scratch/bands" >>"$scratch/sound/$1-images-idx3-ubyte"
+    bytes {0..9} >>"$scratch/sound/$1-labels-idx1-ubyte"
+  done
+}
+
+restore_data() {
+  rm -rf "$data"
+  cp -r "$scratch/sound" "$data"
+}
+
+# refuses_file NAME PATTERN, with the file's contents on standard input.
+refuses_file() {
+  restore_data
+  rm "$data/${1%.gz}"
+  cat >"$data/$1"
+  refuses "$1.*$2" "$train_mlp" --data "$data" --epochs 1
+}
+
+mkdir "$scratch/sound"
+for class in {0..9}; do
+  zeros $((56 * class))
+  zeros 56 | tr '\0' '\377'
+  zeros $((728 - 56 * class))
+done >"$scratch/bands"
+make_part train 30 # Two full batches and a short one.
+make_part t10k 2
+
+restore_data
+succeeds "$train_mlp" --data "$data" --epochs 5 --strict
+prints '^device (cpu|cuda:[0-9]+): .+'
+prints '^epoch 5/5  loss [0-9.]+  [0-9.]+ s$'
+ends_with 'test accuracy' '== 1'
+
+gzip "$data"/*
+succeeds "$train_mlp" --data "$data/" --epochs=5 --device cpu
+prints '^device cpu: .+'
+ends_with 'test accuracy' '== 1'
+
+refuses "no folder $scratch/absent" "$train_mlp" --data "$scratch/absent"
+rm "$data/t10k-labels-idx1-ubyte.gz"
+refuses 'neither t10k-labels-idx1-ubyte nor' "$train_mlp" --data "$data"
+
+images=train-images-idx3-ubyte
+labels=train-labels-idx1-ubyte
+gzip <"$scratch/sound/$images" >"$scratch/gzipped"
+refuses_file $images 'cut short' </dev/null
+refuses_file $images 'cut short' < <(head -c 1000 "$scratch/sound/$images")
+refuses_file $images.gz 'cut short' < <(head -c 100 "$scratch/gzipped")
+refuses_file $images 'not an IDX file' <<<'<html>Not found</html>'
+refuses_file $images 'shape \[300, 32, 32\]' < <(header 8 300 32 32 && zeros $((300 * 32 * 32)))
+refuses_file $images 'shape \[300\]' <"$scratch/sound/$labels"
+refuses_file $images 'shape \[0, 28, 28\]' < <(header 8 0 28 28)
+refuses_file $images 'unsigned bytes' < <(header 13 1 28 28 && zeros $((4 * 28 * 28)))
+refuses_file $labels 'shape \[299\], but there are 300 images' < <(header 8 299 && zeros 299)
+refuses_file $labels 'the label 10' < <(header 8 300 && zeros 299 && bytes 10)
+
+restore_data
+refuses 'speed.*see --help' "$train_mlp" --data "$data" --speed 2
+refuses 'Unexpected argument extra' "$train_mlp" --data "$data" extra
+refuses 'epochs.*missing' "$train_mlp" --data "$data" --epochs
+refuses 'many.*failed to parse' "$train_mlp" --data "$data" --epochs many
+refuses '--epochs must be at least 1, not -1' "$train_mlp" --data "$data" --epochs -1
+refuses 'abacus' "$train_mlp" --data "$data" --device abacus
+refuses 'cuda:99' "$train_mlp" --data "$data" --device cuda:99
+
+succeeds "$train_mlp" --help
+prints '--data DIR'
