@@ -140,7 +140,7 @@ void run(const cxxopts::ParseResult& flags) {
 }  // namespace benchmarks
 
 int main(int argc, char** argv) {
-  return run_program({"libtorch_peer", "Times LibTorch's training step on the CPU."},
+  return run_program("libtorch_peer", "Times LibTorch's training step on the CPU.",
                      {{"device", "Only cpu", text_or("cpu"), "NAME"},
                       {"workloads", "From tiny, mlp, mlp64, pinn and wide", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
                       {"modes", "From libtorch and libtorch.fused", list_or("libtorch,libtorch.fused"), "A,B"},

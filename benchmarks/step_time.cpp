@@ -134,7 +134,7 @@ void run(const cxxopts::ParseResult& flags) {
 }  // namespace benchmarks
 
 int main(int argc, char** argv) {
-  return run_program({"step_time", "Times Tenon's training step, in strict mode."},
+  return run_program("step_time", "Times Tenon's training step, in strict mode.",
                      {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
                       {"workloads", "From tiny, mlp, mlp64, pinn and wide", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
                       {"modes", "From eager and compiled", list_or("eager,compiled"), "A,B"},

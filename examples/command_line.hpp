@@ -24,9 +24,10 @@ inline int positive_flag(const cxxopts::ParseResult& flags, const std::string& n
 }
 
 /// The body of a `main`: parses the flags, answers `--help`, and turns any exception into a message and exit status 1.
-inline int run_program(cxxopts::Options program, std::initializer_list<cxxopts::Option> options,
+inline int run_program(const char* name, const char* purpose, std::initializer_list<cxxopts::Option> options,
                        std::span<char*> arguments, void (*run)(const cxxopts::ParseResult&)) {
   try {
+    cxxopts::Options program(name, purpose);
     program.set_width(110).add_options("", options);
     program.add_options()("h,help", "Show this text");
     const cxxopts::ParseResult flags = program.parse(static_cast<int>(arguments.size()), arguments.data());
@@ -38,9 +39,9 @@ inline int run_program(cxxopts::Options program, std::initializer_list<cxxopts::
     }
     return 0;
   } catch (const cxxopts::exceptions::exception& error) {
-    std::cerr << program.program() << ": " << error.what() << "; see --help\n";
+    std::cerr << name << ": " << error.what() << "; see --help\n";
   } catch (const std::exception& error) {
-    std::cerr << program.program() << ": " << error.what() << '\n';
+    std::cerr << name << ": " << error.what() << '\n';
   }
   return 1;
 }

@@ -81,7 +81,7 @@ void solve(const cxxopts::ParseResult& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return run_program({"pinn", "Solves the heat equation with a network, and prints its error."},
+  return run_program("pinn", "Solves the heat equation with a network, and prints its error.",
                      {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
                       {"steps", "Training steps", integer_or(2000), "N"},
                       {"strict", "Fail if an op would fall back to the CPU"}},

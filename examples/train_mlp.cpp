@@ -72,7 +72,7 @@ void train(const cxxopts::ParseResult& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return run_program({"train_mlp", "Trains a 784-256-128-10 network on Fashion-MNIST."},
+  return run_program("train_mlp", "Trains a 784-256-128-10 network on Fashion-MNIST.",
                      {{"data", "The folder of the four IDX files", text_or("/usr/share/datasets/fashion-mnist"), "DIR"},
                       {"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
                       {"epochs", "Passes over the training images", integer_or(8), "N"},

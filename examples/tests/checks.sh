@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Shared by the tests that run a program as a user would. Source it; `output` holds what the last run printed.
 
 set -euo pipefail
