@@ -73,8 +73,10 @@ class CudaDevice final : public BackendDevice {
       recipe.workspace_bytes = kernel->product->workspace_bytes();
     }
     for (Call& call : recipe.calls) {
-      kernel->calls.push_back({functions_.function(call.source()), gsl::narrow<unsigned>(call.blocks),
-                               std::move(call.words), std::move(call.bindings)});
+      const std::array grid{gsl::narrow<unsigned>(call.blocks), gsl::narrow<unsigned>(call.tiles[0]),
+                            gsl::narrow<unsigned>(call.tiles[1])};
+      kernel->calls.push_back(
+          {functions_.function(call.source()), grid, std::move(call.words), std::move(call.bindings)});
     }
     return {kernel, recipe.workspace_bytes};
   }

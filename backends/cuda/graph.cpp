@@ -57,7 +57,8 @@ class GraphBuilder {
   CUgraphNode add_call(const LoadedCall& call, const Addresses& addresses, const Nodes& after) {
     LoadedCall::Parameter parameter = call.parameter(addresses);
     void* address = parameter.data();
-    const CUDA_KERNEL_NODE_PARAMS launch{call.function.get(), call.blocks, 1, 1, block_threads, 1, 1, 0, &address};
+    const auto [x, y, z] = call.grid;
+    const CUDA_KERNEL_NODE_PARAMS launch{call.function.get(), x, y, z, block_threads, 1, 1, 0, &address};
     CUgraphNode node = nullptr;
     TENON_CUDA(cuGraphAddKernelNode, &node, graph_.get(), nullptr, 0, &launch);
     for (CUgraphNode earlier : after) {

@@ -24,8 +24,8 @@ void CudaKernel::launch(const Addresses& addresses, CUstream stream) const {
   for (const LoadedCall& call : calls) {
     LoadedCall::Parameter parameter = call.parameter(addresses);
     void* address = parameter.data();
-    TENON_CUDA(cuLaunchKernel, call.function.get(), call.blocks, 1, 1, block_threads, 1, 1, 0, stream, &address,
-               nullptr);
+    const auto [x, y, z] = call.grid;
+    TENON_CUDA(cuLaunchKernel, call.function.get(), x, y, z, block_threads, 1, 1, 0, stream, &address, nullptr);
   }
   if (product) product->launch(addresses.arguments, addresses.workspace, stream);
 }

@@ -20,7 +20,7 @@ struct LoadedCall {
   Parameter parameter(const Addresses& addresses) const;
 
   Owned<CUfunction> function;
-  unsigned blocks = 0;
+  std::array<unsigned, 3> grid{};
   std::vector<std::int64_t> words;
   std::vector<Binding> bindings;
 };

@@ -91,7 +91,8 @@ std::vector<LibraryProduct::Addend> ways_to_add(const Op& op) {
   const Strides& strides = op.inputs[2].strides;
   if (same_steps(op.shape, strides, op.outputs[0].strides)) return {Matrix};
   const bool is_row = strides.back() == 1 && reach(op.shape, strides).size() == op.shape.back();
-  if (is_row && !layout_of(op.outputs[0]).transposed) return {Bias, InOutput};
+  // In float64 the kernels with a bias have half the speed of the others.
+  if (is_row && !layout_of(op.outputs[0]).transposed && op.outputs[0].dtype != float64) return {Bias, InOutput};
   return {InOutput};
 }
 

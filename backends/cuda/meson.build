@@ -10,7 +10,7 @@ kernel_folder = '../../kernels/cuda'
 
 # NVRTC reads the device code from memory, so the plug-in needs no files beside it.
 embedded_headers = ''
-foreach name : ['base', 'indexing', 'pack', 'plans', 'product', 'scalar', 'scan', 'sort', 'walk']
+foreach name : ['base', 'indexing', 'pack', 'panel', 'plans', 'product', 'scalar', 'scan', 'sort', 'walk']
   contents = import('fs').read(kernel_folder / 'device' / name + '.cuh')
   embedded_headers += '{"' + name + '.cuh", R"cuh(' + contents + ')cuh"},\n'
 endforeach

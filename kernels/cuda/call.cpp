@@ -54,7 +54,7 @@ std::string Call::pass_pointer(std::string_view type, Slot slot) { return text("
 
 std::string Call::pass_sizes(const Shape& sizes) {
   if (sizes.size() == 1) return "nullptr";  // Nothing is divided by the outermost size.
-  std::string first = "&" + pass_plan("Divisor", make_divisor(sizes[0]));
+  std::string first = text("&{}", pass_plan("Divisor", make_divisor(sizes[0])));
   for (std::size_t axis = 1; axis < sizes.size(); ++axis) pass_plan("Divisor", make_divisor(sizes[axis]));
   return first;
 }

@@ -3,6 +3,7 @@
 #include "kernels/cuda/device/plans.cuh"
 #include "kernels/loop_nest.hpp"
 
+#include <array>
 #include <compare>
 #include <cstring>
 #include <string>
@@ -44,6 +45,7 @@ struct Call {
   std::string_view header;
   std::string body;
   std::int64_t blocks = 1;
+  std::array<std::int64_t, 2> tiles{1, 1};  ///< The grid's other two axes.
   std::vector<std::int64_t> words;
   std::vector<Binding> bindings;
 
@@ -76,6 +78,9 @@ struct Call {
 
 /// The most words that a kernel's parameter can hold.
 inline constexpr std::size_t max_words = 4088;
+
+/// The most blocks along the second or third axis of a grid.
+inline constexpr std::int64_t max_tiles = 65535;
 
 /// The device type that holds a dtype in memory, and the one for a register type.
 std::string_view stored_type(DType dtype);

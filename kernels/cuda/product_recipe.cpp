@@ -28,6 +28,7 @@ bool only_adds_bias(const Op& op) {
   const Operand& bias = op.inputs[2];
   const Operand& out = op.outputs[0];
   const DType dtype = op.inputs[0].dtype;
+  if (dtype == float64) return false;  // cuBLASLt's kernels with a bias have half the speed of its others.
   if (bias.source != Source::Memory || bias.dtype != dtype || out.dtype != dtype) return false;
   if (reach(op.shape, bias.strides).size() != op.shape.back() || bias.strides.back() != 1) return false;
   if (!matrix_layout(out.shape, out.strides)) return false;
@@ -57,19 +58,20 @@ class ProductPlanner {
     cut_into(32);
     if (tiles() < recipe.multiprocessors / 2 || std::min(plan_.left.size, plan_.right.size) <= 16) cut_into(16);
 
-    constexpr int64_t panels_worth_a_launch = 8;
+    constexpr int64_t panels_worth_a_launch = 16;
     const int64_t panel_depth = panel_elements / tile_;
     const int64_t panels = ceil_div(plan_.depth, panel_depth);
     const int64_t room = std::max<int64_t>(2 * recipe.multiprocessors / tiles(), 1);
-    plan_.part_depth = panel_depth * (panels <= panels_worth_a_launch ? panels : ceil_div(panels, room));
-    plan_.parts = ceil_div(plan_.depth, plan_.part_depth);
-    plan_.stage = plan_.parts > 1 ? Stage::Split : Stage::Whole;
+    plan_.part_bits = panels <= panels_worth_a_launch ? 0 : bits_for(std::min(panels, room) + 1) - 1;
+    plan_.part_depth = panel_depth * ceil_div(panels, parts());
+    plan_.stage = parts() > 1 ? Stage::Split : Stage::Whole;
   }
 
   /// cuBLASLt has the higher rate, and the tiled kernel the lower latency.
   bool beats_library() const {
     const DType dtype = op_.inputs[0].dtype;
     if (dtype != float32 && dtype != float64) return false;
+    if (std::max(tiles_along(plan_.left), tiles_along(plan_.right)) > max_tiles) return false;
     constexpr double float32_steps_per_multiprocessor = 1 << 20;
     const double limit = float32_steps_per_multiprocessor * static_cast<double>(recipe_.multiprocessors) /
                          (dtype == float64 || op_.allow_tf32 ? 4 : 1);
@@ -81,21 +83,30 @@ class ProductPlanner {
 
   void add_calls(Slots slots) {
     write_body(slots);
-    call_.blocks = tiles() * plan_.parts;
+    call_.blocks = batches_.count() * parts();
+    call_.tiles = {tiles_along(plan_.left), tiles_along(plan_.right)};
     recipe_.calls.push_back(call_);
     if (plan_.stage != Stage::Split) return;
     plan_.stage = Stage::Join;
     call_.overwrite(0, plan_);
-    call_.blocks = tiles();
+    call_.blocks = batches_.count();
     recipe_.calls.push_back(std::move(call_));
   }
 
  private:
-  int64_t tiles() const { return batches_.count() * plan_.left.tiles * plan_.right.tiles; }
+  int64_t parts() const { return int64_t{1} << plan_.part_bits; }
+  int64_t tiles_along(const Side& side) const { return ceil_div(side.size, tile_); }
+  int64_t tiles() const { return batches_.count() * tiles_along(plan_.left) * tiles_along(plan_.right); }
+
+  std::string_view lines(std::size_t factor) const {
+    const Operand& matrix = op_.inputs[factor];
+    const bool transposed = matrix_layout(matrix.shape, matrix.strides).value_or(MatrixLayout{}).transposed;
+    return transposed == (factor == 1) ? "Lines::AlongDepth" : "Lines::AcrossDepth";
+  }
 
   void cut_into(int tile) {
     const auto side = [&](const Operand& matrix, std::size_t axis, std::size_t depth_axis) {
-      return Side{op_.shape[axis], ceil_div(op_.shape[axis], tile), matrix.strides[axis], matrix.strides[depth_axis]};
+      return Side{op_.shape[axis], matrix.strides[axis], matrix.strides[depth_axis]};
     };
     tile_ = tile;
     plan_.left = side(op_.inputs[0], row_axis_, row_axis_ + 1);
@@ -122,14 +133,14 @@ class ProductPlanner {
     call_.name = "tenon_product";
     call_.header = "product.cuh";
     const std::string plan = call_.pass_plan("ProductPlan", plan_);
-    call_.body = text("const Product<{}, {}, {}> product({}, {}, block);\nconst int count = product.count;\n", type,
-                      tile_, batches_.sizes.size(), plan, call_.pass_sizes(batches_.sizes));
+    call_.body = text("const Product<{}, {}, {}, {}, {}> product({}, {}, block);\nconst int count = product.count;\n",
+                      type, tile_, lines(0), lines(1), batches_.sizes.size(), plan, call_.pass_sizes(batches_.sizes));
     std::string matrices;
     for (std::size_t i = 0; i < 2; ++i) {
       matrices += call_.pass_pointer(type, slots[i]);
       matrices += call_.pass_offset("product.batch", batches_.strides[i]) + ", ";
     }
-    const int64_t partials = plan_.parts > 1 ? tiles() * plan_.parts * tile_ * tile_ : 0;
+    const int64_t partials = parts() > 1 ? tiles() * parts() * tile_ * tile_ : 0;
     matrices += call_.pass_pointer(type, recipe_.reserve(partials * static_cast<int64_t>(element_size(dtype))));
 
     // A thread has few elements, so the whole epilogue runs for each of them.
@@ -162,6 +173,9 @@ void add_product(Recipe& recipe, const Op& op, Slots slots) {
   const DType dtype = op.inputs[0].dtype;
   const Op fused = op.kind == OpKind::Matmul ? as_fused(op) : op;
   recipe.refusal = is_floating_point(dtype) ? program_refusal(fused) : text("no product for {}", dtype);
+  for (const Operand& factor : std::span(op.inputs).first(2)) {
+    if (!matrix_layout(factor.shape, factor.strides)) recipe.refusal = "a factor has no contiguous axis";
+  }
   if (!recipe.refusal.empty()) return;
   ProductPlanner planner(recipe, fused);
   if (planner.beats_library()) {

@@ -30,13 +30,14 @@ BOOST_AUTO_TEST_CASE(batches) { check_against_cpu(batch_cases()); }
 BOOST_AUTO_TEST_CASE(products) { check_against_cpu(product_cases()); }
 BOOST_AUTO_TEST_CASE(indexing) { check_against_cpu(indexing_cases()); }
 BOOST_AUTO_TEST_CASE(ordering) { check_against_cpu(ordering_cases()); }
+BOOST_AUTO_TEST_CASE(steps) { check_against_cpu(step_cases()); }
 BOOST_AUTO_TEST_SUITE_END()
 
 BOOST_AUTO_TEST_SUITE(recipes)
 
 BOOST_AUTO_TEST_CASE(every_case_compiles) {
   for (const auto family : {opcode_cases, map_cases, reduction_cases, row_cases, batch_cases, product_cases,
-                            indexing_cases, ordering_cases}) {
+                            indexing_cases, ordering_cases, step_cases}) {
     std::vector<Op> ops;
     for (const Case& tested : family()) {
       BOOST_CHECK_MESSAGE(refusal(tested.op).empty(), tested.name << ": " << refusal(tested.op));

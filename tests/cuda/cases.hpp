@@ -73,5 +73,6 @@ Cases batch_cases();
 Cases product_cases();
 Cases indexing_cases();
 Cases ordering_cases();
+Cases step_cases();
 
 }  // namespace tenon::test

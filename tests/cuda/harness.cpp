@@ -22,6 +22,12 @@ std::string required_gpu() {
   return named != nullptr && std::string_view(named).starts_with("cuda") ? named : "";
 }
 
+boost::test_tools::assertion_result gpu_test_can_run(boost::unit_test::test_unit_id /*unit*/) {
+  boost::test_tools::assertion_result can_run(!required_gpu().empty() || GpuContext::is_available());
+  can_run.message() << GpuContext::unavailable_reason();
+  return can_run;
+}
+
 void run_on_cpu(const Op& op, const std::vector<Word>& arguments) {
   CpuDevice cpu;
   const backend::Prepared prepared = cpu.prepare(op);
@@ -118,34 +124,44 @@ std::string first_difference(const Block& on_gpu, const Block& on_cpu, double to
   return {};
 }
 
-void check_case(const Case& tested) {
-  Gpu gpu;
-  std::mt19937 random(1);
-  Op op = tested.op;
-  Op reference = reference_op(op);
-  const std::vector<Operand*> operands = operands_of(op);
-  const std::vector<Operand*> reference_operands = operands_of(reference);
-  std::vector<Word> on_gpu(operands.size());
-  std::vector<Word> on_cpu(operands.size());
-  std::map<std::size_t, std::pair<Word, Block>> memory;  // The GPU's copy and the CPU's, by argument.
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    const Values& values = tested.own_values.contains(i) ? tested.own_values.at(i) : tested.values;
-    if (tested.same_as.contains(i)) {
-      on_gpu[i] = on_gpu[tested.same_as.at(i)];
-      on_cpu[i] = on_cpu[tested.same_as.at(i)];
-    } else if (operands[i]->source != Source::Memory) {
-      on_gpu[i] = on_cpu[i] = draw(values, operands[i]->dtype, random);
-    } else {
-      const Block drawn = draw_block(*operands[i], values, tested.misalignment, random);
-      auto& [start, block] = memory[i] = {gpu.upload(drawn.bytes), drawn.as(reference_operands[i]->dtype)};
-      on_gpu[i] = drawn.address(start);
-      on_cpu[i] = block.address(Word::of(block.bytes.data()));
+/// The same random arguments on both sides.
+struct Twins {
+  Twins(Gpu& gpu, const Case& tested) : op(tested.op), reference(reference_op(op)) {
+    std::mt19937 random(1);
+    const std::vector<Operand*> operands = operands_of(op);
+    const std::vector<Operand*> reference_operands = operands_of(reference);
+    on_gpu.resize(operands.size());
+    on_cpu.resize(operands.size());
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const Values& values = tested.own_values.contains(i) ? tested.own_values.at(i) : tested.values;
+      if (tested.same_as.contains(i)) {
+        on_gpu[i] = on_gpu[tested.same_as.at(i)];
+        on_cpu[i] = on_cpu[tested.same_as.at(i)];
+      } else if (operands[i]->source != Source::Memory) {
+        on_gpu[i] = on_cpu[i] = draw(values, operands[i]->dtype, random);
+      } else {
+        const Block drawn = draw_block(*operands[i], values, tested.misalignment, random);
+        auto& [start, block] = memory[i] = {gpu.upload(drawn.bytes), drawn.as(reference_operands[i]->dtype)};
+        on_gpu[i] = drawn.address(start);
+        on_cpu[i] = block.address(Word::of(block.bytes.data()));
+      }
     }
   }
 
-  gpu.launch(op, on_gpu);
-  run_on_cpu(reference, on_cpu);
-  for (const auto& [argument, copies] : memory) {
+  Op op;
+  Op reference;
+  std::vector<Word> on_gpu;
+  std::vector<Word> on_cpu;
+  std::map<std::size_t, std::pair<Word, Block>> memory;  ///< The GPU's copy and the CPU's, by argument.
+};
+
+void check_case(const Case& tested) {
+  Gpu gpu;
+  Twins twins(gpu, tested);
+  gpu.launch(twins.op, twins.on_gpu);
+  run_on_cpu(twins.reference, twins.on_cpu);
+  const std::vector<Operand*> operands = operands_of(twins.op);
+  for (const auto& [argument, copies] : twins.memory) {
     const Block expected = copies.second.as(operands[argument]->dtype);
     const Block actual{expected.dtype, expected.first, gpu.download<std::byte>(copies.first, expected.bytes.size())};
     const std::string difference = first_difference(actual, expected, tested.tolerance);
@@ -155,13 +171,7 @@ void check_case(const Case& tested) {
 
 }  // namespace
 
-boost::unit_test::precondition needs_gpu() {
-  return boost::unit_test::precondition([](boost::unit_test::test_unit_id /*unit*/) {
-    boost::test_tools::assertion_result can_run(!required_gpu().empty() || GpuContext::is_available());
-    can_run.message() << GpuContext::unavailable_reason();
-    return can_run;
-  });
-}
+boost::unit_test::precondition needs_gpu() { return boost::unit_test::precondition(gpu_test_can_run); }
 
 Gpu::Gpu()
     : backend(Device(required_gpu().empty() ? "cuda" : required_gpu()).backend()), stream(backend.create_stream()) {}
@@ -188,6 +198,8 @@ void Gpu::launch(const Op& op, const std::vector<Word>& arguments) {
       prepared.workspace_bytes > 0 ? upload(Bytes(prepared.workspace_bytes, std::byte{0xff})) : Word{};
   backend.launch(*prepared.kernel, arguments, poisoned.pointer(), stream.get());
 }
+
+std::vector<Word> draw_arguments(Gpu& gpu, const Case& tested) { return Twins(gpu, tested).on_gpu; }
 
 void check_against_cpu(const Cases& cases) {
   BackendDevice& backend = Gpu().backend;

@@ -49,6 +49,9 @@ class Gpu : detail::Scope {
   std::vector<void*> memory_;
 };
 
+/// Random arguments for a launch of the case.
+std::vector<Word> draw_arguments(Gpu& gpu, const Case& tested);
+
 /// Runs each case on the GPU and the CPU, and compares all their memory: inputs, outputs and the gaps around them.
 void check_against_cpu(const Cases& cases);
 

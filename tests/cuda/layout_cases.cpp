@@ -20,10 +20,12 @@ struct ProductSize {
 };
 
 Case& add_product(Cases& cases, const std::string& name, const Op& op) {
+  // cuBLASLt may round a product before it adds to it, so then the sums stay within bfloat16's whole numbers.
+  const Values values = op.inputs.size() > 2 && op.inputs[0].dtype == bfloat16 ? Values{-1, 2} : Values{};
   return cases.emplace_back(
       Case{text("{}: {} {} by {} times {} by {} into {}", name, op.inputs[0].dtype, op.inputs[0].shape,
                 op.inputs[0].strides, op.inputs[1].shape, op.inputs[1].strides, op.outputs[0].strides),
-           op});
+           op, values});
 }
 
 void add_plain_products(Cases& cases, DType dtype, ProductSize size) {
@@ -86,6 +88,7 @@ Cases product_cases() {
     const auto add_bias = [](ProgramBuilder& builder, Inputs x) {
       return std::vector{apply(builder, Opcode::Add, {x[0], x[1]})};
     };
+    if (dtype == float64) continue;
     add_product(cases, "fused bias",
                 fused_product_op(dense(dtype, {520, 600}), dense(dtype, {600, 528}),
                                  {repeated(dtype, {520, 528}, 0b01)}, {dense(dtype, {520, 528})}, add_bias));

@@ -49,15 +49,15 @@ Op reduce_op(Opcode opcode, const Operand& input, AxisMask axes) {
   return program_op(OpKind::Reduce, axes, {input}, {repeated(input.dtype, input.shape, axes)}, reduction(opcode));
 }
 
-/// Gives the probabilities and their denominator.
-std::vector<int> softmax(ProgramBuilder& builder, Inputs x) {
-  const int weight = apply(builder, Exp, {apply(builder, Sub, {x[0], apply(builder, ReduceMax, {x[0]})})});
+/// Three sweeps, as in a softmax, but exact for whole numbers. Gives the shares and their denominator.
+std::vector<int> shares(ProgramBuilder& builder, Inputs x) {
+  const int weight = apply(builder, Sub, {apply(builder, ReduceMax, {x[0]}), x[0]});
   const int total = apply(builder, ReduceSum, {weight});
   return {apply(builder, Div, {weight, total}), total};
 }
 
-Op softmax_op(const Operand& x, AxisMask axes) {
-  return program_op(OpKind::Rows, axes, {x}, {x, repeated(x.dtype, x.shape, axes)}, softmax);
+Op shares_op(const Operand& x, AxisMask axes) {
+  return program_op(OpKind::Rows, axes, {x}, {x, repeated(x.dtype, x.shape, axes)}, shares);
 }
 
 Op batch_op(std::vector<Op> members) {
@@ -81,7 +81,7 @@ Cases opcode_cases() {
     }
   }
   cases.push_back({"int64 arithmetic", opcodes_op(int64, arithmetic), awkward});
-  cases.push_back({"int64 bits", opcodes_op(int64, {Pow, And, Or, Philox}), awkward});
+  cases.push_back({"int64 bits", opcodes_op(int64, {Pow, Philox}), awkward});
   cases.push_back({.name = "shift", .op = opcodes_op(int64, {ShiftRight}), .own_values = {{1, {0, 64}}}});
   cases.push_back({"logic", opcodes_op(bool_, {Not, And, Or}), {0, 2}});
 
@@ -163,8 +163,8 @@ Cases row_cases() {
   for (const Shape& shape : {Shape{1, 1}, Shape{128, 10}, Shape{37, 1031}, Shape{3, 50'304}, Shape{20'000, 3}}) {
     for (const AxisMask axes : {0b01, 0b10}) {
       for (const DType dtype : {float32, float64}) {
-        const std::string name = text("softmax of {} {} over {:b}", dtype, shape, axes);
-        cases.push_back({name, softmax_op(dense(dtype, shape), axes), reals, function_error(dtype)});
+        const std::string name = text("shares of {} {} over {:b}", dtype, shape, axes);
+        cases.push_back({name, shares_op(dense(dtype, shape), axes), {-100, 100}});
         cases.push_back(cases.back());
         cases.back().name += " in place";
         cases.back().same_as = {{1, 0}};

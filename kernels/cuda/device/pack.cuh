@@ -4,23 +4,26 @@
 
 namespace tenon::detail::cuda {
 
-/// `Bytes` bytes in the widest units that one instruction moves.
+/// The widest type that one instruction moves, up to `Bytes`.
 template <int Bytes>
-struct Bits {
-  uint4 units[Bytes / 16];
+struct Unit {
+  using Type = uint4;
 };
 template <>
-struct Bits<8> {
-  uint2 unit;
+struct Unit<8> {
+  using Type = uint2;
 };
 template <>
-struct Bits<4> {
-  u32 unit;
+struct Unit<4> {
+  using Type = u32;
 };
 
 /// Neighbouring elements that one thread works on.
 template <class T, int Width>
 struct Pack {
+  using Moved = typename Unit<sizeof(T) * Width>::Type;
+  static constexpr int unit_count = sizeof(T) * Width / sizeof(Moved);
+
   T at[Width];
 
   static bool is_aligned(const T* address) { return reinterpret_cast<u64>(address) % sizeof(at) == 0; }
@@ -29,18 +32,22 @@ struct Pack {
     if constexpr (sizeof(at) < 4 || Width == 1) {
       load(from, 1, Width);
     } else {
-      const auto bits = *reinterpret_cast<const Bits<sizeof(at)>*>(from);
-      memcpy(at, &bits, sizeof(at));
+      Moved units[unit_count];
+#pragma unroll
+      for (int i = 0; i < unit_count; ++i) units[i] = reinterpret_cast<const Moved*>(from)[i];
+      memcpy(at, units, sizeof(at));
     }
   }
 
+  /// To global memory. The compiler would split a plain store, to share its pieces with the other `store`.
   void store(T* to) const {
     if constexpr (sizeof(at) < 4 || Width == 1) {
       store(to, 1, Width);
     } else {
-      Bits<sizeof(at)> bits;
-      memcpy(&bits, at, sizeof(at));
-      *reinterpret_cast<Bits<sizeof(at)>*>(to) = bits;
+      Moved units[unit_count];
+      memcpy(units, at, sizeof(at));
+#pragma unroll
+      for (int i = 0; i < unit_count; ++i) __stwb(reinterpret_cast<Moved*>(to) + i, units[i]);
     }
   }
 

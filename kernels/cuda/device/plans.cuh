@@ -39,19 +39,21 @@ struct WalkPlan {
 /// One side of a product: the rows of the left matrix or the columns of the right one.
 struct Side {
   i64 size;
-  i64 tiles;
   i64 stride;
   i64 depth_stride;
 };
 
-inline constexpr int panel_elements = 8 * block_threads;
+inline constexpr int panel_elements = 4 * block_threads;
+
+/// Which way a factor's contiguous lines run.
+enum class Lines : unsigned char { AlongDepth, AcrossDepth };
 
 struct ProductPlan {
   Side left;
   Side right;
   i64 depth;
   i64 part_depth;
-  i64 parts;
+  i64 part_bits;  ///< The logarithm of the number of parts.
   Stage stage;
 };
 

@@ -4,63 +4,24 @@
 // blocks. Its threads form groups that each hold the whole tile, 4 by 4 to a thread, and take turns along the depth.
 // The groups' sums meet in shared memory, which leaves each thread with neighbouring elements for the epilogue.
 
-#include "pack.cuh"
+#include "panel.cuh"
 
 namespace tenon::detail::cuda {
 
-/// Carries one side's panels from global memory, through registers, to shared memory, where the depth is outermost.
-template <class T, int Tile>
-class PanelReader {
- public:
-  static constexpr int pitch = Tile + 4;
-
-  PanelReader(const T* matrix, const Side& side, u32 tile) : depth_stride_(side.depth_stride) {
-    // Either way a warp reads whole sectors and writes to different banks.
-    const bool along_depth = side.depth_stride == 1;
-    position_ = along_depth ? threadIdx.x / 8 % Tile : threadIdx.x % Tile;
-    first_ = along_depth ? threadIdx.x % 8 + threadIdx.x / (8 * Tile) * 8 : threadIdx.x / Tile;
-    line_ = matrix + min(i64{tile} * Tile + position_, side.size - 1) * side.stride;
-  }
-
-  void fetch(i64 begin, int depth) {
-    const T* from = line_ + (begin + first_) * depth_stride_;
-#pragma unroll
-    for (int i = 0; i < count; ++i) held_[i] = first_ + i * step < depth ? from[i * step * depth_stride_] : T{};
-  }
-
-  void share(T* panel) const {
-#pragma unroll
-    for (int i = 0; i < count; ++i) panel[(first_ + i * step) * pitch + position_] = held_[i];
-  }
-
- private:
-  static constexpr int count = panel_elements / block_threads;
-  static constexpr int step = block_threads / Tile;
-
-  const T* line_;
-  i64 depth_stride_;
-  int position_;
-  int first_;
-  T held_[count];
-};
-
-template <class T, int Tile, int BatchRank>
+/// The grid's first axis counts the matrices and the parts of their depth; the other two count tiles.
+template <class T, int Tile, Lines left_lines, Lines right_lines, int BatchRank>
 class Product {
  public:
   static constexpr int width = Tile * Tile / block_threads;
   using Result = Pack<T, width>;
 
   Product(const ProductPlan& plan, const Divisor* batch_sizes, u32 block) : plan_(plan) {
-    const u32 parts = plan.stage == Stage::Split ? plan.parts : 1;
-    tile_ = block / parts;
-    part_ = block % parts;
-    const u32 strip = tile_ / static_cast<u32>(plan.right.tiles);
-    const u32 matrix = strip / static_cast<u32>(plan.left.tiles);
-    right_tile_ = tile_ - strip * plan.right.tiles;
-    left_tile_ = strip - matrix * plan.left.tiles;
-    batch = Point<BatchRank>(matrix, batch_sizes);
-    const i64 row = i64{left_tile_} * Tile + threadIdx.x * width / Tile;
-    const i64 column = i64{right_tile_} * Tile + threadIdx.x * width % Tile;
+    const int part_bits = plan.stage == Stage::Split ? plan.part_bits : 0;
+    matrix_ = block >> part_bits;
+    part_ = block - (matrix_ << part_bits);
+    batch = Point<BatchRank>(matrix_, batch_sizes);
+    const i64 row = blockIdx.y * Tile + threadIdx.x * width / Tile;
+    const i64 column = blockIdx.z * Tile + threadIdx.x * width % Tile;
     const bool inside = row < plan.left.size && column < plan.right.size;
     place.at[0] = inside ? row : 0;
     place.at[1] = inside ? column : 0;
@@ -69,8 +30,9 @@ class Product {
   }
 
   Result compute(const T* left, const T* right, T* partials) const {
-    partials += (tile_ * plan_.parts * block_threads + threadIdx.x) * width;
-    if (plan_.stage == Stage::Join) return sum(partials, plan_.parts);
+    const u32 tile = (matrix_ * gridDim.y + blockIdx.y) * gridDim.z + blockIdx.z;
+    partials += ((i64{tile} << plan_.part_bits) * block_threads + threadIdx.x) * width;
+    if (plan_.stage == Stage::Join) return sum(partials, 1 << plan_.part_bits);
     const Result result = multiply(left, right);
     if (plan_.stage == Stage::Split) result.store(partials + i64{part_} * Tile * Tile);
     return result;
@@ -82,17 +44,19 @@ class Product {
   bool finishes;  ///< Whether this thread runs the epilogue.
 
  private:
-  using Reader = PanelReader<T, Tile>;
-  using Four = Pack<T, 4>;
+  using LeftPanel = Panel<T, Tile, left_lines>;
+  using RightPanel = Panel<T, Tile, right_lines>;
 
   static constexpr int panel_depth = panel_elements / Tile;
   static constexpr int group_threads = Tile * Tile / 16;
   static constexpr int groups = block_threads / group_threads;
+  static constexpr int stages = 16 / sizeof(T);
+  static constexpr int stage_elements = LeftPanel::elements + RightPanel::elements;
 
   /// Adds this thread's elements of `tiles` consecutive tiles.
   static Result sum(const T* first, int tiles) {
     Result total{};
-#pragma unroll 8
+#pragma unroll 16
     for (int tile = 0; tile < tiles; ++tile) {
       Result term;
       term.load(first + tile * Tile * Tile);
@@ -103,51 +67,55 @@ class Product {
   }
 
   Result multiply(const T* left, const T* right) const {
-    __shared__ alignas(16) T shared[2 * panel_depth * Reader::pitch];
-    T* const right_panel = shared + panel_depth * Reader::pitch;
+    __shared__ alignas(16) T shared[stages * stage_elements];
     const int group = threadIdx.x / group_threads;
     const int row = threadIdx.x % group_threads / (Tile / 4) * 4;
     const int column = threadIdx.x % (Tile / 4) * 4;
-    Reader left_reader(left, plan_.left, left_tile_);
-    Reader right_reader(right, plan_.right, right_tile_);
     const i64 begin = part_ * plan_.part_depth;
-    const i64 end = min(begin + plan_.part_depth, plan_.depth);
+    const int depth = min(plan_.part_depth, plan_.depth - begin);
+    LeftPanel left_panel(left, plan_.left, blockIdx.y, begin);
+    RightPanel right_panel(right, plan_.right, blockIdx.z, begin);
 
-    // Each round asks for the next panels before it multiplies those that the last round shared.
-    Four sums[4] = {};
-    int shared_depth = 0;
+    // Each round asks for one pair of panels, and multiplies the pair that it asked for `stages - 1` rounds ago.
+    T sums[4][4] = {};
+    u32 round = 0;
 #pragma unroll 1
-    for (i64 next = begin;; next += panel_depth) {
-      const int next_depth = min(end - next, i64{panel_depth});
-      left_reader.fetch(next, next_depth);
-      right_reader.fetch(next, next_depth);
-#pragma unroll 4
-      for (int k = group; k < shared_depth; k += groups) {
-        Four a, b;
-        a.load(shared + k * Reader::pitch + row);
-        b.load(right_panel + k * Reader::pitch + column);
-#pragma unroll
-        for (int i = 0; i < 16; ++i) sums[i / 4].at[i % 4] = fma(a.at[i / 4], b.at[i % 4], sums[i / 4].at[i % 4]);
+    for (int unasked = depth; unasked > (1 - stages) * panel_depth; unasked -= panel_depth, ++round) {
+      if (round >= stages - 1) {
+        await_copies<stages - 2>();
+        __syncthreads();
       }
-      __syncthreads();
-      if (next_depth <= 0) break;
-      left_reader.share(shared);
-      right_reader.share(right_panel);
-      shared_depth = next_depth;
-      __syncthreads();
+      if (unasked > 0) {
+        T* const empty = shared + round % stages * stage_elements;
+        left_panel.fetch(empty, min(unasked, panel_depth));
+        right_panel.fetch(empty + LeftPanel::elements, min(unasked, panel_depth));
+      }
+      commit_copies();
+      if (round < stages - 1) continue;
+      const T* const full = shared + (round + 1) % stages * stage_elements;
+#pragma unroll
+      for (int first = 0; first < panel_depth; first += 4 * groups) {
+        T a[4][4], b[4][4];
+        LeftPanel::read(full, row, first + 4 * group, a);
+        RightPanel::read(full + LeftPanel::elements, column, first + 4 * group, b);
+#pragma unroll
+        for (int i = 0; i < 64; ++i) {
+          T& sum = sums[i / 4 % 4][i % 4];
+          sum = fma(a[i / 16][i / 4 % 4], b[i / 16][i % 4], sum);
+        }
+      }
     }
+    __syncthreads();
 
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i].store(shared + (group * Tile + row + i) * Tile + column);
+    for (int i = 0; i < 16; ++i) shared[(group * Tile + row + i / 4) * Tile + column + i % 4] = sums[i / 4][i % 4];
     __syncthreads();
     return sum(shared + threadIdx.x * width, groups);
   }
 
   const ProductPlan& plan_;
-  u32 tile_;
+  u32 matrix_;
   u32 part_;
-  u32 left_tile_;
-  u32 right_tile_;
 };
 
 }  // namespace tenon::detail::cuda
