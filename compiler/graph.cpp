@@ -1,0 +1,66 @@
+#include "compiler/graph.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+
+Access Access::fitted(const Shape& domain) const {
+  Access result{expanded(domain), buffer};
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if (domain[axis] == 1) result.strides[axis] = 0;
+    if (result.strides[axis] == 0) result.shape[axis] = 1;
+  }
+  return result;
+}
+
+Extent Access::byte_extent() const noexcept {
+  const Extent elements = extent();
+  const auto size = static_cast<std::int64_t>(element_size(dtype));
+  return {elements.begin * size, elements.end * size};
+}
+
+bool operator==(const Access& a, const Access& b) {
+  return a.buffer == b.buffer && a.offset == b.offset && a.source == b.source && a.dtype == b.dtype &&
+         a.shape == b.shape && a.strides == b.strides;
+}
+
+bool overlap(const Access& a, const Access& b) noexcept {
+  return a.buffer >= 0 && a.buffer == b.buffer && a.extent().overlaps(b.extent());
+}
+
+void Step::set_program(std::shared_ptr<const Program> code) {
+  code_ = std::move(code);
+  program = code_.get();
+}
+
+bool Step::checks_indices() const {
+  if (kind == OpKind::Gather || kind == OpKind::Scatter) return true;
+  if (program != nullptr) return contains(*program, Opcode::CheckIndex);
+  return std::ranges::any_of(members, &Step::checks_indices);
+}
+
+Launch launch_of(const Step& step) {
+  Launch launch{step};
+  for (const Access& input : step.inputs) launch.inputs.push_back(&input);
+  for (const Access& output : step.outputs) launch.outputs.push_back(&output);
+  return launch;
+}
+
+Op describe(const Step& step) {
+  if (step.kind != OpKind::Batch) return describe(launch_of(step));
+  Op batch{step.attributes, OpKind::Batch, step.name};
+  for (const Step& member : step.members) batch.members.push_back(describe(member));
+  return batch;
+}
+
+void write_key(const Step& step, std::vector<std::int64_t>& key) {
+  key.push_back(std::ssize(step.members));
+  for (const Step& member : step.members) write_key(member, key);
+  if (step.kind == OpKind::Batch) return;
+  LaunchKey own;
+  write_key(launch_of(step), own);
+  key.push_back(std::ssize(own));
+  key.insert(key.end(), own.begin(), own.end());
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,80 @@
+#pragma once
+
+// A step's launches as data: what is recorded, what the passes rewrite, and what a plan is built from.
+
+#include "autograd/session.hpp"
+
+#include <vector>
+
+namespace tenon::detail {
+
+/// A view that names a buffer of its graph, and no storage. The operands of a program over a shape that is not empty
+/// have that shape's rank, with size 1 and stride 0 wherever they repeat: equal accesses name equal elements.
+struct Access : View {
+  int buffer = -1;
+
+  bool is_memory() const noexcept { return source == Source::Memory; }
+  /// In the form that a program over `domain` takes.
+  Access fitted(const Shape& domain) const;
+  Extent byte_extent() const noexcept;
+};
+
+bool operator==(const Access& a, const Access& b);
+bool overlap(const Access& a, const Access& b) noexcept;
+
+/// How far the passes may change a step. It drops each time that a backend refuses what they made of it.
+enum class Freedom : std::uint8_t { None, Inline, Any };
+
+struct Step : LaunchHeader {
+  bool is_transfer = false;
+  Ref<Session> session;
+  DeviceState* device = nullptr;
+  std::vector<Access> inputs;  ///< For a batch, these two hold all the members' operands.
+  std::vector<Access> outputs;
+  std::vector<Step> members;
+  std::vector<int> origins;  ///< The recorded steps whose work it does.
+  Freedom freedom = Freedom::Any;
+  bool may_batch = true;
+
+  void set_program(std::shared_ptr<const Program> code);
+  bool is_map() const noexcept { return !is_transfer && kind == OpKind::Map; }
+  /// A map, a reduction or a mix of both.
+  bool is_program() const noexcept { return is_map() || kind == OpKind::Reduce || kind == OpKind::Rows; }
+  /// Whether it can report an `IndexError`, which is an effect even if nobody reads its outputs.
+  bool checks_indices() const;
+  bool runs_beside(const Step& other) const noexcept { return session == other.session && device == other.device; }
+
+ private:
+  std::shared_ptr<const Program> code_;
+};
+
+/// Memory that no other buffer of the graph overlaps, unless both are only read.
+struct Buffer {
+  Ref<DeviceState> device;
+  std::size_t bytes = 0;
+  bool is_temporary = true;  ///< Nothing outside the step sees it.
+};
+
+struct Graph {
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+
+  bool is_temporary(const Access& access) const { return buffers[access.buffer].is_temporary; }
+};
+
+/// Calls `visit(access, writes)` for each operand in memory, inputs first.
+template <class AnyStep, class Visitor>
+void for_each_access(AnyStep& step, const Visitor& visit) {
+  for (auto& input : step.inputs) {
+    if (input.buffer >= 0) visit(input, false);
+  }
+  for (auto& output : step.outputs) visit(output, true);
+}
+
+/// It borrows the step's operands. Not for a batch.
+Launch launch_of(const Step& step);
+Op describe(const Step& step);
+/// Everything in `describe(step)`, flat.
+void write_key(const Step& step, std::vector<std::int64_t>& key);
+
+}  // namespace tenon::detail

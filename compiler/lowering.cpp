@@ -1,0 +1,149 @@
+#include "compiler/lowering.hpp"
+
+#include "autograd/routing.hpp"
+#include "compiler/passes/passes.hpp"
+#include "compiler/step_log.hpp"
+#include "kernels/cpu/thread_pool.hpp"
+#include "kernels/fail.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace tenon::detail {
+namespace {
+
+/// Prepares each distinct op once.
+class KernelTable {
+ public:
+  std::vector<backend::Prepared> prepare(const std::vector<Step>& steps) {
+    std::vector<const Entry*> entries;
+    std::vector<Entry*> missing;
+    for (const Step& step : steps) {
+      entries.push_back(nullptr);
+      if (step.is_transfer) continue;
+      std::vector<std::int64_t> key{Word::of(step.device).integer};
+      write_key(step, key);
+      const auto [entry, is_new] = entries_.try_emplace(std::move(key));
+      if (is_new) missing.push_back(&(entry->second = {step.device, describe(step)}));
+      entries.back() = &entry->second;
+    }
+
+    // A device's compiler takes tens of milliseconds for each; the CPU has none.
+    const bool compiles = std::ranges::any_of(missing, [](const Entry* entry) { return !entry->device->is_host(); });
+    cpu::parallel_for(std::ssize(missing), compiles ? 1 << 20 : 1, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i) missing[i]->prepared = missing[i]->device->backend().prepare(missing[i]->op);
+    });
+
+    std::vector<backend::Prepared> kernels;
+    kernels.reserve(entries.size());
+    for (const Entry* entry : entries) kernels.push_back(entry != nullptr ? entry->prepared : backend::Prepared{});
+    return kernels;
+  }
+
+ private:
+  struct Entry {
+    DeviceState* device = nullptr;
+    Op op;  ///< Keeps the programs in the key from giving their addresses away.
+    backend::Prepared prepared;
+  };
+
+  std::map<std::vector<std::int64_t>, Entry> entries_;
+};
+
+/// Takes from the recorded steps the freedom that led to `refused`.
+void restrain(std::vector<Step>& recorded, const Step& refused) {
+  const Freedom lower = refused.freedom == Freedom::Any ? Freedom::Inline : Freedom::None;
+  for (const int origin : refused.origins) {
+    Step& step = recorded[origin];
+    if (refused.kind == OpKind::Batch) {
+      step.may_batch = false;
+    } else if (refused.kind != OpKind::FusedMatmul || step.kind == OpKind::Matmul) {
+      step.freedom = std::min(step.freedom, lower);
+    }
+  }
+}
+
+/// What an eager launch would do in place of `step`. New buffers are added to `buffers`.
+std::vector<Step> fallback_steps(Step step, std::vector<Buffer>& buffers) {
+  StepLog log;
+  std::map<int, Ref<Storage>> placeholders;
+  std::map<int, int> buffer_of;
+  for_each_access(step, [&](Access& access, bool /*writes*/) {
+    Ref<Storage>& storage = placeholders[access.buffer];
+    if (!storage) storage = Ref<Storage>::make(*buffers[access.buffer].device, buffers[access.buffer].bytes);
+    access.storage = storage;
+    buffer_of[log.access_to(access).buffer] = access.buffer;
+  });
+  {
+    const DeviceSession::Activation session(*step.session);
+    const Override recorder(modes.recorder, &log);
+    if (step.decomposition != nullptr) {
+      step.decomposition(*step.session, *step.device, launch_of(step));
+    } else {
+      run_with_transfers(*step.session, host_device(), launch_of(step));
+    }
+  }
+  for (Step& part : log.steps) {
+    for_each_access(part, [&](Access& access, bool /*writes*/) {
+      const Storage& storage = *log.storages[access.buffer].storage;
+      const auto [known, is_new] = buffer_of.try_emplace(access.buffer, buffers.size());
+      if (is_new) buffers.push_back({Ref(&storage.device()), storage.bytes()});
+      access.buffer = known->second;
+    });
+  }
+  return std::move(log.steps);
+}
+
+/// `refusals` has the reason for each step that must fall back, by position.
+void fall_back(Graph& graph, const std::map<int, std::string>& refusals, std::vector<Fallback>& fallbacks) {
+  std::vector<Step> steps;
+  for (int position = 0; position < std::ssize(graph.steps); ++position) {
+    Step& step = graph.steps[position];
+    const auto refusal = refusals.find(position);
+    if (refusal == refusals.end()) {
+      steps.push_back(std::move(step));
+      continue;
+    }
+    const bool is_round_trip = step.decomposition == nullptr;
+    if (is_round_trip && step.device->is_host()) {
+      fail<DeviceError>("{}: the CPU cannot run it: {}", step.name, refusal->second);
+    }
+    fallbacks.push_back({step.session, step.device, step.name, refusal->second, is_round_trip});
+    std::ranges::move(fallback_steps(std::move(step), graph.buffers), std::back_inserter(steps));
+  }
+  graph.steps = std::move(steps);
+}
+
+}  // namespace
+
+LoweredGraph lower_graph(Graph recorded) {
+  KernelTable table;
+  LoweredGraph lowered;
+  for (bool is_refused = true; is_refused;) {
+    lowered.origin_names.clear();
+    for (Step& step : recorded.steps) {
+      step.origins = {static_cast<int>(lowered.origin_names.size())};
+      lowered.origin_names.push_back(step.name);
+    }
+    lowered.graph = recorded;
+    optimise(lowered.graph);
+    lowered.kernels = table.prepare(lowered.graph.steps);
+
+    is_refused = false;
+    std::map<int, std::string> refusals;
+    for (std::size_t i = 0; i < lowered.kernels.size(); ++i) {
+      const Step& step = lowered.graph.steps[i];
+      if (step.is_transfer || lowered.kernels[i].kernel) continue;
+      is_refused = true;
+      if (step.origins.size() > 1 || step.kind == OpKind::Batch) {
+        restrain(recorded.steps, step);
+      } else {
+        refusals[step.origins[0]] = lowered.kernels[i].refusal;
+      }
+    }
+    fall_back(recorded, refusals, lowered.fallbacks);
+  }
+  return lowered;
+}
+
+}  // namespace tenon::detail

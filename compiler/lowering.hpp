@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compiler/graph.hpp"
+
+#include <string>
+
+namespace tenon::detail {
+
+/// A recorded launch that its device refused, and that runs as other steps.
+struct Fallback {
+  Ref<Session> session;
+  DeviceState* device = nullptr;
+  const char* op = "";
+  std::string refusal;
+  bool is_round_trip = false;  ///< Else it is decomposed.
+};
+
+/// An optimised graph whose every launch has a kernel.
+struct LoweredGraph {
+  Graph graph;
+  std::vector<backend::Prepared> kernels;  ///< For each step; none for a transfer.
+  std::vector<const char*> origin_names;
+  std::vector<Fallback> fallbacks;
+};
+
+/// Optimises as far as the backends accept. What one refuses is tried again less fused, and then falls back.
+LoweredGraph lower_graph(Graph recorded);
+
+}  // namespace tenon::detail

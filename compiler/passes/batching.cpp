@@ -1,0 +1,62 @@
+#include "compiler/passes/passes.hpp"
+#include "compiler/passes/step_dag.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace tenon::detail {
+namespace {
+
+constexpr std::size_t max_members = 256;
+
+std::vector<std::int64_t> program_key(const Step& step) {
+  std::vector<std::int64_t> key{Word::of(step.session.get()).integer, Word::of(step.device).integer,
+                                Word::of(step.program).integer, static_cast<std::int64_t>(step.kind)};
+  for_each_access(step, [&](const Access& x, bool /*writes*/) { key.push_back(static_cast<std::int64_t>(x.dtype)); });
+  return key;
+}
+
+/// Waiting for the rest of a batch keeps a step's temporaries alive, which is harmless only if they are small.
+bool may_wait(const Graph& graph, const Step& step) {
+  constexpr std::size_t small = 1 << 20;
+  bool holds_much = false;
+  for_each_access(step, [&](const Access& x, bool /*writes*/) {
+    holds_much = holds_much || (graph.is_temporary(x) && graph.buffers[x.buffer].bytes > small);
+  });
+  return !holds_much;
+}
+
+Step with_member(Step batch, const Step& member) {
+  if (batch.kind != OpKind::Batch) {
+    batch.members = {batch};
+    batch.kind = OpKind::Batch;
+    batch.shape = {};
+    batch.attributes = {};
+    batch.set_program(nullptr);
+  }
+  batch.members.push_back(member);
+  batch.inputs.insert(batch.inputs.end(), member.inputs.begin(), member.inputs.end());
+  batch.outputs.insert(batch.outputs.end(), member.outputs.begin(), member.outputs.end());
+  batch.origins.insert(batch.origins.end(), member.origins.begin(), member.origins.end());
+  return batch;
+}
+
+}  // namespace
+
+void batch_programs(Graph& graph) {
+  StepDag dag(graph);
+  std::map<std::vector<std::int64_t>, int> latest;
+  for (int step = 0; step < dag.size(); ++step) {
+    const Step& member = dag[step];
+    if (!member.is_program() || !member.may_batch || element_count(member.shape) == 0) continue;
+    const auto [entry, is_first] = latest.try_emplace(program_key(member), step);
+    const int batch = std::exchange(entry->second, step);
+    if (is_first || dag[batch].members.size() >= max_members) continue;
+    if (batch != step - 1 && !(may_wait(graph, member) && may_wait(graph, dag[batch]))) continue;
+    if (dag.waits_for(step, batch) || dag.waits_for(batch, step) || !dag.can_join(batch, step)) continue;
+    dag.join(batch, step, with_member(dag[batch], member));
+  }
+  dag.finish();
+}
+
+}  // namespace tenon::detail

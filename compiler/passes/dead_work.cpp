@@ -1,0 +1,37 @@
+#include "compiler/passes/fusion.hpp"
+#include "compiler/passes/passes.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+namespace {
+
+bool replaces_all(const Step& step, const Access& output, const Buffer& buffer) {
+  return step.kind != OpKind::Scatter && output.numel() * element_size(output.dtype) == buffer.bytes;
+}
+
+}  // namespace
+
+void drop_dead_work(Graph& graph) {
+  std::vector<bool> is_needed;
+  is_needed.reserve(graph.buffers.size());
+  for (const Buffer& buffer : graph.buffers) is_needed.push_back(!buffer.is_temporary);
+  const auto is_dead = [&](const Access& output) { return !is_needed[output.buffer]; };
+
+  std::vector<Step> kept;
+  for (auto step = graph.steps.rbegin(); step != graph.steps.rend(); ++step) {
+    if (std::ranges::all_of(step->outputs, is_dead) && !step->checks_indices()) continue;
+    if (step->is_program() && step->freedom != Freedom::None) drop_outputs(*step, is_dead);
+    for (const Access& output : step->outputs) {
+      if (replaces_all(*step, output, graph.buffers[output.buffer])) is_needed[output.buffer] = false;
+    }
+    for (const Access& input : step->inputs) {
+      if (input.buffer >= 0) is_needed[input.buffer] = true;
+    }
+    kept.push_back(std::move(*step));
+  }
+  std::ranges::reverse(kept);
+  graph.steps = std::move(kept);
+}
+
+}  // namespace tenon::detail

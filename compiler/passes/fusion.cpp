@@ -1,0 +1,228 @@
+#include "compiler/passes/fusion.hpp"
+
+#include "autograd/primitives.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+namespace {
+
+/// The coordinates that lie `distance` elements from the start of the first operand of `loops`.
+std::optional<Shape> coordinates_at(const Loops& loops, std::int64_t distance) {
+  Shape coordinates;
+  for (const std::int64_t stride : loops.strides[0]) {
+    coordinates.push_back(stride == 0 ? 0 : distance / stride);
+    distance -= coordinates.back() * stride;
+  }
+  return distance == 0 ? std::optional(coordinates) : std::nullopt;
+}
+
+std::int64_t dot(const Shape& coordinates, const Strides& strides) {
+  std::int64_t total = 0;
+  for (std::size_t loop = 0; loop < coordinates.size(); ++loop) total += coordinates[loop] * strides[loop];
+  return total;
+}
+
+bool has_distinct_elements(const Access& access) {
+  const Loops loops = make_loops(access.shape, ~AxisMask{0}, {access.strides});
+  std::int64_t reached = 0;
+  for (std::size_t loop = loops.sizes.size(); loop-- > 0;) {
+    const std::int64_t stride = std::abs(loops.strides[0][loop]);
+    if (loops.sizes[loop] > 1 && stride <= reached) return false;
+    reached += (loops.sizes[loop] - 1) * stride;
+  }
+  return true;
+}
+
+bool is_per_row(const Step& step, const Access& output) { return output.numel() < element_count(step.shape); }
+
+/// Gives `step` the program, and only the inputs that it reads.
+void install(Step& step, const ProgramBuilder& builder, const std::vector<int>& values) {
+  const std::shared_ptr<Program> program = builder.finish(values);
+  std::vector<Access> read;
+  for (const std::size_t operand : compact_inputs(*program)) read.push_back(step.inputs[operand]);
+  step.inputs = std::move(read);
+  step.set_program(intern(program));
+
+  const bool writes_elements = !std::ranges::all_of(step.outputs, std::bind_front(is_per_row, std::cref(step)));
+  const bool has_rows = reduced_count(step.shape, step.attributes.reduced_axes) > 1;
+  const OpKind kind = program_kind(*program, step.attributes.reduced_axes, writes_elements && has_rows);
+  static_cast<LaunchHeader&>(step) = program_header(step.name, *step.program, step.shape, step.attributes.reduced_axes, kind);
+}
+
+/// Writes the programs of several steps over one domain one after another.
+class Joiner {
+ public:
+  explicit Joiner(Step& joint) : joint_(joint) {
+    joint.inputs.clear();
+    joint.outputs.clear();
+  }
+
+  /// False if `step` reads or writes a part of an earlier output, other than point for point.
+  bool append(const Step& step, bool stores) {
+    std::vector<int> inputs;
+    for (const Access& input : step.inputs) {
+      if (clashes(input)) return false;
+      inputs.push_back(value_of(input));
+    }
+    const std::vector<int> results = builder_.splice(*step.program, inputs);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Access& output = step.outputs[i];
+      if (clashes(output)) return false;
+      std::erase_if(written_, [&](const Written& earlier) { return earlier.access == output; });
+      written_.push_back({output, results[i], stores});
+    }
+    return true;
+  }
+
+  /// False if the result would overwrite what another of its points still reads.
+  bool finish() {
+    std::vector<int> values;
+    for (const auto& [access, value, is_stored] : written_) {
+      if (!is_stored) continue;
+      joint_.outputs.push_back(access);
+      values.push_back(value);
+    }
+    install(joint_, builder_, values);
+    return std::ranges::all_of(joint_.outputs, [&](const Access& output) {
+      return std::ranges::none_of(joint_.inputs, [&](const Access& input) {
+        return overlap(input, output) && (input != output || is_per_row(joint_, output));
+      });
+    });
+  }
+
+ private:
+  struct Written {
+    Access access;
+    int value;
+    bool is_stored;
+  };
+
+  bool clashes(const Access& access) const {
+    return std::ranges::any_of(written_, [&](const Written& earlier) {
+      return earlier.is_stored && overlap(earlier.access, access) && earlier.access != access;
+    });
+  }
+
+  int value_of(const Access& input) {
+    const auto earlier = std::ranges::find(written_, input, &Written::access);
+    if (earlier != written_.end()) return builder_.through(earlier->value, input.dtype);
+    const auto operand = static_cast<std::size_t>(std::ranges::find(joint_.inputs, input) - joint_.inputs.begin());
+    if (operand == joint_.inputs.size()) joint_.inputs.push_back(input);
+    return builder_.input(operand, backend::register_type(input.dtype));
+  }
+
+  Step& joint_;
+  ProgramBuilder builder_;
+  std::vector<Written> written_;
+};
+
+std::optional<Step> joined(const Step& first, const Step& second, bool stores_first) {
+  // An index error names one op.
+  if (first.checks_indices() && second.checks_indices() && std::string_view(first.name) != second.name) return {};
+  if (!first.is_map() && !second.is_map() && first.attributes != second.attributes) return {};
+  Step joint = second;
+  if (second.is_map()) joint.attributes = first.attributes;
+  if (first.checks_indices()) joint.name = first.name;
+  joint.origins.insert(joint.origins.begin(), first.origins.begin(), first.origins.end());
+  std::ranges::sort(joint.origins);
+  joint.origins.erase(std::unique(joint.origins.begin(), joint.origins.end()), joint.origins.end());
+  joint.freedom = std::min(first.freedom, second.freedom);
+  joint.may_batch = first.may_batch && second.may_batch;
+  Joiner joiner(joint);
+  if (!joiner.append(first, stores_first) || !joiner.append(second, true) || !joiner.finish()) return {};
+  return joint;
+}
+
+/// `map` over the domain of `host`, where the two share `key` and `shared`, with each of its points visited once.
+std::optional<Step> moved_onto(const Step& map, const Access& key, const Step& host, const Access& shared) {
+  const bool spans_host = shared.shape == host.shape || shared.shape == reduced_shape(host.shape, host.attributes.reduced_axes);
+  if (!map.is_map() || !spans_host || shared.numel() != element_count(map.shape) || !has_distinct_elements(shared)) return {};
+  return rebased(map, key, host.shape, shared);
+}
+
+}  // namespace
+
+std::optional<Step> rebased(const Step& map, const Access& key, const Shape& domain, const Access& target) {
+  if (key.shape != map.shape || !has_distinct_elements(key)) return {};
+  Step result = map;
+  result.shape = domain;
+  if (map.shape == domain && key == target) return result;
+
+  std::vector<Access*> operands;
+  std::vector<Strides> strides{key.strides};
+  for (std::vector<Access>* side : {&result.inputs, &result.outputs}) {
+    for (Access& operand : *side) {
+      operands.push_back(&operand);
+      strides.push_back(operand.strides);
+    }
+  }
+  const Loops loops = make_loops(map.shape, ~AxisMask{0}, strides);
+
+  // The target's corner and steps, as coordinates of the loops; it must stay inside them.
+  const std::optional<Shape> corner = coordinates_at(loops, target.offset - key.offset);
+  if (!corner) return {};
+  Shape lowest = *corner;
+  Shape highest = *corner;
+  std::vector<Shape> steps;
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    const std::optional<Shape> step = coordinates_at(loops, target.strides[axis]);
+    if (!step) return {};
+    for (std::size_t loop = 0; loop < step->size(); ++loop) {
+      ((*step)[loop] < 0 ? lowest : highest)[loop] += (*step)[loop] * (domain[axis] - 1);
+    }
+    steps.push_back(*step);
+  }
+  for (std::size_t loop = 0; loop < loops.sizes.size(); ++loop) {
+    if (lowest[loop] < 0 || highest[loop] >= loops.sizes[loop]) return {};
+  }
+
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    Access& operand = *operands[i];
+    operand.offset += dot(*corner, loops.strides[i + 1]);
+    operand.shape = domain;
+    operand.strides.clear();
+    for (const Shape& step : steps) operand.strides.push_back(dot(step, loops.strides[i + 1]));
+    operand = operand.fitted(domain);
+  }
+  return result;
+}
+
+std::optional<Step> inlined(const Step& first, const Step& second) { return joined(first, second, false); }
+
+std::optional<Step> merged(const Step& first, const Step& second) {
+  if (first.shape == second.shape) {
+    if (std::optional<Step> joint = joined(first, second, true)) return joint;
+  }
+  for (const Access& output : first.outputs) {
+    for (const Access& input : second.inputs) {
+      if (input.buffer != output.buffer) continue;
+      if (const std::optional<Step> moved = moved_onto(second, input, first, output)) return joined(first, *moved, true);
+      if (const std::optional<Step> moved = moved_onto(first, output, second, input)) return joined(*moved, second, true);
+    }
+  }
+  return {};
+}
+
+void drop_outputs(Step& step, const std::function<bool(const Access&)>& is_dead) {
+  if (std::ranges::none_of(step.outputs, is_dead)) return;
+  ProgramBuilder builder;
+  std::vector<int> inputs;
+  inputs.reserve(step.inputs.size());
+  for (const Access& input : step.inputs) inputs.push_back(builder.input(inputs.size(), backend::register_type(input.dtype)));
+  std::vector<int> values = builder.splice(*step.program, inputs);
+  for (std::size_t i = values.size(); i-- > 0 && values.size() > 1;) {
+    if (!is_dead(step.outputs[i])) continue;
+    values.erase(values.begin() + static_cast<std::ptrdiff_t>(i));
+    step.outputs.erase(step.outputs.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+  install(step, builder, values);
+}
+
+bool fits_one_kernel(const Step& step) {
+  constexpr std::size_t max_operands = 24;
+  constexpr std::size_t max_instructions = 256;
+  return step.inputs.size() + step.outputs.size() <= max_operands && step.program->code.size() <= max_instructions;
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+// Makes one program step out of two. Whether that is allowed by the steps between them, or wise, is for the passes.
+
+#include "compiler/graph.hpp"
+
+#include <functional>
+#include <optional>
+
+namespace tenon::detail {
+
+/// `map` over `domain`, such that its operand `key` becomes `target`; nothing if strides cannot express that.
+std::optional<Step> rebased(const Step& map, const Access& key, const Shape& domain, const Access& target);
+
+/// `second` with the values of `first`, a map over the same domain, computed in place of reading them.
+std::optional<Step> inlined(const Step& first, const Step& second);
+
+/// One step that does `first`, then `second`, if each point of one needs only the same point or row of the other.
+std::optional<Step> merged(const Step& first, const Step& second);
+
+/// Drops the outputs that `is_dead` picks, with all that only they need. One always stays.
+void drop_outputs(Step& step, const std::function<bool(const Access&)>& is_dead);
+
+/// Whether a backend can be expected to keep the step's values in registers, or in the first cache.
+bool fits_one_kernel(const Step& step);
+
+}  // namespace tenon::detail

@@ -1,0 +1,108 @@
+#include "compiler/passes/fusion.hpp"
+#include "compiler/passes/passes.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+namespace {
+
+/// Roughly in additions.
+int cost_of(const Program& program) {
+  int cost = 0;
+  for (const Instruction& instruction : program.code) {
+    const Opcode opcode = instruction.opcode;
+    const bool is_slow = (opcode >= Opcode::Sqrt && opcode <= Opcode::Erf) ||
+                         (opcode >= Opcode::Div && opcode <= Opcode::Atan2) || opcode == Opcode::Philox;
+    if (opcode > Opcode::Convert) cost += is_slow ? 8 : 1;
+  }
+  return cost;
+}
+
+/// Whether computing it again costs no more than reading it.
+bool is_cheap(const Step& map) {
+  if (element_count(map.shape) == 1) return cost_of(*map.program) <= 24 && map.inputs.size() <= 4;
+  std::size_t bytes_read = 0;
+  for (const Access& input : map.inputs) {
+    if (input.is_memory() && input.shape == map.shape) bytes_read += element_size(input.dtype);
+  }
+  return cost_of(*map.program) <= 4 && bytes_read <= element_size(map.outputs[0].dtype);
+}
+
+class Inliner {
+ public:
+  explicit Inliner(Graph& graph) : graph_(graph), uses_(graph.buffers.size()) {
+    for (const Step& step : graph.steps) count_reads(step, 1);
+  }
+
+  void run() {
+    for (int position = 0; position < std::ssize(graph_.steps); ++position) {
+      Step& step = graph_.steps[position];
+      while (can_inline_into(step) && inline_one_input(step)) {
+      }
+      for (const Access& output : step.outputs) uses_[output.buffer].writes.emplace_back(position, output.extent());
+    }
+  }
+
+ private:
+  struct Uses {
+    int readers = 0;
+    int other_readers = 0;  ///< Those that need it in memory.
+    std::vector<std::pair<int, Extent>> writes;
+  };
+
+  static bool can_inline_into(const Step& step) { return step.is_program() && step.freedom != Freedom::None; }
+
+  void count_reads(const Step& step, int change) {
+    for (auto input = step.inputs.begin(); input != step.inputs.end(); ++input) {
+      if (input->buffer < 0 || std::find(step.inputs.begin(), input, *input) != input) continue;
+      uses_[input->buffer].readers += change;
+      if (!can_inline_into(step)) uses_[input->buffer].other_readers += change;
+    }
+  }
+
+  int last_writer(const Access& access) const {
+    if (access.buffer < 0) return -1;
+    const Extent range = access.extent();
+    const auto& writes = uses_[access.buffer].writes;
+    const auto last = std::find_if(writes.rbegin(), writes.rend(), [&](const auto& x) { return x.second.overlaps(range); });
+    return last == writes.rend() ? -1 : last->first;
+  }
+
+  bool pays(const Step& producer, const Step& consumer, const Access& input) const {
+    const Uses& uses = uses_[input.buffer];
+    const bool can_vanish = graph_.is_temporary(input) && uses.other_readers == 0;
+    if (is_cheap(producer)) return can_vanish || std::ranges::none_of(producer.inputs, &Access::is_memory);
+    return can_vanish && uses.readers == 1 && input.shape == consumer.shape;
+  }
+
+  bool inline_one_input(Step& consumer) {
+    for (const Access& input : consumer.inputs) {
+      const int position = last_writer(input);
+      if (position < 0) continue;
+      const Step& producer = graph_.steps[position];
+      if (!producer.is_map() || producer.freedom == Freedom::None || producer.outputs.size() != 1) continue;
+      if (!producer.runs_beside(consumer) || producer.checks_indices() || !pays(producer, consumer, input)) continue;
+      const auto has_changed = [&](const Access& source) { return last_writer(source) >= position; };
+      if (std::ranges::any_of(producer.inputs, has_changed)) continue;
+
+      const std::optional<Step> moved = rebased(producer, producer.outputs[0], consumer.shape, input);
+      std::optional<Step> joint = moved ? inlined(*moved, consumer) : std::nullopt;
+      if (!joint || !fits_one_kernel(*joint)) continue;
+      count_reads(consumer, -1);
+      count_reads(*joint, 1);
+      if (uses_[input.buffer].readers == 0) count_reads(producer, -1);
+      consumer = std::move(*joint);
+      return true;
+    }
+    return false;
+  }
+
+  Graph& graph_;
+  std::vector<Uses> uses_;
+};
+
+}  // namespace
+
+void inline_maps(Graph& graph) { Inliner(graph).run(); }
+
+}  // namespace tenon::detail

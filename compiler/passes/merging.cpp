@@ -1,0 +1,69 @@
+#include "compiler/passes/fusion.hpp"
+#include "compiler/passes/passes.hpp"
+#include "compiler/passes/step_dag.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+namespace {
+
+bool can_merge(const Step& step) { return step.is_program() && step.freedom == Freedom::Any; }
+
+/// A `Rows` kernel gives each row to one worker, which suits it only if rows are short and lie along memory.
+bool suits_rows(const Step& step) {
+  constexpr std::int64_t short_row = 1 << 12;
+  constexpr std::int64_t cached_row = 1 << 16;
+  constexpr std::int64_t many_rows = 128;
+  if (element_count(step.shape) <= short_row) return true;
+  const LoopNest nest(describe(step));
+  return !nest.rows_adjacent && nest.columns.count() <= (nest.rows.count() < many_rows ? short_row : cached_row);
+}
+
+bool try_to_merge(StepDag& dag, int other, int step) {
+  if (!can_merge(dag[other]) || !dag[other].runs_beside(dag[step]) || !dag.can_join(other, step)) return false;
+  const auto [first, second] = dag.comes_before(step, other) ? std::pair(step, other) : std::pair(other, step);
+  std::optional<Step> joint = merged(dag[first], dag[second]);
+  if (!joint) return false;
+  drop_outputs(*joint, [&](const Access& output) { return dag.is_private(output, other, step); });
+  const bool was_rows = dag[other].kind == OpKind::Rows || dag[step].kind == OpKind::Rows;
+  if (!fits_one_kernel(*joint) || (joint->kind == OpKind::Rows && !was_rows && !suits_rows(*joint))) return false;
+  dag.join(other, step, std::move(*joint));
+  return true;
+}
+
+/// The latest few earlier steps of the same kind that read one of the step's large inputs just as it does.
+std::vector<int> siblings_of(StepDag& dag, int step) {
+  constexpr int most_tried = 8;
+  std::vector<int> siblings;
+  for (const Access& input : dag[step].inputs) {
+    if (input.buffer < 0 || input.shape != dag[step].shape) continue;
+    const std::set<int>& users = dag.users(input.buffer);
+    auto user = users.find(step);
+    for (int tried = 0; tried < most_tried && user != users.begin(); ++tried) {
+      const Step& other = dag[*--user];
+      if (other.kind == dag[step].kind && std::ranges::count(other.inputs, input) > 0) siblings.push_back(*user);
+    }
+  }
+  return siblings;
+}
+
+template <class Candidates>
+void merge_all(Graph& graph, const Candidates& candidates) {
+  StepDag dag(graph);
+  for (int step = 0; step < dag.size(); ++step) {
+    if (!dag.is_alive(step) || !can_merge(dag[step])) continue;
+    while (std::ranges::any_of(candidates(dag, step), [&](int other) { return try_to_merge(dag, other, step); })) {
+    }
+  }
+  dag.finish();
+}
+
+}  // namespace
+
+void merge_chains(Graph& graph) {
+  merge_all(graph, [](const StepDag& dag, int step) { return dag.predecessors(step); });
+}
+
+void merge_siblings(Graph& graph) { merge_all(graph, siblings_of); }
+
+}  // namespace tenon::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+// Each pass leaves every buffer that is not temporary with the values that it would have had.
+
+#include "compiler/graph.hpp"
+
+namespace tenon::detail {
+
+/// Drops the steps and outputs that nothing reads.
+void drop_dead_work(Graph& graph);
+/// Lets the readers of a step that repeats an earlier one read that one's outputs.
+void drop_repeated_work(Graph& graph);
+/// Computes a map inside the programs that read it, through any view, where that is cheaper than storing it.
+void inline_maps(Graph& graph);
+/// Joins a program with one that reads its outputs, in the place where they are made.
+void merge_chains(Graph& graph);
+/// Joins programs that read the same elements.
+void merge_siblings(Graph& graph);
+/// Joins a product with the maps that follow it.
+void fuse_product_epilogues(Graph& graph);
+/// Gathers independent runs of one program into one launch.
+void batch_programs(Graph& graph);
+/// Moves transfers and host work out from between a device's kernels, so that those form few segments.
+void gather_segments(Graph& graph);
+
+/// All of them, in order.
+void optimise(Graph& graph);
+
+}  // namespace tenon::detail

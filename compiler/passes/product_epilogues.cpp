@@ -1,0 +1,83 @@
+#include "compiler/passes/fusion.hpp"
+#include "compiler/passes/passes.hpp"
+#include "compiler/passes/step_dag.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+namespace {
+
+/// Stands for the product, which lies in no buffer, among the inputs of its epilogue.
+constexpr int product_buffer = -2;
+
+/// What a product does after multiplying, as a map.
+Step epilogue_of(const Step& product) {
+  const DType dtype = product.inputs[0].dtype;
+  Step map = product;
+  map.kind = OpKind::Map;
+  map.attributes = {};
+  map.inputs.erase(map.inputs.begin());
+  map.inputs[0] = {{{}, product.shape, contiguous_strides(product.shape), 0, dtype}, product_buffer};
+  for (Access& input : map.inputs) input = input.fitted(map.shape);
+  for (Access& output : map.outputs) output = output.fitted(map.shape);
+  if (product.kind == OpKind::FusedMatmul) return map;
+
+  const DType type = backend::register_type(dtype);
+  ProgramBuilder builder;
+  int value = builder.input(0, type);
+  if (map.inputs.size() == 2) value = builder.add({Opcode::Add, type, {value, builder.input(1, type)}});
+  map.set_program(builder.finish(std::array{value}));
+  return map;
+}
+
+std::optional<Step> with_epilogue(const Step& product, Step map) {
+  // The product's instruction is the first, so it is operand 0 unless nothing reads it.
+  if (map.inputs.empty() || map.inputs[0].buffer != product_buffer || map.shape != product.shape) return {};
+  for (const Access& output : map.outputs) {
+    if (overlap(output, product.inputs[0]) || overlap(output, product.inputs[1])) return {};
+  }
+  map.kind = OpKind::FusedMatmul;
+  map.name = product.name;
+  map.attributes = product.attributes;
+  map.inputs[0] = product.inputs[1];
+  map.inputs.insert(map.inputs.begin(), product.inputs[0]);
+  return map;
+}
+
+bool try_to_fuse(StepDag& dag, int product, int map) {
+  const Step& first = dag[product];
+  const bool is_product = first.kind == OpKind::Matmul || first.kind == OpKind::FusedMatmul;
+  if (!is_product || first.freedom != Freedom::Any || !first.runs_beside(dag[map])) return false;
+  const auto is_read = [&](const Access& output) {
+    return std::ranges::any_of(dag[map].inputs, [&](const Access& input) { return overlap(input, output); });
+  };
+  if (std::ranges::none_of(first.outputs, is_read) || !dag.can_join(product, map)) return false;
+
+  std::optional<Step> epilogue = merged(epilogue_of(first), dag[map]);
+  if (!epilogue) return false;
+  drop_outputs(*epilogue, [&](const Access& output) { return dag.is_private(output, product, map); });
+  if (!fits_one_kernel(*epilogue)) return false;
+  // A BLAS writes a large product out first, so one that has to be kept as well would be written twice.
+  constexpr std::int64_t large = 1 << 19;
+  const bool keeps_product = first.kind == OpKind::Matmul && !dag.is_private(first.outputs[0], product, map);
+  if (keeps_product && (first.device->is_host() || element_count(first.shape) > large)) return false;
+
+  std::optional<Step> fused = with_epilogue(first, std::move(*epilogue));
+  if (fused) dag.join(product, map, std::move(*fused));
+  return fused.has_value();
+}
+
+}  // namespace
+
+void fuse_product_epilogues(Graph& graph) {
+  StepDag dag(graph);
+  for (int step = 0; step < dag.size(); ++step) {
+    if (!dag[step].is_map() || dag[step].freedom == Freedom::None || dag[step].checks_indices()) continue;
+    for (const int earlier : dag.predecessors(step)) {
+      if (try_to_fuse(dag, earlier, step)) break;
+    }
+  }
+  dag.finish();
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,57 @@
+#include "compiler/passes/passes.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+namespace tenon::detail {
+namespace {
+
+/// Equal for steps that give equal values, laid out alike.
+std::vector<std::int64_t> work_key(const Step& step, const std::vector<int>& writes_so_far) {
+  std::vector<std::int64_t> key{Word::of(step.session.get()).integer, Word::of(step.device).integer};
+  write_key(step, key);
+  for (const Access& input : step.inputs) {
+    key.insert(key.end(), {input.buffer, input.offset, input.buffer < 0 ? 0 : writes_so_far[input.buffer]});
+  }
+  for (const Access& output : step.outputs) key.push_back(output.offset);
+  return key;
+}
+
+}  // namespace
+
+void drop_repeated_work(Graph& graph) {
+  std::vector<int> writes(graph.buffers.size());
+  for (const Step& step : graph.steps) {
+    for (const Access& output : step.outputs) ++writes[output.buffer];
+  }
+  const auto is_written_once = [&](const Access& output) { return writes[output.buffer] == 1; };
+  const auto is_temporary = [&](const Access& output) { return graph.is_temporary(output); };
+
+  std::vector<int> writes_so_far(graph.buffers.size());
+  std::vector<int> stand_in(graph.buffers.size());
+  std::iota(stand_in.begin(), stand_in.end(), 0);
+  std::map<std::vector<std::int64_t>, std::size_t> done;
+  std::vector<Step> kept;
+  for (Step& step : graph.steps) {
+    for_each_access(step, [&](Access& access, bool /*writes*/) { access.buffer = stand_in[access.buffer]; });
+    const auto fills_buffer = [&](const Access& output) {
+      return output.numel() * element_size(output.dtype) == graph.buffers[output.buffer].bytes;
+    };
+    if (step.kind != OpKind::Scatter && std::ranges::all_of(step.outputs, is_written_once) &&
+        std::ranges::all_of(step.outputs, fills_buffer)) {
+      const auto [earlier, is_new] = done.try_emplace(work_key(step, writes_so_far), kept.size());
+      if (!is_new && std::ranges::all_of(step.outputs, is_temporary)) {
+        for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+          stand_in[step.outputs[i].buffer] = kept[earlier->second].outputs[i].buffer;
+        }
+        continue;
+      }
+    }
+    for (const Access& output : step.outputs) ++writes_so_far[output.buffer];
+    kept.push_back(std::move(step));
+  }
+  graph.steps = std::move(kept);
+}
+
+}  // namespace tenon::detail

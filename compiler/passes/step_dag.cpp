@@ -1,0 +1,117 @@
+#include "compiler/passes/step_dag.hpp"
+
+#include "compiler/hazards.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+
+StepDag::StepDag(Graph& graph) : graph_(graph), nodes_(graph.steps.size()), users_(graph.buffers.size()) {
+  const std::vector<std::vector<int>> before = dependencies(graph);
+  for (int step = 0; step < size(); ++step) {
+    nodes_[step].place = step;
+    nodes_[step].before.insert(before[step].begin(), before[step].end());
+    for (const int earlier : before[step]) nodes_[earlier].after.insert(step);
+    for_each_access(graph.steps[step], [&](const Access& x, bool /*writes*/) { users_[x.buffer].insert(step); });
+  }
+}
+
+std::vector<int> StepDag::predecessors(int step) const {
+  std::vector<int> steps(nodes_[step].before.begin(), nodes_[step].before.end());
+  std::ranges::stable_sort(steps, [&](int a, int b) { return comes_before(b, a); });
+  return steps;
+}
+
+bool StepDag::is_private(const Access& access, int a, int b) const {
+  return graph_.is_temporary(access) &&
+         std::ranges::all_of(users_[access.buffer], [&](int user) { return user == a || user == b; });
+}
+
+bool StepDag::can_move_up(int first, int second) const {
+  return std::ranges::all_of(nodes_[second].before, [&](int step) { return step == first || comes_before(step, first); });
+}
+
+std::optional<std::vector<int>> StepDag::followers(int first, int second) const {
+  // The limit keeps a pass linear: a forward step has most of the graph between it and its backward.
+  constexpr std::size_t max_followers = 128;
+  std::vector<int> found{first};
+  for (std::size_t next = 0; next < found.size(); ++next) {
+    for (const int step : nodes_[found[next]].after) {
+      if (step == second && next > 0) return {};
+      if (step == second || comes_before(second, step) || std::ranges::count(found, step) > 0) continue;
+      found.push_back(step);
+      if (found.size() > max_followers) return {};
+    }
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+bool StepDag::can_join(int a, int b) const {
+  if (comes_before(b, a)) std::swap(a, b);
+  return can_move_up(a, b) || followers(a, b);
+}
+
+void StepDag::place_after(int step, std::vector<int> followers) {
+  const double start = nodes_[step].place;
+  double end = start + 1;
+  for (const int follower : followers) {
+    for (const int later : nodes_[follower].after) {
+      if (nodes_[later].place > start) end = std::min(end, nodes_[later].place);
+    }
+  }
+  std::ranges::stable_sort(followers, [&](int a, int b) { return comes_before(a, b); });
+  const double gap = (end - start) / static_cast<double>(followers.size() + 1);
+  double place = start;
+  for (const int follower : followers) nodes_[follower].place = place += gap;
+
+  if (gap > 1e-4) return;
+  place = 0;
+  for (const int each : in_order()) nodes_[each].place = place++;
+}
+
+void StepDag::join(int gone, int kept, Step joint) {
+  const auto [first, second] = comes_before(kept, gone) ? std::pair(kept, gone) : std::pair(gone, kept);
+  const bool moves_up = can_move_up(first, second);
+  std::vector<int> delayed = moves_up ? std::vector<int>() : followers(first, second).value_or(std::vector<int>());
+  nodes_[kept].place = nodes_[moves_up ? first : second].place;
+
+  const Node old = std::exchange(nodes_[gone], {.is_alive = false});
+  for (const int earlier : old.before) {
+    nodes_[earlier].after.erase(gone);
+    if (earlier == kept) continue;
+    nodes_[earlier].after.insert(kept);
+    nodes_[kept].before.insert(earlier);
+  }
+  for (const int later : old.after) {
+    nodes_[later].before.erase(gone);
+    if (later == kept) continue;
+    nodes_[later].before.insert(kept);
+    nodes_[kept].after.insert(later);
+  }
+  if (!delayed.empty()) place_after(kept, std::move(delayed));
+
+  for (const int step : {gone, kept}) {
+    for_each_access(graph_.steps[step], [&](const Access& x, bool /*writes*/) { users_[x.buffer].erase(step); });
+  }
+  for_each_access(joint, [&](const Access& x, bool /*writes*/) { users_[x.buffer].insert(kept); });
+  graph_.steps[gone] = {};
+  graph_.steps[kept] = std::move(joint);
+}
+
+std::vector<int> StepDag::in_order() const {
+  std::vector<int> steps;
+  for (int step = 0; step < size(); ++step) {
+    if (is_alive(step)) steps.push_back(step);
+  }
+  std::ranges::stable_sort(steps, [&](int a, int b) { return comes_before(a, b); });
+  return steps;
+}
+
+void StepDag::finish() {
+  std::vector<Step> ordered;
+  for (const int step : in_order()) ordered.push_back(std::move(graph_.steps[step]));
+  graph_.steps = std::move(ordered);
+}
+
+}  // namespace tenon::detail

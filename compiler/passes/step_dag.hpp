@@ -1,0 +1,52 @@
+#pragma once
+
+#include "compiler/graph.hpp"
+
+#include <set>
+
+namespace tenon::detail {
+
+/// A graph's steps with their dependencies, kept in a valid order while pairs of them become one.
+/// A step's number is its position in the graph; `finish` writes the new order back.
+class StepDag {
+ public:
+  explicit StepDag(Graph& graph);
+
+  int size() const noexcept { return static_cast<int>(nodes_.size()); }
+  Step& operator[](int step) { return graph_.steps[step]; }
+  bool is_alive(int step) const { return nodes_[step].is_alive; }
+  bool comes_before(int a, int b) const { return nodes_[a].place < nodes_[b].place; }
+  bool waits_for(int step, int earlier) const { return nodes_[step].before.contains(earlier); }
+  /// Latest first.
+  std::vector<int> predecessors(int step) const;
+  /// The steps that read or write it.
+  const std::set<int>& users(int buffer) const { return users_[buffer]; }
+  /// Whether only these two steps can see it.
+  bool is_private(const Access& access, int a, int b) const;
+
+  /// Whether no third step has to run between them.
+  bool can_join(int a, int b) const;
+  /// Puts `joint` in the place of both, under the number `kept`.
+  void join(int gone, int kept, Step joint);
+  void finish();
+
+ private:
+  struct Node {
+    double place = 0;  ///< Greater than that of every step in `before`.
+    std::set<int> before;
+    std::set<int> after;
+    bool is_alive = true;
+  };
+
+  bool can_move_up(int first, int second) const;
+  /// What depends on `first` and now runs before `second`; nothing if `second` needs one of them, or they are many.
+  std::optional<std::vector<int>> followers(int first, int second) const;
+  void place_after(int step, std::vector<int> followers);
+  std::vector<int> in_order() const;
+
+  Graph& graph_;
+  std::vector<Node> nodes_;
+  std::vector<std::set<int>> users_;
+};
+
+}  // namespace tenon::detail
