@@ -21,11 +21,6 @@ Strides dense_strides(const View& like) {
   return is_dense(like.shape, like.strides) ? like.strides : contiguous_strides(like.shape);
 }
 
-const Formula& addition() {
-  static const Formula& formula = builtin("add", [](const Expr& a, const Expr& b) { return a + b; });
-  return formula;
-}
-
 }  // namespace
 
 Tensor cast(const Tensor& x, DType dtype) {
@@ -65,6 +60,11 @@ Tensor sum_to(const Tensor& x, const Shape& shape) {
   const AxisMask axes = broadcast_axes(shape, x.shape());
   if (axes == 0) return reshaped(x, shape);
   return total(Domain{x.shape(), x.dtype(), axes, shape}, {x});
+}
+
+const Formula& addition() {
+  static const Formula& formula = builtin("add", [](const Expr& a, const Expr& b) { return a + b; });
+  return formula;
 }
 
 Tensor added(const Tensor& a, const Tensor& b) { return addition()(Domain{a.shape(), a.dtype()}, {a, b}); }

@@ -6,6 +6,8 @@
 
 namespace tenon::detail {
 
+class Formula;
+
 /// Each returns `x` itself if nothing has to change.
 Tensor cast(const Tensor& x, DType dtype);
 Tensor moved(const Tensor& x, DeviceState& device);
@@ -16,6 +18,7 @@ Tensor expanded(const Tensor& x, const Shape& shape);
 Tensor sum_to(const Tensor& x, const Shape& shape);
 
 Tensor cloned(const Tensor& x);
+const Formula& addition();
 /// Both have one shape and dtype.
 Tensor added(const Tensor& a, const Tensor& b);
 void add_into(const View& total, const View& term);

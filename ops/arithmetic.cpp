@@ -1,5 +1,6 @@
 // Arithmetic between two operands, with its in-place forms.
 
+#include "autograd/core_ops.hpp"
 #include "kernels/fail.hpp"
 #include "ops/elementwise.hpp"
 
@@ -10,11 +11,6 @@ namespace tenon {
 using namespace detail;
 
 namespace {
-
-const Formula& addition() {
-  static const Formula& formula = builtin("add", [](const Expr& a, const Expr& b) { return a + b; });
-  return formula;
-}
 
 const Formula& subtraction(TensorRef a, TensorRef b) {
   static const Formula& formula = builtin("sub", [](const Expr& x, const Expr& y) { return x - y; });

@@ -14,37 +14,37 @@ using namespace detail;
 namespace {
 
 /// One character for each axis. The axes under an ellipsis get 1, 2 and so on, counted from the last.
-using Labels = std::string;
+using Subscripts = std::string;
 
 bool has(std::string_view labels, char label) { return labels.find(label) != std::string_view::npos; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 
 template <class Keep>
-Labels filtered(Labels labels, const Keep& keep) {
+Subscripts filtered(Subscripts labels, const Keep& keep) {
   std::erase_if(labels, [&](char label) { return !keep(label); });
   return labels;
 }
 
-struct Term {
+struct Labelled {
   Tensor values;
-  Labels labels;
+  Subscripts labels;
 
   std::int64_t axis(char label) const { return static_cast<std::int64_t>(labels.find(label)); }
 
-  Shape sizes(const Labels& wanted) const {
+  Shape sizes(const Subscripts& wanted) const {
     Shape shape;
     for (const char label : wanted) shape.push_back(values.size(axis(label)));
     return shape;
   }
 
-  Tensor in_order(const Labels& wanted) const {
+  Tensor in_order(const Subscripts& wanted) const {
     Axes order;
     for (const char label : wanted) order.push_back(axis(label));
     return values.permute(order);
   }
 
   /// As [batch, rows, columns].
-  Tensor as_matrices(const Labels& batch, const Labels& rows, const Labels& columns) const {
+  Tensor as_matrices(const Subscripts& batch, const Subscripts& rows, const Subscripts& columns) const {
     return reshaped(in_order(batch + rows + columns),
                     {element_count(sizes(batch)), element_count(sizes(rows)), element_count(sizes(columns))});
   }
@@ -53,7 +53,7 @@ struct Term {
     for (std::size_t first = 0; first < labels.size();) {
       const char label = labels[first];
       const std::size_t second = labels.find(label, first + 1);
-      if (second == Labels::npos) {
+      if (second == Subscripts::npos) {
         ++first;
         continue;
       }
@@ -65,7 +65,7 @@ struct Term {
     }
   }
 
-  void sum_all_but(const Labels& needed) {
+  void sum_all_but(const Subscripts& needed) {
     Axes axes;
     for (const char label : labels) {
       if (!has(needed, label)) axes.push_back(axis(label));
@@ -76,8 +76,8 @@ struct Term {
 };
 
 /// `spread` is how many axes an ellipsis stands for.
-Labels parse_labels(std::string_view equation, std::string_view subscripts, std::int64_t spread) {
-  Labels labels;
+Subscripts parse_labels(std::string_view equation, std::string_view subscripts, std::int64_t spread) {
+  Subscripts labels;
   const std::size_t dots = subscripts.find("...");
   for (std::size_t i = 0; i < subscripts.size(); ++i) {
     if (i == dots) {
@@ -92,16 +92,16 @@ Labels parse_labels(std::string_view equation, std::string_view subscripts, std:
   return labels;
 }
 
-std::vector<Term> parse_inputs(std::string_view equation, std::string_view inputs, const TensorList& operands) {
+std::vector<Labelled> parse_inputs(std::string_view equation, std::string_view inputs, const TensorList& operands) {
   const auto count = static_cast<std::size_t>(std::ranges::count(inputs, ',')) + 1;
   if (count != operands.size()) {
     fail<ValueError>("einsum: \"{}\" names {} operands, but there are {}", equation, count, operands.size());
   }
-  std::vector<Term> terms;
+  std::vector<Labelled> terms;
   for (const Tensor& operand : operands) {
     const std::string_view subscripts = inputs.substr(0, inputs.find(','));
     inputs.remove_prefix(std::min(subscripts.size() + 1, inputs.size()));
-    const Labels labels =
+    const Subscripts labels =
         parse_labels(equation, subscripts, operand.dim() - std::ranges::count_if(subscripts, is_letter));
     if (std::ssize(labels) != operand.dim()) {
       fail<ShapeError>("einsum: \"{}\" does not label the axes of shape {}", subscripts, operand.shape());
@@ -112,16 +112,17 @@ std::vector<Term> parse_inputs(std::string_view equation, std::string_view input
   return terms;
 }
 
-Labels parse_output(std::string_view equation, std::optional<std::string_view> subscripts, const Labels& inputs) {
-  const Labels dotted = filtered(inputs, [](char label) { return !is_letter(label); });
+Subscripts parse_output(std::string_view equation, std::optional<std::string_view> subscripts,
+                        const Subscripts& inputs) {
+  const Subscripts dotted = filtered(inputs, [](char label) { return !is_letter(label); });
   const std::int64_t spread = dotted.empty() ? 0 : std::ranges::max(dotted);
   if (!subscripts) {
-    Labels single =
+    Subscripts single =
         filtered(inputs, [&](char label) { return is_letter(label) && std::ranges::count(inputs, label) == 1; });
     std::ranges::sort(single);
     return parse_labels(equation, "...", spread) + single;
   }
-  Labels output = parse_labels(equation, *subscripts, spread);
+  Subscripts output = parse_labels(equation, *subscripts, spread);
   for (const char label : output) {
     if (!has(inputs, label) || std::ranges::count(output, label) > 1) {
       fail<ValueError>("einsum: the output's '{}' in \"{}\" must appear there once, and in an operand", label,
@@ -132,9 +133,9 @@ Labels parse_output(std::string_view equation, std::optional<std::string_view> s
 }
 
 /// Drops each axis of size 1 whose label has another size elsewhere, which is all that broadcasting needs.
-void drop_broadcast_axes(std::vector<Term>& terms) {
+void drop_broadcast_axes(std::vector<Labelled>& terms) {
   std::map<char, std::int64_t> sizes;
-  for (const Term& term : terms) {
+  for (const Labelled& term : terms) {
     for (const char label : term.labels) {
       const std::int64_t size = term.values.size(term.axis(label));
       std::int64_t& known = sizes.try_emplace(label, 1).first->second;
@@ -145,8 +146,8 @@ void drop_broadcast_axes(std::vector<Term>& terms) {
       if (size != 1) known = size;
     }
   }
-  for (Term& term : terms) {
-    for (const char label : Labels(term.labels)) {
+  for (Labelled& term : terms) {
+    for (const char label : Subscripts(term.labels)) {
       if (term.values.size(term.axis(label)) == sizes[label]) continue;
       term.values = term.values.squeeze(term.axis(label));
       std::erase(term.labels, label);
@@ -154,13 +155,13 @@ void drop_broadcast_axes(std::vector<Term>& terms) {
   }
 }
 
-Term contracted(Term a, Term b, const Labels& needed) {
+Labelled contracted(Labelled a, Labelled b, const Subscripts& needed) {
   a.sum_all_but(needed + b.labels);
   b.sum_all_but(needed + a.labels);
-  const Labels batch = filtered(a.labels, [&](char label) { return has(b.labels, label) && has(needed, label); });
-  const Labels inner = filtered(a.labels, [&](char label) { return has(b.labels, label) && !has(needed, label); });
-  const Labels rows = filtered(a.labels, [&](char label) { return !has(b.labels, label); });
-  const Labels columns = filtered(b.labels, [&](char label) { return !has(a.labels, label); });
+  const Subscripts batch = filtered(a.labels, [&](char label) { return has(b.labels, label) && has(needed, label); });
+  const Subscripts inner = filtered(a.labels, [&](char label) { return has(b.labels, label) && !has(needed, label); });
+  const Subscripts rows = filtered(a.labels, [&](char label) { return !has(b.labels, label); });
+  const Subscripts columns = filtered(b.labels, [&](char label) { return !has(a.labels, label); });
   Shape shape = a.sizes(batch + rows);
   shape.append(b.sizes(columns));
   checked_count("einsum", shape);
@@ -174,17 +175,17 @@ Tensor einsum(std::string_view equation, const TensorList& operands) {
   const std::string compact = filtered(std::string(equation), [](char c) { return c != ' '; });
   const std::string_view sides = compact;
   const std::size_t arrow = sides.find("->");
-  std::vector<Term> terms = parse_inputs(equation, sides.substr(0, arrow), operands);
-  Labels inputs;
-  for (const Term& term : terms) inputs += term.labels;
-  const Labels output = parse_output(
+  std::vector<Labelled> terms = parse_inputs(equation, sides.substr(0, arrow), operands);
+  Subscripts inputs;
+  for (const Labelled& term : terms) inputs += term.labels;
+  const Subscripts output = parse_output(
       equation, arrow == std::string_view::npos ? std::nullopt : std::optional(sides.substr(arrow + 2)), inputs);
-  for (Term& term : terms) term.take_diagonals();
+  for (Labelled& term : terms) term.take_diagonals();
   drop_broadcast_axes(terms);
 
-  Term result = terms[0];
+  Labelled result = terms[0];
   for (std::size_t next = 1; next < terms.size(); ++next) {
-    Labels needed = output;
+    Subscripts needed = output;
     for (std::size_t later = next + 1; later < terms.size(); ++later) needed += terms[later].labels;
     result = contracted(result, terms[next], needed);
   }

@@ -9,7 +9,7 @@ namespace tenon::test {
 namespace {
 
 constexpr std::size_t mebibyte = 1 << 20;
-using Bytes = DeviceBuffer<std::uint8_t>;
+using ByteBuffer = DeviceBuffer<std::uint8_t>;
 using Integers = std::vector<int>;
 
 TENON_BACKEND_TEST(buffers, round_trip) {
@@ -41,9 +41,9 @@ TENON_BACKEND_TEST(buffers, sizes_are_checked) {
 TENON_BACKEND_TEST(buffers, one_owner_releases) {
   const auto allocated = [&] { return session.device().pool_stats().allocated_bytes; };
   const std::size_t before = allocated();
-  Bytes first(session.device(), 4096);
+  ByteBuffer first(session.device(), 4096);
   const std::uint8_t* address = first.data();
-  Bytes second = std::move(first);
+  ByteBuffer second = std::move(first);
   BOOST_CHECK(second.data() == address);
   BOOST_CHECK_EQUAL(allocated(), before + 4096);
   second.release();
@@ -53,8 +53,8 @@ TENON_BACKEND_TEST(buffers, one_owner_releases) {
 
 TENON_TEST(pool, statistics) {
   const TestDevice gpu;
-  Bytes first(gpu.device, 1000);
-  const Bytes second(gpu.device, 2048);
+  ByteBuffer first(gpu.device, 1000);
+  const ByteBuffer second(gpu.device, 2048);
   first.release();
   const PoolStats stats = gpu.device.pool_stats();
   BOOST_CHECK_EQUAL(stats.allocated_bytes, 2048);
@@ -73,22 +73,23 @@ TENON_TEST(pool, statistics) {
 
 TENON_TEST(pool, splits_and_merges) {
   const TestDevice gpu;
-  Bytes(gpu.device, 12 * mebibyte).release();
-  std::array parts{Bytes(gpu.device, 4 * mebibyte), Bytes(gpu.device, 4 * mebibyte), Bytes(gpu.device, 4 * mebibyte)};
+  ByteBuffer(gpu.device, 12 * mebibyte).release();
+  std::array parts{ByteBuffer(gpu.device, 4 * mebibyte), ByteBuffer(gpu.device, 4 * mebibyte),
+                   ByteBuffer(gpu.device, 4 * mebibyte)};
   for (const int part : {0, 2, 1}) parts.at(part).release();
-  const Bytes whole(gpu.device, 12 * mebibyte);
+  const ByteBuffer whole(gpu.device, 12 * mebibyte);
   BOOST_CHECK_EQUAL(gpu.backend->counters().allocations, 1);
 }
 
 TENON_TEST(pool, live_blocks_never_overlap) {
   const TestDevice gpu;
   std::mt19937 random(1);
-  std::vector<Bytes> live(40);
+  std::vector<ByteBuffer> live(40);
   int overlaps = 0;
   for (int round = 0; round < 3000; ++round) {
-    Bytes& slot = live[random() % live.size()];
-    slot = Bytes(gpu.device, 1 + random() % (std::size_t{1} << (random() % 22)));
-    for (const Bytes& other : live) {
+    ByteBuffer& slot = live[random() % live.size()];
+    slot = ByteBuffer(gpu.device, 1 + random() % (std::size_t{1} << (random() % 22)));
+    for (const ByteBuffer& other : live) {
       if (&other != &slot && slot.data() < other.data() + other.size() && other.data() < slot.data() + slot.size()) {
         ++overlaps;
       }
@@ -118,12 +119,12 @@ TENON_BACKEND_TEST(pool, limit) {
   const std::size_t limit = device.pool_stats().reserved_bytes + 8 * mebibyte;
   device.set_memory_limit(limit);
   BOOST_CHECK(device.memory_limit() == limit);
-  TENON_CHECK_THROWS(OutOfMemory, Bytes(device, 9 * mebibyte), device.id(), "9.0 MiB", "limit");
-  Bytes(device, 6 * mebibyte).release();
-  BOOST_CHECK_NO_THROW(Bytes(device, 8 * mebibyte));  // Only once the cache has gone.
+  TENON_CHECK_THROWS(OutOfMemory, ByteBuffer(device, 9 * mebibyte), device.id(), "9.0 MiB", "limit");
+  ByteBuffer(device, 6 * mebibyte).release();
+  BOOST_CHECK_NO_THROW(ByteBuffer(device, 8 * mebibyte));  // Only once the cache has gone.
   BOOST_CHECK_LE(device.pool_stats().reserved_bytes, limit);
   device.set_memory_limit(std::nullopt);
-  BOOST_CHECK_NO_THROW(Bytes(device, 9 * mebibyte));
+  BOOST_CHECK_NO_THROW(ByteBuffer(device, 9 * mebibyte));
 }
 
 TENON_BACKEND_TEST(pool, out_of_memory_leaves_the_session_working) {
@@ -135,12 +136,12 @@ TENON_BACKEND_TEST(pool, out_of_memory_leaves_the_session_working) {
 
 TENON_TEST(pool, retries_after_releasing_the_cache) {
   const TestDevice gpu;
-  Bytes(gpu.device, 2 * mebibyte).release();
+  ByteBuffer(gpu.device, 2 * mebibyte).release();
   gpu.backend->fail_allocations(1);
-  const Bytes larger(gpu.device, 4 * mebibyte);
+  const ByteBuffer larger(gpu.device, 4 * mebibyte);
   BOOST_CHECK_EQUAL(gpu.backend->counters().frees, 1);
   gpu.backend->fail_allocations(2);
-  TENON_CHECK_THROWS(OutOfMemory, Bytes(gpu.device, 4 * mebibyte), "test:0");
+  TENON_CHECK_THROWS(OutOfMemory, ByteBuffer(gpu.device, 4 * mebibyte), "test:0");
 }
 
 TENON_TEST(pool, tensors_keep_their_device_alive) {
@@ -160,7 +161,7 @@ TENON_TEST(pool, tensors_keep_their_device_alive) {
   BOOST_CHECK(backend.expired());
 }
 
-struct Training {
+struct HostFedTraining {
   void step() const {
     optimizer.zero_grad();
     cross_entropy(model(rand({32, 20}, {.device = Device::cpu()})), zeros({32}, {int64})).backward();
@@ -173,7 +174,7 @@ struct Training {
 };
 
 TENON_BACKEND_TEST(pool, no_driver_allocation_after_warm_up) {
-  const Training training;
+  const HostFedTraining training;
   training.step();
   training.step();
   const PoolStats warm = session.device().pool_stats();
@@ -187,9 +188,9 @@ TENON_BACKEND_TEST(pool, no_driver_allocation_after_warm_up) {
 /// The memory runs out at a later point of the step in each round, until the step fits.
 TENON_TEST(pool, out_of_memory_anywhere_in_a_step_leaks_nothing) {
   const TestSession gpu({.strict = true}, {.capacity = 2 * mebibyte});
-  const Training training;
+  const HostFedTraining training;
   const std::size_t baseline = gpu.device.pool_stats().allocated_bytes;
-  std::vector<Bytes> ballast;
+  std::vector<ByteBuffer> ballast;
   while (gpu.device.pool_stats().cached_bytes > 0) ballast.emplace_back(gpu.device, 256);
   int failures = 0;
   for (; training.optimizer.step_count() == 0; ballast.pop_back()) {

@@ -7,7 +7,7 @@
 namespace tenon::test {
 namespace {
 
-const Shape cube{batch, 4, 5};
+const Shape indexed{batch, 4, 5};
 
 int64_t wrapped(int64_t position, int64_t size) { return (position % size + size) % size; }
 
@@ -26,7 +26,7 @@ void padding(OpTable& table, const std::string& name, PadMode mode, int64_t (*so
   const int before = mode == PadMode::Constant ? -1 : 1;
   const PadOptions options{mode, mode == PadMode::Constant ? 1 : 0};
   table.add(
-      "pad:" + name, {real(cube)}, [=](Tensors x) { return pad(x[0], {2, 1, before, 2}, options); },
+      "pad:" + name, {real(indexed)}, [=](Tensors x) { return pad(x[0], {2, 1, before, 2}, options); },
       [=](Arrays x) {
         return generate({x[0].shape[0], 6 + before, 8}, [&](const Position& at) {
           const int64_t row = source(at[1] - before, 4);
@@ -42,7 +42,7 @@ Reference moved(Position (*source)(const Position&)) {
 }
 
 void add_rearrangements(OpTable& table) {
-  const std::vector<Input> one{real(cube)};
+  const std::vector<Input> one{real(indexed)};
   table.add(
       "cat", {real({batch, 2}), real({1, 2}), real({batch, 2})}, [](Tensors x) { return cat(x); },
       [](Arrays x) { return joined(x, 0); });
@@ -113,7 +113,7 @@ Reference scattered(bool accumulate) {
 void add_lookups(OpTable& table) {
   for (const DType dtype : {int64, int32}) {
     table.add(
-        "gather:" + to_string(dtype), {real(cube), indices({batch, 6, 2}, 4, dtype)},
+        "gather:" + to_string(dtype), {real(indexed), indices({batch, 6, 2}, 4, dtype)},
         [](Tensors x) { return gather(x[0], 1, x[1]); },
         [](Arrays x) {
           return generate(x[1].shape, [&](const Position& at) { return x[0].at(with(at, 1, x[1].index_at(at))); });
@@ -126,19 +126,20 @@ void add_lookups(OpTable& table) {
     };
   };
   table.add(
-      "index_select", {real(cube), indices({7}, 5)}, [](Tensors x) { return index_select(x[0], -1, x[1]); }, picked(2));
+      "index_select", {real(indexed), indices({7}, 5)}, [](Tensors x) { return index_select(x[0], -1, x[1]); },
+      picked(2));
   table.add("index:rows", {real({2, 4}), indices({batch}, 2)}, [](Tensors x) { return x[0][x[1]]; }, picked(0));
 
   // Which of two writes to one place wins is unspecified, so these positions are distinct.
   const Input distinct{
       .shape = {batch, 2, 4}, .dtype = int64, .value = [](const Position& at) { return (at[0] + at[1] + at[2]) % 4; }};
-  const std::vector<Input> writes{real(cube), distinct, real({batch, 2, 5})};
-  const std::vector<Input> adds{real(cube), indices({batch, 6, 2}, 4), real({batch, 6, 2})};
-  const std::vector<Input> slabs{real(cube), indices({6}, 4), real({batch, 6, 5})};
+  const std::vector<Input> writes{real(indexed), distinct, real({batch, 2, 5})};
+  const std::vector<Input> adds{real(indexed), indices({batch, 6, 2}, 4), real({batch, 6, 2})};
+  const std::vector<Input> slabs{real(indexed), indices({6}, 4), real({batch, 6, 5})};
   constexpr Traits in_place{.in_place = true};
   table.add("scatter", writes, [](Tensors x) { return scatter(x[0], 1, x[1], x[2]); }, scattered(false));
   table.add(
-      "scatter:scalar", {real(cube), distinct}, [](Tensors x) { return scatter(x[0], 1, x[1], 1); },
+      "scatter:scalar", {real(indexed), distinct}, [](Tensors x) { return scatter(x[0], 1, x[1], 1); },
       [](Arrays x) { return scattered(false)(std::vector{x[0], x[1], filled({}, 1)}); });
   table.add("scatter_", writes, [](Tensors x) { return x[0].scatter_(1, x[1], x[2]); }, scattered(false), in_place);
   table.add("scatter_add", adds, [](Tensors x) { return scatter_add(x[0], 1, x[1], x[2]); }, scattered(true));
@@ -149,12 +150,12 @@ void add_lookups(OpTable& table) {
 }
 
 void add_masks(OpTable& table) {
-  const std::vector<Input> masked{real(cube), mask({4, 5})};
+  const std::vector<Input> masked{real(indexed), mask({4, 5})};
   const auto with_ones = [](Arrays x) {
     return zipped(x[0], x[1], [](double value, double hit) { return hit != 0 ? 1 : value; });
   };
   table.add(
-      "where", {mask({batch, 1, 5}), real(cube), real({4, 1})}, [](Tensors x) { return where(x[0], x[1], x[2]); },
+      "where", {mask({batch, 1, 5}), real(indexed), real({4, 1})}, [](Tensors x) { return where(x[0], x[1], x[2]); },
       [](Arrays x) {
         return generate(x[1].shape, [&](const Position& at) { return x[x[0].at(at) != 0 ? 1 : 2].at(at); });
       },
@@ -173,9 +174,9 @@ void add_masks(OpTable& table) {
     return Array{{values.size()}, values};
   };
   table.add("masked_select", masked, [](Tensors x) { return masked_select(x[0], x[1]); }, kept, {.zero_dim = true});
-  table.add("index:mask", {real(cube), mask(cube)}, [](Tensors x) { return x[0][x[1]]; }, kept);
+  table.add("index:mask", {real(indexed), mask(indexed)}, [](Tensors x) { return x[0][x[1]]; }, kept);
   table.add(
-      "nonzero", {real(cube, -1, 1)}, [](Tensors x) { return nonzero(x[0]); },
+      "nonzero", {real(indexed, -1, 1)}, [](Tensors x) { return nonzero(x[0]); },
       [](Arrays x) {
         Array out{{0, x[0].shape.size()}};
         for_each_position(x[0].shape, [&](const Position& at) {

@@ -7,8 +7,6 @@
 namespace tenon::test {
 namespace {
 
-constexpr Traits reals{.takes = Takes::Reals};
-
 Array log_probabilities(const Array& x, int axis) {
   return zipped(x, reduced(x, axis, true, log_sum_exp), std::minus<>());
 }

@@ -9,7 +9,6 @@ namespace {
 
 constexpr int classes = 5;
 constexpr int ignored = 1;
-constexpr Traits reals{.takes = Takes::Reals};
 
 using Loss = std::function<Tensor(Tensors, Reduction)>;
 

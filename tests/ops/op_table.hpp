@@ -41,6 +41,8 @@ struct Traits {
   bool in_place = false;       ///< It writes to its first input, and returns that.
 };
 
+inline constexpr Traits reals{.takes = Takes::Reals};
+
 using Run = std::function<Tensor(Tensors)>;
 using Reference = std::function<Array(Arrays)>;
 

@@ -13,11 +13,11 @@ namespace {
 using Reducer = std::function<Tensor(const Tensor&, const Axes&, const ReduceOptions&)>;
 using Fold = std::function<double(const Line&)>;
 
-const Shape cube{2, batch, 4};
+const Shape reducible{2, batch, 4};
 
 /// `traits.refuses_empty` holds only where the free axis is among those reduced.
 void reduction(OpTable& table, const std::string& name, const Reducer& op, const Fold& fold, const Traits& traits,
-               const Input& input = real(cube)) {
+               const Input& input = real(reducible)) {
   const auto add = [&](const std::string& variant, const Axes& axes, bool keepdim) {
     Traits adjusted = traits;
     adjusted.zero_dim = axes.empty() && traits.zero_dim;
@@ -74,7 +74,7 @@ void add_folds(OpTable& table) {
   reduction(table, "mean", mean, average, reals);
   reduction(
       table, "prod", prod, [](const Line& x) { return std::accumulate(x.begin(), x.end(), 1.0, std::multiplies<>()); },
-      widens, real(cube, 0.9, 1.1));
+      widens, real(reducible, 0.9, 1.1));
   reduction(table, "amax", amax, [](const Line& x) { return std::ranges::max(x); }, extreme);
   reduction(table, "amin", amin, [](const Line& x) { return std::ranges::min(x); }, extreme);
   reduction(
@@ -85,13 +85,13 @@ void add_folds(OpTable& table) {
       position);
   reduction(
       table, "any", any, [](const Line& x) { return std::ranges::count(x, 0) < std::ssize(x); }, logical,
-      real(cube, 0, 0.7));
+      real(reducible, 0, 0.7));
   reduction(table, "all", all, [](const Line& x) { return std::ranges::count(x, 0) == 0; }, logical);
   reduction(table, "logsumexp", logsumexp, log_sum_exp, {.gives = Gives::Real, .zero_dim = true});
   reduction(table, "var", spread(var, 0.5), [](const Line& x) { return variance(x, 0.5); }, reals);
   reduction(table, "std", spread(std, 0), [](const Line& x) { return std::sqrt(variance(x, 0)); }, reals);
   table.add(
-      "var", {real(cube)}, [](Tensors x) { return var(x[0], 2); },
+      "var", {real(reducible)}, [](Tensors x) { return var(x[0], 2); },
       [](Arrays x) { return reduced(x[0], 2, false, [](const Line& line) { return variance(line, 1); }); },
       {Takes::Reals});
 
@@ -121,7 +121,7 @@ Reference ordering(std::size_t axis, bool descending, bool values, std::size_t c
 }
 
 void add_orderings(OpTable& table) {
-  const std::vector<Input> one{real(cube)};
+  const std::vector<Input> one{real(reducible)};
   constexpr Traits positions{.gives = Gives::Int64};
   for (const int axis : {0, 1, 2}) {
     table.add(
@@ -143,7 +143,7 @@ void add_orderings(OpTable& table) {
 }
 
 void add_closeness(OpTable& table) {
-  const std::vector<Input> two{real(cube), real(cube)};
+  const std::vector<Input> two{real(reducible), real(reducible)};
   constexpr Traits logical{.gives = Gives::Bool, .zero_dim = true};
   const auto near = [](Arrays x, double atol) {
     return zipped(x[0], x[1], [=](double a, double b) { return std::abs(a - b) <= atol + 0.5 * std::abs(b); });
