@@ -12,7 +12,7 @@ cpp.has_header('gsl/gsl', required: true)
 add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
 
 fmt_dep = dependency('fmt')
-openblas_dep = dependency('openblas')
+openblas_dep = dependency('openblas', include_type: 'system')
 threads_dep = dependency('threads')
 zlib_dep = dependency('zlib')
 dl_dep = dependency('dl')

@@ -1,9 +1,8 @@
 # shellcheck shell=bash
-# Shared by demo, test and .ci/run, which source it. TENON_BUILD_DIR names the build folder.
+# Shared by demo, test and .ci/run, which source it.
 
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-build=${TENON_BUILD_DIR:-$root/build}
 
 # install_packages PACKAGE...: asks for root only if one of them is missing.
 install_packages() {

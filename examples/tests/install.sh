@@ -12,6 +12,7 @@ cd "$scratch"
 # The package file names the configured prefix. Moving it to the staged one leaves all else as it was installed.
 sed -i "s|^prefix=|prefix=$scratch/root|" "$libraries/pkgconfig/tenon.pc"
 export PKG_CONFIG_PATH="$libraries/pkgconfig"
+# shellcheck disable=SC2016 # The inner shell expands it.
 succeeds bash -c 'c++ -std=c++20 -O2 fit_sine.cpp $(pkg-config --cflags --libs tenon)'
 
 succeeds ldd a.out
