@@ -39,7 +39,7 @@ std::string ProgramWriter::value_of(int value) {
   for (int i = 0; i < backend::arity(instruction.opcode); ++i) args.at(i) = name(instruction.args.at(i));
   if (instruction.opcode != Opcode::CheckIndex) return expression(instruction, args);
   const std::string op_name = call_.pass(name_number(op_.name));
-  return text("checked({}, {}, {}, {})", args[0], args[1], op_name, call_.pass(index_errors));
+  return text("count > 0 ? checked({0}, {1}, {2}, {3}) : {0}", args[0], args[1], op_name, call_.pass(index_errors));
 }
 
 std::vector<std::size_t> ProgramWriter::loaded_operands(const Stretch& stretch) const {

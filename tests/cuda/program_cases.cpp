@@ -178,6 +178,17 @@ Cases row_cases() {
       cases.push_back({.name = text("a map with its sum, {} over {:b}", shape, axes),
                        .op = program_op(OpKind::Rows, axes, {x, row}, {x, row}, scaled_and_summed),
                        .same_as = {{3, 1}}});
+      // Only a real row's total passes this check: not a part of one, nor the total of a thread without a row.
+      const auto checks_total = [length = shape[axes - 1]](ProgramBuilder& builder, Inputs in) {
+        const int total = builder.convert(apply(builder, ReduceSum, {in[0]}), int64);
+        const int excess = apply(builder, Sub, {total, builder.constant(length, int64)});
+        return std::vector{apply(builder, CheckIndex, {excess, builder.constant(1, int64)})};
+      };
+      for (const Operand& out : {x, row}) {
+        cases.push_back({text("a checked total, {} over {:b} into {}", shape, axes, out.strides),
+                         program_op(OpKind::Rows, axes, {x}, {out}, checks_total),
+                         {1, 2}});
+      }
     }
   }
   return cases;

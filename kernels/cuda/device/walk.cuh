@@ -110,9 +110,13 @@ class Walk {
     return point;
   }
 
-  int rows_held() const { return mode == Mode::Across ? remaining(row.at[RowRank - 1]) : 1; }
+  /// A spare thread holds none: its totals are those of no row, and must not reach an index check.
+  int rows_held() const {
+    if (!inside_) return 0;
+    return mode == Mode::Across ? remaining(row.at[RowRank - 1]) : 1;
+  }
   int elements_held(const Point<ColumnRank>& column) const {
-    return mode == Mode::Across ? rows_held() : remaining(column.at[ColumnRank - 1]);
+    return remaining(mode == Mode::Across ? row.at[RowRank - 1] : column.at[ColumnRank - 1]);
   }
 
   bool leads() const { return inside_ && lane_ == 0; }
