@@ -88,7 +88,7 @@ void Session::run(DeviceState& device, const Launch& launch) {
 
 void Session::fall_back(DeviceState& device, const Launch& launch, const std::string& refusal) {
   if (launch.decomposition != nullptr) {
-    count(Decompositions);
+    note_decomposition();
     return launch.decomposition(*this, device, launch);
   }
   if (device.is_host()) fail<DeviceError>("{}: the CPU cannot run it: {}", launch.name, refusal);

@@ -31,14 +31,15 @@ class Session final : public Counted {
 
   /// All operands must be on `device`. Falls back if the backend refuses.
   void run(DeviceState& device, const Launch& launch);
-  /// Runs the launch's decomposition, or else makes a round trip through the CPU.
-  void fall_back(DeviceState& device, const Launch& launch, const std::string& refusal);
   /// Copies one contiguous vector to another of its size and dtype, on a different device.
   void transfer(const View& to, const View& from);
   /// Both count the bytes, and leave ordering against other streams to the caller.
   void upload_bytes(Lane& lane, void* to, const void* from, std::size_t bytes);
   void download_bytes(Lane& lane, void* to, const void* from, std::size_t bytes);
   void count_launches(const DeviceState& device, std::uint64_t kernels, std::uint64_t graphs = 0) noexcept;
+  void note_decomposition() noexcept { count(Decompositions); }
+  /// Counts it and warns once; throws in strict mode.
+  void note_round_trip(const DeviceState& device, const char* op, const std::string& refusal);
 
   void synchronize();
   SessionReport report() const;
@@ -72,10 +73,11 @@ class Session final : public Counted {
   };
 
   Lane& other_lane(DeviceState& device);
+  /// Runs the launch's decomposition, or else makes a round trip through the CPU.
+  void fall_back(DeviceState& device, const Launch& launch, const std::string& refusal);
   void count(Counter counter, std::uint64_t amount = 1) noexcept {
     counters_[counter].fetch_add(amount, std::memory_order_relaxed);
   }
-  void note_round_trip(const DeviceState& device, const char* op, const std::string& refusal);
 
   Lane own_lane_;
   std::string reason_;

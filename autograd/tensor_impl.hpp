@@ -35,7 +35,7 @@ struct TensorImpl final : Counted {
   // As a leaf.
   bool requires_grad = false;
   Tensor grad;
-  Ref<Storage> gradient_slot;  ///< Where compiled steps put `grad`; it outlasts `zero_grad`.
+  Tensor gradient_slot;  ///< Where compiled steps put `grad`; it outlasts `zero_grad`.
   std::shared_ptr<Hooks> hooks;
 };
 

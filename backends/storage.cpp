@@ -28,6 +28,13 @@ void Storage::allocate(const Queue& queue) {
   ordered_.store(bit(queue), std::memory_order_release);
 }
 
+std::uint64_t Storage::take_serial() noexcept {
+  static std::atomic<std::uint64_t> last = 0;
+  std::uint64_t none = 0;
+  serial_.compare_exchange_strong(none, ++last);
+  return serial_;
+}
+
 void Storage::join_readers(Queue& queue) {
   if (writer_ != queue.number()) queue.follow(device_.queue(writer_));
   ordered_ |= bit(queue);

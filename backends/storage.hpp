@@ -36,12 +36,19 @@ class Storage final : public Counted {
   std::uint64_t version() const noexcept { return version_.load(std::memory_order_relaxed); }
   void bump_version() noexcept { version_.store(version() + 1, std::memory_order_relaxed); }
 
+  /// Unlike its address, never given to another storage.
+  std::uint64_t serial() noexcept {
+    const std::uint64_t known = serial_.load(std::memory_order_relaxed);
+    return known != 0 ? known : take_serial();
+  }
+
   /// How many of the handles are a recorder's, which do not make the elements visible to the program.
   std::atomic<int> recorder_handles = 0;
 
  private:
   static std::uint64_t bit(const Queue& queue) noexcept { return std::uint64_t{1} << queue.number(); }
 
+  std::uint64_t take_serial() noexcept;
   void join_readers(Queue& queue);
   void take_over(Queue& queue);
   [[noreturn]] static void fail_without_memory();
@@ -50,6 +57,7 @@ class Storage final : public Counted {
   std::size_t bytes_;
   Pool::Block* block_ = nullptr;
   std::atomic<std::uint64_t> version_ = 0;
+  std::atomic<std::uint64_t> serial_ = 0;
   std::atomic<std::size_t> writer_ = 0;
   std::atomic<std::uint64_t> ordered_ = 0;  ///< The writer's queue, and those that have read since.
 };

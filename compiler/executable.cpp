@@ -104,7 +104,8 @@ std::vector<Location> Executable::place(const LoweredGraph& lowered) {
     for (const auto& [place, block] : blocks[i]) lifetimes.push_back(with_slack(block, *arenas_[i].device));
     const ArenaLayout layout = lay_out(lifetimes);
     auto offset = layout.offsets.begin();
-    for (const auto& [place, block] : blocks[i]) places[place] = {arenas_[i].slot, static_cast<std::int64_t>(*offset++)};
+    for (const auto& [place, block] : blocks[i])
+      places[place] = {arenas_[i].slot, static_cast<std::int64_t>(*offset++)};
     arenas_[i].bytes = layout.bytes;
     plan_.arena_bytes += layout.bytes;
   }

@@ -71,8 +71,8 @@ backend::Segment* KernelSegment::capture() {
   for (const auto& [kernel, first_word, count, after] : calls_) {
     steps.push_back({kernel.get(), {&words_[first_word], count}, words_[first_word + count].pointer(), after});
   }
-  std::unique_ptr<backend::Segment> segment =
-      lane_.queue().with_stream([&](backend::Stream* stream) { return lane_.device().backend().capture(steps, stream); });
+  std::unique_ptr<backend::Segment> segment = lane_.queue().with_stream(
+      [&](backend::Stream* stream) { return lane_.device().backend().capture(steps, stream); });
   backend_captures_ = segment != nullptr;
   if (!segment) return nullptr;
   if (captures_.size() == max_captures) {

@@ -31,7 +31,8 @@ class KernelTable {
     // A device's compiler takes tens of milliseconds for each; the CPU has none.
     const bool compiles = std::ranges::any_of(missing, [](const Entry* entry) { return !entry->device->is_host(); });
     cpu::parallel_for(std::ssize(missing), compiles ? 1 << 20 : 1, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) missing[i]->prepared = missing[i]->device->backend().prepare(missing[i]->op);
+      for (std::int64_t i = begin; i < end; ++i)
+        missing[i]->prepared = missing[i]->device->backend().prepare(missing[i]->op);
     });
 
     std::vector<backend::Prepared> kernels;

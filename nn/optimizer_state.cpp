@@ -96,5 +96,10 @@ void Optimizer::set_lr(double lr) const {
   state_->lr().fill_(lr);
 }
 
+void Optimizer::set_lr(const Tensor& lr) const {
+  if (lr.numel() != 1) detail::fail<ShapeError>("set_lr: the rate must be one number, not shape {}", lr.shape());
+  state_->lr().copy_(lr.detach().reshape({}));
+}
+
 }  // namespace optim
 }  // namespace tenon

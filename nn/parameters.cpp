@@ -23,7 +23,7 @@ void relocate(const Tensor& x, DeviceState& device, DType dtype) {
   if (const Tensor gradient = x.grad(); gradient.defined()) relocate(gradient, device, dtype);
   impl.view = std::move(moved);
   impl.base = {};
-  impl.gradient_slot = {};
+  impl.gradient_slot = Tensor();
 }
 
 }  // namespace tenon::detail

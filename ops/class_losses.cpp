@@ -69,10 +69,12 @@ class Scores {
   Tensor weight() const { return or_number(weight_, 1); }
 
   Tensor reduced(const Tensor& losses) const {
-    static const Formula& labelled_mean = builtin("mean", [](const Expr& loss, const Expr& label, const Expr& ignored) {
-      const Expr count = row_sum(read_as(label, Kind::Index) != read_as(ignored, Kind::Index));
-      return std::vector{row_sum(loss) / count, count};
+    // Counted apart from the losses, so that their gradient need not wait for their sum.
+    static const Formula& label_count = builtin("mean", [](const Expr& label, const Expr& ignored) {
+      return row_sum(read_as(label, Kind::Index) != read_as(ignored, Kind::Index));
     });
+    static const Formula& mean =
+        builtin("mean", [](const Expr& loss, const Expr& count) { return row_sum(loss) / per_row(count); });
     static const Formula& weight_of_label = builtin(
         "nll_loss",
         [](const Expr& weight, const Expr& label, const Expr& position, const Expr& ignored, const Expr& classes) {
@@ -84,8 +86,9 @@ class Scores {
     if (reduction_ == Reduction::Sum) return cast(losses.sum(), dtype);
     if (labels_.empty()) return cast(losses.mean(), dtype);
     if (weight_.defined()) return cast(losses.sum() / for_each_row(weight_of_label, weight_).sum(), dtype);
-    return labelled_mean(Domain{losses.shape(), dtype, checked_axes(op_, {}, losses.shape())},
-                         {losses, labels_[0], labels_[2]});
+    const AxisMask all = checked_axes(op_, {}, losses.shape());
+    const Tensor count = label_count(Domain{losses.shape(), int64, all}, {labels_[0], labels_[2]});
+    return mean(Domain{losses.shape(), dtype, all}, {losses, count});
   }
 
  private:

@@ -47,7 +47,8 @@ void install(Step& step, const ProgramBuilder& builder, const std::vector<int>& 
   const bool writes_elements = !std::ranges::all_of(step.outputs, std::bind_front(is_per_row, std::cref(step)));
   const bool has_rows = reduced_count(step.shape, step.attributes.reduced_axes) > 1;
   const OpKind kind = program_kind(*program, step.attributes.reduced_axes, writes_elements && has_rows);
-  static_cast<LaunchHeader&>(step) = program_header(step.name, *step.program, step.shape, step.attributes.reduced_axes, kind);
+  static_cast<LaunchHeader&>(step) =
+      program_header(step.name, *step.program, step.shape, step.attributes.reduced_axes, kind);
 }
 
 /// Writes the programs of several steps over one domain one after another.
@@ -136,8 +137,10 @@ std::optional<Step> joined(const Step& first, const Step& second, bool stores_fi
 
 /// `map` over the domain of `host`, where the two share `key` and `shared`, with each of its points visited once.
 std::optional<Step> moved_onto(const Step& map, const Access& key, const Step& host, const Access& shared) {
-  const bool spans_host = shared.shape == host.shape || shared.shape == reduced_shape(host.shape, host.attributes.reduced_axes);
-  if (!map.is_map() || !spans_host || shared.numel() != element_count(map.shape) || !has_distinct_elements(shared)) return {};
+  const bool spans_host =
+      shared.shape == host.shape || shared.shape == reduced_shape(host.shape, host.attributes.reduced_axes);
+  if (!map.is_map() || !spans_host || shared.numel() != element_count(map.shape) || !has_distinct_elements(shared))
+    return {};
   return rebased(map, key, host.shape, shared);
 }
 
@@ -197,8 +200,10 @@ std::optional<Step> merged(const Step& first, const Step& second) {
   for (const Access& output : first.outputs) {
     for (const Access& input : second.inputs) {
       if (input.buffer != output.buffer) continue;
-      if (const std::optional<Step> moved = moved_onto(second, input, first, output)) return joined(first, *moved, true);
-      if (const std::optional<Step> moved = moved_onto(first, output, second, input)) return joined(*moved, second, true);
+      if (const std::optional<Step> moved = moved_onto(second, input, first, output))
+        return joined(first, *moved, true);
+      if (const std::optional<Step> moved = moved_onto(first, output, second, input))
+        return joined(*moved, second, true);
     }
   }
   return {};
@@ -209,7 +214,8 @@ void drop_outputs(Step& step, const std::function<bool(const Access&)>& is_dead)
   ProgramBuilder builder;
   std::vector<int> inputs;
   inputs.reserve(step.inputs.size());
-  for (const Access& input : step.inputs) inputs.push_back(builder.input(inputs.size(), backend::register_type(input.dtype)));
+  for (const Access& input : step.inputs)
+    inputs.push_back(builder.input(inputs.size(), backend::register_type(input.dtype)));
   std::vector<int> values = builder.splice(*step.program, inputs);
   for (std::size_t i = values.size(); i-- > 0 && values.size() > 1;) {
     if (!is_dead(step.outputs[i])) continue;

@@ -64,7 +64,8 @@ class Inliner {
     if (access.buffer < 0) return -1;
     const Extent range = access.extent();
     const auto& writes = uses_[access.buffer].writes;
-    const auto last = std::find_if(writes.rbegin(), writes.rend(), [&](const auto& x) { return x.second.overlaps(range); });
+    const auto last =
+        std::find_if(writes.rbegin(), writes.rend(), [&](const auto& x) { return x.second.overlaps(range); });
     return last == writes.rend() ? -1 : last->first;
   }
 

@@ -28,7 +28,8 @@ bool StepDag::is_private(const Access& access, int a, int b) const {
 }
 
 bool StepDag::can_move_up(int first, int second) const {
-  return std::ranges::all_of(nodes_[second].before, [&](int step) { return step == first || comes_before(step, first); });
+  return std::ranges::all_of(nodes_[second].before,
+                             [&](int step) { return step == first || comes_before(step, first); });
 }
 
 std::optional<std::vector<int>> StepDag::followers(int first, int second) const {

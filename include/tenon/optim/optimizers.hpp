@@ -26,6 +26,8 @@ class TENON_API Optimizer {
 
   /// Takes effect in compiled steps too. Throws `ValueError` unless `lr` is finite and not negative.
   void set_lr(double lr) const;
+  /// From a tensor of one element, such as an argument of a compiled step. Nothing waits, so its value is not checked.
+  void set_lr(const Tensor& lr) const;
   /// These two wait for the device.
   double lr() const;
   std::int64_t step_count() const;
