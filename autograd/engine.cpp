@@ -166,7 +166,7 @@ class Engine {
     };
     std::ranges::for_each(roots, discover);
     if (!order.empty()) first_session_ = order[0]->node->session;
-    // NOLINTNEXTLINE(modernize-loop-convert): it grows meanwhile.
+    // By position, since it grows meanwhile.
     for (std::size_t next = 0; next < order.size(); ++next) std::ranges::for_each(order[next]->node->edges, discover);
 
     std::ranges::sort(order, {}, [](const Task* task) { return task->node->sequence; });

@@ -26,6 +26,7 @@ RawBuffer::RawBuffer(const Device& device, std::size_t count, std::size_t elemen
   queue.drain();  // The program may use the memory on a stream of its own.
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the storage of a buffer always has memory.
 void* RawBuffer::data() const noexcept { return storage_ ? storage_->data() : nullptr; }
 
 void RawBuffer::check_range(const char* action, std::size_t count, std::size_t offset) const {

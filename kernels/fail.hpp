@@ -22,7 +22,7 @@ Printable<T> printable(const T& value) {
   if constexpr (has_own_text<T>) {
     return to_string(value);
   } else {
-    return value;  // NOLINT(bugprone-return-const-ref-from-parameter): used within one full expression.
+    return value;  // Used within one full expression.
   }
 }
 

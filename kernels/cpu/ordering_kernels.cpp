@@ -65,6 +65,7 @@ class SortKernel final : public Kernel {
   }
 
  private:
+  // NOLINTNEXTLINE(misc-redundant-expression): tests for NaN.
   static bool below(T a, T b) { return a < b || (b != b && a == a); }
 
   int64_t rows_;

@@ -5,7 +5,7 @@
 #include "kernels/cpu/half.hpp"
 #include "kernels/cpu/scalar_math.hpp"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array's inline members would be shared between instruction sets.
+// Plain arrays here: std::array's inline members would be shared between instruction sets.
 
 namespace tenon::detail::cpu {
 namespace {
@@ -291,5 +291,3 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
 const VectorLoops TENON_LOOPS{find_map, find_load, find_store, find_reduce};
 
 }  // namespace tenon::detail::cpu
-
-// NOLINTEND(modernize-avoid-c-arrays)
