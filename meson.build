@@ -26,6 +26,7 @@ subdir('kernels')
 subdir('backends')
 subdir('autograd')
 subdir('ops')
+subdir('compiler')
 subdir('io')
 subdir('nn')
 
