@@ -1,0 +1,14 @@
+test_sources += files(
+  'arguments_test.cpp',
+  'equivalence_test.cpp',
+  'passes_test.cpp',
+  'refusals_test.cpp',
+  'replay_test.cpp',
+  'scenario.cpp',
+  'training_test.cpp',
+)
+
+test(
+  'allocations',
+  executable('allocation_tests', 'allocation_test.cpp', dependencies: test_support_dep, override_options: ['optimization=0']),
+)

@@ -1,0 +1,158 @@
+// Each pass, seen through the plan that it leaves. Every plan's results are checked too.
+
+#include "tests/compile/scenario.hpp"
+
+namespace tenon::test {
+namespace {
+
+std::string kernels(const StepFunction& function, const std::vector<Shape>& shapes) {
+  List arguments;
+  for (const Shape& shape : shapes) arguments.push_back(randn(shape, {float64}));
+  return kinds_of(checked_plan(function, arguments));
+}
+
+/// `results` is a list of expressions in `x`, which has random tensors of the given shapes.
+#define TENON_CHECK_KERNELS(expected, shapes, ...) \
+  BOOST_CHECK_EQUAL(kernels([](const List& x) { return List{__VA_ARGS__}; }, shapes), expected)
+
+const std::vector<Shape> square{{6, 6}, {6, 6}, {6}};
+const std::vector<Shape> tall{{600, 40}, {600, 40}};
+
+TENON_BACKEND_TEST(dead_work, unread_results) {
+  TENON_CHECK_KERNELS("map", square, (cumsum(matmul(x[0], x[1]), 0), x[0] + 1));
+  TENON_CHECK_KERNELS("", square, (exp(x[0]), x[0].t()));
+}
+
+TENON_BACKEND_TEST(dead_work, overwritten_results) {
+  TENON_CHECK_KERNELS("map", square, matmul(x[0], x[1]).copy_(x[0]));
+  TENON_CHECK_KERNELS("scan map", square, [&] {
+    Tensor y = cumsum(x[0], 0);
+    y.select(0, 1).zero_();
+    return y;
+  }());
+}
+
+TENON_BACKEND_TEST(repeated_work, is_done_once) {
+  TENON_CHECK_KERNELS("scan map", square, cumsum(x[0], 0) * cumsum(x[0], 0));
+}
+
+TENON_BACKEND_TEST(repeated_work, stops_at_a_write) {
+  TENON_CHECK_KERNELS("scan map scan map", square, [&] {
+    const Tensor before = cumsum(x[0], 0);
+    x[0] += 1;
+    return before * cumsum(x[0], 0);
+  }());
+  TENON_CHECK_KERNELS("scan scan map", square, [&] {
+    const Tensor changed = cumsum(x[0], 0);
+    const Tensor kept = cumsum(x[0], 0);
+    return changed.add_(1) * kept;
+  }());
+}
+
+TENON_BACKEND_TEST(repeated_work, results_stay_apart) {
+  TENON_CHECK_KERNELS("scan scan", square, cumsum(x[0], 0), cumsum(x[0], 0));
+}
+
+TENON_BACKEND_TEST(inlining, through_views) {
+  TENON_CHECK_KERNELS("map", square, exp(x[0]).t() + sin(x[1]).reshape({36}).reshape({6, 6}));
+  TENON_CHECK_KERNELS("map", square, exp(x[0]).diagonal() * tanh(x[1]).select(1, 2) + flip(x[2] * 2, 0));
+  TENON_CHECK_KERNELS("map", square, x[0] * (x[2] + 1) + full({6, 6}, 2.0));
+}
+
+TENON_BACKEND_TEST(inlining, into_reductions) {
+  TENON_CHECK_KERNELS("reduce", tall, (exp(x[0]) * x[1]).sum(0));
+  TENON_CHECK_KERNELS("reduce", tall, sqrt(pow(x[0] - x[1], 2).mean()));
+}
+
+TENON_BACKEND_TEST(inlining, costly_maps_are_not_repeated) { TENON_CHECK_KERNELS("map map", square, x[0] * exp(x[2])); }
+
+TENON_BACKEND_TEST(inlining, stops_at_a_write) {
+  TENON_CHECK_KERNELS("map map", square, x[0].copy_(exp(x[0]).t()));
+  TENON_CHECK_KERNELS("map map", square, [&] {
+    const Tensor before = exp(x[0]);
+    x[0] *= 2;
+    return before.t() + x[0];
+  }());
+}
+
+TENON_BACKEND_TEST(inlining, keeps_the_rounding_of_narrow_dtypes) {
+  const auto step = compile([](const Tensor& x) { return (x.to(bfloat16) + 1).to(float32) + x.to(uint8); });
+  check_values(step(tensor(std::vector<float>{0.001F, 200.7F})), {1, 402}, exact);
+  BOOST_CHECK_EQUAL(kinds_of(step.plan()), "map");
+}
+
+TENON_BACKEND_TEST(merging, maps_with_several_results) {
+  TENON_CHECK_KERNELS("map", square, x[0].mul_(x[1]), exp(x[0]).reshape({36}) + 1, x[1].add_(x[0]));
+  TENON_CHECK_KERNELS("map", square, exp(x[0]), sin(x[0]));
+}
+
+TENON_BACKEND_TEST(merging, reductions) {
+  TENON_CHECK_KERNELS("reduce", tall, x[0].sum(0), (x[0] * x[1]).sum(0));
+  TENON_CHECK_KERNELS("rows", tall, exp(x[0]) / exp(x[0]).sum(1, {.keepdim = true}));
+  TENON_CHECK_KERNELS("reduce map", tall, x[0] - x[0].mean(0));
+  TENON_CHECK_KERNELS("reduce map", square, x[0] - x[0].sum(1));
+}
+
+TENON_BACKEND_TEST(merging, long_chains_are_cut) {
+  const auto chain = [](const List& x) {
+    Tensor y = x[0];
+    for (int i = 0; i < 300; ++i) y = sin(y) + i * 0.01;
+    return List{y};
+  };
+  const Plan plan = checked_plan(chain, {randn({5}, {float64})});
+  BOOST_CHECK_EQUAL(plan.recorded_launches, 600);
+  BOOST_CHECK(plan.kernels.size() > 1 && plan.kernels.size() < 20);
+}
+
+TENON_BACKEND_TEST(product_epilogues, maps_after_a_product) {
+  TENON_CHECK_KERNELS("matmul+map", square, tanh(linear(x[0], x[1], x[2])) * x[0]);
+  TENON_CHECK_KERNELS("matmul+map", square, relu(matmul(x[0], x[1])).t() + x[2]);
+  TENON_CHECK_KERNELS("matmul+map matmul", square, matmul(relu(matmul(x[0], x[1])), x[1]));
+}
+
+TENON_BACKEND_TEST(product_epilogues, never_write_to_a_factor) {
+  TENON_CHECK_KERNELS("matmul map", square, x[0].add_(matmul(x[0], x[1])));
+}
+
+TENON_BACKEND_TEST(batching, one_program_over_many_tensors) {
+  const std::vector<Shape> shapes{{3}, {4, 5}, {}, {7, 1, 2}};
+  TENON_CHECK_KERNELS("batch", shapes, x[0].mul_(2), x[1].mul_(3), x[2].mul_(4), x[3].mul_(5));
+  TENON_CHECK_KERNELS("batch", shapes, x[0].sum(), x[1].sum(), x[3].sum());
+}
+
+TENON_BACKEND_TEST(batching, not_across_a_dependency) {
+  TENON_CHECK_KERNELS("map scan map", square, exp(cumsum(exp(x[0]), 0)));
+}
+
+TENON_BACKEND_TEST(batching, a_users_optimizer) {
+  const auto update = [](const List& x) {
+    for (std::size_t i = 0; i < x.size(); i += 3) {
+      const Tensor& momentum = x[i + 2];
+      momentum.mul_(0.9).add_(x[i + 1] * 0.1);
+      x[i] -= 0.01 * sign(momentum);
+    }
+    return List{};
+  };
+  std::vector<Shape> shapes;
+  for (int i = 0; i < 120; ++i) shapes.push_back({i / 3 + 2, 3});
+  BOOST_CHECK_EQUAL(kernels(update, shapes), "batch");
+}
+
+TENON_BACKEND_TEST(arena, memory_is_used_again) {
+  constexpr std::size_t bytes = 1024 * sizeof(double);
+  const auto chain = [](const List& x) {
+    Tensor y = x[0];
+    for (int i = 0; i < 200; ++i) y = cumsum(y * 1e-3, 0);
+    return List{y};
+  };
+  const Plan plan = checked_plan(chain, {randn({1024}, {float64})});
+  BOOST_CHECK_GE(plan.arena_bytes, 2 * bytes);
+  BOOST_CHECK_LE(plan.arena_bytes, (session.device() == Device::cpu() ? 2 : 32) * bytes);
+}
+
+TENON_BACKEND_TEST(arena, fused_values_take_none) {
+  BOOST_CHECK_EQUAL(checked_plan([](const List& x) { return List{exp(sin(x[0]) + 1)}; }, {randn({99})}).arena_bytes, 0);
+}
+
+}  // namespace
+}  // namespace tenon::test
