@@ -14,21 +14,22 @@ namespace {
 /// `programs` holds each distinct body, sorted, so that the members' number and order do not change the kernel.
 Call merge(std::span<const Call> members, const std::set<std::string>& programs) {
   Call batch{.name = "tenon_batch", .header = "walk.cuh", .blocks = 0};
-  batch.body =
+  // Each member waits for earlier kernels itself, once it has been found.
+  batch.prelude =
       "const BatchEntry member = find_member(w, block);\n"
       "w += member.first_word;\n"
       "block -= member.first_block;\n"
       "switch (member.program) {\n";
   int number = 0;
-  for (const std::string& body : programs) batch.body += text("case {}: {{\n{}return;\n}}\n", number++, body);
-  batch.body += "}\n";
+  for (const std::string& body : programs) batch.prelude += text("case {}: {{\n{}return;\n}}\n", number++, body);
+  batch.prelude += "}\n";
 
   batch.pass(std::ssize(members));
   batch.words.resize(1 + members.size());
   for (std::size_t i = 0; i < members.size(); ++i) {
     const Call& member = members[i];
     const std::size_t first_word = batch.words.size();
-    const auto program = std::distance(programs.begin(), programs.find(member.body));
+    const auto program = std::distance(programs.begin(), programs.find(member.source().body));
     batch.overwrite(1 + i, BatchEntry{gsl::narrow<unsigned>(batch.blocks), gsl::narrow<unsigned short>(first_word),
                                       gsl::narrow<unsigned short>(program)});
     batch.words.insert(batch.words.end(), member.words.begin(), member.words.end());
@@ -66,7 +67,7 @@ void add_batch(Recipe& recipe, const Op& op, Slots slots) {
     add_program(recipe, member, slots.first(argument_count(member)));
     if (!recipe.refusal.empty()) return;
     slots = slots.subspan(argument_count(member));
-    programs.insert(recipe.calls[0].body);
+    programs.insert(recipe.calls[0].source().body);
     for (std::size_t i = 0; i < recipe.calls.size(); ++i) stages.at(i).push_back(std::move(recipe.calls[i]));
     recipe.calls.clear();
   }

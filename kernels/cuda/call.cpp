@@ -34,7 +34,6 @@ extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ teno
 using namespace tenon::detail::cuda;
 const i64* w = words.at;
 u32 block = blockIdx.x;
-follow_predecessors();
 {}}}
 )",
               header, block_threads, symbol, word_count, body);

@@ -43,6 +43,7 @@ struct KernelSource {
 struct Call {
   std::string_view name;
   std::string_view header;
+  std::string prelude;  ///< Touches no global memory, and so runs before the wait for earlier kernels.
   std::string body;
   std::int64_t blocks = 1;
   std::array<std::int64_t, 2> tiles{1, 1};  ///< The grid's other two axes.
@@ -70,7 +71,7 @@ struct Call {
     std::memcpy(&words[first_word], &plan, sizeof(Plan));
   }
 
-  KernelSource source() const { return {name, header, body, words.size()}; }
+  KernelSource source() const { return {name, header, prelude + "await_predecessors();\n" + body, words.size()}; }
 
  private:
   static std::string plan_text(std::string_view type, std::size_t first_word);

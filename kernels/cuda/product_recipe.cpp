@@ -133,8 +133,9 @@ class ProductPlanner {
     call_.name = "tenon_product";
     call_.header = "product.cuh";
     const std::string plan = call_.pass_plan("ProductPlan", plan_);
-    call_.body = text("const Product<{}, {}, {}, {}, {}> product({}, {}, block);\nconst int count = product.count;\n",
-                      type, tile_, lines(0), lines(1), batches_.sizes.size(), plan, call_.pass_sizes(batches_.sizes));
+    call_.prelude =
+        text("const Product<{}, {}, {}, {}, {}> product({}, {}, block);\nconst int count = product.count;\n", type,
+             tile_, lines(0), lines(1), batches_.sizes.size(), plan, call_.pass_sizes(batches_.sizes));
     std::string matrices;
     for (std::size_t i = 0; i < 2; ++i) {
       matrices += call_.pass_pointer(type, slots[i]);

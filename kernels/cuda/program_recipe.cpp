@@ -110,7 +110,7 @@ class ProgramPlanner {
     const std::string plan = call_.pass_plan("WalkPlan", plan_);
     const std::string row_sizes = call_.pass_sizes(nest_.rows.sizes);
     const std::string column_sizes = call_.pass_sizes(nest_.columns.sizes);
-    call_.body =
+    call_.prelude =
         text("const Walk<Mode::{}, {}, {}, {}> walk({}, {}, {}, block);\n", mode_names.at(static_cast<int>(mode_)),
              width_, nest_.rows.sizes.size(), nest_.columns.sizes.size(), plan, row_sizes, column_sizes);
 

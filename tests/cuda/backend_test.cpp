@@ -43,7 +43,9 @@ BOOST_AUTO_TEST_CASE(every_case_compiles) {
       BOOST_CHECK_MESSAGE(refusal(tested.op).empty(), tested.name << ": " << refusal(tested.op));
       ops.push_back(tested.op);
     }
-    for (const int architecture : {80, 90}) BOOST_CHECK_GT(compile_kernels(ops, architecture), 0U);
+    // For the oldest architecture, which has the fewest instructions. The op table is compiled for a newer one.
+    BOOST_CHECK_GT(compile_kernels(ops, 80), 0U);
+    if (family == step_cases) BOOST_CHECK_GT(compile_kernels(ops, 90), 0U);
   }
 }
 

@@ -26,12 +26,19 @@ inline const Plan& plan_at(const i64& word) {
   return reinterpret_cast<const Plan&>(word);
 }
 
-/// In a graph a kernel may start while its predecessors still run. It waits here, then lets its successors start.
-inline void follow_predecessors() {
+/// In a graph a kernel may start before its predecessors' writes are visible, so it waits here. It does not invite its
+/// own successors early: their blocks would take the first free places, and leave the multiprocessors unevenly loaded.
+inline void await_predecessors() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+/// Stops the compiler from moving the work behind `values` past the wait.
+template <class... Values>
+inline void compute_now(Values... values) {
+  const auto pin = [](i64 value) { asm volatile("" ::"l"(value)); };
+  (pin(values), ...);
 }
 
 inline i64 thread_number(u32 block) { return i64{block} * block_threads + threadIdx.x; }

@@ -27,6 +27,7 @@ class Product {
     place.at[1] = inside ? column : 0;
     count = min(plan.right.size - place.at[1], i64{width});
     finishes = inside && plan.stage != Stage::Split;
+    compute_now(count, place.at[0], place.at[1]);
   }
 
   Result compute(const T* left, const T* right, T* partials) const {

@@ -102,6 +102,7 @@ class Walk {
     first = (i64{part_} << lane_bits_) + lane_;
     stride = i64{parts} << lane_bits_;
     end = inside_ && plan.stage != Stage::Join ? plan.columns : 0;
+    compute_now(first, stride, end, row.at[0], plan.packed_length);
   }
 
   Point<ColumnRank> column(i64 number) const {
