@@ -93,7 +93,7 @@ class Checkpoint final : public Recomputation {
 
   TensorListFunction function_;
   Ref<Session> session_{&current_session()};
-  std::optional<DType> autocast_ = modes.autocast;
+  std::optional<DType> autocast_ = modes.autocast.dtype();
   View random_;
   std::vector<std::pair<Saved, bool>> inputs_;
   std::vector<Entry> entries_;

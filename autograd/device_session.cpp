@@ -6,6 +6,7 @@
 #include <tenon/cuda_handles.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <ostream>
 
 namespace tenon {
@@ -59,6 +60,15 @@ void* cuda_handle(const char* name, Session& session) {
 }
 
 }  // namespace
+
+std::optional<DType> session_autocast() noexcept {
+  const SessionStack* stack = modes.sessions;
+  if (stack == nullptr) return std::nullopt;
+  const auto current =
+      std::find_if(stack->entries.rbegin(), stack->entries.rend(), std::mem_fn(&SessionStack::Entry::is_live));
+  if (current != stack->entries.rend()) return current->session->autocast();
+  return stack->fallback ? stack->fallback->autocast() : std::nullopt;
+}
 
 Session& current_session() {
   SessionStack& stack = session_stack();
@@ -117,6 +127,12 @@ void DeviceSession::set_options(const SessionOptions& options) {
     detail::fail<CompileError>("set_options: a compiled step cannot change its session's options; do it outside");
   }
   state_->set_options(options);
+}
+
+void DeviceSession::enable_mixed_precision(const MixedPrecisionConfig& config) { state_->set_mixed_precision(config); }
+void DeviceSession::disable_mixed_precision() { state_->set_mixed_precision(std::nullopt); }
+std::optional<MixedPrecisionConfig> DeviceSession::mixed_precision() const {
+  return state_->settings().mixed_precision;
 }
 
 std::ostream& operator<<(std::ostream& out, const SessionReport& report) {

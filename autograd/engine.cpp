@@ -218,7 +218,7 @@ class Engine {
   bool wants_all_ = false;
   Override<bool> gradients_;
   Override<Phase> phase_{modes.phase, Phase::Backward};
-  Override<std::optional<DType>> autocast_{modes.autocast, std::nullopt};
+  Override<AutocastMode> autocast_{modes.autocast, std::nullopt};
   Ref<Session> first_session_;
   std::unordered_map<const Node*, Task> tasks_;
   std::deque<Leaf> leaves_;  ///< In the order met, so that launches do not depend on addresses.

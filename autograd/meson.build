@@ -10,6 +10,7 @@ core_sources += files(
   'formula.cpp',
   'lane.cpp',
   'launch.cpp',
+  'loss_scale.cpp',
   'modes.cpp',
   'primitives.cpp',
   'random_state.cpp',

@@ -24,13 +24,14 @@ GradMode::GradMode(bool enabled) noexcept : previous_(std::exchange(modes.gradie
 GradMode::~GradMode() { modes.gradients = previous_; }
 bool is_grad_enabled() noexcept { return modes.gradients; }
 
-Autocast::Autocast(std::optional<DType> dtype) : previous_(modes.autocast) {
+Autocast::Autocast(std::optional<DType> dtype)
+    : previous_(modes.autocast.dtype()), is_nested_(modes.autocast.is_chosen()) {
   if (dtype && dtype != bfloat16 && dtype != float16) {
     detail::fail<DTypeError>("Autocast: the dtype must be bfloat16 or float16, not {}", *dtype);
   }
   modes.autocast = dtype;
 }
-Autocast::~Autocast() { modes.autocast = previous_; }
+Autocast::~Autocast() { modes.autocast = is_nested_ ? previous_ : detail::AutocastMode(); }
 
 DetectAnomaly::DetectAnomaly() noexcept : previous_(std::exchange(modes.detect_anomaly, true)) {}
 DetectAnomaly::~DetectAnomaly() { modes.detect_anomaly = previous_; }

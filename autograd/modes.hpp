@@ -17,13 +17,33 @@ struct SessionStack;
 /// The parts of a training step that a session can pin to the CPU.
 enum class Phase : std::uint8_t { Forward, Backward, Optimizer };
 
+/// The dtype of the current session's mixed precision, if that is on.
+std::optional<DType> session_autocast() noexcept;
+
+/// Reads as the optional dtype that products run in: the innermost scope's choice, or outside any, the session's.
+class AutocastMode {
+ public:
+  constexpr AutocastMode() noexcept = default;
+  constexpr AutocastMode(std::optional<DType> dtype) noexcept : chosen_(dtype), is_chosen_(true) {}
+  constexpr AutocastMode(std::nullopt_t /*off*/) noexcept : is_chosen_(true) {}
+
+  bool is_chosen() const noexcept { return is_chosen_; }
+  std::optional<DType> dtype() const noexcept { return is_chosen_ ? chosen_ : session_autocast(); }
+  explicit operator bool() const noexcept { return dtype().has_value(); }
+  DType operator*() const noexcept { return dtype().value_or(float32); }
+
+ private:
+  std::optional<DType> chosen_;
+  bool is_chosen_ = false;
+};
+
 /// What a thread's scopes have set.
 struct Modes {
   bool gradients = true;
   bool detect_anomaly = false;
   bool recomputing = false;  ///< A checkpoint is running its function again.
   Phase phase = Phase::Forward;
-  std::optional<DType> autocast;
+  AutocastMode autocast;
   const char* differentiating = nullptr;  ///< The op whose backward is running.
   Recomputation* checkpoint = nullptr;    ///< Takes the tensors that the tape would save.
   Recorder* recorder = nullptr;

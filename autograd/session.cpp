@@ -1,5 +1,6 @@
 #include "autograd/session.hpp"
 
+#include "autograd/loss_scale.hpp"
 #include "autograd/routing.hpp"
 #include "backends/log.hpp"
 #include "kernels/fail.hpp"
@@ -20,6 +21,33 @@ void require_values(const char* op) {
 Session::Session(const Device& device, std::string reason, const SessionOptions& options)
     : own_lane_(device.state()), reason_(std::move(reason)), options_(PackedOptions{options}) {
   random.seed = process_seed();
+}
+
+SessionSettings Session::settings() const {
+  if (!autocast()) return {options(), std::nullopt};
+  const std::scoped_lock lock(precision_mutex_);
+  return {options(), precision_->config};
+}
+
+void Session::set_mixed_precision(const std::optional<MixedPrecisionConfig>& config) {
+  if (modes.recorder != nullptr) {
+    fail<CompileError>("a compiled step cannot turn its session's mixed precision on or off; do it outside");
+  }
+  const std::scoped_lock lock(precision_mutex_);
+  if (!config) return autocast_.store({});
+  check_config(*config);
+  const DeviceSession::Activation active(*this);
+  auto next = precision_ ? std::make_shared<LossScale>(*precision_) : std::make_shared<LossScale>();
+  next->restart(*this, *config);
+  precision_ = std::move(next);
+  autocast_.store({config->dtype});
+}
+
+std::shared_ptr<const LossScale> Session::loss_scale() const {
+  if (!autocast()) return nullptr;
+  const std::scoped_lock lock(precision_mutex_);
+  const MixedPrecisionConfig& config = precision_->config;
+  return config.loss_scaling.value_or(config.dtype == float16) ? precision_ : nullptr;
 }
 
 Lane& Session::other_lane(DeviceState& device) {

@@ -10,6 +10,16 @@
 
 namespace tenon::detail {
 
+struct LossScale;
+
+/// All of a session's host state that decides what an op launches.
+struct SessionSettings {
+  SessionOptions options;
+  std::optional<MixedPrecisionConfig> mixed_precision;
+
+  friend bool operator==(const SessionSettings&, const SessionSettings&) = default;
+};
+
 /// What a `DeviceSession` points to. Every launch and transfer goes through it, to be counted or recorded.
 class Session final : public Counted {
  public:
@@ -19,6 +29,11 @@ class Session final : public Counted {
   const std::string& reason() const noexcept { return reason_; }
   SessionOptions options() const noexcept { return options_.load(std::memory_order_relaxed).values; }
   void set_options(const SessionOptions& options) noexcept { options_ = {options}; }
+  SessionSettings settings() const;
+  void set_mixed_precision(const std::optional<MixedPrecisionConfig>& config);
+  std::optional<DType> autocast() const noexcept { return autocast_.load(std::memory_order_relaxed).dtype; }
+  /// Null without loss scaling.
+  std::shared_ptr<const LossScale> loss_scale() const;
   Lane& lane(DeviceState& device) { return &device == &own_lane_.device() ? own_lane_ : other_lane(device); }
 
   /// New elements with undefined values; `strides` must be dense.
@@ -60,6 +75,9 @@ class Session final : public Counted {
   struct alignas(8) PackedOptions {
     SessionOptions values;
   };
+  struct alignas(2) PackedAutocast {
+    std::optional<DType> dtype;
+  };
   enum Counter : std::uint8_t {
     DeviceLaunches,
     OtherLaunches,
@@ -86,6 +104,10 @@ class Session final : public Counted {
   mutable std::mutex mutex_;
   std::list<Lane> other_lanes_;
   std::vector<SessionReport::Fallback> fallbacks_;
+
+  std::atomic<PackedAutocast> autocast_{PackedAutocast{}};  ///< Tells without the lock whether mixed precision is on.
+  mutable std::mutex precision_mutex_;
+  std::shared_ptr<const LossScale> precision_;  ///< Kept while it is off, for the plans that hold its elements.
 };
 
 Session& current_session();

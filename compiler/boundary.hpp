@@ -92,7 +92,7 @@ struct Boundary {
   std::vector<Input> inputs;
   std::vector<External> externals;
   std::vector<FlagUse> flags;
-  std::vector<std::pair<Ref<Session>, SessionOptions>> sessions;
+  std::vector<std::pair<Ref<Session>, SessionSettings>> sessions;
   std::vector<Access> results;  ///< Without a buffer if undefined.
   SmallVector<std::size_t, 4> list_sizes;
 

@@ -55,8 +55,8 @@ std::uint64_t autograd_state(const TensorImpl& tensor) {
 
 void write_call_key(const StepArguments& arguments, std::vector<std::int64_t>& key) {
   key.assign({Word::of(&current_session()).integer, static_cast<std::int64_t>(modes.gradients),
-              modes.autocast ? static_cast<std::int64_t>(*modes.autocast) : -1, static_cast<std::int64_t>(modes.phase),
-              std::ssize(arguments.values)});
+              static_cast<std::int64_t>(*modes.autocast), static_cast<std::int64_t>(modes.autocast.is_chosen()),
+              static_cast<std::int64_t>(modes.phase), std::ssize(arguments.values)});
   key.insert(key.end(), arguments.values.begin(), arguments.values.end());
   for (const Tensor& argument : arguments.tensors) {
     key.push_back(argument.defined() ? -1 : -2);
@@ -84,8 +84,8 @@ bool has_dropped_capture(const Boundary& boundary) {
 }
 
 Fit fit_of(const Boundary& boundary, const StepTensors& arguments) {
-  for (const auto& [session, options] : boundary.sessions) {
-    if (session->options() != options) return Fit::No;
+  for (const auto& [session, settings] : boundary.sessions) {
+    if (session->settings() != settings) return Fit::No;
   }
   for (const FlagUse& use : boundary.flags) {
     if (use.found && *use.found != use.flag->value) return Fit::No;

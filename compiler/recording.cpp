@@ -145,10 +145,10 @@ class StepRecorder final : public StepLog {
 
   void note_sessions() {
     auto& sessions = boundary_.sessions;
-    sessions.emplace_back(Ref(&current_session()), current_session().options());
+    sessions.emplace_back(Ref(&current_session()), current_session().settings());
     for (const Step& step : steps) {
       if (std::ranges::none_of(sessions, [&](const auto& known) { return known.first == step.session; })) {
-        sessions.emplace_back(step.session, step.session->options());
+        sessions.emplace_back(step.session, step.session->settings());
       }
     }
   }

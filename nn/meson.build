@@ -1,6 +1,8 @@
 core_sources += files(
   'clipping.cpp',
+  'ema.cpp',
   'layers.cpp',
+  'loss_scaler.cpp',
   'module.cpp',
   'optimizer_state.cpp',
   'optimizers.cpp',

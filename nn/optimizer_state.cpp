@@ -77,6 +77,18 @@ void OptimizerState::reset() {
   counts_.zero_();
 }
 
+std::vector<nn::NamedTensor> OptimizerState::state_dict() const {
+  follow_parameters();
+  std::vector<nn::NamedTensor> state{{"step", step_count()}, {"param_groups.0.lr", lr_}};
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    state.push_back({text("state.{}.step", i), counts_[static_cast<std::int64_t>(i)]});
+    const std::array names{moments_each_ == 1 ? "momentum_buffer" : "exp_avg", "exp_avg_sq"};
+    for (std::size_t k = 0; k < moments_each_; ++k)
+      state.push_back({text("state.{}.{}", i, names[k]), moments_of(i)[k]});
+  }
+  return state;
+}
+
 }  // namespace detail
 
 namespace optim {
@@ -86,6 +98,8 @@ void Optimizer::step() const { state_->step(); }
 void Optimizer::reset() const { state_->reset(); }
 double Optimizer::lr() const { return state_->lr().item<double>(); }
 std::int64_t Optimizer::step_count() const { return state_->step_count().item<std::int64_t>(); }
+
+std::vector<nn::NamedTensor> Optimizer::state_dict() const { return state_->state_dict(); }
 
 void Optimizer::zero_grad() const {
   for (const Tensor& parameter : state_->parameters()) parameter.set_grad({});

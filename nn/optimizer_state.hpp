@@ -11,6 +11,7 @@ class OptimizerState : public Counted {
  public:
   void step();
   void reset();
+  std::vector<nn::NamedTensor> state_dict() const;
 
   const TensorList& parameters() const noexcept { return parameters_; }
   /// Float64, without axes.

@@ -34,6 +34,8 @@ void Schedule::step() const {
   apply();
 }
 
+std::vector<nn::NamedTensor> Schedule::state_dict() const { return {{"step", steps_}}; }
+
 void Schedule::apply() const {
   const NoGrad no_grad;
   const Tensor factor = factor_(steps_);

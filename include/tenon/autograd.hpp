@@ -28,12 +28,13 @@ TENON_API bool is_grad_enabled() noexcept;
 /// In this scope, float32 products run in a half type, while softmax, norms and losses give float32.
 class TENON_API Autocast : detail::Scope {
  public:
-  /// `bfloat16` or `float16`; `std::nullopt` turns an enclosing scope off.
+  /// `bfloat16` or `float16`; `std::nullopt` turns off an enclosing scope, or the session's mixed precision.
   explicit Autocast(std::optional<DType> dtype = bfloat16);
   ~Autocast();
 
  private:
   std::optional<DType> previous_;
+  bool is_nested_;
 };
 
 /// In this scope, the first op to give a NaN, forward or backward, throws an `AutogradError` that names it.

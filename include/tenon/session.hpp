@@ -1,9 +1,11 @@
 #pragma once
 
 #include <tenon/device.hpp>
+#include <tenon/dtype.hpp>
 
 #include <cstdint>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +27,19 @@ struct SessionOptions {
   bool activations_on_host = false;  ///< The forward pass returns each result to the host.
 
   friend bool operator==(const SessionOptions&, const SessionOptions&) = default;
+};
+
+/// Half-precision products over float32 weights, with a loss scale that keeps small gradients from rounding to zero.
+struct MixedPrecisionConfig {
+  DType dtype = float16;  ///< Or `bfloat16`.
+  double initial_scale = 65536;
+  std::int64_t growth_window = 2000;  ///< The scale grows after this many steps in a row without an overflow.
+  double factor = 2;                  ///< By which it grows, and shrinks at an overflow. 1 keeps it fixed.
+  double min_scale = 1;
+  double max_scale = 16777216;
+  std::optional<bool> loss_scaling{};  ///< By default, for float16 alone: bfloat16 has the range of float32.
+
+  friend bool operator==(const MixedPrecisionConfig&, const MixedPrecisionConfig&) = default;
 };
 
 /// What a `DeviceSession` has done since it was made, or since `reset_report()`.
@@ -83,6 +98,13 @@ class TENON_API DeviceSession {
 
   SessionOptions options() const noexcept;
   void set_options(const SessionOptions& options);
+
+  /// From now on, ops outside any `Autocast` scope run as if inside one, `backward()` scales the loss, and optimizers
+  /// skip a step whose gradients overflowed. Each call starts from `initial_scale`; `optim::LossScaler` reads the
+  /// scale. Throws `ValueError` or `DTypeError` for bad settings, and `CompileError` inside a compiled step.
+  void enable_mixed_precision(const MixedPrecisionConfig& config = {});
+  void disable_mixed_precision();
+  std::optional<MixedPrecisionConfig> mixed_precision() const;
 
   /// Waits for this session's work, and throws any `IndexError` that the device has reported.
   void synchronize() const;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tenon/tensor.hpp>
+#include <tenon/nn/module.hpp>
 
 #include <cstdint>
 
@@ -33,6 +33,10 @@ class TENON_API Optimizer {
   std::int64_t step_count() const;
   /// Sets the step count and the moments back to zero.
   void reset() const;
+
+  /// The live state, to read or to `copy_` into: `step`, `param_groups.<g>.lr`, `param_groups.<g>.initial_lr`, and for
+  /// each parameter `state.<i>.step` and its moments under PyTorch's names, such as `state.<i>.exp_avg`.
+  std::vector<nn::NamedTensor> state_dict() const;
 
   detail::OptimizerState& state() const noexcept;
 

@@ -17,6 +17,9 @@ class TENON_API Schedule {
 
   void step() const;
 
+  /// The live state, to read or to `copy_` into: `step`. The rates are part of the optimizer's.
+  std::vector<nn::NamedTensor> state_dict() const;
+
  private:
   void apply() const;
 

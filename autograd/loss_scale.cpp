@@ -1,0 +1,146 @@
+#include "autograd/loss_scale.hpp"
+
+#include "autograd/formula.hpp"
+#include "autograd/primitives.hpp"
+#include "kernels/fail.hpp"
+
+#include <cmath>
+#include <limits>
+
+namespace tenon::detail {
+namespace {
+
+constexpr int pass_uncounted = 0;
+constexpr int pass_good = 1;
+constexpr int pass_overflowed = 2;
+
+/// An infinity becomes NaN, which no clamp between backward and the step can hide.
+Expr true_gradient(const Expr& gradient, const Expr& inverse) {
+  return where(isfinite(gradient), gradient * inverse, std::numeric_limits<double>::quiet_NaN());
+}
+
+const Formula& unscaling() {
+  static const Formula& formula = builtin("unscale", &true_gradient);
+  return formula;
+}
+
+Tensor times_number(const Formula& formula, const Tensor& x, const View& number, DType dtype) {
+  const View& from = view_of(x);
+  View to = current_session().allocate(*from.device(), from.shape, dtype);
+  formula.write(dtype, {&from, &number}, {&to});
+  return make_tensor(std::move(to));
+}
+
+/// For each gradient, how many of its elements are not finite.
+View count_overflows(const TensorList& gradients) {
+  static const Formula& count =
+      builtin("overflow check", [](const Expr& g) { return row_sum(as_kind(!isfinite(g), Kind::Value)); });
+  ViewList views;
+  for (const Tensor& gradient : gradients) {
+    if (gradient.defined()) views.push_back(&view_of(gradient));
+  }
+  const Route route(views);
+  View counts = route.allocate({views.size()}, float32);
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    const View part = counts.selected(0, static_cast<std::int64_t>(i));
+    count.run(route, {views[i]->shape, views[i]->dtype, axis_bit(views[i]->shape.size()) - 1}, {views[i]}, {&part});
+  }
+  return counts;
+}
+
+}  // namespace
+
+void check_config(const MixedPrecisionConfig& config) {
+  const char* op = "enable_mixed_precision";
+  if (config.dtype != float16 && config.dtype != bfloat16) {
+    fail<DTypeError>("{}: the dtype must be float16 or bfloat16, not {}", op, config.dtype);
+  }
+  if (config.growth_window < 1)
+    fail<ValueError>("{}: growth_window must be positive, not {}", op, config.growth_window);
+  if (!(config.factor >= 1 && std::isfinite(config.factor))) {
+    fail<ValueError>("{}: factor must be finite and at least 1, not {}", op, config.factor);
+  }
+  // The scale and its inverse must both be normal float32 numbers.
+  if (!(config.min_scale >= 0x1p-126 && config.max_scale <= 0x1p126 && config.min_scale <= config.max_scale)) {
+    fail<ValueError>("{}: min_scale {} and max_scale {} must be in order, and between 2^-126 and 2^126", op,
+                     config.min_scale, config.max_scale);
+  }
+  if (!(config.initial_scale >= config.min_scale && config.initial_scale <= config.max_scale)) {
+    fail<ValueError>("{}: initial_scale {} must lie between min_scale {} and max_scale {}", op, config.initial_scale,
+                     config.min_scale, config.max_scale);
+  }
+}
+
+Tensor PassScale::scaled(const Tensor& gradient, DType dtype) const {
+  static const Formula& formula = builtin("loss scale", [](const Expr& g, const Expr& factor) { return g * factor; });
+  return times_number(formula, gradient, factor_, dtype);
+}
+
+Tensor PassScale::unscaled(const Tensor& gradient, DType dtype) const {
+  return times_number(unscaling(), gradient, inverse_, dtype);
+}
+
+void PassScale::unscale(const View& gradient) const {
+  unscaling().write(gradient.dtype, {&gradient, &inverse_}, {&gradient});
+}
+
+void PassScale::add_unscaled(const View& total, const View& gradient) const {
+  static const Formula& formula =
+      builtin("unscale", [](const Expr& sum, const Expr& g, const Expr& by) { return sum + true_gradient(g, by); });
+  formula.write(total.dtype, {&total, &gradient, &inverse_}, {&total});
+}
+
+void LossScale::restart(Session& session, const MixedPrecisionConfig& settings) {
+  const auto set = [&](View& number, Scalar value, DType dtype) {
+    if (!number.storage) number = session.allocate(session.device(), {}, dtype);
+    copy_elements(number, View::scalar(value));
+  };
+  set(scale, settings.initial_scale, float64);
+  set(growth_tracker, 0, int64);
+  set(skipped_steps, 0, int64);
+  set(verdict, pass_uncounted, int64);
+  config = settings;
+}
+
+PassScale LossScale::begin_pass() const {
+  // Bounded here too, since a loaded scale may come from a run with other bounds.
+  static const Formula& formula = builtin("loss scale", [](const Expr& stored, const Expr& low, const Expr& high) {
+    const Expr factor = where(stored >= low, minimum(stored, high), low);
+    return std::vector{factor, factor, 1 / factor, as_kind(pass_uncounted, Kind::Index)};
+  });
+  View factor = current_session().allocate(*scale.device(), {}, float64);
+  View inverse = current_session().allocate(*scale.device(), {}, float64);
+  const View low = View::scalar(config.min_scale);
+  const View high = View::scalar(config.max_scale);
+  formula.write(float64, {&scale, &low, &high}, {&scale, &factor, &inverse, &verdict});
+  return {std::move(factor), std::move(inverse)};
+}
+
+View LossScale::judge(const TensorList& gradients) const {
+  static const Formula& none = builtin("overflow check", [](const Expr& count) { return row_sum(count) == 0; });
+  static const Formula& adjust = builtin(
+      "loss scale", [](const Expr& finite, const Expr& old_scale, const Expr& tracker, const Expr& skipped,
+                       const Expr& counted, const Expr& window, const Expr& factor, const Expr& low, const Expr& high) {
+        const Expr is_finite = read_as(finite, Kind::Truth);
+        const Expr before = read_as(counted, Kind::Index);
+        const Expr is_good = is_finite && before == pass_uncounted;
+        const Expr backs_off = !is_finite && before != pass_overflowed;
+        const Expr streak = read_as(tracker, Kind::Index) + as_kind(is_good, Kind::Index);
+        const Expr grows = is_good && streak >= read_as(window, Kind::Index);
+        return std::vector{
+            clamp(where(backs_off, old_scale / factor, where(grows, old_scale * factor, old_scale)), low, high),
+            where(grows || !is_finite, 0, streak), read_as(skipped, Kind::Index) + as_kind(!is_finite, Kind::Index),
+            where(is_finite, where(is_good, pass_good, before), pass_overflowed)};
+      });
+  const View counts = count_overflows(gradients);
+  const Route route = Route::for_destination(*scale.device());
+  View is_finite = route.allocate({}, bool_);
+  none.run(route, {counts.shape, float32, axis_bit(0)}, {&counts}, {&is_finite});
+  const auto [window, factor, low, high] = std::array{View::scalar(config.growth_window), View::scalar(config.factor),
+                                                      View::scalar(config.min_scale), View::scalar(config.max_scale)};
+  adjust.write(float64, {&is_finite, &scale, &growth_tracker, &skipped_steps, &verdict, &window, &factor, &low, &high},
+               {&scale, &growth_tracker, &skipped_steps, &verdict});
+  return is_finite;
+}
+
+}  // namespace tenon::detail

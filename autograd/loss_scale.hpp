@@ -1,0 +1,48 @@
+#pragma once
+
+// Dynamic loss scaling. Every decision is a formula over device memory, so nothing waits and a plan replays it.
+
+#include "autograd/tensor_impl.hpp"
+
+#include <tenon/session.hpp>
+
+namespace tenon::detail {
+
+class Session;
+
+/// Throws unless the settings can be used.
+void check_config(const MixedPrecisionConfig& config);
+
+/// The scale that one backward pass works with. It is a copy, since a hook may step an optimizer meanwhile.
+class PassScale {
+ public:
+  PassScale(View factor, View inverse) : factor_(std::move(factor)), inverse_(std::move(inverse)) {}
+
+  /// Both give new elements of `dtype`.
+  Tensor scaled(const Tensor& gradient, DType dtype) const;
+  Tensor unscaled(const Tensor& gradient, DType dtype) const;
+  void unscale(const View& gradient) const;
+  void add_unscaled(const View& total, const View& gradient) const;
+
+ private:
+  View factor_;
+  View inverse_;
+};
+
+/// A session's scale and counts, with the settings that hold now. Copies share the elements.
+struct LossScale {
+  MixedPrecisionConfig config;
+  View scale;           ///< Float64; the rest are int64.
+  View growth_tracker;  ///< Good steps since the scale last changed.
+  View skipped_steps;
+  View verdict;  ///< What the last backward pass has been counted as, so that two optimizers count it once.
+
+  /// Starts again from `settings`: in place after the first time, because plans hold the addresses.
+  void restart(Session& session, const MixedPrecisionConfig& settings);
+
+  PassScale begin_pass() const;
+  /// Adjusts the scale, and returns a bool that says whether all the gradients that are defined are finite.
+  View judge(const TensorList& gradients) const;
+};
+
+}  // namespace tenon::detail

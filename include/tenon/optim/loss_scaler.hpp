@@ -1,0 +1,34 @@
+#pragma once
+
+#include <tenon/nn/module.hpp>
+#include <tenon/session.hpp>
+
+#include <cstdint>
+#include <vector>
+
+namespace tenon::optim {
+
+/// A handle to the dynamic loss scale of a session, which `DeviceSession::enable_mixed_precision` turns on.
+/// `backward()` and the optimizers use it by themselves.
+class TENON_API LossScaler {
+ public:
+  explicit LossScaler(const DeviceSession& session = DeviceSession::current());
+
+  bool is_enabled() const;
+  /// These two wait for the device. Without loss scaling they give 1 and 0.
+  double scale() const;
+  std::int64_t skipped_steps() const;
+
+  /// For an optimizer of your own, once in each step: checks the gradients and adjusts the scale. Returns a bool
+  /// tensor without axes that says whether the step may go ahead; without loss scaling, always true. Nothing waits.
+  Tensor update(const TensorList& parameters) const;
+
+  /// The live state, to read or to `copy_` into: `scale`, `growth_tracker` and `skipped_steps`. Empty without loss
+  /// scaling.
+  std::vector<nn::NamedTensor> state_dict() const;
+
+ private:
+  detail::Ref<detail::Session> session_;
+};
+
+}  // namespace tenon::optim
