@@ -1,11 +1,16 @@
 core_sources += files(
+  'activations.cpp',
   'clipping.cpp',
   'ema.cpp',
   'layers.cpp',
   'loss_scaler.cpp',
   'module.cpp',
+  'normalization.cpp',
   'optimizer_state.cpp',
   'optimizers.cpp',
   'parameters.cpp',
+  'recurrent.cpp',
   'schedules.cpp',
+  'state_loading.cpp',
+  'summary.cpp',
 )

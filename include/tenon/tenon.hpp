@@ -7,8 +7,17 @@
 #include <tenon/error.hpp>
 #include <tenon/expr.hpp>
 #include <tenon/io/idx.hpp>
+#include <tenon/io/npy.hpp>
+#include <tenon/io/safetensors.hpp>
 #include <tenon/log.hpp>
+#include <tenon/nn/activations.hpp>
 #include <tenon/nn/layers.hpp>
+#include <tenon/nn/module_list.hpp>
+#include <tenon/nn/normalization.hpp>
+#include <tenon/nn/recurrent.hpp>
+#include <tenon/nn/summary.hpp>
+#include <tenon/nn/transformer.hpp>
+#include <tenon/ops/attention.hpp>
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/layers.hpp>
@@ -18,6 +27,8 @@
 #include <tenon/ops/random.hpp>
 #include <tenon/ops/reductions.hpp>
 #include <tenon/ops/views.hpp>
+#include <tenon/optim/ema.hpp>
+#include <tenon/optim/loss_scaler.hpp>
 #include <tenon/optim/optimizers.hpp>
 #include <tenon/optim/schedules.hpp>
 #include <tenon/session.hpp>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tenon/nn/activations.hpp>
 #include <tenon/nn/module.hpp>
 
 #include <functional>
@@ -18,20 +19,32 @@ struct LinearOptions {
 class TENON_API Linear : public Module {
  public:
   Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
+  /// Takes these very tensors as its parameters, which ties them to any other module that has them.
+  explicit Linear(const Tensor& tied_weight, const Tensor& tied_bias = {});
   Tensor operator()(const Tensor& x) const;
 
   Tensor weight;  ///< [out_features, in_features].
   Tensor bias;    ///< [out_features], or undefined.
 };
 
-struct TENON_API ReLU : Module {
-  ReLU() : Module("ReLU") {}
-  Tensor operator()(const Tensor& x) const { return x.relu(); }
+struct EmbeddingOptions {
+  std::optional<std::int64_t> padding_idx{};  ///< A row that starts at zero and gets no gradient.
+  DType dtype = float32;
+  std::optional<Device> device{};
 };
 
-struct TENON_API Tanh : Module {
-  Tanh() : Module("Tanh") {}
-  Tensor operator()(const Tensor& x) const { return x.tanh(); }
+/// The rows of a table at integer indices: [...] gives [..., embedding_dim]. The table is drawn from N(0, 1).
+class TENON_API Embedding : public Module {
+ public:
+  Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options = {});
+  /// Takes this very tensor as its parameter, which ties it to any other module that has it.
+  explicit Embedding(const Tensor& tied_weight, std::optional<std::int64_t> padding_idx = {});
+  Tensor operator()(const Tensor& indices) const;
+
+  Tensor weight;  ///< [num_embeddings, embedding_dim].
+
+ private:
+  std::optional<std::int64_t> padding_idx_;
 };
 
 /// `dropout` while training, and the identity after `eval()`.
