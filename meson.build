@@ -12,6 +12,7 @@ cpp.has_header('gsl/gsl', required: true)
 add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
 
 fmt_dep = dependency('fmt')
+json_dep = dependency('nlohmann_json', include_type: 'system')
 openblas_dep = dependency('openblas', include_type: 'system')
 threads_dep = dependency('threads')
 zlib_dep = dependency('zlib')
@@ -35,7 +36,7 @@ tenon_library = shared_library(
   core_sources,
   include_directories: private_includes,
   link_whole: [descriptors_library] + vector_loop_libraries,
-  dependencies: [fmt_dep, openblas_dep, threads_dep, zlib_dep, dl_dep, cpp.find_library('m')],
+  dependencies: [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, dl_dep, cpp.find_library('m')],
   gnu_symbol_visibility: 'inlineshidden',
   cpp_args: ['-fno-semantic-interposition'],
   version: meson.project_version(),
@@ -53,3 +54,6 @@ import('pkgconfig').generate(
 
 subdir('backends/cuda')
 subdir('tests')
+if get_option('fuzzers')
+  subdir('tests/fuzz')
+endif

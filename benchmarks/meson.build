@@ -1,5 +1,4 @@
-json_dep = dependency('nlohmann_json', include_type: 'system', required: get_option('examples'))
-if not (json_dep.found() and cxxopts_dep.found())
+if not cxxopts_dep.found()
   subdir_done()
 endif
 

@@ -1,6 +1,7 @@
 #include "autograd/recorder.hpp"
 #include "kernels/fail.hpp"
 #include "nn/parameters.hpp"
+#include "nn/state_loading.hpp"
 
 #include <tenon/nn/module.hpp>
 
@@ -23,8 +24,22 @@ struct ModuleState final : Counted {
   Ref<HostFlag> training = Ref<HostFlag>::make(true);
   std::vector<nn::NamedTensor> parameters;
   std::vector<nn::NamedTensor> buffers;
+  std::unordered_set<std::string> transient_buffers;
   std::vector<Child> children;
 };
+
+std::vector<nn::NamedTensor> persistent_tensors(const nn::Module& module, const std::string& prefix) {
+  const ModuleState& state = module.state();
+  std::vector<nn::NamedTensor> found;
+  for (const auto& [name, parameter] : state.parameters) found.push_back({prefix + name, parameter});
+  for (const auto& [name, buffer] : state.buffers) {
+    if (!state.transient_buffers.contains(name)) found.push_back({prefix + name, buffer});
+  }
+  for (const auto& [name, child] : state.children) {
+    std::ranges::move(persistent_tensors(child, prefix + name + '.'), std::back_inserter(found));
+  }
+  return found;
+}
 
 }  // namespace detail
 
@@ -110,6 +125,21 @@ std::vector<NamedTensor> Module::named_parameters() const { return named(*this, 
 std::vector<NamedTensor> Module::named_buffers() const { return named(*this, &ModuleState::buffers); }
 bool Module::is_training() const { return state_->training->get(); }
 
+StateDict Module::state_dict() const {
+  StateDict values;
+  for (const auto& [name, tensor] : detail::persistent_tensors(*this)) values.emplace(name, tensor.detach());
+  return values;
+}
+
+IncompatibleKeys Module::load_state_dict(const StateDict& values, const LoadStateOptions& options) const {
+  const detail::StateLoading loading(detail::persistent_tensors(*this), values);
+  if (const std::string problems = loading.problems(options.strict); !problems.empty()) {
+    fail<ValueError>("load_state_dict: the values do not fit {}, which is unchanged:{}", state_->description, problems);
+  }
+  loading.apply();
+  return loading.keys();
+}
+
 void Module::train(bool training) const {
   visit(*this, [&](const ModuleState& state) { state.training->set(training); });
 }
@@ -137,10 +167,11 @@ Tensor Module::register_parameter(std::string_view name, const Tensor& parameter
   return parameter;
 }
 
-Tensor Module::register_buffer(std::string_view name, const Tensor& buffer) {
+Tensor Module::register_buffer(std::string_view name, const Tensor& buffer, const BufferOptions& options) {
   check_name("register_buffer", *state_, name);
   if (!buffer.defined()) fail<ValueError>("register_buffer: \"{}\" is undefined", name);
   state_->buffers.push_back({std::string(name), buffer});
+  if (!options.persistent) state_->transient_buffers.emplace(name);
   return buffer;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tenon/tensor.hpp>
+#include <tenon/state_dict.hpp>
 
 #include <concepts>
 #include <iosfwd>
@@ -20,6 +20,10 @@ struct NamedTensor {
   Tensor tensor;
 };
 
+struct BufferOptions {
+  bool persistent = true;  ///< Whether it is part of `state_dict()` and of checkpoints.
+};
+
 /// A cheap handle to parameters, buffers and child modules; copies share them. Derive from it, register in the
 /// constructor, and write the forward pass as `operator()`.
 class TENON_API Module {
@@ -32,6 +36,12 @@ class TENON_API Module {
   std::vector<NamedTensor> named_parameters() const;
   std::vector<Tensor> buffers() const;
   std::vector<NamedTensor> named_buffers() const;
+
+  /// Parameters and persistent buffers, detached but not copied. A tied tensor appears under each of its names.
+  StateDict state_dict() const;
+  /// Copies values in place, from any device and converting dtypes. One name of a tied tensor is enough.
+  /// Throws a `ValueError` that lists every missing, unexpected and mis-shaped key, and then has changed nothing.
+  IncompatibleKeys load_state_dict(const StateDict& values, const LoadStateOptions& options = {}) const;
 
   bool is_training() const;
   /// These apply to all modules below too.
@@ -49,7 +59,7 @@ class TENON_API Module {
   /// Each returns its argument, and throws `ValueError` for a name that is empty, taken or has a dot.
   /// A parameter must be a floating leaf, and requires gradients from now on.
   Tensor register_parameter(std::string_view name, const Tensor& parameter);
-  Tensor register_buffer(std::string_view name, const Tensor& buffer);
+  Tensor register_buffer(std::string_view name, const Tensor& buffer, const BufferOptions& options = {});
   template <std::derived_from<Module> Child>
   Child register_module(std::string_view name, Child child) {
     add_child(name, child);

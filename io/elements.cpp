@@ -1,0 +1,121 @@
+#include "io/elements.hpp"
+
+#include "autograd/primitives.hpp"
+#include "autograd/tensor_impl.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+namespace tenon::detail {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "files are read and written in the host's byte order");
+
+/// The first row of a dtype is how it is written.
+constexpr auto stored_types = std::to_array<StoredType>({
+    {"BOOL", "b1", 1, bool_},
+    {"U8", "u1", 1, uint8},
+    {"I32", "i4", 4, int32},
+    {"U32", "u4", 4, uint32},
+    {"I64", "i8", 8, int64},
+    {"F16", "f2", 2, float16},
+    {"BF16", "", 2, bfloat16},
+    {"F32", "f4", 4, float32},
+    {"F64", "f8", 8, float64},
+    {"I8", "i1", 1, int32},
+    {"I16", "i2", 2, int32},
+    {"U16", "u2", 2, int32},
+    {"U64", "u8", 8, int64},
+});
+
+const StoredType* type_named(std::string_view name, std::string_view StoredType::* column) {
+  const auto found = std::ranges::find(stored_types, name, column);
+  return name.empty() || found == stored_types.end() ? nullptr : &*found;
+}
+
+/// In place: from the back, no element is overwritten before it is read.
+template <class Narrow>
+void widen_to_int32(std::uint8_t* bytes, std::size_t count) {
+  for (std::size_t i = count; i-- > 0;) {
+    Narrow narrow{};
+    std::memcpy(&narrow, bytes + i * sizeof(Narrow), sizeof(Narrow));
+    const std::int32_t wide = narrow;  // NOLINT(bugprone-signed-char-misuse): these bytes are numbers.
+    std::memcpy(bytes + i * sizeof(wide), &wide, sizeof(wide));
+  }
+}
+
+/// Turns `count` stored elements into those of their dtype, for which `bytes` has room.
+void decode_elements(const InputFile& file, const StoredArray& array, std::uint8_t* bytes, std::size_t count) {
+  const std::size_t width = array.type->bytes;
+  if (array.big_endian) {
+    for (std::size_t i = 0; i < count; ++i) std::reverse(bytes + i * width, bytes + (i + 1) * width);
+  }
+  const std::string_view name = array.type->safetensors_name;
+  if (name == "BOOL") {
+    // Kernels count on a bool being 0 or 1.
+    std::transform(bytes, bytes + count, bytes, [](std::uint8_t byte) { return byte != 0; });
+  } else if (name == "I8") {
+    widen_to_int32<std::int8_t>(bytes, count);
+  } else if (name == "I16") {
+    widen_to_int32<std::int16_t>(bytes, count);
+  } else if (name == "U16") {
+    widen_to_int32<std::uint16_t>(bytes, count);
+  } else if (name == "U64") {
+    for (std::size_t i = 0; i < count; ++i) {
+      if (bytes[i * width + 7] >= 0x80) file.refuse("has a uint64 of 2^63 or more, which no dtype holds exactly");
+    }
+  }
+}
+
+}  // namespace
+
+const StoredType* safetensors_type(std::string_view name) noexcept {
+  return type_named(name, &StoredType::safetensors_name);
+}
+
+const StoredType* npy_type(std::string_view name) noexcept { return type_named(name, &StoredType::npy_name); }
+
+const StoredType& stored_type(DType dtype) noexcept {
+  return *std::ranges::find(stored_types, dtype, &StoredType::dtype);
+}
+
+std::uint64_t stored_count(const InputFile& file, std::string_view owner, const Shape& shape) {
+  try {
+    return checked_count(std::string(owner).c_str(), shape);
+  } catch (const ShapeError& error) {
+    file.refuse("has an impossible {}", error.what());
+  }
+}
+
+Tensor read_array(const InputFile& file, const StoredArray& array) {
+  const std::size_t count = element_count(array.shape);
+  file.require(array.offset, count * array.type->bytes, "elements");
+  View view = current_session().allocate(host_device(), array.shape, array.type->dtype);
+  if (count == 0) return make_tensor(std::move(view));
+
+  auto* bytes = reinterpret_cast<std::uint8_t*>(view.word().pointer());
+  file.read_into(bytes, array.offset, count * array.type->bytes);
+  decode_elements(file, array, bytes, count);
+  if (array.column_major) {
+    std::int64_t stride = 1;
+    for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
+      view.strides[axis] = stride;
+      stride *= view.shape[axis];
+    }
+    view = copied(view, view.dtype);
+  }
+  return make_tensor(std::move(view));
+}
+
+void write_array(OutputFile& file, const Tensor& x) {
+  View view = view_of(x);
+  if (view.numel() == 0) return;
+  if (!view.device()->is_host() || !view.is_contiguous()) {
+    view = current_session().allocate(host_device(), x.shape(), x.dtype());
+    copy_elements(view, view_of(x));
+  }
+  file.write({reinterpret_cast<const char*>(view.word().pointer()), view.numel() * element_size(view.dtype)});
+}
+
+}  // namespace tenon::detail

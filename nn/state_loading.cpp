@@ -1,0 +1,99 @@
+#include "nn/state_loading.hpp"
+
+#include "autograd/primitives.hpp"
+#include "autograd/tensor_impl.hpp"
+#include "io/input_file.hpp"
+
+#include <tenon/autograd.hpp>
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace tenon::detail {
+namespace {
+
+/// As `dtype`, and bit for bit, so that NaN equals NaN.
+bool hold_same_values(const Tensor& a, const Tensor& b, DType dtype) {
+  const View& first = view_of(a);
+  const View& second = view_of(b);
+  if (first.storage == second.storage && same_elements(first, second)) return true;
+  require_values("load_state_dict with two values for a tied tensor");
+  const auto bytes_of = [&](const View& x) {
+    std::string bytes(x.numel() * element_size(dtype), '\0');
+    read_values(x, bytes.data(), dtype);
+    return bytes;
+  };
+  return bytes_of(first) == bytes_of(second);
+}
+
+std::string key_line(const char* title, const std::vector<std::string>& keys) {
+  std::string line;
+  for (const std::string& key : keys) line += (line.empty() ? text("\n  {}: ", title) : ", ") + excerpt(key);
+  return line;
+}
+
+}  // namespace
+
+StateLoading::StateLoading(const std::vector<nn::NamedTensor>& targets, const StateDict& values) {
+  std::unordered_set<std::string_view> expected;
+  std::unordered_set<const TensorImpl*> given;
+  std::unordered_map<const TensorImpl*, std::size_t> copy_of;
+  for (const auto& [name, target] : targets) {
+    expected.insert(name);
+    const auto found = values.find(name);
+    if (found == values.end()) continue;
+    given.insert(&target.impl());
+    Copy copy{name, target, found->second};
+    if (!fits(copy)) continue;
+    const auto [earlier, is_first] = copy_of.emplace(&target.impl(), copies_.size());
+    if (is_first) {
+      copies_.push_back(std::move(copy));
+    } else if (const Copy& tied = copies_[earlier->second]; !hold_same_values(tied.value, copy.value, target.dtype())) {
+      misfits_.push_back(text("{} and {} are tied, but their values differ; drop one", tied.name, name));
+    }
+  }
+  for (const auto& [name, target] : targets) {
+    if (!given.contains(&target.impl())) keys_.missing_keys.push_back(name);
+  }
+  for (const auto& [name, value] : values) {
+    if (!expected.contains(name)) keys_.unexpected_keys.push_back(name);
+  }
+}
+
+bool StateLoading::fits(const Copy& copy) {
+  const auto& [name, target, value] = copy;
+  if (!value.defined()) {
+    misfits_.push_back(text("{} is undefined", name));
+  } else if (value.shape() != target.shape()) {
+    misfits_.push_back(text("{} has shape {} but needs {}", name, value.shape(), target.shape()));
+  } else if (is_floating_point(value.dtype()) && !is_floating_point(target.dtype())) {
+    misfits_.push_back(text("{} is {} but needs {}", name, value.dtype(), target.dtype()));
+  } else if (is_broadcast(target.shape(), target.strides())) {
+    misfits_.push_back(text("{} cannot be written, being a broadcast view; register a contiguous() copy", name));
+  } else {
+    return true;
+  }
+  return false;
+}
+
+std::string StateLoading::problems(bool strict) const {
+  std::string lines;
+  if (strict) lines = key_line("missing", keys_.missing_keys) + key_line("unexpected", keys_.unexpected_keys);
+  for (const std::string& misfit : misfits_) lines += "\n  " + misfit;
+  return lines;
+}
+
+void StateLoading::apply() const {
+  const NoGrad no_grad;
+  std::unordered_set<const Storage*> written;
+  for (const Copy& copy : copies_) written.insert(view_of(copy.target).storage.get());
+  // A value may be a view of another target, as when two weights swap.
+  std::vector<Tensor> values;
+  for (const Copy& copy : copies_) {
+    values.push_back(written.contains(view_of(copy.value).storage.get()) ? copy.value.clone() : copy.value);
+  }
+  for (std::size_t i = 0; i < copies_.size(); ++i) copies_[i].target.detach().copy_(values[i]);
+}
+
+}  // namespace tenon::detail

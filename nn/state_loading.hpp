@@ -1,0 +1,36 @@
+#pragma once
+
+#include <tenon/nn/module.hpp>
+
+namespace tenon::detail {
+
+/// The tensors of `state_dict()` themselves, in order of registration, with `prefix` before each name.
+std::vector<nn::NamedTensor> persistent_tensors(const nn::Module& module, const std::string& prefix = "");
+
+/// Matches values to live tensors by name, and copies either all of them or none.
+class StateLoading {
+ public:
+  /// `targets` lists a tied tensor under each of its names, any one of which is enough in `values`.
+  StateLoading(const std::vector<nn::NamedTensor>& targets, const StateDict& values);
+
+  const IncompatibleKeys& keys() const noexcept { return keys_; }
+  /// A line for each kind of mismatch; empty if `apply` may go ahead.
+  std::string problems(bool strict) const;
+  /// In place, so that optimizers and compiled steps keep working.
+  void apply() const;
+
+ private:
+  struct Copy {
+    std::string name;
+    Tensor target;
+    Tensor value;
+  };
+
+  bool fits(const Copy& copy);
+
+  std::vector<Copy> copies_;
+  IncompatibleKeys keys_;
+  std::vector<std::string> misfits_;
+};
+
+}  // namespace tenon::detail

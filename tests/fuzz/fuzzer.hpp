@@ -1,0 +1,43 @@
+#pragma once
+
+#include <tenon/error.hpp>
+#include <tenon/session.hpp>
+#include <tenon/tensor.hpp>
+
+#include "tests/support/scopes.hpp"
+
+#include <cstring>
+#include <fstream>
+
+namespace tenon::test {
+
+inline void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+/// Calls `read` with a file of these bytes. A reader may refuse it only by a `FileError` that names it.
+template <class Read>
+int fuzz(const std::uint8_t* bytes, std::size_t size, const Read& read) {
+  static const DeviceSession session("cpu");
+  static const TemporaryFolder folder;
+  const std::string path = folder.path / "input";
+  std::ofstream(path, std::ios::binary).write(reinterpret_cast<const char*>(bytes), static_cast<std::streamsize>(size));
+  try {
+    read(path);
+  } catch (const FileError& error) {
+    require(std::strstr(error.what(), path.c_str()) != nullptr);
+  }
+  return 0;
+}
+
+/// What a reader accepts must come back the same from the writer, and any error on the way ends the process.
+template <class SaveAndLoad>
+void require_round_trip(const Tensor& x, const SaveAndLoad& save_and_load) noexcept {
+  const Tensor again = save_and_load();
+  require(x.is_contiguous() && again.shape() == x.shape() && again.dtype() == x.dtype());
+  const std::vector<double> before = x.to_vector<double>();
+  const std::vector<double> after = again.to_vector<double>();
+  require(before.empty() || std::memcmp(before.data(), after.data(), before.size() * sizeof(double)) == 0);
+}
+
+}  // namespace tenon::test

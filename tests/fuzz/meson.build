@@ -1,0 +1,9 @@
+foreach reader : ['idx', 'npy', 'safetensors']
+  executable(
+    'fuzz_' + reader,
+    reader + '_fuzzer.cpp',
+    include_directories: private_includes,
+    dependencies: tenon_dep,
+    link_args: '-fsanitize=fuzzer',
+  )
+endforeach
