@@ -54,6 +54,8 @@ import('pkgconfig').generate(
 
 subdir('backends/cuda')
 subdir('tests')
+subdir('examples')
+subdir('benchmarks')
 if get_option('fuzzers')
   subdir('tests/fuzz')
 endif

@@ -13,9 +13,13 @@ command_line_dep = declare_dependency(
 # Meson's own run path finds the library in the build tree; this one finds it beside a copy of the program.
 beside_program = '$ORIGIN'
 
-train_mlp = executable('train_mlp', 'train_mlp.cpp', dependencies: [tenon_dep, command_line_dep], build_rpath: beside_program)
-pinn = executable('pinn', 'pinn.cpp', dependencies: [tenon_dep, command_line_dep], build_rpath: beside_program)
-fit_sine = executable('fit_sine', 'fit_sine.cpp', dependencies: tenon_dep, build_rpath: beside_program)
+example_options = {'dependencies': [tenon_dep, command_line_dep], 'build_rpath': beside_program}
+train_mlp = executable('train_mlp', 'train_mlp.cpp', kwargs: example_options)
+pinn = executable('pinn', 'pinn.cpp', kwargs: example_options)
+fit_sine = executable('fit_sine', 'fit_sine.cpp', kwargs: example_options)
+
+# No program links the plug-in, so building one alone would leave it on the CPU.
+alias_target('demo', train_mlp, cuda_enabled ? cuda_plugin : [])
 
 if get_option('tests').disabled()
   subdir_done()
