@@ -22,7 +22,9 @@ inline std::string find_file(const std::filesystem::path& folder, const std::str
     throw tenon::FileError("there is no folder " + folder.string() +
                            "; install dataset-fashion-mnist, or name the data's folder with --data");
   }
-  for (const std::string& file : {name, name + ".gz"}) {
+  // MNIST's archives carry this name inside, and some programs unpack to it.
+  const std::string unpacked = std::string(name).replace(name.rfind("-idx"), 1, ".");
+  for (const std::string& file : {name, name + ".gz", unpacked}) {
     if (exists(folder / file)) return folder / file;
   }
   throw tenon::FileError(folder.string() + " has neither " + name + " nor " + name + ".gz");

@@ -61,6 +61,13 @@ succeeds "$train_mlp" --data "$data/" --epochs=5 --device cpu
 prints '^device cpu: .+'
 ends_with 'test accuracy' '== 1'
 
+# As browsers and archivers leave them: unpacked under the old name, and under the name stored in the archive.
+cp "$scratch/sound/t10k-images-idx3-ubyte" "$data/t10k-images-idx3-ubyte.gz"
+gunzip <"$data/train-labels-idx1-ubyte.gz" >"$data/train-labels.idx1-ubyte"
+rm "$data/train-labels-idx1-ubyte.gz"
+succeeds "$train_mlp" --data "$data" --epochs 5
+ends_with 'test accuracy' '== 1'
+
 refuses "no folder $scratch/absent" "$train_mlp" --data "$scratch/absent"
 rm "$data/t10k-labels-idx1-ubyte.gz"
 refuses 'neither t10k-labels-idx1-ubyte nor' "$train_mlp" --data "$data"
@@ -72,6 +79,8 @@ refuses_file $images 'cut short' </dev/null
 refuses_file $images 'cut short' < <(head -c 1000 "$scratch/sound/$images")
 refuses_file $images.gz 'cut short' < <(head -c 100 "$scratch/gzipped")
 refuses_file $images 'not an IDX file' <<<'<html>Not found</html>'
+refuses_file $images.gz 'not an IDX file' < <(gzip <"$scratch/gzipped")
+refuses_file $labels 'longer than its shape' < <(cat "$scratch/sound/$labels" && echo)
 refuses_file $images 'shape \[300, 32, 32\]' < <(header 8 300 32 32 && zeros $((300 * 32 * 32)))
 refuses_file $images 'shape \[300\]' <"$scratch/sound/$labels"
 refuses_file $images 'shape \[0, 28, 28\]' < <(header 8 0 28 28)
