@@ -50,6 +50,9 @@ void write_key(const Launch& launch, LaunchKey& key) {
   key.append(std::array{std::bit_cast<std::int64_t>(small), Word::of(launch.name).integer,
                         Word::of(launch.program).integer, static_cast<std::int64_t>(attributes.reduced_axes)});
   key.append(launch.shape);
+  if (launch.kind >= OpKind::Attention) {
+    key.append(std::array{static_cast<std::int64_t>(attributes.causal), Word::of(attributes.scale).integer});
+  }
   for (const ViewList* views : {&launch.inputs, &launch.outputs}) {
     for (const View* view : *views) {
       key.push_back(std::ssize(view->shape) * 256 + static_cast<std::int64_t>(view->source) * 16 +

@@ -35,6 +35,7 @@ struct Step : LaunchHeader {
   std::vector<int> origins;  ///< The recorded steps whose work it does.
   Freedom freedom = Freedom::Any;
   bool may_batch = true;
+  bool is_recomputed = false;  ///< By a checkpoint, to save memory; sharing the first run's work would undo that.
 
   void set_program(std::shared_ptr<const Program> code);
   bool is_map() const noexcept { return !is_transfer && kind == OpKind::Map; }
@@ -42,7 +43,10 @@ struct Step : LaunchHeader {
   bool is_program() const noexcept { return is_map() || kind == OpKind::Reduce || kind == OpKind::Rows; }
   /// Whether it can report an `IndexError`, which is an effect even if nobody reads its outputs.
   bool checks_indices() const;
-  bool runs_beside(const Step& other) const noexcept { return session == other.session && device == other.device; }
+  /// Whether one kernel could do both.
+  bool runs_beside(const Step& other) const noexcept {
+    return session == other.session && device == other.device && is_recomputed == other.is_recomputed;
+  }
 
  private:
   std::shared_ptr<const Program> code_;

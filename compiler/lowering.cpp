@@ -24,15 +24,15 @@ class KernelTable {
       std::vector<std::int64_t> key{Word::of(step.device).integer};
       write_key(step, key);
       const auto [entry, is_new] = entries_.try_emplace(std::move(key));
-      if (is_new) missing.push_back(&(entry->second = {step.device, describe(step)}));
+      if (is_new) missing.push_back(&(entry->second = {&step, describe(step)}));
       entries.back() = &entry->second;
     }
 
     // A device's compiler takes tens of milliseconds for each; the CPU has none.
-    const bool compiles = std::ranges::any_of(missing, [](const Entry* entry) { return !entry->device->is_host(); });
+    const bool compiles =
+        std::ranges::any_of(missing, [](const Entry* entry) { return !entry->step->device->is_host(); });
     cpu::parallel_for(std::ssize(missing), compiles ? 1 << 20 : 1, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i)
-        missing[i]->prepared = missing[i]->device->backend().prepare(missing[i]->op);
+      for (std::int64_t i = begin; i < end; ++i) missing[i]->prepare();
     });
 
     std::vector<backend::Prepared> kernels;
@@ -43,8 +43,14 @@ class KernelTable {
 
  private:
   struct Entry {
-    DeviceState* device = nullptr;
-    Op op;  ///< Keeps the programs in the key from giving their addresses away.
+    /// Through the session's own cache where that can hold it, since other plans and eager ops use the same kernels.
+    void prepare() {
+      prepared = op.kind == OpKind::Batch ? step->device->backend().prepare(op)
+                                          : step->session->lane(*step->device).prepare(launch_of(*step))->prepared;
+    }
+
+    const Step* step = nullptr;  ///< Until it is prepared.
+    Op op;                       ///< Keeps the programs in the key from giving their addresses away.
     backend::Prepared prepared;
   };
 
@@ -85,6 +91,7 @@ std::vector<Step> fallback_steps(Step step, std::vector<Buffer>& buffers) {
     }
   }
   for (Step& part : log.steps) {
+    part.is_recomputed = step.is_recomputed;
     for_each_access(part, [&](Access& access, bool /*writes*/) {
       const Storage& storage = *log.storages[access.buffer].storage;
       const auto [known, is_new] = buffer_of.try_emplace(access.buffer, buffers.size());

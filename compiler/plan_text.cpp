@@ -25,6 +25,8 @@ const char* kind_name(const Step& step) {
     case OpKind::Rows: return "rows";
     case OpKind::FusedMatmul: return "matmul+map";
     case OpKind::Batch: return "batch";
+    case OpKind::Attention:
+    case OpKind::AttentionBackward: return "attention";
   }
   return "unknown";
 }

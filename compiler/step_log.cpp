@@ -30,6 +30,7 @@ void StepLog::launch(Session& session, DeviceState& device, const Launch& launch
   if (launch.program != nullptr) step.set_program(launch.program->shared_from_this());
   step.session = Ref(&session);
   step.device = &device;
+  step.is_recomputed = modes.recomputing;
   const bool is_empty = element_count(launch.shape) == 0;
   if (is_empty) step.freedom = Freedom::None;
   const auto operand = [&](const View* view) {

@@ -1,6 +1,7 @@
 core_sources += files(
   'activations.cpp',
   'arithmetic.cpp',
+  'attention.cpp',
   'class_losses.cpp',
   'copying.cpp',
   'creation.cpp',
@@ -9,6 +10,7 @@ core_sources += files(
   'einsum.cpp',
   'elementwise.cpp',
   'functions.cpp',
+  'fused_attention.cpp',
   'gathering.cpp',
   'gradcheck.cpp',
   'layers.cpp',

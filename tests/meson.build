@@ -47,6 +47,8 @@ test_sources = files(
   'io/idx_test.cpp',
   'nn/modules_test.cpp',
   'nn/optimizers_test.cpp',
+  'ops/attention_rows.cpp',
+  'ops/attention_test.cpp',
   'ops/coverage_test.cpp',
   'ops/creation_rows.cpp',
   'ops/errors_test.cpp',

@@ -84,8 +84,8 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::Scan: return detail::cpu::prepare_scan(op);
     case OpKind::Sort: return detail::cpu::prepare_sort(op);
     case OpKind::Batch: return prepare_batch(*this, op);
+    default: return {.refusal = detail::text("no kernel for op kind {}", static_cast<int>(op.kind))};
   }
-  return {.refusal = detail::text("unknown op kind {}", static_cast<int>(op.kind))};
 }
 
 void CpuDevice::launch(const backend::Kernel& kernel, std::span<const Word> arguments, void* workspace,

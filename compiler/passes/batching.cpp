@@ -11,7 +11,8 @@ constexpr std::size_t max_members = 256;
 
 std::vector<std::int64_t> program_key(const Step& step) {
   std::vector<std::int64_t> key{Word::of(step.session.get()).integer, Word::of(step.device).integer,
-                                Word::of(step.program).integer, static_cast<std::int64_t>(step.kind)};
+                                Word::of(step.program).integer, static_cast<std::int64_t>(step.kind),
+                                static_cast<std::int64_t>(step.is_recomputed)};
   for_each_access(step, [&](const Access& x, bool /*writes*/) { key.push_back(static_cast<std::int64_t>(x.dtype)); });
   return key;
 }

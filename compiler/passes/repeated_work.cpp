@@ -38,7 +38,7 @@ void drop_repeated_work(Graph& graph) {
     const auto fills_buffer = [&](const Access& output) {
       return output.numel() * element_size(output.dtype) == graph.buffers[output.buffer].bytes;
     };
-    if (step.kind != OpKind::Scatter && std::ranges::all_of(step.outputs, is_written_once) &&
+    if (step.kind != OpKind::Scatter && !step.is_recomputed && std::ranges::all_of(step.outputs, is_written_once) &&
         std::ranges::all_of(step.outputs, fills_buffer)) {
       const auto [earlier, is_new] = done.try_emplace(work_key(step, writes_so_far), kept.size());
       if (!is_new && std::ranges::all_of(step.outputs, is_temporary)) {

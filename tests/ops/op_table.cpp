@@ -20,6 +20,7 @@ std::vector<OpRow> make_rows() {
   OpTable table;
   for (const auto& [family, add_rows] : {std::pair{"creation", &add_creation_rows},
                                          {"indexing", add_indexing_rows},
+                                         {"attention_ops", add_attention_rows},
                                          {"layers", add_layer_rows},
                                          {"losses", add_loss_rows},
                                          {"maps", add_map_rows},

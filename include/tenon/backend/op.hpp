@@ -32,6 +32,14 @@ enum class OpKind : std::uint8_t {
   FusedMatmul,
   /// Composite: independent `members`, whose arguments follow each other in the launch.
   Batch,
+  /// Composite, in a half type: query [B, H, L, E], key [B, H / G, S, E], value [B, H / G, S, V] and an optional finite
+  /// bias that broadcasts to [B, H, L, S] give the result and the float32 logsumexp of each query's scores, [B, H, L,
+  /// 1].
+  /// Features are contiguous. If this or the next is refused, the op is done by primitives from the start.
+  Attention,
+  /// From query, key, value, result, logsumexp, the result's gradient and the optional bias: the first three's
+  /// gradients.
+  AttentionBackward,
 };
 
 /// Where an operand's values come from, and so what its launch argument holds.
@@ -56,6 +64,8 @@ struct OpAttributes {
   bool descending = false;
   bool allow_tf32 = false;
   bool deterministic = false;
+  bool causal = false;
+  double scale = 1;  ///< Of attention's scores.
 
   friend bool operator==(const OpAttributes&, const OpAttributes&) = default;
 };

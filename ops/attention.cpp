@@ -1,0 +1,210 @@
+#include "ops/attention.hpp"
+#include "autograd/core_ops.hpp"
+#include "autograd/tape.hpp"
+#include "kernels/fail.hpp"
+#include "ops/elementwise.hpp"
+
+#include <tenon/autograd.hpp>
+#include <tenon/ops/creation.hpp>
+#include <tenon/ops/indexing.hpp>
+#include <tenon/ops/layers.hpp>
+#include <tenon/ops/maps.hpp>
+#include <tenon/ops/products.hpp>
+#include <tenon/ops/views.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace tenon {
+
+using namespace detail;
+
+namespace {
+
+constexpr const char* attention_op = "scaled_dot_product_attention";
+
+Expr attention_weights(const Expr& score, const Expr& scale, const Expr& bias, const Expr& is_visible,
+                       const Expr& lead) {
+  constexpr double hidden = -std::numeric_limits<double>::infinity();
+  const Expr sees = read_as(is_visible, Kind::Truth) && read_as(lead, Kind::Index) <= 0;
+  const Expr x = where(sees, score * scale + bias, hidden);
+  const Expr top = row_max(x);
+  const Expr weight = exp(x - where(top == hidden, 0, top));
+  const Expr total = row_sum(weight);
+  return with_gradient(weight / where(total == 0, 1, total), x,
+                       [](const Expr&, const Expr& y, const Expr& g) { return y * (g - row_sum(g * y)); });
+}
+
+/// The queries of `block` are those from number `first` on.
+Tensor attend_block(const Attention& block, std::int64_t first) {
+  static const Formula& formula = builtin(attention_op, attention_weights);
+  const Tensor scores = matmul(block.query, block.key.transpose(-2, -1));
+  const Shape& shape = scores.shape();
+  const AxisMask keys = axis_bit(shape.size() - 1);
+  const bool is_bool = block.mask.defined() && block.mask.dtype() == bool_;
+  // How far each key lies ahead of its query.
+  const Tensor lead =
+      block.is_causal ? position_operand({scores.size(-2), scores.size(-1)}, {-1, 1}, -first) : number(0);
+  const Tensor weights = formula(Domain{shape, scores.dtype(), keys, reduced_shape(shape, keys)},
+                                 {scores, number(block.scale), or_number(is_bool ? Tensor() : block.mask, 0),
+                                  is_bool ? block.mask : number(true), lead});
+  return matmul(dropout(weights, block.dropout_p), block.value);
+}
+
+Tensor with_heads(const Tensor& x, const Tensor& query) {
+  if (x.dim() < 3 || x.size(-3) == query.size(-3)) return x;
+  Shape grouped = x.shape();
+  grouped.insert_at(grouped.size() - 2, query.size(-3) / x.size(-3));
+  return x.unsqueeze(-3).expand(grouped).flatten(-4, -3);
+}
+
+Tensor part_of_mask(const Tensor& mask, std::int64_t axis, std::int64_t first, std::int64_t end) {
+  return mask.defined() && mask.size(axis) > 1 ? mask.slice(axis, first, end) : mask;
+}
+
+Tensor lowered_by_autocast(const Tensor& x) {
+  return modes.autocast && is_floating_point(x.dtype()) && x.dtype() != float64 ? cast(x, *modes.autocast) : x;
+}
+
+Shape leading_axes(const Tensor& x, std::size_t left_out) {
+  Shape shape = x.shape();
+  shape.resize(shape.size() - left_out);
+  return shape;
+}
+
+/// Broadcasts the axes before the last two, except for grouped heads.
+void broadcast_batches(Attention& operands, bool enable_gqa) {
+  const auto is_grouped = [&](const Tensor& x) {
+    return enable_gqa && x.dim() > 2 && operands.query.dim() > 2 && x.size(-3) > 0 && operands.query.size(-3) > 0 &&
+           operands.query.size(-3) % x.size(-3) == 0;
+  };
+  Shape batch = leading_axes(operands.query, 2);
+  for (const Tensor* x : {&operands.key, &operands.value}) {
+    Shape own = leading_axes(*x, 2);
+    if (is_grouped(*x)) own.back() = 1;
+    const std::size_t shared = std::min(own.size(), batch.size());
+    if (!std::equal(own.end() - shared, own.end(), batch.end() - shared,
+                    [](auto a, auto b) { return a == b || a == 1 || b == 1; })) {
+      fail<ShapeError>("{}: the batch and head axes of query {} and {} {} do not broadcast{}", attention_op,
+                       operands.query.shape(), x == &operands.key ? "key" : "value", x->shape(),
+                       enable_gqa ? "" : "; for grouped heads, set enable_gqa");
+    }
+    broadcast_into(attention_op, batch, own);
+  }
+  for (Tensor* x : {&operands.key, &operands.value, &operands.query}) {
+    Shape shape = batch;
+    if (x != &operands.query && is_grouped(*x)) shape.back() = x->size(-3);
+    shape.append(Shape{x->size(-2), x->size(-1)});
+    *x = expanded(*x, shape);
+  }
+}
+
+Tensor checked_mask(const Tensor& mask, const Attention& operands) {
+  if (!mask.defined()) return mask;
+  Shape scores = operands.query.shape();
+  scores.back() = operands.key.size(-2);
+  if (mask.dtype() != bool_) require_floating(attention_op, mask.dtype(), "a mask that is not bool");
+  if (!broadcasts_to(mask.shape(), scores)) {
+    fail<ShapeError>("{}: mask {} does not broadcast to the scores {}", attention_op, mask.shape(), scores);
+  }
+  Shape padded = mask.shape();
+  while (padded.size() < scores.size()) padded.insert_at(0, 1);
+  return reshaped(mask, padded);
+}
+
+}  // namespace
+
+Tensor detail::attend_in_blocks(const Attention& attention) {
+  const Autocast exact(std::nullopt);
+  const DType dtype = attention.query.dtype();
+  const DType compute = backend::register_type(dtype);
+  Attention whole = attention;
+  whole.query = cast(attention.query, compute);
+  whole.key = with_heads(cast(attention.key, compute), whole.query);
+  whole.value = with_heads(cast(attention.value, compute), whole.query);
+
+  constexpr std::int64_t fewest_queries = 128;
+  constexpr std::int64_t cached_scores = 1 << 20;
+  const std::int64_t queries = whole.query.size(-2);
+  const std::int64_t keys = whole.key.size(-2);
+  const std::int64_t scores_each = reduced_count(whole.query.shape(), axis_bit(whole.query.dim() - 2) - 1) * keys;
+  const std::int64_t step = std::max(fewest_queries, cached_scores / std::max<std::int64_t>(scores_each, 1));
+  if (queries <= step) return cast(attend_block(whole, 0), dtype);
+
+  // Each block's scores are made again in backward, so only one block's exist at a time.
+  TensorList blocks;
+  for (std::int64_t first = 0; first < queries; first += step) {
+    const std::int64_t end = std::min(first + step, queries);
+    const std::int64_t seen = whole.is_causal ? std::min(end, keys) : keys;
+    const Attention settings{.scale = whole.scale, .dropout_p = whole.dropout_p, .is_causal = whole.is_causal};
+    TensorList inputs{whole.query.slice(-2, first, end), whole.key.slice(-2, 0, seen), whole.value.slice(-2, 0, seen)};
+    if (whole.mask.defined()) inputs.push_back(part_of_mask(part_of_mask(whole.mask, -2, first, end), -1, 0, seen));
+    const auto run_block = [settings, first](const TensorList& x) {
+      return attend_block(
+          {x[0], x[1], x[2], x.size() > 3 ? x[3] : Tensor(), settings.scale, settings.dropout_p, settings.is_causal},
+          first);
+    };
+    blocks.push_back(is_taped(borrow(inputs)) ? checkpoint(run_block, inputs) : run_block(inputs));
+  }
+  return cast(cat(blocks, -2), dtype);
+}
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  require_floating(attention_op, query.dtype());
+  if (query.dim() < 2 || key.dim() < 2 || value.dim() < 2 || query.size(-1) != key.size(-1) ||
+      key.size(-2) != value.size(-2)) {
+    fail<ShapeError>("{}: query {}, key {} and value {} must be [..., L, E], [..., S, E] and [..., S, V]", attention_op,
+                     query.shape(), key.shape(), value.shape());
+  }
+  if (!(options.dropout_p >= 0 && options.dropout_p <= 1)) {
+    fail<ValueError>("{}: dropout_p must lie in [0, 1], but is {}", attention_op, options.dropout_p);
+  }
+  const auto features = static_cast<double>(std::max<std::int64_t>(query.size(-1), 1));
+  Attention attention{lowered_by_autocast(query),
+                      lowered_by_autocast(key),
+                      lowered_by_autocast(value),
+                      {},
+                      options.scale.value_or(1 / std::sqrt(features)),
+                      options.dropout_p,
+                      options.is_causal};
+  require_same_dtype(attention_op, attention.query, attention.key);
+  require_same_dtype(attention_op, attention.query, attention.value);
+  broadcast_batches(attention, options.enable_gqa);
+  attention.mask = checked_mask(options.attn_mask, attention);
+  Tensor fused = attend_fused(attention);
+  return fused.defined() ? fused : attend_in_blocks(attention);
+}
+
+Tensor rotary_embedding(const Tensor& x, const RotaryOptions& options) {
+  static const Formula& formula = builtin("rotary_embedding", [](const Expr& own, const Expr& other, const Expr& cosine,
+                                                                 const Expr& sine, const Expr& side) {
+    return own * cosine + where(read_as(side, Kind::Index) == 0, -other, other) * sine;
+  });
+  require_floating("rotary_embedding", x.dtype());
+  if (x.dim() < 2 || x.size(-1) % 2 != 0)
+    fail<ShapeError>("rotary_embedding: input {} must be [..., L, E] with E even", x.shape());
+  if (!(options.base > 0)) fail<ValueError>("rotary_embedding: base must be positive, not {}", options.base);
+  Shape shape = leading_axes(x, 1);
+  const Tensor positions = options.positions.defined() ? options.positions : arange(x.size(-2), {.device = x.device()});
+  if (!broadcasts_to(positions.shape(), shape)) {
+    fail<ShapeError>("rotary_embedding: positions {} do not broadcast to {}", positions.shape(), shape);
+  }
+
+  // In float64, since a float32 angle at position 100,000 is off by a hundredth.
+  const std::int64_t pairs = x.size(-1) / 2;
+  const std::int64_t side = options.interleaved ? -1 : -2;
+  const Tensor rates =
+      pow(options.base, arange(pairs, {.dtype = float64, .device = x.device()}) / -static_cast<double>(pairs));
+  const Tensor angles = (cast(positions, float64).unsqueeze(-1) * rates).unsqueeze(side);
+  const DType compute = backend::register_type(x.dtype());
+  shape.append(options.interleaved ? Shape{pairs, 2} : Shape{2, pairs});
+  const Tensor split = reshaped(x, shape);
+  const Tensor turned =
+      formula(Domain{shape, x.dtype()}, {split, flip(split, side), cast(cos(angles), compute),
+                                         cast(sin(angles), compute), coordinate_operand(shape, shape.size() + side)});
+  return reshaped(turned, x.shape());
+}
+
+}  // namespace tenon

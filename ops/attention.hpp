@@ -1,0 +1,24 @@
+#pragma once
+
+#include <tenon/ops/attention.hpp>
+
+namespace tenon::detail {
+
+/// Checked operands with one dtype and one batch shape. Key and value may have fewer heads.
+struct Attention {
+  Tensor query;
+  Tensor key;
+  Tensor value;
+  Tensor mask;  ///< Undefined, or of the operands' rank.
+  double scale = 1;
+  double dropout_p = 0;
+  bool is_causal = false;
+};
+
+/// In ordinary ops, a block of queries at a time.
+Tensor attend_in_blocks(const Attention& attention);
+
+/// By the device's own kernels, forward and backward; undefined if it has none for these operands.
+Tensor attend_fused(const Attention& attention);
+
+}  // namespace tenon::detail

@@ -1,0 +1,186 @@
+#include "autograd/core_ops.hpp"
+#include "autograd/routing.hpp"
+#include "autograd/tape.hpp"
+#include "ops/attention.hpp"
+
+#include <tenon/autograd.hpp>
+#include <tenon/ops/creation.hpp>
+#include <tenon/ops/indexing.hpp>
+#include <tenon/ops/maps.hpp>
+#include <tenon/ops/reductions.hpp>
+
+#include <algorithm>
+#include <limits>
+
+namespace tenon::detail {
+namespace {
+
+constexpr const char* fused_attention_op = "scaled_dot_product_attention";
+constexpr std::int64_t aligned_elements = 8;
+
+bool is_aligned(const View& x) {
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    if (x.shape[axis] > 1 && (x.strides[axis] <= 0 || x.strides[axis] % aligned_elements != 0)) return false;
+  }
+  return x.strides[3] == 1 && x.offset % aligned_elements == 0;
+}
+
+/// As [batch, heads, length, features], in place if its layout allows.
+Tensor as_heads(const Tensor& x) {
+  const Tensor heads = reshaped(x, {element_count(x.shape()) / (x.dim() > 2 ? x.size(-3) : 1) / x.size(-2) / x.size(-1),
+                                    x.dim() > 2 ? x.size(-3) : 1, x.size(-2), x.size(-1)});
+  return is_aligned(view_of(heads)) ? heads : as_contiguous(cloned(heads));
+}
+
+/// The layout of a new tensor. Heads that were split from a projection stay side by side, so joining them is free.
+View layout_like(const View& x, std::int64_t features, DType dtype) {
+  const Shape shape{x.shape[0], x.shape[1], x.shape[2], features};
+  if (x.strides[1] >= x.strides[2]) return {{}, shape, contiguous_strides(shape), 0, dtype};
+  return {{}, shape, {shape[2] * shape[1] * features, features, shape[1] * features, 1}, 0, dtype};
+}
+
+View allocated(const Route& route, const View& layout) {
+  return route.allocate(layout.shape, layout.strides, layout.dtype);
+}
+
+bool has_kernel(const Launch& launch) {
+  Session& session = current_session();
+  return session.lane(session.device()).prepare(launch)->prepared.kernel != nullptr;
+}
+
+/// The operands of both launches. Results start as layouts without storage.
+struct AttentionLaunches {
+  AttentionLaunches(const backend::OpAttributes& settings, const TensorList& operands)
+      : attributes(settings),
+        query(view_of(operands[0])),
+        key(view_of(operands[1])),
+        value(view_of(operands[2])),
+        out(layout_like(query, value.shape[3], query.dtype)),
+        grad(out) {
+    if (operands[3].defined()) bias = view_of(operands[3]);
+    const Shape rows{query.shape[0], query.shape[1], query.shape[2], 1};
+    statistics = {{}, rows, contiguous_strides(rows), 0, float32};
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      gradients[i] = layout_like(view_of(operands[i]), operands[i].size(-1), query.dtype);
+    }
+  }
+
+  Launch forward() const { return launch(OpKind::Attention, {&query, &key, &value}, {&out, &statistics}); }
+  Launch backward() const {
+    return launch(OpKind::AttentionBackward, {&query, &key, &value, &out, &statistics, &grad},
+                  {gradients.data(), &gradients[1], &gradients[2]});
+  }
+
+  backend::OpAttributes attributes;
+  View query;
+  View key;
+  View value;
+  View bias;
+  View out;
+  View grad;
+  View statistics;
+  std::array<View, 3> gradients;
+
+ private:
+  Launch launch(OpKind kind, ViewList inputs, ViewList outputs) const {
+    if (bias.storage) inputs.push_back(&bias);
+    const char* name = kind == OpKind::Attention ? fused_attention_op : "scaled_dot_product_attention backward";
+    return {{kind, name, out.shape, nullptr, attributes}, std::move(inputs), std::move(outputs)};
+  }
+};
+
+/// The kernel's statistics have no history, so a gradient that will be differentiated again comes from ordinary ops.
+void differentiate_in_blocks(const backend::OpAttributes& attributes, const TensorList& operands, Backward& pass) {
+  const TensorList apart{cloned(operands[0]), cloned(operands[1]), cloned(operands[2])};
+  const Tensor out =
+      attend_in_blocks({apart[0], apart[1], apart[2], operands[3], attributes.scale, 0, attributes.causal});
+  for (std::size_t i = 0; i < apart.size(); ++i) {
+    if (pass.needs[i])
+      pass.gradients[i] = grad(out, {apart[i]}, {.grad_outputs = {pass.grad()}, .create_graph = true})[0];
+  }
+}
+
+void attention_backward(const backend::OpAttributes& attributes, bool has_bias, Backward& pass) {
+  const TensorList operands{pass.input(0), pass.input(1), pass.input(2), has_bias ? pass.input(3) : Tensor()};
+  if (modes.gradients) return differentiate_in_blocks(attributes, operands, pass);
+  const Route route = Route::for_product();
+  AttentionLaunches launches(attributes, operands);
+  launches.out = view_of(pass.output(0));
+  launches.statistics = view_of(pass.output(1));
+  const View& given = view_of(pass.grad());
+  if (is_aligned(given) && same_steps(given.shape, given.strides, launches.out.strides)) {
+    launches.grad.storage = given.storage;
+    launches.grad.offset = given.offset;
+  } else {
+    launches.grad = allocated(route, launches.grad);
+    make_tensor(launches.grad).copy_(pass.grad());
+  }
+  for (std::size_t i = 0; i < launches.gradients.size(); ++i) {
+    launches.gradients[i] = allocated(route, launches.gradients[i]);
+    pass.gradients[i] = make_tensor(launches.gradients[i]);
+  }
+  route.run(launches.backward());
+}
+
+bool may_be_fused(const Attention& attention) {
+  const Session& session = current_session();
+  const SessionOptions options = session.options();
+  if (element_size(attention.query.dtype()) != 2 || attention.dropout_p > 0 || session.device().is_host()) return false;
+  if (options.forward_on_cpu || options.backward_on_cpu || options.activations_on_host) return false;
+  if (attention.query.numel() == 0 || attention.key.numel() == 0 || attention.value.numel() == 0) return false;
+  const Tensor& mask = attention.mask;
+  // A bias has an element for each query and key, which a mask that has fewer must not be blown up to.
+  return !mask.defined() || (mask.dim() <= 4 && !is_taped({mask}) && mask.size(-2) == attention.query.size(-2) &&
+                             mask.size(-1) == attention.key.size(-2));
+}
+
+/// A mask as a finite bias, which is all that kernels agree on, and the queries that see any key.
+std::pair<Tensor, Tensor> as_bias(const Attention& attention) {
+  const DType dtype = attention.query.dtype();
+  const double lowest = dtype == float16 ? -65504 : -1e30;
+  Tensor mask = attention.mask.detach();
+  while (mask.dim() < 4) mask = mask.unsqueeze(0);
+  const bool is_bool = mask.dtype() == bool_;
+  Tensor sees = is_bool ? mask : mask != -std::numeric_limits<double>::infinity();
+  if (attention.is_causal) sees = tril(sees);
+  const Tensor sees_any = any(sees, -1, {.keepdim = true});
+  const Tensor bias = where(sees, is_bool ? zeros({}) : clamp(mask, lowest, {}), where(sees_any, lowest, 0.0));
+  return {as_contiguous(cast(bias, dtype)), sees_any};
+}
+
+}  // namespace
+
+Tensor attend_fused(const Attention& attention) {
+  if (!may_be_fused(attention)) return {};
+  const auto [bias, sees_any] = attention.mask.defined() ? as_bias(attention) : std::pair<Tensor, Tensor>();
+  const TensorList operands{as_heads(attention.query), as_heads(attention.key), as_heads(attention.value), bias};
+  const Route route = Route::for_product();
+  const backend::OpAttributes attributes{.deterministic = route.session().options().deterministic,
+                                         .causal = attention.is_causal && !bias.defined(),
+                                         .scale = attention.scale};
+  AttentionLaunches launches(attributes, operands);
+  const bool needs_backward = is_taped(borrow(operands));
+  if (!has_kernel(launches.forward()) || (needs_backward && !has_kernel(launches.backward()))) return {};
+
+  launches.out = allocated(route, launches.out);
+  launches.statistics = allocated(route, launches.statistics);
+  route.run(launches.forward());
+  const Tensor out = make_tensor(launches.out);
+  if (needs_backward) {
+    const Tensor statistics = make_tensor(launches.statistics);
+    Node& node = tape(
+        out, fused_attention_op, borrow(operands),
+        [attributes, has_bias = bias.defined()](Backward& pass) { attention_backward(attributes, has_bias, pass); });
+    node.add_output(statistics);
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (operands[i].defined()) node.save_input(i, operands[i]);
+    }
+    node.save_output(0, out);
+    node.save_output(1, statistics);
+  }
+  Shape shape = attention.query.shape();
+  shape.back() = attention.value.size(-1);
+  return reshaped(bias.defined() ? where(sees_any, out, 0) : out, shape);
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,114 @@
+// Attention at the sizes where it runs in blocks, or on a device's own kernels.
+
+#include "tests/compile/scenario.hpp"
+
+namespace tenon::test {
+namespace {
+
+/// The textbook formula, in float64.
+Tensor plain_attention(const List& x, const Tensor& sees, const Tensor& bias = {}) {
+  const auto every_head = [&](const Tensor& y) {
+    return index_select(y.to(float64), 1, floor_divide(arange(x[0].size(1)), x[0].size(1) / y.size(1)));
+  };
+  Tensor scores = matmul(x[0].to(float64), every_head(x[1]).transpose(2, 3)) / std::sqrt(x[0].size(3));
+  if (bias.defined()) scores = scores + bias;
+  return matmul(where(sees, softmax(where(sees, scores, -1e30), -1), 0), every_head(x[2]));
+}
+
+/// Query, key and value as views of one projection, with two query heads for each key head.
+List heads_of(const Tensor& projection, int64_t features) {
+  const Tensor heads = projection.reshape({projection.size(0), projection.size(1), -1, features}).transpose(1, 2);
+  const int64_t group = heads.size(1) / 4;
+  return {heads.slice(1, 0, 2 * group), heads.slice(1, 2 * group, 3 * group), heads.slice(1, 3 * group)};
+}
+
+struct AttentionCase {
+  int64_t length = 0;
+  int64_t features = 0;
+  DType dtype = float32;
+  double error = 0;
+
+  void check(const AttentionOptions& options, const Tensor& sees, const Tensor& bias = {}) const {
+    const Tensor projection = randn({2, length, 8 * features}, {dtype}).requires_grad_();
+    const Tensor upstream = randn({2, 4, length, features}, {dtype});
+    const auto with_gradient = [&](const Tensor& out) {
+      return List{out.detach().to(float64), grad(out, {projection}, {.grad_outputs = {upstream.to(out.dtype())}})[0]};
+    };
+    const List expected = with_gradient(plain_attention(heads_of(projection, features), sees, bias));
+    const auto function = [&] {
+      const List x = heads_of(projection, features);
+      return with_gradient(scaled_dot_product_attention(x[0], x[1], x[2], options));
+    };
+    const auto step = compile(function);
+    for (const List& actual : {function(), step(), step(), step()}) {
+      for (std::size_t i = 0; i < 2; ++i) check_close(actual[i], expected[i], within(error));
+    }
+  }
+
+  void check_all() const {
+    const Tensor all = ones({length, length}, {bool_});
+    const Tensor some = rand({2, 1, length, length}) < 0.3;
+    some.select(2, 1).zero_();
+    const Tensor bias = randn({length, length}, {dtype});
+    check({.enable_gqa = true}, all);
+    check({.is_causal = true, .enable_gqa = true}, tril(all));
+    check({.attn_mask = some, .is_causal = true, .enable_gqa = true}, tril(some));
+    check({.attn_mask = some.slice(2, 0, 1), .enable_gqa = true}, some.slice(2, 0, 1));
+    check({.attn_mask = where(some, bias, -inf), .enable_gqa = true}, some, bias);
+  }
+};
+
+TENON_BACKEND_TEST(attention, in_blocks) { AttentionCase{370, 2, float32, 2e-5}.check_all(); }
+
+TENON_BACKEND_TEST(attention, half_types) {
+  AttentionCase{72, 32, bfloat16, 4e-2}.check_all();
+  AttentionCase{72, 32, float16, 5e-3}.check({.is_causal = true, .enable_gqa = true}, tril(ones({72, 72}, {bool_})));
+}
+
+TENON_BACKEND_TEST(attention, second_derivative_in_a_half_type) {
+  const Tensor x = randn({1, 2, 16, 16}, {bfloat16}).requires_grad_();
+  const auto penalty_gradient = [&](const Tensor& out) {
+    const Tensor slope = grad(sum(square(out.to(float32))), {x}, {.create_graph = true})[0];
+    return grad(mean(square(slope.to(float32))), {x})[0];
+  };
+  const Tensor expected = penalty_gradient(plain_attention({x, x, x}, ones({}, {bool_})));
+  check_close(penalty_gradient(scaled_dot_product_attention(x, x, x)), expected,
+              within(0.03 * amax(abs(expected)).item<double>()));
+}
+
+TENON_BACKEND_TEST(attention, memory_grows_linearly) {
+  const auto peak_bytes = [&](int64_t length, bool compiles) {
+    const Tensor x = randn({8, length, 2}).requires_grad_();
+    const auto function = [&] { scaled_dot_product_attention(x, x, x).sum().backward(); };
+    session.device().reset_peak_stats();
+    compiles ? compile(function)() : function();
+    return session.device().pool_stats().peak_allocated_bytes;
+  };
+  constexpr std::size_t all_scores = sizeof(float) * 8 * 2048 * 2048;
+  for (const bool compiles : {false, true}) BOOST_CHECK_LT(peak_bytes(2048, compiles), all_scores / 3);
+}
+
+TENON_BACKEND_TEST(attention, dropout_keeps_the_mean_and_its_mask) {
+  const Tensor x = zeros({8, 400, 1});
+  const Tensor value = ones({8, 400, 1}).requires_grad_();
+  const Tensor out = scaled_dot_product_attention(x, x, value, {.dropout_p = 0.5});
+  check_values(out.mean(), {1}, within(0.01));
+  check_values(sqrt(var(out.detach())), {0.05}, within(0.005));
+  check_close(grad(out.sum(), {value})[0].sum(1), out.detach().sum(1), within(1e-5));
+}
+
+TENON_BACKEND_TEST(attention, bad_operands) {
+  const Tensor x = zeros({2, 4, 3, 8});
+  const Tensor fewer = zeros({2, 2, 3, 8});
+  TENON_CHECK_THROWS(ShapeError, scaled_dot_product_attention(x, zeros({2, 4, 3, 7}), x), "[2, 4, 3, 7]");
+  TENON_CHECK_THROWS(ShapeError, scaled_dot_product_attention(x, fewer, fewer), "[2, 2, 3, 8]", "enable_gqa");
+  TENON_CHECK_THROWS(ShapeError, scaled_dot_product_attention(x, x, x, {ones({3, 4}, {bool_})}), "mask [3, 4]");
+  TENON_CHECK_THROWS(DTypeError, scaled_dot_product_attention(x, x, x, {ones({3, 3}, {int64})}), "int64");
+  TENON_CHECK_THROWS(DTypeError, scaled_dot_product_attention(x, x, x.to(float64)), "float64");
+  TENON_CHECK_THROWS(ValueError, scaled_dot_product_attention(x, x, x, {.dropout_p = 2}), "dropout_p");
+  TENON_CHECK_THROWS(ShapeError, rotary_embedding(zeros({3, 5})), "[3, 5]", "even");
+  TENON_CHECK_THROWS(ShapeError, rotary_embedding(x, {arange(4)}), "positions [4]");
+}
+
+}  // namespace
+}  // namespace tenon::test
