@@ -2,6 +2,7 @@
 
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
+#include "autograd/loss_scale.hpp"
 #include "autograd/primitives.hpp"
 #include "kernels/fail.hpp"
 
@@ -31,9 +32,8 @@ void make_private(Tensor& x) {
 
 void add_gradient(Tensor& total, Tensor term) { total = total.defined() ? added(total, term) : std::move(term); }
 
-void run_hooks(const Hooks* hooks, Tensor& gradient) {
-  if (hooks == nullptr || !gradient.defined()) return;
-  const auto entries = hooks->entries;  // A hook may remove itself.
+void call_hooks(const Hooks& hooks, Tensor& gradient) {
+  const auto entries = hooks.entries;  // A hook may remove itself.
   for (const auto& [id, hook] : entries) {
     const Tensor replacement = hook(gradient);
     if (!replacement.defined()) continue;
@@ -45,20 +45,38 @@ void run_hooks(const Hooks* hooks, Tensor& gradient) {
   }
 }
 
-void accumulate(const Tensor& leaf, Tensor gradient) {
+void run_hooks(const Hooks* hooks, Tensor& gradient, const std::optional<PassScale>& scale) {
+  if (hooks == nullptr || hooks->entries.empty() || !gradient.defined()) return;
+  if (!scale) return call_hooks(*hooks, gradient);
+  // Hooks see true values, which a half type may be too narrow for.
+  Tensor unscaled = scale->unscaled(gradient, backend::register_type(gradient.dtype()));
+  call_hooks(*hooks, unscaled);
+  gradient = scale->scaled(unscaled, gradient.dtype());
+}
+
+void accumulate(const Tensor& leaf, Tensor gradient, const std::optional<PassScale>& scale) {
   static std::array<std::mutex, 61> mutexes;  // Threads may share a model.
   TensorImpl& impl = leaf.impl();
   gradient = cast(moved(gradient, *impl.view.device()), impl.view.dtype);
   const std::scoped_lock lock(mutexes[std::bit_cast<std::uintptr_t>(&impl) % mutexes.size()]);
-  if (const Tensor total = leaf.grad(); total.defined()) return add_into(view_of(total), view_of(gradient));
+  if (const Tensor total = leaf.grad(); total.defined()) {
+    return scale ? scale->add_unscaled(view_of(total), view_of(gradient)) : add_into(view_of(total), view_of(gradient));
+  }
+  if (scale) gradient = scale->unscaled(gradient, gradient.dtype());
   make_private(gradient);
   leaf.set_grad(gradient);
 }
 
 class Engine {
  public:
-  Engine(const char* op, bool create_graph, bool retain_graph)
-      : op_(op), retain_graph_(retain_graph), gradients_(modes.gradients, create_graph) {}
+  struct Options {
+    bool create_graph = false;
+    bool retain_graph = false;
+    bool may_scale = false;  ///< By the loss scale of the session that ran the forward pass, if it has one.
+  };
+
+  Engine(const char* op, const Options& options)
+      : op_(op), options_(options), gradients_(modes.gradients, options.create_graph) {}
 
   /// With no `inputs`, every leaf is wanted.
   void run(const TensorList& outputs, const TensorList& seeds, const TensorList& inputs) {
@@ -72,12 +90,14 @@ class Engine {
     wants_all_ = inputs.empty();
     for (const Tensor& input : inputs) want(edge_of(input, "an input"));
     const std::vector<Task*> order = plan(roots);
+    if (options_.may_scale) begin_scaling();
     for (std::size_t i = 0; i < roots.size(); ++i) {
       Tensor start = seed(outputs[i], seeds.empty() ? Tensor() : seeds[i]);
+      if (scale_) start = scale_->scaled(start, start.dtype());
       if (is_needed(roots[i])) add_gradient(total_for(roots[i]), std::move(start));
     }
     for (Task* task : order) step(*task);
-    for (Leaf& leaf : leaves_) run_hooks(leaf.tensor->hooks.get(), leaf.gradient);
+    for (Leaf& leaf : leaves_) run_hooks(leaf.tensor->hooks.get(), leaf.gradient, scale_);
   }
 
   Tensor result_for(const Tensor& input) {
@@ -88,7 +108,7 @@ class Engine {
   void accumulate_into_leaves() {
     const DeviceSession::Activation session(first_session_ ? *first_session_ : current_session());
     for (Leaf& leaf : leaves_) {
-      if (leaf.gradient.defined()) accumulate(Tensor(leaf.tensor), std::move(leaf.gradient));
+      if (leaf.gradient.defined()) accumulate(Tensor(leaf.tensor), std::move(leaf.gradient), scale_);
     }
   }
 
@@ -113,6 +133,17 @@ class Engine {
           op_, role, x.shape());
     }
     return Edge(x);
+  }
+
+  void begin_scaling() {
+    const auto loss_scale = current_session().loss_scale();
+    if (!loss_scale) return;
+    // Nothing tells whether such a pass starts from a gradient that is scaled already.
+    if (modes.differentiating != nullptr) {
+      fail<AutogradError>("backward: with loss scaling it cannot run inside the backward of {}; use grad() there",
+                          modes.differentiating);
+    }
+    scale_ = loss_scale->begin_pass();
   }
 
   Tensor seed(const Tensor& output, const Tensor& given) const {
@@ -183,7 +214,7 @@ class Engine {
     std::optional<DeviceSession::Activation> session;
     if (node.session.get() != &current_session()) session.emplace(*node.session);
     const Override differentiating(modes.differentiating, node.name);
-    for (std::size_t i = 0; i < node.output_count; ++i) run_hooks(node.hooks_if_any(i), task.gradients[i]);
+    for (std::size_t i = 0; i < node.output_count; ++i) run_hooks(node.hooks_if_any(i), task.gradients[i], scale_);
     if (!task.runs) return;
 
     node.has_run.store(true, std::memory_order_relaxed);
@@ -198,7 +229,7 @@ class Engine {
       const Edge& edge = node.edges[i];
       add_gradient(total_for(edge), cast(sum_to(std::exchange(pass.gradients[i], Tensor()), edge.shape), edge.dtype));
     }
-    if (!retain_graph_) node.release_saved();
+    if (!options_.retain_graph) node.release_saved();
   }
 
   /// All slices of a tensor write into one buffer.
@@ -214,7 +245,8 @@ class Engine {
   }
 
   const char* op_;
-  bool retain_graph_;
+  Options options_;
+  std::optional<PassScale> scale_;
   bool wants_all_ = false;
   Override<bool> gradients_;
   Override<Phase> phase_{modes.phase, Phase::Backward};
@@ -234,14 +266,14 @@ void Tensor::backward(const BackwardOptions& options) const {
   for (const Tensor& input : options.inputs) {
     if (!input.is_leaf()) detail::fail<AutogradError>("backward: inputs must be leaves; use grad() for other tensors");
   }
-  detail::Engine engine("backward", false, options.retain_graph);
+  detail::Engine engine("backward", {.retain_graph = options.retain_graph, .may_scale = true});
   engine.run({*this}, {options.gradient}, options.inputs);
   engine.accumulate_into_leaves();
 }
 
 std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs, const GradOptions& options) {
   if (inputs.empty()) detail::fail<ValueError>("grad: there are no inputs");
-  detail::Engine engine("grad", options.create_graph, options.retain_graph.value_or(options.create_graph));
+  detail::Engine engine("grad", {options.create_graph, options.retain_graph.value_or(options.create_graph)});
   engine.run(outputs, options.grad_outputs, inputs);
   std::vector<Tensor> gradients;
   for (const Tensor& input : inputs) {

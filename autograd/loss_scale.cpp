@@ -19,11 +19,6 @@ Expr true_gradient(const Expr& gradient, const Expr& inverse) {
   return where(isfinite(gradient), gradient * inverse, std::numeric_limits<double>::quiet_NaN());
 }
 
-const Formula& unscaling() {
-  static const Formula& formula = builtin("unscale", &true_gradient);
-  return formula;
-}
-
 Tensor times_number(const Formula& formula, const Tensor& x, const View& number, DType dtype) {
   const View& from = view_of(x);
   View to = current_session().allocate(*from.device(), from.shape, dtype);
@@ -77,11 +72,8 @@ Tensor PassScale::scaled(const Tensor& gradient, DType dtype) const {
 }
 
 Tensor PassScale::unscaled(const Tensor& gradient, DType dtype) const {
-  return times_number(unscaling(), gradient, inverse_, dtype);
-}
-
-void PassScale::unscale(const View& gradient) const {
-  unscaling().write(gradient.dtype, {&gradient, &inverse_}, {&gradient});
+  static const Formula& formula = builtin("unscale", &true_gradient);
+  return times_number(formula, gradient, inverse_, dtype);
 }
 
 void PassScale::add_unscaled(const View& total, const View& gradient) const {

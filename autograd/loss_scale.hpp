@@ -21,7 +21,6 @@ class PassScale {
   /// Both give new elements of `dtype`.
   Tensor scaled(const Tensor& gradient, DType dtype) const;
   Tensor unscaled(const Tensor& gradient, DType dtype) const;
-  void unscale(const View& gradient) const;
   void add_unscaled(const View& total, const View& gradient) const;
 
  private:

@@ -45,4 +45,16 @@ Tensor clip_grad_norm_(const TensorList& parameters, double max_norm) {
   return make_tensor(norm);
 }
 
+void clip_grad_value_(const TensorList& parameters, double clip_value) {
+  static const Formula& bound =
+      builtin("clip_grad_value_", [](const Expr& g, const Expr& limit) { return clamp(g, -limit, limit); });
+  if (!(clip_value >= 0)) fail<ValueError>("clip_grad_value_: clip_value must not be negative, but is {}", clip_value);
+  const Override phase(modes.phase, Phase::Optimizer);
+  const View limit = View::scalar(clip_value);
+  for (const Tensor& parameter : without_duplicates(parameters)) {
+    const Tensor gradient = parameter.grad();
+    if (gradient.defined()) bound.write(gradient.dtype(), {&view_of(gradient), &limit}, {&view_of(gradient)});
+  }
+}
+
 }  // namespace tenon

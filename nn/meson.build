@@ -11,6 +11,8 @@ core_sources += files(
   'parameters.cpp',
   'recurrent.cpp',
   'schedules.cpp',
+  'update_rule.cpp',
   'state_loading.cpp',
   'summary.cpp',
+  'transformer.cpp',
 )

@@ -1,13 +1,46 @@
 #include "nn/optimizer_state.hpp"
 
-#include "autograd/formula.hpp"
+#include "autograd/loss_scale.hpp"
 #include "autograd/primitives.hpp"
 #include "kernels/fail.hpp"
 #include "nn/parameters.hpp"
 #include "ops/typing.hpp"
 
+#include <unordered_map>
+
 namespace tenon {
 namespace detail {
+namespace {
+
+void check_groups_are_apart(const char* name, const std::vector<OptimizerState::Group>& groups) {
+  std::unordered_map<const TensorImpl*, std::size_t> group_of;
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    for (const Tensor& parameter : groups[group].parameters) {
+      const std::size_t first = group_of.try_emplace(&parameter.impl(), group).first->second;
+      if (first == group) continue;
+      fail<ValueError>("{}: a parameter of shape {} is in both group {} and group {}; a tied weight belongs in one",
+                       name, parameter.shape(), first, group);
+    }
+  }
+}
+
+/// One group's element of `rates`, or all of them.
+View rates_of_group(const char* op, const Tensor& rates, std::optional<std::size_t> group) {
+  if (!group) return view_of(rates);
+  if (std::cmp_greater_equal(*group, rates.numel())) {
+    fail<IndexError>("{}: there is no group {} in an optimizer with {}", op, *group, rates.numel());
+  }
+  return view_of(rates).selected(0, static_cast<std::int64_t>(*group));
+}
+
+void write_rates(const OptimizerState& state, const View& lr, std::optional<std::size_t> group) {
+  static const Formula& twice = builtin("set_lr", [](const Expr& rate) { return std::vector{rate, rate}; });
+  const View rates = rates_of_group("set_lr", state.rates(), group);
+  const View initial_rates = rates_of_group("set_lr", state.initial_rates(), group);
+  twice.write(float64, {&lr}, {&rates, &initial_rates});
+}
+
+}  // namespace
 
 void check_setting(const char* optimizer, const char* setting, double value, double beyond) {
   if (!(value >= 0 && value < beyond)) {
@@ -15,38 +48,44 @@ void check_setting(const char* optimizer, const char* setting, double value, dou
   }
 }
 
-OptimizerState::OptimizerState(const char* name, const TensorList& parameters, double lr, std::size_t moments_each)
-    : parameters_(without_duplicates(parameters)), moments_each_(moments_each) {
-  check_setting(name, "lr", lr);
+OptimizerState::OptimizerState(const char* name, std::vector<Group> groups) : groups_(std::move(groups)) {
+  check_groups_are_apart(name, groups_);
+  std::vector<double> rates;
+  for (Group& group : groups_) {
+    group.parameters = without_duplicates(group.parameters);
+    add_parameters(name, group);
+    rates.push_back(group.lr);
+  }
   if (parameters_.empty()) fail<ValueError>("{}: there are no parameters", name);
-  for (const Tensor& parameter : parameters_) {
+  DeviceState& device = *view_of(parameters_[0]).device();
+  rates_ = make_tensor(current_session().upload(device, rates.data(), {rates.size()}, float64));
+  initial_rates_ = make_tensor(copied(view_of(rates_), float64));
+  counts_ = make_tensor(filled(device, {parameters_.size() + 1}, 0, int64));
+}
+
+void OptimizerState::add_parameters(const char* name, const Group& group) {
+  for (const Tensor& parameter : group.parameters) {
     require_floating(name, parameter.dtype(), "each parameter");
     const View& view = view_of(parameter);
     if (!parameter.is_leaf() || is_broadcast(view.shape, view.strides)) {
       fail<ValueError>("{}: a parameter of shape {} is not a leaf with elements of its own", name, view.shape);
     }
+    parameters_.push_back(parameter);
+    TensorList& moments = moments_.emplace_back();
     // Half-precision moments would underflow.
-    for (std::size_t i = 0; i < moments_each; ++i) {
-      moments_.push_back(make_tensor(filled(*view.device(), view.shape, 0, backend::register_type(view.dtype))));
+    while (moments.size() < group.rule.moment_names().size()) {
+      moments.push_back(make_tensor(filled(*view.device(), view.shape, 0, backend::register_type(view.dtype))));
     }
   }
-  DeviceState& device = *view_of(parameters_[0]).device();
-  lr_ = make_tensor(filled(device, {}, lr, float64));
-  counts_ = make_tensor(filled(device, {parameters_.size() + 1}, 0, int64));
 }
 
 void OptimizerState::follow_parameters() const {
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const View& view = view_of(parameters_[i]);
-    for (const Tensor& moment : moments_of(i)) relocate(moment, *view.device(), backend::register_type(view.dtype));
+    for (const Tensor& moment : moments_[i]) relocate(moment, *view.device(), backend::register_type(view.dtype));
   }
-  relocate(lr_, *view_of(parameters_[0]).device(), float64);
-  relocate(counts_, *view_of(parameters_[0]).device(), int64);
-}
-
-void OptimizerState::advance(const View& counts, const View& /*coefficients*/) const {
-  static const Formula& increment = builtin("step count", [](const Expr& count) { return count + 1; });
-  increment.write(int64, {&counts}, {&counts});
+  DeviceState& device = *view_of(parameters_[0]).device();
+  for (const Tensor* numbers : {&rates_, &initial_rates_, &counts_}) relocate(*numbers, device, numbers->dtype());
 }
 
 void OptimizerState::step() {
@@ -54,37 +93,61 @@ void OptimizerState::step() {
   follow_parameters();
   TensorList gradients;
   for (const Tensor& parameter : parameters_) gradients.push_back(parameter.grad());
+  const auto loss_scale = current_session().loss_scale();
+  const View proceeds = loss_scale ? loss_scale->judge(gradients) : View();
 
-  // One launch for each run of parameters that have gradients: normally one in all.
-  const View& counts = view_of(counts_);
-  const std::int64_t slots = counts.numel();
-  const View coefficients = current_session().allocate(*counts.device(), {coefficient_count(), slots}, float64);
-  const auto is_active = [&](std::int64_t i) { return i + 1 == slots || (i < slots && gradients[i].defined()); };
-  for (std::int64_t first = 0; first < slots; ++first) {
-    std::int64_t length = 0;
-    while (is_active(first + length)) ++length;
-    if (length > 0) advance(counts.sliced(0, first, length), coefficients.sliced(1, first, length));
-    first += length;
+  // The optimizer's own count goes along with the first group's.
+  std::int64_t first = 0;
+  std::int64_t end = 1;
+  for (std::int64_t i = 0; i < std::ssize(groups_); ++i) {
+    end += std::ssize(groups_[i].parameters);
+    const View lr = view_of(rates_).selected(0, i);
+    step_slots(groups_[i].rule, {lr, loss_scale ? &proceeds : nullptr}, gradients, first, end);
+    first = end;
   }
-  for (std::int64_t i = 0; i + 1 < slots; ++i) {
-    if (is_active(i))
-      update(view_of(parameters_[i]), view_of(gradients[i]), moments_of(i), coefficients.selected(1, i));
+}
+
+void OptimizerState::step_slots(const UpdateRule& rule, const UpdateRule::Shared& shared, const TensorList& gradients,
+                                std::int64_t first, std::int64_t end) const {
+  const View& counts = view_of(counts_);
+  const View coefficients =
+      current_session().allocate(*counts.device(), {rule.coefficient_count(), end - first}, float64);
+  const auto is_active = [&](std::int64_t slot) { return slot < end && (slot == 0 || gradients[slot - 1].defined()); };
+  // One launch for each run of parameters that have gradients: normally one in all.
+  for (std::int64_t slot = first; slot < end; ++slot) {
+    std::int64_t length = 0;
+    while (is_active(slot + length)) ++length;
+    if (length > 0) rule.advance(shared, counts.sliced(0, slot, length), coefficients.sliced(1, slot - first, length));
+    slot += length;
+  }
+  for (std::int64_t slot = std::max<std::int64_t>(first, 1); slot < end; ++slot) {
+    if (!is_active(slot)) continue;
+    const std::int64_t i = slot - 1;
+    rule.update(shared, view_of(parameters_[i]), view_of(gradients[i]), moments_[i],
+                coefficients.selected(1, slot - first));
   }
 }
 
 void OptimizerState::reset() {
-  for (const Tensor& moment : moments_) moment.zero_();
+  for (const TensorList& moments : moments_) {
+    for (const Tensor& moment : moments) moment.zero_();
+  }
   counts_.zero_();
 }
 
 std::vector<nn::NamedTensor> OptimizerState::state_dict() const {
   follow_parameters();
-  std::vector<nn::NamedTensor> state{{"step", step_count()}, {"param_groups.0.lr", lr_}};
-  for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    state.push_back({text("state.{}.step", i), counts_[static_cast<std::int64_t>(i)]});
-    const std::array names{moments_each_ == 1 ? "momentum_buffer" : "exp_avg", "exp_avg_sq"};
-    for (std::size_t k = 0; k < moments_each_; ++k)
-      state.push_back({text("state.{}.{}", i, names[k]), moments_of(i)[k]});
+  std::vector<nn::NamedTensor> state{{"step", step_count()}};
+  std::int64_t i = 0;
+  for (std::int64_t group = 0; group < std::ssize(groups_); ++group) {
+    state.push_back({text("param_groups.{}.lr", group), rates_[group]});
+    state.push_back({text("param_groups.{}.initial_lr", group), initial_rates_[group]});
+    const std::vector<const char*>& names = groups_[group].rule.moment_names();
+    for (const std::int64_t end = i + std::ssize(groups_[group].parameters); i < end; ++i) {
+      state.push_back({text("state.{}.step", i), counts_[i + 1]});
+      for (std::size_t k = 0; k < names.size(); ++k)
+        state.push_back({text("state.{}.{}", i, names[k]), moments_[i][k]});
+    }
   }
   return state;
 }
@@ -96,23 +159,27 @@ namespace optim {
 detail::OptimizerState& Optimizer::state() const noexcept { return *state_; }
 void Optimizer::step() const { state_->step(); }
 void Optimizer::reset() const { state_->reset(); }
-double Optimizer::lr() const { return state_->lr().item<double>(); }
+std::size_t Optimizer::group_count() const noexcept { return state_->group_count(); }
+std::vector<Tensor> Optimizer::parameters() const { return {state_->parameters().begin(), state_->parameters().end()}; }
 std::int64_t Optimizer::step_count() const { return state_->step_count().item<std::int64_t>(); }
-
 std::vector<nn::NamedTensor> Optimizer::state_dict() const { return state_->state_dict(); }
+
+double Optimizer::lr(std::size_t group) const {
+  return detail::make_tensor(detail::rates_of_group("lr", state_->rates(), group)).item<double>();
+}
 
 void Optimizer::zero_grad() const {
   for (const Tensor& parameter : state_->parameters()) parameter.set_grad({});
 }
 
-void Optimizer::set_lr(double lr) const {
+void Optimizer::set_lr(double lr, std::optional<std::size_t> group) const {
   detail::check_setting("set_lr", "lr", lr);
-  state_->lr().fill_(lr);
+  detail::write_rates(*state_, detail::View::scalar(lr), group);
 }
 
-void Optimizer::set_lr(const Tensor& lr) const {
+void Optimizer::set_lr(const Tensor& lr, std::optional<std::size_t> group) const {
   if (lr.numel() != 1) detail::fail<ShapeError>("set_lr: the rate must be one number, not shape {}", lr.shape());
-  state_->lr().copy_(lr.detach().reshape({}));
+  detail::write_rates(*state_, detail::view_of(lr.detach().reshape({})), group);
 }
 
 }  // namespace optim

@@ -1,44 +1,47 @@
 #pragma once
 
-#include "autograd/tensor_impl.hpp"
+#include "nn/update_rule.hpp"
 
 #include <tenon/optim/optimizers.hpp>
 
 namespace tenon::detail {
 
-/// What an `Optimizer` points to. A kind of optimizer adds its formulas.
-class OptimizerState : public Counted {
+/// What an `Optimizer` points to. Kinds of optimizer differ only in their groups' rules.
+class OptimizerState final : public Counted {
  public:
+  struct Group {
+    TensorList parameters;
+    double lr;  ///< At construction.
+    UpdateRule rule;
+  };
+
+  OptimizerState(const char* name, std::vector<Group> groups);
+
   void step();
   void reset();
   std::vector<nn::NamedTensor> state_dict() const;
-
-  const TensorList& parameters() const noexcept { return parameters_; }
-  /// Float64, without axes.
-  const Tensor& lr() const noexcept { return lr_; }
-  Tensor step_count() const { return counts_[-1]; }
-
- protected:
-  OptimizerState(const char* name, const TensorList& parameters, double lr, std::size_t moments_each);
-
-  /// How many float64 numbers `advance` works out for each parameter.
-  virtual std::int64_t coefficient_count() const noexcept { return 0; }
-  /// Adds 1 to the step counts of some parameters, and fills one row of `coefficients` for each number.
-  virtual void advance(const View& counts, const View& coefficients) const;
-  virtual void update(const View& parameter, const View& gradient, std::span<const Tensor> moments,
-                      const View& coefficients) const = 0;
-
- private:
-  std::span<const Tensor> moments_of(std::size_t parameter) const {
-    return {moments_.data() + parameter * moments_each_, moments_each_};
-  }
+  /// Moves the state of any parameter that has moved.
   void follow_parameters() const;
 
+  const TensorList& parameters() const noexcept { return parameters_; }
+  std::size_t group_count() const noexcept { return groups_.size(); }
+  /// Float64, one for each group: the rates in use, and those that schedules scale.
+  const Tensor& rates() const noexcept { return rates_; }
+  const Tensor& initial_rates() const noexcept { return initial_rates_; }
+  Tensor step_count() const { return counts_[0]; }
+
+ private:
+  void add_parameters(const char* name, const Group& group);
+  /// For the slots of `counts_` from `first` to `end`, all of one group.
+  void step_slots(const UpdateRule& rule, const UpdateRule::Shared& shared, const TensorList& gradients,
+                  std::int64_t first, std::int64_t end) const;
+
+  std::vector<Group> groups_;
   TensorList parameters_;
-  std::size_t moments_each_;
-  TensorList moments_;
-  Tensor lr_;
-  Tensor counts_;  ///< One for each parameter, since one without a gradient sits a step out; then the optimizer's own.
+  std::vector<TensorList> moments_;  ///< For each parameter.
+  Tensor rates_;
+  Tensor initial_rates_;
+  Tensor counts_;  ///< The optimizer's own; then one for each parameter, since one without a gradient sits a step out.
 };
 
 /// Throws `ValueError` unless 0 <= `value` < `beyond`.

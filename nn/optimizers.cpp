@@ -1,6 +1,5 @@
-// Each optimizer is one formula for each parameter, which a compiled step batches into one launch.
+// The update rules. Differences such as 1 - beta are taken in float64: in float32, 1 - 0.999 has four right digits.
 
-#include "autograd/formula.hpp"
 #include "kernels/fail.hpp"
 #include "nn/optimizer_state.hpp"
 
@@ -10,104 +9,149 @@ using namespace detail;
 
 namespace {
 
-class SgdState final : public OptimizerState {
- public:
-  SgdState(const TensorList& parameters, const SGDOptions& options)
-      : OptimizerState("SGD", parameters, options.lr, options.momentum > 0 ? 1 : 0), options_(options) {
-    check_setting("SGD", "momentum", options.momentum);
-    check_setting("SGD", "weight_decay", options.weight_decay);
-    if (options.nesterov && options.momentum == 0) fail<ValueError>("SGD: nesterov needs a momentum above 0");
+Expr uphill_gradient(bool maximize) { return maximize ? -UpdateRule::gradient() : UpdateRule::gradient(); }
+
+/// Selected, since 0 times an infinite weight would be NaN.
+Expr with_l2_penalty(UpdateRule& rule, const Expr& g, double weight_decay) {
+  const Expr decay = rule.number(weight_decay);
+  return where(decay == 0, g, g + decay * UpdateRule::parameter());
+}
+
+Expr running_mean(UpdateRule& rule, const char* name, const Expr& g, double beta) {
+  return rule.moment(name, [&](const Expr& mean) { return mean + rule.number(1 - beta) * (g - mean); });
+}
+
+Expr running_square(UpdateRule& rule, const char* name, const Expr& g, double beta) {
+  return rule.moment(name,
+                     [&](const Expr& power) { return rule.number(beta) * power + rule.number(1 - beta) * g * g; });
+}
+
+UpdateRule sgd_rule(const char* name, const SGDOptions& options) {
+  check_setting(name, "momentum", options.momentum);
+  if (!(options.dampening >= 0 && options.dampening <= 1)) {
+    fail<ValueError>("{}: dampening must lie in [0, 1], but is {}", name, options.dampening);
   }
-
- private:
-  /// Selected, since 0 times an infinite weight would be NaN.
-  static Expr decayed(const Expr& g, const Expr& p, const Expr& decay) { return where(decay == 0, g, g + decay * p); }
-
-  void update(const View& parameter, const View& gradient, std::span<const Tensor> moments,
-              const View& /*coefficients*/) const override {
-    static const Formula& plain = builtin("SGD", [](const Expr& p, const Expr& g, const Expr& lr, const Expr& decay) {
-      return p - lr * decayed(g, p, decay);
+  if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
+    fail<ValueError>("{}: nesterov needs a momentum above 0 and no dampening", name);
+  }
+  UpdateRule rule;
+  Expr slope = with_l2_penalty(rule, uphill_gradient(options.maximize), options.weight_decay);
+  if (options.momentum > 0) {
+    const Expr momentum = rule.number(options.momentum);
+    const Expr velocity = rule.moment("momentum_buffer", [&](const Expr& old) {
+      if (options.dampening == 0) return momentum * old + slope;
+      // The first gradient is taken whole.
+      return momentum * old +
+             rule.coefficient(where(UpdateRule::step() == 1, 1, rule.number(1 - options.dampening))) * slope;
     });
-    static const Formula& with_momentum =
-        builtin("SGD", [](const Expr& p, const Expr& g, const Expr& lr, const Expr& decay, const Expr& velocity,
-                          const Expr& momentum, const Expr& looks_ahead) {
-          const Expr slope = decayed(g, p, decay);
-          const Expr next = momentum * velocity + slope;
-          return std::vector{p - lr * where(read_as(looks_ahead, Kind::Truth), slope + momentum * next, next), next};
-        });
-    const View decay = View::scalar(options_.weight_decay);
-    const View& rate = view_of(lr());
-    if (moments.empty()) return plain.write(parameter.dtype, {&parameter, &gradient, &rate, &decay}, {&parameter});
-    const View& velocity = view_of(moments[0]);
-    const View momentum = View::scalar(options_.momentum);
-    const View nesterov = View::scalar(options_.nesterov);
-    with_momentum.write(parameter.dtype, {&parameter, &gradient, &rate, &decay, &velocity, &momentum, &nesterov},
-                        {&parameter, &velocity});
+    slope = options.nesterov ? slope + momentum * velocity : velocity;
   }
+  rule.finish(name, UpdateRule::parameter() - UpdateRule::lr() * slope);
+  return rule;
+}
 
-  SGDOptions options_;
-};
-
-class AdamWState final : public OptimizerState {
- public:
-  AdamWState(const TensorList& parameters, const AdamWOptions& options)
-      : OptimizerState("AdamW", parameters, options.lr, 2), options_(options) {
-    check_setting("AdamW", "beta1", options.beta1, 1);
-    check_setting("AdamW", "beta2", options.beta2, 1);
-    check_setting("AdamW", "eps", options.eps);
-    check_setting("AdamW", "weight_decay", options.weight_decay);
+template <class Options>
+UpdateRule adam_rule(const char* name, const Options& options) {
+  check_setting(name, "beta1", options.beta1, 1);
+  check_setting(name, "beta2", options.beta2, 1);
+  check_setting(name, "eps", options.eps);
+  UpdateRule rule;
+  Expr p = UpdateRule::parameter();
+  Expr g = uphill_gradient(options.maximize);
+  if constexpr (std::is_same_v<Options, AdamWOptions>) {
+    p = p * rule.coefficient(1 - UpdateRule::lr() * rule.number(options.weight_decay));
+  } else {
+    g = with_l2_penalty(rule, g, options.weight_decay);
   }
+  const Expr mean = running_mean(rule, "exp_avg", g, options.beta1);
+  Expr power = running_square(rule, "exp_avg_sq", g, options.beta2);
+  if (options.amsgrad) power = rule.moment("max_exp_avg_sq", [&](const Expr& peak) { return maximum(peak, power); });
+  const Expr step_size = rule.coefficient(UpdateRule::lr() / (1 - pow(rule.number(options.beta1), UpdateRule::step())));
+  const Expr correction = rule.coefficient(rsqrt(1 - pow(rule.number(options.beta2), UpdateRule::step())));
+  rule.finish(name, p - step_size * mean / (sqrt(power) * correction + rule.number(options.eps)));
+  return rule;
+}
 
- private:
-  /// Step size, the second moment's correction, and what decay keeps of a weight.
-  static std::array<View, 3> rows_of(const View& coefficients) {
-    return {coefficients.selected(0, 0), coefficients.selected(0, 1), coefficients.selected(0, 2)};
+UpdateRule rmsprop_rule(const char* name, const RMSpropOptions& options) {
+  check_setting(name, "alpha", options.alpha, 1);
+  check_setting(name, "eps", options.eps);
+  check_setting(name, "momentum", options.momentum);
+  UpdateRule rule;
+  const Expr g = with_l2_penalty(rule, uphill_gradient(options.maximize), options.weight_decay);
+  Expr power = running_square(rule, "square_avg", g, options.alpha);
+  // Under a steady gradient, rounding can take the variance below zero.
+  if (options.centered) power = maximum(power - square(running_mean(rule, "grad_avg", g, options.alpha)), 0);
+  Expr slope = g / (sqrt(power) + rule.number(options.eps));
+  if (options.momentum > 0) {
+    slope =
+        rule.moment("momentum_buffer", [&](const Expr& old) { return rule.number(options.momentum) * old + slope; });
   }
+  rule.finish(name, UpdateRule::parameter() - UpdateRule::lr() * slope);
+  return rule;
+}
 
-  std::int64_t coefficient_count() const noexcept override { return 3; }
+SGDOptions options_of_group(const SGDGroup& group, const SGDOptions& options) {
+  return {.lr = group.lr.value_or(options.lr),
+          .momentum = group.momentum.value_or(options.momentum),
+          .weight_decay = group.weight_decay.value_or(options.weight_decay),
+          .nesterov = group.nesterov.value_or(options.nesterov),
+          .dampening = group.dampening.value_or(options.dampening),
+          .maximize = group.maximize.value_or(options.maximize)};
+}
 
-  void advance(const View& counts, const View& coefficients) const override {
-    static const Formula& formula = builtin(
-        "AdamW", [](const Expr& count, const Expr& lr, const Expr& beta1, const Expr& beta2, const Expr& decay) {
-          const Expr step = read_as(count, Kind::Index) + 1;
-          return std::vector{step, lr / (1 - pow(beta1, step)), rsqrt(1 - pow(beta2, step)), 1 - lr * decay};
-        });
-    const auto [beta1, beta2, decay] =
-        std::array{View::scalar(options_.beta1), View::scalar(options_.beta2), View::scalar(options_.weight_decay)};
-    const auto [step_size, correction, kept] = rows_of(coefficients);
-    formula.write(float64, {&counts, &view_of(lr()), &beta1, &beta2, &decay},
-                  {&counts, &step_size, &correction, &kept});
+template <class Options>
+Options options_of_group(const AdamGroup& group, const Options& options) {
+  return {.lr = group.lr.value_or(options.lr),
+          .beta1 = group.beta1.value_or(options.beta1),
+          .beta2 = group.beta2.value_or(options.beta2),
+          .eps = group.eps.value_or(options.eps),
+          .weight_decay = group.weight_decay.value_or(options.weight_decay),
+          .amsgrad = group.amsgrad.value_or(options.amsgrad),
+          .maximize = group.maximize.value_or(options.maximize)};
+}
+
+RMSpropOptions options_of_group(const RMSpropGroup& group, const RMSpropOptions& options) {
+  return {.lr = group.lr.value_or(options.lr),
+          .alpha = group.alpha.value_or(options.alpha),
+          .eps = group.eps.value_or(options.eps),
+          .weight_decay = group.weight_decay.value_or(options.weight_decay),
+          .momentum = group.momentum.value_or(options.momentum),
+          .centered = group.centered.value_or(options.centered),
+          .maximize = group.maximize.value_or(options.maximize)};
+}
+
+template <class Group, class Options>
+Ref<OptimizerState> make_optimizer(const char* name, UpdateRule (&rule)(const char*, const Options&),
+                                   const std::vector<Group>& groups, const Options& defaults) {
+  std::vector<OptimizerState::Group> resolved;
+  for (const Group& group : groups) {
+    const Options options = options_of_group(group, defaults);
+    check_setting(name, "lr", options.lr);
+    check_setting(name, "weight_decay", options.weight_decay);
+    resolved.push_back({group.params, options.lr, rule(name, options)});
   }
-
-  void update(const View& parameter, const View& gradient, std::span<const Tensor> moments,
-              const View& coefficients) const override {
-    static const Formula& formula = builtin(
-        "AdamW", [](const Expr& p, const Expr& g, const Expr& m, const Expr& v, const Expr& step_size,
-                    const Expr& correction, const Expr& kept, const Expr& rate1, const Expr& rate2, const Expr& eps) {
-          const Expr mean = m + rate1 * (g - m);
-          const Expr power = v + rate2 * (g * g - v);
-          return std::vector{p * kept - step_size * mean / (sqrt(power) * correction + eps), mean, power};
-        });
-    // 1 - beta is taken in float64: in float32, 1 - 0.999 has only four right digits.
-    const auto [rate1, rate2, eps] =
-        std::array{View::scalar(1 - options_.beta1), View::scalar(1 - options_.beta2), View::scalar(options_.eps)};
-    const auto [step_size, correction, kept] = rows_of(coefficients);
-    const View& mean = view_of(moments[0]);
-    const View& power = view_of(moments[1]);
-    formula.write(parameter.dtype,
-                  {&parameter, &gradient, &mean, &power, &step_size, &correction, &kept, &rate1, &rate2, &eps},
-                  {&parameter, &mean, &power});
-  }
-
-  AdamWOptions options_;
-};
+  return Ref<OptimizerState>::make(name, std::move(resolved));
+}
 
 }  // namespace
 
-SGD::SGD(const TensorList& parameters, const SGDOptions& options)
-    : Optimizer(Ref<OptimizerState>::make<SgdState>(parameters, options)) {}
+SGD::SGD(const TensorList& parameters, const SGDOptions& options) : SGD(std::vector{SGDGroup{parameters}}, options) {}
+SGD::SGD(const std::vector<SGDGroup>& groups, const SGDOptions& options)
+    : Optimizer(make_optimizer("SGD", sgd_rule, groups, options)) {}
+
+Adam::Adam(const TensorList& parameters, const AdamOptions& options)
+    : Adam(std::vector{AdamGroup{parameters}}, options) {}
+Adam::Adam(const std::vector<AdamGroup>& groups, const AdamOptions& options)
+    : Optimizer(make_optimizer("Adam", adam_rule<AdamOptions>, groups, options)) {}
 
 AdamW::AdamW(const TensorList& parameters, const AdamWOptions& options)
-    : Optimizer(Ref<OptimizerState>::make<AdamWState>(parameters, options)) {}
+    : AdamW(std::vector{AdamWGroup{parameters}}, options) {}
+AdamW::AdamW(const std::vector<AdamWGroup>& groups, const AdamWOptions& options)
+    : Optimizer(make_optimizer("AdamW", adam_rule<AdamWOptions>, groups, options)) {}
+
+RMSprop::RMSprop(const TensorList& parameters, const RMSpropOptions& options)
+    : RMSprop(std::vector{RMSpropGroup{parameters}}, options) {}
+RMSprop::RMSprop(const std::vector<RMSpropGroup>& groups, const RMSpropOptions& options)
+    : Optimizer(make_optimizer("RMSprop", rmsprop_rule, groups, options)) {}
 
 }  // namespace tenon::optim

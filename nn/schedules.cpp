@@ -1,49 +1,159 @@
+#include "autograd/primitives.hpp"
 #include "kernels/fail.hpp"
 #include "nn/optimizer_state.hpp"
+#include "nn/parameters.hpp"
 
 #include <tenon/autograd.hpp>
-#include <tenon/ops/creation.hpp>
+#include <tenon/ops/indexing.hpp>
 #include <tenon/ops/maps.hpp>
 #include <tenon/optim/schedules.hpp>
 
+#include <numbers>
+
 namespace tenon::optim {
 
-using detail::fail;
+using namespace detail;
 
 namespace {
 
-Schedule::Factor staircase(std::int64_t step_size, double gamma) {
-  if (step_size < 1) fail<ValueError>("StepLR: step_size must be positive, not {}", step_size);
-  detail::check_setting("StepLR", "gamma", gamma);
+void check_duration(const char* schedule, const char* setting, std::int64_t steps) {
+  if (steps < 1) fail<ValueError>("{}: {} must be positive, not {}", schedule, setting, steps);
+}
+
+RateCurve factor_curve(const Schedule::Factor& function) {
+  if (!function) fail<ValueError>("Schedule: the factor function is empty");
+  return {[function](const Tensor& steps, const Tensor& initial) {
+    const Tensor factor = function(steps);
+    if (factor.numel() != 1) fail<ShapeError>("Schedule: the factor must be one number, not shape {}", factor.shape());
+    return initial * factor.reshape({});
+  }};
+}
+
+Schedule::Factor warmup_factor(std::int64_t warmup_steps) {
+  check_duration("WarmupLR", "warmup_steps", warmup_steps);
+  return [=](const Tensor& steps) { return minimum((steps + 1) / warmup_steps, 1); };
+}
+
+RateCurve cosine_curve(std::int64_t t_max, double eta_min) {
+  check_duration("CosineAnnealingLR", "t_max", t_max);
+  check_setting("CosineAnnealingLR", "eta_min", eta_min);
+  const double pace = std::numbers::pi / static_cast<double>(t_max);
+  return {[=](const Tensor& steps, const Tensor& initial) {
+    return eta_min + (initial - eta_min) * ((1 + cos(steps * pace)) / 2);
+  }};
+}
+
+Schedule::Factor staircase_factor(std::int64_t step_size, double gamma) {
+  check_duration("StepLR", "step_size", step_size);
+  check_setting("StepLR", "gamma", gamma);
   return [=](const Tensor& steps) { return pow(gamma, floor_divide(steps, step_size)); };
+}
+
+Schedule::Factor linear_factor(const LinearLROptions& options) {
+  check_setting("LinearLR", "start_factor", options.start_factor);
+  check_setting("LinearLR", "end_factor", options.end_factor);
+  check_duration("LinearLR", "total_iters", options.total_iters);
+  return [=](const Tensor& steps) {
+    return options.start_factor + (options.end_factor - options.start_factor) * minimum(steps / options.total_iters, 1);
+  };
+}
+
+RateCurve curves_in_turn(const std::vector<RateCurve>& curves, const std::vector<std::int64_t>& milestones) {
+  if (milestones.size() + 1 != curves.size()) {
+    fail<ValueError>("SequentialLR: {} schedules need {} milestones, not {}", curves.size(), curves.size() - 1,
+                     milestones.size());
+  }
+  std::int64_t previous = 0;
+  for (const std::int64_t milestone : milestones) {
+    if (milestone < previous) {
+      fail<ValueError>("SequentialLR: milestones count from 0 and must not fall, but {} follows {}", milestone,
+                       previous);
+    }
+    previous = milestone;
+  }
+  return {[=](const Tensor& steps, const Tensor& initial) {
+    Tensor rates = curves[0].rates(steps, initial);
+    for (std::size_t i = 0; i < milestones.size(); ++i) {
+      // All are worked out at every step, but none is shown a step before its first.
+      rates = where(steps >= milestones[i], curves[i + 1].rates(maximum(steps - milestones[i], 0), initial), rates);
+    }
+    return rates;
+  }};
+}
+
+RateCurve curves_at_once(const std::vector<RateCurve>& curves) {
+  return {[=](const Tensor& steps, Tensor rates) {
+    for (const RateCurve& curve : curves) rates = curve.rates(steps, rates);
+    return rates;
+  }};
 }
 
 }  // namespace
 
-Schedule::Schedule(Optimizer optimizer, Factor factor)
+Schedule::Schedule(const Optimizer& optimizer, const Factor& factor) : Schedule(factor_curve(factor), optimizer) {}
+
+Schedule::Schedule(RateCurve curve, Optimizer optimizer)
     : optimizer_(std::move(optimizer)),
-      factor_(std::move(factor)),
-      initial_lr_(optimizer_.state().lr().clone()),
-      steps_(zeros_like(initial_lr_)) {
-  if (!factor_) fail<ValueError>("Schedule: the factor function is empty");
-  apply();
+      curve_(std::move(curve)),
+      steps_(make_tensor(filled(*view_of(optimizer_.state().rates()).device(), {}, 0, int64))) {
+  apply(steps_);
 }
+
+std::vector<RateCurve> Schedule::curves_of(const char* name, const Optimizer& optimizer,
+                                           const std::vector<Schedule>& schedules) {
+  if (schedules.empty()) fail<ValueError>("{}: there are no schedules", name);
+  std::vector<RateCurve> curves;
+  for (const Schedule& schedule : schedules) {
+    if (&schedule.optimizer_.state() != &optimizer.state()) {
+      fail<ValueError>("{}: schedule {} belongs to another optimizer", name, curves.size());
+    }
+    curves.push_back(schedule.curve_);
+  }
+  return curves;
+}
+
+void Schedule::follow_optimizer() const { relocate(steps_, *view_of(optimizer_.state().rates()).device(), int64); }
 
 void Schedule::step() const {
-  steps_ += 1;
-  apply();
+  const Override phase(modes.phase, Phase::Optimizer);
+  follow_optimizer();
+  // The count goes last, since the user's factor may throw.
+  const Tensor next = steps_ + 1;
+  apply(next);
+  steps_.copy_(next);
 }
 
-std::vector<nn::NamedTensor> Schedule::state_dict() const { return {{"step", steps_}}; }
-
-void Schedule::apply() const {
+void Schedule::apply(const Tensor& steps) const {
   const NoGrad no_grad;
-  const Tensor factor = factor_(steps_);
-  if (factor.numel() != 1) fail<ShapeError>("Schedule: the factor must be one number, not shape {}", factor.shape());
-  optimizer_.state().lr().copy_(initial_lr_ * factor.reshape({}));
+  const OptimizerState& state = optimizer_.state();
+  state.rates().copy_(curve_.rates(steps.to(float64), state.initial_rates()));
 }
+
+std::int64_t Schedule::step_count() const { return steps_.item<std::int64_t>(); }
+
+std::vector<nn::NamedTensor> Schedule::state_dict() const {
+  optimizer_.state().follow_parameters();
+  follow_optimizer();
+  return {{"step", steps_}};
+}
+
+WarmupLR::WarmupLR(const Optimizer& optimizer, std::int64_t warmup_steps)
+    : Schedule(optimizer, warmup_factor(warmup_steps)) {}
+
+CosineAnnealingLR::CosineAnnealingLR(const Optimizer& optimizer, std::int64_t t_max, double eta_min)
+    : Schedule(cosine_curve(t_max, eta_min), optimizer) {}
 
 StepLR::StepLR(const Optimizer& optimizer, std::int64_t step_size, double gamma)
-    : Schedule(optimizer, staircase(step_size, gamma)) {}
+    : Schedule(optimizer, staircase_factor(step_size, gamma)) {}
+
+LinearLR::LinearLR(const Optimizer& optimizer, const LinearLROptions& options)
+    : Schedule(optimizer, linear_factor(options)) {}
+
+SequentialLR::SequentialLR(const Optimizer& optimizer, const std::vector<Schedule>& schedules,
+                           const std::vector<std::int64_t>& milestones)
+    : Schedule(curves_in_turn(curves_of("SequentialLR", optimizer, schedules), milestones), optimizer) {}
+
+ChainedScheduler::ChainedScheduler(const Optimizer& optimizer, const std::vector<Schedule>& schedules)
+    : Schedule(curves_at_once(curves_of("ChainedScheduler", optimizer, schedules)), optimizer) {}
 
 }  // namespace tenon::optim

@@ -3,30 +3,64 @@
 #include <tenon/optim/optimizers.hpp>
 
 #include <functional>
+#include <vector>
 
-namespace tenon::optim {
+namespace tenon {
+namespace detail {
 
-/// Sets an optimizer's learning rate to its initial one times a factor of the step number. The count lives on the
-/// device, so `step()` may stand inside or outside a compiled step. Copies share the count.
+/// From the number of steps so far, float64 without axes, and each group's initial rate, to each group's rate.
+struct RateCurve {
+  std::function<Tensor(const Tensor& steps, const Tensor& initial)> rates;
+};
+
+}  // namespace detail
+
+namespace optim {
+
+/// Sets each group's learning rate to its initial one times a factor of the step number, from construction on. The
+/// count lives on the device, so `step()` may stand inside or outside a compiled step. Copies share the count.
+/// Constructors throw `ValueError` for a setting out of range.
 class TENON_API Schedule {
  public:
   /// Given the number of steps so far as a float64 tensor without axes, returns the factor, using tensor ops alone.
   using Factor = std::function<Tensor(const Tensor& steps)>;
 
-  Schedule(Optimizer optimizer, Factor factor);
+  Schedule(const Optimizer& optimizer, const Factor& factor);
 
+  /// Call it after the optimizer's.
   void step() const;
+  /// Waits for the device.
+  std::int64_t step_count() const;
 
   /// The live state, to read or to `copy_` into: `step`. The rates are part of the optimizer's.
   std::vector<nn::NamedTensor> state_dict() const;
 
+ protected:
+  Schedule(detail::RateCurve curve, Optimizer optimizer);
+
+  /// Throws `ValueError` if there are none, or one belongs to another optimizer.
+  static std::vector<detail::RateCurve> curves_of(const char* name, const Optimizer& optimizer,
+                                                  const std::vector<Schedule>& schedules);
+
  private:
-  void apply() const;
+  void follow_optimizer() const;
+  void apply(const Tensor& steps) const;
 
   Optimizer optimizer_;
-  Factor factor_;
-  Tensor initial_lr_;
+  detail::RateCurve curve_;
   Tensor steps_;
+};
+
+using LambdaLR = Schedule;
+
+/// Rises evenly from 1 / `warmup_steps` of the rate at the first step to all of it at step `warmup_steps`, and stays.
+struct TENON_API WarmupLR : Schedule {
+  WarmupLR(const Optimizer& optimizer, std::int64_t warmup_steps);
+};
+
+/// Falls along half a cosine to the rate `eta_min`, which it reaches after `t_max` steps. Then it rises again.
+struct TENON_API CosineAnnealingLR : Schedule {
+  CosineAnnealingLR(const Optimizer& optimizer, std::int64_t t_max, double eta_min = 0);
 };
 
 /// Multiplies the learning rate by `gamma` after every `step_size` steps.
@@ -34,4 +68,28 @@ struct TENON_API StepLR : Schedule {
   StepLR(const Optimizer& optimizer, std::int64_t step_size, double gamma = 0.1);
 };
 
-}  // namespace tenon::optim
+struct LinearLROptions {
+  double start_factor = 1.0 / 3;
+  double end_factor = 1;
+  std::int64_t total_iters = 5;
+};
+
+/// Moves the factor evenly from start to end in `total_iters` steps, and stays there.
+struct TENON_API LinearLR : Schedule {
+  explicit LinearLR(const Optimizer& optimizer, const LinearLROptions& options = {});
+};
+
+/// One schedule after another: at each milestone, a number of steps, the next one starts from its beginning.
+/// Step only this one.
+struct TENON_API SequentialLR : Schedule {
+  SequentialLR(const Optimizer& optimizer, const std::vector<Schedule>& schedules,
+               const std::vector<std::int64_t>& milestones);
+};
+
+/// Several schedules at once: each takes the rate that the one before it gives as its initial one. Step only this one.
+struct TENON_API ChainedScheduler : Schedule {
+  ChainedScheduler(const Optimizer& optimizer, const std::vector<Schedule>& schedules);
+};
+
+}  // namespace optim
+}  // namespace tenon
