@@ -9,6 +9,9 @@ inline constexpr std::string_view npy_magic = "\x93NUMPY";
 /// The limit of the safetensors package, which serves for .npy too.
 inline constexpr std::uint64_t max_header_bytes = 100'000'000;
 
+/// Enough of a file's start to tell its format by.
+inline constexpr std::uint64_t telling_bytes = 512;
+
 /// Whether a file's first bytes are a plausible header length and the start of a JSON object.
 bool starts_as_safetensors(std::string_view start) noexcept;
 

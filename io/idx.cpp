@@ -1,3 +1,4 @@
+#include "io/formats.hpp"
 #include "kernels/fail.hpp"
 #include "kernels/layout.hpp"
 
@@ -82,6 +83,16 @@ Tensor read_elements(const std::string& path, Reader& reader, std::size_t rank) 
   return tensor(from_big_endian<Stored, Element>(std::move(bytes)), shape, {.device = Device::cpu()});
 }
 
+[[noreturn]] void refuse_as_idx(const std::string& path, Reader& reader, const Bytes& magic) {
+  const Bytes more = reader.read_up_to(detail::telling_bytes);
+  const std::string start = std::string(magic.begin(), magic.end()).append(more.begin(), more.end());
+  if (const std::string_view other = detail::other_format(start); !other.empty()) {
+    fail<FileError>("load_idx: {} is not an IDX file: it {}", path, other);
+  }
+  fail<FileError>("load_idx: {} is not an IDX file: it starts with the bytes {:02x} {:02x} {:02x}", path, magic[0],
+                  magic[1], magic[2]);
+}
+
 }  // namespace
 
 Tensor load_idx(const std::string& path) {
@@ -95,9 +106,7 @@ Tensor load_idx(const std::string& path) {
     case 0x0C: return read_elements<std::int32_t>(path, reader, rank);
     case 0x0D: return read_elements<float>(path, reader, rank);
     case 0x0E: return read_elements<double>(path, reader, rank);
-    default:
-      fail<FileError>("load_idx: {} is not an IDX file: it starts with the bytes {:02x} {:02x} {:02x}", path, magic[0],
-                      magic[1], magic[2]);
+    default: refuse_as_idx(path, reader, magic);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "io/input_file.hpp"
 
+#include "io/formats.hpp"
+
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -39,7 +41,7 @@ void InputFile::read_into(void* to, std::uint64_t offset, std::uint64_t count) c
   }
 }
 
-std::string InputFile::start() const { return read(0, std::min<std::uint64_t>(size_, 512), "start"); }
+std::string InputFile::start() const { return read(0, std::min(size_, telling_bytes), "start"); }
 
 std::string excerpt(std::string_view text, std::size_t limit) {
   std::string shown(text.substr(0, limit));

@@ -1,6 +1,10 @@
 core_sources += files(
   'activations.cpp',
+  'batch_source.cpp',
+  'checkpoint_file.cpp',
   'clipping.cpp',
+  'data_loader.cpp',
+  'datasets.cpp',
   'ema.cpp',
   'layers.cpp',
   'loss_scaler.cpp',
@@ -9,10 +13,11 @@ core_sources += files(
   'optimizer_state.cpp',
   'optimizers.cpp',
   'parameters.cpp',
+  'prefetcher.cpp',
   'recurrent.cpp',
   'schedules.cpp',
-  'update_rule.cpp',
   'state_loading.cpp',
   'summary.cpp',
   'transformer.cpp',
+  'update_rule.cpp',
 )

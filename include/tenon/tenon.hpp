@@ -2,7 +2,9 @@
 
 #include <tenon/autograd.hpp>
 #include <tenon/buffer.hpp>
+#include <tenon/checkpoint.hpp>
 #include <tenon/compile.hpp>
+#include <tenon/data.hpp>
 #include <tenon/device.hpp>
 #include <tenon/error.hpp>
 #include <tenon/expr.hpp>

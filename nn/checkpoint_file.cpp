@@ -1,0 +1,234 @@
+// The names and metadata written here are a stored format: docs/checkpoints.md says what may change.
+
+#include "autograd/random_state.hpp"
+#include "autograd/recorder.hpp"
+#include "backends/log.hpp"
+#include "io/safetensors.hpp"
+#include "nn/data_loader.hpp"
+#include "nn/state_loading.hpp"
+
+#include <tenon/checkpoint.hpp>
+#include <tenon/optim/loss_scaler.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace tenon {
+namespace detail {
+namespace {
+
+constexpr std::uint64_t checkpoint_version = 1;
+constexpr const char* checkpoint_version_key = "tenon.checkpoint.version";
+constexpr std::string_view reserved_metadata = "tenon.";
+
+/// A part of a run, with its tensors under the names that they have in the file.
+struct CheckpointSection {
+  std::string name;
+  CheckpointPart part;
+  std::vector<nn::NamedTensor> tensors{};
+
+  bool owns(const std::string& key) const { return key == name || key.starts_with(name + '.'); }
+};
+
+using CheckpointSections = std::vector<CheckpointSection>;
+
+CheckpointSection section_of(const char* op, const std::string& name, const CheckpointPart& part) {
+  CheckpointSection section{name, part};
+  const auto add = [&](const auto& named) {
+    for (const auto& [key, tensor] : named) section.tensors.push_back({name + '.' + key, tensor});
+  };
+  const auto list = [&]<class Part>(const Part& value) {
+    if constexpr (std::is_same_v<Part, Tensor>) {
+      section.tensors.push_back({name, value});
+    } else if constexpr (std::is_same_v<Part, StateDict>) {
+      add(value);
+    } else if constexpr (std::is_same_v<Part, nn::Module>) {
+      add(persistent_tensors(value));  // Unlike detached ones, these show which are tied.
+    } else {
+      add(value.state_dict());
+    }
+  };
+  std::visit(list, part);
+  for (const auto& [key, tensor] : section.tensors) {
+    if (!tensor.defined()) fail<ValueError>("{}: {} is undefined", op, key);
+  }
+  return section;
+}
+
+CheckpointSections sections_of(const char* op, const TrainingState& state) {
+  CheckpointSections sections;
+  const auto add = [&](const std::string& name, const CheckpointPart& part) {
+    sections.push_back(section_of(op, name, part));
+  };
+  if (state.model) add("model", *state.model);
+  if (state.optimizer) add("optimizer", *state.optimizer);
+  if (state.schedule) add("schedule", *state.schedule);
+  if (state.ema) add("ema", *state.ema);
+  if (state.loader) add("loader", *state.loader);
+  for (const auto& [name, part] : state.extra) {
+    if (name.empty() || name.find('.') != std::string::npos) {
+      fail<ValueError>("{}: the name \"{}\" of an extra part must not be empty or hold a dot", op, name);
+    }
+    add("extra." + name, part);
+  }
+  if (state.random) {
+    const View words = random_state();
+    add("random",
+        StateDict{{"key", make_tensor(words.selected(0, 0))}, {"counter", make_tensor(words.selected(0, 1))}});
+  }
+  if (const optim::LossScaler scaler; state.scaler && scaler.is_enabled()) {
+    StateDict numbers;
+    for (const auto& [name, number] : scaler.state_dict()) numbers.emplace(name, number);
+    add("scaler", numbers);
+  }
+  return sections;
+}
+
+/// An optimizer's state goes by position, so the metadata says which weight each position stood for. This gives each
+/// parameter under the key of that note.
+StateDict optimized_parameters(const CheckpointSections& sections) {
+  StateDict parameters;
+  for (const CheckpointSection& section : sections) {
+    const auto* optimizer = std::get_if<optim::Optimizer>(&section.part);
+    if (optimizer == nullptr) continue;
+    std::size_t position = 0;
+    for (const Tensor& parameter : optimizer->parameters()) {
+      parameters.emplace(text("{}{}.state.{}", reserved_metadata, section.name, position++), parameter);
+    }
+  }
+  return parameters;
+}
+
+void check_checkpoint_version(const OpenSafetensors& saved) {
+  const auto found = saved.header.metadata.find(checkpoint_version_key);
+  if (found == saved.header.metadata.end()) {
+    saved.file.refuse("is not a checkpoint; for plain weights, use model.load_state_dict(io::load_safetensors(path))");
+  }
+  const std::string& digits = found->second;
+  std::uint64_t version = 0;
+  const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), version).ptr;
+  if (version == 0 || end != digits.data() + digits.size()) {
+    saved.file.refuse("is damaged: its checkpoint format version is \"{}\"", excerpt(digits));
+  }
+  if (version > checkpoint_version) {
+    saved.file.refuse("has checkpoint format version {}, but this release of Tenon reads up to {}; upgrade Tenon",
+                      version, checkpoint_version);
+  }
+}
+
+bool has_section(const OpenSafetensors& saved, const CheckpointSection& section) {
+  return std::ranges::any_of(saved.header.entries, [&](const auto& entry) { return section.owns(entry.first); });
+}
+
+/// Runs may move between precisions, but a scale that is dropped by mistake would change a run without a sign.
+void reconcile_scaler(const OpenSafetensors& saved, const TrainingState& state, CheckpointSections& sections) {
+  const bool is_saved = has_section(saved, {"scaler", {}});
+  const bool is_wanted = std::ranges::count(sections, "scaler", &CheckpointSection::name) > 0;
+  if (!state.scaler || is_saved == is_wanted) return;
+  std::erase_if(sections, [](const CheckpointSection& section) { return section.name == "scaler"; });
+  if (optimized_parameters(sections).empty()) return;
+  warn(is_saved ? "load_checkpoint: the session does not scale its loss, so the saved scale is ignored; to go on with "
+                  "it, call enable_mixed_precision before loading"
+                : "load_checkpoint: the file has no loss scale, so the session keeps its own");
+}
+
+StateDict values_below(const std::string& name, const StateDict& values) {
+  StateDict below;
+  for (const auto& [key, value] : values) {
+    if (key.starts_with(name + '.')) below.emplace(key.substr(name.size() + 1), value);
+  }
+  return below;
+}
+
+/// What only shows once the keys and shapes fit.
+std::string deeper_misfits(const OpenSafetensors& saved, const CheckpointSections& sections, const StateDict& values) {
+  std::string lines;
+  StateDict live;
+  for (const CheckpointSection& section : sections) {
+    for (const auto& [name, tensor] : section.tensors) live.emplace(name, tensor);
+    if (const auto* loader = std::get_if<data::DataLoader>(&section.part)) {
+      const std::string misfit = loader_misfit(*loader, values_below(section.name, values));
+      if (!misfit.empty()) lines += text("\n  {}: {}", section.name, misfit);
+    }
+  }
+  for (const auto& [key, parameter] : optimized_parameters(sections)) {
+    const auto note = saved.header.metadata.find(key);
+    const auto weight = note == saved.header.metadata.end() ? live.end() : live.find(note->second);
+    if (weight != live.end() && !weight->second.is_same(parameter)) {
+      lines += text("\n  {} belongs to {}, but the optimizer has another parameter in that place",
+                    key.substr(reserved_metadata.size()), weight->first);
+    }
+  }
+  return lines;
+}
+
+}  // namespace
+}  // namespace detail
+
+void save_checkpoint(const std::string& path, const TrainingState& state, const SaveCheckpointOptions& options) {
+  using namespace detail;
+  require_values("save_checkpoint");
+  io::Metadata metadata = options.metadata;
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(reserved_metadata)) fail<ValueError>("save_checkpoint: the metadata key {} is reserved", key);
+  }
+  metadata[checkpoint_version_key] = std::to_string(checkpoint_version);
+
+  const CheckpointSections sections = sections_of("save_checkpoint", state);
+  StateDict tensors;
+  std::unordered_map<const TensorImpl*, std::string> first_names;
+  for (const CheckpointSection& section : sections) {
+    // A tied weight is stored once in each section, so that any section can be loaded alone.
+    std::unordered_set<const TensorImpl*> stored;
+    for (const auto& [name, tensor] : section.tensors) {
+      if (stored.insert(&tensor.impl()).second) tensors.emplace(name, tensor);
+      first_names.emplace(&tensor.impl(), name);
+    }
+  }
+  for (const auto& [key, parameter] : optimized_parameters(sections)) {
+    if (const auto name = first_names.find(&parameter.impl()); name != first_names.end()) metadata[key] = name->second;
+  }
+  write_safetensors("save_checkpoint", path, tensors, metadata);
+}
+
+io::Metadata load_checkpoint(const std::string& path, const TrainingState& state) {
+  using namespace detail;
+  require_values("load_checkpoint");
+  const OpenSafetensors saved("load_checkpoint", path);
+  check_checkpoint_version(saved);
+  CheckpointSections sections = sections_of("load_checkpoint", state);
+  reconcile_scaler(saved, state, sections);
+
+  std::string problems;
+  std::vector<nn::NamedTensor> targets;
+  StateDict values;
+  for (const CheckpointSection& section : sections) {
+    if (!section.tensors.empty() && !has_section(saved, section)) {
+      problems += text("\n  it was saved without {}; leave that out of the TrainingState", section.name);
+      continue;
+    }
+    targets.insert(targets.end(), section.tensors.begin(), section.tensors.end());
+    for (const auto& [name, entry] : saved.header.entries) {
+      if (section.owns(name)) values.emplace(name, saved.read(name));
+    }
+  }
+  const StateLoading loading(targets, values);
+  problems += loading.problems(true);
+  if (problems.empty()) problems = deeper_misfits(saved, sections, values);
+  if (!problems.empty()) fail<ValueError>("load_checkpoint: {} does not fit, so nothing was loaded:{}", path, problems);
+
+  loading.apply();
+  for (const CheckpointSection& section : sections) {
+    // A loader's position is on the host, and its tensors were only a copy.
+    if (const auto* loader = std::get_if<data::DataLoader>(&section.part)) {
+      loader->load_state_dict(values_below(section.name, values));
+    }
+  }
+  io::Metadata metadata = saved.header.metadata;
+  std::erase_if(metadata, [](const auto& item) { return item.first.starts_with(reserved_metadata); });
+  return metadata;
+}
+
+}  // namespace tenon
