@@ -1,0 +1,232 @@
+// Names, values, gradients and initial weights of modules, against those of tests/fixtures/make_pytorch_modules.py.
+
+#include <tenon/io/safetensors.hpp>
+
+#include "tests/support/test.hpp"
+
+#include <cmath>
+
+namespace tenon::test {
+namespace {
+
+using Results = std::vector<Tensor>;
+
+struct Twin {
+  nn::Module module;
+  std::function<Results(const Results&)> call;
+};
+
+template <class M, class Call>
+Twin twin(const M& module, Call call) {
+  return {module, [=](const Results& x) -> Results { return call(module, x); }};
+}
+
+template <class M>
+Twin unary_twin(const M& module) {
+  return twin(module, [](const M& m, const Results& x) { return Results{m(x[0])}; });
+}
+
+Twin activations_twin() {
+  const std::vector<nn::Sequential::Layer> all{nn::Identity(),
+                                               nn::ReLU(),
+                                               nn::Tanh(),
+                                               nn::Sigmoid(),
+                                               nn::SiLU(),
+                                               nn::GELU(),
+                                               nn::GELU({GeluApproximation::Tanh}),
+                                               nn::LeakyReLU(),
+                                               nn::LeakyReLU(0.3),
+                                               nn::ELU(),
+                                               nn::ELU(0.7),
+                                               nn::Softplus(),
+                                               nn::Softplus({2, 1}),
+                                               nn::Softmax(0),
+                                               nn::LogSoftmax(-1)};
+  return twin(nn::Module(), [=](const nn::Module&, const Results& x) {
+    TensorList outputs;
+    for (const nn::Sequential::Layer& layer : all) outputs.push_back(layer.forward(x[0]));
+    return Results{stack(outputs)};
+  });
+}
+
+Twin tied_twin() {
+  const nn::Embedding table(5, 2);
+  return unary_twin(nn::Sequential{table, nn::Tanh(), nn::Linear(table.weight)});
+}
+
+Twin lstm_twin(const nn::LSTM& lstm) {
+  return twin(lstm, [](const nn::LSTM& m, const Results& x) {
+    const auto [output, state] = x.size() == 1 ? m(x[0]) : m(x[0], {x[1], x[2]});
+    return Results{output, state.h, state.c};
+  });
+}
+
+Twin gru_twin(const nn::GRU& gru) {
+  return twin(gru, [](const nn::GRU& m, const Results& x) {
+    const auto [output, state] = x.size() == 1 ? m(x[0]) : m(x[0], x[1]);
+    return Results{output, state};
+  });
+}
+
+/// Only `need_weights` takes the explicit path, so the output comes from either that or the fused one.
+Twin attention_twin(const nn::MultiheadAttention& attention, bool fused, bool is_causal = false) {
+  return twin(attention, [=](const nn::MultiheadAttention& m, const Results& x) {
+    const bool is_self = x.size() < 3;
+    const auto run = [&](bool need_weights) {
+      return m(x[0], x[is_self ? 0 : 1], x[is_self ? 0 : 2],
+               {.key_padding_mask = x.size() > 1 ? x.back() : Tensor(),
+                .need_weights = need_weights,
+                .attn_mask = is_self ? Tensor() : x[3],
+                .average_attn_weights = is_self,
+                .is_causal = is_causal});
+    };
+    return Results{run(!fused).output, run(true).weights};
+  });
+}
+
+using TwinMakers = std::vector<std::pair<std::string, std::function<Twin()>>>;
+
+TwinMakers twin_makers() {
+  using nn::MultiheadAttention;
+  TwinMakers all{
+      {"embedding", [] { return unary_twin(nn::Embedding(5, 2, {.padding_idx = -2})); }},
+      {"layer_norm", [] { return unary_twin(nn::LayerNorm({2, 3}, {.eps = 0.1})); }},
+      {"layer_norm:no_bias", [] { return unary_twin(nn::LayerNorm(3, {.bias = false})); }},
+      {"layer_norm:bare", [] { return unary_twin(nn::LayerNorm({3}, {.elementwise_affine = false})); }},
+      {"rms_norm", [] { return unary_twin(nn::RMSNorm(3)); }},
+      {"rms_norm:bare", [] { return unary_twin(nn::RMSNorm({2, 3}, {.eps = 0.1, .elementwise_affine = false})); }},
+      {"activations", activations_twin},
+      {"tied", tied_twin},
+      {"lstm", [] { return lstm_twin({3, 2}); }},
+      {"lstm:deep", [] { return lstm_twin({1, 2, {.num_layers = 2, .batch_first = true, .bidirectional = true}}); }},
+      {"lstm:projected",
+       [] { return lstm_twin({2, 2, {.num_layers = 2, .bias = false, .batch_first = true, .proj_size = 1}}); }},
+      {"gru", [] { return gru_twin({3, 2}); }},
+      {"gru:deep", [] { return gru_twin({1, 2, {.num_layers = 2, .batch_first = true, .bidirectional = true}}); }},
+      {"gru:unbatched", [] { return gru_twin({1, 2, {.bias = false, .bidirectional = true}}); }},
+      {"block",
+       [] {
+         return twin(nn::TransformerEncoderLayer(4, 2, {.dim_feedforward = 3, .dropout = 0}),
+                     [](const auto& m, const Results& x) { return Results{m(x[0], {x[1], x[2]})}; });
+       }},
+      {"block:norm_first", [] {
+         return twin(nn::TransformerEncoderLayer(4, 2, {3, 0, nn::GELU(), 0.01, true, true, false}),
+                     [](const auto& m, const Results& x) { return Results{m(x[0], {.is_causal = true})}; });
+       }}};
+  for (const bool fused : {true, false}) {
+    const auto add = [&](const char* name, const nn::MultiheadAttentionOptions& options, bool is_causal = false) {
+      all.emplace_back(name, [=] { return attention_twin(MultiheadAttention(4, 2, options), fused, is_causal); });
+    };
+    add("attention:self", {});
+    add("attention:causal", {.bias = false, .batch_first = true}, true);
+    add("attention:cross", {});
+    add("attention:kdim", {.kdim = 1, .vdim = 3, .batch_first = true});
+    add("attention:unbatched", {});
+  }
+  return all;
+}
+
+io::SafetensorsFile module_fixture() { return io::SafetensorsFile(data_folder() / "pytorch_modules.safetensors"); }
+
+/// A module with the fixture's weights, and what it must give: its outputs, and then its gradients.
+class FixtureCase {
+ public:
+  FixtureCase(const std::string& name, const Twin& twin, DType dtype) : name_(name), twin_(twin), dtype_(dtype) {
+    twin.module.to(dtype);
+    for (int i = 0; has("output." + std::to_string(i)); ++i) expected_names_.push_back("output." + std::to_string(i));
+    for (int i = 0; has("input." + std::to_string(i)); ++i) {
+      const std::string input = "input." + std::to_string(i);
+      inputs_.push_back(read(input));
+      if (has("gradient." + input)) differentiate(input, inputs_.back().requires_grad_());
+    }
+    std::string names;
+    for (const auto& [parameter, tensor] : twin.module.named_parameters()) {
+      names += (names.empty() ? "" : " ") + parameter;
+      const Tensor values = read(parameter);
+      BOOST_REQUIRE_EQUAL(tensor.shape(), values.shape());
+      tensor.detach().copy_(values);
+      differentiate(parameter, tensor);
+    }
+    BOOST_CHECK_EQUAL(names, file_.metadata().at(name));
+  }
+
+  Results run() const {
+    Results results = twin_.call(inputs_);
+    Tensor loss = zeros({}, {dtype_});
+    for (const Tensor& y : results) loss = loss + (y * cos(arange(y.numel(), {dtype_})).reshape(y.shape())).sum();
+    for (const Tensor& gradient : grad(loss, variables_)) results.push_back(gradient);
+    return results;
+  }
+
+  void check(const Results& results, Tolerance tolerance) const {
+    BOOST_REQUIRE_EQUAL(results.size(), expected_names_.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      BOOST_TEST_INFO_SCOPE(expected_names_[i]);
+      check_close(results[i], read(expected_names_[i]), tolerance);
+    }
+  }
+
+ private:
+  bool has(const std::string& part) const { return std::ranges::binary_search(keys_, name_ + '/' + part); }
+
+  Tensor read(const std::string& part) const {
+    const Tensor x = file_.get_tensor(name_ + '/' + part).to(DeviceSession::current().device());
+    return is_floating_point(x.dtype()) ? x.to(dtype_) : x;
+  }
+
+  void differentiate(const std::string& part, const Tensor& variable) {
+    variables_.push_back(variable);
+    expected_names_.push_back("gradient." + part);
+  }
+
+  io::SafetensorsFile file_ = module_fixture();
+  std::vector<std::string> keys_ = file_.keys();
+  std::string name_;
+  Twin twin_;
+  DType dtype_;
+  Results inputs_;
+  Results variables_;
+  std::vector<std::string> expected_names_;
+};
+
+TENON_BACKEND_TEST(pytorch_modules, eager) {
+  for (const auto& [name, make] : twin_makers()) {
+    BOOST_TEST_INFO_SCOPE(name);
+    for (const DType dtype : {float64, float32}) {
+      const FixtureCase expected(name, make(), dtype);
+      expected.check(expected.run(), within(dtype == float64 ? 1e-11 : 2e-5));
+    }
+  }
+}
+
+TENON_BACKEND_TEST(pytorch_modules, compiled) {
+  for (const auto& [name, make] : twin_makers()) {
+    BOOST_TEST_INFO_SCOPE(name);
+    const FixtureCase expected(name, make(), float64);
+    const auto step = compile([&] { return expected.run(); });
+    for (int call = 0; call < 3; ++call) expected.check(step(), within(1e-11));
+    BOOST_CHECK_EQUAL(step.stats().replays, 1);
+  }
+}
+
+TENON_BACKEND_TEST(pytorch_modules, initial_weights) {
+  const nn::ModuleList<nn::Module> modules{nn::Embedding(100, 100),
+                                           nn::RMSNorm(8),
+                                           nn::LSTM(4, 256, {.proj_size = 4}),
+                                           nn::GRU(4, 256),
+                                           nn::MultiheadAttention(128, 4, {.kdim = 32, .vdim = 300}),
+                                           nn::TransformerEncoderLayer(512, 4, {.dim_feedforward = 600})};
+  const Tensor statistics = module_fixture().get_tensor("initial_statistics");
+  const std::vector<nn::NamedTensor> parameters = modules.named_parameters();
+  BOOST_REQUIRE_EQUAL(std::ssize(parameters), statistics.size(0));
+  for (int64_t i = 0; i < statistics.size(0); ++i) {
+    const auto& [name, x] = parameters[i];
+    BOOST_TEST_INFO_SCOPE(name);
+    // Five standard errors of the difference between two samples' means; none for a constant.
+    const double noise = 5 * statistics[i][1].item<double>() * std::sqrt(2 / static_cast<double>(x.numel()));
+    check_close(stack({x.mean(), std(x), x.abs().mean()}), to_array(statistics[i]), Tolerance{.absolute = noise});
+  }
+}
+
+}  // namespace
+}  // namespace tenon::test
