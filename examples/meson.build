@@ -17,6 +17,7 @@ example_options = {'dependencies': [tenon_dep, command_line_dep], 'build_rpath':
 train_mlp = executable('train_mlp', 'train_mlp.cpp', kwargs: example_options)
 pinn = executable('pinn', 'pinn.cpp', kwargs: example_options)
 fit_sine = executable('fit_sine', 'fit_sine.cpp', kwargs: example_options)
+subdir('gpt2')
 
 # No program links the plug-in, so building one alone would leave it on the CPU.
 alias_target('demo', train_mlp, cuda_enabled ? cuda_plugin : [])
