@@ -6,9 +6,14 @@ namespace tenon::detail {
 namespace {
 
 constexpr std::string_view pytorch_advice =
-    "is a PyTorch file or another pickle, which only Python can read; convert it there with "
+    "is a PyTorch file, which only Python can read; convert it there with "
     "safetensors.torch.save_file({k: v.contiguous().clone() for k, v in torch.load(path, map_location=\"cpu\", "
     "weights_only=True).items()}, \"model.safetensors\")";
+
+constexpr std::string_view pickle_advice =
+    "is a pickle, such as a PyTorch file in the old format; if you trust it to run code, convert it in Python with "
+    "safetensors.torch.save_file({k: v.contiguous().clone() for k, v in torch.load(path, map_location=\"cpu\", "
+    "weights_only=False).items()}, \"model.safetensors\")";
 
 constexpr std::string_view npz_advice =
     "is a .npz archive; unzip it to get a .npy file for each array, or convert it in Python with "
@@ -39,7 +44,7 @@ std::string_view other_format(std::string_view start) noexcept {
   if (starts_as_safetensors(start)) return "is a safetensors file; read it with io::load_safetensors";
   if (start.starts_with(npy_magic)) return "is a .npy file; read it with io::load_npy";
   if (start.starts_with("PK\x03\x04")) return zip_advice(start);
-  if (start.size() > 8 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) return pytorch_advice;
+  if (start.size() > 8 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) return pickle_advice;
   if (start.starts_with("version https://git-lfs")) return "is a Git LFS pointer; fetch the data with `git lfs pull`";
   if (start.starts_with("\x1f\x8b\x08")) return "is compressed; gunzip it first";
   if (start.starts_with("<!") || start.starts_with("<html")) return "is a web page, perhaps from a failed download";
