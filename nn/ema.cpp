@@ -89,12 +89,14 @@ void EMA::copy_to(const TensorList& targets) const {
   for (std::size_t i = 0; i < distinct.size(); ++i) copy_elements(view_of(distinct[i]), view_of(averages_[i]));
 }
 
-std::vector<nn::NamedTensor> EMA::state_dict() const {
+StateDict EMA::state_dict() const {
   follow_parameters();
-  std::vector<nn::NamedTensor> state{{"step", updates_}};
-  for (std::size_t i = 0; i < averages_.size(); ++i) state.push_back({text("average.{}", i), averages_[i]});
+  StateDict state{{"step", updates_}};
+  for (std::size_t i = 0; i < averages_.size(); ++i) state.emplace(text("average.{}", i), averages_[i]);
   return state;
 }
+
+void EMA::load_state_dict(const StateDict& values) const { load_whole_state("EMA", state_dict(), values); }
 
 EMA::Averaged::Averaged(const EMA& ema) : parameters_(ema.parameters_) {
   for (const Tensor& x : parameters_) originals_.push_back(make_tensor(copied(view_of(x), x.dtype())));

@@ -32,12 +32,16 @@ Tensor LossScaler::update(const TensorList& parameters) const {
   return make_tensor(state->judge(gradients));
 }
 
-std::vector<nn::NamedTensor> LossScaler::state_dict() const {
+StateDict LossScaler::state_dict() const {
   const auto state = session_->loss_scale();
   if (!state) return {};
   return {{"scale", make_tensor(state->scale)},
           {"growth_tracker", make_tensor(state->growth_tracker)},
           {"skipped_steps", make_tensor(state->skipped_steps)}};
+}
+
+void LossScaler::load_state_dict(const StateDict& values) const {
+  load_whole_state("LossScaler", state_dict(), values);
 }
 
 }  // namespace tenon::optim

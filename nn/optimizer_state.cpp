@@ -135,18 +135,17 @@ void OptimizerState::reset() {
   counts_.zero_();
 }
 
-std::vector<nn::NamedTensor> OptimizerState::state_dict() const {
+StateDict OptimizerState::state_dict() const {
   follow_parameters();
-  std::vector<nn::NamedTensor> state{{"step", step_count()}};
+  StateDict state{{"step", step_count()}};
   std::int64_t i = 0;
   for (std::int64_t group = 0; group < std::ssize(groups_); ++group) {
-    state.push_back({text("param_groups.{}.lr", group), rates_[group]});
-    state.push_back({text("param_groups.{}.initial_lr", group), initial_rates_[group]});
+    state.emplace(text("param_groups.{}.lr", group), rates_[group]);
+    state.emplace(text("param_groups.{}.initial_lr", group), initial_rates_[group]);
     const std::vector<const char*>& names = groups_[group].rule.moment_names();
     for (const std::int64_t end = i + std::ssize(groups_[group].parameters); i < end; ++i) {
-      state.push_back({text("state.{}.step", i), counts_[i + 1]});
-      for (std::size_t k = 0; k < names.size(); ++k)
-        state.push_back({text("state.{}.{}", i, names[k]), moments_[i][k]});
+      state.emplace(text("state.{}.step", i), counts_[i + 1]);
+      for (std::size_t k = 0; k < names.size(); ++k) state.emplace(text("state.{}.{}", i, names[k]), moments_[i][k]);
     }
   }
   return state;
@@ -162,7 +161,11 @@ void Optimizer::reset() const { state_->reset(); }
 std::size_t Optimizer::group_count() const noexcept { return state_->group_count(); }
 std::vector<Tensor> Optimizer::parameters() const { return {state_->parameters().begin(), state_->parameters().end()}; }
 std::int64_t Optimizer::step_count() const { return state_->step_count().item<std::int64_t>(); }
-std::vector<nn::NamedTensor> Optimizer::state_dict() const { return state_->state_dict(); }
+StateDict Optimizer::state_dict() const { return state_->state_dict(); }
+
+void Optimizer::load_state_dict(const StateDict& values) const {
+  detail::load_whole_state("Optimizer", state_dict(), values);
+}
 
 double Optimizer::lr(std::size_t group) const {
   return detail::make_tensor(detail::rates_of_group("lr", state_->rates(), group)).item<double>();

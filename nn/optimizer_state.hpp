@@ -19,7 +19,7 @@ class OptimizerState final : public Counted {
 
   void step();
   void reset();
-  std::vector<nn::NamedTensor> state_dict() const;
+  StateDict state_dict() const;
   /// Moves the state of any parameter that has moved.
   void follow_parameters() const;
 

@@ -2,6 +2,8 @@
 
 #include "autograd/tensor_impl.hpp"
 
+#include <tenon/state_dict.hpp>
+
 namespace tenon::detail {
 
 /// In order, with a tied tensor listed once.
@@ -9,5 +11,8 @@ TensorList without_duplicates(const TensorList& tensors);
 
 /// Moves the elements that every handle to `x` sees, and its gradient.
 void relocate(const Tensor& x, DeviceState& device, DType dtype);
+
+/// Copies `values` into `live` if they match key for key; otherwise throws a `ValueError` that names `owner`.
+void load_whole_state(const char* owner, const StateDict& live, const StateDict& values);
 
 }  // namespace tenon::detail

@@ -131,11 +131,13 @@ void Schedule::apply(const Tensor& steps) const {
 
 std::int64_t Schedule::step_count() const { return steps_.item<std::int64_t>(); }
 
-std::vector<nn::NamedTensor> Schedule::state_dict() const {
+StateDict Schedule::state_dict() const {
   optimizer_.state().follow_parameters();
   follow_optimizer();
   return {{"step", steps_}};
 }
+
+void Schedule::load_state_dict(const StateDict& values) const { load_whole_state("Schedule", state_dict(), values); }
 
 WarmupLR::WarmupLR(const Optimizer& optimizer, std::int64_t warmup_steps)
     : Schedule(optimizer, warmup_factor(warmup_steps)) {}

@@ -23,7 +23,7 @@ struct ScaledProduct {
 List copy_of_state(const optim::Optimizer& optimizer) {
   List copies;
   for (const Tensor& parameter : optimizer.parameters()) copies.push_back(parameter.detach().clone());
-  for (const nn::NamedTensor& entry : optimizer.state_dict()) copies.push_back(entry.tensor.clone());
+  for (const auto& [name, value] : optimizer.state_dict()) copies.push_back(value.clone());
   return copies;
 }
 
@@ -154,6 +154,30 @@ TENON_BACKEND_TEST(mixed_precision, the_scale_stays_inside_its_bounds) {
   }
 }
 
+TENON_SCENARIO(mixed_precision, with_recomputation_and_parts_on_the_host) {
+  DeviceSession session = DeviceSession::current();
+  for (const SessionOptions& options :
+       {SessionOptions{}, SessionOptions{.backward_on_cpu = true}, SessionOptions{.optimizer_on_cpu = true}}) {
+    session.set_options(options);
+    session.enable_mixed_precision({.initial_scale = 1024});
+    const ScaledProduct model;
+    const Tensor on_host = ones({2, 2}, {.device = Device::cpu(), .requires_grad = true});
+    const optim::SGD optimizer({on_host, model.w}, {.lr = 1});
+    const StepFunction step = trial.step([&](const List& slope) {
+      optimizer.zero_grad();
+      const auto product = [&](const Tensor& x) { return matmul(matmul(x, on_host), model.w); };
+      (sum(checkpoint(product, ones({1, 2})).to(float32)) * slope[0]).backward();
+      optimizer.step();
+      return List{};
+    });
+    for (const double slope : {1000.0, 0.0, 1000.0, 0.25}) step({tensor(slope)});
+    check_values(on_host, Line(4, 0.75), exact);
+    check_values(model.w, {0.5, 0.5}, exact);
+    BOOST_CHECK_EQUAL(optim::LossScaler().scale(), 256);
+    trial.see({on_host});
+  }
+}
+
 TENON_BACKEND_TEST(mixed_precision, an_overflow_outlasts_accumulation) {
   session.enable_mixed_precision({.initial_scale = 1024});
   const ScaledProduct model;
@@ -260,14 +284,12 @@ TENON_BACKEND_TEST(mixed_precision, its_state_is_live_and_bounded) {
   const optim::LossScaler scaler(session);
   const ScaledProduct model;
   const StepFunction step = model.training(optim::SGD({model.w}));
-  const std::vector<nn::NamedTensor> state = scaler.state_dict();
-  BOOST_CHECK_EQUAL(state[0].name + " " + state[1].name + " " + state[2].name, "scale growth_tracker skipped_steps");
-  state[0].tensor.fill_(8);
-  state[1].tensor.fill_(4);
+  scaler.load_state_dict({{"scale", tensor(8.0)}, {"growth_tracker", tensor(4)}, {"skipped_steps", tensor(2)}});
+  BOOST_CHECK_EQUAL(scaler.skipped_steps(), 2);
   step({tensor(1.0)});
   BOOST_CHECK_EQUAL(scaler.scale(), 16);
   for (const auto& [loaded, used] : {std::pair{1e300, 65536.0}, {nan, 1.0}}) {
-    state[0].tensor.fill_(loaded);
+    scaler.state_dict().at("scale").fill_(loaded);
     step({tensor(0.25)});
     BOOST_CHECK_EQUAL(scaler.scale(), used);
     check_values(model.w.grad(), {0.25, 0.25}, exact);

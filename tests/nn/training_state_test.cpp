@@ -2,14 +2,12 @@
 
 #include "tests/compile/scenario.hpp"
 
-#include <algorithm>
-
 namespace tenon::test {
 namespace {
 
-std::string state_names(const std::vector<nn::NamedTensor>& state) {
+std::string state_names(const StateDict& state) {
   std::string names;
-  for (const nn::NamedTensor& entry : state) names += entry.name + " ";
+  for (const auto& [name, value] : state) names += name + " ";
   return names;
 }
 
@@ -28,7 +26,7 @@ struct StatefulRun {
   List state() const {
     List all{w.detach(), b.detach()};
     for (const auto& part : {optimizer.state_dict(), schedule.state_dict(), average.state_dict()}) {
-      for (const nn::NamedTensor& entry : part) all.push_back(entry.tensor);
+      for (const auto& [name, value] : part) all.push_back(value);
     }
     return all;
   }
@@ -43,17 +41,25 @@ struct StatefulRun {
 TENON_BACKEND_TEST(training_state, names) {
   const StatefulRun run(0.1);
   BOOST_CHECK_EQUAL(state_names(run.optimizer.state_dict()),
-                    "step param_groups.0.lr param_groups.0.initial_lr state.0.step state.0.exp_avg state.0.exp_avg_sq "
-                    "param_groups.1.lr param_groups.1.initial_lr state.1.step state.1.exp_avg state.1.exp_avg_sq "
-                    "state.1.max_exp_avg_sq ");
+                    "param_groups.0.initial_lr param_groups.0.lr param_groups.1.initial_lr param_groups.1.lr "
+                    "state.0.exp_avg state.0.exp_avg_sq state.0.step "
+                    "state.1.exp_avg state.1.exp_avg_sq state.1.max_exp_avg_sq state.1.step step ");
   BOOST_CHECK_EQUAL(state_names(run.schedule.state_dict()), "step ");
-  BOOST_CHECK_EQUAL(state_names(run.average.state_dict()), "step average.0 average.1 ");
+  BOOST_CHECK_EQUAL(state_names(run.average.state_dict()), "average.0 average.1 step ");
   check_mentions(state_names(optim::SGD({run.w}, {.momentum = 0.5}).state_dict()), {"state.0.momentum_buffer"});
   check_mentions(state_names(optim::RMSprop({run.w}, {.momentum = 0.5, .centered = true}).state_dict()),
-                 {"state.0.square_avg state.0.grad_avg state.0.momentum_buffer"});
+                 {"state.0.grad_avg state.0.momentum_buffer state.0.square_avg"});
 }
 
-TENON_BACKEND_TEST(training_state, copying_it_resumes_even_a_compiled_step) {
+TENON_BACKEND_TEST(training_state, of_another_kind_is_refused_whole) {
+  const optim::Adam adam({leaf({1, 2})}, {.lr = 0.5});
+  const StateDict other = optim::RMSprop({leaf({1, 2})}).state_dict();
+  TENON_CHECK_THROWS(ValueError, adam.load_state_dict(other), "Optimizer", "state.0.exp_avg_sq", "state.0.square_avg");
+  TENON_CHECK_THROWS(ValueError, adam.load_state_dict(optim::Adam({leaf({1})}).state_dict()), "[1]", "[2]");
+  BOOST_CHECK_EQUAL(adam.lr(), 0.5);
+}
+
+TENON_BACKEND_TEST(training_state, loading_it_resumes_even_a_compiled_step) {
   const StatefulRun saved(0.1);
   const StatefulRun resumed(0.11);
   const auto step_saved = compile([&] { saved.step(); });
@@ -63,7 +69,11 @@ TENON_BACKEND_TEST(training_state, copying_it_resumes_even_a_compiled_step) {
 
   const List from = saved.state();
   const List to = resumed.state();
-  for (std::size_t i = 0; i < from.size(); ++i) to[i].copy_(from[i]);
+  to[0].copy_(saved.w.detach());
+  to[1].copy_(saved.b.detach());
+  resumed.optimizer.load_state_dict(saved.optimizer.state_dict());
+  resumed.schedule.load_state_dict(saved.schedule.state_dict());
+  resumed.average.load_state_dict(saved.average.state_dict());
   BOOST_CHECK_EQUAL(resumed.optimizer.lr(), 0.1);
   BOOST_CHECK_EQUAL(resumed.schedule.step_count(), 3);
   for (int i = 0; i < 4; ++i) {
@@ -82,7 +92,7 @@ TENON_BACKEND_TEST(training_state, all_of_it_follows_a_model_that_moves) {
   const optim::EMA average(layer.parameters());
   layer.to(session.device());
   for (const auto& part : {schedule.state_dict(), optimizer.state_dict(), average.state_dict()}) {
-    for (const nn::NamedTensor& entry : part) BOOST_CHECK(entry.tensor.device() == session.device());
+    for (const auto& [name, value] : part) BOOST_CHECK(value.device() == session.device());
   }
 }
 

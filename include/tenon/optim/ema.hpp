@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tenon/nn/module.hpp>
+#include <tenon/state_dict.hpp>
 
 #include <cstdint>
 #include <vector>
@@ -41,8 +41,10 @@ class TENON_API EMA {
   void copy_to(const TensorList& targets) const;
   [[nodiscard]] Averaged average_parameters() const { return Averaged(*this); }
 
-  /// The live state, to read or to `copy_` into: `step`, and `average.<i>` for each parameter.
-  std::vector<nn::NamedTensor> state_dict() const;
+  /// The live tensors, not copies: `step`, and `average.<i>` for each parameter.
+  StateDict state_dict() const;
+  /// In place. Throws a `ValueError` that lists every key that does not fit, and then has changed nothing.
+  void load_state_dict(const StateDict& values) const;
 
  private:
   void follow_parameters() const;

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <tenon/nn/module.hpp>
 #include <tenon/session.hpp>
+#include <tenon/state_dict.hpp>
 
 #include <cstdint>
-#include <vector>
 
 namespace tenon::optim {
 
@@ -23,9 +22,11 @@ class TENON_API LossScaler {
   /// tensor without axes that says whether the step may go ahead; without loss scaling, always true. Nothing waits.
   Tensor update(const TensorList& parameters) const;
 
-  /// The live state, to read or to `copy_` into: `scale`, `growth_tracker` and `skipped_steps`. Empty without loss
+  /// The live tensors, not copies: `scale`, `growth_tracker` and `skipped_steps`. Empty without loss
   /// scaling.
-  std::vector<nn::NamedTensor> state_dict() const;
+  StateDict state_dict() const;
+  /// In place. Throws a `ValueError` that lists every key that does not fit, and then has changed nothing.
+  void load_state_dict(const StateDict& values) const;
 
  private:
   detail::Ref<detail::Session> session_;

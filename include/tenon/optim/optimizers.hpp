@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tenon/nn/module.hpp>
+#include <tenon/state_dict.hpp>
 
 #include <cstdint>
 #include <optional>
@@ -50,9 +50,11 @@ class TENON_API Optimizer {
   /// Sets the step count and the moments back to zero.
   void reset() const;
 
-  /// The live state, to read or to `copy_` into: `step`, `param_groups.<g>.lr`, `param_groups.<g>.initial_lr`, and for
+  /// The live tensors, not copies: `step`, `param_groups.<g>.lr`, `param_groups.<g>.initial_lr`, and for
   /// each parameter `state.<i>.step` and its moments under PyTorch's names, such as `state.<i>.exp_avg`.
-  std::vector<nn::NamedTensor> state_dict() const;
+  StateDict state_dict() const;
+  /// In place. Throws a `ValueError` that lists every key that does not fit, and then has changed nothing.
+  void load_state_dict(const StateDict& values) const;
 
   detail::OptimizerState& state() const noexcept;
 

@@ -32,8 +32,10 @@ class TENON_API Schedule {
   /// Waits for the device.
   std::int64_t step_count() const;
 
-  /// The live state, to read or to `copy_` into: `step`. The rates are part of the optimizer's.
-  std::vector<nn::NamedTensor> state_dict() const;
+  /// The live tensors, not copies: `step`. The rates are part of the optimizer's.
+  StateDict state_dict() const;
+  /// In place. Throws a `ValueError` that lists every key that does not fit, and then has changed nothing.
+  void load_state_dict(const StateDict& values) const;
 
  protected:
   Schedule(detail::RateCurve curve, Optimizer optimizer);
