@@ -134,11 +134,12 @@ void run(const cxxopts::ParseResult& flags) {
 }  // namespace benchmarks
 
 int main(int argc, char** argv) {
-  return run_program("step_time", "Times Tenon's training step, in strict mode.",
-                     {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
-                      {"workloads", "From tiny, mlp, mlp64, pinn and wide", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
-                      {"modes", "From eager and compiled", list_or("eager,compiled"), "A,B"},
-                      {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
-                      {"plan", "Print each compiled plan to standard error"}},
-                     {argv, argv + argc}, benchmarks::run);
+  return run_program(
+      "step_time", "Times Tenon's training step, in strict mode.",
+      {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
+       {"workloads", "From tiny, mlp, mlp64, pinn, wide, gpt-mini and gpt2", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
+       {"modes", "From eager and compiled", list_or("eager,compiled"), "A,B"},
+       {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
+       {"plan", "Print each compiled plan to standard error"}},
+      {argv, argv + argc}, benchmarks::run);
 }

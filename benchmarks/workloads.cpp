@@ -1,5 +1,7 @@
 #include "workloads.hpp"
 
+#include "gpt.hpp"
+
 #include <array>
 #include <stdexcept>
 #include <string>
@@ -46,6 +48,19 @@ Problem burgers() {
   return {model.parameters(), loss};
 }
 
+Problem language_model(int batch, const GptSize& size) {
+  const Gpt model(size);
+  const tn::Tensor ids = tn::randint(size.vocabulary, {batch, size.length});
+  const tn::Tensor targets = tn::randint(size.vocabulary, {batch * size.length});
+  return {model.parameters(), [=] { return tn::cross_entropy(model(ids).flatten(0, 1), targets); }};
+}
+
+Problem gpt_mini() {
+  return language_model(16, {.vocabulary = 256, .length = 128, .width = 128, .heads = 4, .depth = 4});
+}
+Problem gpt2() {
+  return language_model(16, {.vocabulary = 50304, .length = 1024, .width = 768, .heads = 12, .depth = 12});
+}
 Problem tiny() { return regression<tn::nn::Tanh>({16, 64, 64, 4}, 32, tn::float32); }
 Problem mlp64() { return regression<tn::nn::ReLU>({1024, 1024, 1024, 1024}, 1024, tn::float64); }
 Problem wide() { return regression<tn::nn::ReLU>({4096, 4096, 4096, 4096, 4096}, 8192, tn::float32); }
@@ -56,6 +71,8 @@ constexpr std::array workloads{
     Workload{.name = "mlp64", .build = mlp64},
     Workload{.name = "pinn", .build = burgers},
     Workload{.name = "wide", .build = wide, .autocast_on_gpu = true},
+    Workload{.name = "gpt-mini", .build = gpt_mini, .autocast_on_gpu = true},
+    Workload{.name = "gpt2", .build = gpt2, .autocast_on_gpu = true},
 };
 
 }  // namespace

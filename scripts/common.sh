@@ -25,6 +25,16 @@ install_packages() {
 install_dependencies() {
   install_packages g++ meson ninja-build pkg-config libopenblas-dev libfmt-dev libmsgsl-dev zlib1g-dev \
     libboost-test-dev libcxxopts-dev nlohmann-json3-dev dataset-fashion-mnist
+  fetch_cudnn_frontend
+}
+
+# Where cuDNN is installed, Tenon needs NVIDIA's header-only frontend for it, which comes only as a Python wheel.
+fetch_cudnn_frontend() {
+  local folder=$root/.cache/cudnn-frontend
+  [[ ! -d $folder/include && -n $(PATH=$PATH:/sbin ldconfig -p | grep -F libcudnn.so.9) ]] || return 0
+  install_packages python3-pip
+  python3 -m pip install --quiet --no-deps --target "$folder" nvidia-cudnn-frontend==1.18.0 ||
+    echo "Building without cuDNN, so attention in half types will be slower." >&2
 }
 
 # configure FOLDER MESON_OPTION...: a folder that is already configured keeps its options.

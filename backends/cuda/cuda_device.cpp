@@ -1,8 +1,10 @@
 // The plug-in: a CUDA card as a `BackendDevice`.
 
+#include "backends/cuda/cudnn_link.hpp"
 #include "backends/cuda/function_table.hpp"
 #include "backends/cuda/graph.hpp"
 #include "backends/cuda/kernel.hpp"
+#include "backends/cuda/library_product.hpp"
 #include "kernels/cuda/recipe.hpp"
 
 #include <bit>
@@ -61,16 +63,18 @@ class CudaDevice final : public BackendDevice {
   void synchronize(Stream* stream) override { CudaStream::of(stream).synchronize(); }
 
   Prepared prepare(const Op& op) override {
+    if (op.kind == OpKind::Attention || op.kind == OpKind::AttentionBackward) return prepare_with_cudnn(op);
     Recipe recipe(op, card_->facts().multiprocessors);
     if (!recipe.refusal.empty()) return {.refusal = recipe.refusal};
     const auto kernel = std::make_shared<CudaKernel>();
     if (recipe.library_product) {
       const ContextScope scope(*card_);
       const auto& library = cublaslt_.get([&] { return create_cublaslt(card_); });
-      kernel->product = LibraryProduct::plan(library, *recipe.library_product);
-      if (!kernel->product) return {.refusal = "cuBLASLt has no kernel for these sizes and strides"};
-      if (kernel->product->addend() != LibraryProduct::Addend::InOutput) recipe.calls.clear();
-      recipe.workspace_bytes = kernel->product->workspace_bytes();
+      const std::optional<LibraryProduct> product = LibraryProduct::plan(library, *recipe.library_product);
+      if (!product) return {.refusal = "cuBLASLt has no kernel for these sizes and strides"};
+      if (product->addend() != LibraryProduct::Addend::InOutput) recipe.calls.clear();
+      recipe.workspace_bytes = product->workspace_bytes();
+      kernel->library_call = std::make_shared<LibraryProduct>(*product);
     }
     for (Call& call : recipe.calls) {
       const std::array grid{gsl::narrow<unsigned>(call.blocks), gsl::narrow<unsigned>(call.tiles[0]),
@@ -104,6 +108,14 @@ class CudaDevice final : public BackendDevice {
   }
 
  private:
+  Prepared prepare_with_cudnn(const Op& op) const {
+    const auto [call, refusal] = plan_with_cudnn(card_, op);
+    if (!call) return {.refusal = refusal};
+    const auto kernel = std::make_shared<CudaKernel>();
+    kernel->library_call = call;
+    return {kernel, call->workspace_bytes()};
+  }
+
   SharedCard card_;
   FunctionTable functions_;
   Lazy<Owned<cublasLtHandle_t>> cublaslt_;

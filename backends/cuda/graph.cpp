@@ -44,7 +44,7 @@ class GraphBuilder {
   /// Returns the nodes that end the step.
   Nodes add(const CudaKernel& kernel, const Addresses& addresses, Nodes after) {
     for (const LoadedCall& call : kernel.calls) after = {add_call(call, addresses, after)};
-    return kernel.product ? add_product(*kernel.product, addresses, after) : after;
+    return kernel.library_call ? add_library_call(*kernel.library_call, addresses, after) : after;
   }
 
   Owned<CUgraphExec> instantiate() const {
@@ -74,8 +74,8 @@ class GraphBuilder {
     return node;
   }
 
-  /// cuBLASLt only enqueues, so its nodes are captured, from a stream that nothing else uses.
-  Nodes add_product(const LibraryProduct& product, const Addresses& addresses, const Nodes& after) {
+  /// A library only enqueues, so its nodes are captured, from a stream that nothing else uses.
+  Nodes add_library_call(const LibraryCall& call, const Addresses& addresses, const Nodes& after) {
     if (!scratch_stream_) scratch_stream_ = create_stream_handle(card_);
     CUstream stream = scratch_stream_.get();
     TENON_CUDA(cuStreamBeginCaptureToGraph, stream, graph_.get(), after.data(), nullptr, after.size(),
@@ -86,7 +86,7 @@ class GraphBuilder {
     };
     Nodes ends;
     try {
-      product.launch(addresses.arguments, addresses.workspace, stream);
+      call.launch(addresses.arguments, addresses.workspace, stream);
       CUstreamCaptureStatus status{};
       const CUgraphNode* last = nullptr;
       const CUgraphEdgeData* edges = nullptr;

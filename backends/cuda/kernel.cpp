@@ -27,7 +27,7 @@ void CudaKernel::launch(const Addresses& addresses, CUstream stream) const {
     const auto [x, y, z] = call.grid;
     TENON_CUDA(cuLaunchKernel, call.function.get(), x, y, z, block_threads, 1, 1, 0, stream, &address, nullptr);
   }
-  if (product) product->launch(addresses.arguments, addresses.workspace, stream);
+  if (library_call) library_call->launch(addresses.arguments, addresses.workspace, stream);
 }
 
 }  // namespace tenon::detail::cuda

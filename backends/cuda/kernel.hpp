@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cuda/library_product.hpp"
+#include "backends/cuda/library_call.hpp"
 #include "backends/cuda/stream.hpp"
 #include "kernels/cuda/call.hpp"
 
@@ -25,7 +25,7 @@ struct LoadedCall {
   std::vector<Binding> bindings;
 };
 
-/// A prepared op: the calls in order, then the product if there is one.
+/// A prepared op: the calls in order, then a library's if there is one.
 struct CudaKernel final : backend::Kernel {
   static const CudaKernel& of(const backend::Kernel& kernel) noexcept { return static_cast<const CudaKernel&>(kernel); }
 
@@ -33,7 +33,7 @@ struct CudaKernel final : backend::Kernel {
   void launch(const Addresses& addresses, CUstream stream) const;
 
   std::vector<LoadedCall> calls;
-  std::optional<LibraryProduct> product;
+  std::shared_ptr<const LibraryCall> library_call;
 };
 
 }  // namespace tenon::detail::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/driver.hpp"
+#include "backends/cuda/library_call.hpp"
 #include "kernels/loop_nest.hpp"
 
 #include <cublasLt.h>
@@ -14,8 +15,8 @@ namespace tenon::detail::cuda {
 /// Loads cuBLASLt, which is slow, or throws `DeviceError`. Threads may share the handle.
 Owned<cublasLtHandle_t> create_cublaslt(const SharedCard& card);
 
-/// A `Matmul` by cuBLASLt. The card's context must be current in every call.
-class LibraryProduct {
+/// A `Matmul` by cuBLASLt.
+class LibraryProduct final : public LibraryCall {
  public:
   /// How the third input reaches the result.
   enum class Addend : std::uint8_t {
@@ -29,8 +30,8 @@ class LibraryProduct {
   static std::optional<LibraryProduct> plan(const Owned<cublasLtHandle_t>& library, const Op& op);
 
   Addend addend() const noexcept { return addend_; }
-  std::size_t workspace_bytes() const noexcept;
-  void launch(std::span<const backend::Word> arguments, void* workspace, CUstream stream) const;
+  std::size_t workspace_bytes() const noexcept override;
+  void launch(std::span<const backend::Word> arguments, void* workspace, CUstream stream) const override;
 
  private:
   LibraryProduct(Owned<cublasLtHandle_t> library, const Op& op, Addend addend);

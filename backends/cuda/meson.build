@@ -51,6 +51,7 @@ cuda_module = shared_module(
   'tenon_cuda',
   files(
     'cuda_device.cpp',
+    'cudnn_link.cpp',
     'driver.cpp',
     'function_table.cpp',
     'graph.cpp',
@@ -65,10 +66,12 @@ cuda_module = shared_module(
   install: true,
 )
 
+subdir('cudnn')
+
 # The core looks for the plug-in beside itself, and Meson builds each target in the folder that declares it.
 cuda_plugin = custom_target(
   'tenon_cuda_link',
-  input: cuda_module,
+  input: [cuda_module] + cudnn_modules,
   output: 'link.stamp',
   command: [find_program('ln'), '-sfr', '@INPUT@', meson.project_build_root()],
   capture: true,

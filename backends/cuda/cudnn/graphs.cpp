@@ -1,0 +1,137 @@
+// Ops as cuDNN graphs. All are in this one file, because cuDNN's frontend takes a minute to compile.
+
+#include "backends/cuda/cudnn/entry.hpp"
+#include "kernels/fail.hpp"
+#include "kernels/layout.hpp"
+
+#include <cudnn_frontend.h>
+
+#include <map>
+#include <mutex>
+
+namespace tenon::detail::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using backend::Op;
+using backend::OpKind;
+using backend::Word;
+using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+void require(cudnnStatus_t status, const char* function) {
+  if (status != CUDNN_STATUS_SUCCESS) fail<DeviceError>("{} failed: {}", function, cudnnGetErrorString(status));
+}
+
+/// One for each context, for one thread at a time. It is never destroyed: cuDNN may be gone by the time of exit.
+struct Handle {
+  static Handle& of(CUcontext context) {
+    static std::mutex mutex;
+    static auto* const handles = new std::map<CUcontext, Handle>;
+    const std::scoped_lock lock(mutex);
+    Handle& handle = (*handles)[context];
+    if (handle.native == nullptr) require(cudnnCreate(&handle.native), "cudnnCreate");
+    return handle;
+  }
+
+  std::mutex mutex;
+  cudnnHandle_t native = nullptr;
+};
+
+fe::DataType_t graph_type(DType dtype) {
+  if (dtype == float32) return fe::DataType_t::FLOAT;
+  return dtype == float16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16;
+}
+
+/// A graph whose tensors are numbered as the op's arguments are.
+class GraphCall final : public LibraryCall {
+ public:
+  GraphCall(const Op& op, Handle& handle) : name_(op.name), handle_(handle) {
+    graph_.set_io_data_type(graph_type(op.inputs[0].dtype))
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+    std::vector<GraphTensor> inputs;
+    for (const backend::Operand& input : op.inputs) {
+      fe::graph::Tensor_attributes tensor;
+      inputs.push_back(graph_.tensor(describe(tensor, input)));
+    }
+    const std::vector<GraphTensor> outputs =
+        op.kind == OpKind::Attention ? attention(op, inputs) : attention_backward(op, inputs);
+    for (std::size_t i = 0; i < outputs.size(); ++i) describe(*outputs[i], op.outputs[i]).set_output(true);
+  }
+
+  /// Returns cuDNN's refusal, if any.
+  std::string build() {
+    const std::scoped_lock lock(handle_.mutex);
+    require(cudnnSetStream(handle_.native, nullptr), "cudnnSetStream");  // The last one may have been destroyed.
+    fe::error_t status = graph_.build(handle_.native, {fe::HeurMode_t::A});
+    if (status.is_good()) status = graph_.get_workspace_size(workspace_bytes_);
+    return status.is_good() ? "" : text("cuDNN has no kernel for it: {}", status.get_message());
+  }
+
+  std::size_t workspace_bytes() const noexcept override { return workspace_bytes_ + workspace_alignment; }
+
+  void launch(std::span<const Word> arguments, void* workspace, CUstream stream) const override {
+    std::unordered_map<std::int64_t, void*> addresses;
+    for (const Word argument : arguments) {
+      if (argument.integer % 16 != 0)
+        fail<DeviceError>("{}: cuDNN needs operands aligned to 16 bytes; clone() them", name_);
+      addresses.emplace(first_number + std::ssize(addresses), argument.pointer());
+    }
+    const Word scratch{static_cast<std::int64_t>(round_up(Word::of(workspace).integer, workspace_alignment))};
+    const std::scoped_lock lock(handle_.mutex);
+    require(cudnnSetStream(handle_.native, stream), "cudnnSetStream");
+    fe::error_t status = graph_.execute(handle_.native, addresses, scratch.pointer());
+    if (status.is_bad()) fail<DeviceError>("{}: cuDNN failed: {}", name_, status.get_message());
+  }
+
+ private:
+  static constexpr std::size_t workspace_alignment = 256;
+  static constexpr std::int64_t first_number = 1;
+
+  fe::graph::Tensor_attributes& describe(fe::graph::Tensor_attributes& tensor, const backend::Operand& operand) {
+    // cuDNN checks the stride of an axis of one element too.
+    std::vector<std::int64_t> strides(operand.strides.begin(), operand.strides.end());
+    const Strides dense = contiguous_strides(operand.shape);
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      if (operand.shape[axis] == 1) strides[axis] = dense[axis];
+    }
+    return tensor.set_uid(next_number_++)
+        .set_dim({operand.shape.begin(), operand.shape.end()})
+        .set_stride(strides)
+        .set_data_type(graph_type(operand.dtype));
+  }
+
+  std::vector<GraphTensor> attention(const Op& op, const std::vector<GraphTensor>& x) {
+    fe::graph::SDPA_attributes settings;
+    settings.set_generate_stats(true).set_attn_scale(static_cast<float>(op.scale)).set_causal_mask(op.causal);
+    if (x.size() > 3) settings.set_bias(x[3]);
+    const auto outputs = graph_.sdpa(x[0], x[1], x[2], settings);
+    return {outputs.begin(), outputs.end()};
+  }
+
+  std::vector<GraphTensor> attention_backward(const Op& op, const std::vector<GraphTensor>& x) {
+    fe::graph::SDPA_backward_attributes settings;
+    settings.set_attn_scale(static_cast<float>(op.scale))
+        .set_causal_mask(op.causal)
+        .set_deterministic_algorithm(op.deterministic);
+    if (x.size() > 6) settings.set_bias(x[6]);
+    const auto outputs = graph_.sdpa_backward(x[0], x[1], x[2], x[3], x[5], x[4], settings);
+    return {outputs.begin(), outputs.end()};
+  }
+
+  std::string name_;
+  Handle& handle_;
+  fe::graph::Graph graph_;
+  std::int64_t next_number_ = first_number;
+  std::int64_t workspace_bytes_ = 0;
+};
+
+}  // namespace
+}  // namespace tenon::detail::cuda
+
+void tenon_cudnn_plan(const tenon::backend::Op& op, CUcontext context, tenon::detail::cuda::PlannedCall& planned) {
+  using namespace tenon::detail::cuda;
+  const auto call = std::make_shared<GraphCall>(op, Handle::of(context));
+  planned.refusal = call->build();
+  if (planned.refusal.empty()) planned.call = call;
+}

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backends/cuda/driver.hpp"
+#include "backends/cuda/library_call.hpp"
+
+namespace tenon::detail::cuda {
+
+/// Loads the cuDNN module from beside the plug-in on first use. Without it, or without cuDNN, every op is refused.
+PlannedCall plan_with_cudnn(const SharedCard& card, const backend::Op& op);
+
+}  // namespace tenon::detail::cuda
