@@ -37,7 +37,7 @@ using CheckpointSections = std::vector<CheckpointSection>;
 CheckpointSection section_of(const char* op, const std::string& name, const CheckpointPart& part) {
   CheckpointSection section{name, part};
   const auto add = [&](const auto& named) {
-    for (const auto& [key, tensor] : named) section.tensors.push_back({name + '.' + key, tensor});
+    for (const auto& [key, tensor] : named) section.tensors.push_back({text("{}.{}", name, key), tensor});
   };
   const auto list = [&]<class Part>(const Part& value) {
     if constexpr (std::is_same_v<Part, Tensor>) {
@@ -78,11 +78,7 @@ CheckpointSections sections_of(const char* op, const TrainingState& state) {
     add("random",
         StateDict{{"key", make_tensor(words.selected(0, 0))}, {"counter", make_tensor(words.selected(0, 1))}});
   }
-  if (const optim::LossScaler scaler; state.scaler && scaler.is_enabled()) {
-    StateDict numbers;
-    for (const auto& [name, number] : scaler.state_dict()) numbers.emplace(name, number);
-    add("scaler", numbers);
-  }
+  if (const optim::LossScaler scaler; state.scaler && scaler.is_enabled()) add("scaler", scaler.state_dict());
   return sections;
 }
 
