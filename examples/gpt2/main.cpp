@@ -92,7 +92,7 @@ int main(int argc, char** argv) {
        {"batch", "Windows in a step", integer_or(8), "N"},
        {"steps", "The length of the whole run", text_or("1000"), "N"},
        {"stop-at", "Stop after this step, to resume later", cxxopts::value<int>(), "N"},
-       {"lr", "The peak learning rate (default: 3e-3, or 1e-4 with --model)", text(), "X"},
+       {"lr", "The peak learning rate (default: 1e-3, or 1e-4 with --model)", text(), "X"},
        {"warmup", "Steps up to the peak (default: a twentieth of all)", cxxopts::value<int>(), "N"},
        {"weight-decay", "Of the matrices", text_or("0.1"), "X"},
        {"dropout", "While training", text_or("0"), "P"},

@@ -57,7 +57,7 @@ inline std::optional<tn::DType> autocast_flag(const Flags& flags, const tn::Devi
 inline TrainingOptions training_flags(const Flags& flags, const tn::Device& device) {
   const int steps = non_negative_flag<int>(flags, "steps");
   // Larger steps than this would wreck what a trained model knows.
-  const double usual_lr = flags.count("model") > 0 ? 1e-4 : 3e-3;
+  const double usual_lr = flags.count("model") > 0 ? 1e-4 : 1e-3;
   const TrainingOptions options{
       .steps = steps,
       .stop_at = flags.count("stop-at") > 0 ? std::min(steps, positive_flag(flags, "stop-at")) : steps,
