@@ -26,11 +26,12 @@ inline const Plan& plan_at(const i64& word) {
   return reinterpret_cast<const Plan&>(word);
 }
 
-/// In a graph a kernel may start before its predecessors' writes are visible, so it waits here. It does not invite its
-/// own successors early: their blocks would take the first free places, and leave the multiprocessors unevenly loaded.
+/// In a graph a kernel may start before its predecessors' writes are visible, so it waits here. Then it lets its own
+/// successors start, which slows a chain of full grids but makes whole training steps faster.
 inline void await_predecessors() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
