@@ -29,6 +29,9 @@ const SharedLibrary& driver() {
 
 void check(CUresult result, const char* function) {
   if (result == CUDA_SUCCESS) return;
+  if (result == CUDA_ERROR_DEINITIALIZED) {
+    fail<DeviceError>("the NVIDIA driver has shut down as the program exits; finish GPU work before main returns");
+  }
   const char* reason = nullptr;
   TENON_DRIVER(cuGetErrorString)(result, &reason);
   const std::string message =

@@ -10,11 +10,11 @@ Owned<CUfunction> FunctionTable::function(const KernelSource& source) {
 }
 
 Owned<CUfunction> FunctionTable::load(const KernelSource& source) const {
+  const ContextScope scope(*card_);  // First: it throws at exit, when NVRTC may be gone too.
   const std::optional<Compiler>& compiler = compiler_.get([&] { return Compiler(card_->architecture()); });
   const std::string symbol(source.name);
   const std::string code = compiler->compile(source.definition(symbol), disk_);
 
-  const ContextScope scope(*card_);
   CUmodule module = nullptr;
   TENON_CUDA(cuModuleLoadData, &module, code.data());
   const Owned<CUmodule> owner = own(card_, module, TENON_DRIVER(cuModuleUnload));

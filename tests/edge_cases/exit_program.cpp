@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <future>
+#include <string_view>
 #include <thread>
 
 namespace tn = tenon;
@@ -14,12 +15,21 @@ void require_working() {
   if (tn::sum(tn::ones({1 << 18}) * 2).item<int>() != 1 << 19) std::_Exit(1);
 }
 
+/// NVIDIA's driver shuts itself down before the destructors of older statics run. New work must then say so.
+void require_working_at_exit() {
+  try {
+    require_working();
+  } catch (const tn::DeviceError& error) {
+    if (std::string_view(error.what()).find("driver has shut down") == std::string_view::npos) throw;
+  }
+}
+
 /// Made before anything of Tenon's, and so destroyed after all of it.
 struct Survivors {
   ~Survivors() {
     program_is_ending.set_value();
     late_thread.join();
-    require_working();
+    require_working_at_exit();
   }
 
   std::promise<void> program_is_ending;
@@ -35,7 +45,7 @@ int main() {
     const tn::DeviceSession session;
     require_working();
     survivors.program_is_ending.get_future().wait();
-    require_working();
+    require_working_at_exit();
   });
   require_working();
 }
