@@ -31,9 +31,9 @@ install_dependencies() {
 # Where cuDNN is installed, Tenon needs NVIDIA's header-only frontend for it, which comes only as a Python wheel.
 fetch_cudnn_frontend() {
   local folder=$root/.cache/cudnn-frontend
-  [[ ! -d $folder/include && -n $(PATH=$PATH:/sbin ldconfig -p | grep -F libcudnn.so.9) ]] || return 0
+  [[ ! -d $folder/include && $(PATH=$PATH:/sbin ldconfig -p) == *libcudnn.so.9* ]] || return 0
   install_packages python3-pip
-  python3 -m pip install --quiet --no-deps --target "$folder" nvidia-cudnn-frontend==1.18.0 ||
+  python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$folder" nvidia-cudnn-frontend==1.18.0 ||
     echo "Building without cuDNN, so attention in half types will be slower." >&2
 }
 
