@@ -39,6 +39,28 @@ bool Step::checks_indices() const {
   return std::ranges::any_of(members, &Step::checks_indices);
 }
 
+bool Graph::is_costly_to_delay(const Step& step, double distance) const {
+  constexpr double nearby = 6;
+  constexpr std::int64_t negligible = 2 << 20;
+  if (distance <= nearby) return false;
+  std::int64_t held = 0;
+  for_each_access(step, [&](const Access& access, bool writes) {
+    if (is_temporary(access)) held += (writes ? -1 : 1) * access.byte_extent().size();
+  });
+  return held > negligible;
+}
+
+std::vector<std::vector<int>> Graph::users() const {
+  std::vector<std::vector<int>> users(buffers.size());
+  for (int position = 0; position < std::ssize(steps); ++position) {
+    for_each_access(steps[position], [&](const Access& access, bool /*writes*/) {
+      std::vector<int>& known = users[access.buffer];
+      if (known.empty() || known.back() != position) known.push_back(position);
+    });
+  }
+  return users;
+}
+
 Launch launch_of(const Step& step) {
   Launch launch{step};
   for (const Access& input : step.inputs) launch.inputs.push_back(&input);

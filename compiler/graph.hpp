@@ -64,6 +64,14 @@ struct Graph {
   std::vector<Step> steps;
 
   bool is_temporary(const Access& access) const { return buffers[access.buffer].is_temporary; }
+  /// For an access without repeated elements, such as an output.
+  bool fills_buffer(const Access& access) const {
+    return access.numel() * element_size(access.dtype) == buffers[access.buffer].bytes;
+  }
+  /// Whether running the step this many steps later would keep much more memory alive than it frees.
+  bool is_costly_to_delay(const Step& step, double distance) const;
+  /// For each buffer, the positions of the steps that touch it, ascending.
+  std::vector<std::vector<int>> users() const;
 };
 
 /// Calls `visit(access, writes)` for each operand in memory, inputs first.

@@ -2,6 +2,7 @@
 #include "autograd/core_ops.hpp"
 #include "kernels/fail.hpp"
 
+#include <tenon/ops/indexing.hpp>
 #include <tenon/ops/views.hpp>
 
 #include <algorithm>
@@ -154,12 +155,25 @@ std::vector<Tensor> split(const Tensor& x, const Shape& sizes, std::int64_t axis
   std::int64_t left = x.shape()[along];
   for (const std::int64_t size : sizes) {
     if (size < 0 || size > left) break;
-    pieces.push_back(range_of("split", x, along, x.shape()[along] - left, size));
+    pieces.push_back(alias(x, view_of(x).sliced(along, x.shape()[along] - left, size)));
     left -= size;
   }
   if (left != 0 || pieces.size() != sizes.size()) {
     fail<ShapeError>("split: sizes {} do not add up to axis {} of {}", sizes, axis, x.shape());
   }
+  if (!is_taped({x})) return pieces;
+  // One node for all pieces, so that their gradients are joined, not added to zeros.
+  const Ref<Node> node = make_node("split", {x}, [sizes, along](Backward& pass) {
+    const Tensor& known = *std::ranges::find_if(pass.grad_outputs, &Tensor::defined);
+    TensorList parts = pass.grad_outputs;
+    Shape shape = known.shape();
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      shape[along] = sizes[i];
+      if (!parts[i].defined()) parts[i] = expanded(zeros_beside(known, {}), shape);
+    }
+    pass.gradients[0] = cat(parts, static_cast<std::int64_t>(along));
+  });
+  for (const Tensor& piece : pieces) node->add_output(piece);
   return pieces;
 }
 

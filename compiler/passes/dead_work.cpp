@@ -4,13 +4,6 @@
 #include <algorithm>
 
 namespace tenon::detail {
-namespace {
-
-bool replaces_all(const Step& step, const Access& output, const Buffer& buffer) {
-  return step.kind != OpKind::Scatter && output.numel() * element_size(output.dtype) == buffer.bytes;
-}
-
-}  // namespace
 
 void drop_dead_work(Graph& graph) {
   std::vector<bool> is_needed;
@@ -23,7 +16,7 @@ void drop_dead_work(Graph& graph) {
     if (std::ranges::all_of(step->outputs, is_dead) && !step->checks_indices()) continue;
     if (step->is_program() && step->freedom != Freedom::None) drop_outputs(*step, is_dead);
     for (const Access& output : step->outputs) {
-      if (replaces_all(*step, output, graph.buffers[output.buffer])) is_needed[output.buffer] = false;
+      if (step->kind != OpKind::Scatter && graph.fills_buffer(output)) is_needed[output.buffer] = false;
     }
     for (const Access& input : step->inputs) {
       if (input.buffer >= 0) is_needed[input.buffer] = true;

@@ -20,7 +20,8 @@ int cost_of(const Program& program) {
 
 /// Whether computing it again costs no more than reading it.
 bool is_cheap(const Step& map) {
-  if (element_count(map.shape) == 1) return cost_of(*map.program) <= 24 && map.inputs.size() <= 4;
+  const bool is_uniform = std::ranges::all_of(map.inputs, [](const Access& input) { return input.numel() == 1; });
+  if (is_uniform) return cost_of(*map.program) <= 24 && map.inputs.size() <= 4;
   std::size_t bytes_read = 0;
   for (const Access& input : map.inputs) {
     if (input.is_memory() && input.shape == map.shape) bytes_read += element_size(input.dtype);
@@ -37,7 +38,7 @@ class Inliner {
   void run() {
     for (int position = 0; position < std::ssize(graph_.steps); ++position) {
       Step& step = graph_.steps[position];
-      while (can_inline_into(step) && inline_one_input(step)) {
+      while (can_inline_into(step) && inline_one_input(position)) {
       }
       for (const Access& output : step.outputs) uses_[output.buffer].writes.emplace_back(position, output.extent());
     }
@@ -76,13 +77,15 @@ class Inliner {
     return can_vanish && uses.readers == 1 && input.shape == consumer.shape;
   }
 
-  bool inline_one_input(Step& consumer) {
+  bool inline_one_input(int now) {
+    Step& consumer = graph_.steps[now];
     for (const Access& input : consumer.inputs) {
       const int position = last_writer(input);
       if (position < 0) continue;
       const Step& producer = graph_.steps[position];
       if (!producer.is_map() || producer.freedom == Freedom::None || producer.outputs.size() != 1) continue;
       if (!producer.runs_beside(consumer) || producer.checks_indices() || !pays(producer, consumer, input)) continue;
+      if (!is_cheap(producer) && graph_.is_costly_to_delay(producer, now - position)) continue;
       const auto has_changed = [&](const Access& source) { return last_writer(source) >= position; };
       if (std::ranges::any_of(producer.inputs, has_changed)) continue;
 

@@ -3,6 +3,7 @@
 #include "compiler/passes/step_dag.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tenon::detail {
 namespace {
@@ -50,7 +51,11 @@ std::vector<int> siblings_of(StepDag& dag, int step) {
 template <class Candidates>
 void merge_all(Graph& graph, const Candidates& candidates) {
   StepDag dag(graph);
-  for (int step = 0; step < dag.size(); ++step) {
+  // Largest first: one merge can rule another out, and a large one saves more.
+  std::vector<int> order(dag.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int step) { return element_count(dag[step].shape); });
+  for (const int step : order) {
     if (!dag.is_alive(step) || !can_merge(dag[step])) continue;
     while (std::ranges::any_of(candidates(dag, step), [&](int other) { return try_to_merge(dag, other, step); })) {
     }

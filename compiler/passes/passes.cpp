@@ -7,13 +7,17 @@ void optimise(Graph& graph) {
   drop_repeated_work(graph);
   inline_maps(graph);
   drop_dead_work(graph);
+  write_through_copies(graph);
+  // Twice: a map that follows a product needs no launch at all, and some follow one only once they are merged.
+  fuse_product_epilogues(graph);
   merge_chains(graph);
   drop_dead_work(graph);
-  // Before siblings: two maps that each follow a product need no launch at all.
   fuse_product_epilogues(graph);
   merge_siblings(graph);
+  recompute_saved_maps(graph);
   batch_programs(graph);
   gather_segments(graph);
+  overwrite_dead_inputs(graph);
 }
 
 }  // namespace tenon::detail

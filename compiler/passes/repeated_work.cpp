@@ -27,6 +27,7 @@ void drop_repeated_work(Graph& graph) {
   }
   const auto is_written_once = [&](const Access& output) { return writes[output.buffer] == 1; };
   const auto is_temporary = [&](const Access& output) { return graph.is_temporary(output); };
+  const auto fills_buffer = [&](const Access& output) { return graph.fills_buffer(output); };
 
   std::vector<int> writes_so_far(graph.buffers.size());
   std::vector<int> stand_in(graph.buffers.size());
@@ -35,9 +36,6 @@ void drop_repeated_work(Graph& graph) {
   std::vector<Step> kept;
   for (Step& step : graph.steps) {
     for_each_access(step, [&](Access& access, bool /*writes*/) { access.buffer = stand_in[access.buffer]; });
-    const auto fills_buffer = [&](const Access& output) {
-      return output.numel() * element_size(output.dtype) == graph.buffers[output.buffer].bytes;
-    };
     if (step.kind != OpKind::Scatter && !step.is_recomputed && std::ranges::all_of(step.outputs, is_written_once) &&
         std::ranges::all_of(step.outputs, fills_buffer)) {
       const auto [earlier, is_new] = done.try_emplace(work_key(step, writes_so_far), kept.size());

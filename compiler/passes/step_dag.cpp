@@ -50,7 +50,8 @@ std::optional<std::vector<int>> StepDag::followers(int first, int second) const 
 
 bool StepDag::can_join(int a, int b) const {
   if (comes_before(b, a)) std::swap(a, b);
-  return can_move_up(a, b) || followers(a, b);
+  if (can_move_up(a, b)) return true;
+  return !graph_.is_costly_to_delay(graph_.steps[a], nodes_[b].place - nodes_[a].place) && followers(a, b);
 }
 
 void StepDag::place_after(int step, std::vector<int> followers) {

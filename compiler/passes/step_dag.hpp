@@ -24,7 +24,7 @@ class StepDag {
   /// Whether only these two steps can see it.
   bool is_private(const Access& access, int a, int b) const;
 
-  /// Whether no third step has to run between them.
+  /// Whether no third step has to run between them, and bringing them together costs little memory.
   bool can_join(int a, int b) const;
   /// Puts `joint` in the place of both, under the number `kept`.
   void join(int gone, int kept, Step joint);

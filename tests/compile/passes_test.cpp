@@ -1,6 +1,7 @@
 // Each pass, seen through the plan that it leaves. Every plan's results are checked too.
 
 #include "tests/compile/scenario.hpp"
+#include "tests/support/test_backend.hpp"
 
 namespace tenon::test {
 namespace {
@@ -138,6 +139,59 @@ TENON_BACKEND_TEST(batching, a_users_optimizer) {
   BOOST_CHECK_EQUAL(kernels(update, shapes), "batch");
 }
 
+TENON_BACKEND_TEST(write_through, products_that_are_joined) {
+  TENON_CHECK_KERNELS("matmul matmul", square, cat({matmul(x[0], x[1]), matmul(x[1], x[0])}, 1));
+  TENON_CHECK_KERNELS("matmul", square, x[1].t().copy_(matmul(x[0], x[0])));
+}
+
+TENON_BACKEND_TEST(write_through, not_over_what_is_still_read) {
+  TENON_CHECK_KERNELS("matmul map", square, x[0].copy_(matmul(x[0], x[1])));
+  TENON_CHECK_KERNELS("scan matmul+map", square, [&] {
+    const Tensor product = matmul(x[0], x[0]);
+    Tensor sums = cumsum(x[1], 0);
+    x[1].copy_(product);
+    return sums;
+  }());
+}
+
+TENON_TEST(recomputation, activations_are_kept_once) {
+  const TestSession as_for_large_products({}, {.refused = {backend::OpKind::FusedMatmul}});
+  constexpr int layers = 8;
+  constexpr std::size_t bytes = 16 << 20;
+  const auto network = [](const List& x) {
+    const Tensor scales = x[1].detach().requires_grad_();
+    Tensor y = x[0];
+    for (int i = 0; i < layers; ++i) y = matmul(sin(y), scales);
+    return grad(y.mean(), {scales});
+  };
+  const Plan plan = checked_plan(network, {randn({bytes / 16, 2}, {float64}), eye(2, {float64})});
+  BOOST_CHECK_LT(plan.arena_bytes, (layers + 4) * bytes);
+}
+
+TENON_BACKEND_TEST(recomputation, a_checkpoint_still_saves_memory) {
+  const auto arena_bytes = [](bool checkpoints) {
+    const TensorFunction block = [](const Tensor& x) {
+      Tensor y = x;
+      for (int i = 0; i < 6; ++i) y = sin(cumsum(y, 1));
+      return y;
+    };
+    const auto network = [&](const List& x) {
+      const Tensor input = x[0].detach().requires_grad_();
+      Tensor y = input;
+      for (int i = 0; i < 12; ++i) y = checkpoints ? checkpoint(block, y) : block(y);
+      return grad(y.sum(), {input});
+    };
+    return checked_plan(network, {randn({4096, 1}, {float64})}).arena_bytes;
+  };
+  BOOST_CHECK_LT(arena_bytes(true), arena_bytes(false) * 2 / 3);
+}
+
+TENON_BACKEND_TEST(in_place, a_large_result_takes_its_inputs_memory) {
+  constexpr std::size_t bytes = 16 << 20;
+  const auto function = [](const List& x) { return List{cumsum(softmax(cumsum(x[0], 1), 1), 1)}; };
+  BOOST_CHECK_LT(checked_plan(function, {randn({bytes / 128, 16}, {float64})}).arena_bytes, bytes * 3 / 2);
+}
+
 TENON_BACKEND_TEST(arena, memory_is_used_again) {
   constexpr std::size_t bytes = 1024 * sizeof(double);
   const auto chain = [](const List& x) {
@@ -146,7 +200,7 @@ TENON_BACKEND_TEST(arena, memory_is_used_again) {
     return List{y};
   };
   const Plan plan = checked_plan(chain, {randn({1024}, {float64})});
-  BOOST_CHECK_GE(plan.arena_bytes, 2 * bytes);
+  BOOST_CHECK_GE(plan.arena_bytes, bytes);
   BOOST_CHECK_LE(plan.arena_bytes, (session.device() == Device::cpu() ? 2 : 32) * bytes);
 }
 

@@ -1,0 +1,81 @@
+#include "compiler/passes/fusion.hpp"
+#include "compiler/passes/passes.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+namespace {
+
+bool is_plain_copy(const Step& step) {
+  return step.is_map() && step.freedom != Freedom::None && step.inputs.size() == 1 && step.outputs.size() == 1 &&
+         step.inputs[0].is_memory() && step.inputs[0].dtype == step.outputs[0].dtype &&
+         step.program->code.size() == 1 && step.program->code[0].type == backend::register_type(step.inputs[0].dtype);
+}
+
+/// Whether they may share an element. Unlike `overlap`, it tells apart ranges of columns of one matrix.
+bool may_meet(const Access& a, const Access& b) {
+  const auto within_period = [](const Access& x, std::int64_t period) {
+    Access rest = x;
+    rest.offset %= period;
+    for (std::int64_t& stride : rest.strides) stride %= period;
+    return rest.extent();
+  };
+  return overlap(a, b) && std::ranges::none_of(a.strides, [&](std::int64_t period) {
+           if (period <= 1) return false;
+           const Extent first = within_period(a, period);
+           const Extent second = within_period(b, period);
+           return Extent{0, period}.contains(first) && Extent{0, period}.contains(second) && !first.overlaps(second);
+         });
+}
+
+/// Whether the step's kind of op can write to that layout.
+bool suits(const Step& producer, const Access& destination) {
+  if (producer.kind == OpKind::Matmul) return matrix_layout(destination.shape, destination.strides).has_value();
+  const auto is_aligned = [](std::int64_t elements) { return elements >= 0 && elements % 8 == 0; };
+  return producer.kind == OpKind::AttentionBackward && destination.strides.back() == 1 &&
+         is_aligned(destination.offset) &&
+         std::all_of(destination.strides.begin(), destination.strides.end() - 1, is_aligned);
+}
+
+bool touches(const Step& step, const Access& elements) {
+  bool found = false;
+  for_each_access(step, [&](const Access& access, bool /*writes*/) { found = found || may_meet(access, elements); });
+  return found;
+}
+
+}  // namespace
+
+void write_through_copies(Graph& graph) {
+  std::vector<std::vector<int>> users = graph.users();
+  for (int position = 0; position < std::ssize(graph.steps); ++position) {
+    Step& copy = graph.steps[position];
+    if (!is_plain_copy(copy) || !graph.is_temporary(copy.inputs[0])) continue;
+    const Access& source = copy.inputs[0];
+    const int start = std::ranges::min(users[source.buffer]);
+    Step& producer = graph.steps[start];
+    if (users[source.buffer].size() != 2 || producer.freedom != Freedom::Any || !producer.runs_beside(copy)) continue;
+    const auto output = std::ranges::find(producer.outputs, source.buffer, &Access::buffer);
+    if (output == producer.outputs.end() || output->numel() != element_count(copy.shape) ||
+        !graph.fills_buffer(*output))
+      continue;
+
+    const std::optional<Step> moved = rebased(copy, source, output->shape, output->fitted(output->shape));
+    if (!moved) continue;
+    const Access& destination = moved->outputs[0];
+    std::vector<int>& others = users[destination.buffer];
+    const auto is_in_the_way = [&](int other) {
+      return other >= start && other < position && touches(graph.steps[other], destination);
+    };
+    if (!suits(producer, destination) || std::ranges::any_of(others, is_in_the_way)) continue;
+
+    *output = destination;
+    producer.origins.insert(producer.origins.end(), copy.origins.begin(), copy.origins.end());
+    others.push_back(start);
+    users[source.buffer].clear();
+    copy.inputs.clear();
+    copy.outputs.clear();
+  }
+  std::erase_if(graph.steps, [](const Step& step) { return step.outputs.empty(); });
+}
+
+}  // namespace tenon::detail
