@@ -32,6 +32,13 @@ bool try_to_merge(StepDag& dag, int other, int step) {
   return true;
 }
 
+/// Siblings from far apart would keep each other's operands alive, which only small ones can afford.
+bool may_pair(const Step& a, const Step& b) {
+  constexpr std::int64_t small = 1 << 18;
+  constexpr int nearby_launches = 8;
+  return element_count(a.shape) <= small || std::abs(a.origins.back() - b.origins.back()) <= nearby_launches;
+}
+
 /// The latest few earlier steps of the same kind that read one of the step's large inputs just as it does.
 std::vector<int> siblings_of(StepDag& dag, int step) {
   constexpr int most_tried = 8;
@@ -42,7 +49,8 @@ std::vector<int> siblings_of(StepDag& dag, int step) {
     auto user = users.find(step);
     for (int tried = 0; tried < most_tried && user != users.begin(); ++tried) {
       const Step& other = dag[*--user];
-      if (other.kind == dag[step].kind && std::ranges::count(other.inputs, input) > 0) siblings.push_back(*user);
+      const bool is_sibling = other.kind == dag[step].kind && std::ranges::count(other.inputs, input) > 0;
+      if (is_sibling && may_pair(other, dag[step])) siblings.push_back(*user);
     }
   }
   return siblings;
