@@ -47,7 +47,7 @@ void learn(const Flags& flags, const LanguageModel& learner, TrainingOptions opt
   for (const Tensor& parameter : learner.model.parameters()) parameters += parameter.numel();
   std::cout << parameters << " parameters; " << windows.inputs.size(0) << " windows of " << windows.inputs.size(1)
             << " tokens, " << options.batch << " a step, in " << tn::to_string(options.autocast.value_or(tn::float32))
-            << std::endl;
+            << '\n';
 
   // A folder that cannot be written should show now, and not after the training.
   if (!options.folder.empty() && !options.resume) start_folder(options.folder, learner, text_flag(flags, "model"));
@@ -58,6 +58,7 @@ void learn(const Flags& flags, const LanguageModel& learner, TrainingOptions opt
 }
 
 void run(const Flags& flags) {
+  std::cout << std::unitbuf;  // Progress shows at once in a pipe or a log file too.
   check_combination(flags);
   const tn::DeviceSession session(
       flags["device"].as<std::string>(),
@@ -65,7 +66,7 @@ void run(const Flags& flags) {
   const TrainingOptions training = training_flags(flags, session.device());
   const SamplingOptions sampling = sampling_flags(flags);
   // Not on the standard output, which holds nothing but the text when the program only samples.
-  std::cerr << "device " << session.device() << ": " << session.reason() << std::endl;
+  std::cerr << "device " << session.device() << ": " << session.reason() << '\n';
   tn::manual_seed(non_negative_flag<int>(flags, "seed"));
 
   const LanguageModel model = model_from(flags, training);

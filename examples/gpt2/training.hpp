@@ -50,7 +50,7 @@ class Progress {
     }
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
     std::cout << std::fixed << "step " << step << '/' << steps << "  loss " << std::setprecision(6) << loss << "  "
-              << std::setprecision(0) << static_cast<double>(tokens_) / elapsed.count() << " tokens/s" << std::endl;
+              << std::setprecision(0) << static_cast<double>(tokens_) / elapsed.count() << " tokens/s" << '\n';
   }
 
  private:
@@ -72,7 +72,7 @@ inline void train(const Model& model, const Windows& windows, const TrainingOpti
   const fs::path checkpoint = options.folder / "checkpoint.safetensors";
   if (options.resume) {
     tn::load_checkpoint(checkpoint, state);
-    std::cout << "resumed after step " << optimizer.step_count() << std::endl;
+    std::cout << "resumed after step " << optimizer.step_count() << '\n';
   }
 
   const auto loss_of = [&](const Tensor& inputs, const Tensor& targets) {
@@ -105,7 +105,7 @@ inline void train(const Model& model, const Windows& windows, const TrainingOpti
     if (saves) {
       save_weights(options.folder, model);
       tn::save_checkpoint(checkpoint, state);
-      std::cout << "saved " << options.folder.string() << std::endl;
+      std::cout << "saved " << options.folder.string() << '\n';
     }
     progress = {};
   }

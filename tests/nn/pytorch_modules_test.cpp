@@ -9,21 +9,21 @@
 namespace tenon::test {
 namespace {
 
-using Results = std::vector<Tensor>;
+using ModuleTensors = std::vector<Tensor>;
 
 struct Twin {
   nn::Module module;
-  std::function<Results(const Results&)> call;
+  std::function<ModuleTensors(const ModuleTensors&)> call;
 };
 
 template <class M, class Call>
-Twin twin(const M& module, Call call) {
-  return {module, [=](const Results& x) -> Results { return call(module, x); }};
+Twin make_twin(const M& module, const Call& call) {
+  return {module, [=](const ModuleTensors& x) -> ModuleTensors { return call(module, x); }};
 }
 
 template <class M>
 Twin unary_twin(const M& module) {
-  return twin(module, [](const M& m, const Results& x) { return Results{m(x[0])}; });
+  return make_twin(module, [](const M& m, const ModuleTensors& x) { return ModuleTensors{m(x[0])}; });
 }
 
 Twin activations_twin() {
@@ -42,10 +42,10 @@ Twin activations_twin() {
                                                nn::Softplus({2, 1}),
                                                nn::Softmax(0),
                                                nn::LogSoftmax(-1)};
-  return twin(nn::Module(), [=](const nn::Module&, const Results& x) {
+  return make_twin(nn::Module(), [=](const nn::Module&, const ModuleTensors& x) {
     TensorList outputs;
     for (const nn::Sequential::Layer& layer : all) outputs.push_back(layer.forward(x[0]));
-    return Results{stack(outputs)};
+    return ModuleTensors{stack(outputs)};
   });
 }
 
@@ -55,22 +55,22 @@ Twin tied_twin() {
 }
 
 Twin lstm_twin(const nn::LSTM& lstm) {
-  return twin(lstm, [](const nn::LSTM& m, const Results& x) {
+  return make_twin(lstm, [](const nn::LSTM& m, const ModuleTensors& x) {
     const auto [output, state] = x.size() == 1 ? m(x[0]) : m(x[0], {x[1], x[2]});
-    return Results{output, state.h, state.c};
+    return ModuleTensors{output, state.h, state.c};
   });
 }
 
 Twin gru_twin(const nn::GRU& gru) {
-  return twin(gru, [](const nn::GRU& m, const Results& x) {
+  return make_twin(gru, [](const nn::GRU& m, const ModuleTensors& x) {
     const auto [output, state] = x.size() == 1 ? m(x[0]) : m(x[0], x[1]);
-    return Results{output, state};
+    return ModuleTensors{output, state};
   });
 }
 
 /// Only `need_weights` takes the explicit path, so the output comes from either that or the fused one.
 Twin attention_twin(const nn::MultiheadAttention& attention, bool fused, bool is_causal = false) {
-  return twin(attention, [=](const nn::MultiheadAttention& m, const Results& x) {
+  return make_twin(attention, [=](const nn::MultiheadAttention& m, const ModuleTensors& x) {
     const bool is_self = x.size() < 3;
     const auto run = [&](bool need_weights) {
       return m(x[0], x[is_self ? 0 : 1], x[is_self ? 0 : 2],
@@ -80,7 +80,7 @@ Twin attention_twin(const nn::MultiheadAttention& attention, bool fused, bool is
                 .average_attn_weights = is_self,
                 .is_causal = is_causal});
     };
-    return Results{run(!fused).output, run(true).weights};
+    return ModuleTensors{run(!fused).output, run(true).weights};
   });
 }
 
@@ -106,12 +106,13 @@ TwinMakers twin_makers() {
       {"gru:unbatched", [] { return gru_twin({1, 2, {.bias = false, .bidirectional = true}}); }},
       {"block",
        [] {
-         return twin(nn::TransformerEncoderLayer(4, 2, {.dim_feedforward = 3, .dropout = 0}),
-                     [](const auto& m, const Results& x) { return Results{m(x[0], {x[1], x[2]})}; });
+         return make_twin(nn::TransformerEncoderLayer(4, 2, {.dim_feedforward = 3, .dropout = 0}),
+                          [](const auto& m, const ModuleTensors& x) { return ModuleTensors{m(x[0], {x[1], x[2]})}; });
        }},
       {"block:norm_first", [] {
-         return twin(nn::TransformerEncoderLayer(4, 2, {3, 0, nn::GELU(), 0.01, true, true, false}),
-                     [](const auto& m, const Results& x) { return Results{m(x[0], {.is_causal = true})}; });
+         return make_twin(
+             nn::TransformerEncoderLayer(4, 2, {3, 0, nn::GELU(), 0.01, true, true, false}),
+             [](const auto& m, const ModuleTensors& x) { return ModuleTensors{m(x[0], {.is_causal = true})}; });
        }}};
   for (const bool fused : {true, false}) {
     const auto add = [&](const char* name, const nn::MultiheadAttentionOptions& options, bool is_causal = false) {
@@ -150,15 +151,15 @@ class FixtureCase {
     BOOST_CHECK_EQUAL(names, file_.metadata().at(name));
   }
 
-  Results run() const {
-    Results results = twin_.call(inputs_);
+  ModuleTensors run() const {
+    ModuleTensors results = twin_.call(inputs_);
     Tensor loss = zeros({}, {dtype_});
     for (const Tensor& y : results) loss = loss + (y * cos(arange(y.numel(), {dtype_})).reshape(y.shape())).sum();
     for (const Tensor& gradient : grad(loss, variables_)) results.push_back(gradient);
     return results;
   }
 
-  void check(const Results& results, Tolerance tolerance) const {
+  void check(const ModuleTensors& results, Tolerance tolerance) const {
     BOOST_REQUIRE_EQUAL(results.size(), expected_names_.size());
     for (std::size_t i = 0; i < results.size(); ++i) {
       BOOST_TEST_INFO_SCOPE(expected_names_[i]);
@@ -184,8 +185,8 @@ class FixtureCase {
   std::string name_;
   Twin twin_;
   DType dtype_;
-  Results inputs_;
-  Results variables_;
+  ModuleTensors inputs_;
+  ModuleTensors variables_;
   std::vector<std::string> expected_names_;
 };
 
