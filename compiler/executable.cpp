@@ -57,7 +57,7 @@ void add_arguments(const Step& step, const std::vector<Location>& places, std::v
 
 /// Reusing memory makes a kernel wait for the last one that used it. Small kernels gain more from running side by side.
 Lifetime with_slack(Lifetime block, const DeviceState& device) {
-  constexpr std::size_t small = 8 << 20;
+  constexpr std::size_t small = 2 << 20;
   constexpr int steps = 24;
   if (device.is_asynchronous() && block.bytes <= small) block.last += steps;
   return block;

@@ -8,7 +8,7 @@ namespace {
 
 bool can_overwrite(const Graph& graph, const Step& step, const Access& input, Access output) {
   // Small kernels on a device gain more from not waiting for the input's other readers.
-  constexpr std::size_t small = 8 << 20;
+  constexpr std::size_t small = 2 << 20;
   if (input.buffer < 0 || !graph.is_temporary(input) || output.shape != step.shape) return false;
   const std::size_t bytes = graph.buffers[input.buffer].bytes;
   if (bytes != graph.buffers[output.buffer].bytes || (step.device->is_asynchronous() && bytes <= small)) return false;

@@ -62,7 +62,22 @@ TENON_BACKEND_TEST(attention, in_blocks) { AttentionCase{370, 2, float32, 2e-5}.
 
 TENON_BACKEND_TEST(attention, half_types) {
   AttentionCase{72, 32, bfloat16, 4e-2}.check_all();
-  AttentionCase{72, 32, float16, 5e-3}.check({.is_causal = true, .enable_gqa = true}, tril(ones({72, 72}, {bool_})));
+  AttentionCase{128, 32, float16, 5e-3}.check({.is_causal = true, .enable_gqa = true}, tril(ones({128, 128}, {bool_})));
+}
+
+TENON_BACKEND_TEST(attention, half_types_with_one_query_or_odd_sizes) {
+  for (const auto& [queries, keys, features] : {std::array{1, 37, 64}, {5, 1, 16}, {19, 131, 24}, {9, 9, 5}}) {
+    const List x{randn({1, 2, queries, features}, {bfloat16}).requires_grad_(),
+                 randn({1, 2, keys, features}, {bfloat16}).requires_grad_(),
+                 randn({1, 2, keys, features}, {bfloat16}).requires_grad_()};
+    for (const bool is_causal : {false, true}) {
+      BOOST_TEST_INFO_SCOPE(queries << " queries, " << keys << " keys, causal " << is_causal);
+      const Tensor actual = scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = is_causal});
+      const Tensor expected = plain_attention(x, tril(ones({queries, keys}, {bool_}), is_causal ? 0 : keys));
+      check_close(actual, expected, within(4e-2));
+      check_close(cat(grad(actual.sum(), x), 2), cat(grad(expected.sum(), x), 2), within(4e-2));
+    }
+  }
 }
 
 TENON_BACKEND_TEST(attention, second_derivative_in_a_half_type) {

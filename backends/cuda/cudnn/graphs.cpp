@@ -68,7 +68,9 @@ class GraphCall final : public LibraryCall {
     return status.is_good() ? "" : text("cuDNN has no kernel for it: {}", status.get_message());
   }
 
-  std::size_t workspace_bytes() const noexcept override { return workspace_bytes_ + workspace_alignment; }
+  std::size_t workspace_bytes() const noexcept override {
+    return workspace_alignment + lengths_bytes() + workspace_bytes_;
+  }
 
   void launch(std::span<const Word> arguments, void* workspace, CUstream stream) const override {
     std::unordered_map<std::int64_t, void*> addresses;
@@ -78,15 +80,23 @@ class GraphCall final : public LibraryCall {
       addresses.emplace(first_number + std::ssize(addresses), argument.pointer());
     }
     const Word scratch{static_cast<std::int64_t>(round_up(Word::of(workspace).integer, workspace_alignment))};
+    if (!lengths_.empty()) {
+      const cudaError_t copied =
+          cudaMemcpyAsync(scratch.pointer(), lengths_.data(), lengths_bytes(), cudaMemcpyHostToDevice, stream);
+      if (copied != cudaSuccess) fail<DeviceError>("{}: {}", name_, cudaGetErrorString(copied));
+      addresses.emplace(first_lengths_number, scratch.pointer());
+      addresses.emplace(first_lengths_number + 1, scratch.pointer() + lengths_bytes() / 2);
+    }
     const std::scoped_lock lock(handle_.mutex);
     require(cudnnSetStream(handle_.native, stream), "cudnnSetStream");
-    fe::error_t status = graph_.execute(handle_.native, addresses, scratch.pointer());
+    fe::error_t status = graph_.execute(handle_.native, addresses, scratch.pointer() + lengths_bytes());
     if (status.is_bad()) fail<DeviceError>("{}: cuDNN failed: {}", name_, status.get_message());
   }
 
  private:
   static constexpr std::size_t workspace_alignment = 256;
   static constexpr std::int64_t first_number = 1;
+  static constexpr std::int64_t first_lengths_number = 1000;
 
   fe::graph::Tensor_attributes& describe(fe::graph::Tensor_attributes& tensor, const backend::Operand& operand) {
     // cuDNN checks the stride of an axis of one element too.
@@ -100,6 +110,19 @@ class GraphCall final : public LibraryCall {
         .set_stride(strides)
         .set_data_type(graph_type(operand.dtype));
   }
+
+  GraphTensor lengths_of(const backend::Operand& sequences, std::int64_t side) {
+    const std::int64_t batch = sequences.shape[0];
+    lengths_.resize(lengths_.size() + round_up(batch, workspace_alignment),
+                    static_cast<std::int32_t>(sequences.shape[2]));
+    return graph_.tensor(fe::graph::Tensor_attributes()
+                             .set_uid(first_lengths_number + side)
+                             .set_dim({batch, 1, 1, 1})
+                             .set_stride({1, 1, 1, 1})
+                             .set_data_type(fe::DataType_t::INT32));
+  }
+
+  std::size_t lengths_bytes() const noexcept { return lengths_.size() * sizeof(std::int32_t); }
 
   std::vector<GraphTensor> attention(const Op& op, const std::vector<GraphTensor>& x) {
     fe::graph::SDPA_attributes settings;
@@ -115,6 +138,13 @@ class GraphCall final : public LibraryCall {
         .set_causal_mask(op.causal)
         .set_deterministic_algorithm(op.deterministic);
     if (x.size() > 6) settings.set_bias(x[6]);
+    // Up to 9.15, cuDNN must be told such lengths as padding. Its frontend would copy them from a temporary, which
+    // a captured graph outlives.
+    if (op.inputs[1].shape[2] % 128 != 0 && cudnnGetVersion() <= 91500) {
+      settings.set_padding_mask(true)
+          .set_seq_len_q(lengths_of(op.inputs[0], 0))
+          .set_seq_len_kv(lengths_of(op.inputs[1], 1));
+    }
     const auto outputs = graph_.sdpa_backward(x[0], x[1], x[2], x[3], x[5], x[4], settings);
     return {outputs.begin(), outputs.end()};
   }
@@ -124,6 +154,7 @@ class GraphCall final : public LibraryCall {
   fe::graph::Graph graph_;
   std::int64_t next_number_ = first_number;
   std::int64_t workspace_bytes_ = 0;
+  std::vector<std::int32_t> lengths_;  ///< Of each batch's queries, then of its keys; or none.
 };
 
 }  // namespace
