@@ -2,9 +2,24 @@
 
 #include "kernels/fail.hpp"
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include <bit>
 
 namespace tenon::detail {
+namespace {
+
+/// AddressSanitizer sees only the pool's large allocations, unless it is told which bytes of a block are in use.
+void mark_used([[maybe_unused]] const Pool::Block& block, [[maybe_unused]] std::size_t bytes) {
+#ifdef ASAN_POISON_MEMORY_REGION
+  ASAN_POISON_MEMORY_REGION(block.address, block.size);
+  ASAN_UNPOISON_MEMORY_REGION(block.address, bytes);
+#endif
+}
+
+}  // namespace
 
 // The host outlives everything, so its storage saves the shared count that all threads would fight over.
 Storage::Storage(DeviceState& device, std::size_t bytes) noexcept : device_(device), bytes_(bytes) {
@@ -17,6 +32,7 @@ Storage::~Storage() {
       before_write(device_.queue(block_->stream));  // The block's next user writes to it there.
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing that could be overtaken.
     }
+    if (device_.is_host()) mark_used(*block_, 0);
     device_.pool().release(block_);
   }
   if (!device_.is_host()) device_.release();
@@ -24,6 +40,7 @@ Storage::~Storage() {
 
 void Storage::allocate(const Queue& queue) {
   block_ = device_.pool().allocate(bytes_, queue.number());
+  if (device_.is_host()) mark_used(*block_, bytes_);
   writer_.store(queue.number(), std::memory_order_relaxed);
   ordered_.store(bit(queue), std::memory_order_release);
 }

@@ -45,6 +45,9 @@ CudaStream::CudaStream(SharedCard card)
 }
 
 void CudaStream::synchronize() {
+  CUcontext current = nullptr;
+  if (TENON_DRIVER(cuCtxGetCurrent)(&current) == CUDA_ERROR_DEINITIALIZED)
+    return;  // At exit nothing is left to wait for.
   const ContextScope scope(*card_);
   TENON_CUDA(cuStreamSynchronize, handle());
   if (index_errors_->name_and_size == 0) return;

@@ -2,6 +2,7 @@ test_sources += files(
   'arguments_test.cpp',
   'equivalence_test.cpp',
   'passes_test.cpp',
+  'random_steps_test.cpp',
   'refusals_test.cpp',
   'replay_test.cpp',
   'scenario.cpp',
