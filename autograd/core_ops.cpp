@@ -17,9 +17,7 @@ Tensor copy_of(const char* op, const Tensor& x, const Strides& strides, DType dt
   return taped(make_tensor(std::move(to)), op, x, unchanged);
 }
 
-Strides dense_strides(const View& like) {
-  return is_dense(like.shape, like.strides) ? like.strides : contiguous_strides(like.shape);
-}
+Strides dense_strides(const View& like) { return detail::dense_strides(like.shape, like.strides); }
 
 }  // namespace
 
@@ -31,6 +29,15 @@ Tensor cloned(const Tensor& x) { return copy_of("clone", x, dense_strides(view_o
 
 Tensor as_contiguous(const Tensor& x) {
   return x.is_contiguous() ? x : copy_of("contiguous", x, contiguous_strides(x.shape()), x.dtype());
+}
+
+Tensor in_format(const Tensor& x, MemoryFormat format) {
+  const View& from = view_of(x);
+  const Strides strides = format_strides(from.shape, format);
+  if (from.strides == strides) return x;
+  if (!same_steps(from.shape, from.strides, strides)) return copy_of("contiguous", x, strides, x.dtype());
+  // The stride of a single channel is all that tells its format.
+  return rearranged("contiguous", x, {from.storage, from.shape, strides, from.offset, from.dtype}, unchanged);
 }
 
 Tensor moved(const Tensor& x, DeviceState& device) {

@@ -12,6 +12,7 @@ class Formula;
 Tensor cast(const Tensor& x, DType dtype);
 Tensor moved(const Tensor& x, DeviceState& device);
 Tensor as_contiguous(const Tensor& x);
+Tensor in_format(const Tensor& x, MemoryFormat format);
 Tensor reshaped(const Tensor& x, const Shape& shape);
 Tensor expanded(const Tensor& x, const Shape& shape);
 /// Undoes broadcasting from `shape`.

@@ -1,5 +1,7 @@
 #include "autograd/launch.hpp"
 
+#include "backends/process_mutex.hpp"
+
 #include <mutex>
 #include <unordered_map>
 
@@ -28,6 +30,30 @@ OpKind program_kind(const Program& program, AxisMask reduced_axes, bool writes_e
   return depth == 1 && !writes_elements ? OpKind::Reduce : OpKind::Rows;
 }
 
+const char* kind_name(OpKind kind) noexcept {
+  switch (kind) {
+    case OpKind::Map: return "map";
+    case OpKind::Reduce: return "reduce";
+    case OpKind::Matmul: return "matmul";
+    case OpKind::Gather: return "gather";
+    case OpKind::Scatter: return "scatter";
+    case OpKind::Scan: return "scan";
+    case OpKind::Sort: return "sort";
+    case OpKind::Rows: return "rows";
+    case OpKind::FusedMatmul: return "matmul+map";
+    case OpKind::Batch: return "batch";
+    case OpKind::Attention:
+    case OpKind::AttentionBackward: return "attention";
+    case OpKind::Convolution:
+    case OpKind::ConvolutionImageGradient:
+    case OpKind::ConvolutionWeightGradient: return "convolution";
+    case OpKind::MaxPool:
+    case OpKind::SumPool:
+    case OpKind::SumPoolGradient: return "pool";
+  }
+  return "unknown";
+}
+
 Op describe(const Launch& launch) {
   Op op{launch.attributes, launch.kind, launch.name, launch.shape};
   if (launch.program != nullptr) op.program = launch.program->shared_from_this();
@@ -52,6 +78,9 @@ void write_key(const Launch& launch, LaunchKey& key) {
   key.append(launch.shape);
   if (launch.kind >= OpKind::Attention) {
     key.append(std::array{static_cast<std::int64_t>(attributes.causal), Word::of(attributes.scale).integer});
+    const backend::Window& window = attributes.window;
+    key.append(std::bit_cast<std::array<std::int64_t, 4>>(std::array{window.down, window.along}));
+    key.push_back(std::int64_t{window.groups} * 2 + static_cast<int>(window.channels_last));
   }
   for (const ViewList* views : {&launch.inputs, &launch.outputs}) {
     for (const View* view : *views) {
@@ -64,15 +93,16 @@ void write_key(const Launch& launch, LaunchKey& key) {
 }
 
 std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program) {
-  static std::mutex mutex;
+  static std::mutex& mutex = new_process_mutex();
   static auto* const known = new std::unordered_multimap<std::uint64_t, std::weak_ptr<const Program>>;
   static std::size_t sweep_at = 1024;
 
   const std::uint64_t hash = hash_of(*program);
   const std::scoped_lock lock(mutex);
-  for (auto [entry, end] = known->equal_range(hash); entry != end; ++entry) {
+  for (auto [entry, end] = known->equal_range(hash); entry != end;) {
     std::shared_ptr<const Program> other = entry->second.lock();
     if (other && other->code == program->code && other->outputs == program->outputs) return other;
+    entry = other ? std::next(entry) : known->erase(entry);
   }
   if (known->size() >= sweep_at) {
     std::erase_if(*known, [](const auto& entry) { return entry.second.expired(); });

@@ -19,18 +19,25 @@ struct LaunchHeader {
   const Program* program = nullptr;  ///< From `intern`, so that equal programs have one address.
   backend::OpAttributes attributes;
   Decomposition decomposition = nullptr;
+  bool is_fallback = false;  ///< It is on the CPU because its own device refused it.
 };
 
 using ViewList = SmallVector<const View*, 8>;
 
 /// An op over views, which it borrows. A program's operands broadcast to `shape`.
 struct Launch : LaunchHeader {
+  Launch(LaunchHeader header, ViewList inputs = {}, ViewList outputs = {})
+      : LaunchHeader(std::move(header)), inputs(std::move(inputs)), outputs(std::move(outputs)) {}
+
   ViewList inputs;
   ViewList outputs;
 };
 
 /// The kind that runs `program`, given whether any of its outputs has an element for each point of a row.
 OpKind program_kind(const Program& program, AxisMask reduced_axes, bool writes_elements);
+
+/// As plans and profiles show it.
+const char* kind_name(OpKind kind) noexcept;
 
 /// What the backend sees.
 Op describe(const Launch& launch);

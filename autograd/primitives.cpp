@@ -86,7 +86,11 @@ bool is_sparse(const View& x) {
 }
 
 View filled(DeviceState& device, const Shape& shape, Scalar value, DType dtype) {
-  View out = current_session().allocate(device, shape, dtype);
+  return filled(device, shape, contiguous_strides(shape), value, dtype);
+}
+
+View filled(DeviceState& device, const Shape& shape, const Strides& strides, Scalar value, DType dtype) {
+  View out = current_session().allocate(device, shape, strides, dtype);
   copy_elements(out, View::scalar(value), "fill");
   return out;
 }
@@ -113,8 +117,8 @@ void multiply(const Route& route, const char* name, const View& out, const View&
   const View right = blas_factor(b, out.shape);
   const View added = addend != nullptr ? addend->expanded(out.shape) : View();
   const SessionOptions options = route.session().options();
-  Launch launch{{OpKind::Matmul, name, out.shape}, {&left, &right}, {&out}};
-  launch.attributes = {.allow_tf32 = options.allow_tf32, .deterministic = options.deterministic};
+  const backend::OpAttributes attributes{.allow_tf32 = options.allow_tf32, .deterministic = options.deterministic};
+  Launch launch{{OpKind::Matmul, name, out.shape, nullptr, attributes}, {&left, &right}, {&out}};
   if (addend != nullptr) launch.inputs.push_back(&added);
   if (!is_floating_point(out.dtype)) launch.decomposition = multiply_by_reduction;
   if (out.dtype == float16 || out.dtype == bfloat16) launch.decomposition = multiply_in_float32;

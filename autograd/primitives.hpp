@@ -22,6 +22,7 @@ View packed(const View& x);
 /// Whether packing it before a transfer costs less than moving the gaps too.
 bool is_sparse(const View& x);
 View filled(DeviceState& device, const Shape& shape, Scalar value, DType dtype);
+View filled(DeviceState& device, const Shape& shape, const Strides& strides, Scalar value, DType dtype);
 
 /// Waits, and writes the elements in row-major order.
 void read_values(const View& x, void* to, DType dtype);

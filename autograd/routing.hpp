@@ -13,6 +13,8 @@ class Route {
   static Route for_product();
   /// Beside the tensor that the op writes to.
   static Route for_destination(DeviceState& device);
+  /// For the parts of a launch that has been routed already.
+  static Route exactly_on(Session& session, DeviceState& device) { return {session, device}; }
 
   View allocate(const Shape& shape, DType dtype) const { return session_.allocate(*home_, shape, dtype); }
   View allocate(const Shape& shape, const Strides& strides, DType dtype) const {
@@ -25,6 +27,7 @@ class Route {
 
  private:
   Route(Session& session, DeviceState& natural, bool in_place);
+  Route(Session& session, DeviceState& device) : session_(session), where_(&device), home_(&device) {}
 
   Session& session_;
   DeviceState* where_;

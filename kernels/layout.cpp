@@ -126,6 +126,22 @@ bool is_dense(const Shape& shape, const Strides& strides) {
   return true;
 }
 
+Strides dense_strides(const Shape& shape, const Strides& strides) {
+  return is_dense(shape, strides) ? strides : contiguous_strides(shape);
+}
+
+Strides format_strides(const Shape& shape, MemoryFormat format) {
+  if (format == contiguous_format) return contiguous_strides(shape);
+  const Strides steps = contiguous_strides({shape[0], shape[2], shape[3], shape[1]});
+  return {steps[0], steps[3], steps[1], steps[2]};
+}
+
+MemoryFormat format_of(const Shape& shape, const Strides& strides) noexcept {
+  const bool has_pixels = shape.size() == 4 && (shape[2] > 1 || shape[3] > 1);
+  return has_pixels && strides[1] == 1 && strides[3] >= shape[1] && strides[2] >= strides[3] ? channels_last
+                                                                                             : contiguous_format;
+}
+
 bool is_broadcast(const Shape& shape, const Strides& strides) noexcept {
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (strides[axis] == 0 && shape[axis] > 1) return element_count(shape) > 0;

@@ -44,6 +44,12 @@ Strides contiguous_strides(const Shape& shape);
 bool is_contiguous(const Shape& shape, const Strides& strides) noexcept;
 /// Contiguous after some permutation of the axes.
 bool is_dense(const Shape& shape, const Strides& strides);
+/// `strides` if they are dense, else the contiguous ones.
+Strides dense_strides(const Shape& shape, const Strides& strides);
+/// For four axes, if the format is `channels_last`.
+Strides format_strides(const Shape& shape, MemoryFormat format);
+/// The format that these strides have, or were sliced from.
+MemoryFormat format_of(const Shape& shape, const Strides& strides) noexcept;
 /// Whether two positions share an element through a zero stride.
 bool is_broadcast(const Shape& shape, const Strides& strides) noexcept;
 /// Equal on every axis that has more than one element.

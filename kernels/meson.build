@@ -29,9 +29,11 @@ foreach name, flags : instruction_sets
 endforeach
 
 core_sources += files(
+  'cpu/convolution_kernel.cpp',
   'cpu/indexing_kernel.cpp',
   'cpu/matmul_kernel.cpp',
   'cpu/ordering_kernels.cpp',
+  'cpu/pooling_kernel.cpp',
   'cpu/program_kernel.cpp',
   'cpu/thread_pool.cpp',
   'cpu/tile_code.cpp',

@@ -68,6 +68,9 @@ Dropout::Dropout(double p) : Module(text("Dropout(p={})", p)), p_(p) { require_l
 
 Tensor Dropout::operator()(const Tensor& x) const { return dropout(x, p_, {.training = is_training()}); }
 
+Flatten::Flatten(std::int64_t first, std::int64_t last)
+    : Module(text("Flatten({}, {})", first, last)), first_(first), last_(last) {}
+
 Sequential::Sequential(std::initializer_list<Layer> layers)
     : Module("Sequential"), layers_(std::make_shared<std::vector<Layer>>()) {
   for (const Layer& layer : layers) push_back(layer);

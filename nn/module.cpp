@@ -159,6 +159,14 @@ void Module::to(DType dtype) const {
   relocate_all(*this, {}, dtype);
 }
 
+void Module::to(MemoryFormat format) const {
+  for (const std::vector<Tensor>& tensors : {parameters(), buffers()}) {
+    for (const Tensor& x : tensors) {
+      if (x.dim() == 4) detail::relocate(x, x.device().state(), x.dtype(), format);
+    }
+  }
+}
+
 Tensor Module::register_parameter(std::string_view name, const Tensor& parameter) {
   check_name("register_parameter", *state_, name);
   if (!parameter.is_leaf())

@@ -74,7 +74,8 @@ void OptimizerState::add_parameters(const char* name, const Group& group) {
     TensorList& moments = moments_.emplace_back();
     // Half-precision moments would underflow.
     while (moments.size() < group.rule.moment_names().size()) {
-      moments.push_back(make_tensor(filled(*view.device(), view.shape, 0, backend::register_type(view.dtype))));
+      moments.push_back(make_tensor(filled(*view.device(), view.shape, dense_strides(view.shape, view.strides), 0,
+                                           backend::register_type(view.dtype))));
     }
   }
 }

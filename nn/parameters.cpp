@@ -17,12 +17,13 @@ TensorList without_duplicates(const TensorList& tensors) {
   return distinct;
 }
 
-void relocate(const Tensor& x, DeviceState& device, DType dtype) {
+void relocate(const Tensor& x, DeviceState& device, DType dtype, std::optional<MemoryFormat> format) {
   TensorImpl& impl = x.impl();
-  if (impl.view.device() == &device && impl.view.dtype == dtype) return;
-  View moved = current_session().allocate(device, impl.view.shape, dtype);
+  const Strides strides = format ? format_strides(x.shape(), *format) : dense_strides(x.shape(), x.strides());
+  if (impl.view.device() == &device && impl.view.dtype == dtype && (!format || x.strides() == strides)) return;
+  View moved = current_session().allocate(device, impl.view.shape, strides, dtype);
   copy_elements(moved, impl.view, "to");
-  if (const Tensor gradient = x.grad(); gradient.defined()) relocate(gradient, device, dtype);
+  if (const Tensor gradient = x.grad(); gradient.defined()) relocate(gradient, device, dtype, format);
   impl.view = std::move(moved);
   impl.base = {};
   impl.gradient_slot = Tensor();

@@ -63,10 +63,6 @@ Tensor part_of_mask(const Tensor& mask, std::int64_t axis, std::int64_t first, s
   return mask.defined() && mask.size(axis) > 1 ? mask.slice(axis, first, end) : mask;
 }
 
-Tensor lowered_by_autocast(const Tensor& x) {
-  return modes.autocast && is_floating_point(x.dtype()) && x.dtype() != float64 ? cast(x, *modes.autocast) : x;
-}
-
 Shape leading_axes(const Tensor& x, std::size_t left_out) {
   Shape shape = x.shape();
   shape.resize(shape.size() - left_out);
@@ -162,9 +158,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     fail<ValueError>("{}: dropout_p must lie in [0, 1], but is {}", attention_op, options.dropout_p);
   }
   const auto features = static_cast<double>(std::max<std::int64_t>(query.size(-1), 1));
-  Attention attention{lowered_by_autocast(query),
-                      lowered_by_autocast(key),
-                      lowered_by_autocast(value),
+  Attention attention{autocast_lowered(query),
+                      autocast_lowered(key),
+                      autocast_lowered(value),
                       {},
                       options.scale.value_or(1 / std::sqrt(features)),
                       options.dropout_p,

@@ -30,6 +30,18 @@ Tensor Tensor::cpu() const { return moved(*this, host_device()); }
 Tensor Tensor::contiguous() const { return as_contiguous(*this); }
 Tensor Tensor::clone() const { return cloned(*this); }
 
+Tensor Tensor::contiguous(MemoryFormat format) const {
+  if (format == channels_last && dim() != 4) {
+    fail<ShapeError>("contiguous: channels_last is for shapes [N, C, H, W], not {}", shape());
+  }
+  return in_format(*this, format);
+}
+
+bool Tensor::is_contiguous(MemoryFormat format) const {
+  if (format == contiguous_format) return is_contiguous();
+  return dim() == 4 && (numel() == 0 || same_steps(shape(), strides(), format_strides(shape(), format)));
+}
+
 const Tensor& Tensor::copy_(const Tensor& source) const { return overwrite("copy_", *this, source); }
 const Tensor& Tensor::zero_() const { return overwrite("zero_", *this, number(0)); }
 

@@ -16,24 +16,26 @@ namespace detail {
 NewTensor::NewTensor(const char* op, const Shape& shape, const TensorOptions& options, DType default_dtype)
     : op_(op), domain_{shape, options.dtype.value_or(default_dtype)}, requires_grad_(options.requires_grad) {
   checked_count(op, shape);
+  strides_ = contiguous_strides(shape);
   if (requires_grad_) require_floating(op, dtype(), "a tensor that requires gradients");
   domain_.device = options.device ? &options.device->state() : &current_session().device();
 }
 
 NewTensor::NewTensor(const char* op, const Tensor& like, const TensorOptions& options)
     : NewTensor(op, like.shape(), options, like.dtype()) {
+  strides_ = dense_strides(like.shape(), like.strides());
   if (!options.device) domain_.device = view_of(like).device();
 }
 
 Tensor NewTensor::finished(const Tensor& x) const { return requires_grad_ ? x.requires_grad_() : x; }
 
 Tensor NewTensor::uninitialized() const {
-  return finished(make_tensor(current_session().allocate(*domain_.device, shape(), dtype())));
+  return finished(make_tensor(current_session().allocate(*domain_.device, shape(), strides_, dtype())));
 }
 
 Tensor NewTensor::filled_with(Scalar value) const {
   require_fits(op_, value, dtype());
-  return finished(make_tensor(filled(*domain_.device, shape(), value, dtype())));
+  return finished(make_tensor(filled(*domain_.device, shape(), strides_, value, dtype())));
 }
 
 Tensor NewTensor::copied_from(const void* values, DType dtype) const {

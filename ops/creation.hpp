@@ -8,7 +8,7 @@ namespace tenon::detail {
 class NewTensor {
  public:
   NewTensor(const char* op, const Shape& shape, const TensorOptions& options, DType default_dtype = float32);
-  /// With the shape of `like`, and by default its dtype and device.
+  /// With the shape and memory order of `like`, and by default its dtype and device.
   NewTensor(const char* op, const Tensor& like, const TensorOptions& options);
 
   const Shape& shape() const noexcept { return domain_.shape; }
@@ -24,6 +24,7 @@ class NewTensor {
 
   const char* op_;
   Domain domain_;
+  Strides strides_;
   bool requires_grad_;
 };
 

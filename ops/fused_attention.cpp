@@ -22,7 +22,7 @@ bool is_aligned(const View& x) {
   for (std::size_t axis = 0; axis < 3; ++axis) {
     if (x.shape[axis] > 1 && (x.strides[axis] <= 0 || x.strides[axis] % aligned_elements != 0)) return false;
   }
-  return x.strides[3] == 1 && x.offset % aligned_elements == 0;
+  return x.strides[3] == 1 && x.is_aligned(aligned_elements * element_size(x.dtype));
 }
 
 /// As [batch, heads, length, features], in place if its layout allows.

@@ -1,5 +1,6 @@
 // The composites that layers are made of. Each is one formula, and so one kernel forward and one for each gradient.
 
+#include "autograd/core_ops.hpp"
 #include "autograd/random_state.hpp"
 #include "autograd/tape.hpp"
 #include "kernels/fail.hpp"
@@ -43,12 +44,21 @@ Domain norm_domain(const char* op, const Tensor& x, const Shape& normalized, con
     if (parameter->shape() != normalized) {
       fail<ShapeError>("{}: a weight or bias of shape {} does not match {}", op, parameter->shape(), normalized);
     }
-    // A half input may have float32 parameters.
-    if (backend::register_type(parameter->dtype()) != backend::register_type(x.dtype())) {
-      require_same_dtype(op, x, *parameter);
-    }
+    require_parameter_dtype(op, x, *parameter);
   }
   return domain;
+}
+
+std::vector<Expr> standardized(const Expr& a, const Expr& weight, const Expr& bias, const Expr& size, const Expr& eps) {
+  const Expr count = per_row(size);
+  const Expr mean = row_sum(a) / count;
+  const Expr scale = rsqrt(row_sum(square(a - mean)) / count + per_row(eps));
+  // The derived gradient would take a second pass over the row.
+  const Expr standard = with_gradient((a - mean) * scale, a, [=](const Expr&, const Expr& y, const Expr& g) {
+    return scale * (g - row_sum(g) / count - y * (row_sum(g * y) / count));
+  });
+  // The statistics are outputs, so they are saved with a history and second derivatives pass through them.
+  return {standard * weight + bias, mean, scale};
 }
 
 }  // namespace
@@ -74,18 +84,7 @@ Tensor log_softmax(const Tensor& x, std::int64_t axis) {
 }
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const LayerNormOptions& options) {
-  static const Formula& formula =
-      builtin("layer_norm", [](const Expr& a, const Expr& weight, const Expr& bias, const Expr& size, const Expr& eps) {
-        const Expr count = per_row(size);
-        const Expr mean = row_sum(a) / count;
-        const Expr scale = rsqrt(row_sum(square(a - mean)) / count + per_row(eps));
-        // The derived gradient would take a second pass over the row.
-        const Expr standard = with_gradient((a - mean) * scale, a, [=](const Expr&, const Expr& y, const Expr& g) {
-          return scale * (g - row_sum(g) / count - y * (row_sum(g * y) / count));
-        });
-        // The statistics are outputs, so they are saved with a history and second derivatives pass through them.
-        return std::vector{standard * weight + bias, mean, scale};
-      });
+  static const Formula& formula = builtin("layer_norm", standardized);
   const Domain domain = norm_domain("layer_norm", x, normalized_shape, {options.weight, options.bias}, options.eps);
   return formula(domain, {x, or_number(options.weight, 1), or_number(options.bias, 0),
                           number(element_count(normalized_shape)), number(options.eps)});
@@ -101,6 +100,31 @@ Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const RmsNormOpt
                                                                : std::numeric_limits<float>::epsilon());
   return formula(norm_domain("rms_norm", x, normalized_shape, {options.weight}, eps),
                  {x, or_number(options.weight, 1), number(element_count(normalized_shape)), number(eps)});
+}
+
+Tensor group_norm(const Tensor& x, std::int64_t num_groups, const GroupNormOptions& options) {
+  static const Formula& formula = builtin("group_norm", standardized);
+  const char* const op = formula.name();
+  require_floating(op, x.dtype());
+  if (x.dim() < 2) fail<ShapeError>("{}: input {} must be [N, C, ...]", op, x.shape());
+  if (!(options.eps >= 0)) fail<ValueError>("{}: eps must not be negative, but is {}", op, options.eps);
+  if (num_groups < 1 || x.size(1) % num_groups != 0) {
+    fail<ShapeError>("{}: the channels of input {} do not divide into {} groups", op, x.shape(), num_groups);
+  }
+  const Shape grouped{x.size(0), num_groups, x.size(1) / num_groups, reduced_count(x.shape(), ~AxisMask{3})};
+  const auto by_group = [&](const Tensor& parameter, double otherwise) {
+    if (!parameter.defined()) return number(otherwise);
+    if (parameter.shape() != Shape{x.size(1)}) {
+      fail<ShapeError>("{}: a weight or bias of shape {} does not match input {}", op, parameter.shape(), x.shape());
+    }
+    require_parameter_dtype(op, x, parameter);
+    return reshaped(parameter, {grouped[1], grouped[2], 1});
+  };
+  const Tensor groups = reshaped(x, grouped);
+  return reshaped(formula(row_domain(op, groups, axis_bit(2) | axis_bit(3)),
+                          {groups, by_group(options.weight, 1), by_group(options.bias, 0),
+                           number(grouped[2] * grouped[3]), number(options.eps)}),
+                  x.shape());
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options) {

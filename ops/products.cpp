@@ -65,11 +65,6 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
   return result;
 }
 
-Tensor autocast(const Tensor& x) {
-  const bool is_lowered = modes.autocast && x.defined() && is_floating_point(x.dtype()) && x.dtype() != float64;
-  return is_lowered ? cast(x, *modes.autocast) : x;
-}
-
 void check_dtypes(const char* op, const Tensor& a, const Tensor& b) {
   require_same_dtype(op, a, b);
   if (a.dtype() == bool_) fail<DTypeError>("{}: cannot multiply bool tensors; convert with to()", op);
@@ -99,8 +94,8 @@ struct Matmul {
     stacked_shape.append(Shape{left.size(-2), right.size(-1)});
     if (a.dim() > 1) shape.push_back(left.size(-2));
     if (b.dim() > 1) shape.push_back(right.size(-1));
-    left = autocast(left);
-    right = autocast(right);
+    left = autocast_lowered(left);
+    right = autocast_lowered(right);
     check_dtypes(op, left, right);
   }
 
@@ -122,7 +117,7 @@ struct Matmul {
   Tensor stacked_gradient(const Tensor& grad) const {
     if (grad.shape() != shape)
       fail<ShapeError>("{}: grad_output {} does not match the product {}", op, grad.shape(), shape);
-    Tensor stacked = reshaped(autocast(grad), stacked_shape);
+    Tensor stacked = reshaped(autocast_lowered(grad), stacked_shape);
     require_same_dtype(op, stacked, left);
     return stacked;
   }
@@ -211,7 +206,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     fail<ShapeError>("linear: bias {} does not match the {} outputs of weight {}", bias.shape(), weight.size(0),
                      weight.shape());
   }
-  const auto [input, matrix, offset] = std::array{autocast(x), autocast(weight), autocast(bias)};
+  const auto [input, matrix, offset] =
+      std::array{autocast_lowered(x), autocast_lowered(weight), autocast_lowered(bias)};
   check_dtypes("linear", input, matrix);
   if (offset.defined()) require_same_dtype("linear", matrix, offset);
   if (x.dim() == 2) return product("linear", {input}, {matrix, true}, offset);

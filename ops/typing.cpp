@@ -1,5 +1,6 @@
 #include "ops/typing.hpp"
 
+#include "autograd/core_ops.hpp"
 #include "kernels/cpu/half.hpp"
 #include "kernels/fail.hpp"
 
@@ -37,6 +38,11 @@ DType autocast_widened(DType dtype) noexcept {
   return modes.autocast && is_floating_point(dtype) ? backend::register_type(dtype) : dtype;
 }
 
+Tensor autocast_lowered(const Tensor& x) {
+  const bool is_lowered = modes.autocast && x.defined() && is_floating_point(x.dtype()) && x.dtype() != float64;
+  return is_lowered ? cast(x, *modes.autocast) : x;
+}
+
 double rounded_to(DType dtype, double value) noexcept {
   const auto single = static_cast<float>(value);
   if (dtype == float16) return cpu::from_float16(cpu::to_float16(single));
@@ -64,6 +70,11 @@ void require_bool(const char* op, DType dtype, const char* role) {
 void require_same_dtype(const char* op, const Tensor& a, const Tensor& b) {
   if (a.dtype() == b.dtype()) return;
   fail<DTypeError>("{}: the dtypes differ, {} and {}; convert one with to()", op, a.dtype(), b.dtype());
+}
+
+void require_parameter_dtype(const char* op, const Tensor& x, const Tensor& parameter) {
+  if (backend::register_type(parameter.dtype()) != backend::register_type(x.dtype()))
+    require_same_dtype(op, x, parameter);
 }
 
 void require_fits(const char* op, Scalar value, DType dtype) {

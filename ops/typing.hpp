@@ -15,6 +15,8 @@ constexpr DType floating(DType dtype) noexcept { return is_floating_point(dtype)
 constexpr DType accumulated(DType dtype) noexcept { return is_floating_point(dtype) ? dtype : int64; }
 /// Under `Autocast`, float32 for the half types.
 DType autocast_widened(DType dtype) noexcept;
+/// Under `Autocast`, a floating tensor other than float64 in the half type. It may be undefined.
+Tensor autocast_lowered(const Tensor& x);
 
 /// The nearest value that a floating `dtype` holds.
 double rounded_to(DType dtype, double value) noexcept;
@@ -25,6 +27,8 @@ void require_numeric(const char* op, DType dtype, const char* role);
 void require_integer(const char* op, DType dtype, const char* role);
 void require_bool(const char* op, DType dtype, const char* role);
 void require_same_dtype(const char* op, const Tensor& a, const Tensor& b);
+/// The same, except that a half input may have float32 parameters.
+void require_parameter_dtype(const char* op, const Tensor& x, const Tensor& parameter);
 
 /// Throws `ValueError` for a number that an integer `dtype` cannot hold.
 void require_fits(const char* op, Scalar value, DType dtype);

@@ -84,6 +84,12 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::Scan: return detail::cpu::prepare_scan(op);
     case OpKind::Sort: return detail::cpu::prepare_sort(op);
     case OpKind::Batch: return prepare_batch(*this, op);
+    case OpKind::Convolution:
+    case OpKind::ConvolutionImageGradient:
+    case OpKind::ConvolutionWeightGradient: return detail::cpu::prepare_convolution(op);
+    case OpKind::MaxPool:
+    case OpKind::SumPool:
+    case OpKind::SumPoolGradient: return detail::cpu::prepare_pooling(op);
     default: return {.refusal = detail::text("no kernel for op kind {}", static_cast<int>(op.kind))};
   }
 }

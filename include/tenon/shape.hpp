@@ -47,6 +47,21 @@ class Axes : public Shape {
   Axes(T axis) : Shape{axis} {}
 };
 
+/// A number for each spatial axis of an image, in braces, or one for them all.
+class PerAxis : public Shape {
+ public:
+  using Shape::Shape;
+  PerAxis() = default;
+  template <std::integral T>
+    requires(!std::same_as<T, bool>)
+  PerAxis(T number) : Shape{number} {}
+};
+
+/// How a tensor of shape [N, C, H, W] lies in memory: in that order, or with the channels of a pixel side by side.
+enum class MemoryFormat : std::uint8_t { Contiguous, ChannelsLast };
+inline constexpr MemoryFormat contiguous_format = MemoryFormat::Contiguous;
+inline constexpr MemoryFormat channels_last = MemoryFormat::ChannelsLast;
+
 /// Written as `[2, 3]`.
 TENON_API std::string to_string(const Shape& shape);
 TENON_API std::ostream& operator<<(std::ostream& out, const Shape& shape);

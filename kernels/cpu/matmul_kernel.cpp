@@ -1,7 +1,6 @@
+#include "kernels/cpu/blas.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/fail.hpp"
-
-#include <cblas.h>
 
 #include <algorithm>
 #include <climits>
@@ -76,20 +75,17 @@ class MatmulKernel final : public Kernel {
   /// y += matrix * x, or its transpose times x.
   static void add_vector_product(const Matrix& shape, bool transpose, const T* matrix, const T* x, blasint x_step, T* y,
                                  blasint y_step) {
-    gemv(shape.transposed ? CblasColMajor : CblasRowMajor, transpose ? CblasTrans : CblasNoTrans, shape.rows,
-         shape.columns, 1, matrix, shape.leading, x, x_step, 1, y, y_step);
+    gemv<T>(shape.transposed ? CblasColMajor : CblasRowMajor, transpose ? CblasTrans : CblasNoTrans, shape.rows,
+            shape.columns, 1, matrix, shape.leading, x, x_step, 1, y, y_step);
   }
 
   void multiply(const T* a, const T* b, T* out) const {
     if (out_.rows == 1) return add_vector_product(b_, true, b, a, a_.column_step(), out, out_.column_step());
     if (out_.columns == 1) return add_vector_product(a_, false, a, b, b_.row_step(), out, out_.row_step());
     const auto flag = [&](const Matrix& x) { return x.transposed == out_.transposed ? CblasNoTrans : CblasTrans; };
-    gemm(out_.transposed ? CblasColMajor : CblasRowMajor, flag(a_), flag(b_), out_.rows, out_.columns, a_.columns, 1, a,
-         a_.leading, b, b_.leading, adds_ ? 1 : 0, out, out_.leading);
+    gemm<T>(out_.transposed ? CblasColMajor : CblasRowMajor, flag(a_), flag(b_), out_.rows, out_.columns, a_.columns, 1,
+            a, a_.leading, b, b_.leading, adds_ ? 1 : 0, out, out_.leading);
   }
-
-  static constexpr auto gemm = std::get<sizeof(T) / 8>(std::pair(&cblas_sgemm, &cblas_dgemm));
-  static constexpr auto gemv = std::get<sizeof(T) / 8>(std::pair(&cblas_sgemv, &cblas_dgemv));
 
   Shape shape_;
   Matrix a_;

@@ -5,7 +5,9 @@
 
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <exception>
+#include <gsl/util>
 #include <thread>
 
 namespace tenon::detail::cpu {
@@ -40,8 +42,8 @@ class ThreadPool {
   bool run(Job& job) {
     if (busy_.test_and_set(std::memory_order_acquire)) return false;
     try {
-      for (; started_ < job.helpers; ++started_) std::thread([this, number = started_] { serve(number); }).detach();
-    } catch (const std::system_error&) {
+      for (; started_ < job.helpers; ++started_) start(started_);
+    } catch (const std::exception&) {  // No more threads, or no memory for one.
       job.helpers = started_;
     }
     job_ = &job;
@@ -55,7 +57,20 @@ class ThreadPool {
   }
 
  private:
+  /// A signal that the host blocks later, to wait for it, would otherwise land here. Faults and profilers' ticks are a
+  /// thread's own.
+  void start(int number) {
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    for (const int own : {SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP}) sigdelset(&blocked, own);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    const auto restore = gsl::finally([&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
+    std::thread([this, number] { serve(number); }).detach();
+  }
+
   [[noreturn]] void serve(int number) {
+    pthread_setname_np(pthread_self(), "tenon");
     for (;;) {
       const int seen = generation_;
       ++working_;

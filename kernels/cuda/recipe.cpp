@@ -21,6 +21,9 @@ Recipe::Recipe(const Op& op, int multiprocessors) : multiprocessors(multiprocess
     case OpKind::Scan: add_scan(*this, op, slots); break;
     case OpKind::Sort: add_sort(*this, op, slots); break;
     case OpKind::Batch: add_batch(*this, op, slots); break;
+    case OpKind::MaxPool:
+    case OpKind::SumPool:
+    case OpKind::SumPoolGradient: add_pooling(*this, op, slots); break;
     default: refusal = text("unknown op kind {}", static_cast<int>(op.kind));
   }
   for (const Call& call : calls) {

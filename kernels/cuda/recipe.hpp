@@ -33,6 +33,7 @@ void add_product(Recipe& recipe, const Op& op, Slots slots);
 void add_indexing(Recipe& recipe, const Op& op, Slots slots);
 void add_scan(Recipe& recipe, const Op& op, Slots slots);
 void add_sort(Recipe& recipe, const Op& op, Slots slots);
+void add_pooling(Recipe& recipe, const Op& op, Slots slots);
 
 void add_copy(Recipe& recipe, const Operand& from, const Operand& to, Slot from_slot, Slot to_slot);
 

@@ -54,6 +54,21 @@ Twin tied_twin() {
   return unary_twin(nn::Sequential{table, nn::Tanh(), nn::Linear(table.weight)});
 }
 
+Twin sequence_twin() {
+  return unary_twin(
+      nn::Sequential{nn::Conv1d(2, 2, 4, {.padding = "same", .padding_mode = PadMode::Circular}), nn::BatchNorm1d(2),
+                     nn::ConvTranspose1d(2, 4, 3, {.stride = 2, .padding = 1, .output_padding = 1, .groups = 2}),
+                     nn::MaxPool1d(3, {.stride = 1, .padding = 1}), nn::AvgPool1d(2), nn::AdaptiveAvgPool1d(2)});
+}
+
+Twin image_twin() {
+  return unary_twin(nn::Sequential{
+      nn::Conv2d(2, 4, {3, 2}, {.padding = {1, 2}, .dilation = {1, 2}, .groups = 2, .padding_mode = PadMode::Reflect}),
+      nn::GroupNorm(2, 4), nn::MaxPool2d(2), nn::ConvTranspose2d(4, 2, 2, {.stride = 2, .bias = false}),
+      nn::BatchNorm2d(2, {.eps = 0.1}), nn::Upsample({.scale_factor = 2, .mode = InterpolateMode::Bilinear}),
+      nn::AvgPool2d(3, {.stride = 2}), nn::AdaptiveAvgPool2d({1, 2}), nn::Flatten()});
+}
+
 Twin lstm_twin(const nn::LSTM& lstm) {
   return make_twin(lstm, [](const nn::LSTM& m, const ModuleTensors& x) {
     const auto [output, state] = x.size() == 1 ? m(x[0]) : m(x[0], {x[1], x[2]});
@@ -97,6 +112,8 @@ TwinMakers twin_makers() {
       {"rms_norm:bare", [] { return unary_twin(nn::RMSNorm({2, 3}, {.eps = 0.1, .elementwise_affine = false})); }},
       {"activations", activations_twin},
       {"tied", tied_twin},
+      {"convolutions:1d", sequence_twin},
+      {"convolutions:2d", image_twin},
       {"lstm", [] { return lstm_twin({3, 2}); }},
       {"lstm:deep", [] { return lstm_twin({1, 2, {.num_layers = 2, .batch_first = true, .bidirectional = true}}); }},
       {"lstm:projected",
@@ -216,7 +233,11 @@ TENON_BACKEND_TEST(pytorch_modules, initial_weights) {
                                            nn::LSTM(4, 256, {.proj_size = 4}),
                                            nn::GRU(4, 256),
                                            nn::MultiheadAttention(128, 4, {.kdim = 32, .vdim = 300}),
-                                           nn::TransformerEncoderLayer(512, 4, {.dim_feedforward = 600})};
+                                           nn::TransformerEncoderLayer(512, 4, {.dim_feedforward = 600}),
+                                           nn::Conv2d(8, 600, {3, 2}, {.groups = 2}),
+                                           nn::ConvTranspose1d(4, 600, 3),
+                                           nn::BatchNorm2d(8),
+                                           nn::GroupNorm(2, 8)};
   const Tensor statistics = module_fixture().get_tensor("initial_statistics");
   const std::vector<nn::NamedTensor> parameters = modules.named_parameters();
   BOOST_REQUIRE_EQUAL(std::ssize(parameters), statistics.size(0));

@@ -92,6 +92,7 @@ TENON_BACKEND_TEST(attention, second_derivative_in_a_half_type) {
 }
 
 TENON_BACKEND_TEST(attention, memory_grows_linearly) {
+  if (!has_every_kernel()) return;
   const auto peak_bytes = [&](int64_t length, bool compiles) {
     const Tensor x = randn({8, length, 2}).requires_grad_();
     const auto function = [&] { scaled_dot_product_attention(x, x, x).sum().backward(); };

@@ -19,6 +19,7 @@ Array draw(const Input& input, const Shape& shape, DType dtype, std::mt19937& ra
 std::vector<OpRow> make_rows() {
   OpTable table;
   for (const auto& [family, add_rows] : {std::pair{"creation", &add_creation_rows},
+                                         {"images", add_image_rows},
                                          {"indexing", add_indexing_rows},
                                          {"attention_ops", add_attention_rows},
                                          {"layers", add_layer_rows},

@@ -93,6 +93,7 @@ const std::vector<OpRow>& op_rows();
 
 void add_attention_rows(OpTable& table);
 void add_creation_rows(OpTable& table);
+void add_image_rows(OpTable& table);
 void add_indexing_rows(OpTable& table);
 void add_layer_rows(OpTable& table);
 void add_loss_rows(OpTable& table);

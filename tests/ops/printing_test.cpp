@@ -39,7 +39,7 @@ TENON_BACKEND_TEST(printing, leaves_out_the_middle_of_long_tensors) {
                     " [1940 1941 1942 ... 1957 1958 1959]\n"
                     " [1960 1961 1962 ... 1977 1978 1979]\n"
                     " [1980 1981 1982 ... 1997 1998 1999]]");
-  BOOST_CHECK_LT(session.report().downloads.bytes, 1000);
+  if (has_every_kernel()) BOOST_CHECK_LT(session.report().downloads.bytes, 1000);
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ TENON_BACKEND_TEST(linear, hand_run_layers_match_autograd) {
         const LinearGradients outer = linear_backward(upstream, hidden, inputs[3], {.bias = false});
         const LinearGradients inner = linear_backward(outer.input, inputs[0], inputs[1]);
         BOOST_CHECK(!outer.bias.defined());
-        BOOST_CHECK_EQUAL(session.report().downloads.count, 0);
+        if (has_every_kernel()) BOOST_CHECK_EQUAL(session.report().downloads.count, 0);
 
         const std::vector<Tensor> expected = grad(y, inputs, {.grad_outputs = {upstream}});
         const std::array found{inner.input, inner.weight, inner.bias, outer.weight};
@@ -38,7 +38,7 @@ TENON_BACKEND_TEST(matmul, copies_no_transposed_or_broadcast_operand) {
   const Tensor b = ones({6, 4});
   session.reset_report();
   const Tensor y = matmul(a.transpose(1, 2), b.t());
-  BOOST_CHECK_EQUAL(session.report().device_launches, 1);
+  if (has_every_kernel()) BOOST_CHECK_EQUAL(session.report().device_launches, 1);
   check_close(y, filled({3, 5, 6}, 4));
 }
 

@@ -110,7 +110,7 @@ TENON_BACKEND_TEST(draws, dropout_uses_one_mask_both_ways) {
 }
 
 TENON_BACKEND_TEST(determinism, a_run_repeats_bit_for_bit) {
-  session.set_options({.strict = true, .deterministic = true});
+  session.set_options({.strict = has_every_kernel(), .deterministic = true});
   const ScopedThreadCount threads(4);
   const auto run = [] {
     manual_seed(9);

@@ -2,7 +2,7 @@
 
 #include "backends/cuda/cudnn/entry.hpp"
 #include "kernels/fail.hpp"
-#include "kernels/layout.hpp"
+#include "kernels/windows.hpp"
 
 #include <cudnn_frontend.h>
 
@@ -13,8 +13,6 @@ namespace tenon::detail::cuda {
 namespace {
 
 namespace fe = cudnn_frontend;
-using backend::Op;
-using backend::OpKind;
 using backend::Word;
 using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
@@ -42,10 +40,42 @@ fe::DataType_t graph_type(DType dtype) {
   return dtype == float16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16;
 }
 
+/// Kernels that would round more than a plain sum of products in the op's dtype does, or not repeat when it must.
+std::vector<fe::NumericalNote_t> unwanted_notes(const Op& op) {
+  using enum fe::NumericalNote_t;
+  if (!is_convolution(op.kind)) return {};
+  std::vector notes{DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, FFT, WINOGRAD, WINOGRAD_TILE_4x4,
+                    WINOGRAD_TILE_6x6,   WINOGRAD_TILE_13x13};
+  if (op.inputs[0].dtype == float32 && !op.allow_tf32) notes.push_back(TENSOR_CORE);
+  if (op.deterministic) notes.push_back(NONDETERMINISTIC);
+  return notes;
+}
+
+/// In cuDNN 9.14 this engine carries no note, but rounds as Winograd's method does.
+std::vector<std::string> unwanted_engines(const Op& op) {
+  if (op.kind == OpKind::ConvolutionWeightGradient && op.inputs[0].dtype == float32) return {"eng17_"};
+  return {};
+}
+
+/// Why cuDNN need not be asked, if there is a reason.
+std::string known_refusal(const Op& op) {
+  if (op.inputs[0].dtype == float64) return "cuDNN is not used for float64";
+  if (!is_convolution(op.kind)) return {};
+  const ConvolutionRoles roles(op.kind);
+  const auto has_usual_size = [&](const WindowAxis& axis, std::size_t number) {
+    const std::int64_t room =
+        operand_at(op, roles.image).shape[number] + 2 * std::int64_t{axis.padding} - window_span(axis);
+    return room >= 0 && operand_at(op, roles.result).shape[number] == room / axis.stride + 1;
+  };
+  const bool fits = has_usual_size(op.window.down, 2) && has_usual_size(op.window.along, 3);
+  return fits ? "" : "cuDNN takes no output_padding of a stride or more";
+}
+
 /// A graph whose tensors are numbered as the op's arguments are.
 class GraphCall final : public LibraryCall {
  public:
-  GraphCall(const Op& op, Handle& handle) : name_(op.name), handle_(handle) {
+  GraphCall(const Op& op, Handle& handle)
+      : name_(op.name), handle_(handle), format_(op.window.channels_last ? channels_last : contiguous_format) {
     graph_.set_io_data_type(graph_type(op.inputs[0].dtype))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -54,16 +84,20 @@ class GraphCall final : public LibraryCall {
       fe::graph::Tensor_attributes tensor;
       inputs.push_back(graph_.tensor(describe(tensor, input)));
     }
-    const std::vector<GraphTensor> outputs =
-        op.kind == OpKind::Attention ? attention(op, inputs) : attention_backward(op, inputs);
+    const std::vector<GraphTensor> outputs = add_op(op, inputs);
     for (std::size_t i = 0; i < outputs.size(); ++i) describe(*outputs[i], op.outputs[i]).set_output(true);
   }
 
   /// Returns cuDNN's refusal, if any.
-  std::string build() {
+  std::string build(const Op& op) {
     const std::scoped_lock lock(handle_.mutex);
     require(cudnnSetStream(handle_.native, nullptr), "cudnnSetStream");  // The last one may have been destroyed.
-    fe::error_t status = graph_.build(handle_.native, {fe::HeurMode_t::A});
+    fe::error_t status = graph_.validate();
+    if (status.is_good()) status = graph_.build_operation_graph(handle_.native);
+    if (status.is_good()) status = graph_.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
+    if (status.is_good())
+      status = graph_.deselect_numeric_notes(unwanted_notes(op)).deselect_engines(unwanted_engines(op)).check_support();
+    if (status.is_good()) status = graph_.build_plans();
     if (status.is_good()) status = graph_.get_workspace_size(workspace_bytes_);
     return status.is_good() ? "" : text("cuDNN has no kernel for it: {}", status.get_message());
   }
@@ -101,7 +135,7 @@ class GraphCall final : public LibraryCall {
   fe::graph::Tensor_attributes& describe(fe::graph::Tensor_attributes& tensor, const backend::Operand& operand) {
     // cuDNN checks the stride of an axis of one element too.
     std::vector<std::int64_t> strides(operand.strides.begin(), operand.strides.end());
-    const Strides dense = contiguous_strides(operand.shape);
+    const Strides dense = format_strides(operand.shape, format_);
     for (std::size_t axis = 0; axis < strides.size(); ++axis) {
       if (operand.shape[axis] == 1) strides[axis] = dense[axis];
     }
@@ -123,6 +157,28 @@ class GraphCall final : public LibraryCall {
   }
 
   std::size_t lengths_bytes() const noexcept { return lengths_.size() * sizeof(std::int32_t); }
+
+  std::vector<GraphTensor> add_op(const Op& op, const std::vector<GraphTensor>& x) {
+    switch (op.kind) {
+      case OpKind::Attention: return attention(op, x);
+      case OpKind::AttentionBackward: return attention_backward(op, x);
+      case OpKind::Convolution:
+        return {graph_.conv_fprop(x[0], x[1], sliding<fe::graph::Conv_fprop_attributes>(op.window))};
+      case OpKind::ConvolutionImageGradient:
+        return {graph_.conv_dgrad(x[1], x[0], sliding<fe::graph::Conv_dgrad_attributes>(op.window))};
+      default: return {graph_.conv_wgrad(x[1], x[0], sliding<fe::graph::Conv_wgrad_attributes>(op.window))};
+    }
+  }
+
+  /// cuDNN finds the groups from the channels of the image and the weight.
+  template <class Settings>
+  static Settings sliding(const Window& window) {
+    Settings settings;
+    settings.set_padding({window.down.padding, window.along.padding})
+        .set_stride({window.down.stride, window.along.stride})
+        .set_dilation({window.down.dilation, window.along.dilation});
+    return settings;
+  }
 
   std::vector<GraphTensor> attention(const Op& op, const std::vector<GraphTensor>& x) {
     fe::graph::SDPA_attributes settings;
@@ -151,6 +207,7 @@ class GraphCall final : public LibraryCall {
 
   std::string name_;
   Handle& handle_;
+  MemoryFormat format_;
   fe::graph::Graph graph_;
   std::int64_t next_number_ = first_number;
   std::int64_t workspace_bytes_ = 0;
@@ -162,7 +219,9 @@ class GraphCall final : public LibraryCall {
 
 void tenon_cudnn_plan(const tenon::backend::Op& op, CUcontext context, tenon::detail::cuda::PlannedCall& planned) {
   using namespace tenon::detail::cuda;
+  planned.refusal = known_refusal(op);
+  if (!planned.refusal.empty()) return;
   const auto call = std::make_shared<GraphCall>(op, Handle::of(context));
-  planned.refusal = call->build();
+  planned.refusal = call->build(op);
   if (planned.refusal.empty()) planned.call = call;
 }

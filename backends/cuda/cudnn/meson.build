@@ -12,7 +12,7 @@ cudnn_modules += shared_module(
   'graphs.cpp',
   include_directories: private_includes,
   link_with: descriptors_library,
-  dependencies: [cudnn_dep.as_system(), fmt_dep, threads_dep],
+  dependencies: [cudnn_dep.as_system(), fmt_dep, threads_dep, plugin_exports_dep],
   cpp_args: ['-isystem' + frontend_folder, '-DCUDNN_FRONTEND_SKIP_JSON_LIB'],
   override_options: ['optimization=1'],  # It only describes work, and takes twice as long to optimise fully.
   gnu_symbol_visibility: 'inlineshidden',

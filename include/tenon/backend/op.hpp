@@ -40,6 +40,20 @@ enum class OpKind : std::uint8_t {
   /// From query, key, value, result, logsumexp, the result's gradient and the optional bias: the first three's
   /// gradients.
   AttentionBackward,
+  /// Composite: image [N, C, H, W] and weight [K, C / groups, KH, KW] give the result [N, K, OH, OW]. Each of this
+  /// kind and the next five slides `window` over dense operands of four axes, none of them empty.
+  Convolution,
+  /// From the weight and the result's gradient: the image's gradient.
+  ConvolutionImageGradient,
+  /// From the image and the result's gradient: the weight's gradient.
+  ConvolutionWeightGradient,
+  /// Composite: each window's first largest value, or last NaN, and the row-major number of that tap, as uint8 or
+  /// int32. A window that lies wholly in the padding gives -inf, and a tap with all bits set.
+  MaxPool,
+  /// Composite: each window's sum, in the output's dtype. With taps as a second input, only that tap counts.
+  SumPool,
+  /// The transpose of `SumPool`: from the result's gradient and the optional taps, the image's gradient.
+  SumPoolGradient,
 };
 
 /// Where an operand's values come from, and so what its launch argument holds.
@@ -56,6 +70,25 @@ struct Operand {
   Strides strides{};  ///< In elements; 0 along broadcast axes, and possibly negative.
 };
 
+/// Tap t of output position o lies at o * stride + t * dilation - padding. Taps outside the image are skipped.
+struct WindowAxis {
+  std::int32_t size = 1;
+  std::int32_t stride = 1;
+  std::int32_t padding = 0;
+  std::int32_t dilation = 1;
+
+  friend bool operator==(const WindowAxis&, const WindowAxis&) = default;
+};
+
+struct Window {
+  WindowAxis down{};
+  WindowAxis along{};
+  std::int32_t groups = 1;
+  bool channels_last = false;  ///< In every operand, the second axis is the innermost in memory.
+
+  friend bool operator==(const Window&, const Window&) = default;
+};
+
 /// The settings of an op that do not depend on its operands.
 struct OpAttributes {
   std::uint64_t reduced_axes = 0;  ///< One bit for each axis of `shape`.
@@ -66,6 +99,7 @@ struct OpAttributes {
   bool deterministic = false;
   bool causal = false;
   double scale = 1;  ///< Of attention's scores.
+  Window window{};
 
   friend bool operator==(const OpAttributes&, const OpAttributes&) = default;
 };

@@ -57,6 +57,17 @@ class TENON_API Dropout : public Module {
   double p_;
 };
 
+/// Joins the axes from `first` to `last`.
+class TENON_API Flatten : public Module {
+ public:
+  explicit Flatten(std::int64_t first = 1, std::int64_t last = -1);
+  Tensor operator()(const Tensor& x) const { return x.flatten(first_, last_); }
+
+ private:
+  std::int64_t first_;
+  std::int64_t last_;
+};
+
 /// Applies modules in turn. They are its children, named `0`, `1` and so on.
 class TENON_API Sequential : public Module {
  public:

@@ -52,6 +52,8 @@ class TENON_API Module {
   /// Moves parameters, gradients and buffers; every handle to them follows. A dtype changes only floating ones.
   void to(const Device& device) const;
   void to(DType dtype) const;
+  /// Rearranges those with four axes. Convolutions then give their results in that format too.
+  void to(MemoryFormat format) const;
 
   detail::ModuleState& state() const noexcept;
 

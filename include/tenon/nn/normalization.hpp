@@ -50,4 +50,66 @@ class TENON_API RMSNorm : public Module {
   std::optional<double> eps_;
 };
 
+struct GroupNormOptions {
+  double eps = 1e-5;
+  bool affine = true;
+  DType dtype = float32;
+  std::optional<Device> device{};
+};
+
+/// `group_norm` of [N, num_channels, ...].
+class TENON_API GroupNorm : public Module {
+ public:
+  GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const GroupNormOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+
+  Tensor weight;  ///< [num_channels], or undefined.
+  Tensor bias;    ///< The same.
+
+ private:
+  std::int64_t num_groups_;
+  double eps_;
+};
+
+struct BatchNormOptions {
+  double eps = 1e-5;
+  std::optional<double> momentum = 0.1;  ///< Without one, the running statistics are the mean over all batches.
+  bool affine = true;
+  bool track_running_stats = true;  ///< Without them it uses the batch's statistics after `eval()` too.
+  DType dtype = float32;
+  std::optional<Device> device{};
+};
+
+/// `batch_norm`, by the batch's statistics while training and by the running ones after `eval()`.
+class TENON_API BatchNormBase : public Module {
+ public:
+  Tensor operator()(const Tensor& x) const;
+
+  Tensor weight;  ///< [num_features] or undefined, as are the next three.
+  Tensor bias;
+  Tensor running_mean;
+  Tensor running_var;
+  Tensor num_batches_tracked;
+
+ protected:
+  BatchNormBase(int spatial_axes, std::int64_t num_features, const BatchNormOptions& options);
+
+ private:
+  int spatial_axes_;
+  double eps_;
+  std::optional<double> momentum_;
+};
+
+/// For [N, C] or [N, C, L].
+struct TENON_API BatchNorm1d : BatchNormBase {
+  explicit BatchNorm1d(std::int64_t num_features, const BatchNormOptions& options = {})
+      : BatchNormBase(1, num_features, options) {}
+};
+
+/// For [N, C, H, W].
+struct TENON_API BatchNorm2d : BatchNormBase {
+  explicit BatchNorm2d(std::int64_t num_features, const BatchNormOptions& options = {})
+      : BatchNormBase(2, num_features, options) {}
+};
+
 }  // namespace tenon::nn

@@ -23,6 +23,28 @@ struct RmsNormOptions {
 
 TENON_API Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const RmsNormOptions& options = {});
 
+struct GroupNormOptions {
+  Tensor weight{};  ///< [C], as is the bias.
+  Tensor bias{};
+  double eps = 1e-5;
+};
+
+/// Normalises each of `num_groups` runs of channels in each sample of [N, C, ...].
+TENON_API Tensor group_norm(const Tensor& x, std::int64_t num_groups, const GroupNormOptions& options = {});
+
+struct BatchNormOptions {
+  Tensor weight{};  ///< [C], as are the bias and the running statistics.
+  Tensor bias{};
+  bool training = false;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// Normalises each channel of [N, C, ...]. In training, by the batch's statistics, toward which it moves the running
+/// ones unless they are undefined; otherwise by the running ones.
+TENON_API Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                            const BatchNormOptions& options = {});
+
 struct EmbeddingOptions {
   std::optional<std::int64_t> padding_idx{};  ///< A row that gets no gradient.
 };

@@ -91,6 +91,13 @@ struct SortPlan {
   i64 descending;
 };
 
+/// The sizes of a pooling kernel's input.
+struct PoolPlan {
+  i64 height;
+  i64 width;
+  i64 lanes;
+};
+
 /// One member of a batched launch.
 struct BatchEntry {
   unsigned first_block;

@@ -1,0 +1,233 @@
+#include "ops/convolution.hpp"
+
+#include "autograd/core_ops.hpp"
+#include "autograd/primitives.hpp"
+#include "autograd/tape.hpp"
+#include "autograd/window_decompositions.hpp"
+#include "kernels/fail.hpp"
+#include "ops/typing.hpp"
+
+#include <tenon/ops/indexing.hpp>
+#include <tenon/ops/maps.hpp>
+
+namespace tenon {
+namespace detail {
+namespace {
+
+/// The sum of image times weight times result, over all taps, is linear in each of the three. A convolution, its
+/// transpose and all their derivatives are its gradient for one of them, given the other two.
+class Contraction {
+ public:
+  enum Role : std::uint8_t { Image, Weight, Result };
+  using Parts = std::array<Tensor, 3>;
+
+  Tensor operator()(Role wanted, Parts parts) const {
+    const auto [first, second] = others(wanted);
+    const Tensor a = readable(parts.at(first));
+    const Tensor b = readable(parts.at(second));
+    Tensor out = make_tensor(run(wanted, view_of(a), view_of(b)));
+    if (!is_taped({a, b})) return out;
+
+    Node& node = tape(out, op, {a, b}, [self = *this, wanted](Backward& pass) {
+      const std::array roles = others(wanted);
+      for (const std::size_t input : {0U, 1U}) {
+        if (!pass.needs[input]) continue;
+        Parts known;
+        known.at(wanted) = pass.grad();
+        known.at(roles.at(1 - input)) = pass.input(1 - input);
+        pass.gradients[input] = self(roles.at(input), known);
+      }
+    });
+    if (node.edges[1]) node.save_input(0, a);
+    if (node.edges[0]) node.save_input(1, b);
+    return out;
+  }
+
+  const char* op;
+  Window window;
+  std::array<Shape, 3> shapes;
+
+ private:
+  static std::array<Role, 2> others(Role role) {
+    return {role == Image ? Weight : Image, role == Result ? Weight : Result};
+  }
+
+  Tensor readable(const Tensor& x) const {
+    const Tensor dense = in_format(x, format_of(window));
+    // cuDNN reads 16 bytes at a time.
+    return current_session().device().is_host() || view_of(dense).is_aligned(16) ? dense : cloned(dense);
+  }
+
+  View run(Role wanted, const View& a, const View& b) const {
+    constexpr std::array kinds{OpKind::ConvolutionImageGradient, OpKind::ConvolutionWeightGradient,
+                               OpKind::Convolution};
+    const Route route = Route::for_product();
+    const Shape& shape = shapes.at(wanted);
+    View out = route.allocate(shape, format_strides(shape, format_of(window)), a.dtype);
+    if (a.numel() == 0 || b.numel() == 0) {
+      copy_elements(out, View::scalar(0), op);
+      return out;
+    }
+    const SessionOptions options = route.session().options();
+    const backend::OpAttributes attributes{
+        .allow_tf32 = options.allow_tf32, .deterministic = options.deterministic, .window = window};
+    route.run({{kinds.at(wanted), op, shape, nullptr, attributes, convolve_by_products}, {&a, &b}, {&out}});
+    return out;
+  }
+};
+
+/// The checked operands of a convolution or its transpose, with four axes and in the dtype that it runs in.
+class ConvCall {
+ public:
+  template <class Options>
+  ConvCall(const char* op, int spatial_axes, const Tensor& x, const Tensor& weight, const Tensor& bias,
+           const Options& options)
+      : op_(op),
+        spatial_axes_(spatial_axes),
+        input_shape_(x.shape()),
+        weight_shape_(weight.shape()),
+        batch_(op, autocast_lowered(x), spatial_axes),
+        weight_(autocast_lowered(weight)),
+        bias_(autocast_lowered(bias)) {
+    require_floating(op, x.dtype());
+    require_same_dtype(op, batch_.images, weight_);
+    if (bias.defined()) require_same_dtype(op, weight_, bias_);
+    if (weight.dim() != spatial_axes + 2 || weight.size(2) == 0 || weight.size(-1) == 0) {
+      fail<ShapeError>("{}: weight {} must have {} axes, and at least one tap", op, weight.shape(), spatial_axes + 2);
+    }
+    const Shape kernel_size = spatial_axes == 2 ? Shape{weight.size(2), weight.size(3)} : Shape{weight.size(2)};
+    settings_ = conv_window(op, spatial_axes, kernel_size, options);
+    if (spatial_axes == 1) weight_ = weight_.unsqueeze(2);
+    Window& window = settings_.window;
+    window.channels_last = format_of(batch_.images) == channels_last || format_of(weight_) == channels_last;
+    if (weight.size(0) % window.groups != 0) {
+      fail<ShapeError>("{}: the first axis of weight {} does not divide into {} groups", op, weight.shape(),
+                       window.groups);
+    }
+  }
+
+  Tensor convolve() const {
+    const auto& [window, extra] = settings_;
+    check_channels(weight_.size(1) * window.groups, weight_.size(0));
+    Tensor images = batch_.images;
+    if (extra != AxisPair{}) images = pad(images, {0, extra[1], 0, extra[0]});
+    const auto outputs = [&](const WindowAxis& axis, std::int64_t size) {
+      const std::int64_t room = size + 2 * std::int64_t{axis.padding} - window_span(axis);
+      return room < 0 ? 0 : room / axis.stride + 1;
+    };
+    const Shape result = checked_result(
+        {images.size(0), weight_.size(0), outputs(window.down, images.size(2)), outputs(window.along, images.size(3))});
+    const Contraction contraction{op_, window, {images.shape(), weight_.shape(), result}};
+    return finished(contraction(Contraction::Result, {images, weight_, {}}));
+  }
+
+  Tensor convolve_transposed() const {
+    const auto& [window, extra] = settings_;
+    const Tensor& x = batch_.images;
+    check_channels(weight_.size(0), weight_.size(1) * window.groups);
+    const auto outputs = [](const WindowAxis& axis, std::int64_t size) {
+      return (size - 1) * axis.stride - 2 * std::int64_t{axis.padding} + window_span(axis);
+    };
+    const Shape image =
+        checked_result({x.size(0), weight_.size(1) * window.groups, outputs(window.down, x.size(2)) + extra[0],
+                        outputs(window.along, x.size(3)) + extra[1]});
+    const Contraction contraction{op_, window, {image, weight_.shape(), x.shape()}};
+    return finished(contraction(Contraction::Image, {Tensor(), weight_, x}));
+  }
+
+ private:
+  void check_channels(std::int64_t in, std::int64_t out) const {
+    if (batch_.images.size(1) != in) {
+      fail<ShapeError>("{}: input {} has {} channels, but weight {} in {} groups expects {}", op_, input_shape_,
+                       batch_.images.size(1), weight_shape_, settings_.window.groups, in);
+    }
+    if (bias_.defined() && bias_.shape() != Shape{out}) {
+      fail<ShapeError>("{}: bias {} does not match the {} output channels of weight {}", op_, bias_.shape(), out,
+                       weight_shape_);
+    }
+  }
+
+  Shape checked_result(const Shape& shape) const {
+    if (shape[2] < 1 || shape[3] < 1) {
+      fail<ShapeError>("{}: input {} leaves no output with {}", op_, input_shape_,
+                       window_text(settings_.window, spatial_axes_));
+    }
+    checked_count(op_, shape);
+    return shape;
+  }
+
+  Tensor finished(const Tensor& result) const {
+    return batch_.restored(bias_.defined() ? result + reshaped(bias_, {bias_.numel(), 1, 1}) : result);
+  }
+
+  const char* op_;
+  int spatial_axes_;
+  Shape input_shape_;
+  Shape weight_shape_;
+  ImageBatch batch_;
+  Tensor weight_;
+  Tensor bias_;
+  ConvWindow settings_;
+};
+
+template <class Options>
+Window grouped_window(const char* op, int spatial_axes, const Shape& kernel_size, const Options& options) {
+  Window window = checked_window(op, spatial_axes, kernel_size, options.stride, options.padding, options.dilation);
+  window.groups = per_axis(op, "groups", {options.groups}, 1, 1)[1];
+  return window;
+}
+
+}  // namespace
+
+ConvWindow conv_window(const char* op, int spatial_axes, const Shape& kernel_size, const ConvOptions& options) {
+  Window window = grouped_window(op, spatial_axes, kernel_size, options);
+  if (!options.padding.is_same()) return {window};
+  if (window.down.stride != 1 || window.along.stride != 1) {
+    fail<ValueError>("{}: padding \"same\" needs stride 1, not {}", op, options.stride);
+  }
+  const Shape zeros{window_span(window.down) - 1, window_span(window.along) - 1};
+  const AxisPair total = per_axis(op, "the padding of \"same\"", zeros, 2, 0);
+  window.down.padding = total[0] / 2;
+  window.along.padding = total[1] / 2;
+  return {window, {total[0] % 2, total[1] % 2}};
+}
+
+ConvWindow conv_window(const char* op, int spatial_axes, const Shape& kernel_size,
+                       const ConvTransposeOptions& options) {
+  const Window window = grouped_window(op, spatial_axes, kernel_size, options);
+  const AxisPair extra = per_axis(op, "output_padding", options.output_padding, spatial_axes, 0);
+  const auto limit = [](const WindowAxis& axis) { return std::max(axis.stride, axis.dilation); };
+  if (extra[0] >= limit(window.down) || extra[1] >= limit(window.along)) {
+    fail<ValueError>("{}: output_padding {} must be less than stride {} or dilation {}", op, options.output_padding,
+                     options.stride, options.dilation);
+  }
+  return {window, extra};
+}
+
+}  // namespace detail
+
+ConvPadding::ConvPadding(const char* name) : PerAxis(0), is_same_(name != nullptr && std::string_view(name) == "same") {
+  if (!is_same_ && (name == nullptr || std::string_view(name) != "valid")) {
+    detail::fail<ValueError>(R"(padding must be numbers, "same" or "valid", not "{}")", name != nullptr ? name : "");
+  }
+}
+
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
+  return detail::ConvCall("conv1d", 1, x, weight, bias, options).convolve();
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
+  return detail::ConvCall("conv2d", 2, x, weight, bias, options).convolve();
+}
+
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeOptions& options) {
+  return detail::ConvCall("conv_transpose1d", 1, x, weight, bias, options).convolve_transposed();
+}
+
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeOptions& options) {
+  return detail::ConvCall("conv_transpose2d", 2, x, weight, bias, options).convolve_transposed();
+}
+
+}  // namespace tenon

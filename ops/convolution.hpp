@@ -1,0 +1,20 @@
+#pragma once
+
+// The checks of a convolution's options, which modules make before they have an input.
+
+#include "ops/images.hpp"
+
+#include <tenon/ops/convolution.hpp>
+
+namespace tenon::detail {
+
+struct ConvWindow {
+  Window window;
+  /// On the far side of each axis: the odd zero of "same", or a transpose's `output_padding`.
+  AxisPair extra{};
+};
+
+ConvWindow conv_window(const char* op, int spatial_axes, const Shape& kernel_size, const ConvOptions& options);
+ConvWindow conv_window(const char* op, int spatial_axes, const Shape& kernel_size, const ConvTransposeOptions& options);
+
+}  // namespace tenon::detail

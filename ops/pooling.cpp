@@ -1,0 +1,156 @@
+#include <tenon/ops/pooling.hpp>
+
+#include "autograd/core_ops.hpp"
+#include "autograd/routing.hpp"
+#include "autograd/tape.hpp"
+#include "autograd/window_decompositions.hpp"
+#include "kernels/fail.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/images.hpp"
+
+namespace tenon {
+
+using namespace detail;
+
+namespace {
+
+struct PoolGeometry {
+  /// `SumPool` or its transpose. Both are linear, and each is the other's gradient.
+  Tensor summed(OpKind kind, const Tensor& x, const Tensor& taps, DType dtype) const {
+    const Tensor dense = in_format(x, format_of(window));
+    ViewList inputs{&view_of(dense)};
+    if (taps.defined()) inputs.push_back(&view_of(taps));
+    const Route route(inputs);
+    const View out = allocate(route, kind == OpKind::SumPool ? result : image, dtype);
+    route.run({{kind, op, out.shape, nullptr, {.window = window}, sum_pool_by_maps}, inputs, {&out}});
+    return on_tape(out, dense, taps, kind == OpKind::SumPool ? OpKind::SumPoolGradient : OpKind::SumPool);
+  }
+
+  Tensor maxima(const Tensor& x) const {
+    const Tensor dense = in_format(x, format_of(window));
+    const Route route({&view_of(dense)});
+    const View out = allocate(route, result, x.dtype());
+    const View taps = allocate(route, result, tap_count(window) <= UINT8_MAX ? uint8 : int32);
+    route.run({{OpKind::MaxPool, op, result, nullptr, {.window = window}, max_pool_by_maps},
+               {&view_of(dense)},
+               {&out, &taps}});
+    return on_tape(out, dense, make_tensor(taps), OpKind::SumPoolGradient);
+  }
+
+  const char* op;
+  Window window;
+  Shape image;
+  Shape result;
+
+ private:
+  View allocate(const Route& route, const Shape& shape, DType dtype) const {
+    return route.allocate(shape, format_strides(shape, format_of(window)), dtype);
+  }
+
+  Tensor on_tape(const View& elements, const Tensor& x, const Tensor& taps, OpKind transpose) const {
+    Tensor out = make_tensor(elements);
+    if (!is_taped({x})) return out;
+    Node& node = tape(out, op, {x, taps}, [self = *this, transpose, has_taps = taps.defined()](Backward& pass) {
+      const Tensor chosen = has_taps ? pass.input(1) : Tensor();
+      pass.gradients[0] = self.summed(transpose, pass.grad(), chosen, pass.node.edges[0].dtype);
+    });
+    if (taps.defined()) node.save_input(1, taps);
+    return out;
+  }
+};
+
+std::int64_t pooled_size(const WindowAxis& axis, std::int64_t size, bool ceil_mode) {
+  const std::int64_t room =
+      size + 2 * std::int64_t{axis.padding} - window_span(axis) + (ceil_mode ? axis.stride - 1 : 0);
+  if (room < 0) return 0;
+  const std::int64_t last = room / axis.stride;
+  // Rounding up must not add a window that starts in the far padding.
+  return ceil_mode && tap_position(axis, last, 0) >= size ? last : last + 1;
+}
+
+template <class Options>
+PoolGeometry pool_geometry(const char* op, int spatial_axes, const Tensor& x, const Tensor& images,
+                           const Shape& kernel_size, const Shape& dilation, const Options& options) {
+  require_floating(op, x.dtype());
+  const Shape& stride = options.stride.empty() ? kernel_size : options.stride;
+  Window window = checked_window(op, spatial_axes, kernel_size, stride, options.padding, dilation);
+  window.channels_last = format_of(images) == channels_last;
+  for (const WindowAxis& axis : {window.down, window.along}) {
+    if (axis.padding > window_span(axis) / 2) {
+      fail<ValueError>("{}: the padding must be at most half of the window, with {}", op,
+                       window_text(window, spatial_axes));
+    }
+  }
+  const Shape result{images.size(0), images.size(1), pooled_size(window.down, images.size(2), options.ceil_mode),
+                     pooled_size(window.along, images.size(3), options.ceil_mode)};
+  if (result[2] < 1 || result[3] < 1) {
+    fail<ShapeError>("{}: input {} leaves no output with {}", op, x.shape(), window_text(window, spatial_axes));
+  }
+  checked_count(op, result);
+  return {op, window, images.shape(), result};
+}
+
+Tensor max_pool(const char* op, int spatial_axes, const Tensor& x, const Shape& kernel_size,
+                const MaxPoolOptions& options) {
+  const ImageBatch batch(op, x, spatial_axes);
+  const PoolGeometry pool = pool_geometry(op, spatial_axes, x, batch.images, kernel_size, options.dilation, options);
+  return batch.restored(pool.maxima(batch.images));
+}
+
+Tensor divided_by_counts(const Tensor& totals, const PoolGeometry& pool, DType dtype, const AvgPoolOptions& options) {
+  static const Formula& by_number =
+      builtin("avg_pool", [](const Expr& total, const Expr& count) { return total / count; });
+  static const Formula& by_overlap =
+      builtin("avg_pool", [](const Expr& total, const Expr& top, const Expr& height, const Expr& rows, const Expr& left,
+                             const Expr& width, const Expr& columns) {
+        const auto overlap = [](const Expr& first, const Expr& size, const Expr& limit) {
+          const Expr start = read_as(first, Kind::Index);
+          return minimum(start + read_as(size, Kind::Index), read_as(limit, Kind::Index)) - maximum(start, 0);
+        };
+        return total / as_kind(overlap(top, height, rows) * overlap(left, width, columns), Kind::Value);
+      });
+  const Domain domain{.shape = pool.result, .dtype = dtype};
+  const auto& [down, along, groups, is_channels_last] = pool.window;
+  const bool may_be_cut = options.ceil_mode || (!options.count_include_pad && down.padding + along.padding > 0);
+  if (options.divisor_override || !may_be_cut) {
+    return by_number(domain, {totals, number(options.divisor_override.value_or(tap_count(pool.window)))});
+  }
+  // Positions are measured from the first one that counts.
+  const auto counted = [&](const WindowAxis& axis) {
+    return options.count_include_pad ? std::int64_t{axis.padding} : 0;
+  };
+  return by_overlap(
+      domain, {totals, position_operand({pool.result[2], 1}, {down.stride, 0}, counted(down) - down.padding),
+               number(down.size), number(pool.image[2] + 2 * counted(down)),
+               position_operand({pool.result[3]}, {along.stride}, counted(along) - along.padding), number(along.size),
+               number(pool.image[3] + 2 * counted(along))});
+}
+
+Tensor avg_pool(const char* op, int spatial_axes, const Tensor& x, const Shape& kernel_size,
+                const AvgPoolOptions& options) {
+  const ImageBatch batch(op, x, spatial_axes);
+  const PoolGeometry pool = pool_geometry(op, spatial_axes, x, batch.images, kernel_size, {1}, options);
+  if (options.divisor_override == 0) fail<ValueError>("{}: divisor_override must not be 0", op);
+  const Tensor totals = pool.summed(OpKind::SumPool, batch.images, {}, backend::register_type(x.dtype()));
+  return batch.restored(divided_by_counts(totals, pool, x.dtype(), options));
+}
+
+}  // namespace
+
+Tensor max_pool1d(const Tensor& x, const PerAxis& kernel_size, const MaxPoolOptions& options) {
+  return max_pool("max_pool1d", 1, x, kernel_size, options);
+}
+
+Tensor max_pool2d(const Tensor& x, const PerAxis& kernel_size, const MaxPoolOptions& options) {
+  return max_pool("max_pool2d", 2, x, kernel_size, options);
+}
+
+Tensor avg_pool1d(const Tensor& x, const PerAxis& kernel_size, const AvgPoolOptions& options) {
+  return avg_pool("avg_pool1d", 1, x, kernel_size, options);
+}
+
+Tensor avg_pool2d(const Tensor& x, const PerAxis& kernel_size, const AvgPoolOptions& options) {
+  return avg_pool("avg_pool2d", 2, x, kernel_size, options);
+}
+
+}  // namespace tenon

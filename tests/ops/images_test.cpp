@@ -1,0 +1,183 @@
+// What the rows of the op table do not reach: sizes past one tile, formats, autocast, compiled steps and bad geometry.
+
+#include "tests/ops/image_reference.hpp"
+#include "tests/support/test.hpp"
+#include "tests/support/test_backend.hpp"
+
+namespace tenon::test {
+namespace {
+
+/// Each result and gradient of a network's first layers, in `format`.
+std::vector<Tensor> stem(const Tensor& images, const Tensor& filters, MemoryFormat format) {
+  const Tensor x = images.to(format).detach().requires_grad_();
+  const Tensor weight = filters.detach().requires_grad_();
+  const Tensor features = conv2d(x, weight, {}, {.padding = 1, .groups = 2});
+  const Tensor largest = max_pool2d(features, 3, {.stride = 2, .padding = 1});
+  const Tensor sums = avg_pool2d(features, 2, {.divisor_override = 1});
+  const auto gradients = grad(sum(largest) + sum(sums * 2), {x, weight});
+  return {features, largest, sums, gradients[0], gradients[1]};
+}
+
+/// Small whole numbers keep every sum exact, in any order.
+void check_stem_past_one_tile() {
+  const Tensor images = randint(-1, 2, {7, 16, 36, 30}).to(float32);
+  const Tensor filters = randint(-1, 2, {16, 8, 3, 3}).to(float32);
+  std::vector<Tensor> expected;
+  {
+    const DeviceSession host(Device::cpu());
+    expected = stem(images.cpu().to(float64), filters.cpu().to(float64), contiguous_format);
+  }
+  const Array last = stepped(to_array(images), 0, 6, 1);
+  check_close(expected[0].narrow(0, 6, 1), convolved(last, to_array(filters), {{1, 1}, {1, 1}, 2}, 36, 30), exact);
+  for (const MemoryFormat format : {contiguous_format, channels_last}) {
+    for (const DType dtype : {float32, bfloat16}) {
+      const auto step = compile([=](const Tensor& x, const Tensor& weight) { return stem(x, weight, format); });
+      for (const auto& found :
+           {stem(images.to(dtype), filters.to(dtype), format), step(images.to(dtype), filters.to(dtype))}) {
+        for (std::size_t i = 0; i < found.size(); ++i) {
+          BOOST_TEST_INFO_SCOPE(dtype << ", format " << static_cast<int>(format) << ", result " << i);
+          BOOST_CHECK(found[i].is_contiguous(format));
+          BOOST_CHECK_EQUAL(amax(abs(found[i].cpu() - expected[i].to(dtype))).item<double>(), 0);
+        }
+      }
+    }
+  }
+}
+
+TENON_BACKEND_TEST(image_ops, sizes_past_one_tile) { check_stem_past_one_tile(); }
+
+TENON_TEST(image_ops, decompositions_past_one_tile) {
+  run_in_session(TestDevice({.refused = composite_kinds()}).device, {.strict = true}, [](DeviceSession& session) {
+    check_stem_past_one_tile();
+    BOOST_CHECK_GT(session.report().decompositions, 0U);
+  });
+}
+
+TENON_TEST(image_ops, scratch_does_not_grow_with_the_batch) {
+  const DeviceSession session(Device::cpu());
+  const Device device = session.device();
+  for (const DType dtype : {float32, bfloat16}) {
+    const auto scratch_bytes = [&](int samples) {
+      const Tensor x = zeros({samples, 16, 32, 32}, {.dtype = dtype, .requires_grad = true});
+      const Tensor weight = zeros({2, 16, 3, 3}, {.dtype = dtype, .requires_grad = true});
+      const Tensor upstream = zeros({samples, 2, 30, 30}, {dtype});
+      device.reset_peak_stats();
+      const Tensor y = conv2d(x, weight);
+      const auto gradients = grad(y, {x, weight}, {.grad_outputs = {upstream}});
+      return device.pool_stats().peak_allocated_bytes - device.pool_stats().allocated_bytes;
+    };
+    const std::size_t for_few = scratch_bytes(16);
+    BOOST_CHECK_LE(scratch_bytes(64), for_few);
+  }
+}
+
+TENON_BACKEND_TEST(image_ops, results_keep_the_memory_format) {
+  const Tensor weight = randn({4, 4, 2, 2});
+  for (const MemoryFormat format : {contiguous_format, channels_last}) {
+    const Tensor x = randn({2, 4, 5, 6}).to(format);
+    BOOST_CHECK_EQUAL(x.is_contiguous(), format == contiguous_format);
+    for (const Tensor& y :
+         {conv2d(x, weight, ones({4})), conv2d(x, weight, {}, {.padding = "same"}), conv_transpose2d(x, weight),
+          max_pool2d(x, 2), avg_pool2d(x, 2, {.ceil_mode = true}), adaptive_avg_pool2d(x, 2),
+          interpolate(x, {.scale_factor = 2}), interpolate(x, {.size = 7, .mode = InterpolateMode::Bilinear}),
+          batch_norm(x, {}, {}, {.training = true}), group_norm(x, 2), relu(x), x.clone(), zeros_like(x)}) {
+      BOOST_CHECK_MESSAGE(y.is_contiguous(format), y.shape() << " has strides " << y.strides());
+    }
+  }
+  BOOST_CHECK(conv2d(randn({2, 4, 5, 6}), weight.to(channels_last)).is_contiguous(channels_last));
+  TENON_CHECK_THROWS(ShapeError, zeros({2, 3}).to(channels_last), "channels_last", "[2, 3]");
+}
+
+TENON_BACKEND_TEST(image_ops, same_size_gives_a_copy) {
+  const Tensor x = ones({1, 1, 2, 2});
+  adaptive_avg_pool2d(x, 2).zero_();
+  interpolate(x, {.size = 2}).zero_();
+  check_values(x, {1, 1, 1, 1});
+}
+
+TENON_BACKEND_TEST(image_ops, operands_at_odd_addresses) {
+  const Tensor x = arange(33, {bfloat16}).slice(0, 1).view({1, 2, 2, 8}).permute({0, 3, 1, 2});
+  check_values(max_pool2d(x, 2), {25, 26, 27, 28, 29, 30, 31, 32}, exact);
+  check_values(conv2d(x, ones({1, 8, 1, 1}, {bfloat16})), {36, 100, 164, 228}, exact);
+}
+
+TENON_BACKEND_TEST(image_ops, window_of_more_taps_than_a_byte_counts) {
+  const Tensor x = arange(600, {float32}).view({1, 1, 2, 300}).requires_grad_();
+  const Tensor y = max_pool2d(x, {1, 300});
+  check_values(y, {299, 599});
+  check_values(nonzero(grad(y.sum(), {x})[0].flatten()), {299, 599});
+}
+
+TENON_BACKEND_TEST(image_ops, window_without_a_pixel) {
+  const Tensor x = ones({1, 1, 1}).requires_grad_();
+  const Tensor y = max_pool1d(x, 2, {.padding = 1, .dilation = 2});
+  check_values(y, {-inf});
+  check_values(grad(y.sum(), {x})[0], {0});
+}
+
+TENON_BACKEND_TEST(image_ops, batch_norm_far_from_zero) {
+  const Tensor x = tensor({0.0F, 1.0F, 2.0F, 3.0F}).view({4, 1}) + 1e7;
+  const Tensor variance = zeros({1});
+  batch_norm(x, zeros({1}), variance, {.training = true, .momentum = 1});
+  check_values(variance, {5.0 / 3});
+}
+
+TENON_BACKEND_TEST(image_ops, autocast) {
+  const Tensor x = randn({2, 8, 5, 5});
+  const Tensor weight = (randn({8, 8, 3, 3}) / 8).requires_grad_();
+  const Tensor expected = conv2d(x, weight, ones({8}));
+  const Autocast half(bfloat16);
+  const Tensor y = conv2d(x, weight, ones({8}));
+  check_close(y, expected, within(3e-2));
+  for (const Tensor& result : {y, conv_transpose2d(x, weight), max_pool2d(y, 2), avg_pool2d(y, 2),
+                               batch_norm(y, zeros({8}), ones({8}), {.weight = ones({8}), .training = true})}) {
+    BOOST_CHECK_EQUAL(result.dtype(), bfloat16);
+  }
+  BOOST_CHECK_EQUAL(group_norm(y, 2).dtype(), float32);
+  BOOST_CHECK_EQUAL(grad(y.sum(), {weight})[0].dtype(), float32);
+}
+
+TENON_BACKEND_TEST(image_ops, impossible_geometry) {
+  const Tensor x = zeros({1, 4, 5, 6});
+  const Tensor weight = zeros({2, 4, 3, 3});
+  TENON_CHECK_THROWS(ShapeError, conv2d(x, weight, {}, {.dilation = 3}), "conv2d", "[1, 4, 5, 6]", "kernel size [3, 3]",
+                     "dilation [3, 3]");
+  TENON_CHECK_THROWS(ShapeError, conv2d(x, weight, {}, {.groups = 2}), "has 4 channels", "[2, 4, 3, 3]", "expects 8");
+  TENON_CHECK_THROWS(ShapeError, conv2d(x, zeros({3, 2, 1, 1}), {}, {.groups = 2}), "[3, 2, 1, 1]", "2 groups");
+  TENON_CHECK_THROWS(ShapeError, conv2d(x, weight, zeros({4})), "bias [4]", "2 output channels");
+  TENON_CHECK_THROWS(ShapeError, conv2d(x[0][0], weight), "[5, 6]", "[N, C, H, W]");
+  TENON_CHECK_THROWS(ShapeError, conv2d(x, weight[0]), "weight [4, 3, 3]", "4 axes");
+  TENON_CHECK_THROWS(ShapeError, conv2d(x.narrow(2, 0, 0), weight), "[1, 4, 0, 6]");
+  TENON_CHECK_THROWS(ShapeError, conv2d(x, weight, {}, {.padding = INT32_MAX}), "conv2d");
+  TENON_CHECK_THROWS(ValueError, conv2d(x, weight, {}, {.stride = 0}), "stride [0]");
+  TENON_CHECK_THROWS(ValueError, conv2d(x, weight, {}, {.stride = {1, 1, 1}}), "stride [1, 1, 1]", "one number or two");
+  TENON_CHECK_THROWS(ValueError, conv2d(x, weight, {}, {.padding = -1}), "padding [-1]");
+  TENON_CHECK_THROWS(ValueError, conv2d(x, weight, {}, {.groups = 0}), "groups");
+  TENON_CHECK_THROWS(ValueError, conv2d(x, weight, {}, {.stride = 2, .padding = "same"}), "same", "[2]");
+  TENON_CHECK_THROWS(ValueError, conv2d(x, weight, {}, {.padding = "full"}), "full");
+  TENON_CHECK_THROWS(DTypeError, conv2d(x, weight.to(float64)), "float32", "float64");
+  const Tensor transposed = weight.transpose(0, 1);
+  TENON_CHECK_THROWS(ShapeError, conv_transpose2d(x, transposed, {}, {.padding = 4}), "[1, 4, 5, 6]", "padding [4, 4]");
+  TENON_CHECK_THROWS(ValueError, conv_transpose2d(x, transposed, {}, {.output_padding = 1}), "output_padding [1]");
+
+  TENON_CHECK_THROWS(ShapeError, max_pool2d(x, 6), "max_pool2d", "[1, 4, 5, 6]", "kernel size [6, 6]");
+  TENON_CHECK_THROWS(ValueError, avg_pool2d(x, 2, {.padding = 2}), "half", "padding [2, 2]");
+  TENON_CHECK_THROWS(ValueError, avg_pool2d(x, 2, {.divisor_override = 0}), "divisor_override");
+  TENON_CHECK_THROWS(ValueError, adaptive_avg_pool2d(x, 0), "output_size [0]");
+  TENON_CHECK_THROWS(ValueError, interpolate(x, {}), "size or scale_factor");
+  TENON_CHECK_THROWS(ShapeError, interpolate(x, {.scale_factor = 0.1}), "0.1", "[1, 4, 5, 6]");
+  TENON_CHECK_THROWS(ShapeError, interpolate(x, {.scale_factor = nan}), "nan");
+  TENON_CHECK_THROWS(ShapeError, interpolate(x, {.size = 2, .mode = InterpolateMode::Linear}), "Bilinear");
+
+  const Tensor running = ones({4});
+  TENON_CHECK_THROWS(ShapeError, group_norm(x, 3), "[1, 4, 5, 6]", "3 groups");
+  TENON_CHECK_THROWS(ShapeError, batch_norm(x, running, ones({3}), {.training = true}), "4 channels",
+                     "running_var is [3]");
+  TENON_CHECK_THROWS(ShapeError, batch_norm(zeros({1, 4}), running, ones({4}), {.training = true}),
+                     "more than one value", "[1, 4]");
+  TENON_CHECK_THROWS(ValueError, batch_norm(x, {}, {}), "running_mean");
+  check_values(running, {1, 1, 1, 1});
+}
+
+}  // namespace
+}  // namespace tenon::test
