@@ -4,30 +4,37 @@
 #include "autograd/core_ops.hpp"
 #include "autograd/loss_scale.hpp"
 #include "autograd/primitives.hpp"
+#include "backends/process_mutex.hpp"
 #include "kernels/fail.hpp"
 
 #include <tenon/autograd.hpp>
+#include <tenon/detail/collective.hpp>
 
 #include <algorithm>
 #include <deque>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace tenon {
 namespace detail {
 namespace {
 
 /// Whether nobody else can see these elements, so that they may be kept or changed without a copy.
-bool is_private(const Tensor& x) {
+bool is_private(const Tensor& x, const Strides& strides) {
   const TensorImpl& impl = x.impl();
   if (impl.use_count() > 1 || impl.node || (impl.base && impl.base->use_count() > 1)) return false;
   const View& view = impl.view;
+  if (view.storage->is_borrowed()) return false;
   const int own_handles = (impl.base ? 2 : 1) + view.storage->recorder_handles;
-  return view.storage->use_count() == own_handles && view.is_contiguous() &&
+  return view.storage->use_count() == own_handles && same_steps(view.shape, view.strides, strides) &&
          view.numel() * element_size(view.dtype) == view.storage->bytes();
 }
 
-void make_private(Tensor& x) {
-  if (!is_private(x)) x = make_tensor(copied(view_of(x), x.dtype()));
+void make_private(Tensor& x, const Strides& strides) {
+  if (is_private(x, strides)) return;
+  View copy = current_session().allocate(*view_of(x).device(), x.shape(), strides, x.dtype());
+  copy_elements(copy, view_of(x));
+  x = make_tensor(std::move(copy));
 }
 
 void add_gradient(Tensor& total, Tensor term) { total = total.defined() ? added(total, term) : std::move(term); }
@@ -54,16 +61,26 @@ void run_hooks(const Hooks* hooks, Tensor& gradient, const std::optional<PassSca
   gradient = scale->scaled(unscaled, gradient.dtype());
 }
 
+/// Threads may share a model.
+std::mutex& gradient_mutex(const TensorImpl& leaf) {
+  static const auto mutexes = [] {
+    std::array<std::mutex*, 31> all{};
+    for (std::mutex*& mutex : all) mutex = &new_process_mutex();
+    return all;
+  }();
+  return *mutexes[std::bit_cast<std::uintptr_t>(&leaf) % mutexes.size()];
+}
+
 void accumulate(const Tensor& leaf, Tensor gradient, const std::optional<PassScale>& scale) {
-  static std::array<std::mutex, 61> mutexes;  // Threads may share a model.
   TensorImpl& impl = leaf.impl();
   gradient = cast(moved(gradient, *impl.view.device()), impl.view.dtype);
-  const std::scoped_lock lock(mutexes[std::bit_cast<std::uintptr_t>(&impl) % mutexes.size()]);
+  const std::scoped_lock lock(gradient_mutex(impl));
   if (const Tensor total = leaf.grad(); total.defined()) {
     return scale ? scale->add_unscaled(view_of(total), view_of(gradient)) : add_into(view_of(total), view_of(gradient));
   }
   if (scale) gradient = scale->unscaled(gradient, gradient.dtype());
-  make_private(gradient);
+  // Laid out as the leaf is, so that an optimizer walks both in order.
+  make_private(gradient, dense_strides(impl.view.shape, impl.view.strides));
   leaf.set_grad(gradient);
 }
 
@@ -73,6 +90,8 @@ class Engine {
     bool create_graph = false;
     bool retain_graph = false;
     bool may_scale = false;  ///< By the loss scale of the session that ran the forward pass, if it has one.
+    /// If given, each leaf accumulates as soon as its gradient is complete, and is then passed to it.
+    const std::function<void(const Tensor&)>* report = nullptr;
   };
 
   Engine(const char* op, const Options& options)
@@ -96,7 +115,11 @@ class Engine {
       if (scale_) start = scale_->scaled(start, start.dtype());
       if (is_needed(roots[i])) add_gradient(total_for(roots[i]), std::move(start));
     }
-    for (Task* task : order) step(*task);
+    if (options_.report != nullptr) note_last_leaves(order);
+    for (Task* task : order) {
+      step(*task);
+      for (const Edge* edge : task->last_leaves) deliver(*edge);
+    }
     for (Leaf& leaf : leaves_) run_hooks(leaf.tensor->hooks.get(), leaf.gradient, scale_);
   }
 
@@ -117,8 +140,9 @@ class Engine {
     Ref<Node> node;
     TensorList gradients;
     bool is_discovered = false;
-    bool is_wanted = false;  ///< The caller asked for the gradient of one of its outputs.
-    bool runs = false;       ///< Something wanted lies beyond it.
+    bool is_wanted = false;                ///< The caller asked for the gradient of one of its outputs.
+    bool runs = false;                     ///< Something wanted lies beyond it.
+    std::vector<const Edge*> last_leaves;  ///< Those that no later task adds to.
   };
   struct Leaf {
     Ref<TensorImpl> tensor;
@@ -208,6 +232,23 @@ class Engine {
     return order;
   }
 
+  void note_last_leaves(const std::vector<Task*>& order) {
+    std::unordered_set<const TensorImpl*> seen;
+    for (auto task = order.rbegin(); task != order.rend(); ++task) {
+      for (const Edge& edge : (*task)->node->edges) {
+        if (!edge.node && is_needed(edge) && seen.insert(edge.leaf.get()).second) (*task)->last_leaves.push_back(&edge);
+      }
+    }
+  }
+
+  void deliver(const Edge& edge) {
+    Tensor gradient = std::exchange(total_for(edge), Tensor());
+    const Tensor leaf(edge.leaf);
+    run_hooks(edge.leaf->hooks.get(), gradient, scale_);
+    if (gradient.defined()) accumulate(leaf, std::move(gradient), scale_);
+    (*options_.report)(leaf);
+  }
+
   void step(Task& task) {
     Node& node = *task.node;
     if (std::ranges::none_of(task.gradients, &Tensor::defined)) return;
@@ -240,7 +281,7 @@ class Engine {
       total = placed(gradient, *node.region(), edge.shape);
       return;
     }
-    make_private(total);
+    make_private(total, contiguous_strides(edge.shape));
     add_into(at_positions(view_of(total), *node.region()), view_of(gradient));
   }
 
@@ -257,19 +298,27 @@ class Engine {
   std::unordered_map<const TensorImpl*, Leaf*> leaf_index_;
 };
 
+void run_backward(const Tensor& loss, const BackwardOptions& options,
+                  const std::function<void(const Tensor&)>* report) {
+  for (const Tensor& input : options.inputs) {
+    if (!input.is_leaf()) fail<AutogradError>("backward: inputs must be leaves; use grad() for other tensors");
+  }
+  Engine engine("backward", {.retain_graph = options.retain_graph, .may_scale = true, .report = report});
+  engine.run({loss}, {options.gradient}, options.inputs);
+  engine.accumulate_into_leaves();
+}
+
 }  // namespace
+
+void backward_reporting(const Tensor& loss, const BackwardOptions& options,
+                        const std::function<void(const Tensor& leaf)>& report) {
+  run_backward(loss, options, &report);
+}
+
 }  // namespace detail
 
 void Tensor::backward() const { backward({}); }
-
-void Tensor::backward(const BackwardOptions& options) const {
-  for (const Tensor& input : options.inputs) {
-    if (!input.is_leaf()) detail::fail<AutogradError>("backward: inputs must be leaves; use grad() for other tensors");
-  }
-  detail::Engine engine("backward", {.retain_graph = options.retain_graph, .may_scale = true});
-  engine.run({*this}, {options.gradient}, options.inputs);
-  engine.accumulate_into_leaves();
-}
+void Tensor::backward(const BackwardOptions& options) const { detail::run_backward(*this, options, nullptr); }
 
 std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs, const GradOptions& options) {
   if (inputs.empty()) detail::fail<ValueError>("grad: there are no inputs");

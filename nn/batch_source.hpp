@@ -13,6 +13,15 @@ struct LoaderCursor {
   std::int64_t position = 0;
 };
 
+/// The samples of a batch that a shard takes.
+struct ShardRange {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+
+/// Throws `ValueError` for a shard that does not exist.
+ShardRange shard_range(const char* op, const data::Shard& shard, std::int64_t samples);
+
 /// A dataset, and how to cut it into batches. It never changes, so threads share it.
 struct BatchSource {
   std::int64_t size;

@@ -24,8 +24,9 @@ class LoaderState final : public Counted {
     // Not before the first batch is wanted, since a checkpoint may move the cursor until then.
     if (source.options.num_workers > 0 && !prefetcher_) prefetcher_.emplace(source, at);
     if (source.options.num_workers == 0 && !maker_) maker_.emplace(source);
+    std::future<data::Batch> fetched = prefetcher_ ? prefetcher_->take() : std::future<data::Batch>();
     cursor_ = source.after(at);
-    return prefetcher_ ? prefetcher_->take() : maker_->make(at);
+    return prefetcher_ ? fetched.get() : maker_->make(at);
   }
 
   /// Empty at the end of an epoch. The cursor leaves the epoch only now, so that a run saved after the last batch
@@ -68,6 +69,7 @@ void check_loader_options(std::int64_t size, const data::DataLoaderOptions& opti
   require_at_least("num_workers", options.num_workers, 0);
   require_at_least("prefetch_factor", options.prefetch_factor, 1);
   require_at_least("the size of the dataset", size, 1);
+  if (options.shard) shard_range("DataLoader", *options.shard, size);
   if (options.drop_last && size < options.batch_size) {
     fail<ValueError>("DataLoader: drop_last leaves no batch of {} from {} samples", options.batch_size, size);
   }
@@ -91,6 +93,12 @@ namespace data {
 
 using detail::fail;
 
+Tensor Shard::of(const Tensor& batch) const {
+  if (batch.dim() == 0) fail<ShapeError>("Shard: a tensor of shape [] has no axis of samples");
+  const detail::ShardRange range = detail::shard_range("Shard", *this, batch.size(0));
+  return batch.narrow(0, range.first, range.count);
+}
+
 DataLoader::Iterator::Iterator(detail::LoaderState& state) : state_(&state), batch_(state.next_in_epoch()) {}
 
 DataLoader::Iterator& DataLoader::Iterator::operator++() {
@@ -106,7 +114,10 @@ void DataLoader::open(std::int64_t size, Fetch fetch, const DataLoaderOptions& o
   detail::check_loader_options(size, options);
   detail::BatchSource source{size, std::move(fetch), options, detail::Ref(&detail::current_session())};
   if (!options.device) source.options.device = DeviceSession::current().device();
-  const std::uint64_t seed = options.seed ? *options.seed : randint(std::int64_t{1} << 62, {}).item<std::int64_t>();
+  // Shards must agree on the order, and their sessions' generators need not.
+  const bool draws_seed = !options.seed && !options.shard;
+  const std::uint64_t seed =
+      draws_seed ? randint(std::int64_t{1} << 62, {}).item<std::int64_t>() : options.seed.value_or(0);
   state_ = detail::Ref<detail::LoaderState>::make(std::move(source), seed);
 }
 

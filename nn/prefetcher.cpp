@@ -14,24 +14,29 @@ Prefetcher::~Prefetcher() {
   for (std::jthread& worker : workers_) worker.request_stop();
 }
 
-data::Batch Prefetcher::take() {
+std::future<data::Batch> Prefetcher::take() {
+  results_.front().wait();
+  order_next();
   std::future<data::Batch> result = std::move(results_.front());
   results_.pop_front();
-  result.wait();
-  order_next();
-  return result.get();
+  return result;
 }
 
 void Prefetcher::order_next() {
   const LoaderCursor at = source_.settled(unordered_);
-  unordered_ = source_.after(at);
   Order order([this, at](std::optional<BatchMaker>& maker) {
     if (!maker) maker.emplace(source_);  // Here, so that a failure reaches the taker too.
     return maker->make(at);
   });
   results_.push_back(order.get_future());
   const std::scoped_lock lock(mutex_);
-  orders_.push_back(std::move(order));
+  try {
+    orders_.push_back(std::move(order));
+  } catch (const std::bad_alloc&) {
+    results_.pop_back();
+    throw;
+  }
+  unordered_ = source_.after(at);
   has_order_.notify_one();
 }
 

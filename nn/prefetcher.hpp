@@ -16,8 +16,8 @@ class Prefetcher {
   /// Waits for the batches that are being made.
   ~Prefetcher();
 
-  /// The next batch in order, or what making it threw.
-  data::Batch take();
+  /// The next batch in order, or what making it threw. If this itself throws, that batch is still the next.
+  std::future<data::Batch> take();
 
  private:
   using Order = std::packaged_task<data::Batch(std::optional<BatchMaker>&)>;

@@ -43,6 +43,16 @@ class TENON_API TensorDataset {
   TensorList tensors_;
 };
 
+/// One of `count` consecutive parts of a batch. Their sizes differ by at most one, the larger first, so the last ones
+/// are empty if the batch has fewer than `count` samples.
+struct TENON_API Shard {
+  int rank = 0;
+  int count = 1;
+
+  /// A view of this part of axis 0. Throws `ValueError` unless `rank` is from 0 to `count - 1`.
+  Tensor of(const Tensor& batch) const;
+};
+
 struct DataLoaderOptions {
   std::int64_t batch_size = 1;
   bool shuffle = false;
@@ -52,6 +62,8 @@ struct DataLoaderOptions {
   int num_workers = 1;             ///< Threads that load in the background. With 0, the caller loads each batch.
   int prefetch_factor = 2;         ///< Batches that are loaded ahead, for each worker.
   std::optional<Device> device{};  ///< Where batches go. By default, the current session's.
+  /// Loads only this part of each batch. Sizes and positions still count all parts, and `seed` is 0 by default.
+  std::optional<Shard> shard{};
 };
 
 /// A cheap handle to a position in a dataset, and the threads that load what comes next. Copies share them, and must

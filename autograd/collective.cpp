@@ -1,0 +1,35 @@
+#include "autograd/collective.hpp"
+
+#include "autograd/random_state.hpp"
+#include "autograd/session.hpp"
+#include "kernels/fail.hpp"
+
+namespace tenon::detail {
+
+Collective::~Collective() = default;
+
+void run_collective(Lane& lane, const Collective& collective, const Work& work, const void* input, void* output) {
+  const auto run = [&](backend::Stream* stream) { collective.run(input, output, stream); };
+  profiled(lane, [&] { return work; }, [&] { lane.queue().with_stream(run); });
+}
+
+void launch_collective(const std::shared_ptr<const Collective>& collective, const Tensor& input, const Tensor& output) {
+  Session& session = current_session();
+  const View& from = view_of(input);
+  const View& to = view_of(output);
+  to.storage->bump_version();
+  if (modes.recorder != nullptr) return modes.recorder->collective(session, collective, to, from);
+  Lane& lane = session.lane(*to.device());
+  from.storage->before_read(lane.queue());
+  to.storage->before_write(lane.queue());
+  const Work work{collective->name(), "collective", to.shape, bytes_touched(from) + bytes_touched(to)};
+  run_collective(lane, *collective, work, from.word().pointer(), to.word().pointer());
+}
+
+Tensor generator_key() { return make_tensor(random_state().selected(0, 0)); }
+
+void require_outside_step(const char* op) {
+  if (modes.recorder != nullptr) fail<CompileError>("{}: a compiled step cannot do this; do it outside", op);
+}
+
+}  // namespace tenon::detail
