@@ -1,10 +1,10 @@
 #include "backends/device_state.hpp"
 #include "backends/plugin.hpp"
+#include "backends/plugin_files.hpp"
 #include "kernels/fail.hpp"
 
 #include <charconv>
 #include <cstdlib>
-#include <optional>
 
 namespace tenon {
 namespace {
@@ -12,75 +12,48 @@ namespace {
 using detail::fail;
 using detail::text;
 
-struct Gpus {
-  Gpus() {
-    try {
-      plugin = &detail::load_plugin("cuda");
-      opened.resize(plugin->device_count());
-      if (opened.empty()) failure = "the CUDA driver sees no GPU";
-    } catch (const DeviceError& error) {
-      failure = error.what();
-    }
-  }
-
-  const backend::Plugin* plugin = nullptr;
-  std::string failure;
-  std::mutex mutex;
-  std::vector<std::optional<Device>> opened;
-};
-
-Gpus& gpus() {
-  static Gpus* const found = new Gpus;  // Never destroyed: the driver may be gone by then.
-  return *found;
+detail::LoadedPlugin& gpus() {
+  static detail::LoadedPlugin& plugin = detail::LoadedPlugin::named("cuda");
+  return plugin;
 }
 
 thread_local int current_gpu = 0;
 
-void check_ordinal(int ordinal) {
-  if (!gpus().failure.empty()) fail<DeviceError>("cuda:{} cannot be used: {}", ordinal, gpus().failure);
-  if (ordinal < 0 || ordinal >= GpuContext::device_count()) {
-    fail<DeviceError>("cuda:{} does not exist: the ordinals here run from 0 to {}", ordinal,
-                      GpuContext::device_count() - 1);
-  }
-}
-
 Device open_by_id(std::string_view id) {
-  constexpr std::string_view prefix = "cuda:";
   if (id == "cpu") return Device::cpu();
-  if (id == "cuda") return GpuContext::open(current_gpu);
-  if (id.starts_with(prefix)) {
-    int ordinal = 0;
-    const auto [end, error] = std::from_chars(id.begin() + prefix.size(), id.end(), ordinal);
-    if (error == std::errc() && end == id.end()) return GpuContext::open(ordinal);
+  const std::string_view name = id.substr(0, id.find(':'));
+  int ordinal = name == "cuda" ? current_gpu : 0;
+  bool is_well_formed = detail::is_plugin_name(name);
+  if (name != id) {
+    const auto [end, error] = std::from_chars(id.begin() + name.size() + 1, id.end(), ordinal);
+    is_well_formed = is_well_formed && error == std::errc() && end == id.end();
   }
-  fail<DeviceError>("unknown device '{}': expected cpu, cuda or cuda:N, or for a session auto", id);
+  if (is_well_formed && (name == "cuda" || detail::LoadedPlugin::exists(name))) {
+    return detail::LoadedPlugin::named(name).open(ordinal);
+  }
+  fail<DeviceError>(
+      "unknown device '{}': expected cpu, cuda, cuda:N, a plug-in's NAME or NAME:N, or for a session auto{}", id,
+      is_well_formed ? "; " + detail::plugin_absence(name) : "");
 }
 
 }  // namespace
 
 bool GpuContext::is_available() { return device_count() > 0; }
-std::string GpuContext::unavailable_reason() { return gpus().failure; }
-int GpuContext::device_count() { return static_cast<int>(gpus().opened.size()); }
+std::string GpuContext::unavailable_reason() { return gpus().failure(); }
+int GpuContext::device_count() { return gpus().device_count(); }
+Device GpuContext::open(int ordinal) { return gpus().open(ordinal); }
 int GpuContext::current_device() noexcept { return current_gpu; }
 void GpuContext::synchronize() { open(current_gpu).synchronize(); }
 
 std::vector<DeviceInfo> GpuContext::devices() {
   std::vector<DeviceInfo> all(device_count());
   // Not through open(): a card that is too old to use is still listed.
-  for (int ordinal = 0; ordinal < device_count(); ++ordinal) all[ordinal] = gpus().plugin->open(ordinal)->info();
+  for (int ordinal = 0; ordinal < device_count(); ++ordinal) all[ordinal] = gpus().info(ordinal);
   return all;
 }
 
-Device GpuContext::open(int ordinal) {
-  check_ordinal(ordinal);
-  const std::scoped_lock lock(gpus().mutex);
-  std::optional<Device>& device = gpus().opened[ordinal];
-  if (!device) device.emplace(gpus().plugin->open(ordinal));
-  return *device;
-}
-
 void GpuContext::set_device(int ordinal) {
-  check_ordinal(ordinal);
+  gpus().check_ordinal(ordinal);
   current_gpu = ordinal;
 }
 
@@ -96,7 +69,7 @@ detail::DeviceChoice detail::choose_device(std::string_view wanted) {
       fail<DeviceError>("TENON_DEVICE: {}", error.what());
     }
   }
-  if (!GpuContext::is_available()) return {Device::cpu(), text("no GPU can be used: {}", gpus().failure)};
+  if (!GpuContext::is_available()) return {Device::cpu(), text("no GPU can be used: {}", gpus().failure())};
   try {
     const Device gpu = GpuContext::open(current_gpu);
     return {gpu, text("{} is available", gpu.info().name)};

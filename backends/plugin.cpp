@@ -1,57 +1,90 @@
 #include "backends/plugin.hpp"
 
+#include "backends/plugin_files.hpp"
+#include "backends/process_mutex.hpp"
 #include "kernels/fail.hpp"
 
-#include <dlfcn.h>
-
-#include <cstdlib>
-#include <filesystem>
-#include <sstream>
+#include <map>
 
 namespace tenon::detail {
 namespace {
 
-namespace fs = std::filesystem;
+struct KnownPlugins {
+  std::mutex& mutex = new_process_mutex();
+  std::map<std::string, LoadedPlugin, std::less<>> by_name;
+};
 
-fs::path own_folder() {
-  Dl_info library{};
-  std::error_code unreadable;
-  if (dladdr(reinterpret_cast<void*>(&own_folder), &library) == 0) return {};
-  return fs::canonical(library.dli_fname, unreadable).parent_path();
-}
-
-// Resolved at load: the loader may have been given a relative path, and the host may change directory.
-const fs::path core_folder = own_folder();
-
-fs::path find_plugin(const std::string& file) {
-  const char* variable = std::getenv("TENON_BACKEND_PATH");
-  std::istringstream folders(variable != nullptr ? variable : "");
-  std::error_code unreadable;
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    // A relative entry would load code from whatever the working directory happens to be.
-    const fs::path path = fs::path(folder) / file;
-    if (path.is_absolute() && fs::exists(path, unreadable)) return path;
-  }
-  fs::path path = core_folder / file;
-  if (path.is_absolute() && fs::exists(path, unreadable)) return path;
-  fail<DeviceError>("the plug-in {} is neither in {} nor in TENON_BACKEND_PATH; was Tenon built without it?", file,
-                    core_folder.string());
+KnownPlugins& known_plugins() {
+  static auto* const known = new KnownPlugins;  // Never destroyed: a driver may be gone by then.
+  return *known;
 }
 
 }  // namespace
 
-const backend::Plugin& load_plugin(std::string_view name) {
-  const std::string path = find_plugin(text("libtenon_{}.so", name));
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  if (library == nullptr) fail<DeviceError>("the {} plug-in did not load: {}", name, dlerror());
-  const auto entry = reinterpret_cast<const backend::Plugin* (*)()>(dlsym(library, "tenon_backend_plugin"));
-  if (entry == nullptr) fail<DeviceError>("{} is not a Tenon plug-in: it has no tenon_backend_plugin", path);
-  const backend::Plugin& plugin = *entry();
-  if (plugin.abi_version != backend::abi_version) {
-    fail<DeviceError>("{} was built for backend ABI {}, but this Tenon has {}; rebuild it", path, plugin.abi_version,
-                      backend::abi_version);
-  }
+LoadedPlugin& LoadedPlugin::named(std::string_view name) {
+  std::unique_lock lock(known_plugins().mutex);
+  LoadedPlugin& plugin = known_plugins().by_name[std::string(name)];
+  lock.unlock();  // One plug-in may open another's devices.
+  std::call_once(plugin.loading_, [&] { plugin.load(name); });
   return plugin;
+}
+
+bool LoadedPlugin::exists(std::string_view name) {
+  const std::scoped_lock lock(known_plugins().mutex);
+  return known_plugins().by_name.contains(name) || !find_plugin(name).empty();
+}
+
+void LoadedPlugin::load(std::string_view name) {
+  name_ = name;
+  path_ = find_plugin(name);
+  const bool is_cuda = name == "cuda";
+  try {
+    if (path_.empty()) fail<DeviceError>("{}{}", plugin_absence(name), is_cuda ? "; was Tenon built without it?" : "");
+    if (!is_plugin_name(name)) {
+      fail<DeviceError>("rename {}: a backend's name is of a-z, 0-9 and _, and is neither cpu nor auto", path_);
+    }
+    plugin_ = &load_plugin(name, path_);
+    opened_.resize(std::max(plugin_->device_count(), 0));
+    if (opened_.empty()) failure_ = is_cuda ? "the CUDA driver sees no GPU" : "the plug-in sees no device";
+  } catch (const std::exception& error) {
+    failure_ = *error.what() != '\0' ? error.what() : "the plug-in failed, and gave no reason";
+  }
+}
+
+std::vector<LibraryInfo> LoadedPlugin::libraries() const {
+  return plugin_ != nullptr && plugin_->libraries != nullptr ? plugin_->libraries() : std::vector<LibraryInfo>();
+}
+
+void LoadedPlugin::check_ordinal(int ordinal) const {
+  if (!failure_.empty()) fail<DeviceError>("{}:{} cannot be used: {}", name_, ordinal, failure_);
+  if (ordinal < 0 || ordinal >= device_count()) {
+    fail<DeviceError>("{}:{} does not exist: the ordinals here run from 0 to {}", name_, ordinal, device_count() - 1);
+  }
+}
+
+std::shared_ptr<BackendDevice> LoadedPlugin::open_backend(int ordinal) const {
+  std::shared_ptr<BackendDevice> backend = plugin_->open(ordinal);
+  if (!backend) fail<DeviceError>("{}:{} cannot be used: the open function of {} gave null", name_, ordinal, path_);
+  return backend;
+}
+
+Device LoadedPlugin::open(int ordinal) {
+  check_ordinal(ordinal);
+  const std::scoped_lock lock(mutex_);
+  if (opened_[ordinal]) return *opened_[ordinal];
+  const Device device(open_backend(ordinal));
+  // Whoever has a device's id must be able to open it by that.
+  if (const std::string id = text("{}:{}", name_, ordinal); device.id() != id) {
+    fail<DeviceError>("{} cannot be used: {} calls it '{}'; make the file's name and the id agree", id, path_,
+                      device.id());
+  }
+  return opened_[ordinal].emplace(device);
+}
+
+DeviceInfo LoadedPlugin::info(int ordinal) {
+  check_ordinal(ordinal);
+  const std::scoped_lock lock(mutex_);
+  return opened_[ordinal] ? opened_[ordinal]->info() : open_backend(ordinal)->info();
 }
 
 }  // namespace tenon::detail

@@ -22,7 +22,7 @@ struct Training {
 };
 
 SessionOptions with_switches(unsigned bits) {
-  return {.strict = true,
+  return {.strict = has_every_kernel(),
           .forward_on_cpu = (bits & 1U) != 0,
           .backward_on_cpu = (bits & 2U) != 0,
           .optimizer_on_cpu = (bits & 4U) != 0,

@@ -30,6 +30,10 @@ void check_close(const Tensor& actual, const Array& expected, std::optional<Tole
                  Where where = Where::current());
 void check_close(const Tensor& actual, const Tensor& expected, std::optional<Tolerance> tolerance = {},
                  Where where = Where::current());
+/// In place of `BOOST_CHECK_CLOSE`, whose templates in Boost 1.74 a new Clang rejects.
+inline void check_near(double actual, double expected, double relative, Where where = Where::current()) {
+  check_close(Array{{}, {actual}}, Array{{}, {expected}}, {.relative = relative}, where);
+}
 /// The elements in row-major order, whatever the shape.
 void check_values(const Tensor& actual, const Line& expected, std::optional<Tolerance> tolerance = {},
                   Where where = Where::current());

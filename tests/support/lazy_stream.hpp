@@ -45,9 +45,10 @@ class LazyQueue {
 };
 
 struct LazyStream final : backend::Stream {
-  static LazyQueue& queue_of(backend::Stream& stream) { return dynamic_cast<LazyStream&>(stream).queue; }
+  static LazyQueue& queue_of(backend::Stream& stream) { return *dynamic_cast<LazyStream&>(stream).queue; }
 
-  LazyQueue queue;
+  LazyQueue own;
+  LazyQueue* queue = &own;  ///< Also its native handle.
 };
 
 class LazyEvent final : public backend::Event {

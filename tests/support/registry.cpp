@@ -1,9 +1,12 @@
 #include "tests/support/registry.hpp"
 
+#include <tenon/log.hpp>
+
 #include "tests/support/test_backend.hpp"
 
 #include <boost/test/unit_test.hpp>
 #include <cstdlib>
+#include <iostream>
 #include <sstream>
 #include <vector>
 
@@ -34,6 +37,43 @@ std::string variable(const char* name) {
 }
 
 bool gpu_is_required() { return variable("TENON_DEVICE").starts_with("cuda"); }
+
+std::string outside_backend() { return variable("TENON_TEST_BACKEND"); }
+
+/// A backend that refuses everything passes too, so its author is told how much of it was tried.
+struct OutsideRun final : utf::test_observer {
+  static OutsideRun& get() {
+    static auto* const run = new OutsideRun;  // Boost may use an observer as the program exits.
+    return *run;
+  }
+
+  void start() {
+    try {
+      std::cout << Device(outside_backend()).info() << std::endl;
+    } catch (const std::exception& error) {
+      throw utf::framework::setup_error(error.what());
+    }
+    set_log_sink([](std::string_view message) { BOOST_TEST_MESSAGE(message); });
+    utf::framework::register_observer(*this);
+  }
+
+  void count(const SessionReport& report) {
+    kernels += report.device_launches;
+    for (const SessionReport::Fallback& fallback : report.fallbacks) fallbacks += fallback.count;
+  }
+
+  // After Boost's own observers, one of which reads a flag that it has not set if another comes first.
+  int priority() override { return 100; }
+
+  // "At least", since some cases reset their report or make more sessions.
+  void test_finish() override {
+    std::cout << "At least " << kernels << " kernels ran on " << outside_backend() << ", and " << fallbacks
+              << " ops fell back to the CPU." << std::endl;
+  }
+
+  std::uint64_t kernels = 0;
+  std::uint64_t fallbacks = 0;
+};
 
 /// Empty if the case can run.
 std::string reason_to_skip(const std::string& path) {
@@ -78,11 +118,20 @@ void add_to_tree(const Case& added) {
 }  // namespace
 
 bool add_test(const std::string& path, std::function<void()> body, std::source_location where) {
-  cases().push_back({path, std::move(body), where});
+  if (has_every_kernel()) cases().push_back({path, std::move(body), where});
   return true;
 }
 
 bool add_backend_test(const std::string& path, const SessionBody& body, std::source_location where) {
+  if (const std::string id = outside_backend(); !id.empty()) {
+    const SessionBody counted = [body](DeviceSession& session) {
+      body(session);
+      OutsideRun::get().count(session.report());
+    };
+    cases().push_back(
+        {path + "/" + id.substr(0, id.find(':')), [=] { run_in_session(Device(id), {}, counted); }, where});
+    return true;
+  }
   const auto add = [&](const char* backend, Device (*open)()) {
     add_test(path + "/" + backend, [=] { run_in_session(open(), {.strict = true}, body); }, where);
   };
@@ -112,6 +161,8 @@ void run_in_session(const Device& device, const SessionOptions& options, const S
   }
 }
 
+bool has_every_kernel() { return outside_backend().empty(); }
+
 std::filesystem::path source_folder() { return TENON_SOURCE_FOLDER; }
 
 std::filesystem::path data_folder() {
@@ -124,6 +175,7 @@ std::filesystem::path data_folder() {
 /// Boost.Test's `main` calls this.
 boost::unit_test::test_suite* init_unit_test_suite(int /*argc*/, char** /*argv*/) {
   boost::unit_test::framework::master_test_suite().p_name.value = "tenon";
+  if (!tenon::test::has_every_kernel()) tenon::test::OutsideRun::get().start();
   for (const auto add : tenon::test::tables()) add();
   for (const auto& added : tenon::test::cases()) {
     if (tenon::test::is_in_shard(added.path)) tenon::test::add_to_tree(added);

@@ -65,7 +65,11 @@ std::vector<std::size_t> most_reordered(std::span<const backend::SegmentStep> st
 
 }  // namespace
 
-OpKinds composite_kinds() { return {OpKind::Rows, OpKind::FusedMatmul, OpKind::Batch}; }
+OpKinds composite_kinds() {
+  using enum OpKind;
+  return {Rows,    FusedMatmul, Batch,          Convolution, ConvolutionImageGradient, ConvolutionWeightGradient,
+          MaxPool, SumPool,     SumPoolGradient};
+}
 
 OpKinds all_kinds() {
   OpKinds kinds = composite_kinds();
@@ -207,6 +211,22 @@ std::unique_ptr<backend::Segment> TestBackend::capture(std::span<const backend::
     for (const Task& task : tasks) LazyStream::queue_of(stream).push(task);
   };
   return segment;
+}
+
+void* TestBackend::native_handle(std::string_view name, backend::Stream* stream) {
+  if (name == "context") return static_cast<BackendDevice*>(this);
+  return name == "stream" ? &LazyStream::queue_of(*stream) : nullptr;
+}
+
+bool TestBackend::redirect(backend::Stream& stream, std::optional<void*> native) {
+  auto& lazy = dynamic_cast<LazyStream&>(stream);
+  lazy.queue = native ? static_cast<LazyQueue*>(*native) : &lazy.own;
+  return true;
+}
+
+bool TestBackend::can_address(const void* address) const {
+  const std::scoped_lock lock(mutex_);
+  return memory_.translate(address, 0, 1) != nullptr;
 }
 
 }  // namespace tenon::test

@@ -50,6 +50,8 @@ class TestBackend final : public BackendDevice {
   void fail_allocations(int count);
   /// After `successes` more launches, one throws `DeviceError`.
   void fail_launch_after(int successes);
+  /// Where the host finds bytes [begin, end) from a device address, for a task on one of its streams.
+  std::byte* translate(const void* address, std::int64_t begin, std::int64_t end, const std::string& user);
 
   DeviceInfo info() const override;
   void* allocate(std::size_t bytes) override;
@@ -65,12 +67,14 @@ class TestBackend final : public BackendDevice {
   std::shared_ptr<void> allocate_pinned(std::size_t bytes) override;
   std::unique_ptr<backend::Segment> capture(std::span<const backend::SegmentStep> steps,
                                             backend::Stream* stream) override;
+  void* native_handle(std::string_view name, backend::Stream* stream) override;
+  bool redirect(backend::Stream& stream, std::optional<void*> native) override;
+  bool can_address(const void* address) const override;
 
  private:
   using Task = std::function<void()>;
 
   Task bind(const backend::Kernel& kernel, std::span<const backend::Word> arguments, void* workspace);
-  std::byte* translate(const void* address, std::int64_t begin, std::int64_t end, const std::string& user);
 
   const TestBackendOptions options_;
   mutable std::mutex mutex_;

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+namespace tenon {
+
+struct LibraryInfo {
+  std::string name{};
+  std::string version{};  ///< Or why the library is missing.
+};
+
+}  // namespace tenon
