@@ -1,6 +1,7 @@
 // The public handle, and which session is current on a thread.
 
 #include "autograd/session.hpp"
+#include "backends/log.hpp"
 #include "kernels/fail.hpp"
 
 #include <tenon/cuda_handles.hpp>
@@ -20,8 +21,10 @@ struct SessionStack {
     bool is_live() const noexcept { return is_activation || session->handles > 0; }
   };
 
+  ~SessionStack();
+
   std::vector<Entry> entries;
-  Ref<Session> fallback;  ///< For a program that makes none.
+  Ref<Session> fallback;  ///< For a program that makes none. It counts as a handle.
 };
 
 namespace {
@@ -59,7 +62,31 @@ void* cuda_handle(const char* name, Session& session) {
   return cuda_handle(name, session.device(), session.lane(session.device()).queue());
 }
 
+void redirect(Session& session, std::optional<void*> native) {
+  session.device().redirect_queue(session.lane(session.device()).queue(), native);
+}
+
+void choose_cuda_stream(const char* op, Session& session, std::optional<void*> native) {
+  const std::string& id = session.device().id();
+  if (!id.starts_with("cuda:")) fail<DeviceError>("cuda::{}: {} is not a CUDA device", op, id);
+  if (modes.recorder != nullptr) fail<CompileError>("cuda::{}: a compiled step cannot do this; do it outside", op);
+  redirect(session, native);
+}
+
+/// Tapes and plans may keep the session for longer than the host program keeps its stream.
+void leave_host_stream(Session& session) noexcept {
+  try {
+    redirect(session, std::nullopt);
+  } catch (const Error& error) {
+    warn(text("a DeviceSession could not leave the host program's stream: {}", error.what()));
+  }
+}
+
 }  // namespace
+
+SessionStack::~SessionStack() {
+  if (fallback && --fallback->handles == 0) leave_host_stream(*fallback);
+}
 
 std::optional<DType> session_autocast() noexcept {
   const SessionStack* stack = modes.sessions;
@@ -75,7 +102,10 @@ Session& current_session() {
   // The last handle may have died on another thread.
   while (!stack.entries.empty() && !stack.entries.back().is_live()) stack.entries.pop_back();
   if (!stack.entries.empty()) return *stack.entries.back().session;
-  if (!stack.fallback) stack.fallback = open_session(choose_device("auto"), {});
+  if (!stack.fallback) {
+    stack.fallback = open_session(choose_device("auto"), {});
+    ++stack.fallback->handles;
+  }
   return *stack.fallback;
 }
 
@@ -108,7 +138,9 @@ DeviceSession& DeviceSession::operator=(DeviceSession other) noexcept {
 }
 
 DeviceSession::~DeviceSession() {
-  if (--state_->handles > 0 || detail::modes.sessions == nullptr) return;
+  if (--state_->handles > 0) return;
+  detail::leave_host_stream(*state_);
+  if (detail::modes.sessions == nullptr) return;
   std::erase_if(detail::modes.sessions->entries, [](const auto& entry) { return !entry.is_live(); });
 }
 
@@ -156,6 +188,12 @@ CUstream_st* cuda::stream(const DeviceSession& session) {
 }
 cublasContext* cuda::cublas_handle(const DeviceSession& session) {
   return static_cast<cublasContext*>(detail::cuda_handle("cublas", session.state()));
+}
+void cuda::set_stream(const DeviceSession& session, CUstream_st* stream) {
+  detail::choose_cuda_stream("set_stream", session.state(), stream);
+}
+void cuda::reset_stream(const DeviceSession& session) {
+  detail::choose_cuda_stream("reset_stream", session.state(), std::nullopt);
 }
 
 }  // namespace tenon

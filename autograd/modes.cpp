@@ -1,5 +1,6 @@
 #include "autograd/modes.hpp"
 
+#include "backends/process_mutex.hpp"
 #include "kernels/fail.hpp"
 
 #include <tenon/autograd.hpp>
@@ -14,7 +15,7 @@ using detail::modes;
 constinit thread_local detail::Modes detail::modes;
 
 const char* detail::lasting_name(std::string_view name) {
-  static std::mutex mutex;
+  static std::mutex& mutex = new_process_mutex();
   static auto* const names = new std::set<std::string>;
   const std::scoped_lock lock(mutex);
   return names->emplace(name).first->c_str();

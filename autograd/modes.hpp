@@ -10,6 +10,7 @@
 
 namespace tenon::detail {
 
+class ProfileLog;
 class Recomputation;
 class Recorder;
 struct SessionStack;
@@ -49,6 +50,7 @@ struct Modes {
   Recorder* recorder = nullptr;
   std::uint64_t recording = 0;  ///< The recorder's number, which marks what is made meanwhile.
   SessionStack* sessions = nullptr;
+  ProfileLog* profiler = nullptr;
 };
 
 // Every op reads these several times, and the default model would make each read a call.

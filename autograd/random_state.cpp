@@ -2,6 +2,7 @@
 
 #include "autograd/formula.hpp"
 #include "autograd/primitives.hpp"
+#include "backends/process_mutex.hpp"
 
 #include <random>
 
@@ -9,8 +10,12 @@ namespace tenon {
 namespace detail {
 namespace {
 
-std::mutex seed_mutex;
 std::optional<std::uint64_t> last_seed;
+
+std::mutex& seed_mutex() {
+  static std::mutex& mutex = new_process_mutex();
+  return mutex;
+}
 
 View fresh_state(Session& session, DeviceState& device, std::uint64_t seed) {
   const std::array<std::uint64_t, 2> words{seed, 0};
@@ -20,7 +25,7 @@ View fresh_state(Session& session, DeviceState& device, std::uint64_t seed) {
 }  // namespace
 
 std::optional<std::uint64_t> process_seed() {
-  const std::scoped_lock lock(seed_mutex);
+  const std::scoped_lock lock(seed_mutex());
   return last_seed;
 }
 
@@ -53,7 +58,7 @@ RandomCall next_random_call() {
 
 void manual_seed(std::uint64_t seed) {
   {
-    const std::scoped_lock lock(detail::seed_mutex);
+    const std::scoped_lock lock(detail::seed_mutex());
     detail::last_seed = seed;
   }
   detail::Session& session = detail::current_session();

@@ -6,6 +6,7 @@
 namespace tenon::detail {
 
 struct TensorImpl;
+class Collective;
 class HostFlag;
 
 /// While `modes.recorder` is set, it takes the thread's launches instead of the device, and hears of all host state
@@ -16,6 +17,8 @@ class Recorder : Scope {
 
   virtual void launch(Session& session, DeviceState& device, const Launch& launch) = 0;
   virtual void transfer(Session& session, const View& to, const View& from) = 0;
+  virtual void collective(Session& session, const std::shared_ptr<const Collective>& exchange, const View& to,
+                          const View& from) = 0;
   /// New storage: either without memory, or a constant that the host has filled.
   virtual void adopt(const Ref<Storage>& storage) = 0;
 
@@ -44,5 +47,7 @@ class HostFlag final : public Counted {
 
 /// Throws `CompileError` inside a compiled step, where no value exists yet.
 void require_values(const char* op);
+/// The same for raw memory, whose use a replay would not repeat.
+void refuse_addresses_in_step(const char* op);
 
 }  // namespace tenon::detail

@@ -1,6 +1,7 @@
 #include "autograd/session.hpp"
 
 #include "autograd/loss_scale.hpp"
+#include "autograd/profile_log.hpp"
 #include "autograd/routing.hpp"
 #include "backends/log.hpp"
 #include "kernels/fail.hpp"
@@ -110,7 +111,9 @@ void Session::run(DeviceState& device, const Launch& launch) {
     words.push_back(output->word());
     output->storage->before_write(queue);
   }
-  queue.launch(*prepared.kernel, {words.data(), words.size()}, workspace ? workspace->data() : nullptr);
+  void* const scratch = workspace ? workspace->data() : nullptr;
+  const auto enqueue = [&] { queue.launch(*prepared.kernel, {words.data(), words.size()}, scratch); };
+  profiled(target, [&] { return work_of(launch); }, enqueue);
   count(&target == &own_lane_ ? DeviceLaunches : OtherLaunches);
 }
 
@@ -121,7 +124,9 @@ void Session::fall_back(DeviceState& device, const Launch& launch, const std::st
   }
   if (device.is_host()) fail<DeviceError>("{}: the CPU cannot run it: {}", launch.name, refusal);
   note_round_trip(device, launch.name, refusal);
-  run_with_transfers(*this, host_device(), launch);
+  Launch on_host = launch;
+  on_host.is_fallback = true;
+  run_with_transfers(*this, host_device(), on_host);
 }
 
 void Session::note_round_trip(const DeviceState& device, const char* op, const std::string& refusal) {
@@ -160,14 +165,15 @@ void Session::transfer(const View& to, const View& from) {
 }
 
 void Session::upload_bytes(Lane& lane, void* to, const void* from, std::size_t bytes) {
-  lane.queue().upload(to, from, bytes);
-  if (lane.device().is_host()) return;
+  const auto enqueue = [&] { lane.queue().upload(to, from, bytes); };
+  if (lane.device().is_host()) return enqueue();
+  profiled_transfer(lane, "upload", bytes, enqueue);
   count(Uploads);
   count(UploadedBytes, bytes);
 }
 
 void Session::download_bytes(Lane& lane, void* to, const void* from, std::size_t bytes) {
-  lane.queue().download(to, from, bytes);
+  profiled_transfer(lane, "download", bytes, [&] { lane.queue().download(to, from, bytes); });
   count(Downloads);
   count(DownloadedBytes, bytes);
 }

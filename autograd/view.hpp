@@ -28,6 +28,11 @@ struct View {
   Word word() const {
     return storage ? Word::of(storage->data() + offset * static_cast<std::int64_t>(element_size(dtype))) : Word{offset};
   }
+  /// Whether the first element lies at a multiple of `bytes`, up to the 64 that the pool gives.
+  bool is_aligned(std::size_t bytes) const {
+    const std::int64_t start = storage && storage->is_borrowed() ? Word::of(storage->data()).integer : 0;
+    return (start + offset * element_size(dtype)) % bytes == 0;
+  }
   /// The part of the storage that it reaches, in elements.
   Extent extent() const noexcept;
 

@@ -10,7 +10,10 @@ namespace tenon {
 namespace detail {
 
 DeviceState::DeviceState(std::shared_ptr<BackendDevice> backend, bool is_host)
-    : backend_(std::move(backend)), id_(backend_->info().id), is_host_(is_host), pool_(*backend_, [this] { drain(); }) {
+    : backend_(std::move(backend)),
+      id_(backend_->info().id),
+      is_host_(is_host),
+      pool_(*backend_, [this] { drain(); }, is_host) {
   queues_[0] = std::make_unique<Queue>(*backend_, 0);
 }
 
@@ -24,7 +27,10 @@ DeviceState::~DeviceState() {
 Queue& DeviceState::borrow_queue() {
   if (!is_asynchronous()) return queue(0);
   const std::scoped_lock lock(mutex_);
-  const auto number = static_cast<std::size_t>(std::ranges::min_element(borrowers_) - borrowers_.begin());
+  const auto load = [&](std::size_t at) { return std::pair(is_redirected_[at], borrowers_[at]); };
+  std::size_t number = 0;
+  for (std::size_t other = 1; other < max_queues; ++other) number = load(other) < load(number) ? other : number;
+  if (is_redirected_[number]) fail<DeviceError>("{}: all {} streams are the host program's", id_, max_queues);
   if (number == queue_count_) {
     queues_[number] = std::make_unique<Queue>(*backend_, number);
     ++queue_count_;
@@ -37,6 +43,19 @@ void DeviceState::return_queue(const Queue& queue) noexcept {
   if (!is_asynchronous()) return;
   const std::scoped_lock lock(mutex_);
   --borrowers_[queue.number()];
+}
+
+void DeviceState::redirect_queue(Queue& queue, std::optional<void*> native) {
+  if (!native && !is_asynchronous()) return;
+  const std::scoped_lock lock(mutex_);
+  bool& is_redirected = is_redirected_[queue.number()];
+  if (!native && !is_redirected) return;
+  if (borrowers_[queue.number()] > 1) {
+    fail<DeviceError>("set_stream: {} has had more than {} sessions at once, so this one shares its stream; end some",
+                      id_, max_queues);
+  }
+  if (!queue.redirect(native)) fail<DeviceError>("set_stream: {} cannot run on a stream of the host program", id_);
+  is_redirected = native.has_value();
 }
 
 void DeviceState::synchronize() {

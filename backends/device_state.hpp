@@ -30,6 +30,9 @@ class DeviceState final : public Counted {
   /// Queues last as long as the device, and pass to later sessions together with the blocks cached for them.
   Queue& borrow_queue();
   void return_queue(const Queue& queue) noexcept;
+  /// Puts a borrowed queue on a native stream of the host program, and keeps it from other borrowers until the call
+  /// without one. Throws `DeviceError` if it has others already.
+  void redirect_queue(Queue& queue, std::optional<void*> native);
   /// As `Queue`'s, for all of them.
   void synchronize();
   void drain();
@@ -41,6 +44,7 @@ class DeviceState final : public Counted {
   std::mutex mutex_;
   std::array<std::unique_ptr<Queue>, max_queues> queues_;
   std::array<int, max_queues> borrowers_{};
+  std::array<bool, max_queues> is_redirected_{};
   std::atomic<std::size_t> queue_count_ = 1;
   Pool pool_;
 };

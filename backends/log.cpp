@@ -1,5 +1,7 @@
 #include "backends/log.hpp"
 
+#include "backends/process_mutex.hpp"
+
 #include <tenon/log.hpp>
 
 #include <cstdio>
@@ -10,7 +12,7 @@ namespace tenon {
 namespace {
 
 struct Log {
-  std::mutex mutex;
+  std::mutex& mutex = detail::new_process_mutex();
   LogSink sink = [](std::string_view message) {
     std::fprintf(stderr, "tenon: %.*s\n", static_cast<int>(message.size()), message.data());
   };

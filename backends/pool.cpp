@@ -1,5 +1,6 @@
 #include "backends/pool.hpp"
 
+#include "backends/process_mutex.hpp"
 #include "kernels/fail.hpp"
 #include "kernels/layout.hpp"
 
@@ -20,8 +21,10 @@ bool Pool::BestFit::operator()(const Block* a, const Block* b) const noexcept {
   return std::tie(a->stream, a->small, a->size, a->address) < std::tie(b->stream, b->small, b->size, b->address);
 }
 
-Pool::Pool(BackendDevice& backend, std::function<void()> wait_for_device)
-    : backend_(backend), wait_for_device_(std::move(wait_for_device)) {}
+Pool::Pool(BackendDevice& backend, std::function<void()> wait_for_device, bool outlives_fork)
+    : backend_(backend),
+      wait_for_device_(std::move(wait_for_device)),
+      mutex_(outlives_fork ? new_process_mutex() : own_mutex_) {}
 
 Pool::~Pool() {
   merge_recent();
@@ -33,7 +36,7 @@ Pool::~Pool() {
 
 Pool::Block* Pool::allocate(std::size_t bytes, std::size_t stream) {
   const std::scoped_lock lock(mutex_);
-  if (bytes > SIZE_MAX / 2) fail_request(bytes);
+  if (bytes > SIZE_MAX / 2 || (successes_left_ && (*successes_left_)-- == 0)) fail_request(bytes);
   const std::size_t size = round_up(std::max<std::size_t>(bytes, 1), granule);
   if (stream >= recent_.size()) recent_.resize(stream + 1, Recent{});
 
@@ -43,6 +46,7 @@ Pool::Block* Pool::allocate(std::size_t bytes, std::size_t stream) {
     block = std::exchange(newest, newest->next_recent);
     --recent_count_;
   } else {
+    if (!spare_) spare_ = new_block();
     block = take_cached(size, stream);
   }
   if (block == nullptr && recent_count_ > 0) {
@@ -69,12 +73,23 @@ void Pool::release(Block* block) noexcept {
   ++recent_count_;
 }
 
+std::unique_ptr<Pool::Block> Pool::new_block() {
+  auto block = std::make_unique<Block>();
+  block->node = Cache{block.get()}.extract(block.get());
+  return block;
+}
+
+void Pool::cache(Block* block) noexcept {
+  block->free = true;
+  cached_.insert(std::move(block->node));
+}
+
 Pool::Block* Pool::take_cached(std::size_t size, std::size_t stream) {
   Block wanted{.size = size, .stream = stream, .small = size <= largest_small};
   const auto found = cached_.lower_bound(&wanted);
   if (found == cached_.end() || (*found)->stream != stream || (*found)->small != wanted.small) return nullptr;
   Block* block = *found;
-  cached_.erase(found);
+  block->node = cached_.extract(found);
   block->free = false;
   return split(block, size);
 }
@@ -95,7 +110,8 @@ Pool::Block* Pool::take_from_driver(std::size_t size, std::size_t stream) {
 
 Pool::Block* Pool::new_segment(std::size_t size, std::size_t stream, bool small) {
   if (limit_ && stats_.reserved_bytes + size > *limit_) return nullptr;
-  auto segment = std::make_unique<Block>(Block{.size = size, .stream = stream, .small = small});
+  std::unique_ptr<Block> segment = new_block();
+  *segment = {.size = size, .stream = stream, .small = small, .node = std::move(segment->node)};
   segment->address = static_cast<std::byte*>(backend_.allocate(size));
   if (segment->address == nullptr) return nullptr;
   stats_.reserved_bytes += size;
@@ -103,39 +119,41 @@ Pool::Block* Pool::new_segment(std::size_t size, std::size_t stream, bool small)
   return segment.release();
 }
 
-Pool::Block* Pool::split(Block* block, std::size_t size) {
+Pool::Block* Pool::split(Block* block, std::size_t size) noexcept {
   if (block->size == size) return block;
-  auto* rest = new Block(*block);
-  rest->address += size;
-  rest->size -= size;
-  rest->before = block;
-  rest->free = true;
+  Block* rest = spare_.release();
+  *rest = {.address = block->address + size,
+           .size = block->size - size,
+           .stream = block->stream,
+           .small = block->small,
+           .before = block,
+           .after = block->after,
+           .node = std::move(rest->node)};
   if (rest->after != nullptr) rest->after->before = rest;
   block->after = rest;
   block->size = size;
-  cached_.insert(rest);
+  cache(rest);
   return block;
 }
 
-void Pool::merge_and_cache(Block* block) {
-  const auto absorb_next = [](Block* first) {
-    const Block* second = first->after;
+void Pool::merge_and_cache(Block* block) noexcept {
+  const auto absorb_next = [this](Block* first) {
+    Block* second = first->after;
     first->size += second->size;
     first->after = second->after;
     if (first->after != nullptr) first->after->before = first;
-    delete second;
+    spare_.reset(second);
   };
   if (block->after != nullptr && block->after->free) {
-    cached_.erase(block->after);
+    block->after->node = cached_.extract(block->after);
     absorb_next(block);
   }
   if (block->before != nullptr && block->before->free) {
     block = block->before;
-    cached_.erase(block);
+    block->node = cached_.extract(block);
     absorb_next(block);
   }
-  block->free = true;
-  cached_.insert(block);
+  cache(block);
 }
 
 void Pool::merge_recent() {

@@ -15,6 +15,15 @@ namespace tenon::detail {
 /// merged again on release. A block returns to the stream that it was made for, where reuse needs no waiting.
 class Pool : Scope {
  public:
+  struct Block;
+
+ private:
+  struct BestFit {
+    bool operator()(const Block* a, const Block* b) const noexcept;
+  };
+  using Cache = std::set<Block*, BestFit>;
+
+ public:
   struct Block {
     std::byte* address = nullptr;
     std::size_t size = 0;
@@ -24,10 +33,11 @@ class Pool : Scope {
     Block* before = nullptr;  ///< Neighbours in the segment.
     Block* after = nullptr;
     Block* next_recent = nullptr;
+    Cache::node_type node{};  ///< Kept while it is out of the cache, so that releasing it allocates nothing.
   };
 
   /// `wait_for_device` must return only once no enqueued work can touch a released block.
-  Pool(BackendDevice& backend, std::function<void()> wait_for_device);
+  Pool(BackendDevice& backend, std::function<void()> wait_for_device, bool outlives_fork);
   ~Pool();
 
   /// Throws `OutOfMemory` if there is no room even with the cache released.
@@ -39,35 +49,41 @@ class Pool : Scope {
   void reset_peak();
   void set_limit(std::optional<std::size_t> bytes);
   std::optional<std::size_t> limit() const;
+  /// For tests, since most requests never reach the backend: the one after `successes` more throws `OutOfMemory`.
+  void fail_after(std::optional<std::uint64_t> successes) {
+    const std::scoped_lock lock(mutex_);
+    successes_left_ = successes;
+  }
 
  private:
-  struct BestFit {
-    bool operator()(const Block* a, const Block* b) const noexcept;
-  };
-
   static constexpr std::size_t granule = 256;
   static constexpr std::size_t recent_classes = 256;
   /// Lately released blocks of each small size, kept whole so that the next request costs one pop.
   using Recent = std::array<Block*, recent_classes + 1>;
 
+  static std::unique_ptr<Block> new_block();
+  void cache(Block* block) noexcept;
   Block* take_cached(std::size_t size, std::size_t stream);
   Block* take_from_driver(std::size_t size, std::size_t stream);
   Block* new_segment(std::size_t size, std::size_t stream, bool small);
-  Block* split(Block* block, std::size_t size);
-  void merge_and_cache(Block* block);
+  Block* split(Block* block, std::size_t size) noexcept;
+  void merge_and_cache(Block* block) noexcept;
   void merge_recent();
   void release_segments();
   [[noreturn]] void fail_request(std::size_t bytes) const;
 
   BackendDevice& backend_;
   std::function<void()> wait_for_device_;
-  mutable std::mutex mutex_;
-  std::set<Block*, BestFit> cached_;
-  std::vector<Recent> recent_;  ///< For each stream.
+  std::mutex own_mutex_;
+  std::mutex& mutex_;
+  Cache cached_;
+  std::unique_ptr<Block> spare_;  ///< For the rest of a split, made before anything changes.
+  std::vector<Recent> recent_;    ///< For each stream.
   std::size_t recent_count_ = 0;
   std::optional<std::size_t> limit_;
   std::size_t highest_use_ = 0;  ///< The peak, never reset.
   PoolStats stats_;
+  std::optional<std::uint64_t> successes_left_;
 };
 
 }  // namespace tenon::detail

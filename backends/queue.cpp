@@ -51,6 +51,15 @@ void Queue::follow(Queue& other) {
   other.mark_->block(*stream_);
 }
 
+bool Queue::redirect(std::optional<void*> native) {
+  if (!stream_) return false;
+  const std::scoped_lock lock(mutex_);
+  mark_->record(*stream_);
+  if (!backend_.redirect(*stream_, native)) return false;
+  mark_->block(*stream_);
+  return true;
+}
+
 void Queue::synchronize() {
   with_stream([&](Stream* stream) { backend_.synchronize(stream); });
 }

@@ -37,6 +37,8 @@ class Queue : Scope {
 
   /// Makes later work wait for all that `other` holds now.
   void follow(Queue& other);
+  /// As `BackendDevice::redirect`, with later work after all that it holds now.
+  bool redirect(std::optional<void*> native);
   /// Waits, and throws what the kernels have reported.
   void synchronize();
   /// Waits, and leaves what the kernels have reported for the stream's own user.

@@ -30,7 +30,7 @@ Storage::~Storage() {
   if (block_ != nullptr) {
     try {
       before_write(device_.queue(block_->stream));  // The block's next user writes to it there.
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing that could be overtaken.
+    } catch (const std::exception&) {               // NOLINT(bugprone-empty-catch): a failed device runs nothing more.
     }
     if (device_.is_host()) mark_used(*block_, 0);
     device_.pool().release(block_);
@@ -40,6 +40,7 @@ Storage::~Storage() {
 
 void Storage::allocate(const Queue& queue) {
   block_ = device_.pool().allocate(bytes_, queue.number());
+  data_ = block_->address;
   if (device_.is_host()) mark_used(*block_, bytes_);
   writer_.store(queue.number(), std::memory_order_relaxed);
   ordered_.store(bit(queue), std::memory_order_release);

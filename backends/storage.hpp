@@ -4,10 +4,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 
 namespace tenon::detail {
 
-/// Bytes on a device, which return to its pool with the last handle. A compiled step makes them without memory.
+/// Bytes on a device, which return to its pool with the last handle. A compiled step makes them without memory, and
+/// `from_blob` over memory of the host program. Storages that overlap are only read.
 class Storage final : public Counted {
  public:
   Storage(DeviceState& device, std::size_t bytes) noexcept;
@@ -18,11 +20,27 @@ class Storage final : public Counted {
 
   DeviceState& device() const noexcept { return device_; }
   std::size_t bytes() const noexcept { return bytes_; }
-  bool has_memory() const noexcept { return block_ != nullptr; }
+  bool has_memory() const noexcept { return data_ != nullptr; }
+  bool is_borrowed() const noexcept { return data_ != nullptr && block_ == nullptr; }
+  bool is_read_only() const noexcept { return is_read_only_; }
   std::byte* data() const {
-    if (block_ == nullptr) fail_without_memory();
-    return block_->address;
+    if (data_ == nullptr) fail_without_memory();
+    return data_;
   }
+
+  /// Memory of the host program, in the order of `queue`.
+  struct Loan {
+    std::byte* address = nullptr;
+    std::size_t bytes = 0;
+    DType dtype = float32;
+    std::function<void()> give_back;  ///< May be empty.
+    bool is_counted = false;          ///< `give_back` drops one of several references, and frees only with the last.
+    bool is_read_only = false;
+  };
+  /// The storage that holds these bytes already, else a new one. Takes `give_back` from the loan if it will call it.
+  static Ref<Storage> borrow(DeviceState& device, Queue& queue, Loan& loan);
+  /// Notes that the host program has the address, and so may come back with it to `borrow`.
+  void expose(DType dtype);
 
   /// Make `queue` wait for whatever other streams have to finish first.
   void before_read(Queue& queue) {
@@ -34,7 +52,12 @@ class Storage final : public Counted {
 
   /// Counts writes, so that autograd notices a saved tensor that has changed.
   std::uint64_t version() const noexcept { return version_.load(std::memory_order_relaxed); }
-  void bump_version() noexcept { version_.store(version() + 1, std::memory_order_relaxed); }
+  /// Comes before each write, and throws `ValueError` if the memory may only be read.
+  void bump_version() {
+    if (is_read_only_ || may_overlap_.load(std::memory_order_relaxed)) [[unlikely]]
+      check_writable();
+    version_.store(version() + 1, std::memory_order_relaxed);
+  }
 
   /// Unlike its address, never given to another storage.
   std::uint64_t serial() noexcept {
@@ -48,6 +71,8 @@ class Storage final : public Counted {
  private:
   static std::uint64_t bit(const Queue& queue) noexcept { return std::uint64_t{1} << queue.number(); }
 
+  void destroy() const noexcept override;
+  void check_writable();
   std::uint64_t take_serial() noexcept;
   void join_readers(Queue& queue);
   void take_over(Queue& queue);
@@ -56,6 +81,10 @@ class Storage final : public Counted {
   DeviceState& device_;
   std::size_t bytes_;
   Pool::Block* block_ = nullptr;
+  std::byte* data_ = nullptr;
+  bool is_read_only_ = false;
+  std::atomic<bool> is_exposed_ = false;
+  std::atomic<bool> may_overlap_ = false;
   std::atomic<std::uint64_t> version_ = 0;
   std::atomic<std::uint64_t> serial_ = 0;
   std::atomic<std::size_t> writer_ = 0;

@@ -2,6 +2,8 @@
 
 #include "kernels/fail.hpp"
 
+#include <tenon/detail/collective.hpp>
+
 #include <algorithm>
 #include <cstring>
 
@@ -43,7 +45,9 @@ std::string step_difference(const Step& a, const Step& b) {
   const bool is_same_op = a.is_transfer == b.is_transfer && a.kind == b.kind && a.program == b.program &&
                           a.attributes == b.attributes && a.inputs.size() == b.inputs.size() &&
                           a.outputs.size() == b.outputs.size();
-  if (!is_same_op)
+  const bool is_same_exchange =
+      a.collective && b.collective ? a.collective->equals(*b.collective) : a.collective == b.collective;
+  if (!is_same_op || !is_same_exchange)
     return text("was then another op ({}); pass what decides that as a bool or integer argument", b.name);
   for (const auto side : {&Step::inputs, &Step::outputs}) {
     const auto [first, second] = std::ranges::mismatch(a.*side, b.*side);

@@ -33,8 +33,17 @@ void run_eagerly(const StepArguments& arguments, const StepBody& body, StepResul
   for (Tensor& result : results.tensors) result = result.defined() ? result.detach() : result;
 }
 
+/// The recorded call's gradients have no values.
+void clear_new_gradients(const Boundary& boundary, const StepTensors& arguments) {
+  for (std::size_t i = 0; i < boundary.subjects.size(); ++i) {
+    if (boundary.subjects[i].sets_gradient) boundary.tensor(i, arguments).grad = Tensor();
+  }
+}
+
+}  // namespace
+
 /// The device scalars that real arguments arrive in. They stay in place from call to call.
-class Numbers {
+class NumberArguments {
  public:
   void append_to(StepArguments& arguments) {
     if (arguments.numbers.empty()) return;
@@ -62,15 +71,6 @@ class Numbers {
 
   StepTensors tensors_;
 };
-
-/// The recorded call's gradients have no values.
-void clear_new_gradients(const Boundary& boundary, const StepTensors& arguments) {
-  for (std::size_t i = 0; i < boundary.subjects.size(); ++i) {
-    if (boundary.subjects[i].sets_gradient) boundary.tensor(i, arguments).grad = Tensor();
-  }
-}
-
-}  // namespace
 
 class PlanCache final : public Counted {
  public:
@@ -138,16 +138,23 @@ class PlanCache final : public Counted {
     }
     ++stats_.recordings;
     Entry fresh{key_, record(arguments.tensors, arguments.numbers.size(), body, results)};
-    if (const std::exception_ptr error = fresh.recording.error) {
-      run(fresh, arguments.tensors);
-      std::rethrow_exception(error);
+    std::string complaint;
+    try {
+      if (!fresh.recording.error) complaint = compare(fresh, candidates);
+      if (!fresh.executable) fresh.executable = std::make_unique<Executable>(fresh.recording.graph);
+      run_recorded(fresh.recording, *fresh.executable, arenas_, arguments.tensors);
+    } catch (...) {
+      clear_new_gradients(fresh.recording.boundary, arguments.tensors);
+      throw;
     }
+    if (fresh.recording.error) std::rethrow_exception(fresh.recording.error);
 
-    const std::string complaint = compare(fresh, candidates);
-    run(fresh, arguments.tensors);
     fresh.recording.places.clear();
     Entry& kept = entries_.emplace_front(std::move(fresh));
-    if (kept.is_confirmed) kept.replay = std::make_unique<Replay>(kept.recording);
+    if (std::exchange(kept.is_confirmed, false)) {
+      kept.replay = std::make_unique<Replay>(kept.recording);
+      kept.is_confirmed = true;  // Not before, since that may run out of memory.
+    }
     evict();
     if (!complaint.empty()) fail<CompileError>("compile: {}. This call has taken effect", complaint);
   }
@@ -178,16 +185,6 @@ class PlanCache final : public Counted {
     return complaint;
   }
 
-  void run(Entry& entry, const StepTensors& arguments) {
-    try {
-      if (!entry.executable) entry.executable = std::make_unique<Executable>(entry.recording.graph);
-      run_recorded(entry.recording, *entry.executable, arenas_, arguments);
-    } catch (...) {
-      clear_new_gradients(entry.recording.boundary, arguments);
-      throw;
-    }
-  }
-
   void evict() {
     if (entries_.size() <= options_.max_plans) return;
     entries_.pop_back();
@@ -201,7 +198,7 @@ class PlanCache final : public Counted {
   CompileOptions options_;
   mutable std::recursive_mutex mutex_;
   Arenas arenas_;
-  Numbers numbers_;
+  NumberArguments numbers_;
   std::list<Entry> entries_;  ///< Most recently used first.
   std::vector<std::int64_t> key_;
   CompileStats stats_;

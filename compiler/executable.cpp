@@ -1,5 +1,6 @@
 #include "compiler/executable.hpp"
 
+#include "autograd/collective.hpp"
 #include "compiler/kernel_segment.hpp"
 #include "compiler/plan_text.hpp"
 
@@ -40,6 +41,34 @@ class Transfer final : public Stage {
   Location to_;
   Location from_;
   std::size_t bytes_;
+};
+
+/// It lies between segments, so that no backend has to capture another library's calls.
+class CollectiveStage final : public Stage {
+ public:
+  CollectiveStage(const Step& step, const std::vector<Location>& places, Work work)
+      : session_(step.session),
+        lane_(session_->lane(*step.device)),
+        collective_(step.collective),
+        to_(locate(step.outputs[0], places)),
+        from_(locate(step.inputs[0], places)),
+        work_(std::move(work)) {}
+
+  void run(std::span<const Slot> slots, bool /*will_repeat*/) override {
+    const Slot& to = slots[to_.slot];
+    const Slot& from = slots[from_.slot];
+    from.storage->before_read(lane_.queue());
+    to.storage->before_write(lane_.queue());
+    run_collective(lane_, *collective_, work_, from.address + from_.offset, to.address + to_.offset);
+  }
+
+ private:
+  Ref<Session> session_;
+  Lane& lane_;
+  std::shared_ptr<const Collective> collective_;
+  Location to_;
+  Location from_;
+  Work work_;
 };
 
 void add_arguments(const Step& step, const std::vector<Location>& places, std::vector<KernelSegment::Argument>& to) {
@@ -116,11 +145,16 @@ void Executable::add_stages(const LoweredGraph& lowered, const std::vector<Locat
   // Beyond this, copying a buffer costs more than launching the kernels one by one.
   constexpr std::size_t max_staged_bytes = 32 << 20;
   const Graph& graph = lowered.graph;
+  std::vector<Work> work = describe_work(lowered);
   KernelSegment* segment = nullptr;
   for (std::size_t position = 0; position < graph.steps.size(); ++position) {
     const Step& step = graph.steps[position];
     if (step.is_transfer) {
-      stages_.push_back(std::make_unique<Transfer>(step, places));
+      if (step.collective) {
+        stages_.push_back(std::make_unique<CollectiveStage>(step, places, std::move(work[position])));
+      } else {
+        stages_.push_back(std::make_unique<Transfer>(step, places));
+      }
       segment = nullptr;
       continue;
     }
@@ -138,7 +172,7 @@ void Executable::add_stages(const LoweredGraph& lowered, const std::vector<Locat
       const Location workspace = places[graph.buffers.size() + position];
       arguments.back() = {{}, workspace, {workspace.offset, workspace.offset + bytes}, true};
     }
-    segment->add(prepared.kernel, arguments);
+    segment->add(prepared.kernel, arguments, std::move(work[position]));
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
       const std::size_t bytes = graph.buffers[access.buffer].bytes;
       if (!graph.is_temporary(access) && bytes <= max_staged_bytes) segment->allow_staging(access.buffer, bytes);

@@ -27,6 +27,7 @@ enum class Freedom : std::uint8_t { None, Inline, Any };
 
 struct Step : LaunchHeader {
   bool is_transfer = false;
+  std::shared_ptr<const Collective> collective;  ///< For a transfer between processes, rather than devices.
   Ref<Session> session;
   DeviceState* device = nullptr;
   std::vector<Access> inputs;  ///< For a batch, these two hold all the members' operands.
@@ -57,6 +58,7 @@ struct Buffer {
   Ref<DeviceState> device;
   std::size_t bytes = 0;
   bool is_temporary = true;  ///< Nothing outside the step sees it.
+  bool is_aligned = true;    ///< Starts where an allocation of the pool does, in every call.
 };
 
 struct Graph {

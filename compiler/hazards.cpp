@@ -42,6 +42,8 @@ std::vector<std::vector<int>> dependencies(const Graph& graph) {
   after.reserve(graph.steps.size());
   for (const Step& step : graph.steps) {
     for_each_access(step, [&](const Access& x, bool writes) { hazards.touch(x.buffer, x.extent(), writes); });
+    // Every process must meet its collectives in one order, so each writes to a space that is no buffer's.
+    if (step.collective) hazards.touch(-1, {0, 1}, true);
     after.push_back(hazards.next_step());
   }
   return after;

@@ -21,7 +21,7 @@ KernelSegment::~KernelSegment() {
   }
 }
 
-void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments) {
+void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, Work work) {
   const std::size_t first_word = words_.size();
   for (const auto& [value, location, reach, writes] : arguments) {
     if (location) {
@@ -34,6 +34,7 @@ void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span
     words_.push_back(value);
   }
   calls_.push_back({std::move(kernel), first_word, arguments.size() - 1, hazards_.next_step()});
+  work_.push_back(std::move(work));
   addresses_.resize(uses_.size());
 }
 
@@ -105,22 +106,40 @@ void KernelSegment::launch_one_by_one() {
   });
 }
 
+void KernelSegment::launch_profiled() {
+  relocate();
+  for (std::size_t i = 0; i < calls_.size(); ++i) {
+    const Call& call = calls_[i];
+    const Word* words = &words_[call.first_word];
+    modes.profiler->time(lane_, work_[i], [&] {
+      lane_.queue().launch(*call.kernel, {words, call.argument_count}, words[call.argument_count].pointer());
+    });
+  }
+}
+
+void KernelSegment::copy(void* to, const void* from, std::size_t bytes) {
+  profiled_transfer(lane_, "copy", bytes, [&] { lane_.queue().copy(to, from, bytes); });
+}
+
 void KernelSegment::run(std::span<const Slot> slots, bool will_repeat) {
   Queue& queue = lane_.queue();
   find_addresses(slots);
-  backend::Segment* segment = will_repeat && backend_captures_ ? captured(slots) : nullptr;
+  const bool is_timed = is_profiling();
+  backend::Segment* segment = will_repeat && backend_captures_ && !is_timed ? captured(slots) : nullptr;
   for (const Use& use : uses_) {
     const Slot& slot = slots[use.slot];
     use.writes ? slot.storage->before_write(queue) : slot.storage->before_read(queue);
-    if (use.stand_in) queue.copy(use.stand_in->data(), slot.address, use.staged_bytes);
+    if (use.stand_in) copy(use.stand_in->data(), slot.address, use.staged_bytes);
   }
   if (segment != nullptr) {
     queue.with_stream([&](backend::Stream* stream) { segment->launch(stream); });
+  } else if (is_timed) {
+    launch_profiled();
   } else {
     launch_one_by_one();
   }
   for (const Use& use : uses_) {
-    if (use.stand_in && use.writes) queue.copy(slots[use.slot].address, use.stand_in->data(), use.staged_bytes);
+    if (use.stand_in && use.writes) copy(slots[use.slot].address, use.stand_in->data(), use.staged_bytes);
   }
   session_->count_launches(lane_.device(), calls_.size(), segment != nullptr ? 1 : 0);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "autograd/profile_log.hpp"
 #include "compiler/hazards.hpp"
 #include "compiler/stage.hpp"
 
@@ -23,7 +24,7 @@ class KernelSegment final : public Stage {
 
   bool takes(const Step& step) const noexcept { return step.session == session_ && step.device == &lane_.device(); }
   /// The last argument is the workspace.
-  void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments);
+  void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, Work work);
   /// Lets the first `bytes` of a slot be copied.
   void allow_staging(int slot, std::size_t bytes);
 
@@ -59,10 +60,13 @@ class KernelSegment final : public Stage {
   backend::Segment* captured(std::span<const Slot> slots);
   backend::Segment* capture();
   void launch_one_by_one();
+  void launch_profiled();
+  void copy(void* to, const void* from, std::size_t bytes);
 
   Ref<Session> session_;
   Lane& lane_;
   std::vector<Call> calls_;
+  std::vector<Work> work_;  ///< For each call.
   std::vector<Word> words_;
   std::vector<Relocation> relocations_;
   std::vector<Use> uses_;

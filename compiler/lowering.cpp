@@ -92,6 +92,7 @@ std::vector<Step> fallback_steps(Step step, std::vector<Buffer>& buffers) {
   }
   for (Step& part : log.steps) {
     part.is_recomputed = step.is_recomputed;
+    part.is_fallback = step.decomposition == nullptr && !part.is_transfer;
     for_each_access(part, [&](Access& access, bool /*writes*/) {
       const Storage& storage = *log.storages[access.buffer].storage;
       const auto [known, is_new] = buffer_of.try_emplace(access.buffer, buffers.size());
@@ -129,9 +130,11 @@ LoweredGraph lower_graph(Graph recorded) {
   LoweredGraph lowered;
   for (bool is_refused = true; is_refused;) {
     lowered.origin_names.clear();
+    lowered.origin_is_fallback.clear();
     for (Step& step : recorded.steps) {
       step.origins = {static_cast<int>(lowered.origin_names.size())};
       lowered.origin_names.push_back(step.name);
+      lowered.origin_is_fallback.push_back(step.is_fallback);
     }
     lowered.graph = recorded;
     optimise(lowered.graph);

@@ -20,6 +20,7 @@ struct LoweredGraph {
   Graph graph;
   std::vector<backend::Prepared> kernels;  ///< For each step; none for a transfer.
   std::vector<const char*> origin_names;
+  std::vector<bool> origin_is_fallback;
   std::vector<Fallback> fallbacks;
 };
 

@@ -7,29 +7,11 @@
 
 #include <algorithm>
 #include <ostream>
+#include <set>
 
 namespace tenon {
 namespace detail {
 namespace {
-
-const char* kind_name(const Step& step) {
-  if (step.is_transfer) return "transfer";
-  switch (step.kind) {
-    case OpKind::Map: return "map";
-    case OpKind::Reduce: return "reduce";
-    case OpKind::Matmul: return "matmul";
-    case OpKind::Gather: return "gather";
-    case OpKind::Scatter: return "scatter";
-    case OpKind::Scan: return "scan";
-    case OpKind::Sort: return "sort";
-    case OpKind::Rows: return "rows";
-    case OpKind::FusedMatmul: return "matmul+map";
-    case OpKind::Batch: return "batch";
-    case OpKind::Attention:
-    case OpKind::AttentionBackward: return "attention";
-  }
-  return "unknown";
-}
 
 /// `mul x2, add`: each name once, in the order met.
 std::string counted(const std::vector<std::string>& names) {
@@ -40,6 +22,11 @@ std::string counted(const std::vector<std::string>& names) {
     list += text("{}{}{}", list.empty() ? "" : ", ", *name, count > 1 ? text(" x{}", count) : "");
   }
   return list;
+}
+
+const char* kind_of_step(const Step& step) {
+  if (step.collective) return "collective";
+  return step.is_transfer ? "transfer" : kind_name(step.kind);
 }
 
 std::string heading(const Plan::Kernel& kernel) {
@@ -67,11 +54,29 @@ Plan describe_plan(const LoweredGraph& lowered) {
   const std::vector<std::vector<int>> after = dependencies(lowered.graph);
   for (const Step& step : lowered.graph.steps) {
     const std::vector<int>& earlier = after[plan.kernels.size()];
-    Plan::Kernel kernel{kind_name(step), {}, step.device->id(), step.shape, {earlier.begin(), earlier.end()}};
+    Plan::Kernel kernel{kind_of_step(step), {}, step.device->id(), step.shape, {earlier.begin(), earlier.end()}};
     for (const int origin : step.origins) kernel.ops.emplace_back(lowered.origin_names[origin]);
     plan.kernels.push_back(std::move(kernel));
   }
   return plan;
+}
+
+std::vector<Work> describe_work(const LoweredGraph& lowered) {
+  std::vector<Work> all;
+  // An op that was inlined into several kernels is still one fallback.
+  std::vector<bool> is_uncounted = lowered.origin_is_fallback;
+  for (const Step& step : lowered.graph.steps) {
+    Work& work = all.emplace_back(Work{.kind = kind_of_step(step), .shape = step.shape});
+    std::set<std::string_view> named;
+    for (const int origin : step.origins) {
+      const char* name = lowered.origin_names[origin];
+      if (named.insert(name).second) work.op.append(named.size() > 1 ? "+" : "").append(name);
+      work.fallbacks += is_uncounted[origin] ? 1 : 0;
+      is_uncounted[origin] = false;
+    }
+    for_each_access(step, [&](const Access& access, bool /*writes*/) { work.bytes += bytes_touched(access); });
+  }
+  return all;
 }
 
 }  // namespace detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "autograd/profile_log.hpp"
 #include "compiler/lowering.hpp"
 
 #include <tenon/compile.hpp>
@@ -8,5 +9,7 @@ namespace tenon::detail {
 
 /// A plan with only its kernels filled in.
 Plan describe_plan(const LoweredGraph& lowered);
+/// What a profiler is told of each step.
+std::vector<Work> describe_work(const LoweredGraph& lowered);
 
 }  // namespace tenon::detail

@@ -79,12 +79,20 @@ class StepRecorder final : public StepLog {
       results = {};
     }
 
-    for (Tensor& result : results.tensors) boundary_.results.push_back(hand_out(result));
-    boundary_.list_sizes = results.list_sizes;
-    note_effects();
-    note_sessions();
-    recording.boundary = std::move(boundary_);
-    assign_buffers(recording, *this, input_views_, handed_out_);
+    try {
+      for (Tensor& result : results.tensors) boundary_.results.push_back(hand_out(result));
+      boundary_.list_sizes = results.list_sizes;
+      note_effects();
+      note_sessions();
+      recording.boundary = std::move(boundary_);
+      assign_buffers(recording, *this, input_views_, handed_out_);
+    } catch (...) {
+      // The launches that would give the new gradients their values will never run.
+      for (const auto& [tensor, subject] : subject_of_) {
+        if (notes_[subject].sets_gradient) tensor->grad = Tensor();
+      }
+      throw;
+    }
     return recording;
   }
 
@@ -95,13 +103,19 @@ class StepRecorder final : public StepLog {
   };
 
   std::size_t subject_for(TensorImpl& tensor) {
-    const auto [known, is_new] = subject_of_.try_emplace(&tensor, boundary_.subjects.size());
-    if (is_new) {
-      const std::uint64_t serial = tensor.view.storage ? tensor.view.storage->serial() : 0;
-      boundary_.subjects.push_back({Capture(tensor), serial, autograd_state(tensor)});
+    if (const auto known = subject_of_.find(&tensor); known != subject_of_.end()) return known->second;
+    const std::size_t position = notes_.size();
+    const std::uint64_t serial = tensor.view.storage ? tensor.view.storage->serial() : 0;
+    boundary_.subjects.push_back({Capture(tensor), serial, autograd_state(tensor)});
+    try {
       notes_.push_back({tensor.requires_grad});
+      subject_of_.emplace(&tensor, position);
+    } catch (const std::bad_alloc&) {
+      notes_.resize(position);
+      boundary_.subjects.pop_back();
+      throw;
     }
-    return known->second;
+    return position;
   }
 
   void add_input(std::size_t subject, bool is_gradient, const View& view) {
@@ -159,7 +173,7 @@ class StepRecorder final : public StepLog {
   std::vector<Note> notes_;  ///< For each subject.
   std::vector<View> input_views_;
   std::vector<int> handed_out_;
-  std::unordered_map<const TensorImpl*, std::size_t> subject_of_;
+  std::unordered_map<TensorImpl*, std::size_t> subject_of_;
   std::unordered_map<const TensorImpl*, Tensor> gradients_;
   std::unordered_map<const HostFlag*, std::size_t> flag_of_;
 };

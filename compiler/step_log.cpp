@@ -1,5 +1,7 @@
 #include "compiler/step_log.hpp"
 
+#include <tenon/detail/collective.hpp>
+
 namespace tenon::detail {
 
 StepLog::~StepLog() {
@@ -53,6 +55,13 @@ void StepLog::transfer(Session& session, const View& to, const View& from) {
   step.outputs = {access_to(to)};
   step.freedom = Freedom::None;
   steps.push_back(std::move(step));
+}
+
+void StepLog::collective(Session& session, const std::shared_ptr<const Collective>& exchange, const View& to,
+                         const View& from) {
+  transfer(session, to, from);
+  steps.back().name = exchange->name();
+  steps.back().collective = exchange;
 }
 
 }  // namespace tenon::detail

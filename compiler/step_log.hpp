@@ -18,6 +18,8 @@ class StepLog : public Recorder {
 
   void launch(Session& session, DeviceState& device, const Launch& launch) override;
   void transfer(Session& session, const View& to, const View& from) override;
+  void collective(Session& session, const std::shared_ptr<const Collective>& exchange, const View& to,
+                  const View& from) override;
   void adopt(const Ref<Storage>& storage) override;
   void touch(TensorImpl& /*tensor*/) override {}
   void touch_gradient(TensorImpl& /*leaf*/, bool /*reads*/) override {}

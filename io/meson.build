@@ -1,4 +1,8 @@
+cpp.has_header('boost/crc.hpp', required: true)
+
 core_sources += files(
+  'chrome_trace.cpp',
+  'dlpack.cpp',
   'elements.cpp',
   'formats.cpp',
   'idx.cpp',
@@ -7,4 +11,5 @@ core_sources += files(
   'output_file.cpp',
   'safetensors.cpp',
   'safetensors_header.cpp',
+  'summary_writer.cpp',
 )

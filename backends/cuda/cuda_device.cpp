@@ -5,7 +5,9 @@
 #include "backends/cuda/graph.hpp"
 #include "backends/cuda/kernel.hpp"
 #include "backends/cuda/library_product.hpp"
+#include "backends/cuda/timestamp.hpp"
 #include "kernels/cuda/recipe.hpp"
+#include "kernels/windows.hpp"
 
 #include <bit>
 #include <gsl/narrow>
@@ -63,7 +65,9 @@ class CudaDevice final : public BackendDevice {
   void synchronize(Stream* stream) override { CudaStream::of(stream).synchronize(); }
 
   Prepared prepare(const Op& op) override {
-    if (op.kind == OpKind::Attention || op.kind == OpKind::AttentionBackward) return prepare_with_cudnn(op);
+    if (op.kind == OpKind::Attention || op.kind == OpKind::AttentionBackward || is_convolution(op.kind)) {
+      return prepare_with_cudnn(op);
+    }
     Recipe recipe(op, card_->facts().multiprocessors);
     if (!recipe.refusal.empty()) return {.refusal = recipe.refusal};
     const auto kernel = std::make_shared<CudaKernel>();
@@ -107,6 +111,25 @@ class CudaDevice final : public BackendDevice {
     return name == "cublas" ? CudaStream::of(stream).cublas_handle() : nullptr;
   }
 
+  bool redirect(Stream& stream, std::optional<void*> native) override {
+    CudaStream::of(&stream).redirect(native);
+    return true;
+  }
+
+  bool can_address(const void* address) const override {
+    const ContextScope scope(*card_);
+    CUdeviceptr seen = 0;
+    const CUresult result =
+        TENON_DRIVER(cuPointerGetAttribute)(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, device_address(address));
+    if (result == CUDA_ERROR_INVALID_VALUE) return false;
+    check(result, "cuPointerGetAttribute");
+    return seen == device_address(address);
+  }
+
+  std::unique_ptr<backend::Timestamp> timestamp(Stream& stream) override {
+    return std::make_unique<CudaTimestamp>(card_, CudaStream::of(&stream));
+  }
+
  private:
   Prepared prepare_with_cudnn(const Op& op) const {
     const auto [call, refusal] = plan_with_cudnn(card_, op);
@@ -129,11 +152,27 @@ int count_devices() {
 
 std::shared_ptr<BackendDevice> open_device(int ordinal) { return std::make_shared<CudaDevice>(ordinal); }
 
+std::vector<LibraryInfo> list_libraries() {
+  const auto library = [](const char* name, std::string (*version)()) -> LibraryInfo {
+    try {
+      return {name, version()};
+    } catch (const DeviceError& error) {
+      return {name, error.what()};
+    }
+  };
+  return {{"built with CUDA", toolkit_version()},
+          library("the driver's CUDA", driver_version),
+          library("NVRTC", nvrtc_version_text),
+          library("cuBLASLt", cublaslt_version),
+          library("cuDNN", cudnn_version)};
+}
+
 }  // namespace
 }  // namespace tenon::detail::cuda
 
 extern "C" TENON_API const tenon::backend::Plugin* tenon_backend_plugin() {
   static constexpr tenon::backend::Plugin plugin{.device_count = tenon::detail::cuda::count_devices,
-                                                 .open = tenon::detail::cuda::open_device};
+                                                 .open = tenon::detail::cuda::open_device,
+                                                 .libraries = tenon::detail::cuda::list_libraries};
   return &plugin;
 }

@@ -18,6 +18,7 @@ struct CudnnModule {
     try {
       const SharedLibrary module(std::filesystem::path(plugin.dli_fname).replace_filename("libtenon_cudnn.so"),
                                  "cuDNN is not available");
+      version = reinterpret_cast<decltype(version)>(module.find("cudnnGetVersion"));  // In the library that it links.
       plan = reinterpret_cast<decltype(plan)>(module.find("tenon_cudnn_plan"));
     } catch (const DeviceError& error) {
       absence = error.what();
@@ -25,18 +26,29 @@ struct CudnnModule {
   }
 
   decltype(&tenon_cudnn_plan) plan = nullptr;
+  std::size_t (*version)() = nullptr;
   std::string absence;
 };
+
+const CudnnModule& cudnn_module() {
+  static const auto* const loaded = new CudnnModule;
+  return *loaded;
+}
 
 }  // namespace
 
 PlannedCall plan_with_cudnn(const SharedCard& card, const backend::Op& op) {
-  static const auto* const module = new CudnnModule;
-  if (module->plan == nullptr) return {.refusal = module->absence};
+  const CudnnModule& cudnn = cudnn_module();
+  if (cudnn.plan == nullptr) return {.refusal = cudnn.absence};
   const ContextScope scope(*card);
   PlannedCall planned;
-  module->plan(op, card->context(), planned);
+  cudnn.plan(op, card->context(), planned);
   return planned;
+}
+
+std::string cudnn_version() {
+  const CudnnModule& cudnn = cudnn_module();
+  return cudnn.plan != nullptr ? library_version_text(cudnn.version()) : cudnn.absence;
 }
 
 }  // namespace tenon::detail::cuda

@@ -7,5 +7,7 @@ namespace tenon::detail::cuda {
 
 /// Loads the cuDNN module from beside the plug-in on first use. Without it, or without cuDNN, every op is refused.
 PlannedCall plan_with_cudnn(const SharedCard& card, const backend::Op& op);
+/// Or why cuDNN is not available.
+std::string cudnn_version();
 
 }  // namespace tenon::detail::cuda

@@ -56,6 +56,14 @@ int start_driver() {
   return count;
 }
 
+std::string toolkit_version() { return version_text(CUDA_VERSION); }
+
+std::string driver_version() {
+  int version = 0;
+  TENON_CUDA(cuDriverGetVersion, &version);
+  return version_text(version);
+}
+
 Card::Card(int ordinal) {
   TENON_CUDA(cuDeviceGet, &device_, ordinal);
   std::array<char, 256> name{};

@@ -21,6 +21,9 @@ void check(CUresult result, const char* function);
 
 /// Starts the driver and counts its cards, or throws `DeviceError` with the reason.
 int start_driver();
+/// Of the headers that the plug-in was built with, and the newest that the driver supports.
+std::string toolkit_version();
+std::string driver_version();
 
 /// A card and its primary context, which is the one that the CUDA runtime uses too.
 class Card : Scope {

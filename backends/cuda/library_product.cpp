@@ -98,6 +98,8 @@ std::vector<LibraryProduct::Addend> ways_to_add(const Op& op) {
 
 }  // namespace
 
+std::string cublaslt_version() { return library_version_text(TENON_IMPORT(cublaslt(), cublasLtGetVersion)()); }
+
 Owned<cublasLtHandle_t> create_cublaslt(const SharedCard& card) {
   const ContextScope scope(*card);
   cublasLtHandle_t handle = nullptr;

@@ -14,6 +14,7 @@ namespace tenon::detail::cuda {
 
 /// Loads cuBLASLt, which is slow, or throws `DeviceError`. Threads may share the handle.
 Owned<cublasLtHandle_t> create_cublaslt(const SharedCard& card);
+std::string cublaslt_version();
 
 /// A `Matmul` by cuBLASLt.
 class LibraryProduct final : public LibraryCall {

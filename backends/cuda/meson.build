@@ -10,7 +10,7 @@ kernel_folder = '../../kernels/cuda'
 
 # NVRTC reads the device code from memory, so the plug-in needs no files beside it.
 embedded_headers = ''
-foreach name : ['base', 'indexing', 'pack', 'panel', 'plans', 'product', 'scalar', 'scan', 'sort', 'walk']
+foreach name : ['base', 'indexing', 'pack', 'panel', 'plans', 'pooling', 'product', 'scalar', 'scan', 'sort', 'walk']
   contents = import('fs').read(kernel_folder / 'device' / name + '.cuh')
   embedded_headers += '{"' + name + '.cuh", R"cuh(' + contents + ')cuh"},\n'
 endforeach
@@ -22,6 +22,7 @@ foreach name : [
   'expression.cpp',
   'indexing_recipe.cpp',
   'ordering_recipes.cpp',
+  'pooling_recipe.cpp',
   'product_recipe.cpp',
   'program_recipe.cpp',
   'program_writer.cpp',
@@ -61,7 +62,7 @@ cuda_module = shared_module(
   ),
   include_directories: private_includes,
   link_with: [cuda_compiler_library, descriptors_library],
-  dependencies: [cuda_headers_dep, fmt_dep, dl_dep, threads_dep],
+  dependencies: [cuda_headers_dep, fmt_dep, dl_dep, threads_dep, plugin_exports_dep],
   gnu_symbol_visibility: 'inlineshidden',
   install: true,
 )

@@ -69,6 +69,7 @@ std::string read_result(nvrtcProgram program, Measure measure, Read read) {
 }  // namespace
 
 void require_nvrtc() { nvrtc(); }
+std::string nvrtc_version_text() { return text("{}.{}", nvrtc_version().first, nvrtc_version().second); }
 
 Compiler::Compiler(int architecture) {
   const int nearest = nearest_architecture(architecture);

@@ -23,7 +23,8 @@ class Compiler {
   std::string identity_;  ///< All but the source that decides the machine code.
 };
 
-/// Throws `DeviceError` if NVRTC cannot be loaded.
+/// Both throw `DeviceError` if NVRTC cannot be loaded.
 void require_nvrtc();
+std::string nvrtc_version_text();
 
 }  // namespace tenon::detail::cuda

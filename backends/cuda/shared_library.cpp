@@ -17,4 +17,8 @@ void* SharedLibrary::find(const char* symbol) const {
   return address;
 }
 
+std::string library_version_text(std::size_t version) {
+  return text("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
 }  // namespace tenon::detail::cuda

@@ -17,6 +17,9 @@ class SharedLibrary {
   void* handle_;
 };
 
+/// `9.19.0` for 91900, as cuBLAS and cuDNN number their versions.
+std::string library_version_text(std::size_t version);
+
 }  // namespace tenon::detail::cuda
 
 #define TENON_QUOTE(symbol) #symbol

@@ -44,6 +44,24 @@ CudaStream::CudaStream(SharedCard card)
   *index_errors_ = {};
 }
 
+void CudaStream::redirect(std::optional<void*> native) {
+  const ContextScope scope(*card_);
+  CUstream wanted = nullptr;
+  if (native) {
+    wanted = *native != nullptr ? static_cast<CUstream>(*native) : CU_STREAM_LEGACY;
+    if (wanted == CU_STREAM_PER_THREAD) {
+      fail<ValueError>("cuda::set_stream: the per-thread stream is another one on each thread; create a stream");
+    }
+    CUcontext owner = nullptr;
+    TENON_CUDA(cuStreamGetCtx, wanted, &owner);
+    if (owner != card_->context()) {
+      fail<ValueError>("cuda::set_stream: the stream is not of the primary context of {}", card_->facts().id);
+    }
+  }
+  host_stream_ = wanted;
+  if (cublas_) require(TENON_IMPORT(cublas(), cublasSetStream)(static_cast<cublasHandle_t>(cublas_.get()), handle()));
+}
+
 void CudaStream::synchronize() {
   CUcontext current = nullptr;
   if (TENON_DRIVER(cuCtxGetCurrent)(&current) == CUDA_ERROR_DEINITIALIZED)

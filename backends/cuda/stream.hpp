@@ -19,7 +19,9 @@ class CudaStream final : public backend::Stream {
 
   static CudaStream& of(backend::Stream* stream) noexcept { return *static_cast<CudaStream*>(stream); }
 
-  CUstream handle() const noexcept { return handle_.get(); }
+  CUstream handle() const noexcept { return host_stream_ != nullptr ? host_stream_ : handle_.get(); }
+  /// Uses a stream of the host program from now on, or without one its own.
+  void redirect(std::optional<void*> native);
   IndexErrorRecord* index_errors() const noexcept { return index_errors_.get(); }
   void synchronize();
   /// A `cublasHandle_t` for the host program's own calls.
@@ -28,6 +30,7 @@ class CudaStream final : public backend::Stream {
  private:
   SharedCard card_;
   Owned<CUstream> handle_;
+  CUstream host_stream_ = nullptr;
   std::shared_ptr<IndexErrorRecord> index_errors_;
   std::shared_ptr<void> cublas_;
 };

@@ -13,7 +13,7 @@ void drop_dead_work(Graph& graph) {
 
   std::vector<Step> kept;
   for (auto step = graph.steps.rbegin(); step != graph.steps.rend(); ++step) {
-    if (std::ranges::all_of(step->outputs, is_dead) && !step->checks_indices()) continue;
+    if (std::ranges::all_of(step->outputs, is_dead) && !step->checks_indices() && !step->collective) continue;
     if (step->is_program() && step->freedom != Freedom::None) drop_outputs(*step, is_dead);
     for (const Access& output : step->outputs) {
       if (step->kind != OpKind::Scatter && graph.fills_buffer(output)) is_needed[output.buffer] = false;

@@ -36,8 +36,8 @@ void drop_repeated_work(Graph& graph) {
   std::vector<Step> kept;
   for (Step& step : graph.steps) {
     for_each_access(step, [&](Access& access, bool /*writes*/) { access.buffer = stand_in[access.buffer]; });
-    if (step.kind != OpKind::Scatter && !step.is_recomputed && std::ranges::all_of(step.outputs, is_written_once) &&
-        std::ranges::all_of(step.outputs, fills_buffer)) {
+    if (step.kind != OpKind::Scatter && !step.is_recomputed && !step.collective &&
+        std::ranges::all_of(step.outputs, is_written_once) && std::ranges::all_of(step.outputs, fills_buffer)) {
       const auto [earlier, is_new] = done.try_emplace(work_key(step, writes_so_far), kept.size());
       if (!is_new && std::ranges::all_of(step.outputs, is_temporary)) {
         for (std::size_t i = 0; i < step.outputs.size(); ++i) {

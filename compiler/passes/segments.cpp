@@ -11,7 +11,7 @@ void gather_segments(Graph& graph) {
   const std::vector<std::vector<int>> after = dependencies(graph);
   std::vector<int> turns;
   for (const Step& step : graph.steps) {
-    const int parity = step.is_transfer || step.device->is_host() ? 0 : 1;
+    const int parity = (step.is_transfer && !step.collective) || step.device->is_host() ? 0 : 1;
     int turn = 0;
     for (const int earlier : after[turns.size()]) turn = std::max(turn, turns[earlier]);
     turns.push_back(turn % 2 == parity ? turn : turn + 1);

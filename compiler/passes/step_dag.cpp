@@ -40,6 +40,8 @@ std::optional<std::vector<int>> StepDag::followers(int first, int second) const 
     for (const int step : nodes_[found[next]].after) {
       if (step == second && next > 0) return {};
       if (step == second || comes_before(second, step) || std::ranges::count(found, step) > 0) continue;
+      // A collective on a device overlaps with the kernels after it, so it must not wait for them.
+      if (graph_.steps[step].collective && !graph_.steps[step].device->is_host()) return {};
       found.push_back(step);
       if (found.size() > max_followers) return {};
     }

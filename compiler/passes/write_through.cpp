@@ -29,10 +29,10 @@ bool may_meet(const Access& a, const Access& b) {
 }
 
 /// Whether the step's kind of op can write to that layout.
-bool suits(const Step& producer, const Access& destination) {
+bool suits(const Step& producer, const Access& destination, const Buffer& buffer) {
   if (producer.kind == OpKind::Matmul) return matrix_layout(destination.shape, destination.strides).has_value();
   const auto is_aligned = [](std::int64_t elements) { return elements >= 0 && elements % 8 == 0; };
-  return producer.kind == OpKind::AttentionBackward && destination.strides.back() == 1 &&
+  return producer.kind == OpKind::AttentionBackward && destination.strides.back() == 1 && buffer.is_aligned &&
          is_aligned(destination.offset) &&
          std::all_of(destination.strides.begin(), destination.strides.end() - 1, is_aligned);
 }
@@ -66,7 +66,8 @@ void write_through_copies(Graph& graph) {
     const auto is_in_the_way = [&](int other) {
       return other >= start && other < position && touches(graph.steps[other], destination);
     };
-    if (!suits(producer, destination) || std::ranges::any_of(others, is_in_the_way)) continue;
+    if (!suits(producer, destination, graph.buffers[destination.buffer]) || std::ranges::any_of(others, is_in_the_way))
+      continue;
 
     *output = destination;
     producer.origins.insert(producer.origins.end(), copy.origins.begin(), copy.origins.end());

@@ -19,4 +19,11 @@ TENON_API CUstream_st* stream(const DeviceSession& session);
 /// A `cublasHandle_t` bound to that stream.
 TENON_API cublasContext* cublas_handle(const DeviceSession& session);
 
+/// Puts the session's later work on a stream of the host program, after its earlier work and without waiting. Null is
+/// the legacy default stream. The stream must last until `reset_stream`, or until the session's last handle has gone.
+/// Throws `ValueError` for the per-thread stream, or one of another context, and `CompileError` inside a compiled step.
+TENON_API void set_stream(const DeviceSession& session, CUstream_st* stream);
+/// Goes back to the session's own stream.
+TENON_API void reset_stream(const DeviceSession& session);
+
 }  // namespace tenon::cuda

@@ -20,7 +20,7 @@ class DeviceState;
 }
 
 struct DeviceInfo {
-  std::string id{};    ///< `cpu` or `cuda:0`.
+  std::string id{};    ///< `cpu`, or a backend's name and an ordinal, as in `cuda:0`.
   std::string name{};  ///< The product's name.
   std::size_t total_memory = 0;
   std::size_t free_memory = 0;
@@ -45,7 +45,8 @@ struct PoolStats {
 /// A shared handle to a device and its memory pool, safe to use from any thread.
 class TENON_API Device {
  public:
-  /// Opens `cpu`, `cuda` (the current GPU) or `cuda:N`. Throws `DeviceError` with the reason if it cannot.
+  /// Opens `cpu`, `cuda` (the current GPU) or `cuda:N`; or `NAME` (which is `NAME:0`) or `NAME:N` of the plug-in
+  /// `libtenon_NAME.so`. Throws `DeviceError` with the reason if it cannot.
   explicit Device(std::string_view id);
   /// Gives a backend of your own a pool, and makes it usable by a `DeviceSession`.
   explicit Device(std::shared_ptr<BackendDevice> backend);

@@ -81,7 +81,7 @@ class TENON_API DeviceSession {
   /// The device that `TENON_DEVICE` names; without it, the GPU if one works, else the CPU.
   DeviceSession();
   explicit DeviceSession(const SessionOptions& options);
-  /// `auto` (as above), `cpu`, `cuda` or `cuda:N`. A GPU asked for by name throws `DeviceError` if it cannot be used.
+  /// `auto` (as above), or an id that `Device` takes. One asked for by name throws `DeviceError` if it cannot be used.
   explicit DeviceSession(std::string_view device, const SessionOptions& options = {});
   explicit DeviceSession(const Device& device, const SessionOptions& options = {});
   DeviceSession(const DeviceSession& other) noexcept;

@@ -105,6 +105,7 @@ class TENON_API Tensor {
   DType dtype() const;
   Device device() const;
   bool is_contiguous() const;
+  bool is_contiguous(MemoryFormat format) const;
 
   /// The only element, converted from any dtype. Waits for the device.
   template <class T>
@@ -130,11 +131,33 @@ class TENON_API Tensor {
     }
   }
 
+  /// The address of the first element, on the tensor's device, valid while any tensor shares the elements. It does not
+  /// wait: work that is then put on the current session's stream may use it. Autograd does not see writes through it.
+  /// Throws `CompileError` inside a compiled step.
+  void* data_ptr() const { return address(std::nullopt, true, false); }
+  /// Also throws `DTypeError` unless `T` is the dtype. With a const `T`, other streams may go on reading meanwhile;
+  /// a read-only tensor throws `ValueError` for any other.
+  template <class T>
+    requires Element<std::remove_const_t<T>>
+  T* data_ptr() const {
+    return static_cast<T*>(address(dtype_of<std::remove_const_t<T>>, !std::is_const_v<T>, false));
+  }
+  /// The same as a range. Throws `DeviceError` unless the tensor is on the CPU, and `ValueError` unless contiguous.
+  template <class T>
+    requires Element<std::remove_const_t<T>>
+  std::span<T> span() const {
+    return {static_cast<T*>(address(dtype_of<std::remove_const_t<T>>, !std::is_const_v<T>, true)),
+            static_cast<std::size_t>(numel())};
+  }
+
   /// Each returns this very tensor if nothing has to change, and is differentiable.
   Tensor to(DType dtype) const;
   Tensor to(const Device& device) const;
   Tensor cpu() const;
   Tensor contiguous() const;
+  /// Both throw `ShapeError` for `channels_last` unless there are four axes.
+  Tensor contiguous(MemoryFormat format) const;
+  Tensor to(MemoryFormat format) const { return contiguous(format); }
   Tensor clone() const;
 
   bool requires_grad() const;
@@ -217,6 +240,7 @@ class TENON_API Tensor {
 
  private:
   void read(void* to, DType dtype, bool single) const;
+  void* address(std::optional<DType> expected, bool writes, bool as_span) const;
 
   detail::Ref<detail::TensorImpl> impl_;
 };

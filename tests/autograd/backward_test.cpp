@@ -63,7 +63,7 @@ TENON_BACKEND_TEST(backward, skips_gradients_that_nobody_needs) {
   const Tensor seed = ones_like(y);
   session.reset_report();
   grad(y, {weight}, {.grad_outputs = {seed}});
-  BOOST_CHECK_EQUAL(session.report().device_launches, 1);
+  if (has_every_kernel()) BOOST_CHECK_EQUAL(session.report().device_launches, 1);
 }
 
 TENON_BACKEND_TEST(backward, slices_write_into_one_buffer) {

@@ -55,7 +55,7 @@ void check_random_programs(unsigned first_seed, unsigned count) {
       const List all = program.run(x);
       List some;
       for (std::size_t i = all.size(); i-- > 0;) {
-        if (some.empty() || (seed * 7 + i * 13) % 5 == 0) some.push_back(all[i]);
+        if (some.empty() || (std::size_t{seed} * 7 + i * 13) % 5 == 0) some.push_back(all[i]);
       }
       if (!is_differentiated) x[1].copy_(tanh(all[1]));
       return with_gradients(some, x);

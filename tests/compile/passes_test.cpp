@@ -6,15 +6,21 @@
 namespace tenon::test {
 namespace {
 
-std::string kernels(const StepFunction& function, const std::vector<Shape>& shapes) {
+void check_kinds(const Plan& plan, const std::string& expected) {
+  if (has_every_kernel()) BOOST_CHECK_EQUAL(kinds_of(plan), expected);
+}
+
+void check_kernels(const std::string& expected, const std::vector<Shape>& shapes, const StepFunction& function,
+                   Where where = Where::current()) {
+  BOOST_TEST_INFO_SCOPE("line " << where.line());
   List arguments;
   for (const Shape& shape : shapes) arguments.push_back(randn(shape, {float64}));
-  return kinds_of(checked_plan(function, arguments));
+  check_kinds(checked_plan(function, arguments), expected);
 }
 
 /// `results` is a list of expressions in `x`, which has random tensors of the given shapes.
 #define TENON_CHECK_KERNELS(expected, shapes, ...) \
-  BOOST_CHECK_EQUAL(kernels([](const List& x) { return List{__VA_ARGS__}; }, shapes), expected)
+  check_kernels(expected, shapes, [](const List& x) { return List{__VA_ARGS__}; })
 
 const std::vector<Shape> square{{6, 6}, {6, 6}, {6}};
 const std::vector<Shape> tall{{600, 40}, {600, 40}};
@@ -79,7 +85,7 @@ TENON_BACKEND_TEST(inlining, stops_at_a_write) {
 TENON_BACKEND_TEST(inlining, keeps_the_rounding_of_narrow_dtypes) {
   const auto step = compile([](const Tensor& x) { return (x.to(bfloat16) + 1).to(float32) + x.to(uint8); });
   check_values(step(tensor(std::vector<float>{0.001F, 200.7F})), {1, 402}, exact);
-  BOOST_CHECK_EQUAL(kinds_of(step.plan()), "map");
+  check_kinds(step.plan(), "map");
 }
 
 TENON_BACKEND_TEST(merging, maps_with_several_results) {
@@ -102,7 +108,7 @@ TENON_BACKEND_TEST(merging, long_chains_are_cut) {
   };
   const Plan plan = checked_plan(chain, {randn({5}, {float64})});
   BOOST_CHECK_EQUAL(plan.recorded_launches, 600);
-  BOOST_CHECK(plan.kernels.size() > 1 && plan.kernels.size() < 20);
+  if (has_every_kernel()) BOOST_CHECK(plan.kernels.size() > 1 && plan.kernels.size() < 20);
 }
 
 TENON_BACKEND_TEST(product_epilogues, maps_after_a_product) {
@@ -136,7 +142,7 @@ TENON_BACKEND_TEST(batching, a_users_optimizer) {
   };
   std::vector<Shape> shapes;
   for (int i = 0; i < 120; ++i) shapes.push_back({i / 3 + 2, 3});
-  BOOST_CHECK_EQUAL(kernels(update, shapes), "batch");
+  check_kernels("batch", shapes, update);
 }
 
 TENON_BACKEND_TEST(write_through, products_that_are_joined) {
@@ -189,7 +195,8 @@ TENON_BACKEND_TEST(recomputation, a_checkpoint_still_saves_memory) {
 TENON_BACKEND_TEST(in_place, a_large_result_takes_its_inputs_memory) {
   constexpr std::size_t bytes = 16 << 20;
   const auto function = [](const List& x) { return List{cumsum(softmax(cumsum(x[0], 1), 1), 1)}; };
-  BOOST_CHECK_LT(checked_plan(function, {randn({bytes / 128, 16}, {float64})}).arena_bytes, bytes * 3 / 2);
+  const Plan plan = checked_plan(function, {randn({bytes / 128, 16}, {float64})});
+  if (has_every_kernel()) BOOST_CHECK_LT(plan.arena_bytes, bytes * 3 / 2);
 }
 
 TENON_BACKEND_TEST(arena, memory_is_used_again) {
@@ -205,7 +212,8 @@ TENON_BACKEND_TEST(arena, memory_is_used_again) {
 }
 
 TENON_BACKEND_TEST(arena, fused_values_take_none) {
-  BOOST_CHECK_EQUAL(checked_plan([](const List& x) { return List{exp(sin(x[0]) + 1)}; }, {randn({99})}).arena_bytes, 0);
+  const Plan plan = checked_plan([](const List& x) { return List{exp(sin(x[0]) + 1)}; }, {randn({99})});
+  if (has_every_kernel()) BOOST_CHECK_EQUAL(plan.arena_bytes, 0);
 }
 
 }  // namespace

@@ -13,6 +13,8 @@ TENON_BACKEND_TEST(replay, a_training_step_is_one_segment) {
   const List batch = Learner::batch();
   for (int call = 0; call < 4; ++call) step(batch);
   const Plan plan = step.plan();
+  BOOST_CHECK_EQUAL(step.stats().replays, 2);
+  if (!has_every_kernel()) return;
   BOOST_CHECK_EQUAL(plan.segments, 1);
   BOOST_CHECK_LT(plan.kernels.size(), plan.recorded_launches / 2);
 
@@ -96,11 +98,12 @@ TENON_BACKEND_TEST(replay, a_plan_for_each_shape_in_a_bounded_cache) {
     for (const int rows : {8, 8, 8, 3}) check_values(step(ones({rows})), {1.0 * rows});
   }
   BOOST_CHECK_EQUAL(step.stats().recordings, 4);
-  BOOST_CHECK(log.messages.empty());
+  const std::size_t fallback_warnings = log.messages.size();
+  BOOST_CHECK(fallback_warnings == 0 || !has_every_kernel());
   for (int rows = 10; rows < 20; ++rows) check_values(step(ones({rows})), {1.0 * rows});
   BOOST_CHECK_EQUAL(step.stats().plans, 2);
-  BOOST_REQUIRE_EQUAL(log.messages.size(), 1);
-  check_mentions(log.messages[0], {"max_plans"});
+  BOOST_REQUIRE_EQUAL(log.messages.size(), fallback_warnings + 1);
+  check_mentions(log.messages.back(), {"max_plans"});
 }
 
 TENON_BACKEND_TEST(replay, clear_frees_the_plans) {

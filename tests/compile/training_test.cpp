@@ -65,7 +65,7 @@ TENON_SCENARIO(compiled_training, schedule_inside) {
     return loss;
   });
   run_loop(trial, learner, step, 8);
-  BOOST_CHECK_CLOSE(learner.optimizer.lr(), 0.05 / 16, 1e-9);
+  check_near(learner.optimizer.lr(), 0.05 / 16, 1e-11);
 }
 
 TENON_SCENARIO(compiled_training, schedule_outside) {

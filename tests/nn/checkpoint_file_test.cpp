@@ -84,7 +84,7 @@ struct WholeRun {
       [this](const Tensor& x, const Tensor& y) { return step(x, y); }, {}};
 };
 
-constexpr SessionOptions repeatable{.strict = true, .deterministic = true};
+const SessionOptions repeatable{.strict = has_every_kernel(), .deterministic = true};
 
 TENON_BACKEND_TEST(checkpoint_file, a_resumed_run_equals_an_unbroken_one) {
   const ScratchFile scratch;

@@ -103,7 +103,7 @@ TENON_BACKEND_TEST(data_loader, shuffles_more_samples_than_memory_holds) {
   const int64_t size = int64_t{1} << 50;
   const DataLoader loader(ComputedDataset{size, [](int64_t index) { return tensor(index); }},
                           {.batch_size = 400, .shuffle = true, .seed = 1});
-  BOOST_CHECK_CLOSE(average(next_batches(loader, 1)), size / 2.0, 10);
+  check_near(average(next_batches(loader, 1)), size / 2.0, 0.1);
 }
 
 TENON_BACKEND_TEST(data_loader, the_seed_alone_decides_order_and_noise) {

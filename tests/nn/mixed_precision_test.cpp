@@ -67,7 +67,7 @@ TENON_BACKEND_TEST(mixed_precision, scaling_saves_small_gradients_and_shows_true
   session.enable_mixed_precision({.initial_scale = 1024});
   model.loss(tiny).backward({.gradient = tensor(2.0)});
   check_values(model.w.grad(), {3 * tiny, 3 * tiny}, exact);
-  BOOST_CHECK_CLOSE_FRACTION(clip_grad_norm_({model.w}, 1).item<double>(), std::sqrt(18) * tiny, 1e-6);
+  check_near(clip_grad_norm_({model.w}, 1).item<double>(), std::sqrt(18) * tiny, 1e-6);
   check_values(grad(model.loss(3), {model.w})[0], {3, 3}, exact);
 }
 
@@ -120,7 +120,7 @@ TENON_BACKEND_TEST(mixed_precision, a_skipped_step_changes_only_the_scale) {
       const List arguments{tensor(slope)};
       session.reset_report();
       step(arguments);
-      BOOST_CHECK_EQUAL(session.report().downloads.count, 0);
+      if (has_every_kernel()) BOOST_CHECK_EQUAL(session.report().downloads.count, 0);
       BOOST_CHECK_EQUAL(scaler.scale(), scale);
       const List after = copy_of_state(optimizer);
       for (std::size_t i = 0; i < after.size() && overflows; ++i) check_close(after[i], before[i], exact);
@@ -276,7 +276,7 @@ TENON_BACKEND_TEST(mixed_precision, without_scaling_nothing_more_is_launched) {
   BOOST_CHECK(optim::LossScaler().update(learner.model.parameters()).item<bool>());
   BOOST_CHECK_EQUAL(launches(), under_scope);
   session.enable_mixed_precision({.dtype = bfloat16, .loss_scaling = true});
-  BOOST_CHECK_GT(launches(), under_scope);
+  if (has_every_kernel()) BOOST_CHECK_GT(launches(), under_scope);
 }
 
 TENON_BACKEND_TEST(mixed_precision, its_state_is_live_and_bounded) {

@@ -158,6 +158,7 @@ std::function<void()> two_group_step(const List& x) {
 }
 
 TENON_BACKEND_TEST(training_launches, one_for_the_counts_and_one_for_all_groups) {
+  if (!has_every_kernel()) return;
   for (const auto& make : {two_group_step<optim::SGD>, two_group_step<optim::Adam>, two_group_step<optim::AdamW>,
                            two_group_step<optim::RMSprop>}) {
     BOOST_CHECK_EQUAL(kernels_to_update(9, make), 2);
@@ -166,6 +167,7 @@ TENON_BACKEND_TEST(training_launches, one_for_the_counts_and_one_for_all_groups)
 }
 
 TENON_BACKEND_TEST(training_launches, an_optimizer_in_ordinary_ops_takes_one) {
+  if (!has_every_kernel()) return;
   const auto lion = [](const List& parameters) {
     List means;
     for (const Tensor& x : parameters) means.push_back(zeros_like(x));

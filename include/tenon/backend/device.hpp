@@ -3,6 +3,7 @@
 #include <tenon/backend/op.hpp>
 #include <tenon/device.hpp>
 #include <tenon/error.hpp>
+#include <tenon/library_info.hpp>
 
 #include <memory>
 #include <span>
@@ -31,6 +32,12 @@ struct TENON_API Event : Resource {
   virtual void block(Stream& stream) = 0;
   /// Makes the host wait for it.
   virtual void synchronize() = 0;
+};
+
+/// The time at which a stream reaches a point.
+struct TENON_API Timestamp : Resource {
+  /// Waits for this point. `earlier` is of the same stream, or is this one itself.
+  virtual double seconds_since(const Timestamp& earlier) const = 0;
 };
 
 /// The answer of `prepare`: a kernel, or no kernel and the reason.
@@ -95,18 +102,28 @@ class TENON_API BackendDevice : detail::Scope {
 
   /// A handle of the underlying API by name, or null.
   virtual void* native_handle(std::string_view /*name*/, backend::Stream* /*stream*/) { return nullptr; }
+
+  /// Sends later work on `stream` to a native stream of the host program, or without one to its own again. The core
+  /// orders the two. False if the backend cannot.
+  virtual bool redirect(backend::Stream& /*stream*/, std::optional<void*> /*native*/) { return false; }
+  /// False if the backend can tell that its kernels cannot reach this byte of the host program's memory.
+  virtual bool can_address(const void* /*address*/) const { return true; }
+
+  /// Enqueues a reading of the device's clock; null leaves the profiler to wait for each kernel and use the host's.
+  virtual std::unique_ptr<backend::Timestamp> timestamp(backend::Stream& /*stream*/) { return nullptr; }
 };
 
 namespace backend {
 
 inline constexpr int abi_version = 1;
 
-/// What a plug-in's entry point, `extern "C" const Plugin* tenon_backend_plugin()`, returns.
-/// Both functions throw `DeviceError` with the reason when the devices cannot be used.
+/// What the entry point of a `libtenon_NAME.so`, `extern "C" const Plugin* tenon_backend_plugin()`, returns.
+/// The first two functions throw `DeviceError` with the reason when the devices cannot be used.
 struct Plugin {
   int abi_version = backend::abi_version;
   int (*device_count)() = nullptr;
-  std::shared_ptr<BackendDevice> (*open)(int ordinal) = nullptr;
+  std::shared_ptr<BackendDevice> (*open)(int ordinal) = nullptr;  ///< Its id must be `NAME:ordinal`.
+  std::vector<LibraryInfo> (*libraries)() = nullptr;              ///< Optional, for `tenon-info`.
 };
 
 }  // namespace backend

@@ -23,6 +23,18 @@ class Counted {
   virtual ~Counted() = default;
   virtual void destroy() const noexcept { delete this; }
 
+  /// For an object that a table finds without holding a handle. Both need the table's lock, and `destroy` must go on
+  /// only if `is_last_handle`, since a sole owner's `release` cannot know that the table is handing out another.
+  bool try_retain() const noexcept {
+    int count = use_count();
+    while (count != 0 && !count_.compare_exchange_weak(count, count + 1, std::memory_order_acq_rel)) {
+    }
+    return count != 0;
+  }
+  bool is_last_handle() const noexcept {
+    return use_count() == 0 || count_.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  }
+
  private:
   mutable std::atomic<int> count_{1};
 };

@@ -1,0 +1,23 @@
+nvcc = find_program('nvcc', required: false)
+if not cuda_enabled or not nvcc.found()
+  subdir_done()
+endif
+
+# Not through Meson's CUDA language, whose set-up would slow down every configuration for the sake of one file.
+particle_kernels = custom_target(
+  input: 'particles.cu',
+  output: 'particles.o',
+  depend_files: 'particles.hpp',
+  command: [nvcc, '-O2', '-gencode', 'arch=compute_80,code=[sm_80,sm_90,compute_80]', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+)
+shared_buffer = executable(
+  'shared_buffer',
+  'main.cpp',
+  particle_kernels,
+  dependencies: [tenon_dep, command_line_dep, dependency('cuda', include_type: 'system', static: true)],
+  build_rpath: beside_program,
+)
+
+if not get_option('tests').disabled()
+  test('shared_buffer', find_program('test.sh'), args: shared_buffer, depends: cuda_plugin, suite: 'examples', timeout: 600)
+endif

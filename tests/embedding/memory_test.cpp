@@ -1,0 +1,240 @@
+// A program of its own, because it replaces `operator new`, to count what is live and to fail on demand.
+
+#include <tenon/backend/cpu_device.hpp>
+#include "backends/device_state.hpp"
+
+#include "tests/support/test.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cmath>
+#include <cstdlib>
+#include <fstream>
+
+namespace {
+std::atomic<std::int64_t> live_allocations = 0;
+thread_local std::int64_t successes_left = -1;  ///< Negative unless a failure is coming.
+}  // namespace
+
+void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  void* memory = successes_left-- == 0 ? nullptr : std::malloc(bytes);
+  if (memory != nullptr) ++live_allocations;
+  return memory;
+}
+void* operator new(std::size_t bytes) {
+  if (void* memory = operator new(bytes, std::nothrow)) return memory;
+  throw std::bad_alloc();
+}
+void operator delete(void* memory) noexcept {
+  if (memory != nullptr) --live_allocations;
+  std::free(memory);
+}
+void operator delete(void* memory, std::size_t /*bytes*/) noexcept { operator delete(memory); }
+
+namespace tenon::test {
+namespace {
+
+constexpr bool is_sanitized = TENON_SANITIZED;  // Slow, and it holds freed memory back.
+
+bool is_thorough() { return std::getenv("TENON_TEST_THOROUGH") != nullptr; }
+
+/// Takes the core through its queues, staging and captures. The test backend would fail in its own bookkeeping.
+struct PromptDevice final : CpuDevice {
+  struct Passed final : backend::Event {
+    void record(backend::Stream& /*stream*/) override {}
+    void block(backend::Stream& /*stream*/) override {}
+    void synchronize() override {}
+  };
+  struct Launches final : backend::Segment {
+    void launch(backend::Stream* /*stream*/) override {
+      for (const std::function<void()>& step : steps) step();
+    }
+    std::vector<std::function<void()>> steps;
+  };
+
+  std::unique_ptr<backend::Stream> create_stream() override { return std::make_unique<backend::Stream>(); }
+  std::unique_ptr<backend::Event> create_event() override { return std::make_unique<Passed>(); }
+  std::unique_ptr<backend::Segment> capture(std::span<const backend::SegmentStep> steps,
+                                            backend::Stream* stream) override {
+    auto segment = std::make_unique<Launches>();
+    for (const backend::SegmentStep& step : steps) {
+      segment->steps.emplace_back([=, this, words = std::vector(step.arguments.begin(), step.arguments.end())] {
+        launch(*step.kernel, words, step.workspace, stream);
+      });
+    }
+    return segment;
+  }
+};
+
+/// Forward, backward, clipping and an update, on a batch in the host program's memory.
+class Training : detail::Scope {
+ public:
+  Training(const Device& device, bool compiles) : session_(device), compiles_(compiles) {}
+
+  Tensor step() {
+    const Tensor x = from_blob(batch_.data(), {2, 2});
+    return compiles_ ? compiled_(x) : train(x);
+  }
+
+  /// A step that failed may have updated some parameters and not others.
+  void start_over() const {
+    const NoGrad no_grad;
+    for (const Tensor& parameter : optimizer_.parameters()) {
+      if (parameter.grad().defined()) parameter.grad().to_vector<float>();  // Throws if it was left without values.
+      parameter.copy_(linspace(-1, 1, parameter.numel()).view(parameter.shape()));
+    }
+    optimizer_.reset();
+  }
+
+ private:
+  Tensor train(const Tensor& x) const {
+    optimizer_.zero_grad();
+    Tensor loss = cross_entropy(tanh(layer_(x)), labels_);
+    loss.backward();
+    clip_grad_norm_(optimizer_.parameters(), 1);
+    optimizer_.step();
+    return loss.detach();
+  }
+
+  DeviceSession session_;
+  bool compiles_;
+  std::array<float, 4> batch_{1, 2, -1, 0.5};
+  Tensor labels_ = tensor({2, 0});
+  nn::Linear layer_{2, 3};
+  optim::AdamW optimizer_{layer_.parameters(), {.lr = 0.1}};
+  Compiled<std::function<Tensor(const Tensor&)>> compiled_{[this](const Tensor& x) { return train(x); }, {}};
+};
+
+enum class Failing : std::uint8_t { OperatorNew, Pool };
+
+struct Outcome {
+  bool was_reached = false;
+  float later_loss = 0;
+};
+
+/// In a new session, fails allocation number `allocation` of call number `call`, and trains on.
+Outcome survive(const Device& device, bool compiles, Failing failing, int call, std::int64_t allocation) {
+  Training training(device, compiles);
+  for (int earlier = 0; earlier < call; ++earlier) training.step();
+  detail::Pool& pool = device.state().pool();
+  Outcome outcome;
+  try {
+    if (failing == Failing::Pool) pool.fail_after(allocation);
+    if (failing == Failing::OperatorNew) successes_left = allocation;
+    training.step();
+    outcome.was_reached = failing == Failing::OperatorNew && successes_left < 0;  // A sort does without its buffer.
+  } catch (const std::bad_alloc&) {
+    outcome.was_reached = true;
+  } catch (const OutOfMemory&) {
+    outcome.was_reached = true;
+  }
+  successes_left = -1;
+  pool.fail_after(std::nullopt);
+  training.start_over();
+  training.step();
+  outcome.later_loss = training.step().item<float>();
+  return outcome;
+}
+
+void fail_each_allocation(const Device& device, bool compiles, Failing failing) {
+  const std::size_t pool_bytes = device.pool_stats().allocated_bytes;
+  const float expected = survive(device, compiles, failing, 0, INT64_MAX).later_loss;
+  // A compiled step records twice, then captures, then only launches.
+  for (int call = 0; call < (compiles ? 4 : 2); ++call) {
+    const bool is_long = failing == Failing::OperatorNew && (call == 0 || (compiles && call == 1));
+    const std::int64_t stride = is_long && !is_thorough() ? 29 : 1;
+    std::int64_t allocation = 0;
+    for (bool was_reached = true; was_reached; allocation += stride) {
+      BOOST_TEST_CONTEXT("allocation " << allocation << " of call " << call) {
+        // What the process caches grows now and then, and a leak every time.
+        std::int64_t growth = 1;
+        for (int attempt = 0; attempt < 4 && growth > 0; ++attempt) {
+          const std::int64_t before = live_allocations;
+          const Outcome outcome = survive(device, compiles, failing, call, allocation);
+          growth = live_allocations - before;
+          was_reached = outcome.was_reached;
+          BOOST_REQUIRE_EQUAL(outcome.later_loss, expected);
+        }
+        BOOST_REQUIRE_LE(growth, 0);
+        BOOST_REQUIRE_EQUAL(device.pool_stats().allocated_bytes, pool_bytes);
+      }
+    }
+    BOOST_TEST_MESSAGE("call " << call << ": about " << allocation - stride << " allocations");
+    if (call == 0) BOOST_CHECK_GT(allocation, stride);
+  }
+}
+
+Device prompt_device() { return Device(std::make_shared<PromptDevice>()); }
+
+TENON_BACKEND_TEST(pool_failures, eager) { fail_each_allocation(session.device(), false, Failing::Pool); }
+TENON_BACKEND_TEST(pool_failures, compiled) { fail_each_allocation(session.device(), true, Failing::Pool); }
+TENON_TEST(host_failures, eager) { fail_each_allocation(Device::cpu(), false, Failing::OperatorNew); }
+TENON_TEST(host_failures, compiled) { fail_each_allocation(Device::cpu(), true, Failing::OperatorNew); }
+TENON_TEST(host_failures, eager_with_streams) { fail_each_allocation(prompt_device(), false, Failing::OperatorNew); }
+TENON_TEST(host_failures, compiled_with_streams) { fail_each_allocation(prompt_device(), true, Failing::OperatorNew); }
+
+TENON_TEST(host_failures, a_loader_goes_on_with_the_same_batch) {
+  const DeviceSession session("cpu");
+  const data::DataLoader loader(data::TensorDataset({arange(1000)}), {.batch_size = 1});
+  int failures = 0;
+  for (int expected = 0; expected < 200; ++expected) {
+    data::Batch batch;
+    for (std::int64_t allocation = 0; batch.empty(); ++allocation) {
+      try {
+        successes_left = allocation;
+        batch = loader.next();
+      } catch (const std::bad_alloc&) {
+        ++failures;
+      }
+      successes_left = -1;
+    }
+    BOOST_REQUIRE_EQUAL(batch[0].item<int>(), expected);
+  }
+  BOOST_CHECK_GT(failures, 200);
+}
+
+std::int64_t resident_bytes() {
+  std::int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
+/// Without TENON_TEST_THOROUGH, only the compiled steps on the CPU are quick enough for a million.
+void check_memory_stays_flat(const Device& device, bool compiles) {
+  const bool is_quick = compiles && device.is_cpu() && !is_sanitized;
+  const int steps = is_quick || is_thorough() ? 1'000'000 : 2'000;
+  Training training(device, compiles);
+  const auto use_after = [&](int count) {
+    for (int step = 1; step < count; ++step) training.step();
+    BOOST_CHECK(std::isfinite(training.step().item<float>()));
+    const PoolStats stats = device.pool_stats();
+    // The pool's records of its blocks come and go as those split and merge.
+    const auto blocks = static_cast<std::int64_t>(stats.allocated_blocks + stats.cached_blocks);
+    return std::array<std::int64_t, 3>{live_allocations - 2 * blocks, static_cast<std::int64_t>(stats.allocated_bytes),
+                                       static_cast<std::int64_t>(stats.reserved_bytes)};
+  };
+  // Long enough to have touched all the pinned memory that uploads take in turn.
+  const auto warm = use_after(steps / 10);
+  const std::int64_t resident = resident_bytes();
+  const std::size_t free_before = device.info().free_memory;
+  const auto last = use_after(steps);
+  const std::int64_t growth = resident_bytes() - resident;
+  BOOST_TEST(last == warm, boost::test_tools::per_element());
+  // This sees the libraries and the driver too: under a byte for each step.
+  if (steps == 1'000'000 && !is_sanitized) BOOST_CHECK_LT(growth, steps);
+  BOOST_TEST_MESSAGE(steps << " steps: resident memory grew by " << growth << " bytes; free memory of " << device.id()
+                           << " went from " << free_before << " to " << device.info().free_memory);
+}
+
+const std::array long_runs{
+    add_test("long_runs/eager/cpu", [] { check_memory_stays_flat(Device::cpu(), false); }),
+    add_test("long_runs/eager/streams", [] { check_memory_stays_flat(prompt_device(), false); }),
+    add_test("long_runs/eager/cuda", [] { check_memory_stays_flat(Device("cuda"), false); }),
+    add_test("long_runs/compiled/cpu", [] { check_memory_stays_flat(Device::cpu(), true); }),
+    add_test("long_runs/compiled/streams", [] { check_memory_stays_flat(prompt_device(), true); }),
+    add_test("long_runs/compiled/cuda", [] { check_memory_stays_flat(Device("cuda"), true); }),
+};
+
+}  // namespace
+}  // namespace tenon::test
