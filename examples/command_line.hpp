@@ -1,9 +1,12 @@
 #pragma once
 
+#include <tenon/io/summary_writer.hpp>
+
 #include <cxxopts.hpp>
 
 #include <exception>
 #include <iostream>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -21,6 +24,21 @@ inline int positive_flag(const cxxopts::ParseResult& flags, const std::string& n
   const int value = flags[name].as<int>();
   if (value < 1) throw std::invalid_argument("--" + name + " must be at least 1, not " + std::to_string(value));
   return value;
+}
+
+/// The flags that the training programs share.
+inline cxxopts::Option device_option() {
+  return {"device", "auto, cpu, cuda, cuda:N, or a plug-in's NAME or NAME:N", text_or("auto"), "NAME"};
+}
+inline cxxopts::Option strict_option() { return {"strict", "Fail if an op would fall back to the CPU"}; }
+inline cxxopts::Option log_option() {
+  return {"log", "Write scalars for TensorBoard to this folder", cxxopts::value<std::string>(), "DIR"};
+}
+
+/// A writer, if `--log` was given.
+inline std::optional<tenon::SummaryWriter> log_flag(const cxxopts::ParseResult& flags) {
+  if (flags.count("log") == 0) return std::nullopt;
+  return tenon::SummaryWriter(flags["log"].as<std::string>());
 }
 
 /// The body of a `main`: parses the flags, answers `--help`, and turns any exception into a message and exit status 1.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "command_line.hpp"
+
 #include <tenon/tenon.hpp>
 
 #include <filesystem>
@@ -15,6 +17,10 @@ struct Samples {
   tenon::Tensor images;  ///< [count, 784] float32, from 0 to 1.
   tenon::Tensor labels;  ///< [count] int64.
 };
+
+inline cxxopts::Option data_option() {
+  return {"data", "The folder of the four IDX files", text_or("/usr/share/datasets/fashion-mnist"), "DIR"};
+}
 
 /// The path of a file of the data set, which may be gzipped.
 inline std::string find_file(const std::filesystem::path& folder, const std::string& name) {

@@ -15,9 +15,24 @@ beside_program = '$ORIGIN'
 
 example_options = {'dependencies': [tenon_dep, command_line_dep], 'build_rpath': beside_program}
 train_mlp = executable('train_mlp', 'train_mlp.cpp', kwargs: example_options)
+train_cnn = executable('train_cnn', 'train_cnn.cpp', kwargs: example_options)
+resnet = executable('resnet', 'resnet/main.cpp', kwargs: example_options)
 pinn = executable('pinn', 'pinn.cpp', kwargs: example_options)
 fit_sine = executable('fit_sine', 'fit_sine.cpp', kwargs: example_options)
+cart_pole = executable('cart_pole', 'cart_pole/main.cpp', kwargs: example_options)
 subdir('gpt2')
+subdir('shared_buffer')
+if mpi_enabled
+  train_mlp_mpi = executable(
+    'train_mlp_mpi',
+    'train_mlp_mpi.cpp',
+    dependencies: [distributed_dep, command_line_dep],
+    build_rpath: beside_program,
+  )
+endif
+
+# backend/ is a project of its own. Here it is built to be at hand, and so that the project's checks see it.
+shared_module('tenon_toy', 'backend/toy_backend.cpp', dependencies: tenon_dep, gnu_symbol_visibility: 'hidden')
 
 # No program links the plug-in, so building one alone would leave it on the CPU.
 alias_target('demo', train_mlp, cuda_enabled ? cuda_plugin : [])
@@ -28,6 +43,17 @@ endif
 
 test('fit_sine', fit_sine, suite: 'examples', timeout: 600)
 test('pinn', find_program('tests/pinn.sh'), args: pinn, suite: 'examples', timeout: 600)
+test('cart_pole', find_program('tests/cart_pole.sh'), args: cart_pole, suite: 'examples', timeout: 600)
+test('train_cnn', find_program('tests/train_cnn.sh'), args: train_cnn, suite: 'examples', timeout: 600)
+if mpi_enabled
+  test(
+    'train_mlp_mpi',
+    find_program('tests/train_mlp_mpi.sh'),
+    args: [mpi_launcher, train_mlp_mpi, train_mlp],
+    suite: 'examples',
+    timeout: 600,
+  )
+endif
 test('train_mlp-inputs', find_program('tests/train_mlp_inputs.sh'), args: train_mlp, suite: 'examples', timeout: 600)
 test(
   'train_mlp-accuracy',
@@ -37,14 +63,13 @@ test(
   timeout: 900,
 )
 
-# A program built with plain flags cannot load a library that needs a sanitizer's runtime.
-if get_option('b_sanitize') in ['none', []]
+# A plug-in built with plain flags cannot join a library that needs a sanitizer's runtime.
+if is_variable('test_program') and get_option('b_sanitize') in ['none', []]
   test(
-    'install',
-    find_program('tests/install.sh'),
-    args: [meson.project_build_root(), get_option('prefix') / get_option('libdir'), files('fit_sine.cpp')],
-    env: {'WITH_CUDA': cuda_enabled.to_string()},
-    depends: cuda_enabled ? [tenon_library, cuda_module] : tenon_library,
+    'outside-backend',
+    find_program('backend/test.sh'),
+    args: [meson.project_build_root(), library_folder, program_folder, train_mlp],
+    depends: [installed_programs, cuda_enabled ? cuda_plugin : []],
     suite: 'examples',
     timeout: 600,
   )

@@ -50,6 +50,7 @@ double largest_error(const tn::nn::Sequential& network) {
 
 void solve(const cxxopts::ParseResult& flags) {
   const int steps = positive_flag(flags, "steps");
+  const std::optional<tn::SummaryWriter> log = log_flag(flags);
   const tn::DeviceSession session(flags["device"].as<std::string>(), {.strict = flags["strict"].as<bool>()});
   std::cout << "device " << session.device() << ": " << session.reason() << std::endl;
   tn::manual_seed(0);
@@ -74,6 +75,10 @@ void solve(const cxxopts::ParseResult& flags) {
   for (int done = 1; done <= steps; ++done) {
     const tn::Tensor loss = step();
     if (done % 250 == 0) std::cout << "step " << done << '/' << steps << "  loss " << loss.item<double>() << std::endl;
+    if (log && (done % 50 == 0 || done == steps)) {
+      log->add_scalar("train/loss", loss, done);
+      log->add_scalar("test/largest_error", largest_error(network), done);
+    }
   }
   std::cout << "largest error " << largest_error(network) << '\n';
 }
@@ -81,9 +86,8 @@ void solve(const cxxopts::ParseResult& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return run_program("pinn", "Solves the heat equation with a network, and prints its error.",
-                     {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
-                      {"steps", "Training steps", integer_or(2000), "N"},
-                      {"strict", "Fail if an op would fall back to the CPU"}},
-                     {argv, argv + argc}, solve);
+  return run_program(
+      "pinn", "Solves the heat equation with a network, and prints its error.",
+      {device_option(), log_option(), {"steps", "Training steps", integer_or(2000), "N"}, strict_option()},
+      {argv, argv + argc}, solve);
 }

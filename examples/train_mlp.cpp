@@ -23,6 +23,7 @@ double accuracy(const tn::nn::Sequential& model, const fashion_mnist::Samples& s
 
 void train(const cxxopts::ParseResult& flags) {
   const int epochs = positive_flag(flags, "epochs");
+  const std::optional<tn::SummaryWriter> log = log_flag(flags);
 
   // While the session lives, new tensors are made on its device and work runs there.
   const tn::DeviceSession session(flags["device"].as<std::string>(), {.strict = flags["strict"].as<bool>()});
@@ -38,6 +39,7 @@ void train(const cxxopts::ParseResult& flags) {
                                  tn::nn::Linear(256, 128), tn::nn::ReLU(),                    //
                                  tn::nn::Linear(128, fashion_mnist::classes)};
   const tn::optim::AdamW optimizer(model.parameters(), {.lr = 1e-3});
+  const tn::optim::StepLR schedule(optimizer, 7);  // A last epoch at a tenth of the rate lets the weights settle.
 
   // An ordinary training step. `compile` records it, fuses it, and from then on replays it.
   const auto step = tn::compile([&](const tn::Tensor& images, const tn::Tensor& labels) {
@@ -59,10 +61,13 @@ void train(const cxxopts::ParseResult& flags) {
       losses.push_back(step(training.images[batch], training.labels[batch]));
     }
     const auto loss = tn::stack(losses).mean().item<double>();
+    schedule.step();
 
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     std::cout << "epoch " << epoch << '/' << epochs << "  loss " << std::setprecision(4) << loss << "  "
               << std::setprecision(3) << elapsed.count() << " s" << std::endl;
+    if (log) log->add_scalar("train/loss", loss, epoch);
+    if (log) log->add_scalar("test/accuracy", accuracy(model, test), epoch);
   }
 
   std::cout << session.report() << '\n';
@@ -73,9 +78,10 @@ void train(const cxxopts::ParseResult& flags) {
 
 int main(int argc, char** argv) {
   return run_program("train_mlp", "Trains a 784-256-128-10 network on Fashion-MNIST.",
-                     {{"data", "The folder of the four IDX files", text_or("/usr/share/datasets/fashion-mnist"), "DIR"},
-                      {"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
+                     {fashion_mnist::data_option(),
+                      device_option(),
+                      log_option(),
                       {"epochs", "Passes over the training images", integer_or(8), "N"},
-                      {"strict", "Fail if an op would fall back to the CPU"}},
+                      strict_option()},
                      {argv, argv + argc}, train);
 }

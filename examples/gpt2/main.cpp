@@ -51,7 +51,7 @@ void learn(const Flags& flags, const LanguageModel& learner, TrainingOptions opt
 
   // A folder that cannot be written should show now, and not after the training.
   if (!options.folder.empty() && !options.resume) start_folder(options.folder, learner, text_flag(flags, "model"));
-  if (options.steps > 0) train(learner.model, windows, options);
+  if (options.steps > 0) train(learner.model, windows, options, log_flag(flags));
   if (flags.count("logits") > 0) {
     write_logits(text_flag(flags, "logits"), learner.model, windows.inputs.narrow(0, 0, options.batch));
   }
@@ -100,6 +100,7 @@ int main(int argc, char** argv) {
        {"in-order", "Do not shuffle the windows"},
        {"precision", "float32, bfloat16, or auto for bfloat16 on a GPU", text_or("auto"), "NAME"},
        {"log-every", "Steps between reports", integer_or(50), "N"},
+       log_option(),
        {"save-every", "Steps between saves", integer_or(500), "N"},
        {"logits", "At the end, write the float32 logits of the first windows", text(), "FILE.npy"},
        {"prompt", "The text to continue (default: a line break)", text(), "TEXT"},
@@ -107,8 +108,8 @@ int main(int argc, char** argv) {
        {"temperature", "0 always takes the likeliest token", text_or("0.8"), "X"},
        {"top-k", "Sample among this many tokens", integer_or(40), "N"},
        {"seed", "For weights, shuffling and sampling", text_or("0"), "N"},
-       {"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
+       device_option(),
        {"deterministic", "Repeat bit for bit on a GPU too"},
-       {"strict", "Fail if an op would fall back to the CPU"}},
+       strict_option()},
       {argv, argv + argc}, gpt2::run);
 }

@@ -39,7 +39,7 @@ inline void check_combination(const Flags& flags) {
   if (has("text") && has("tokens")) throw std::invalid_argument("give either --text or --tokens, not both");
   if (!has_data && !has("model")) throw std::invalid_argument("give --text to train on, or a --model; see --help");
   if (flags["resume"].as<bool>() && !has("out")) throw std::invalid_argument("--resume needs the run's --out folder");
-  for (const char* name : {"out", "steps", "logits"}) {
+  for (const char* name : {"out", "steps", "logits", "log"}) {
     if (has(name) && !has_data) throw std::invalid_argument("--" + std::string(name) + " needs --text or --tokens");
   }
   for (const char* name : {"layers", "width", "heads"}) {

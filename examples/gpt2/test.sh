@@ -16,7 +16,8 @@ npy() {
 
 # It learns the line by heart, and says it past the end of its 16 positions. Untrained, it does not.
 recite=(--temperature 0 --prompt 'the quick' --sample 45)
-succeeds "${small[@]}" --text text.txt --steps 300 --lr 0.01 --out learnt "${recite[@]}"
+succeeds "${small[@]}" --text text.txt --steps 300 --lr 0.01 --out learnt --log log "${recite[@]}"
+logged log train/loss 6
 prints "^$line\$"
 succeeds "$program" --model learnt "${recite[@]}"
 prints "^$line\$"

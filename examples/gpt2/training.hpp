@@ -43,14 +43,17 @@ class Progress {
   }
 
   /// Prints the mean since the last report.
-  void report(std::int64_t step, std::int64_t steps) const {
+  void report(std::int64_t step, std::int64_t steps, const std::optional<tn::SummaryWriter>& log) const {
     const auto loss = tn::stack(losses_).mean().item<double>();
     if (!std::isfinite(loss)) {
       throw std::runtime_error("the loss is not finite by step " + std::to_string(step) + "; try a lower --lr");
     }
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+    const double speed = static_cast<double>(tokens_) / elapsed.count();
     std::cout << std::fixed << "step " << step << '/' << steps << "  loss " << std::setprecision(6) << loss << "  "
-              << std::setprecision(0) << static_cast<double>(tokens_) / elapsed.count() << " tokens/s" << '\n';
+              << std::setprecision(0) << speed << " tokens/s" << '\n';
+    if (log) log->add_scalar("train/loss", loss, step);
+    if (log) log->add_scalar("train/tokens_per_second", speed, step);
   }
 
  private:
@@ -59,7 +62,8 @@ class Progress {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-inline void train(const Model& model, const Windows& windows, const TrainingOptions& options) {
+inline void train(const Model& model, const Windows& windows, const TrainingOptions& options,
+                  const std::optional<tn::SummaryWriter>& log) {
   const tn::optim::AdamW optimizer = make_optimizer(model, options);
   const tn::optim::ChainedScheduler schedule(optimizer, {tn::optim::CosineAnnealingLR(optimizer, options.steps),
                                                          tn::optim::WarmupLR(optimizer, options.warmup)});
@@ -101,7 +105,7 @@ inline void train(const Model& model, const Windows& windows, const TrainingOpti
     const bool saves = !options.folder.empty() && (is_last || step % options.save_every == 0);
     if (!saves && !is_last && step % options.log_every != 0) continue;
     // The report comes first, so that a run that has diverged does not replace a good checkpoint.
-    progress.report(step, options.steps);
+    progress.report(step, options.steps, log);
     if (saves) {
       save_weights(options.folder, model);
       tn::save_checkpoint(checkpoint, state);

@@ -28,6 +28,11 @@ refuses() {
   prints "$1"
 }
 
+# logged FOLDER TAG COUNT: the folder's event files hold that many scalars with the tag.
+logged() {
+  [[ $(cat "$1"/events.out.tfevents.* | grep -aoF "$2" | wc -l) == "$3" ]] || fail "expected $3 of $2 in $1"
+}
+
 # ends_with LABEL CONDITION: the last line is the label and a number that meets the condition, such as '>= 0.87'.
 ends_with() {
   [[ ${output##*$'\n'} =~ ^$1\ ([0-9]+\.[0-9]+)$ ]] || fail "expected the last line to be: $1 NUMBER"

@@ -7,7 +7,8 @@ ends_with 'largest error' '< 0.005'
 echo "$output"
 
 # The accuracy comes from training, not from the form of the answer.
-succeeds "$1" --steps 1
+succeeds "$1" --steps 1 --log "$scratch/log"
+logged "$scratch/log" test/largest_error 1
 ends_with 'largest error' '> 0.3'
 
 refuses '--steps must be at least 1, not 0' "$1" --steps 0

@@ -1,32 +1,9 @@
 #!/usr/bin/env bash
 # Runs train_mlp on small generated data sets, sound and damaged. usage: train_mlp_inputs.sh TRAIN_MLP
 source "$(dirname "$0")/checks.sh"
+source "$(dirname "$0")/small_data.sh"
 train_mlp=$1
 data="$scratch/fashion data"
-
-bytes() {
-  printf '%b' "$(printf '\\%04o' "$@")"
-}
-
-# header ELEMENT_CODE SIZE...
-header() {
-  bytes 0 0 "$1" $(($# - 1))
-  for size in "${@:2}"; do bytes 0 0 $((size / 256)) $((size % 256)); done
-}
-
-zeros() {
-  head -c "$1" /dev/zero
-}
-
-# make_part NAME TENS: that many images of each class. Class c is a bright band at the c-th of ten heights.
-make_part() {
-  header 8 $((10 * $2)) 28 28 >"$scratch/sound/$1-images-idx3-ubyte"
-  header 8 $((10 * $2)) >"$scratch/sound/$1-labels-idx1-ubyte"
-  for _ in $(seq "$2"); do
-    cat "$scratch/bands" >>"$scratch/sound/$1-images-idx3-ubyte"
-    bytes {0..9} >>"$scratch/sound/$1-labels-idx1-ubyte"
-  done
-}
 
 restore_data() {
   rm -rf "$data"
@@ -41,17 +18,10 @@ refuses_file() {
   refuses "$1.*$2" "$train_mlp" --data "$data" --epochs 1
 }
 
-mkdir "$scratch/sound"
-for class in {0..9}; do
-  zeros $((56 * class))
-  zeros 56 | tr '\0' '\377'
-  zeros $((728 - 56 * class))
-done >"$scratch/bands"
-make_part train 30 # Two full batches and a short one.
-make_part t10k 2
-
 restore_data
-succeeds "$train_mlp" --data "$data" --epochs 5 --strict
+succeeds "$train_mlp" --data "$data" --epochs 5 --strict --log "$scratch/log"
+logged "$scratch/log" train/loss 5
+logged "$scratch/log" test/accuracy 5
 prints '^device (cpu|cuda:[0-9]+): .+'
 prints '^epoch 5/5  loss [0-9.]+  [0-9.]+ s$'
 ends_with 'test accuracy' '== 1'
@@ -94,6 +64,7 @@ refuses 'Unexpected argument extra' "$train_mlp" --data "$data" extra
 refuses 'epochs.*missing' "$train_mlp" --data "$data" --epochs
 refuses 'many.*failed to parse' "$train_mlp" --data "$data" --epochs many
 refuses '--epochs must be at least 1, not -1' "$train_mlp" --data "$data" --epochs -1
+refuses 'cannot make the folder .*gzipped/log' "$train_mlp" --data "$data" --log "$scratch/gzipped/log"
 refuses 'abacus' "$train_mlp" --data "$data" --device abacus
 refuses 'cuda:99' "$train_mlp" --data "$data" --device cuda:99
 
