@@ -18,8 +18,20 @@ threads_dep = dependency('threads')
 zlib_dep = dependency('zlib')
 dl_dep = dependency('dl')
 
+# GCC takes the sources of a unity build for headers.
+if get_option('unity') != 'off'
+  add_project_arguments(cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
+endif
+
 public_includes = include_directories('include')
 private_includes = include_directories('.', 'include')
+
+soversion = meson.project_version().split('.')[0]
+exports_map = meson.current_source_dir() / 'packaging/exports.map'
+exports_dep = declare_dependency(link_args: '-Wl,--version-script=' + exports_map)
+plugin_exports_dep = declare_dependency(
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'packaging/plugin_exports.map',
+)
 
 # Each folder adds its sources, and depends only on those before it.
 core_sources = []
@@ -36,26 +48,36 @@ tenon_library = shared_library(
   core_sources,
   include_directories: private_includes,
   link_whole: [descriptors_library] + vector_loop_libraries,
-  dependencies: [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, dl_dep, cpp.find_library('m')],
+  dependencies: [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, dl_dep, cpp.find_library('m'), exports_dep],
   gnu_symbol_visibility: 'inlineshidden',
   cpp_args: ['-fno-semantic-interposition'],
+  link_args: '-Wl,-z,nodelete',  # Its threads outlive a dlclose.
+  link_depends: exports_map,
   version: meson.project_version(),
+  soversion: soversion,
   install: true,
 )
 tenon_dep = declare_dependency(include_directories: public_includes, link_with: tenon_library)
 meson.override_dependency('tenon', tenon_dep)
 
 install_subdir('include/tenon', install_dir: get_option('includedir'))
-import('pkgconfig').generate(
-  name: 'tenon',
-  description: 'Tensors and autograd for C++ programs',
-  libraries: ['-L${libdir}', '-ltenon', '-Wl,-rpath,${libdir}'],
-)
+subdir('packaging')
 
 subdir('backends/cuda')
+subdir('distributed')
+
+# A project that builds Tenon as its own part wants the library alone.
+if meson.is_subproject()
+  subdir_done()
+endif
+
+mpi_launcher = files('tests/distributed/on_ranks.sh')
+
+subdir('tools')
 subdir('tests')
 subdir('examples')
 subdir('benchmarks')
+subdir('tests/packaging')
 if get_option('fuzzers')
   subdir('tests/fuzz')
 endif

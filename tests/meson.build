@@ -3,17 +3,21 @@ if not boost_test_dep.found()
   subdir_done()
 endif
 
+test_backend_library = static_library(
+  'tenon_test_backend',
+  files('support/address_space.cpp', 'support/test_backend.cpp'),
+  include_directories: private_includes,
+  override_options: ['optimization=1'],
+)
 test_support_library = static_library(
   'tenon_test_support',
   files(
-    'support/address_space.cpp',
     'support/array.cpp',
     'support/checks.cpp',
     'support/differences.cpp',
     'support/layouts.cpp',
     'support/random_program.cpp',
     'support/registry.cpp',
-    'support/test_backend.cpp',
   ),
   include_directories: private_includes,
   dependencies: boost_test_dep,
@@ -23,7 +27,7 @@ test_support_library = static_library(
 # Brings `main` too, so an executable needs nothing but its cases.
 test_support_dep = declare_dependency(
   include_directories: private_includes,
-  link_whole: test_support_library,
+  link_whole: [test_support_library, test_backend_library],
   dependencies: [tenon_dep, boost_test_dep, threads_dep],
 )
 
@@ -51,20 +55,23 @@ test_sources = files(
   'io/safetensors_test.cpp',
   'nn/checkpoint_file_test.cpp',
   'nn/data_loader_test.cpp',
+  'nn/image_layers_test.cpp',
   'nn/layers_test.cpp',
-  'nn/modules_test.cpp',
   'nn/mixed_precision_test.cpp',
+  'nn/modules_test.cpp',
   'nn/optimizers_test.cpp',
+  'nn/pytorch_modules_test.cpp',
+  'nn/sequence_layers_test.cpp',
   'nn/state_dict_test.cpp',
   'nn/training_state_test.cpp',
   'nn/trajectories_test.cpp',
   'ops/attention_rows.cpp',
   'ops/attention_test.cpp',
-  'nn/pytorch_modules_test.cpp',
-  'nn/sequence_layers_test.cpp',
   'ops/coverage_test.cpp',
   'ops/creation_rows.cpp',
   'ops/errors_test.cpp',
+  'ops/image_rows.cpp',
+  'ops/images_test.cpp',
   'ops/indexing_rows.cpp',
   'ops/large_test.cpp',
   'ops/layer_rows.cpp',
@@ -82,10 +89,14 @@ test_sources = files(
   'ops/reduction_rows.cpp',
   'ops/tensor_test.cpp',
   'ops/view_rows.cpp',
+  'profiling/profiler_test.cpp',
+  'profiling/summary_writer_test.cpp',
 )
 
-if import('fs').is_file('compile/meson.build')
-  subdir('compile')
+subdir('compile')
+subdir('embedding')
+if mpi_enabled
+  subdir('distributed')
 endif
 if cuda_enabled
   subdir('cuda')
@@ -94,9 +105,25 @@ endif
 test_program = executable(
   'tenon_tests',
   test_sources,
-  dependencies: [test_support_dep, openblas_dep, zlib_dep],
+  dependencies: [test_support_dep, json_dep, openblas_dep, zlib_dep],
   override_options: ['optimization=0'],  # The time goes to compiling the cases, not to running them.
+  install: true,
+  install_dir: get_option('libexecdir') / 'tenon',
+  install_rpath: '$ORIGIN' / libraries_from_tests,
+  install_tag: 'tests',
 )
+
+# With the program above and its fixtures, the author of a backend runs the suite on it.
+installed_programs += test_program
+configure_file(
+  input: '../tools/parity.sh',
+  output: 'tenon-parity',
+  configuration: from_programs,
+  install_dir: get_option('bindir'),
+  install_mode: 'rwxr-xr-x',
+  install_tag: 'tests',
+)
+install_subdir('fixtures', install_dir: get_option('datadir') / 'tenon', install_tag: 'tests')
 
 shards = 4
 foreach shard : range(shards)
@@ -115,7 +142,7 @@ fake_plugin = shared_module(
   'fake_plugin',
   'devices/fake_plugin.cpp',
   include_directories: private_includes,
-  link_with: test_support_library,
+  link_with: test_backend_library,
   dependencies: tenon_dep,
 )
 test(

@@ -1,0 +1,41 @@
+# A program built with plain flags cannot load a library that needs a sanitizer's runtime.
+if get_option('tests').disabled() or get_option('b_sanitize') not in ['none', []]
+  subdir_done()
+endif
+
+plugins = cuda_enabled ? [cuda_module] + cudnn_modules : []
+clang = find_program('clang++', 'clang++-19', required: false)
+nvcc = find_program('nvcc', required: false)
+
+consumer_tools = {}
+foreach name, program : {'CMAKE': find_program('cmake', required: false), 'CLANG': clang, 'NVCC': nvcc}
+  if program.found() and (name != 'NVCC' or cuda_enabled)
+    consumer_tools += {name: program.full_path()}
+  endif
+endforeach
+
+test(
+  'exports',
+  find_program('exports.sh'),
+  args: [meson.project_source_root() / 'include', tenon_library, plugins],
+  suite: 'packaging',
+)
+test(
+  'install',
+  find_program('install.sh'),
+  args: [meson.project_build_root(), library_folder],
+  env: consumer_tools + {'WITH_CUDA': cuda_enabled.to_string()},
+  depends: [tenon_library, plugins, installed_programs],
+  suite: 'packaging',
+  timeout: 600,
+)
+test(
+  'docs',
+  find_program('docs.sh'),
+  args: meson.project_build_root(),
+  env: consumer_tools,
+  depends: tenon_library,
+  suite: 'packaging',
+  timeout: 600,
+)
+test('subproject', find_program('subproject.sh'), suite: ['packaging', 'slow'], priority: 1, timeout: 900)
