@@ -69,13 +69,52 @@ Problem burgers() {
   return {model->parameters(), loss};
 }
 
+struct Block : torch::nn::Module {
+  Block(std::int64_t width, std::int64_t heads)
+      : heads(heads),
+        norm1(register_module("norm1", torch::nn::LayerNorm(Widths{width}))),
+        norm2(register_module("norm2", torch::nn::LayerNorm(Widths{width}))),
+        qkv(register_module("qkv", torch::nn::Linear(width, 3 * width))),
+        out(register_module("out", torch::nn::Linear(width, width))),
+        up(register_module("up", torch::nn::Linear(width, 4 * width))),
+        down(register_module("down", torch::nn::Linear(4 * width, width))) {}
+
+  Tensor forward(const Tensor& x) {
+    std::vector<Tensor> parts = qkv(norm1(x)).split(x.size(2), 2);
+    for (Tensor& part : parts) part = part.view({x.size(0), x.size(1), heads, -1}).transpose(1, 2);
+    const Tensor mixed = torch::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, 0, /*is_causal=*/true);
+    const Tensor y = x + out(mixed.transpose(1, 2).reshape(x.sizes()));
+    return y + down(torch::gelu(up(norm2(y)), "tanh"));
+  }
+
+  std::int64_t heads;
+  torch::nn::LayerNorm norm1, norm2;
+  torch::nn::Linear qkv, out, up, down;
+};
+
+Problem language_model(int batch, int vocabulary, int length, int width, int heads, int depth) {
+  const Tensor tokens = (0.02 * torch::randn({vocabulary, width})).requires_grad_();
+  const Tensor positions = (0.02 * torch::randn({length, width})).requires_grad_();
+  torch::nn::Sequential blocks;
+  for (int block = 0; block < depth; ++block) blocks->push_back(std::make_shared<Block>(width, heads));
+  blocks->push_back(torch::nn::LayerNorm(Widths{width}));
+  std::vector<Tensor> parameters = blocks->parameters();
+  parameters.insert(parameters.end(), {tokens, positions});
+  const Tensor ids = torch::randint(vocabulary, {2, batch, length}, torch::kInt64);
+  return {parameters, [=, inputs = ids[0], targets = ids[1].flatten()]() mutable {
+            const Tensor features = blocks->forward(torch::embedding(tokens, inputs) + positions);
+            return torch::cross_entropy_loss(torch::linear(features, tokens).flatten(0, 1), targets);
+          }};
+}
+
 Problem build(const std::string& name) {
   if (name == "tiny") return regression<torch::nn::Tanh>({16, 64, 64, 4}, 32, torch::kFloat32);
   if (name == "mlp") return classifier();
   if (name == "mlp64") return regression<torch::nn::ReLU>(Widths(4, 1024), 1024, torch::kFloat64);
   if (name == "pinn") return burgers();
   if (name == "wide") return regression<torch::nn::ReLU>(Widths(5, 4096), 8192, torch::kFloat32);
-  throw std::invalid_argument("there is no workload '" + name + "'; choose from tiny mlp mlp64 pinn wide");
+  if (name == "gpt-mini") return language_model(16, 256, 128, 128, 4, 4);
+  throw std::invalid_argument("there is no workload '" + name + "'; choose from tiny mlp mlp64 pinn wide gpt-mini");
 }
 
 Action front_end_update(const std::vector<Tensor>& parameters) {
@@ -142,7 +181,7 @@ void run(const cxxopts::ParseResult& flags) {
 int main(int argc, char** argv) {
   return run_program("libtorch_peer", "Times LibTorch's training step on the CPU.",
                      {{"device", "Only cpu", text_or("cpu"), "NAME"},
-                      {"workloads", "From tiny, mlp, mlp64, pinn and wide", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
+                      {"workloads", "From tiny, mlp, mlp64, pinn, wide and gpt-mini", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
                       {"modes", "From libtorch and libtorch.fused", list_or("libtorch,libtorch.fused"), "A,B"},
                       {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"}},
                      {argv, argv + argc}, benchmarks::run);

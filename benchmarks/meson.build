@@ -23,7 +23,7 @@ if libtorch != ''
       libtorch / 'include/torch/csrc/api/include',
       is_system: true,
     ),
-    dependencies: [libtorch_deps, command_line_dep, json_dep],
+    dependencies: [libtorch_deps, command_line_dep, json_dep, tenon_dep.partial_dependency(includes: true)],
     build_rpath: libtorch / 'lib',
     build_by_default: false,
   )

@@ -82,16 +82,23 @@ void check_compiled_loss(const Workload& workload, const tn::Device& device) {
   }
 }
 
-Row measure(const Workload& workload, bool compiled, bool show_plan, const tn::DeviceSession& session) {
+Row measure(const Workload& workload, bool compiled, const cxxopts::ParseResult& flags,
+            const tn::DeviceSession& session) {
   const tn::Device device = session.device();
   device.empty_cache();
   device.reset_peak_stats();
 
   const TrainingStep eager_step(workload, device);
   const auto compiled_step = tn::compile(eager_step);
-  Row row = time_steps(compiled ? Action(compiled_step) : Action(eager_step), [&] { session.synchronize(); });
+  const Action step = compiled ? Action(compiled_step) : Action(eager_step);
+  Row row = time_steps(step, [&] { session.synchronize(); });
   row["peak_mib"] = device.pool_stats().peak_allocated_bytes >> 20U;
-  if (compiled && show_plan) std::cerr << workload.name << ": " << compiled_step.plan() << '\n';
+  if (compiled && flags["plan"].as<bool>()) std::cerr << workload.name << ": " << compiled_step.plan() << '\n';
+  if (flags["profile"].as<bool>()) {
+    const tn::Profiler profiler;
+    for (int i = 0; i < 10; ++i) step();
+    std::cerr << workload.name << ", ten steps:\n" << profiler.table({.group_by_shape = true});
+  }
   return row;
 }
 
@@ -116,7 +123,7 @@ void run(const cxxopts::ParseResult& flags) {
     for (const std::string& mode : modes) {
       Row row{{"workload", workload.name}, {"mode", mode}, {"device", device}};
       try {
-        const Row figures = measure(workload, mode == "compiled", flags["plan"].as<bool>(), session);
+        const Row figures = measure(workload, mode == "compiled", flags, session);
         // After the timing, so that the check does not warm the caches for the first step.
         if (mode == "compiled") check_compiled_loss(workload, session.device());
         row.update(figures);
@@ -134,12 +141,13 @@ void run(const cxxopts::ParseResult& flags) {
 }  // namespace benchmarks
 
 int main(int argc, char** argv) {
-  return run_program(
-      "step_time", "Times Tenon's training step, in strict mode.",
-      {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
-       {"workloads", "From tiny, mlp, mlp64, pinn, wide, gpt-mini and gpt2", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
-       {"modes", "From eager and compiled", list_or("eager,compiled"), "A,B"},
-       {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
-       {"plan", "Print each compiled plan to standard error"}},
-      {argv, argv + argc}, benchmarks::run);
+  return run_program("step_time", "Times Tenon's training step, in strict mode.",
+                     {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
+                      {"workloads", "From tiny, mlp, mlp64, pinn, wide, gpt-mini, gpt2 and resnet18",
+                       list_or("tiny,mlp,mlp64,pinn"), "A,B"},
+                      {"modes", "From eager and compiled", list_or("eager,compiled"), "A,B"},
+                      {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
+                      {"plan", "Print each compiled plan to standard error"},
+                      {"profile", "Print the time of each kernel to standard error"}},
+                     {argv, argv + argc}, benchmarks::run);
 }

@@ -1,6 +1,7 @@
 #include "workloads.hpp"
 
 #include "gpt.hpp"
+#include "resnet/resnet18.hpp"
 
 #include <array>
 #include <stdexcept>
@@ -55,6 +56,14 @@ Problem language_model(int batch, const GptSize& size) {
   return {model.parameters(), [=] { return tn::cross_entropy(model(ids).flatten(0, 1), targets); }};
 }
 
+Problem resnet18() {
+  const ResNet18 model;
+  model.to(tn::channels_last);
+  const tn::Tensor images = tn::randn({256, 3, 224, 224}).to(tn::channels_last);
+  const tn::Tensor labels = tn::randint(1000, {256});
+  return {model.parameters(), [=] { return tn::cross_entropy(model(images), labels); }};
+}
+
 Problem gpt_mini() {
   return language_model(16, {.vocabulary = 256, .length = 128, .width = 128, .heads = 4, .depth = 4});
 }
@@ -73,6 +82,7 @@ constexpr std::array workloads{
     Workload{.name = "wide", .build = wide, .autocast_on_gpu = true},
     Workload{.name = "gpt-mini", .build = gpt_mini, .autocast_on_gpu = true},
     Workload{.name = "gpt2", .build = gpt2, .autocast_on_gpu = true},
+    Workload{.name = "resnet18", .build = resnet18, .autocast_on_gpu = true},
 };
 
 }  // namespace

@@ -4,7 +4,8 @@ source "$(dirname "$0")/../../examples/tests/checks.sh"
 
 figures='"device":"(cpu|cuda)","step_us":[0-9.]+,"warm_up_s":[0-9.]+,"first_step_s":[0-9.]+,"peak_mib":[0-9]+\}$'
 
-succeeds "$1" --workloads tiny --modes eager --threads 1
+succeeds "$1" --workloads tiny --modes eager --threads 1 --profile
+prints 'matmul .*linear'
 prints '^\{"workload":"tiny","mode":"eager",'"$figures"
 
 succeeds "$1" --workloads tiny,mlp,pinn --modes compiled --threads 1 --plan
