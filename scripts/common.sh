@@ -24,8 +24,14 @@ install_packages() {
 # All but the CUDA toolkit, which is optional: the plug-in is built if Meson finds one.
 install_dependencies() {
   install_packages g++ meson ninja-build pkg-config libopenblas-dev libfmt-dev libmsgsl-dev zlib1g-dev \
-    libboost-test-dev libcxxopts-dev nlohmann-json3-dev dataset-fashion-mnist
+    libboost-test-dev libcxxopts-dev libdlpack-dev nlohmann-json3-dev dataset-fashion-mnist
   fetch_cudnn_frontend
+}
+
+# With what the tests of packaging and of MPI use.
+install_test_dependencies() {
+  install_dependencies
+  install_packages clang cmake git libopenmpi-dev openmpi-bin
 }
 
 # Where cuDNN is installed, Tenon needs NVIDIA's header-only frontend for it, which comes only as a Python wheel.
@@ -34,7 +40,7 @@ fetch_cudnn_frontend() {
   [[ ! -d $folder/include && $(PATH=$PATH:/sbin ldconfig -p) == *libcudnn.so.9* ]] || return 0
   install_packages python3-pip
   python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$folder" nvidia-cudnn-frontend==1.18.0 ||
-    echo "Building without cuDNN, so attention in half types will be slower." >&2
+    echo "Building without cuDNN, so convolutions and attention in half types will be slower." >&2
 }
 
 # configure FOLDER MESON_OPTION...: a folder that is already configured keeps its options.
