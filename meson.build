@@ -3,7 +3,7 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0.1',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'unity=on', 'unity_size=20'],
 )
 
 cpp = meson.get_compiler('cpp')

@@ -179,10 +179,11 @@ void run(const cxxopts::ParseResult& flags) {
 }  // namespace benchmarks
 
 int main(int argc, char** argv) {
-  return run_program("libtorch_peer", "Times LibTorch's training step on the CPU.",
-                     {{"device", "Only cpu", text_or("cpu"), "NAME"},
-                      {"workloads", "From tiny, mlp, mlp64, pinn, wide and gpt-mini", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
-                      {"modes", "From libtorch and libtorch.fused", list_or("libtorch,libtorch.fused"), "A,B"},
-                      {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"}},
-                     {argv, argv + argc}, benchmarks::run);
+  return run_program(
+      "libtorch_peer", "Times LibTorch's training step on the CPU.",
+      {{"device", "Only cpu", text_or("cpu"), "NAME"},
+       {"workloads", "From tiny, mlp, mlp64, pinn, wide and gpt-mini", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
+       {"modes", "From libtorch and libtorch.fused", list_or("libtorch,libtorch.fused"), "A,B"},
+       {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"}},
+      {argv, argv + argc}, benchmarks::run);
 }

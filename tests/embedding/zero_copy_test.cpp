@@ -245,7 +245,8 @@ TENON_BACKEND_TEST(zero_copy, memory_may_be_aligned_only_to_its_element) {
   };
   // On a GPU the larger sizes reach cuBLASLt and cuDNN.
   const bool is_gpu = session.device().id().starts_with("cuda");
-  for (const auto& [dtype, size] : {std::pair(float32, 16), {float32, is_gpu ? 640 : 48}, {bfloat16, is_gpu ? 256 : 32}}) {
+  for (const auto& [dtype, size] :
+       {std::pair(float32, 16), {float32, is_gpu ? 640 : 48}, {bfloat16, is_gpu ? 256 : 32}}) {
     const Tensor values = randn({size, size}, {.dtype = dtype});
     const Tensor expected = empty_like(values);
     function(values, expected);
