@@ -1,5 +1,6 @@
 #include "autograd/window_decompositions.hpp"
 
+#include "autograd/core_ops.hpp"
 #include "autograd/formula.hpp"
 #include "autograd/primitives.hpp"
 #include "kernels/windows.hpp"
@@ -67,11 +68,6 @@ class WindowWork {
   Window window_;
 };
 
-const Formula& tap_addition() {
-  static const Formula& formula = builtin("add taps", [](const Expr& total, const Expr& term) { return total + term; });
-  return formula;
-}
-
 /// A contiguous view as one matrix for each group.
 View group_matrices(View x, std::int64_t groups, std::int64_t columns) {
   x.shape = {groups, x.numel() / groups / columns, columns};
@@ -103,7 +99,7 @@ class UnfoldedTile {
     const View totals = work_.zeros(image_.shape, contiguous_strides(image_.shape));
     for (const WindowWork::Tap& tap : work_.taps(totals, result_.shape)) {
       const View term = part_for(tap);
-      work_.map(tap_addition(), {&tap.pixels, &term}, {&tap.pixels});
+      work_.map(addition(), {&tap.pixels, &term}, {&tap.pixels});
     }
     work_.copy(image_, totals);
   }
@@ -205,7 +201,7 @@ void sum_pool_by_maps(Session& session, DeviceState& device, const Launch& launc
     const View* total = is_gradient ? &tap.pixels : &windows;
     const View* term = is_gradient ? &windows : &tap.pixels;
     if (launch.inputs.size() == 1) {
-      work.map(tap_addition(), {total, term}, {total});
+      work.map(addition(), {total, term}, {total});
     } else {
       const auto [chosen, number] = std::pair(tap.part_of(*launch.inputs[1]), View::scalar(tap.number));
       work.map(add_if_chosen, {total, term, &chosen, &number}, {total});

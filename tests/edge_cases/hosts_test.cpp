@@ -1,10 +1,10 @@
 // Living inside somebody else's process: threads, fork and exit.
 
+#include "tests/support/child_process.hpp"
 #include "tests/support/scopes.hpp"
 #include "tests/support/test.hpp"
 
 #include <cblas.h>
-#include <sys/wait.h>
 
 #include <thread>
 
@@ -15,18 +15,6 @@ void on_threads(int count, const std::function<void(int)>& work) {
   std::vector<std::jthread> threads;
   threads.reserve(count);
   for (int number = 0; number < count; ++number) threads.emplace_back(work, number);
-}
-
-/// The exit status of a forked child that runs `body`.
-int status_of_child(const std::function<bool()>& body) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(300);  // Turns a deadlock into a failure.
-    _exit(body() ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status;
 }
 
 TENON_BACKEND_TEST(hosts, products_from_many_threads) {

@@ -1,10 +1,10 @@
 // Many threads in the library at once, and what its own threads leave alone.
 
+#include "tests/support/child_process.hpp"
 #include "tests/support/scopes.hpp"
 #include "tests/support/test.hpp"
 
 #include <cblas.h>
-#include <sys/wait.h>
 
 #include <csignal>
 #include <future>
@@ -136,18 +136,6 @@ TENON_TEST(threads, the_hosts_thread_counts_stay) {
   BOOST_CHECK_EQUAL(openblas_get_num_threads(), blas_threads);
 }
 
-/// The exit status of a forked child that runs `body`.
-int child_status(bool (*body)()) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(120);  // Turns a deadlock into a failure.
-    _exit(body() ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status;
-}
-
 /// In a child, which has no threads but Tenon's.
 TENON_TEST(threads, signals_go_to_the_hosts_threads) {
   const DeviceSession session("cpu");
@@ -164,7 +152,7 @@ TENON_TEST(threads, signals_go_to_the_hosts_threads) {
     int received = 0;
     return count_ones() == 1 << 20 && sigwait(&wanted, &received) == 0 && sigismember(&before, SIGUSR1) == 0;
   };
-  BOOST_CHECK_EQUAL(child_status(waits_for_a_signal), 0);
+  BOOST_CHECK_EQUAL(status_of_child(waits_for_a_signal), 0);
 }
 
 TENON_TEST(threads, a_forked_child_inherits_no_lock) {
@@ -181,7 +169,7 @@ TENON_TEST(threads, a_forked_child_inherits_no_lock) {
     while (!stop.stop_requested()) works();
   };
   const std::array<std::jthread, 2> busy{std::jthread(keep_busy), std::jthread(keep_busy)};
-  for (int round = 0; round < 40; ++round) BOOST_REQUIRE_EQUAL(child_status(works), 0);
+  for (int round = 0; round < 40; ++round) BOOST_REQUIRE_EQUAL(status_of_child(works), 0);
 }
 
 }  // namespace
