@@ -9,6 +9,13 @@ step_time = executable(
   build_rpath: beside_program,
 )
 
+bandwidth = executable(
+  'bandwidth',
+  'bandwidth.cpp',
+  dependencies: [tenon_dep, command_line_dep, fmt_dep],
+  build_rpath: beside_program,
+)
+
 libtorch = get_option('libtorch')
 if libtorch != ''
   libtorch_deps = []
@@ -31,5 +38,6 @@ endif
 
 if not get_option('tests').disabled()
   test('step_time', find_program('tests/step_time.sh'), args: step_time, suite: 'benchmarks', timeout: 600)
+  test('bandwidth', find_program('tests/bandwidth.sh'), args: bandwidth, suite: 'benchmarks', timeout: 120)
   test('compare', find_program('tests/compare_test.py'), suite: 'benchmarks', timeout: 120)
 endif

@@ -1,0 +1,139 @@
+// How close the ops that memory limits come to the speed of a copy, over matrices of one size and many shapes.
+
+#include "command_line.hpp"
+
+#include <tenon/tenon.hpp>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <functional>
+#include <stdexcept>
+
+namespace tn = tenon;
+
+namespace benchmarks {
+namespace {
+
+/// A matrix, and a vector to go with each of its rows.
+struct Operands {
+  tn::Tensor x;
+  tn::Tensor row;
+};
+
+struct Case {
+  const char* name;
+  tn::Tensor (*run)(const Operands&);
+  int passes = 1;  ///< How often the op must read the matrix, even with a perfect kernel.
+};
+
+// In a name, 0 is the axis down the columns and 1 the axis along memory.
+constexpr std::array cases{
+    Case{"scale", [](const Operands& a) { return a.x * 2; }},
+    Case{"gelu", [](const Operands& a) { return tn::gelu(a.x); }},
+    Case{"add-row", [](const Operands& a) { return a.x + a.row; }},
+    Case{"transpose", [](const Operands& a) { return a.x.transpose(0, 1).contiguous(); }},
+    Case{"sum-all", [](const Operands& a) { return a.x.sum(); }},
+    Case{"sum-0", [](const Operands& a) { return a.x.sum(0); }},
+    Case{"sum-1", [](const Operands& a) { return a.x.sum(1); }},
+    Case{"amax-0", [](const Operands& a) { return tn::amax(a.x, 0); }},
+    Case{"amax-1", [](const Operands& a) { return tn::amax(a.x, 1); }},
+    Case{"var-0", [](const Operands& a) { return tn::var(a.x, 0); }},
+    Case{"var-1", [](const Operands& a) { return tn::var(a.x, 1); }},
+    Case{"softmax-0", [](const Operands& a) { return tn::softmax(a.x, 0); }},
+    Case{"softmax-1", [](const Operands& a) { return tn::softmax(a.x, 1); }},
+    Case{"layer_norm",
+         [](const Operands& a) { return tn::layer_norm(a.x, a.row.shape(), {.weight = a.row, .bias = a.row}); }},
+    Case{"rms_norm", [](const Operands& a) { return tn::rms_norm(a.x, a.row.shape(), {.weight = a.row}); }},
+    Case{"batch_norm", [](const Operands& a) { return tn::batch_norm(a.x, {}, {}, {.training = true}); }, 2},
+};
+
+double bytes_of(const tn::Tensor& x) { return static_cast<double>(x.numel() * tn::element_size(x.dtype())); }
+
+/// The median of five batches of about 5 ms each.
+double seconds_each(const std::function<void()>& action, const tn::DeviceSession& session) {
+  const auto batch = [&](int count) {
+    session.synchronize();
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < count; ++i) action();
+    session.synchronize();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / count;
+  };
+  batch(1);
+  const int count = std::max(1, static_cast<int>(5e-3 / batch(1)));
+  std::array<double, 5> times{};
+  for (double& time : times) time = batch(count);
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+tn::DType dtype_named(const std::string& name) {
+  for (const tn::DType dtype : {tn::float32, tn::float64, tn::bfloat16, tn::float16}) {
+    if (name == tn::to_string(dtype)) return dtype;
+  }
+  throw std::invalid_argument("there is no dtype '" + name + "'; choose from float32 float64 bfloat16 float16");
+}
+
+std::vector<Case> chosen_cases(const cxxopts::ParseResult& flags) {
+  if (flags.count("ops") == 0) return {cases.begin(), cases.end()};
+  std::vector<Case> chosen;
+  for (const std::string& name : flags["ops"].as<std::vector<std::string>>()) {
+    const auto* const found = std::ranges::find(cases, name, &Case::name);
+    if (found == cases.end())
+      throw std::invalid_argument("there is no op '" + name + "'; a run without --ops lists all");
+    chosen.push_back(*found);
+  }
+  return chosen;
+}
+
+void run(const cxxopts::ParseResult& flags) {
+  const std::vector<Case> chosen = chosen_cases(flags);
+  const tn::DType dtype = dtype_named(flags["dtype"].as<std::string>());
+  const auto count = (std::int64_t{positive_flag(flags, "mib")} << 20U) / static_cast<int>(tn::element_size(dtype));
+  const auto widths = flags["columns"].as<std::vector<std::int64_t>>();
+  for (const std::int64_t width : widths) {
+    if (width < 2 || width > count / 2) {
+      throw std::invalid_argument(fmt::format("--columns must lie between 2 and {}, not {}", count / 2, width));
+    }
+  }
+  if (flags.count("threads") > 0) tn::set_num_threads(positive_flag(flags, "threads"));
+
+  const tn::DeviceSession session(flags["device"].as<std::string>(), {.strict = true});
+  const tn::Tensor elements = tn::randn({count}, {.dtype = dtype});
+  const tn::Tensor copy = tn::empty_like(elements);
+  const double copy_rate = 2 * bytes_of(elements) / seconds_each([&] { copy.copy_(elements); }, session);
+  fmt::print("A copy reads and writes {:.1f} GB/s. Percent of that, by the number of columns:\n\n| {} |",
+             copy_rate / 1e9, tn::to_string(dtype));
+  for (const std::int64_t width : widths) fmt::print(" {} |", width);
+  fmt::print("\n|");
+  for (std::size_t cell = 0; cell <= widths.size(); ++cell) fmt::print(" --- |");
+
+  for (const Case& op : chosen) {
+    fmt::print("\n| {} |", op.name);
+    for (const std::int64_t width : widths) {
+      const Operands operands{elements.narrow(0, 0, count / width * width).reshape({-1, width}),
+                              copy.narrow(0, 0, width)};
+      const double bytes = op.passes * bytes_of(operands.x) + bytes_of(op.run(operands));
+      fmt::print(" {:.0f} |", 100 * bytes / seconds_each([&] { op.run(operands); }, session) / copy_rate);
+    }
+  }
+  fmt::print("\n");
+}
+
+}  // namespace
+}  // namespace benchmarks
+
+int main(int argc, char** argv) {
+  return run_program(
+      "bandwidth", "Compares maps, reductions and norms with a copy, in strict mode.",
+      {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
+       {"dtype", "float32, float64, bfloat16 or float16", text_or("float32"), "NAME"},
+       {"mib", "The size of the matrix; far more than the caches hold", integer_or(512), "N"},
+       {"columns", "Its widths",
+        cxxopts::value<std::vector<std::int64_t>>()->default_value("8,64,768,1001,4096,50304,4194304"), "A,B"},
+       {"ops", "Rows of the table (default: all)", cxxopts::value<std::vector<std::string>>(), "A,B"},
+       {"threads", "CPU threads (default: all cores)", cxxopts::value<int>(), "N"}},
+      {argv, argv + argc}, benchmarks::run);
+}
