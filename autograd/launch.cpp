@@ -40,6 +40,7 @@ const char* kind_name(OpKind kind) noexcept {
     case OpKind::Scan: return "scan";
     case OpKind::Sort: return "sort";
     case OpKind::Rows: return "rows";
+    case OpKind::RowsAndColumnSums: return "rows+sums";
     case OpKind::FusedMatmul: return "matmul+map";
     case OpKind::Batch: return "batch";
     case OpKind::Attention:
@@ -69,10 +70,14 @@ Op describe(const Launch& launch) {
 void write_key(const Launch& launch, LaunchKey& key) {
   const backend::OpAttributes& attributes = launch.attributes;
   const std::array<std::int8_t, 8> small{
-      static_cast<std::int8_t>(launch.kind),           static_cast<std::int8_t>(attributes.axis),
-      static_cast<std::int8_t>(attributes.accumulate), static_cast<std::int8_t>(attributes.descending),
-      static_cast<std::int8_t>(attributes.allow_tf32), static_cast<std::int8_t>(attributes.deterministic),
-      static_cast<std::int8_t>(launch.shape.size()),   static_cast<std::int8_t>(launch.inputs.size())};
+      static_cast<std::int8_t>(launch.kind),
+      static_cast<std::int8_t>(attributes.axis),
+      static_cast<std::int8_t>(attributes.accumulate),
+      static_cast<std::int8_t>(attributes.descending),
+      static_cast<std::int8_t>(attributes.allow_tf32),
+      static_cast<std::int8_t>(2 * attributes.deterministic + attributes.is_replayed),
+      static_cast<std::int8_t>(launch.shape.size()),
+      static_cast<std::int8_t>(launch.inputs.size())};
   key.append(std::array{std::bit_cast<std::int64_t>(small), Word::of(launch.name).integer,
                         Word::of(launch.program).integer, static_cast<std::int64_t>(attributes.reduced_axes)});
   key.append(launch.shape);

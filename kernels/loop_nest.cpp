@@ -85,6 +85,13 @@ LoopNest::LoopNest(const Op& op) {
   }
 }
 
+bool is_column_sum(const Op& op, const Operand& output) noexcept {
+  for (std::size_t axis = 0; axis < op.shape.size(); ++axis) {
+    if (!has_axis(op.reduced_axes, axis) && op.shape[axis] > 1 && output.strides[axis] != 0) return false;
+  }
+  return op.kind == OpKind::RowsAndColumnSums;
+}
+
 std::size_t argument_count(const Op& op) noexcept {
   std::size_t count = op.inputs.size() + op.outputs.size();
   for (const Op& member : op.members) count += member.inputs.size() + member.outputs.size();

@@ -41,6 +41,9 @@ inline const Operand& operand_at(const Op& op, std::size_t position) {
   return position < op.inputs.size() ? op.inputs[position] : op.outputs[position - op.inputs.size()];
 }
 
+/// Whether an output of a `RowsAndColumnSums` is one of the sums.
+bool is_column_sum(const Op& op, const Operand& output) noexcept;
+
 /// How many words launching `op` takes.
 std::size_t argument_count(const Op& op) noexcept;
 

@@ -14,6 +14,12 @@ constexpr std::int64_t window_span(const WindowAxis& axis) noexcept {
   return std::int64_t{axis.size - 1} * axis.dilation + 1;
 }
 
+/// How many whole windows fit along an image of `size`.
+constexpr std::int64_t window_count(const WindowAxis& axis, std::int64_t size) noexcept {
+  const std::int64_t room = size + 2 * std::int64_t{axis.padding} - window_span(axis);
+  return room < 0 ? 0 : room / axis.stride + 1;
+}
+
 constexpr std::int64_t tap_count(const Window& window) noexcept {
   return std::int64_t{window.down.size} * window.along.size;
 }

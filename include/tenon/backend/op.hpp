@@ -54,6 +54,9 @@ enum class OpKind : std::uint8_t {
   SumPool,
   /// The transpose of `SumPool`: from the result's gradient and the optional taps, the image's gradient.
   SumPoolGradient,
+  /// Composite: as `Rows`, but an output with stride 0 along every kept axis takes the sum of its value over all rows,
+  /// as a norm's weight gradient does. Those outputs are floating, and dense along the reduced axes.
+  RowsAndColumnSums,
 };
 
 /// Where an operand's values come from, and so what its launch argument holds.
@@ -98,7 +101,8 @@ struct OpAttributes {
   bool allow_tf32 = false;
   bool deterministic = false;
   bool causal = false;
-  double scale = 1;  ///< Of attention's scores.
+  bool is_replayed = false;  ///< By a compiled step, so that time spent on choosing its kernel pays.
+  double scale = 1;          ///< Of attention's scores.
   Window window{};
 
   friend bool operator==(const OpAttributes&, const OpAttributes&) = default;
