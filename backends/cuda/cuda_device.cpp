@@ -6,6 +6,7 @@
 #include "backends/cuda/kernel.hpp"
 #include "backends/cuda/library_product.hpp"
 #include "backends/cuda/timestamp.hpp"
+#include "backends/cuda/tuner.hpp"
 #include "kernels/cuda/recipe.hpp"
 #include "kernels/windows.hpp"
 
@@ -21,9 +22,12 @@ using backend::Stream;
 
 CUdeviceptr device_address(const void* memory) { return std::bit_cast<CUdeviceptr>(memory); }
 
+/// Timing could pick another kernel in another run, and so another order of rounding.
+bool is_tuned(const Op& op) { return op.is_replayed && !op.deterministic; }
+
 class CudaDevice final : public BackendDevice {
  public:
-  explicit CudaDevice(int ordinal) : card_(std::make_shared<Card>(ordinal)), functions_(card_) {}
+  explicit CudaDevice(int ordinal) : card_(std::make_shared<Card>(ordinal)), functions_(card_), tuner_(card_) {}
 
   DeviceInfo info() const override {
     DeviceInfo info = card_->facts();
@@ -68,14 +72,15 @@ class CudaDevice final : public BackendDevice {
     if (op.kind == OpKind::Attention || op.kind == OpKind::AttentionBackward || is_convolution(op.kind)) {
       return prepare_with_cudnn(op);
     }
-    Recipe recipe(op, card_->facts().multiprocessors);
+    Recipe recipe(op, {card_->facts().multiprocessors, card_->shared_bytes()});
     if (!recipe.refusal.empty()) return {.refusal = recipe.refusal};
     const auto kernel = std::make_shared<CudaKernel>();
     if (recipe.library_product) {
       const ContextScope scope(*card_);
       const auto& library = cublaslt_.get([&] { return create_cublaslt(card_); });
-      const std::optional<LibraryProduct> product = LibraryProduct::plan(library, *recipe.library_product);
+      std::optional<LibraryProduct> product = LibraryProduct::plan(library, *recipe.library_product, is_tuned(op));
       if (!product) return {.refusal = "cuBLASLt has no kernel for these sizes and strides"};
+      if (is_tuned(op)) tuner_.tune(*product, op);
       if (product->addend() != LibraryProduct::Addend::InOutput) recipe.calls.clear();
       recipe.workspace_bytes = product->workspace_bytes();
       kernel->library_call = std::make_shared<LibraryProduct>(*product);
@@ -83,8 +88,9 @@ class CudaDevice final : public BackendDevice {
     for (Call& call : recipe.calls) {
       const std::array grid{gsl::narrow<unsigned>(call.blocks), gsl::narrow<unsigned>(call.tiles[0]),
                             gsl::narrow<unsigned>(call.tiles[1])};
-      kernel->calls.push_back(
-          {functions_.function(call.source()), grid, std::move(call.words), std::move(call.bindings)});
+      kernel->calls.push_back({functions_.function(call.source()), grid, gsl::narrow<unsigned>(call.threads),
+                               gsl::narrow<unsigned>(call.shared_bytes), std::move(call.words),
+                               std::move(call.bindings)});
     }
     return {kernel, recipe.workspace_bytes};
   }
@@ -131,9 +137,10 @@ class CudaDevice final : public BackendDevice {
   }
 
  private:
-  Prepared prepare_with_cudnn(const Op& op) const {
+  Prepared prepare_with_cudnn(const Op& op) {
     const auto [call, refusal] = plan_with_cudnn(card_, op);
     if (!call) return {.refusal = refusal};
+    if (is_tuned(op)) tuner_.tune(*call, op);
     const auto kernel = std::make_shared<CudaKernel>();
     kernel->library_call = call;
     return {kernel, call->workspace_bytes()};
@@ -141,6 +148,7 @@ class CudaDevice final : public BackendDevice {
 
   SharedCard card_;
   FunctionTable functions_;
+  Tuner tuner_;
   Lazy<Owned<cublasLtHandle_t>> cublaslt_;
 };
 

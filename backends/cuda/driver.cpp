@@ -74,6 +74,7 @@ Card::Card(int ordinal) {
             .compute_capability_minor = attribute(device_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
             .multiprocessors = attribute(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
             .warp_size = attribute(device_, CU_DEVICE_ATTRIBUTE_WARP_SIZE)};
+  shared_bytes_ = attribute(device_, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   TENON_CUDA(cuDeviceTotalMem, &facts_.total_memory, device_);
 }
 

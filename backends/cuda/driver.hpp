@@ -35,12 +35,15 @@ class Card : Scope {
   const DeviceInfo& facts() const noexcept { return facts_; }
   /// 90 for sm_90.
   int architecture() const noexcept { return facts_.compute_capability_major * 10 + facts_.compute_capability_minor; }
+  /// The most shared memory that one block can have.
+  int shared_bytes() const noexcept { return shared_bytes_; }
   /// Made on first use. Throws `DeviceError` for a card that is too old.
   CUcontext context() const;
 
  private:
   CUdevice device_ = 0;
   DeviceInfo facts_;
+  int shared_bytes_ = 0;
   Lazy<CUcontext> context_;
 };
 

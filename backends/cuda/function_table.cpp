@@ -20,6 +20,10 @@ Owned<CUfunction> FunctionTable::load(const KernelSource& source) const {
   const Owned<CUmodule> owner = own(card_, module, TENON_DRIVER(cuModuleUnload));
   CUfunction function = nullptr;
   TENON_CUDA(cuModuleGetFunction, &function, module, symbol.c_str());
+  int declared = 0;
+  TENON_CUDA(cuFuncGetAttribute, &declared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
+  TENON_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+             card_->shared_bytes() - declared);
   return {owner, function};
 }
 

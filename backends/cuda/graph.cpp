@@ -33,6 +33,12 @@ std::vector<std::vector<int>> direct_predecessors(std::span<const SegmentStep> s
   return direct;
 }
 
+bool is_kernel(CUgraphNode node) {
+  CUgraphNodeType type{};
+  TENON_CUDA(cuGraphNodeGetType, node, &type);
+  return type == CU_GRAPH_NODE_TYPE_KERNEL;
+}
+
 class GraphBuilder {
  public:
   explicit GraphBuilder(const SharedCard& card) : card_(card) {
@@ -58,19 +64,18 @@ class GraphBuilder {
     LoadedCall::Parameter parameter = call.parameter(addresses);
     void* address = parameter.data();
     const auto [x, y, z] = call.grid;
-    const CUDA_KERNEL_NODE_PARAMS launch{call.function.get(), x, y, z, block_threads, 1, 1, 0, &address};
+    const CUDA_KERNEL_NODE_PARAMS launch{call.function.get(), x, y, z, call.threads, 1, 1, call.shared_bytes, &address};
     CUgraphNode node = nullptr;
     TENON_CUDA(cuGraphAddKernelNode, &node, graph_.get(), nullptr, 0, &launch);
     for (CUgraphNode earlier : after) {
       // Tenon's kernels wait for their predecessors themselves, so they may be launched while those still run.
       CUgraphEdgeData edge{};
-      if (card_->architecture() >= 90 && own_kernels_.contains(earlier)) {
+      if (card_->architecture() >= 90 && is_kernel(earlier)) {
         edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
         edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
       }
       TENON_CUDA(cuGraphAddDependencies_v2, graph_.get(), &earlier, &node, &edge, 1);
     }
-    own_kernels_.insert(node);
     return node;
   }
 
@@ -104,7 +109,6 @@ class GraphBuilder {
   SharedCard card_;
   Owned<CUgraph> graph_;
   Owned<CUstream> scratch_stream_;
-  std::set<CUgraphNode> own_kernels_;
 };
 
 class Graph final : public backend::Segment {

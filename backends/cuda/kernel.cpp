@@ -25,7 +25,8 @@ void CudaKernel::launch(const Addresses& addresses, CUstream stream) const {
     LoadedCall::Parameter parameter = call.parameter(addresses);
     void* address = parameter.data();
     const auto [x, y, z] = call.grid;
-    TENON_CUDA(cuLaunchKernel, call.function.get(), x, y, z, block_threads, 1, 1, 0, stream, &address, nullptr);
+    TENON_CUDA(cuLaunchKernel, call.function.get(), x, y, z, call.threads, 1, 1, call.shared_bytes, stream, &address,
+               nullptr);
   }
   if (library_call) library_call->launch(addresses.arguments, addresses.workspace, stream);
 }

@@ -21,6 +21,8 @@ struct LoadedCall {
 
   Owned<CUfunction> function;
   std::array<unsigned, 3> grid{};
+  unsigned threads = 0;
+  unsigned shared_bytes = 0;
   std::vector<std::int64_t> words;
   std::vector<Binding> bindings;
 };

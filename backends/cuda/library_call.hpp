@@ -16,11 +16,19 @@ class LibraryCall {
   virtual std::size_t workspace_bytes() const noexcept = 0;
   /// Only enqueues, so that it can be captured.
   virtual void launch(std::span<const backend::Word> arguments, void* workspace, CUstream stream) const = 0;
+
+  /// Its name and version, which decide how the ways are numbered.
+  virtual std::string library() const = 0;
+  /// The library's ways to run the op, in the order that it expects to be best.
+  virtual int way_count() const = 0;
+  virtual int way() const = 0;
+  /// Only before the call is shared. False, with nothing changed, if that way cannot be used.
+  virtual bool use_way(int way) = 0;
 };
 
 /// A call, or the reason why there is none.
 struct PlannedCall {
-  std::shared_ptr<const LibraryCall> call{};
+  std::shared_ptr<LibraryCall> call{};
   std::string refusal{};
 };
 

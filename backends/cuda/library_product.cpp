@@ -92,7 +92,7 @@ std::vector<LibraryProduct::Addend> ways_to_add(const Op& op) {
   if (same_steps(op.shape, strides, op.outputs[0].strides)) return {Matrix};
   const bool is_row = strides.back() == 1 && reach(op.shape, strides).size() == op.shape.back();
   // In float64 the kernels with a bias have half the speed of the others.
-  if (is_row && !layout_of(op.outputs[0]).transposed && op.outputs[0].dtype != float64) return {Bias, InOutput};
+  if (is_row && !layout_of(op.outputs[0]).transposed) return {op.outputs[0].dtype == float64 ? Row : Bias, InOutput};
   return {InOutput};
 }
 
@@ -107,10 +107,11 @@ Owned<cublasLtHandle_t> create_cublaslt(const SharedCard& card) {
   return own(card, handle, TENON_IMPORT(cublaslt(), cublasLtDestroy));
 }
 
-std::optional<LibraryProduct> LibraryProduct::plan(const Owned<cublasLtHandle_t>& library, const Op& op) {
+std::optional<LibraryProduct> LibraryProduct::plan(const Owned<cublasLtHandle_t>& library, const Op& op,
+                                                   bool lists_ways) {
   for (const Addend addend : ways_to_add(op)) {
     LibraryProduct product(library, op, addend);
-    if (product.choose_algorithms()) return product;
+    if (product.choose_algorithms(lists_ways ? 16 : 1)) return product;
   }
   return std::nullopt;
 }
@@ -129,6 +130,8 @@ LibraryProduct::LibraryProduct(Owned<cublasLtHandle_t> library, const Op& op, Ad
     layouts_[side] = describe_matrices(op.inputs[factor], inner.count(), inner.strides[factor][0]);
   }
   layouts_[2] = describe_matrices(out, inner.count(), inner.strides[2][0]);
+  added_layout_ = addend == Addend::Row ? describe_matrices(out, inner.count(), 0) : layouts_[2];
+  if (addend == Addend::Row) set(added_layout_.get(), CUBLASLT_MATRIX_LAYOUT_LD, int64_t{0});
 }
 
 // Made anew for each launch: it holds the bias's address, and threads may launch one product at the same time.
@@ -147,7 +150,7 @@ Owned<cublasLtMatmulDesc_t> LibraryProduct::describe(const void* bias) const {
   return owner;
 }
 
-std::optional<cublasLtMatmulHeuristicResult_t> LibraryProduct::best_algorithm(std::uint32_t alignment) const {
+std::vector<cublasLtMatmulHeuristicResult_t> LibraryProduct::best_algorithms(std::uint32_t alignment, int most) const {
   cublasLtMatmulPreference_t preference = nullptr;
   TENON_CUBLASLT(cublasLtMatmulPreferenceCreate, &preference);
   const Owned<cublasLtMatmulPreference_t> owner(preference, TENON_IMPORT(cublaslt(), cublasLtMatmulPreferenceDestroy));
@@ -162,27 +165,33 @@ std::optional<cublasLtMatmulHeuristicResult_t> LibraryProduct::best_algorithm(st
   }
 
   const Word aligned_like_bias{alignment};
-  cublasLtMatmulHeuristicResult_t best{};
+  std::vector<cublasLtMatmulHeuristicResult_t> best(most);
   int found = 0;
   const cublasStatus_t status = TENON_IMPORT(cublaslt(), cublasLtMatmulAlgoGetHeuristic)(
       library_.get(), describe(aligned_like_bias.pointer()).get(), layouts_[0].get(), layouts_[1].get(),
-      layouts_[2].get(), layouts_[2].get(), preference, 1, &best, &found);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return std::nullopt;
+      added_layout_.get(), layouts_[2].get(), preference, most, best.data(), &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return {};
   require(status, "cublasLtMatmulAlgoGetHeuristic");
-  return found > 0 ? std::optional(best) : std::nullopt;
+  best.resize(found);
+  return best;
 }
 
-bool LibraryProduct::choose_algorithms() {
-  const auto aligned = best_algorithm(vector_alignment);
-  const auto unaligned = best_algorithm(static_cast<std::uint32_t>(element_size(dtype_)));
-  if (!aligned || !unaligned) return false;
-  aligned_ = *aligned;
-  unaligned_ = *unaligned;
+bool LibraryProduct::choose_algorithms(int most) {
+  aligned_ = best_algorithms(vector_alignment, most);
+  const auto unaligned = best_algorithms(static_cast<std::uint32_t>(element_size(dtype_)), 1);
+  if (aligned_.empty() || unaligned.empty()) return false;
+  unaligned_ = unaligned[0];
+  return true;
+}
+
+bool LibraryProduct::use_way(int way) {
+  if (way < 0 || way >= way_count()) return false;
+  way_ = way;
   return true;
 }
 
 std::size_t LibraryProduct::workspace_bytes() const noexcept {
-  const std::size_t bytes = std::max(aligned_.workspaceSize, unaligned_.workspaceSize);
+  const std::size_t bytes = std::max(aligned_[way_].workspaceSize, unaligned_.workspaceSize);
   return bytes == 0 ? 0 : bytes + workspace_alignment;
 }
 
@@ -204,12 +213,13 @@ void LibraryProduct::launch(std::span<const Word> arguments, void* workspace, CU
     const Word left = at(arguments[factors_[0]], factors_[0]);
     const Word right = at(arguments[factors_[1]], factors_[1]);
     const Word out = at(arguments.back(), 2);
-    const Word added = addend_ == Addend::Matrix ? at(arguments[2], 2) : out;
+    Word added = addend_ == Addend::Matrix ? at(arguments[2], 2) : out;
+    if (addend_ == Addend::Row) added = arguments[2];
     const int64_t address_bits = left.integer | right.integer | out.integer | added.integer | bias.integer;
-    const cublasLtMatmulHeuristicResult_t& choice = address_bits % vector_alignment == 0 ? aligned_ : unaligned_;
+    const cublasLtMatmulHeuristicResult_t& choice = address_bits % vector_alignment == 0 ? aligned_[way_] : unaligned_;
     TENON_CUBLASLT(cublasLtMatmul, library_.get(), product.get(), scale(true), left.pointer(), layouts_[0].get(),
-                   right.pointer(), layouts_[1].get(), scale(addend_ == Addend::Matrix || addend_ == Addend::InOutput),
-                   added.pointer(), layouts_[2].get(), out.pointer(), layouts_[2].get(), &choice.algo,
+                   right.pointer(), layouts_[1].get(), scale(addend_ != Addend::None && addend_ != Addend::Bias),
+                   added.pointer(), added_layout_.get(), out.pointer(), layouts_[2].get(), &choice.algo,
                    choice.workspaceSize > 0 ? scratch.pointer() : nullptr, choice.workspaceSize, stream);
   }
 }

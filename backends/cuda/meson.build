@@ -10,7 +10,21 @@ kernel_folder = '../../kernels/cuda'
 
 # NVRTC reads the device code from memory, so the plug-in needs no files beside it.
 embedded_headers = ''
-foreach name : ['base', 'indexing', 'pack', 'panel', 'plans', 'pooling', 'product', 'scalar', 'scan', 'sort', 'walk']
+foreach name : [
+  'base',
+  'indexing',
+  'pack',
+  'panel',
+  'plans',
+  'pooling',
+  'product',
+  'scalar',
+  'scan',
+  'sort',
+  'stash',
+  'totals',
+  'walk',
+]
   contents = import('fs').read(kernel_folder / 'device' / name + '.cuh')
   embedded_headers += '{"' + name + '.cuh", R"cuh(' + contents + ')cuh"},\n'
 endforeach
@@ -27,6 +41,7 @@ foreach name : [
   'program_recipe.cpp',
   'program_writer.cpp',
   'recipe.cpp',
+  'walk_geometry.cpp',
 ]
   cuda_recipe_sources += files(kernel_folder / name)
 endforeach
@@ -59,6 +74,7 @@ cuda_module = shared_module(
     'kernel.cpp',
     'library_product.cpp',
     'stream.cpp',
+    'tuner.cpp',
   ),
   include_directories: private_includes,
   link_with: [cuda_compiler_library, descriptors_library],

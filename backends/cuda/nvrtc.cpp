@@ -71,7 +71,7 @@ std::string read_result(nvrtcProgram program, Measure measure, Read read) {
 void require_nvrtc() { nvrtc(); }
 std::string nvrtc_version_text() { return text("{}.{}", nvrtc_version().first, nvrtc_version().second); }
 
-Compiler::Compiler(int architecture) {
+Compiler::Compiler(int architecture, Effort effort) {
   const int nearest = nearest_architecture(architecture);
   const std::pair version = nvrtc_version();
   knows_card_ = nearest == architecture;
@@ -79,6 +79,7 @@ Compiler::Compiler(int architecture) {
   options_ = {text("--gpu-architecture={}_{}", knows_card_ ? "sm" : "compute", nearest), "--fmad=false", "--std=c++17",
               "--device-as-default-execution-space", "--minimal"};
   if (version >= std::pair(12, 9)) options_.emplace_back("--no-cache");  // Its own would start the driver.
+  if (version >= std::pair(12, 9) && effort == Effort::OnlyCheck) options_.emplace_back("--Ofast-compile=max");
 
   identity_ = text("NVRTC {}.{}\n", version.first, version.second);
   for (const std::string& option : options_) identity_ += option + "\n";

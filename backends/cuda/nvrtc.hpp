@@ -10,8 +10,10 @@ namespace tenon::detail::cuda {
 /// NVRTC, set up for one architecture. Threads may compile at the same time.
 class Compiler {
  public:
+  enum class Effort : std::uint8_t { Optimise, OnlyCheck };
+
   /// `architecture` is 90 for sm_90. Throws `DeviceError` if NVRTC cannot be loaded.
-  explicit Compiler(int architecture);
+  explicit Compiler(int architecture, Effort effort = Effort::Optimise);
 
   /// A cubin, or PTX for a card that is newer than NVRTC. Throws `DeviceError` with the compiler's log.
   std::string compile(const std::string& source) const;

@@ -39,6 +39,9 @@ Call merge(std::span<const Call> members, const std::set<std::string>& programs)
   return batch;
 }
 
+/// Such a member fills the card by itself.
+bool needs_own_launch(const Call& call) { return call.shared_bytes > 0 || call.resident_blocks > 0; }
+
 /// Splits `members` into as few launches as the size of a parameter allows.
 std::vector<Call> merge_all(std::span<const Call> members, const std::set<std::string>& programs) {
   std::vector<Call> merged;
@@ -59,6 +62,7 @@ std::vector<Call> merge_all(std::span<const Call> members, const std::set<std::s
 void add_batch(Recipe& recipe, const Op& op, Slots slots) {
   std::array<std::vector<Call>, 2> stages;  // Every member's sweep, then the joins.
   std::set<std::string> programs;
+  std::vector<Call> apart;
   for (const Op& member : op.members) {
     if (member.kind != OpKind::Map && member.kind != OpKind::Reduce && member.kind != OpKind::Rows) {
       recipe.refusal = "only programs are batched";
@@ -67,8 +71,12 @@ void add_batch(Recipe& recipe, const Op& op, Slots slots) {
     add_program(recipe, member, slots.first(argument_count(member)));
     if (!recipe.refusal.empty()) return;
     slots = slots.subspan(argument_count(member));
-    programs.insert(recipe.calls[0].source().body);
-    for (std::size_t i = 0; i < recipe.calls.size(); ++i) stages.at(i).push_back(std::move(recipe.calls[i]));
+    if (needs_own_launch(recipe.calls[0])) {
+      std::ranges::move(recipe.calls, std::back_inserter(apart));
+    } else {
+      programs.insert(recipe.calls[0].source().body);
+      for (std::size_t i = 0; i < recipe.calls.size(); ++i) stages.at(i).push_back(std::move(recipe.calls[i]));
+    }
     recipe.calls.clear();
   }
 
@@ -81,6 +89,7 @@ void add_batch(Recipe& recipe, const Op& op, Slots slots) {
     }
   }
   for (Call& call : recipe.calls) call.words.resize(word_count);
+  std::ranges::move(apart, std::back_inserter(recipe.calls));
 }
 
 }  // namespace tenon::detail::cuda

@@ -29,6 +29,7 @@ Names& names() {
 }  // namespace
 
 std::string KernelSource::definition(std::string_view symbol) const {
+  const std::string bounds = resident_blocks > 0 ? text("{}, {}", threads, resident_blocks) : text("{}", threads);
   return text(R"(#include "{}"
 extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ tenon::detail::cuda::Words<{}> words) {{
 using namespace tenon::detail::cuda;
@@ -36,7 +37,7 @@ const i64* w = words.at;
 u32 block = blockIdx.x;
 {}}}
 )",
-              header, block_threads, symbol, word_count, body);
+              header, bounds, symbol, word_count, body);
 }
 
 std::string Call::pass(std::int64_t value) {

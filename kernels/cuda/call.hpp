@@ -33,6 +33,8 @@ struct KernelSource {
   std::string_view header;  ///< The file of `device/` that the body needs.
   std::string body;         ///< Statements that see the words as `w` and the block's number as `block`.
   std::size_t word_count = 0;
+  int threads = block_threads;
+  int resident_blocks = 0;
 
   /// The kernel's definition, under the name `symbol`.
   std::string definition(std::string_view symbol) const;
@@ -47,6 +49,9 @@ struct Call {
   std::string body;
   std::int64_t blocks = 1;
   std::array<std::int64_t, 2> tiles{1, 1};  ///< The grid's other two axes.
+  int threads = block_threads;
+  int resident_blocks = 0;        ///< If not 0, the compiler leaves registers for this many on a multiprocessor.
+  std::int64_t shared_bytes = 0;  ///< Beyond those that the code declares.
   std::vector<std::int64_t> words;
   std::vector<Binding> bindings;
 
@@ -71,7 +76,9 @@ struct Call {
     std::memcpy(&words[first_word], &plan, sizeof(Plan));
   }
 
-  KernelSource source() const { return {name, header, prelude + "await_predecessors();\n" + body, words.size()}; }
+  KernelSource source() const {
+    return {name, header, prelude + "await_predecessors();\n" + body, words.size(), threads, resident_blocks};
+  }
 
  private:
   static std::string plan_text(std::string_view type, std::size_t first_word);

@@ -28,7 +28,6 @@ bool only_adds_bias(const Op& op) {
   const Operand& bias = op.inputs[2];
   const Operand& out = op.outputs[0];
   const DType dtype = op.inputs[0].dtype;
-  if (dtype == float64) return false;  // cuBLASLt's kernels with a bias have half the speed of its others.
   if (bias.source != Source::Memory || bias.dtype != dtype || out.dtype != dtype) return false;
   if (reach(op.shape, bias.strides).size() != op.shape.back() || bias.strides.back() != 1) return false;
   if (!matrix_layout(out.shape, out.strides)) return false;
@@ -56,12 +55,12 @@ class ProductPlanner {
     batches_ = make_loops(op.shape, axis_bit(row_axis_) - 1, strides);
     plan_.depth = op.inputs[0].shape.back();
     cut_into(32);
-    if (tiles() < recipe.multiprocessors / 2 || std::min(plan_.left.size, plan_.right.size) <= 16) cut_into(16);
+    if (tiles() < recipe.card.multiprocessors / 2 || std::min(plan_.left.size, plan_.right.size) <= 16) cut_into(16);
 
     constexpr int64_t panels_worth_a_launch = 16;
     const int64_t panel_depth = panel_elements / tile_;
     const int64_t panels = ceil_div(plan_.depth, panel_depth);
-    const int64_t room = std::max<int64_t>(2 * recipe.multiprocessors / tiles(), 1);
+    const int64_t room = std::max<int64_t>(2 * recipe.card.multiprocessors / tiles(), 1);
     plan_.part_bits = panels <= panels_worth_a_launch ? 0 : bits_for(std::min(panels, room) + 1) - 1;
     plan_.part_depth = panel_depth * ceil_div(panels, parts());
     plan_.stage = parts() > 1 ? Stage::Split : Stage::Whole;
@@ -73,7 +72,7 @@ class ProductPlanner {
     if (dtype != float32 && dtype != float64) return false;
     if (std::max(tiles_along(plan_.left), tiles_along(plan_.right)) > max_tiles) return false;
     constexpr double float32_steps_per_multiprocessor = 1 << 20;
-    const double limit = float32_steps_per_multiprocessor * static_cast<double>(recipe_.multiprocessors) /
+    const double limit = float32_steps_per_multiprocessor * static_cast<double>(recipe_.card.multiprocessors) /
                          (dtype == float64 || op_.allow_tf32 ? 4 : 1);
     // cuBLASLt needs a launch for each step of all batch axes but one.
     const int64_t tiles_in_launch = tiles() / batches_.count() * std::ranges::max(batches_.sizes);

@@ -1,35 +1,15 @@
-// Maps, reductions and programs over rows: chooses how threads walk the loops, and writes the kernel's body.
+// Maps, reductions and programs over rows: writes the kernel's body for the geometry that suits the op.
 
 #include "kernels/cuda/program_writer.hpp"
+#include "kernels/cuda/walk_geometry.hpp"
 #include "kernels/fail.hpp"
 
-#include <algorithm>
+#include <utility>
 
 namespace tenon::detail::cuda {
 namespace {
 
 using std::int64_t;
-
-constexpr int64_t resident_blocks = 8;  // On each multiprocessor.
-constexpr int warp_bits = 5;
-
-/// A map is one row.
-LoopNest make_nest(const Op& op) {
-  LoopNest nest(op);
-  if (op.kind == OpKind::Map) std::swap(nest.rows, nest.columns);
-  return nest;
-}
-
-/// Enough elements to move 16 bytes of the widest operand that is contiguous along the packed axis.
-int pack_width(const Op& op, const LoopNest& nest, const Loops& packed) {
-  std::size_t widest = 0;
-  for (std::size_t i = 0; i < packed.strides.size(); ++i) {
-    const Operand& operand = operand_at(op, i);
-    if (operand.source != Source::Memory || !nest.columns.moves(i) || packed.strides[i].back() != 1) continue;
-    widest = std::max(widest, element_size(operand.dtype));
-  }
-  return widest == 0 ? 1 : static_cast<int>(std::min<std::size_t>(16 / widest, 8));
-}
 
 std::string_view fold_name(Opcode opcode) {
   if (opcode == Opcode::ReduceSum) return "Sum";
@@ -37,104 +17,168 @@ std::string_view fold_name(Opcode opcode) {
   return opcode == Opcode::ReduceMin ? "Min" : "Max";
 }
 
-class ProgramPlanner {
+class WalkWriter {
  public:
-  ProgramPlanner(Recipe& recipe, const Op& op)
-      : recipe_(recipe), op_(op), nest_(make_nest(op)), schedule_(op, nest_, false) {
-    if (op.kind != OpKind::Map) mode_ = nest_.rows_adjacent ? Mode::Across : Mode::Along;
-    width_ = pack_width(op, nest_, packed());
-    plan_.packed_length = packed().sizes.back();
-    packed().sizes.back() = ceil_div(plan_.packed_length, width_);
-    plan_.rows = nest_.rows.count();
-    plan_.columns = nest_.columns.count();
-    plan_.lane_bits = choose_lane_bits(plan_.columns);
-    plan_.parts = choose_parts();
-    plan_.stage = plan_.parts > 1 && reduces() ? Stage::Split : Stage::Whole;
-  }
+  WalkWriter(Recipe& recipe, const Op& op, const WalkGeometry& geometry)
+      : recipe_(recipe), op_(op), geometry_(geometry), schedule_(geometry.schedule) {}
 
   void add_calls(Slots slots) {
-    write_body(slots);
-    call_.blocks = groups(plan_.lane_bits) * plan_.parts;
+    WalkPlan plan = geometry_.plan;
+    call_.name = geometry_.mode == Mode::Flat ? "tenon_map" : "tenon_rows";
+    call_.header = "walk.cuh";
+    call_.threads = geometry_.threads();
+    call_.resident_blocks = geometry_.resident_blocks;
+    call_.shared_bytes = geometry_.shared_bytes;
+    call_.blocks = geometry_.groups(plan.lane_bits) * plan.parts;
+    call_.prelude = walk_text();
+    const std::string stashes = stash_text();
+    ProgramWriter writer(call_, op_, schedule_, pass_places(slots), geometry_.width, geometry_.row_width());
+    if (geometry_.summed.empty()) {
+      call_.prelude += stashes;
+      write_rows(writer);
+    } else {
+      write_rows_in_turn(writer, std::exchange(call_.prelude, stashes));
+    }
     recipe_.calls.push_back(call_);
-    if (plan_.stage != Stage::Split) return;
-    plan_.stage = Stage::Join;
-    plan_.lane_bits = choose_lane_bits(plan_.parts);
-    call_.overwrite(0, plan_);
-    call_.blocks = groups(plan_.lane_bits);
+    if (plan.stage != Stage::Split) return;
+    plan.stage = Stage::Join;
+    plan.lane_bits = geometry_.join_lane_bits;
+    call_.overwrite(0, plan);
+    call_.blocks = geometry_.groups(plan.lane_bits);
     recipe_.calls.push_back(std::move(call_));
   }
 
  private:
-  Loops& packed() { return mode_ == Mode::Across ? nest_.rows : nest_.columns; }
-  int row_width() const { return mode_ == Mode::Across ? width_ : 1; }
-  bool reduces() const { return !schedule_.sweeps[0].reductions.empty(); }
-  int64_t full_grid() const { return recipe_.multiprocessors * resident_blocks; }
-  int64_t groups(int64_t lane_bits) const { return ceil_div(plan_.rows, block_threads >> lane_bits); }
-
-  /// As many lanes as there are columns, less those that would only add to the cost of combining them.
-  int choose_lane_bits(int64_t columns) const {
-    if (mode_ == Mode::Flat) return block_bits;
-    const bool across = mode_ == Mode::Across;
-    // Across rows, a block keeps at least four packs side by side, and a whole warp's if the card is full anyway.
-    int bits = std::min(bits_for(columns), across ? block_bits - std::min(bits_for(plan_.rows), 2) : block_bits);
-    const int fewest = across ? block_bits - std::min(bits_for(plan_.rows), warp_bits) : warp_bits;
-    while (bits > fewest && groups(bits - 1) >= full_grid() && (across || columns >> bits < 8)) --bits;
-    return bits;
+  /// Defines `walk` for the rows of `block`.
+  std::string walk_text() {
+    constexpr std::array mode_names{"Flat", "Along", "Across"};
+    const LoopNest& nest = geometry_.nest;
+    const std::string plan = call_.pass_plan("WalkPlan", geometry_.plan);
+    const std::string row_sizes = call_.pass_sizes(nest.rows.sizes);
+    const std::string column_sizes = call_.pass_sizes(nest.columns.sizes);
+    std::string code =
+        text("const Walk<Mode::{}, {}, {}, {}, {}, {}, {}, {}> walk({}, {}, {}, block);\n",
+             mode_names.at(static_cast<int>(geometry_.mode)), geometry_.width, geometry_.spread,
+             geometry_.all_packs_full, nest.rows.sizes.size(), nest.columns.sizes.size(), geometry_.thread_bits,
+             geometry_.staging == Staging::Row ? "int" : "i64", plan, row_sizes, column_sizes);
+    if (geometry_.counts_rounds)
+      code += text("const int rounds = walk.rounds({});\n", call_.pass(geometry_.full_rounds()));
+    return code;
   }
 
-  int64_t choose_parts() const {
-    // With no reduction there is no join to write a row's outputs after all parts have read its inputs.
-    if (!schedule_.splittable() || (!reduces() && !schedule_.row_outputs.empty())) return 1;
-    const int64_t rounds = ceil_div(plan_.columns, int64_t{1} << plan_.lane_bits);
-    const int64_t room = std::max<int64_t>(full_grid() / groups(plan_.lane_bits), 1);
-    if (!reduces()) return std::clamp<int64_t>(rounds, 1, 8 * room);
-    constexpr int64_t rounds_worth_a_launch = 8;
-    return rounds <= rounds_worth_a_launch ? 1 : std::min(rounds / 2, room);
+  std::string stash_text() {
+    if (geometry_.stashed.empty()) return {};
+    std::string code = text("const u32 stash_packs = {};\n", call_.pass(geometry_.stash_packs));
+    std::size_t earlier_bytes = 0;
+    for (const std::vector<std::size_t>* operands : {&geometry_.stashed, &geometry_.summed}) {
+      for (const std::size_t operand : *operands) {
+        const DType dtype = operand_at(op_, operand).dtype;
+        code += text("const Stash<{}, {}, {}> s{}(stash_packs * {});\n", stored_type(dtype), geometry_.width,
+                     geometry_.threads(), operand, earlier_bytes);
+        earlier_bytes += element_size(dtype) * geometry_.width;
+      }
+    }
+    return code;
   }
 
   std::vector<Place> pass_places(Slots slots) {
     std::vector<Place> places(slots.size());
     for (std::size_t i = 0; i < slots.size(); ++i) {
+      const int64_t stride = geometry_.packed().strides[i].back();
       places[i].word = call_.pass(slots[i]);
-      places[i].offset = call_.pass_offset("walk.row", nest_.rows.strides[i]);
-      places[i].offset += call_.pass_offset("column", nest_.columns.strides[i]);
-      places[i].step = pass_step(call_, packed().strides[i].back());
+      places[i].offset = call_.pass_offset("walk.row", geometry_.nest.rows.strides[i]);
+      places[i].offset += call_.pass_offset("column", geometry_.nest.columns.strides[i]);
+      places[i].step = stride == 1 ? std::to_string(geometry_.spread) : pass_step(call_, stride * geometry_.spread);
+    }
+    for (const std::size_t operand : geometry_.stashed) places[operand].is_stashed = true;
+    for (const std::size_t operand : geometry_.summed) {
+      places[operand].is_stashed = true;
+      places[operand].offset += text(" + block * {}", call_.pass(reduced_count(op_.shape, op_.reduced_axes)));
     }
     return places;
   }
 
-  void write_body(Slots slots) {
-    constexpr std::array mode_names{"Flat", "Along", "Across"};
-    call_.name = mode_ == Mode::Flat ? "tenon_map" : "tenon_rows";
-    call_.header = "walk.cuh";
-    const std::string plan = call_.pass_plan("WalkPlan", plan_);
-    const std::string row_sizes = call_.pass_sizes(nest_.rows.sizes);
-    const std::string column_sizes = call_.pass_sizes(nest_.columns.sizes);
-    call_.prelude =
-        text("const Walk<Mode::{}, {}, {}, {}> walk({}, {}, {}, block);\n", mode_names.at(static_cast<int>(mode_)),
-             width_, nest_.rows.sizes.size(), nest_.columns.sizes.size(), plan, row_sizes, column_sizes);
+  /// Each block leaves its column sums as one row of the summed operands.
+  void write_rows_in_turn(ProgramWriter& writer, const std::string& walk) {
+    std::string& body = call_.body;
+    for (const std::size_t operand : geometry_.summed) call_.prelude += text("s{}.clear(stash_packs);\n", operand);
+    body += text("for (; block < {}; block += gridDim.x) {{\n{}", call_.pass(call_.blocks), walk);
+    call_.blocks = geometry_.summing_blocks;
+    write_rows(writer);
+    body += "}\nblock = blockIdx.x;\n" + walk;
+    for (const std::size_t operand : geometry_.summed) {
+      body += text("s{}.add_up_rows(stash_packs, walk.stride);\n", operand);
+    }
+    body += "if (!walk.is_first_row()) return;\n";
+    open_loop(writer);
+    writer.store_sums("walk.elements_held(column)");
+    body += "}\n";
+  }
 
-    ProgramWriter writer(call_, op_, schedule_, pass_places(slots), width_, row_width());
+  void write_rows(ProgramWriter& writer) {
+    if (geometry_.staging == Staging::Row) {
+      call_.body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
+      write_fetch(writer, "round", "round");
+      call_.body += "}\nend_fetches();\n";
+    }
     writer.write({Level::Uniform, schedule_.uniform_code}, "1");
     for (const Sweep& sweep : schedule_.sweeps) write_sweep(writer, sweep);
     if (schedule_.final_code.empty() && schedule_.row_outputs.empty()) return;
     // An output may be an input that other lanes read; combining totals is otherwise the barrier.
-    if (!reduces()) call_.body += "__syncthreads();\n";
-    call_.body += "if (!walk.leads() || walk.is_partial()) return;\n";
+    if (!geometry_.reduces()) call_.body += "__syncthreads();\n";
+    call_.body += "if (walk.leads() && !walk.is_partial()) {\n";
     writer.write({Level::Row, schedule_.final_code, schedule_.row_outputs}, "walk.rows_held()");
+    call_.body += "}\n";
+  }
+
+  /// Spread packs cannot load in the background, so several rounds load together.
+  int loads_ahead() const { return geometry_.spread > 1 ? 4 : 1; }
+
+  void write_fetch(ProgramWriter& writer, std::string_view round, std::string_view slot) {
+    call_.body += text("const auto column = walk.column_in({});\nconst int slot = {};\n", round, slot);
+    writer.fetch("walk.elements_held(column)");
+  }
+
+  /// Defines `column`, and `slot` if there is a stash.
+  void open_loop(ProgramWriter& writer) {
+    std::string& body = call_.body;
+    if (!geometry_.counts_rounds) {
+      body += "#pragma unroll 1\nfor (i64 number = walk.first; number < walk.end; number += walk.stride) {\n";
+      if (geometry_.tile) {
+        body += text("const auto column = walk.column(number, {0});\nif (!walk.holds(column, {0})) continue;\n",
+                     call_.pass_plan("TilePlan", *geometry_.tile));
+      } else {
+        body += "const auto column = walk.column(number);\n";
+      }
+      return;
+    }
+    if (geometry_.staging == Staging::Ring) {
+      const int ahead = geometry_.ring_depth - 1;
+      body +=
+          text("#pragma unroll 1\nfor (int round = -{0}; round < rounds; ++round) {{\nif (round + {0} < rounds) {{\n",
+               ahead);
+      write_fetch(writer, text("round + {}", ahead), text("u32(round + {}) % {}", ahead, ahead + 1));
+      body += text("}}\nend_fetches();\nif (round < 0) continue;\nawait_fetches<{}>();\n", ahead);
+      body += text("const int slot = u32(round) % {};\n", ahead + 1);
+    } else if (geometry_.staging == Staging::Row) {
+      body += "await_fetches<0>();\n#pragma unroll 1\nfor (int round = 0; round < rounds; ++round) {\n";
+      body += "const int slot = round;\n";
+    } else {
+      body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
+    }
+    body += "const auto column = walk.column_in(round);\n";
   }
 
   void write_sweep(ProgramWriter& writer, const Sweep& sweep) {
     const std::vector<Instruction>& code = schedule_.program.code;
+    const WalkPlan& plan = geometry_.plan;
     writer.write({Level::Row, sweep.row_code}, "walk.rows_held()");
     for (const int value : sweep.reductions) {
-      call_.body += text("Totals<{}<{}>, {}> totals{};\n", fold_name(code[value].opcode), held_type(code[value].type),
-                         row_width(), value);
+      const std::string_view type = held_type(code[value].type);
+      call_.body += text("Totals<{}<{}>, {}{}> totals{};\n", fold_name(code[value].opcode), type, geometry_.row_width(),
+                         geometry_.has_short_sums ? text(", {}", type) : "", value);
     }
-    call_.body +=
-        "#pragma unroll 1\n"
-        "for (i64 number = walk.first; number < walk.end; number += walk.stride) {\n"
-        "const auto column = walk.column(number);\n";
+    open_loop(writer);
     Stretch elements{Level::Element, sweep.element_code, {}, sweep.reductions};
     if (sweep.stores) elements.outputs = schedule_.element_outputs;
     writer.write(elements, "walk.elements_held(column)");
@@ -143,7 +187,7 @@ class ProgramPlanner {
     for (const int value : sweep.reductions) {
       std::string partials;
       if (schedule_.splittable()) {
-        const int64_t count = plan_.stage == Stage::Split ? plan_.parts * plan_.rows * row_width() : 0;
+        const int64_t count = plan.stage == Stage::Split ? plan.parts * plan.rows * geometry_.row_width() : 0;
         const auto bytes = static_cast<int64_t>(element_size(code[value].type));
         partials = ", " + call_.pass_pointer(held_type(code[value].type), recipe_.reserve(count * bytes));
       }
@@ -154,13 +198,35 @@ class ProgramPlanner {
 
   Recipe& recipe_;
   const Op& op_;
-  LoopNest nest_;
-  Schedule schedule_;
-  Mode mode_ = Mode::Flat;
-  int width_ = 1;
-  WalkPlan plan_{};
+  const WalkGeometry& geometry_;
+  const Schedule& schedule_;
   Call call_;
 };
+
+/// The blocks' own sums go to the workspace, and a reduction adds them up.
+void add_with_column_sums(Recipe& recipe, const Op& op, const WalkGeometry& geometry, Slots slots) {
+  const int64_t blocks = geometry.summing_blocks;
+  const int64_t count = reduced_count(op.shape, op.reduced_axes);
+  Op sweep = op;
+  std::vector<Slot> sweep_slots(slots.begin(), slots.end());
+  Op join{{.reduced_axes = axis_bit(0)}, OpKind::Reduce, op.name, {blocks, count}};
+  std::vector<Slot> join_slots(2 * geometry.summed.size());
+  ProgramBuilder builder;
+  std::vector<int> sums;
+  for (const std::size_t operand : geometry.summed) {
+    Operand& partial = sweep.outputs[operand - op.inputs.size()];
+    join.outputs.push_back({Source::Memory, partial.dtype, join.shape, {0, 1}});
+    partial.dtype = backend::register_type(partial.dtype);
+    join.inputs.push_back({Source::Memory, partial.dtype, join.shape, {count, 1}});
+    sweep_slots[operand] = recipe.reserve(blocks * count * static_cast<int64_t>(element_size(partial.dtype)));
+    join_slots[sums.size()] = sweep_slots[operand];
+    join_slots[geometry.summed.size() + sums.size()] = slots[operand];
+    sums.push_back(builder.add({Opcode::ReduceSum, partial.dtype, {builder.input(sums.size(), partial.dtype)}}));
+  }
+  join.program = builder.finish(sums);
+  WalkWriter(recipe, sweep, geometry).add_calls(sweep_slots);
+  add_program(recipe, join, join_slots);
+}
 
 }  // namespace
 
@@ -169,14 +235,14 @@ void add_program(Recipe& recipe, const Op& op, Slots slots) {
     recipe.refusal = std::move(reason);
     return;
   }
-  if (op.kind == OpKind::Rows) {
-    const LoopNest nest(op);
-    if (has_few_long_rows(nest, Schedule(op, nest, false), recipe.multiprocessors)) {
-      recipe.refusal = "a few long rows would leave most of the card idle";
-      return;
-    }
+  const WalkGeometry geometry(op, recipe.card);
+  if (!geometry.refusal.empty()) {
+    recipe.refusal = geometry.refusal;
+  } else if (geometry.summed.empty()) {
+    WalkWriter(recipe, op, geometry).add_calls(slots);
+  } else {
+    add_with_column_sums(recipe, op, geometry, slots);
   }
-  ProgramPlanner(recipe, op).add_calls(slots);
 }
 
 }  // namespace tenon::detail::cuda

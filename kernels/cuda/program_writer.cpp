@@ -24,6 +24,25 @@ std::string ProgramWriter::name(int value) const {
   return text("v{}[{}]", value, width(level) == 1 ? "0" : "e");
 }
 
+/// Whether an element's position is a row's label, with one 64-bit subtraction for the pack rather than for each
+/// element. Empty if the instruction is no such test.
+std::string ProgramWriter::position_test(const Instruction& equal) const {
+  for (const int side : {0, 1}) {
+    const Instruction& position = schedule_.program.code[equal.args.at(side)];
+    const int label = equal.args.at(1 - side);
+    if (position.opcode != Opcode::Input || position.type != int64 || width(schedule_.levels[label]) > 1) continue;
+    const auto operand = static_cast<std::size_t>(position.immediate.integer);
+    const Place& place = places_[operand];
+    const bool has_literal_step = place.step.find_first_not_of("0123456789") == std::string::npos;
+    if (op_.inputs[operand].source != Source::Position || schedule_.levels[label] == Level::Element ||
+        !has_literal_step)
+      continue;
+    return text("small_difference({}, {}{}) == (e < count ? e : 0) * {}", name(label), place.word, place.offset,
+                place.step);
+  }
+  return {};
+}
+
 std::string ProgramWriter::value_of(int value) {
   const Instruction& instruction = schedule_.program.code[value];
   if (instruction.opcode == Opcode::Input) {
@@ -34,6 +53,9 @@ std::string ProgramWriter::value_of(int value) {
       case Source::Scalar: return word_value(place.word, instruction.type);
       case Source::Position: return text("{}{} + (e < count ? e : 0) * {}", place.word, place.offset, place.step);
     }
+  }
+  if (instruction.opcode == Opcode::Equal) {
+    if (std::string test = position_test(instruction); !test.empty()) return test;
   }
   std::array<std::string, 3> args;
   for (int i = 0; i < backend::arity(instruction.opcode); ++i) args.at(i) = name(instruction.args.at(i));
@@ -56,6 +78,15 @@ std::vector<std::size_t> ProgramWriter::loaded_operands(const Stretch& stretch) 
 std::vector<std::size_t> ProgramWriter::stored_operands(const Stretch& stretch) const {
   std::vector<std::size_t> operands(stretch.outputs.begin(), stretch.outputs.end());
   for (std::size_t& operand : operands) operand += op_.inputs.size();
+  std::erase_if(operands, [&](std::size_t operand) { return places_[operand].is_stashed; });
+  return operands;
+}
+
+std::vector<std::size_t> ProgramWriter::stashed_among(std::size_t begin, std::size_t end) const {
+  std::vector<std::size_t> operands;
+  for (std::size_t operand = begin; operand < end; ++operand) {
+    if (places_[operand].is_stashed) operands.push_back(operand);
+  }
   return operands;
 }
 
@@ -64,13 +95,14 @@ bool ProgramWriter::is_packed(std::size_t operand, Level level) const {
 }
 
 // One branch covers all operands, so that their loads are in flight together.
-void ProgramWriter::transfer(std::string_view verb, const std::vector<std::size_t>& operands, Level level) {
+void ProgramWriter::transfer(std::string_view call, const std::vector<std::size_t>& operands, Level level) {
   std::string at_once;
   std::string one_by_one;
   for (const std::size_t operand : operands) {
     const bool packed = is_packed(operand, level);
-    (packed ? one_by_one : call_.body) += text("m{0}.{1}(p{0}, {2}, count);\n", operand, verb, places_[operand].step);
-    if (packed) at_once += text("m{0}.{1}(p{0});\n", operand, verb);
+    const std::string start = fmt::format(fmt::runtime(call), operand);
+    (packed ? one_by_one : call_.body) += text("{}, {}, count);\n", start, places_[operand].step);
+    if (packed) at_once += text("{});\n", start);
   }
   if (!at_once.empty()) call_.body += text("if (whole) {{\n{}}} else {{\n{}}}\n", at_once, one_by_one);
 }
@@ -80,19 +112,44 @@ void ProgramWriter::declare(int value) {
       text("{} v{}[{}];\n", held_type(schedule_.program.code[value].type), value, width(schedule_.levels[value]));
 }
 
-void ProgramWriter::load(const Stretch& stretch) {
-  const std::vector<std::size_t> loaded = loaded_operands(stretch);
+void ProgramWriter::locate(const std::vector<std::size_t>& operands, Level level) {
   std::string aligned;
-  for (const std::vector<std::size_t>& operands : {loaded, stored_operands(stretch)}) {
-    for (const std::size_t operand : operands) {
-      call_.body += text("{0}* const p{1} = pointer<{0}>({2}){3};\nPack<{0}, {4}> m{1};\n",
-                         stored_type(operand_at(op_, operand).dtype), operand, places_[operand].word,
-                         places_[operand].offset, width(stretch.level));
-      if (is_packed(operand, stretch.level)) aligned += text(" & m{0}.is_aligned(p{0})", operand);
-    }
+  for (const std::size_t operand : operands) {
+    call_.body += text("{0}* const p{1} = pointer<{0}>({2}){3};\nPack<{0}, {4}> m{1};\n",
+                       stored_type(operand_at(op_, operand).dtype), operand, places_[operand].word,
+                       places_[operand].offset, width(level));
+    if (is_packed(operand, level)) aligned += text(" & m{0}.is_aligned(p{0})", operand);
   }
   if (!aligned.empty()) call_.body += text("const bool whole = (count == {}){};\n", width_, aligned);
-  transfer("load", loaded, stretch.level);
+}
+
+void ProgramWriter::fetch(std::string_view count) {
+  const std::vector<std::size_t> inputs = stashed_among(0, op_.inputs.size());
+  call_.body += text("const int count = {};\n", count);
+  locate(inputs, Level::Element);
+  transfer("s{0}.fetch(slot, p{0}", inputs, Level::Element);
+}
+
+void ProgramWriter::store_sums(std::string_view count) {
+  const std::vector<std::size_t> outputs = stashed_among(op_.inputs.size(), places_.size());
+  call_.body += text("const int count = {};\n", count);
+  locate(outputs, Level::Element);
+  transfer("s{0}[slot].store(p{0}", outputs, Level::Element);
+}
+
+void ProgramWriter::load(const Stretch& stretch) {
+  std::vector<std::size_t> loaded;
+  for (const std::size_t operand : loaded_operands(stretch)) {
+    if (places_[operand].is_stashed) {
+      call_.body += text("const auto m{0} = s{0}[slot];\n", operand);
+    } else {
+      loaded.push_back(operand);
+    }
+  }
+  std::vector<std::size_t> in_memory = loaded;
+  for (const std::size_t operand : stored_operands(stretch)) in_memory.push_back(operand);
+  locate(in_memory, stretch.level);
+  transfer("m{0}.load(p{0}", loaded, stretch.level);
 }
 
 void ProgramWriter::compute_and_store(const Stretch& stretch) {
@@ -100,6 +157,13 @@ void ProgramWriter::compute_and_store(const Stretch& stretch) {
   std::string& body = call_.body;
   for (const int value : stretch.reductions) {
     body += text("Pack<{}, {}> terms{};\n", held_type(program.code[value].type), width_, value);
+  }
+  std::string additions;
+  for (const std::size_t output : stretch.outputs) {
+    const std::size_t operand = op_.inputs.size() + output;
+    if (!places_[operand].is_stashed) continue;
+    body += text("Pack<{}, {}> m{};\n", stored_type(op_.outputs[output].dtype), width_, operand);
+    additions += text("s{0}.add(slot, m{0});\n", operand);
   }
   body += text("#pragma unroll\nfor (int e = 0; e < {}; ++e) {{\n", width(stretch.level));
   for (const int value : stretch.values) {
@@ -113,9 +177,9 @@ void ProgramWriter::compute_and_store(const Stretch& stretch) {
     body += text("m{}.at[e] = narrow<{}>({});\n", op_.inputs.size() + output, stored_type(op_.outputs[output].dtype),
                  name(program.outputs[output]));
   }
-  body += "}\n";
+  body += "}\n" + additions;
   for (const int value : stretch.reductions) body += text("totals{0}.add(terms{0}, count);\n", value);
-  transfer("store", stored_operands(stretch), stretch.level);
+  transfer("m{0}.store(p{0}", stored_operands(stretch), stretch.level);
 }
 
 void ProgramWriter::write(const Stretch& stretch, std::string_view count) {

@@ -7,12 +7,13 @@
 
 namespace tenon::detail::cuda {
 
-Recipe::Recipe(const Op& op, int multiprocessors) : multiprocessors(multiprocessors) {
+Recipe::Recipe(const Op& op, const CardLimits& limits) : card(limits) {
   std::vector<Slot> slots(argument_count(op));
   for (std::size_t i = 0; i < slots.size(); ++i) slots[i].position = i;
   switch (op.kind) {
     case OpKind::Map:
     case OpKind::Reduce:
+    case OpKind::RowsAndColumnSums:
     case OpKind::Rows: add_program(*this, op, slots); break;
     case OpKind::Matmul:
     case OpKind::FusedMatmul: add_product(*this, op, slots); break;

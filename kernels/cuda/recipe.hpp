@@ -11,14 +11,19 @@ namespace tenon::detail::cuda {
 
 using Slots = std::span<const Slot>;
 
-/// How to run one op on a card with so many multiprocessors.
+struct CardLimits {
+  std::int64_t multiprocessors = 0;
+  std::int64_t shared_bytes = 0;  ///< The most that one block can have.
+};
+
+/// How to run one op on a card.
 struct Recipe {
-  Recipe(const Op& op, int multiprocessors);
+  Recipe(const Op& op, const CardLimits& limits);
 
   /// Takes workspace, aligned for any pack.
   Slot reserve(std::int64_t bytes);
 
-  std::int64_t multiprocessors;
+  CardLimits card;
   std::vector<Call> calls;
   /// A `Matmul` for cuBLASLt. The only call, if there is one, copies its third input to the output.
   std::optional<Op> library_product;

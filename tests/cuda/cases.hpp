@@ -69,6 +69,7 @@ Cases opcode_cases();
 Cases map_cases();
 Cases reduction_cases();
 Cases row_cases();
+Cases large_cases();
 Cases batch_cases();
 Cases product_cases();
 Cases indexing_cases();

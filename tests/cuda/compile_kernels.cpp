@@ -14,10 +14,9 @@ namespace tenon::test {
 using detail::cuda::KernelSource;
 
 std::set<KernelSource> kernels_of(std::span<const backend::Op> ops) {
-  constexpr int multiprocessors = 132;
   std::set<KernelSource> kernels;
   for (const backend::Op& op : ops) {
-    const detail::cuda::Recipe recipe(op, multiprocessors);
+    const detail::cuda::Recipe recipe(op, h100);
     for (const detail::cuda::Call& call : recipe.calls) kernels.insert(call.source());
   }
   return kernels;
@@ -31,7 +30,7 @@ std::size_t compile_kernels(std::span<const backend::Op> ops, int architecture) 
     if (count % kernels_in_unit == 0) units.emplace_back();
     units.back() += kernel.definition(detail::text("kernel_{}", count++));
   }
-  const detail::cuda::Compiler compiler(architecture);
+  const detail::cuda::Compiler compiler(architecture, detail::cuda::Compiler::Effort::OnlyCheck);
   in_parallel(units.size(), [&](std::size_t unit) { compiler.compile(units[unit]); });
   return count;
 }

@@ -1,12 +1,14 @@
 #pragma once
 
-#include "kernels/cuda/call.hpp"
+#include "kernels/cuda/recipe.hpp"
 
 #include <functional>
 #include <set>
 #include <span>
 
 namespace tenon::test {
+
+inline constexpr detail::cuda::CardLimits h100{.multiprocessors = 132, .shared_bytes = 227 << 10};
 
 /// The distinct kernels that an H100 would run for `ops`.
 std::set<detail::cuda::KernelSource> kernels_of(std::span<const backend::Op> ops);

@@ -2,8 +2,7 @@
 
 #include "kernels/fail.hpp"
 #include "tests/cuda/compile_kernels.hpp"
-
-#include <tenon/backend/cpu_device.hpp>
+#include "tests/support/run_on_cpu.hpp"
 
 #include <cmath>
 #include <cstdlib>
@@ -26,14 +25,6 @@ boost::test_tools::assertion_result gpu_test_can_run(boost::unit_test::test_unit
   boost::test_tools::assertion_result can_run(!required_gpu().empty() || GpuContext::is_available());
   can_run.message() << GpuContext::unavailable_reason();
   return can_run;
-}
-
-void run_on_cpu(const Op& op, const std::vector<Word>& arguments) {
-  CpuDevice cpu;
-  const backend::Prepared prepared = cpu.prepare(op);
-  if (!prepared.kernel) throw DeviceError("the CPU refuses: " + prepared.refusal);
-  const std::shared_ptr<void> workspace(cpu.allocate(prepared.workspace_bytes + 1), [&](void* p) { cpu.free(p); });
-  cpu.launch(*prepared.kernel, arguments, workspace.get(), nullptr);
 }
 
 /// The memory around one argument.

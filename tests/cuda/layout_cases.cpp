@@ -88,7 +88,6 @@ Cases product_cases() {
     const auto add_bias = [](ProgramBuilder& builder, Inputs x) {
       return std::vector{apply(builder, Opcode::Add, {x[0], x[1]})};
     };
-    if (dtype == float64) continue;
     add_product(cases, "fused bias",
                 fused_product_op(dense(dtype, {520, 600}), dense(dtype, {600, 528}),
                                  {repeated(dtype, {520, 528}, 0b01)}, {dense(dtype, {520, 528})}, add_bias));
@@ -96,6 +95,11 @@ Cases product_cases() {
   for (const DType dtype : {float32, float64}) {
     for (const ProductSize size : small) add_product(cases, "fused", fused_layer(dtype, size));
   }
+  // Long enough for each of cuBLASLt's ways to be timed.
+  Op replayed =
+      product_op(dense(bfloat16, {2048, 4096}), transposed(bfloat16, {4096, 2048}), dense(bfloat16, {2048, 2048}));
+  replayed.is_replayed = true;
+  add_product(cases, "tuned", replayed);
   // TF32 keeps 11 bits, and would round these factors.
   Case& true_float32 =
       add_product(cases, "not TF32",

@@ -11,7 +11,7 @@ compile_kernels_dep = declare_dependency(
 cuda_harness_deps = [compile_kernels_dep, cuda_headers_dep, tenon_dep, boost_test_dep, fmt_dep, threads_dep]
 cuda_harness_library = static_library(
   'tenon_cuda_harness',
-  files('cases.cpp', 'harness.cpp', 'layout_cases.cpp', 'program_cases.cpp', 'step_cases.cpp'),
+  files('cases.cpp', 'harness.cpp', 'large_cases.cpp', 'layout_cases.cpp', 'program_cases.cpp', 'step_cases.cpp'),
   include_directories: private_includes,
   dependencies: cuda_harness_deps,
   override_options: ['optimization=1'],

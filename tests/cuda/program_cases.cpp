@@ -1,7 +1,7 @@
 // Maps, reductions, programs over rows, and batches of them.
 
 #include "kernels/fail.hpp"
-#include "tests/cuda/cases.hpp"
+#include "tests/cuda/programs.hpp"
 
 namespace tenon::test {
 namespace {
@@ -34,36 +34,6 @@ Op opcodes_op(DType type, const std::vector<Opcode>& opcodes) {
                       }
                       return outputs;
                     });
-}
-
-std::vector<int> multiply_add(ProgramBuilder& builder, Inputs x) {
-  const int factor = builder.convert(x[1], builder.type(x[0]));
-  return {apply(builder, Add, {apply(builder, Mul, {x[0], factor}), x[0]})};
-}
-
-Formula reduction(Opcode opcode) {
-  return [=](ProgramBuilder& builder, Inputs x) { return std::vector{apply(builder, opcode, {x[0]})}; };
-}
-
-Op reduce_op(Opcode opcode, const Operand& input, AxisMask axes) {
-  return program_op(OpKind::Reduce, axes, {input}, {repeated(input.dtype, input.shape, axes)}, reduction(opcode));
-}
-
-/// Three sweeps, as in a softmax, but exact for whole numbers. Gives the shares and their denominator.
-std::vector<int> shares(ProgramBuilder& builder, Inputs x) {
-  const int weight = apply(builder, Sub, {apply(builder, ReduceMax, {x[0]}), x[0]});
-  const int total = apply(builder, ReduceSum, {weight});
-  return {apply(builder, Div, {weight, total}), total};
-}
-
-Op shares_op(const Operand& x, AxisMask axes) {
-  return program_op(OpKind::Rows, axes, {x}, {x, repeated(x.dtype, x.shape, axes)}, shares);
-}
-
-Op batch_op(std::vector<Op> members) {
-  Op batch = make_op(OpKind::Batch, {}, {}, {});
-  batch.members = std::move(members);
-  return batch;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "tests/support/test_backend.hpp"
 
 #include "tests/support/lazy_stream.hpp"
+#include "tests/support/run_on_cpu.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -41,6 +42,7 @@ struct CheckedKernel final : backend::Kernel, std::enable_shared_from_this<Check
 
   std::string name;
   backend::Prepared on_cpu;
+  std::optional<backend::Op> in_parts;  ///< What the CPU has no one kernel for.
   std::vector<Reach> arguments;
 };
 
@@ -67,8 +69,8 @@ std::vector<std::size_t> most_reordered(std::span<const backend::SegmentStep> st
 
 OpKinds composite_kinds() {
   using enum OpKind;
-  return {Rows,    FusedMatmul, Batch,          Convolution, ConvolutionImageGradient, ConvolutionWeightGradient,
-          MaxPool, SumPool,     SumPoolGradient};
+  return {Rows,    FusedMatmul, Batch,           Convolution,      ConvolutionImageGradient, ConvolutionWeightGradient,
+          MaxPool, SumPool,     SumPoolGradient, RowsAndColumnSums};
 }
 
 OpKinds all_kinds() {
@@ -148,7 +150,8 @@ backend::Prepared TestBackend::prepare(const backend::Op& op) {
   if (std::ranges::count(options_.refused, op.kind) > 0) return {.refusal = "the test backend refuses this kind"};
   const auto kernel = std::make_shared<CheckedKernel>();
   kernel->on_cpu = cpu_.prepare(op);
-  if (!kernel->on_cpu.kernel) return kernel->on_cpu;
+  if (op.kind == OpKind::RowsAndColumnSums) kernel->in_parts = op;
+  if (!kernel->on_cpu.kernel && !kernel->in_parts) return kernel->on_cpu;
   kernel->name = op.name;
   kernel->describe_arguments(op);
   return {kernel, kernel->on_cpu.workspace_bytes};
@@ -174,6 +177,7 @@ TestBackend::Task TestBackend::bind(const backend::Kernel& kernel, std::span<con
       std::memset(scratch, AddressSpace::poison, bytes);
     }
     ++counters_.executed;
+    if (checked->in_parts) return run_on_cpu(*checked->in_parts, translated());
     cpu_.launch(*checked->on_cpu.kernel, translated(), scratch, nullptr);
   };
 }

@@ -63,9 +63,7 @@ std::string known_refusal(const Op& op) {
   if (!is_convolution(op.kind)) return {};
   const ConvolutionRoles roles(op.kind);
   const auto has_usual_size = [&](const WindowAxis& axis, std::size_t number) {
-    const std::int64_t room =
-        operand_at(op, roles.image).shape[number] + 2 * std::int64_t{axis.padding} - window_span(axis);
-    return room >= 0 && operand_at(op, roles.result).shape[number] == room / axis.stride + 1;
+    return operand_at(op, roles.result).shape[number] == window_count(axis, operand_at(op, roles.image).shape[number]);
   };
   const bool fits = has_usual_size(op.window.down, 2) && has_usual_size(op.window.along, 3);
   return fits ? "" : "cuDNN takes no output_padding of a stride or more";
@@ -75,7 +73,10 @@ std::string known_refusal(const Op& op) {
 class GraphCall final : public LibraryCall {
  public:
   GraphCall(const Op& op, Handle& handle)
-      : name_(op.name), handle_(handle), format_(op.window.channels_last ? channels_last : contiguous_format) {
+      : name_(op.name),
+        handle_(handle),
+        format_(op.window.channels_last ? channels_last : contiguous_format),
+        most_ways_(is_convolution(op.kind) ? 24 : 3) {
     graph_.set_io_data_type(graph_type(op.inputs[0].dtype))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -97,9 +98,22 @@ class GraphCall final : public LibraryCall {
     if (status.is_good()) status = graph_.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
     if (status.is_good())
       status = graph_.deselect_numeric_notes(unwanted_notes(op)).deselect_engines(unwanted_engines(op)).check_support();
-    if (status.is_good()) status = graph_.build_plans();
-    if (status.is_good()) status = graph_.get_workspace_size(workspace_bytes_);
-    return status.is_good() ? "" : text("cuDNN has no kernel for it: {}", status.get_message());
+    if (status.is_bad()) return text("cuDNN has no kernel for it: {}", status.get_message());
+    for (int way = 0; way < graph_.get_execution_plan_count(); ++way) {
+      if (build_way(way)) return {};
+    }
+    return "cuDNN could build none of its kernels for it";
+  }
+
+  std::string library() const override { return text("cuDNN {}", cudnnGetVersion()); }
+  int way_count() const override {
+    return std::max(std::min<int>(graph_.get_execution_plan_count(), most_ways_), way_ + 1);
+  }
+  int way() const override { return way_; }
+  bool use_way(int way) override {
+    const std::scoped_lock lock(handle_.mutex);
+    require(cudnnSetStream(handle_.native, nullptr), "cudnnSetStream");
+    return build_way(way);
   }
 
   std::size_t workspace_bytes() const noexcept override {
@@ -123,7 +137,8 @@ class GraphCall final : public LibraryCall {
     }
     const std::scoped_lock lock(handle_.mutex);
     require(cudnnSetStream(handle_.native, stream), "cudnnSetStream");
-    fe::error_t status = graph_.execute(handle_.native, addresses, scratch.pointer() + lengths_bytes());
+    fe::error_t status =
+        graph_.execute_plan_at_index(handle_.native, addresses, scratch.pointer() + lengths_bytes(), way_);
     if (status.is_bad()) fail<DeviceError>("{}: cuDNN failed: {}", name_, status.get_message());
   }
 
@@ -131,6 +146,13 @@ class GraphCall final : public LibraryCall {
   static constexpr std::size_t workspace_alignment = 256;
   static constexpr std::int64_t first_number = 1;
   static constexpr std::int64_t first_lengths_number = 1000;
+
+  bool build_way(int way) {
+    if (graph_.build_plan_at_index(way).is_bad()) return false;
+    way_ = way;
+    workspace_bytes_ = graph_.get_workspace_size_plan_at_index(way);
+    return true;
+  }
 
   fe::graph::Tensor_attributes& describe(fe::graph::Tensor_attributes& tensor, const backend::Operand& operand) {
     // cuDNN checks the stride of an axis of one element too.
@@ -210,6 +232,8 @@ class GraphCall final : public LibraryCall {
   MemoryFormat format_;
   fe::graph::Graph graph_;
   std::int64_t next_number_ = first_number;
+  int most_ways_;  ///< The late ones are rarely fast, and each of attention's takes a compiler's run.
+  int way_ = 0;
   std::int64_t workspace_bytes_ = 0;
   std::vector<std::int32_t> lengths_;  ///< Of each batch's queries, then of its keys; or none.
 };

@@ -26,7 +26,9 @@ struct Pack {
 
   T at[Width];
 
-  static bool is_aligned(const T* address) { return reinterpret_cast<u64>(address) % sizeof(at) == 0; }
+  static bool is_aligned(const T* address) {
+    return reinterpret_cast<u64>(address) % (sizeof(at) < 16 ? sizeof(at) : 16) == 0;
+  }
 
   void load(const T* from) {
     if constexpr (sizeof(at) < 4 || Width == 1) {

@@ -36,6 +36,15 @@ struct WalkPlan {
   Stage stage;
 };
 
+/// A patch of the last two loops. From the lowest, the bits of a column's number pick a pack in a line, a step of the
+/// outer loop, a line, and the patch.
+struct TilePlan {
+  i64 height;  ///< The outer loop's size.
+  i64 line_bits;
+  i64 height_bits;
+  i64 lines_bits;
+};
+
 /// One side of a product: the rows of the left matrix or the columns of the right one.
 struct Side {
   i64 size;

@@ -73,6 +73,12 @@ inline i64 divide(i64 a, i64 b) { return b == 0 || b == -1 ? multiply(a, b) : a 
 inline i64 modulo(i64 a, i64 b) { return b == 0 || b == -1 ? 0 : a % b; }
 inline i64 shift_right(i64 a, i64 b) { return static_cast<u64>(a) >> (b & 63); }
 
+/// `a - b`, or a negative number if that does not lie in [0, 2^31).
+inline int small_difference(i64 a, i64 b) {
+  const u64 difference = subtract(a, b);
+  return difference >> 32 == 0 ? static_cast<int>(difference) : -1;
+}
+
 inline i64 power(i64 base, i64 exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
   i64 result = 1;

@@ -3,93 +3,31 @@
 // The frame of every map and reduction. A power of two of lanes share each row, a block holds as many rows as then
 // fit, and a long row is dealt out to several blocks. Totals are combined in a fixed order, so results repeat.
 
-#include "pack.cuh"
+#include "stash.cuh"
+#include "totals.cuh"
 
 namespace tenon::detail::cuda {
-
-template <class T>
-inline T highest() {
-  return static_cast<T>(__int_as_float(0x7f800000));
-}
-template <>
-inline i64 highest<i64>() {
-  return ~lowest_integer;
-}
-
-template <class T>
-struct Sum {
-  using Kept = typename Wide<T>::Type;
-  static T identity() { return 0; }
-  template <class U>
-  static U fold(U a, U b) {
-    return add(a, b);
-  }
-};
-template <class T>
-struct Prod {
-  using Kept = typename Wide<T>::Type;
-  static T identity() { return 1; }
-  template <class U>
-  static U fold(U a, U b) {
-    return multiply(a, b);
-  }
-};
-template <class T>
-struct Min {
-  using Kept = T;
-  static T identity() { return highest<T>(); }
-  static T fold(T a, T b) { return lesser(a, b); }
-};
-template <class T>
-struct Max {
-  using Kept = T;
-  static T identity() { return -highest<T>() - 1; }
-  static T fold(T a, T b) { return greater(a, b); }
-};
-
-/// One thread's running totals for its `Rows` rows.
-template <class Fold, int Rows>
-struct Totals {
-  using Kept = typename Fold::Kept;
-
-  Kept at[Rows];
-
-  Totals() {
-#pragma unroll
-    for (int i = 0; i < Rows; ++i) at[i] = Fold::identity();
-  }
-
-  template <class T, int Width>
-  void add(const Pack<T, Width>& terms, int count) {
-    if constexpr (Width == Rows) {
-#pragma unroll
-      for (int i = 0; i < Rows; ++i) at[i] = Fold::fold(at[i], Kept{terms.at[i]});
-    } else {
-      T folded = terms.at[0];
-#pragma unroll
-      for (int i = 1; i < Width; ++i) folded = i < count ? Fold::fold(folded, terms.at[i]) : folded;
-      at[0] = Fold::fold(at[0], Kept{folded});
-    }
-  }
-};
 
 /// Shared by size, so that a kernel with many reductions still has few of them.
 template <int Bytes>
 inline void* lane_exchange() {
-  __shared__ i64 words[Bytes * block_threads / 8];
+  __shared__ i64 words[Bytes / 8];
   return words;
 }
 
-template <Mode mode, int Width, int RowRank, int ColumnRank>
+/// A pack has `Width` elements that lie `Spread` apart along the packed axis. Unless `AllFull`, the last may be short.
+/// `Count` numbers the columns. It is `int` for rows that a block holds whole, which spares much of the arithmetic.
+template <Mode mode, int Width, int Spread, bool AllFull, int RowRank, int ColumnRank, int ThreadBits, class Count>
 class Walk {
  public:
+  static constexpr int threads = 1 << ThreadBits;
   static constexpr int row_width = mode == Mode::Across ? Width : 1;
 
   Walk(const WalkPlan& plan, const Divisor* row_sizes, const Divisor* column_sizes, u32 block)
       : plan_(plan), column_sizes_(column_sizes) {
-    lane_bits_ = mode == Mode::Flat ? block_bits : plan.lane_bits;
-    const int slot_bits = block_bits - lane_bits_;
-    const u32 parts = plan.stage == Stage::Join ? 1 : plan.parts;
+    lane_bits_ = mode == Mode::Flat ? ThreadBits : plan.lane_bits;
+    const int slot_bits = ThreadBits - lane_bits_;
+    const u32 parts = is_whole() || plan.stage == Stage::Join ? 1 : plan.parts;
     const u32 group = mode == Mode::Flat ? 0 : block / parts;
     const u32 slot = mode == Mode::Across ? threadIdx.x & ((1 << slot_bits) - 1) : threadIdx.x >> lane_bits_;
     lane_ = mode == Mode::Across ? threadIdx.x >> slot_bits : threadIdx.x & ((1 << lane_bits_) - 1);
@@ -98,17 +36,45 @@ class Walk {
     // Spare threads stay for the barriers. They read the first row's values, and sweep nothing.
     inside_ = mode == Mode::Flat || row_number_ < plan.rows;
     row = Point<RowRank>(inside_ ? row_number_ : 0, row_sizes);
-    row.at[RowRank - 1] *= row_width;
-    first = (i64{part_} << lane_bits_) + lane_;
-    stride = i64{parts} << lane_bits_;
-    end = inside_ && plan.stage != Stage::Join ? plan.columns : 0;
+    if (mode == Mode::Across) row.at[RowRank - 1] = start_of(row.at[RowRank - 1]);
+    first = (static_cast<Count>(part_) << lane_bits_) + lane_;
+    stride = static_cast<Count>(parts) << lane_bits_;
+    end = inside_ && (is_whole() || plan.stage != Stage::Join) ? plan.columns : 0;
     compute_now(first, stride, end, row.at[0], plan.packed_length);
   }
 
-  Point<ColumnRank> column(i64 number) const {
+  Point<ColumnRank> column(Count number) const {
     Point<ColumnRank> point(number, column_sizes_);
-    point.at[ColumnRank - 1] *= Width / row_width;
+    if (mode != Mode::Across) point.at[ColumnRank - 1] = static_cast<Count>(start_of(point.at[ColumnRank - 1]));
     return point;
+  }
+
+  /// This thread's, given how many every thread makes.
+  int rounds(Count full) const {
+    int count = end == 0 ? 0 : full + (first + full * stride < end);
+    asm("" : "+r"(count));  // Or it would be worked out again for every sweep.
+    return count;
+  }
+  Point<ColumnRank> column_in(int round) const { return column(first + Count{round} * static_cast<int>(stride)); }
+
+  /// A patch at the edge reaches past the loops, so the point must be checked with `holds`.
+  Point<ColumnRank> column(i64 number, const TilePlan& tile) const {
+    const auto take = [&](int bits) {
+      const int taken = static_cast<int>(number) & ((1 << bits) - 1);
+      number >>= bits;
+      return taken;
+    };
+    const int pack = take(tile.line_bits);
+    const int step = take(tile.height_bits);
+    const int line = take(tile.lines_bits);
+    Point<ColumnRank> point(number, column_sizes_);
+    point.at[ColumnRank - 2] = (point.at[ColumnRank - 2] << tile.height_bits) + step;
+    point.at[ColumnRank - 1] =
+        start_of((((point.at[ColumnRank - 1] << tile.lines_bits) + line) << tile.line_bits) + pack);
+    return point;
+  }
+  bool holds(const Point<ColumnRank>& point, const TilePlan& tile) const {
+    return point.at[ColumnRank - 2] < tile.height && point.at[ColumnRank - 1] < plan_.packed_length;
   }
 
   /// A spare thread holds none: its totals are those of no row, and must not reach an index check.
@@ -120,14 +86,15 @@ class Walk {
     return remaining(mode == Mode::Across ? row.at[RowRank - 1] : column.at[ColumnRank - 1]);
   }
 
+  bool is_first_row() const { return threadIdx.x >> lane_bits_ == 0; }
   bool leads() const { return inside_ && lane_ == 0; }
-  bool is_partial() const { return plan_.stage == Stage::Split; }
+  bool is_partial() const { return !is_whole() && plan_.stage == Stage::Split; }
 
   /// Gives every lane of a row the row's total.
-  template <class Fold, class T>
-  void combine(const Totals<Fold, row_width>& totals, T (&result)[row_width]) const {
+  template <class Fold, class Kept, class T>
+  void combine(const Totals<Fold, row_width, Kept>& totals, T (&result)[row_width]) const {
     // The lanes of a row differ in the bits of the thread's number from `low` up to `high`.
-    const int low = mode == Mode::Across ? block_threads >> lane_bits_ : 1;
+    const int low = mode == Mode::Across ? threads >> lane_bits_ : 1;
     const int high = low << lane_bits_;
 #pragma unroll
     for (int i = 0; i < row_width; ++i) result[i] = static_cast<T>(totals.at[i]);
@@ -139,10 +106,10 @@ class Walk {
     const int step = max(low, 32);
     if (high <= step) return;
 
-    T* const exchange = static_cast<T*>(lane_exchange<sizeof(result)>());
+    T* const exchange = static_cast<T*>(lane_exchange<sizeof(result) * threads>());
 #pragma unroll
     for (int i = 0; i < row_width; ++i) {
-      exchange[i * block_threads + threadIdx.x] = result[i];
+      exchange[i * threads + threadIdx.x] = result[i];
       result[i] = Fold::identity();
     }
     __syncthreads();
@@ -150,14 +117,14 @@ class Walk {
 #pragma unroll 1
     for (int peer = 0; peer < high; peer += step) {
 #pragma unroll
-      for (int i = 0; i < row_width; ++i) result[i] = Fold::fold(result[i], peers[i * block_threads + peer]);
+      for (int i = 0; i < row_width; ++i) result[i] = Fold::fold(result[i], peers[i * threads + peer]);
     }
     __syncthreads();
   }
 
   /// The same for a row that may be in parts, whose totals pass through `partials`.
-  template <class Fold, class T>
-  void combine(Totals<Fold, row_width>& totals, T (&result)[row_width], T* partials) const {
+  template <class Fold, class Kept, class T>
+  void combine(Totals<Fold, row_width, Kept>& totals, T (&result)[row_width], T* partials) const {
     partials += row_number_ * row_width;
     const i64 part_stride = plan_.rows * row_width;
     Pack<T, row_width> pack;
@@ -176,12 +143,17 @@ class Walk {
   }
 
   Point<RowRank> row;
-  i64 first;
-  i64 stride;
-  i64 end;
+  Count first;
+  Count stride;
+  Count end;
 
  private:
-  int remaining(i64 position) const { return Width == 1 ? 1 : min(plan_.packed_length - position, i64{Width}); }
+  static constexpr bool is_whole() { return sizeof(Count) < sizeof(i64); }
+  static i64 start_of(u64 pack) { return pack / Spread * Spread * Width + pack % Spread; }
+  int remaining(i64 start) const {
+    if (Width == 1 || AllFull) return Width;
+    return min(static_cast<u64>(plan_.packed_length - start + Spread - 1) / Spread, u64{Width});
+  }
 
   const WalkPlan& plan_;
   const Divisor* column_sizes_;

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "backends/cuda/disk_cache.hpp"
+#include "backends/cuda/driver.hpp"
+#include "backends/cuda/library_call.hpp"
+
+#include <map>
+
+namespace tenon::detail::cuda {
+
+/// Picks among a library's ways to run an op by timing them, once for each op, card and library version.
+class Tuner {
+ public:
+  explicit Tuner(SharedCard card) : card_(std::move(card)) {}
+
+  /// Leaves `call` in its fastest way. It keeps the library's own choice if the op is brief, or the card has no room
+  /// for stand-ins of the operands.
+  void tune(LibraryCall& call, const backend::Op& op);
+
+ private:
+  SharedCard card_;
+  DiskCache disk_;
+  std::mutex mutex_;                   ///< Two trials at once would slow each other.
+  std::map<std::string, int> chosen_;  ///< The disk may be read-only.
+};
+
+}  // namespace tenon::detail::cuda

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "pack.cuh"
+
+namespace tenon::detail::cuda {
+
+template <class T>
+inline T highest() {
+  return static_cast<T>(__int_as_float(0x7f800000));
+}
+template <>
+inline i64 highest<i64>() {
+  return ~lowest_integer;
+}
+
+template <class T>
+struct Sum {
+  using Kept = typename Wide<T>::Type;
+  static T identity() { return 0; }
+  template <class U>
+  static U fold(U a, U b) {
+    return add(a, b);
+  }
+};
+template <class T>
+struct Prod {
+  using Kept = typename Wide<T>::Type;
+  static T identity() { return 1; }
+  template <class U>
+  static U fold(U a, U b) {
+    return multiply(a, b);
+  }
+};
+template <class T>
+struct Min {
+  using Kept = T;
+  static T identity() { return highest<T>(); }
+  static T fold(T a, T b) { return lesser(a, b); }
+};
+template <class T>
+struct Max {
+  using Kept = T;
+  static T identity() { return -highest<T>() - 1; }
+  static T fold(T a, T b) { return greater(a, b); }
+};
+
+// One instruction each. Unlike `lesser` and `greater` they order the two zeros, which a reduction is free to do.
+template <>
+inline float Min<float>::fold(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+template <>
+inline float Max<float>::fold(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+/// One thread's running totals for its `Rows` rows.
+template <class Fold, int Rows, class Kept = typename Fold::Kept>
+struct Totals {
+  Kept at[Rows];
+
+  Totals() {
+#pragma unroll
+    for (int i = 0; i < Rows; ++i) at[i] = Fold::identity();
+  }
+
+  template <class T, int Width>
+  void add(const Pack<T, Width>& terms, int count) {
+    if constexpr (Width == Rows) {
+#pragma unroll
+      for (int i = 0; i < Rows; ++i) at[i] = Fold::fold(at[i], Kept{terms.at[i]});
+    } else {
+      T folded = terms.at[0];
+#pragma unroll
+      for (int i = 1; i < Width; ++i) folded = i < count ? Fold::fold(folded, terms.at[i]) : folded;
+      at[0] = Fold::fold(at[0], Kept{folded});
+    }
+  }
+};
+
+}  // namespace tenon::detail::cuda
