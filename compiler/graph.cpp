@@ -39,6 +39,12 @@ bool Step::checks_indices() const {
   return std::ranges::any_of(members, &Step::checks_indices);
 }
 
+bool Graph::has_large_temporary(const std::vector<Access>& operands) const {
+  constexpr std::size_t small = 1 << 20;
+  return std::ranges::any_of(
+      operands, [&](const Access& x) { return x.buffer >= 0 && is_temporary(x) && buffers[x.buffer].bytes > small; });
+}
+
 bool Graph::is_costly_to_delay(const Step& step, double distance) const {
   constexpr double nearby = 6;
   constexpr std::int64_t negligible = 2 << 20;

@@ -36,6 +36,7 @@ struct Step : LaunchHeader {
   std::vector<int> origins;  ///< The recorded steps whose work it does.
   Freedom freedom = Freedom::Any;
   bool may_batch = true;
+  bool may_sum_columns = true;
   bool is_recomputed = false;  ///< By a checkpoint, to save memory; sharing the first run's work would undo that.
 
   void set_program(std::shared_ptr<const Program> code);
@@ -70,6 +71,7 @@ struct Graph {
   bool fills_buffer(const Access& access) const {
     return access.numel() * element_size(access.dtype) == buffers[access.buffer].bytes;
   }
+  bool has_large_temporary(const std::vector<Access>& operands) const;
   /// Whether running the step this many steps later would keep much more memory alive than it frees.
   bool is_costly_to_delay(const Step& step, double distance) const;
   /// For each buffer, the positions of the steps that touch it, ascending.

@@ -5,6 +5,7 @@
 #include "compiler/step_log.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/fail.hpp"
+#include "kernels/windows.hpp"
 
 #include <algorithm>
 #include <map>
@@ -57,6 +58,15 @@ class KernelTable {
   std::map<std::vector<std::int64_t>, Entry> entries_;
 };
 
+/// Only where a library has a choice: the other kernels stay shared with eager ops.
+void mark_as_replayed(Graph& graph) {
+  for (Step& step : graph.steps) {
+    const bool has_choice = step.kind == OpKind::Attention || step.kind == OpKind::Matmul ||
+                            step.kind == OpKind::FusedMatmul || is_convolution(step.kind);
+    step.attributes.is_replayed = has_choice && !step.is_transfer && !step.device->is_host();
+  }
+}
+
 /// Takes from the recorded steps the freedom that led to `refused`.
 void restrain(std::vector<Step>& recorded, const Step& refused) {
   const Freedom lower = refused.freedom == Freedom::Any ? Freedom::Inline : Freedom::None;
@@ -64,6 +74,8 @@ void restrain(std::vector<Step>& recorded, const Step& refused) {
     Step& step = recorded[origin];
     if (refused.kind == OpKind::Batch) {
       step.may_batch = false;
+    } else if (refused.kind == OpKind::RowsAndColumnSums) {
+      step.may_sum_columns = false;
     } else if (refused.kind != OpKind::FusedMatmul || step.kind == OpKind::Matmul) {
       step.freedom = std::min(step.freedom, lower);
     }
@@ -138,6 +150,7 @@ LoweredGraph lower_graph(Graph recorded) {
     }
     lowered.graph = recorded;
     optimise(lowered.graph);
+    mark_as_replayed(lowered.graph);
     lowered.kernels = table.prepare(lowered.graph.steps);
 
     is_refused = false;

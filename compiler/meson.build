@@ -10,6 +10,7 @@ core_sources += files(
   'kernel_segment.cpp',
   'lowering.cpp',
   'passes/batching.cpp',
+  'passes/column_sums.cpp',
   'passes/dead_work.cpp',
   'passes/fusion.cpp',
   'passes/in_place.cpp',

@@ -17,14 +17,9 @@ std::vector<std::int64_t> program_key(const Step& step) {
   return key;
 }
 
-/// Waiting for the rest of a batch keeps a step's temporaries alive, which is harmless only if they are small.
+/// Waiting for the rest of a batch keeps a step's temporaries alive, which is harmless if they are small.
 bool may_wait(const Graph& graph, const Step& step) {
-  constexpr std::size_t small = 1 << 20;
-  bool holds_much = false;
-  for_each_access(step, [&](const Access& x, bool /*writes*/) {
-    holds_much = holds_much || (graph.is_temporary(x) && graph.buffers[x.buffer].bytes > small);
-  });
-  return !holds_much;
+  return !graph.has_large_temporary(step.inputs) && !graph.has_large_temporary(step.outputs);
 }
 
 Step with_member(Step batch, const Step& member) {
@@ -53,7 +48,8 @@ void batch_programs(Graph& graph) {
     const auto [entry, is_first] = latest.try_emplace(program_key(member), step);
     const int batch = std::exchange(entry->second, step);
     if (is_first || dag[batch].members.size() >= max_members) continue;
-    if (batch != step - 1 && !(may_wait(graph, member) && may_wait(graph, dag[batch]))) continue;
+    const bool is_close = batch == step - 1 || dag.memory_stays_level(batch, step);
+    if (!is_close && !(may_wait(graph, member) && may_wait(graph, dag[batch]))) continue;
     if (dag.waits_for(step, batch) || dag.waits_for(batch, step) || !dag.can_join(batch, step)) continue;
     dag.join(batch, step, with_member(dag[batch], member));
   }

@@ -130,6 +130,7 @@ std::optional<Step> joined(const Step& first, const Step& second, bool stores_fi
   joint.origins.erase(std::unique(joint.origins.begin(), joint.origins.end()), joint.origins.end());
   joint.freedom = std::min(first.freedom, second.freedom);
   joint.may_batch = first.may_batch && second.may_batch;
+  joint.may_sum_columns = first.may_sum_columns && second.may_sum_columns;
   Joiner joiner(joint);
   if (!joiner.append(first, stores_first) || !joiner.append(second, true) || !joiner.finish()) return {};
   return joint;

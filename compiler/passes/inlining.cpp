@@ -18,20 +18,25 @@ int cost_of(const Program& program) {
   return cost;
 }
 
+/// For each of its points.
+std::size_t bytes_read(const Step& map) {
+  std::size_t bytes = 0;
+  for (const Access& input : map.inputs) {
+    if (input.is_memory() && input.shape == map.shape) bytes += element_size(input.dtype);
+  }
+  return bytes;
+}
+
 /// Whether computing it again costs no more than reading it.
 bool is_cheap(const Step& map) {
   const bool is_uniform = std::ranges::all_of(map.inputs, [](const Access& input) { return input.numel() == 1; });
   if (is_uniform) return cost_of(*map.program) <= 24 && map.inputs.size() <= 4;
-  std::size_t bytes_read = 0;
-  for (const Access& input : map.inputs) {
-    if (input.is_memory() && input.shape == map.shape) bytes_read += element_size(input.dtype);
-  }
-  return cost_of(*map.program) <= 4 && bytes_read <= element_size(map.outputs[0].dtype);
+  return cost_of(*map.program) <= 4 && bytes_read(map) <= element_size(map.outputs[0].dtype);
 }
 
 class Inliner {
  public:
-  explicit Inliner(Graph& graph) : graph_(graph), uses_(graph.buffers.size()) {
+  explicit Inliner(Graph& graph) : graph_(graph), uses_(graph.buffers.size()), users_(graph.users()) {
     for (const Step& step : graph.steps) count_reads(step, 1);
   }
 
@@ -70,7 +75,25 @@ class Inliner {
     return last == writes.rend() ? -1 : last->first;
   }
 
-  bool pays(const Step& producer, const Step& consumer, const Access& input) const {
+  /// Whether only programs read what the step writes, until one of them replaces all of it.
+  bool is_replaced_by_programs(int position) const {
+    const int buffer = graph_.steps[position].outputs[0].buffer;
+    for (const int user : users_[buffer]) {
+      if (user <= position) continue;
+      const Step& step = graph_.steps[user];
+      if (!can_inline_into(step)) return false;
+      const auto written = std::ranges::find(step.outputs, buffer, &Access::buffer);
+      if (written != step.outputs.end()) return graph_.fills_buffer(*written);
+    }
+    return false;
+  }
+
+  bool pays(int position, const Step& consumer, const Access& input) const {
+    const Step& producer = graph_.steps[position];
+    // Such as a gradient that comes in a half type, and is clipped in place. Small ones would only split a batch.
+    constexpr std::int64_t large = 1 << 19;
+    const bool widens = is_cheap(producer) && bytes_read(producer) < element_size(producer.outputs[0].dtype);
+    if (widens && element_count(producer.shape) >= large && is_replaced_by_programs(position)) return true;
     const Uses& uses = uses_[input.buffer];
     const bool can_vanish = graph_.is_temporary(input) && uses.other_readers == 0;
     if (is_cheap(producer)) return can_vanish || std::ranges::none_of(producer.inputs, &Access::is_memory);
@@ -84,7 +107,7 @@ class Inliner {
       if (position < 0) continue;
       const Step& producer = graph_.steps[position];
       if (!producer.is_map() || producer.freedom == Freedom::None || producer.outputs.size() != 1) continue;
-      if (!producer.runs_beside(consumer) || producer.checks_indices() || !pays(producer, consumer, input)) continue;
+      if (!producer.runs_beside(consumer) || producer.checks_indices() || !pays(position, consumer, input)) continue;
       if (!is_cheap(producer) && graph_.is_costly_to_delay(producer, now - position)) continue;
       const auto has_changed = [&](const Access& source) { return last_writer(source) >= position; };
       if (std::ranges::any_of(producer.inputs, has_changed)) continue;
@@ -103,6 +126,7 @@ class Inliner {
 
   Graph& graph_;
   std::vector<Uses> uses_;
+  std::vector<std::vector<int>> users_;  ///< As they were before inlining.
 };
 
 }  // namespace

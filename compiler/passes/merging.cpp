@@ -1,6 +1,7 @@
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
+#include "kernels/schedule.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -20,14 +21,26 @@ bool suits_rows(const Step& step) {
   return !nest.rows_adjacent && nest.columns.count() <= (nest.rows.count() < many_rows ? short_row : cached_row);
 }
 
-bool try_to_merge(StepDag& dag, int other, int step) {
+/// Whether `joint` is a better kernel than its two parts.
+using Verdict = bool (*)(const Step& joint, const Step& a, const Step& b);
+
+bool keeps_rows_efficient(const Step& joint, const Step& a, const Step& b) {
+  return joint.kind != OpKind::Rows || a.kind == OpKind::Rows || b.kind == OpKind::Rows || suits_rows(joint);
+}
+
+/// One sweep can be split among workers along any axis, however long its rows are.
+bool takes_one_sweep(const Step& joint, const Step& /*a*/, const Step& /*b*/) {
+  const Op op = describe(joint);
+  return Schedule(op, LoopNest(op), false).splittable();
+}
+
+bool try_to_merge(StepDag& dag, int other, int step, Verdict pays) {
   if (!can_merge(dag[other]) || !dag[other].runs_beside(dag[step]) || !dag.can_join(other, step)) return false;
   const auto [first, second] = dag.comes_before(step, other) ? std::pair(step, other) : std::pair(other, step);
   std::optional<Step> joint = merged(dag[first], dag[second]);
   if (!joint) return false;
   drop_outputs(*joint, [&](const Access& output) { return dag.is_private(output, other, step); });
-  const bool was_rows = dag[other].kind == OpKind::Rows || dag[step].kind == OpKind::Rows;
-  if (!fits_one_kernel(*joint) || (joint->kind == OpKind::Rows && !was_rows && !suits_rows(*joint))) return false;
+  if (!fits_one_kernel(*joint) || !pays(*joint, dag[other], dag[step])) return false;
   dag.join(other, step, std::move(*joint));
   return true;
 }
@@ -56,8 +69,19 @@ std::vector<int> siblings_of(StepDag& dag, int step) {
   return siblings;
 }
 
+/// A small reduction is better off beside the map's other readers, which would otherwise wait for its totals.
+std::vector<int> maps_before_large_reduction(StepDag& dag, int step) {
+  constexpr std::int64_t large = 1 << 22;
+  const Step& reduction = dag[step];
+  if (reduction.kind != OpKind::Reduce || reduction.device->is_host() || element_count(reduction.shape) < large)
+    return {};
+  std::vector<int> maps = dag.predecessors(step);
+  std::erase_if(maps, [&](int map) { return !dag[map].is_map() || element_count(dag[map].shape) < large; });
+  return maps;
+}
+
 template <class Candidates>
-void merge_all(Graph& graph, const Candidates& candidates) {
+void merge_all(Graph& graph, const Candidates& candidates, Verdict pays = keeps_rows_efficient) {
   StepDag dag(graph);
   // Largest first: one merge can rule another out, and a large one saves more.
   std::vector<int> order(dag.size());
@@ -65,7 +89,8 @@ void merge_all(Graph& graph, const Candidates& candidates) {
   std::ranges::stable_sort(order, std::greater(), [&](int step) { return element_count(dag[step].shape); });
   for (const int step : order) {
     if (!dag.is_alive(step) || !can_merge(dag[step])) continue;
-    while (std::ranges::any_of(candidates(dag, step), [&](int other) { return try_to_merge(dag, other, step); })) {
+    while (
+        std::ranges::any_of(candidates(dag, step), [&](int other) { return try_to_merge(dag, other, step, pays); })) {
     }
   }
   dag.finish();
@@ -78,5 +103,7 @@ void merge_chains(Graph& graph) {
 }
 
 void merge_siblings(Graph& graph) { merge_all(graph, siblings_of); }
+
+void fold_reductions_into_maps(Graph& graph) { merge_all(graph, maps_before_large_reduction, takes_one_sweep); }
 
 }  // namespace tenon::detail

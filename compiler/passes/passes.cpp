@@ -15,6 +15,8 @@ void optimise(Graph& graph) {
   fuse_product_epilogues(graph);
   merge_siblings(graph);
   recompute_saved_maps(graph);
+  fold_reductions_into_maps(graph);
+  fold_column_sums_into_rows(graph);
   batch_programs(graph);
   gather_segments(graph);
   overwrite_dead_inputs(graph);

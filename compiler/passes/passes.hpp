@@ -23,6 +23,10 @@ void fuse_product_epilogues(Graph& graph);
 /// Drops a large map's result after its early uses, where a later kernel that reads its inputs anyway can make it
 /// again.
 void recompute_saved_maps(Graph& graph);
+/// Lets a large map on a device also take the sums, along any axis, of what it writes.
+void fold_reductions_into_maps(Graph& graph);
+/// Lets a large program over rows also take the sums down the columns of what it reads or writes.
+void fold_column_sums_into_rows(Graph& graph);
 /// Gathers independent runs of one program into one launch.
 void batch_programs(Graph& graph);
 /// Moves transfers and host work out from between a device's kernels, so that those form few segments.

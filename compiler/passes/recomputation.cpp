@@ -1,12 +1,14 @@
 // An activation function's backward reads its input, and the next layer's reads its output. Keeping only the input
 // halves that memory for the price of one more write.
 
+#include "autograd/profile_log.hpp"
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 namespace tenon::detail {
 namespace {
@@ -52,15 +54,44 @@ std::optional<Repetition> find_repetition(const Graph& graph, const std::vector<
   return has_idle_time ? std::optional(Repetition{host, *late}) : std::nullopt;
 }
 
+std::int64_t bytes_moved(const Graph& graph) {
+  std::int64_t bytes = 0;
+  for (const Step& step : graph.steps) {
+    for_each_access(step, [&](const Access& x, bool /*writes*/) { bytes += static_cast<std::int64_t>(bytes_touched(x)); });
+  }
+  return bytes;
+}
+
+std::int64_t peak_of_temporaries(const Graph& graph, const std::vector<std::vector<int>>& users) {
+  std::vector<std::int64_t> changes(graph.steps.size() + 1);
+  for (std::size_t buffer = 0; buffer < users.size(); ++buffer) {
+    if (!graph.buffers[buffer].is_temporary || users[buffer].empty()) continue;
+    changes[users[buffer].front()] += static_cast<std::int64_t>(graph.buffers[buffer].bytes);
+    changes[users[buffer].back() + 1] -= static_cast<std::int64_t>(graph.buffers[buffer].bytes);
+  }
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+  return std::ranges::max(changes);
+}
+
+/// How many bytes may be written again. While the device has memory to spare, they must hardly slow the step.
+std::int64_t allowance(const Graph& graph, const std::vector<std::vector<int>>& users, const DeviceState& device) {
+  const auto memory = static_cast<std::int64_t>(device.backend().info().total_memory);
+  return peak_of_temporaries(graph, users) > memory / 4 ? INT64_MAX : bytes_moved(graph) / 80;
+}
+
 }  // namespace
 
 void recompute_saved_maps(Graph& graph) {
   const std::vector<std::vector<int>> users = graph.users();
   std::multimap<int, std::pair<Step, int>> repeats;  // By the position that each goes before, with its host.
+  std::optional<std::int64_t> bytes_left;
   for (int position = 0; position < std::ssize(graph.steps); ++position) {
     const std::optional<Repetition> found = find_repetition(graph, users, position);
     if (!found) continue;
     Step again = graph.steps[position];
+    if (!bytes_left) bytes_left = allowance(graph, users, *again.device);
+    *bytes_left -= again.outputs[0].byte_extent().size();
+    if (*bytes_left < 0) break;
     const int saved = again.outputs[0].buffer;
     const int fresh = again.outputs[0].buffer = static_cast<int>(graph.buffers.size());
     graph.buffers.push_back(graph.buffers[saved]);

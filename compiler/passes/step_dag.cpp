@@ -13,6 +13,8 @@ StepDag::StepDag(Graph& graph) : graph_(graph), nodes_(graph.steps.size()), user
     nodes_[step].before.insert(before[step].begin(), before[step].end());
     for (const int earlier : before[step]) nodes_[earlier].after.insert(step);
     for_each_access(graph.steps[step], [&](const Access& x, bool /*writes*/) { users_[x.buffer].insert(step); });
+    growths_.push_back((step > 0 ? growths_.back() : 0) +
+                       (graph.has_large_temporary(graph.steps[step].outputs) ? 1 : 0));
   }
 }
 
@@ -53,7 +55,9 @@ std::optional<std::vector<int>> StepDag::followers(int first, int second) const 
 bool StepDag::can_join(int a, int b) const {
   if (comes_before(b, a)) std::swap(a, b);
   if (can_move_up(a, b)) return true;
-  return !graph_.is_costly_to_delay(graph_.steps[a], nodes_[b].place - nodes_[a].place) && followers(a, b);
+  const bool is_costly =
+      !memory_stays_level(a, b) && graph_.is_costly_to_delay(graph_.steps[a], nodes_[b].place - nodes_[a].place);
+  return !is_costly && followers(a, b);
 }
 
 void StepDag::place_after(int step, std::vector<int> followers) {

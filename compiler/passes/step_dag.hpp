@@ -24,6 +24,9 @@ class StepDag {
   /// Whether only these two steps can see it.
   bool is_private(const Access& access, int a, int b) const;
 
+  /// Whether none of the steps after `first` and up to `last`, as they were found, takes much memory. What waits for
+  /// that long then holds memory that nobody wants.
+  bool memory_stays_level(int first, int last) const { return growths_[first] == growths_[last]; }
   /// Whether no third step has to run between them, and bringing them together costs little memory.
   bool can_join(int a, int b) const;
   /// Puts `joint` in the place of both, under the number `kept`.
@@ -47,6 +50,7 @@ class StepDag {
   Graph& graph_;
   std::vector<Node> nodes_;
   std::vector<std::set<int>> users_;
+  std::vector<int> growths_;  ///< How many steps up to each write a large temporary.
 };
 
 }  // namespace tenon::detail

@@ -1,6 +1,7 @@
 test_sources += files(
   'arguments_test.cpp',
   'equivalence_test.cpp',
+  'large_steps_test.cpp',
   'passes_test.cpp',
   'random_steps_test.cpp',
   'refusals_test.cpp',

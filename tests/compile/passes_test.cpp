@@ -160,8 +160,7 @@ TENON_BACKEND_TEST(write_through, not_over_what_is_still_read) {
   }());
 }
 
-TENON_TEST(recomputation, activations_are_kept_once) {
-  const TestSession as_for_large_products({}, {.refused = {backend::OpKind::FusedMatmul}});
+TENON_TEST(recomputation, activations_are_kept_once_where_memory_is_scarce) {
   constexpr int layers = 8;
   constexpr std::size_t bytes = 16 << 20;
   const auto network = [](const List& x) {
@@ -170,8 +169,16 @@ TENON_TEST(recomputation, activations_are_kept_once) {
     for (int i = 0; i < layers; ++i) y = matmul(sin(y), scales);
     return grad(y.mean(), {scales});
   };
-  const Plan plan = checked_plan(network, {randn({bytes / 16, 2}, {float64}), eye(2, {float64})});
-  BOOST_CHECK_LT(plan.arena_bytes, (layers + 4) * bytes);
+  const List arguments{randn({bytes / 16, 2}, {float64}), eye(2, {float64})};
+  const backend::OpKind as_for_large_products = backend::OpKind::FusedMatmul;
+  {
+    const TestSession scarce({}, {.refused = {as_for_large_products}, .capacity = 48 * bytes});
+    BOOST_CHECK_LT(checked_plan(network, arguments).arena_bytes, (layers + 4) * bytes);
+  }
+  const TestSession plentiful({}, {.refused = {as_for_large_products}, .capacity = 128 * bytes});
+  const auto step = compile(network);
+  step(arguments);
+  BOOST_CHECK_GT(step.plan().arena_bytes, (layers + 4) * bytes);
 }
 
 TENON_BACKEND_TEST(recomputation, a_checkpoint_still_saves_memory) {
