@@ -16,6 +16,17 @@ const Formula& rectifier() {
   return formula;
 }
 
+Expr gelu_by_tanh(const Expr& x) {
+  constexpr double linear = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double cubic = 0.044715 * linear;
+  const Expr bend = tanh(x * (linear + cubic * (x * x)));
+  const Expr half = 0.5 * x;
+  // The derived gradient takes nearly twice the arithmetic.
+  return with_gradient(half * (1 + bend), x, [=](const Expr&, const Expr&, const Expr& g) {
+    return g * (0.5 * (1 + bend) + half * (1 - bend * bend) * (linear + 3 * cubic * (x * x)));
+  });
+}
+
 }  // namespace
 
 Tensor relu(const Tensor& x) { return map(rectifier(), Gives::Promoted, {x}); }
@@ -42,11 +53,9 @@ Tensor elu(const Tensor& x, double alpha) {
 }
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
-  using std::numbers::inv_sqrtpi;
-  using std::numbers::sqrt2;
-  static const Formula& exact = builtin("gelu", [](const Expr& a) { return 0.5 * a * (1 + erf(a * (sqrt2 / 2))); });
-  static const Formula& approximate = builtin(
-      "gelu", [](const Expr& a) { return 0.5 * a * (1 + tanh(sqrt2 * inv_sqrtpi * (a + 0.044715 * a * a * a))); });
+  static const Formula& exact =
+      builtin("gelu", [](const Expr& a) { return 0.5 * a * (1 + erf(a * (std::numbers::sqrt2 / 2))); });
+  static const Formula& approximate = builtin("gelu", gelu_by_tanh);
   return map(options.approximate == GeluApproximation::Tanh ? approximate : exact, Gives::Floating, {x});
 }
 

@@ -5,6 +5,7 @@
 #include "autograd/tape.hpp"
 #include "autograd/window_decompositions.hpp"
 #include "kernels/fail.hpp"
+#include "ops/stride_folding.hpp"
 #include "ops/typing.hpp"
 
 #include <tenon/ops/indexing.hpp>
@@ -111,14 +112,12 @@ class ConvCall {
     check_channels(weight_.size(1) * window.groups, weight_.size(0));
     Tensor images = batch_.images;
     if (extra != AxisPair{}) images = pad(images, {0, extra[1], 0, extra[0]});
-    const auto outputs = [&](const WindowAxis& axis, std::int64_t size) {
-      const std::int64_t room = size + 2 * std::int64_t{axis.padding} - window_span(axis);
-      return room < 0 ? 0 : room / axis.stride + 1;
-    };
-    const Shape result = checked_result(
-        {images.size(0), weight_.size(0), outputs(window.down, images.size(2)), outputs(window.along, images.size(3))});
-    const Contraction contraction{op_, window, {images.shape(), weight_.shape(), result}};
-    return finished(contraction(Contraction::Result, {images, weight_, {}}));
+    const Shape result = checked_result({images.size(0), weight_.size(0), window_count(window.down, images.size(2)),
+                                         window_count(window.along, images.size(3))});
+    const ConvOperands given{images, weight_, window};
+    const ConvOperands used = pays_to_fold_strides(given, result) ? with_folded_strides(given, result) : given;
+    const Contraction contraction{op_, used.window, {used.images.shape(), used.weight.shape(), result}};
+    return finished(contraction(Contraction::Result, {used.images, used.weight, {}}));
   }
 
   Tensor convolve_transposed() const {

@@ -66,7 +66,7 @@ std::vector<Expr> standardized(const Expr& a, const Expr& weight, const Expr& bi
 Tensor softmax(const Tensor& x, std::int64_t axis) {
   static const Formula& formula = builtin("softmax", [](const Expr& a) {
     const Expr weight = exp(a - row_max(a));
-    return with_gradient(weight / row_sum(weight), a,
+    return with_gradient(weight * (1 / row_sum(weight)), a,
                          [](const Expr&, const Expr& y, const Expr& g) { return y * (g - row_sum(g * y)); });
   });
   return along_axis(formula, x, axis);

@@ -46,6 +46,33 @@ void check_stem_past_one_tile() {
 
 TENON_BACKEND_TEST(image_ops, sizes_past_one_tile) { check_stem_past_one_tile(); }
 
+/// On a device, these take their blocks of pixels as channels.
+TENON_BACKEND_TEST(image_ops, large_strided_convolutions_of_few_channels) {
+  struct Geometry {
+    Shape images;
+    Shape filters;
+    ConvOptions options;
+  };
+  for (const auto& [images, filters, options] :
+       {Geometry{{2, 3, 64, 68}, {512, 3, 7, 7}, {.stride = 2, .padding = 3}},
+        Geometry{{2, 1, 96, 76}, {512, 1, 4, 5}, {.stride = {3, 2}, .padding = {1, 0}}}}) {
+    const Tensor x = randint(-1, 2, images);
+    const Tensor weight = randint(-1, 2, filters);
+    const auto results = [&](DType dtype) {
+      const std::vector inputs{x.to(dtype).to(channels_last).requires_grad_(), weight.to(dtype).requires_grad_()};
+      const Tensor y = conv2d(inputs[0], inputs[1], {}, options);
+      BOOST_CHECK_GE(y.numel(), 1 << 20);
+      BOOST_CHECK(y.is_contiguous(channels_last));
+      std::vector<Tensor> all = grad(y, inputs, {.grad_outputs = {sign(y.detach())}});
+      all.push_back(y);
+      return all;
+    };
+    const std::vector<Tensor> found = results(float16);
+    const std::vector<Tensor> expected = results(float32);
+    for (std::size_t i = 0; i < found.size(); ++i) BOOST_CHECK_MESSAGE(equal(found[i], expected[i].to(float16)), i);
+  }
+}
+
 TENON_TEST(image_ops, decompositions_past_one_tile) {
   run_in_session(TestDevice({.refused = composite_kinds()}).device, {.strict = true}, [](DeviceSession& session) {
     check_stem_past_one_tile();
