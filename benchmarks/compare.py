@@ -5,6 +5,7 @@ A peer mode picks its program: jax.* is jax_peer.py, libtorch* is libtorch_peer,
 The exit status is 1 if anything fails, except torch.compile on pinn, which has no second derivatives.
 
     compare.py --device cuda --workloads tiny,mlp --peer-modes compile+graph,jax.loop
+    compare.py --device cuda --workloads wide,gpt2 --peer-modes best --chart speed.svg
     compare.py --device cpu --threads 1 --rounds 3
 """
 
@@ -18,8 +19,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import chart
+
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build" / "benchmarks"
+# Each peer's fastest mode on an H100, of those that start within a minute.
+BEST_PEER_MODES = {
+    "tiny": ["compile+graph", "jax.loop"],
+    "mlp": ["compile+graph", "jax.loop"],
+    "pinn": ["graph", "jax.loop"],
+    "mlp64": ["compile+graph+opt"],
+}
 DEFAULT_PEER_MODES = {
     "cuda": ["eager", "graph", "compile+graph", "compile+graph+opt", "jax.jit", "jax.loop"],
     "cpu": ["libtorch", "libtorch.fused"],
@@ -54,8 +64,16 @@ def peer_of(mode: str) -> str:
 def programs_for(workload: str, arguments: argparse.Namespace) -> Iterator[Program]:
     yield Program("tenon", arguments.step_time, arguments.modes)
     paths = {"pytorch": arguments.torch_peer, "jax": arguments.jax_peer, "libtorch": arguments.libtorch_peer}
+    peer_modes = [mode for mode in arguments.peer_modes if mode != "best"]
+    if "best" in arguments.peer_modes:
+        best = (
+            BEST_PEER_MODES.get(workload, ["compile+graph"])
+            if arguments.device == "cuda"
+            else DEFAULT_PEER_MODES["cpu"]
+        )
+        peer_modes = list(dict.fromkeys(peer_modes + best))
     for name, path in paths.items():
-        modes = [mode for mode in arguments.peer_modes if peer_of(mode) == name]
+        modes = [mode for mode in peer_modes if peer_of(mode) == name]
         if modes and (name != "jax" or workload in JAX_WORKLOADS):
             yield Program(name, path, modes)
 
@@ -108,6 +126,17 @@ def ratio_rows(results: list[Result], workloads: list[str], tenon_modes: list[st
             yield [workload, program, label, f"{time:,.1f}", *ratios]
 
 
+def chart_bars(results: list[Result], workloads: list[str], tenon_mode: str) -> Iterator[chart.Bar]:
+    """One for each peer, in its fastest mode."""
+    for workload in workloads:
+        times = median_times(results, workload)
+        if ("tenon", tenon_mode) not in times:
+            continue
+        for peer in dict.fromkeys(program for program, _ in times if program != "tenon"):
+            time, mode = min((time, mode) for (program, mode), time in times.items() if program == peer)
+            yield chart.Bar(workload, peer, mode, time / times["tenon", tenon_mode])
+
+
 def print_table(rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -128,9 +157,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--workloads", type=names, default="tiny,mlp,mlp64,pinn", help="default: %(default)s")
     parser.add_argument("--modes", type=names, default="eager,compiled", help="Tenon's; default: %(default)s")
     defaults = "\n".join(f"default on {device}: {','.join(modes)}" for device, modes in DEFAULT_PEER_MODES.items())
-    parser.add_argument("--peer-modes", type=names, help=defaults)
+    parser.add_argument("--peer-modes", type=names, help=f"'best' stands for each peer's fastest\n{defaults}")
     parser.add_argument("--threads", type=positive, help="CPU threads for every program; default: all cores")
     parser.add_argument("--rounds", type=positive, default=1, help="turns each; the table has the medians")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios of Tenon's last mode as SVG")
     parser.add_argument("--step-time", type=Path, default=BUILD / "step_time", metavar="PATH")
     parser.add_argument("--libtorch-peer", type=Path, default=BUILD / "libtorch_peer", metavar="PATH")
     parser.add_argument("--torch-peer", type=Path, default=HERE / "torch_peer.py", metavar="PATH")
@@ -152,6 +182,13 @@ def main() -> int:
                 failures.append(f"{program.name} on {workload}: {error}")
 
     print_table(list(ratio_rows(results, arguments.workloads, arguments.modes)))
+    if arguments.chart:
+        mode = arguments.modes[-1]
+        title = f"Training steps on {arguments.device}: the peer's time over Tenon's {mode} time"
+        try:
+            chart.draw(arguments.chart, title, list(chart_bars(results, arguments.workloads, mode)))
+        except OSError as error:
+            failures.append(f"the chart: {error}")
     for result in results:
         description = f"{result.program} {result.mode} on {result.workload}: {result.error}"
         if result.is_unexpected_failure():

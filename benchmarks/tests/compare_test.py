@@ -8,6 +8,7 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from xml.etree import ElementTree
 
 COMPARE = Path(__file__).resolve().parent.parent / "compare.py"
 
@@ -67,6 +68,25 @@ class CompareTest(unittest.TestCase):
         self.assertIn("| tiny | pytorch | eager | 2,000.0 | 50.00x | 200.00x |", output)
         self.assertIn("| tiny | pytorch | graph | 60.0 | 1.50x | 6.00x |", output)
         self.assertIn("| tiny | jax | jax.loop (best peer) | 5.0 | 0.12x | 0.50x |", output)
+
+    def test_the_chart_shows_each_peers_fastest_mode(self) -> None:
+        self.fake("torch-peer", {"eager": 2000, "compile+graph": 60})
+        self.fake("jax-peer", {"jax.loop": 15})
+        flags = "--device cuda --workloads tiny,wide --peer-modes eager,best --chart"
+        self.compare(f"{flags} {self.folder / 'speed.svg'}", status=0)
+        svg = ElementTree.parse(self.folder / "speed.svg")
+        labels = [
+            "tiny",
+            "6.00x PyTorch (compile+graph)",
+            "1.50x JAX (jax.loop)",
+            "wide",
+            "6.00x PyTorch (compile+graph)",
+        ]
+        self.assertEqual([text.text for text in svg.findall("{*}text")][1:-1], labels)
+        self.assertEqual([bar.get("width") for bar in svg.findall("{*}rect")][1:], ["380.0", "95.0", "380.0"])
+        output = self.compare(f"{flags} {self.folder / 'missing/speed.svg'}", status=1)
+        self.assertIn("| 6.00x |", output)
+        self.assertIn("FAILED: the chart", output)
 
     def test_rounds_alternate_and_give_the_median(self) -> None:
         self.fake("libtorch-peer", {"libtorch": [900, 20, 30]})
