@@ -35,6 +35,7 @@ DEFAULT_PEER_MODES = {
     "cpu": ["libtorch", "libtorch.fused"],
 }
 JAX_WORKLOADS = {"tiny", "mlp", "pinn"}
+SINGLE_OPS = {"add", "add-grad"}  # Neither side compiles them, and they have no optimizer to fuse.
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ def peer_of(mode: str) -> str:
 
 
 def programs_for(workload: str, arguments: argparse.Namespace) -> Iterator[Program]:
+    if workload in SINGLE_OPS:
+        yield Program("tenon", arguments.step_time, ["eager"])
+        if arguments.device == "cpu":
+            yield Program("libtorch", arguments.libtorch_peer, ["libtorch"])
+        return
     yield Program("tenon", arguments.step_time, arguments.modes)
     paths = {"pytorch": arguments.torch_peer, "jax": arguments.jax_peer, "libtorch": arguments.libtorch_peer}
     peer_modes = [mode for mode in arguments.peer_modes if mode != "best"]
@@ -123,7 +129,7 @@ def ratio_rows(results: list[Result], workloads: list[str], tenon_modes: list[st
             is_peer = program != "tenon"
             ratios = [f"{time / tenon:.2f}x" if is_peer and tenon else "" for tenon in tenon_times]
             label = f"{mode} (best peer)" if is_peer and time == best_peer else mode
-            yield [workload, program, label, f"{time:,.1f}", *ratios]
+            yield [workload, program, label, f"{time:,.{1 if time >= 2 else 3}f}", *ratios]
 
 
 def chart_bars(results: list[Result], workloads: list[str], tenon_mode: str) -> Iterator[chart.Bar]:

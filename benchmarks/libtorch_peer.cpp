@@ -114,7 +114,8 @@ Problem build(const std::string& name) {
   if (name == "pinn") return burgers();
   if (name == "wide") return regression<torch::nn::ReLU>(Widths(5, 4096), 8192, torch::kFloat32);
   if (name == "gpt-mini") return language_model(16, 256, 128, 128, 4, 4);
-  throw std::invalid_argument("there is no workload '" + name + "'; choose from tiny mlp mlp64 pinn wide gpt-mini");
+  throw std::invalid_argument("there is no workload '" + name +
+                              "'; choose from tiny mlp mlp64 pinn wide gpt-mini add add-grad");
 }
 
 Action front_end_update(const std::vector<Tensor>& parameters) {
@@ -150,6 +151,11 @@ Row measure(const std::string& name, const std::string& mode) {
     throw std::invalid_argument("there is no mode '" + mode + "'; choose from libtorch libtorch.fused");
   }
   torch::manual_seed(0);
+  if (is_addition(name)) {
+    const Tensor a = torch::randn({4}, torch::requires_grad(name == "add-grad"));
+    const Tensor b = torch::randn({4}, torch::requires_grad(name == "add-grad"));
+    return time_steps([&] { const Tensor sum = a + b; }, [] {});
+  }
   Problem problem = build(name);
   const Action update = mode == "libtorch" ? front_end_update(problem.parameters) : fused_update(problem.parameters);
   const auto step = [&] {
@@ -179,11 +185,11 @@ void run(const cxxopts::ParseResult& flags) {
 }  // namespace benchmarks
 
 int main(int argc, char** argv) {
-  return run_program(
-      "libtorch_peer", "Times LibTorch's training step on the CPU.",
-      {{"device", "Only cpu", text_or("cpu"), "NAME"},
-       {"workloads", "From tiny, mlp, mlp64, pinn, wide and gpt-mini", list_or("tiny,mlp,mlp64,pinn"), "A,B"},
-       {"modes", "From libtorch and libtorch.fused", list_or("libtorch,libtorch.fused"), "A,B"},
-       {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"}},
-      {argv, argv + argc}, benchmarks::run);
+  return run_program("libtorch_peer", "Times LibTorch's training step on the CPU.",
+                     {{"device", "Only cpu", text_or("cpu"), "NAME"},
+                      {"workloads", "From tiny, mlp, mlp64, pinn, wide, gpt-mini, add and add-grad",
+                       list_or("tiny,mlp,mlp64,pinn"), "A,B"},
+                      {"modes", "From libtorch and libtorch.fused", list_or("libtorch,libtorch.fused"), "A,B"},
+                      {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"}},
+                     {argv, argv + argc}, benchmarks::run);
 }

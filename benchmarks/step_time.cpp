@@ -102,9 +102,18 @@ Row measure(const Workload& workload, bool compiled, const cxxopts::ParseResult&
   return row;
 }
 
+Row measure_addition(bool requires_grad, bool compiled, const tn::DeviceSession& session) {
+  if (compiled) throw std::runtime_error("a single op is timed only in eager mode");
+  const tn::Tensor a = tn::randn({4}, {.requires_grad = requires_grad});
+  const tn::Tensor b = tn::randn({4}, {.requires_grad = requires_grad});
+  return time_steps([&] { const tn::Tensor sum = a + b; }, [&] { session.synchronize(); });
+}
+
 void run(const cxxopts::ParseResult& flags) {
-  std::vector<Workload> workloads;
-  for (const auto& name : flags["workloads"].as<std::vector<std::string>>()) workloads.push_back(find_workload(name));
+  const auto names = flags["workloads"].as<std::vector<std::string>>();
+  for (const std::string& name : names) {
+    if (!is_addition(name)) find_workload(name);  // Throws before any time is spent.
+  }
   const auto modes = flags["modes"].as<std::vector<std::string>>();
   for (const std::string& mode : modes) {
     if (mode != "eager" && mode != "compiled") {
@@ -119,13 +128,15 @@ void run(const cxxopts::ParseResult& flags) {
   const tn::DeviceSession session(flags["device"].as<std::string>(), {.strict = true});
   const std::string device = session.device().is_cpu() ? "cpu" : "cuda";
   bool failed = false;
-  for (const Workload& workload : workloads) {
+  for (const std::string& name : names) {
     for (const std::string& mode : modes) {
-      Row row{{"workload", workload.name}, {"mode", mode}, {"device", device}};
+      Row row{{"workload", name}, {"mode", mode}, {"device", device}};
       try {
-        const Row figures = measure(workload, mode == "compiled", flags, session);
+        const bool compiled = mode == "compiled";
+        const Row figures = is_addition(name) ? measure_addition(name == "add-grad", compiled, session)
+                                              : measure(find_workload(name), compiled, flags, session);
         // After the timing, so that the check does not warm the caches for the first step.
-        if (mode == "compiled") check_compiled_loss(workload, session.device());
+        if (compiled) check_compiled_loss(find_workload(name), session.device());
         row.update(figures);
       } catch (const std::runtime_error& error) {
         row["error"] = error.what();
@@ -141,13 +152,14 @@ void run(const cxxopts::ParseResult& flags) {
 }  // namespace benchmarks
 
 int main(int argc, char** argv) {
-  return run_program("step_time", "Times Tenon's training step, in strict mode.",
-                     {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
-                      {"workloads", "From tiny, mlp, mlp64, pinn, wide, gpt-mini, gpt2 and resnet18",
-                       list_or("tiny,mlp,mlp64,pinn"), "A,B"},
-                      {"modes", "From eager and compiled", list_or("eager,compiled"), "A,B"},
-                      {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
-                      {"plan", "Print each compiled plan to standard error"},
-                      {"profile", "Print the time of each kernel to standard error"}},
-                     {argv, argv + argc}, benchmarks::run);
+  return run_program(
+      "step_time", "Times Tenon's training step, in strict mode.",
+      {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
+       {"workloads", "From tiny, mlp, mlp64, pinn, wide, gpt-mini, gpt2 and resnet18; in eager mode, add and add-grad",
+        list_or("tiny,mlp,mlp64,pinn"), "A,B"},
+       {"modes", "From eager and compiled", list_or("eager,compiled"), "A,B"},
+       {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
+       {"plan", "Print each compiled plan to standard error"},
+       {"profile", "Print the time of each kernel to standard error"}},
+      {argv, argv + argc}, benchmarks::run);
 }

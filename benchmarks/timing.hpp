@@ -9,11 +9,15 @@
 #include <chrono>
 #include <cmath>
 #include <functional>
+#include <string_view>
 
 namespace benchmarks {
 
 using Row = nlohmann::ordered_json;
 using Action = std::function<void()>;
+
+/// The step of these two is one addition of four elements; `add-grad` also records it for backward.
+inline bool is_addition(std::string_view workload) { return workload == "add" || workload == "add-grad"; }
 
 inline double rounded(double value, int decimals) {
   const double scale = std::pow(10, decimals);
@@ -33,11 +37,14 @@ inline Row time_steps(const Action& step, const Action& wait) {
 
   const double first_step = seconds_each(1);
   const double warm_up = first_step + 2 * seconds_each(2);
-  const int count = std::max(2, static_cast<int>(0.2 / seconds_each(3)));
+  int count = std::max(2, static_cast<int>(0.2 / seconds_each(3)));
+  // Three steps of a single op mostly time the clock.
+  if (count > 20'000) count = std::max(2, static_cast<int>(0.2 / seconds_each(2'000)));
   std::array<double, 7> batches{};
   for (double& seconds : batches) seconds = seconds_each(count);
   std::ranges::sort(batches);
-  return {{"step_us", rounded(1e6 * batches[batches.size() / 2], 1)},
+  const double microseconds = 1e6 * batches[batches.size() / 2];
+  return {{"step_us", rounded(microseconds, microseconds < 10 ? 3 : 1)},
           {"warm_up_s", rounded(warm_up, 4)},
           {"first_step_s", rounded(first_step, 4)}};
 }

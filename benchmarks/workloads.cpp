@@ -93,7 +93,7 @@ const Workload& find_workload(std::string_view name) {
     if (workload.name == name) return workload;
     message.append(" ").append(workload.name);
   }
-  throw std::invalid_argument(message);
+  throw std::invalid_argument(message + " add add-grad");
 }
 
 }  // namespace benchmarks

@@ -102,6 +102,13 @@ class CompareTest(unittest.TestCase):
         self.assertEqual(self.logged("flags"), [common | {"--modes": names} for names in modes])
         self.assertEqual(self.logged("core"), [None, None])
 
+    def test_single_ops_run_eagerly_and_show_nanoseconds(self) -> None:
+        self.fake("step-time", {"eager": 0.125})
+        self.fake("libtorch-peer", {"libtorch": 0.5})
+        output = self.compare("--device cpu --workloads add,add-grad", status=0)
+        self.assertIn("| add-grad | tenon | eager | 0.125 |", output)
+        self.assertIn("| 0.500 | 4.00x | |", output)
+
     def test_jax_runs_only_the_workloads_that_it_has(self) -> None:
         self.fake("jax-peer", {"jax.jit": 50})
         self.compare("--device cuda --workloads mlp64,mlp --peer-modes jax.jit", status=0)

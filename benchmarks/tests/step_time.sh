@@ -14,6 +14,9 @@ for workload in tiny mlp pinn; do
 done
 prints 'matmul'
 
+succeeds "$1" --workloads add-grad --modes eager
+prints '^\{"workload":"add-grad","mode":"eager","device":"(cpu|cuda)","step_us":[0-9.]+,'
+
 refuses "no workload 'huge'; choose from tiny" "$1" --workloads tiny,huge
 refuses "no mode 'lazy'" "$1" --modes eager,lazy
 refuses '--threads must be at least 1' "$1" --threads 0
