@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
@@ -13,27 +14,81 @@
 namespace tenon::detail::cpu {
 namespace {
 
-struct Job {
-  std::int64_t count;
-  std::int64_t piece;
-  RangeFunction function;
-  const void* context;
-  int helpers;
-  std::atomic<std::int64_t> next{0};
-  std::atomic_flag failed{};
-  std::exception_ptr failure{};
+constinit thread_local bool is_in_job = false;
 
-  /// Pieces are claimed, not dealt out, so a helper that wakes late costs nothing.
-  void work() noexcept {
+/// Each thread starts on the same share of every job, which its cache may still hold from the last. Then it takes
+/// pieces of the others' shares, so a thread that is slow or wakes late costs little.
+class Job {
+ public:
+  Job(int threads, std::int64_t count, RangeFunction function, const void* context)
+      : threads_(threads),
+        shares_(std::min(threads, most_shares)),
+        count_(count),
+        piece_(std::max<std::int64_t>(count / (pieces_each * threads), 1)),
+        function_(function),
+        context_(context) {
+    for (int share = 0; share < shares_; ++share) cursors_[share].next = start_of(share);
+  }
+
+  int threads() const noexcept { return threads_; }
+
+  void work(int thread) noexcept {
+    is_in_job = true;
     try {
-      for (std::int64_t begin = next.fetch_add(piece); begin < count; begin = next.fetch_add(piece)) {
-        function(context, begin, std::min(begin + piece, count));
-      }
+      for (int turn = 0; turn < shares_; ++turn) finish_share((thread + turn) % shares_);
     } catch (...) {
-      if (!failed.test_and_set()) failure = std::current_exception();
+      if (!failed_.test_and_set()) failure_ = std::current_exception();
+    }
+    is_in_job = false;
+  }
+
+  void pass_on_failure() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  static constexpr int most_shares = 64;
+  static constexpr std::int64_t pieces_each = 8;
+
+  struct alignas(64) Cursor {
+    std::int64_t next;
+  };
+
+  std::int64_t start_of(int share) const noexcept { return count_ * share / shares_; }
+
+  void finish_share(int share) {
+    const std::atomic_ref next(cursors_[share].next);
+    const std::int64_t end = start_of(share + 1);
+    // Looking first leaves the line of a finished share in every cache.
+    while (next.load(std::memory_order_relaxed) < end) {
+      const std::int64_t begin = next.fetch_add(piece_, std::memory_order_relaxed);
+      if (begin < end) function_(context_, begin, std::min(begin + piece_, end));
     }
   }
+
+  int threads_;
+  int shares_;
+  std::int64_t count_;
+  std::int64_t piece_;
+  RangeFunction function_;
+  const void* context_;
+  std::atomic_flag failed_;
+  std::exception_ptr failure_;
+  std::array<Cursor, most_shares> cursors_;
 };
+
+/// Spins for about a microsecond at most, then offers the core to other threads. Whether `is_ready` became true.
+template <class Ready>
+bool wait_a_moment(const Ready& is_ready) {
+  for (int spin = 0; spin < 32; ++spin) {
+    if (is_ready()) return true;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+  std::this_thread::yield();
+  return false;
+}
 
 /// Tenon's own threads, so that the host's OpenMP runtime is left alone. They last as long as the process.
 class ThreadPool {
@@ -42,16 +97,16 @@ class ThreadPool {
   bool run(Job& job) {
     if (busy_.test_and_set(std::memory_order_acquire)) return false;
     try {
-      for (; started_ < job.helpers; ++started_) start(started_);
-    } catch (const std::exception&) {  // No more threads, or no memory for one.
-      job.helpers = started_;
+      for (; started_ + 1 < job.threads(); ++started_) start(started_ + 1);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the threads that exist take every share.
     }
     job_ = &job;
     ++generation_;
     generation_.notify_all();
-    job.work();
+    job.work(0);
     job_ = nullptr;
-    while (working_ > 0) std::this_thread::yield();
+    while (!wait_a_moment([&] { return working_ == 0; })) {
+    }
     busy_.clear(std::memory_order_release);
     return true;
   }
@@ -75,20 +130,21 @@ class ThreadPool {
       const int seen = generation_;
       ++working_;
       Job* job = job_;
-      if (job != nullptr && number < job->helpers) job->work();
+      if (job != nullptr && number < job->threads()) job->work(number);
       --working_;
-      // The next job is usually close. Yielding, not spinning, leaves the core to OpenBLAS's threads meanwhile.
-      const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
-      while (generation_ == seen && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+      // The next job is usually close, and waking from sleep takes longer than many jobs do.
+      const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
+      while (!wait_a_moment([&] { return generation_ != seen; }) && std::chrono::steady_clock::now() < deadline) {
+      }
       generation_.wait(seen);
     }
   }
 
   std::atomic_flag busy_;
-  std::atomic<Job*> job_ = nullptr;
-  std::atomic<int> generation_ = 0;
-  std::atomic<int> working_ = 0;
   int started_ = 0;
+  alignas(64) std::atomic<Job*> job_ = nullptr;
+  std::atomic<int> generation_ = 0;
+  alignas(64) std::atomic<int> working_ = 0;
 };
 
 ThreadPool& pool() {
@@ -117,18 +173,14 @@ int thread_count() noexcept {
   return chosen > 0 ? chosen : available_cores();
 }
 
+int threads_free() noexcept { return is_in_job ? 1 : thread_count(); }
+
 void set_thread_count(int count) noexcept { chosen_threads = count; }
 
-void run_in_parallel(std::int64_t count, std::int64_t grain, RangeFunction function, const void* context) {
-  const std::int64_t threads = std::min<std::int64_t>(thread_count(), count / grain);
-  if (threads > 1) {
-    Job job{count, std::max(grain, count / (4 * threads)), function, context, static_cast<int>(threads - 1)};
-    if (pool().run(job)) {
-      if (job.failure) std::rethrow_exception(job.failure);
-      return;
-    }
-  }
-  function(context, 0, count);
+void run_in_parallel(std::int64_t threads, std::int64_t count, RangeFunction function, const void* context) {
+  Job job(static_cast<int>(threads), count, function, context);
+  if (!pool().run(job)) return function(context, 0, count);
+  job.pass_on_failure();
 }
 
 }  // namespace tenon::detail::cpu

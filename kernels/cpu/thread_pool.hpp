@@ -10,21 +10,34 @@ int available_cores() noexcept;
 int thread_count() noexcept;
 void set_thread_count(int count) noexcept;
 
-using RangeFunction = void (*)(const void* context, std::int64_t begin, std::int64_t end);
-void run_in_parallel(std::int64_t count, std::int64_t grain, RangeFunction function, const void* context);
+/// `thread_count`, or 1 inside work that is shared already.
+int threads_free() noexcept;
 
-/// Calls `body(begin, end)` over [0, count), on several threads if items of `cost` simple operations each repay
-/// waking them. The first exception is passed on.
-template <class Body>
-void parallel_for(std::int64_t count, std::int64_t cost, const Body& body) {
+/// How many threads so many simple operations repay.
+inline std::int64_t threads_for(std::int64_t operations) noexcept {
   constexpr std::int64_t worthwhile = 1 << 16;
-  if (count < 2 || count * cost < 2 * worthwhile) return body(0, count);
+  return operations < 2 * worthwhile ? 1 : std::min<std::int64_t>(threads_free(), operations / worthwhile);
+}
+
+using RangeFunction = void (*)(const void* context, std::int64_t begin, std::int64_t end);
+void run_in_parallel(std::int64_t threads, std::int64_t count, RangeFunction function, const void* context);
+
+/// Calls `body(begin, end)` over [0, count), on at most so many threads. The first exception is passed on.
+template <class Body>
+void share_among(std::int64_t threads, std::int64_t count, const Body& body) {
+  if (threads < 2 || count < 2) return body(0, count);
   run_in_parallel(
-      count, std::max<std::int64_t>(worthwhile / cost, 1),
+      std::min(threads, count), count,
       [](const void* context, std::int64_t begin, std::int64_t end) {
         (*static_cast<const Body*>(context))(begin, end);
       },
       &body);
+}
+
+/// The same, on as many threads as items of `cost` simple operations each repay.
+template <class Body>
+void parallel_for(std::int64_t count, std::int64_t cost, const Body& body) {
+  share_among(threads_for(count * cost), count, body);
 }
 
 }  // namespace tenon::detail::cpu
