@@ -11,6 +11,15 @@ namespace {
 
 using std::int64_t;
 
+/// Through the bits, since a compiler would otherwise branch, and the data decides.
+template <class T>
+T either(bool is_first, T first, T second) {
+  using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::conditional_t<sizeof(T) == 4, std::uint32_t, T>>;
+  const auto mask = static_cast<Bits>(-static_cast<Bits>(is_first));
+  return std::bit_cast<T>(
+      static_cast<Bits>((std::bit_cast<Bits>(first) & mask) | (std::bit_cast<Bits>(second) & ~mask)));
+}
+
 /// With `has_lanes` false, the compiler removes the loops over a pixel's channels.
 template <class T, class Tap, bool has_lanes>
 class PoolingKernel final : public Kernel {
@@ -39,8 +48,7 @@ class PoolingKernel final : public Kernel {
 
   void add(T* __restrict to, const T* __restrict from, const Tap* taps, int64_t result, Tap tap) const {
     for (int64_t lane = 0, count = lanes(); lane < count; ++lane) {
-      const T term = from[lane];
-      to[lane] += taps == nullptr || taps[result + lane] == tap ? term : 0;
+      to[lane] += taps == nullptr ? from[lane] : either<T>(taps[result + lane] == tap, from[lane], 0);
     }
   }
 
@@ -54,10 +62,9 @@ class PoolingKernel final : public Kernel {
       T* __restrict best = maxima + result;
       Tap* __restrict chosen = taps + result;
       for (int64_t lane = 0; lane < (has_lanes ? width : 1); ++lane) {
-        // Without branches, which the data would decide.
         const int wins = int{values[lane] > best[lane]} | int{std::isnan(values[lane])} | int{chosen[lane] == none};
-        best[lane] = wins != 0 ? values[lane] : best[lane];
-        chosen[lane] = wins != 0 ? tap : chosen[lane];
+        best[lane] = either(wins != 0, values[lane], best[lane]);
+        chosen[lane] = either(wins != 0, tap, chosen[lane]);
       }
     });
   }
