@@ -125,7 +125,9 @@ void attention_backward(const backend::OpAttributes& attributes, bool has_bias, 
 bool may_be_fused(const Attention& attention) {
   const Session& session = current_session();
   const SessionOptions options = session.options();
-  if (element_size(attention.query.dtype()) != 2 || attention.dropout_p > 0 || session.device().is_host()) return false;
+  const DType dtype = attention.query.dtype();
+  const bool suits_device = session.device().is_host() ? dtype == float32 : element_size(dtype) == 2;
+  if (!suits_device || attention.dropout_p > 0) return false;
   if (options.forward_on_cpu || options.backward_on_cpu || options.activations_on_host) return false;
   if (attention.query.numel() == 0 || attention.key.numel() == 0 || attention.value.numel() == 0) return false;
   const Tensor& mask = attention.mask;
