@@ -16,25 +16,38 @@ if host_machine.cpu_family() == 'x86_64'
   }
 endif
 
+loop_flags = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast']
 vector_loop_libraries = []
 foreach name, flags : instruction_sets
+  table_names = []
+  foreach table : ['attention', 'loops', 'products']
+    table_names += '-DTENON_@0@=@1@_@2@'.format(table.to_upper(), name, table)
+  endforeach
   vector_loop_libraries += static_library(
     'tenon_loops_' + name,
-    'cpu/vector_loops.cpp',
+    ['cpu/vector_loops.cpp'] + (name == 'baseline' ? [] : ['cpu/attention_loops.cpp', 'cpu/product_loops.cpp']),
     include_directories: private_includes,
-    cpp_args: flags + ['-DTENON_LOOPS=@0@_loops'.format(name), '-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math'],
+    cpp_args: flags + loop_flags + table_names,
     gnu_symbol_visibility: 'inlineshidden',
     pic: true,
   )
 endforeach
 
 core_sources += files(
+  'cpu/attention_kernel.cpp',
+  'cpu/blas_product.cpp',
   'cpu/convolution_kernel.cpp',
   'cpu/indexing_kernel.cpp',
+  'cpu/instruction_set.cpp',
   'cpu/matmul_kernel.cpp',
+  'cpu/memory.cpp',
   'cpu/ordering_kernels.cpp',
   'cpu/pooling_kernel.cpp',
+  'cpu/prefetching.cpp',
+  'cpu/product.cpp',
   'cpu/program_kernel.cpp',
   'cpu/thread_pool.cpp',
   'cpu/tile_code.cpp',
+  'cpu/tile_worker.cpp',
+  'cpu/tiling.cpp',
 )

@@ -38,6 +38,8 @@ test_sources = files(
   'autograd/custom_ops_test.cpp',
   'autograd/functional_test.cpp',
   'autograd/modes_test.cpp',
+  'cpu/product_kernels_test.cpp',
+  'cpu/tile_kernels_test.cpp',
   'devices/discovery_test.cpp',
   'devices/memory_test.cpp',
   'devices/session_test.cpp',

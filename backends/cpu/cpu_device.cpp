@@ -1,6 +1,8 @@
 #include <tenon/backend/cpu_device.hpp>
 
+#include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/memory.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/fail.hpp"
 
@@ -43,6 +45,13 @@ Prepared prepare_batch(CpuDevice& device, const backend::Op& op) {
 
 std::size_t page_bytes(int pages_name) { return static_cast<std::size_t>(sysconf(pages_name) * sysconf(_SC_PAGESIZE)); }
 
+std::string processor_name() {
+  using detail::cpu::InstructionSet;
+  const InstructionSet best = detail::cpu::instruction_set();
+  if (best == InstructionSet::Baseline) return detail::text("CPU with OpenBLAS's {} kernels", openblas_get_corename());
+  return best == InstructionSet::Avx512 ? "CPU with AVX-512" : "CPU with AVX2";
+}
+
 void check_thread_count(const char* op, int count) {
   if (count < 1) detail::fail<ValueError>("{}: the count must be at least 1, not {}", op, count);
 }
@@ -51,7 +60,7 @@ void check_thread_count(const char* op, int count) {
 
 DeviceInfo CpuDevice::info() const {
   return {.id = "cpu",
-          .name = detail::text("CPU with OpenBLAS's {} kernels", openblas_get_corename()),
+          .name = processor_name(),
           .total_memory = page_bytes(_SC_PHYS_PAGES),
           .free_memory = page_bytes(_SC_AVPHYS_PAGES),
           .multiprocessors = detail::cpu::available_cores()};
@@ -60,7 +69,7 @@ DeviceInfo CpuDevice::info() const {
 void* CpuDevice::allocate(std::size_t bytes) {
   // Overcommit would grant more than the machine has, and the kernel would kill the host once it was written to.
   static const std::size_t installed = page_bytes(_SC_PHYS_PAGES);
-  return bytes > installed ? nullptr : std::aligned_alloc(64, detail::round_up(bytes, 64));
+  return bytes > installed ? nullptr : detail::cpu::allocate_aligned(bytes);
 }
 
 void CpuDevice::free(void* memory) noexcept { std::free(memory); }
@@ -79,6 +88,8 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::Rows: return detail::cpu::prepare_program(op);
     case OpKind::Matmul: return detail::cpu::prepare_matmul(op);
     case OpKind::FusedMatmul: return detail::cpu::prepare_fused_matmul(op);
+    case OpKind::Attention:
+    case OpKind::AttentionBackward: return detail::cpu::prepare_attention(op);
     case OpKind::Gather:
     case OpKind::Scatter: return detail::cpu::prepare_indexing(op);
     case OpKind::Scan: return detail::cpu::prepare_scan(op);

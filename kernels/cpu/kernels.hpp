@@ -23,6 +23,7 @@ inline constexpr std::size_t max_operands = 64;
 Prepared prepare_program(const Op& op);
 Prepared prepare_matmul(const Op& op);
 Prepared prepare_fused_matmul(const Op& op);
+Prepared prepare_attention(const Op& op);
 Prepared prepare_indexing(const Op& op);
 Prepared prepare_scan(const Op& op);
 Prepared prepare_sort(const Op& op);

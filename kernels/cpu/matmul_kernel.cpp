@@ -1,147 +1,170 @@
-#include "kernels/cpu/blas.hpp"
+// Shares a stack of products among threads, and applies a fused map to each block as it is finished.
+
+#include "kernels/cpu/blas_product.hpp"
+#include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/program_kernel.hpp"
+#include "kernels/cpu/shared_product.hpp"
 #include "kernels/fail.hpp"
 
 #include <algorithm>
 #include <climits>
-#include <gsl/narrow>
 
 namespace tenon::detail::cpu {
 namespace {
 
 using std::int64_t;
 
-struct Matrix {
-  explicit Matrix(const Operand& operand)
-      : strides(operand.strides),
-        rows(gsl::narrow<blasint>(operand.shape[strides.size() - 2])),
-        columns(gsl::narrow<blasint>(operand.shape.back())) {
-    const MatrixLayout layout = matrix_layout(operand.shape, strides).value_or(MatrixLayout{});
-    transposed = layout.transposed;
-    leading = gsl::narrow<blasint>(layout.leading);
+/// Without its address. An axis of one element may have come with any stride.
+template <class T>
+Matrix<T> steps_of(const Operand& operand) {
+  const MatrixLayout layout = matrix_layout(operand.shape, operand.strides).value_or(MatrixLayout{});
+  return layout.transposed ? Matrix<T>{nullptr, 1, layout.leading} : Matrix<T>{nullptr, layout.leading, 1};
+}
+
+template <class T>
+Product<T> product_of(const Op& op) {
+  const std::size_t last = op.shape.size() - 1;
+  Product<T> product{op.shape[last - 1],        op.shape[last],
+                     op.inputs[0].shape[last],  steps_of<T>(op.inputs[0]),
+                     steps_of<T>(op.inputs[1]), steps_of<T>(op.outputs[0])};
+  if (op.inputs.size() == 3) product.addend = {nullptr, op.inputs[2].strides[last - 1], op.inputs[2].strides[last]};
+  return product;
+}
+
+/// The map of a `FusedMatmul`, on one matrix of the stack.
+class Epilogue final : public BlockSink {
+ public:
+  Epilogue(const BlockMap& map, const Word* arguments, int64_t matrix)
+      : map_(map), arguments_(arguments), matrix_(matrix) {}
+
+  void take(const Rectangle& block, const void* values, int64_t row_step) const override {
+    map_.run(arguments_, matrix_, block, values, row_step);
   }
 
-  blasint row_step() const { return transposed ? 1 : leading; }
-  blasint column_step() const { return transposed ? leading : 1; }
-
-  Strides strides;
-  blasint rows;
-  blasint columns;
-  bool transposed = false;
-  blasint leading = 0;
+ private:
+  const BlockMap& map_;
+  const Word* arguments_;
+  int64_t matrix_;
 };
 
 template <class T>
 class MatmulKernel final : public Kernel {
  public:
-  explicit MatmulKernel(const Op& op)
-      : shape_(op.shape), a_(op.inputs[0]), b_(op.inputs[1]), out_(op.outputs[0]), adds_(op.inputs.size() == 3) {
-    if (adds_) addend_strides_ = op.inputs[2].strides;
-  }
-
-  void run(const Word* arguments, void* /*workspace*/) const override {
-    const std::size_t batch_rank = shape_.size() - 2;
-    const int64_t batches = element_count(shape_) / out_.rows / out_.columns;
-    for (int64_t batch = 0; batch < batches; ++batch) {
-      const auto at = [&](std::size_t operand, const Strides& strides) {
-        return arguments[operand].pointer<T>() + offset_at(batch, shape_, strides, batch_rank);
-      };
-      T* out = at(adds_ ? 3 : 2, out_.strides);
-      if (adds_ || is_vector()) start_from(adds_ ? at(2, addend_strides_) : nullptr, out);
-      multiply(at(0, a_.strides), at(1, b_.strides), out);
-    }
-  }
-
- private:
-  bool is_vector() const { return out_.rows == 1 || out_.columns == 1; }
-
-  /// gemv scales its output even by zero, which would keep a NaN in fresh memory; so it starts from zeros.
-  void start_from(const T* addend, T* out) const {
-    if (addend == out) return;
-    const T zero = 0;
-    const int64_t down = addend != nullptr ? addend_strides_[shape_.size() - 2] : 0;
-    const int64_t along = addend != nullptr ? addend_strides_.back() : 0;
-    for (int64_t row = 0; row < out_.rows; ++row) {
-      const T* from = addend != nullptr ? addend + row * down : &zero;
-      T* to = out + row * out_.row_step();
-      if (along == 1 && !out_.transposed) {
-        std::copy_n(from, out_.columns, to);
-      } else {
-        for (int64_t i = 0; i < out_.columns; ++i) to[i * out_.column_step()] = from[i * along];
-      }
-    }
-  }
-
-  /// y += matrix * x, or its transpose times x.
-  static void add_vector_product(const Matrix& shape, bool transpose, const T* matrix, const T* x, blasint x_step, T* y,
-                                 blasint y_step) {
-    gemv<T>(shape.transposed ? CblasColMajor : CblasRowMajor, transpose ? CblasTrans : CblasNoTrans, shape.rows,
-            shape.columns, 1, matrix, shape.leading, x, x_step, 1, y, y_step);
-  }
-
-  void multiply(const T* a, const T* b, T* out) const {
-    if (out_.rows == 1) return add_vector_product(b_, true, b, a, a_.column_step(), out, out_.column_step());
-    if (out_.columns == 1) return add_vector_product(a_, false, a, b, b_.row_step(), out, out_.row_step());
-    const auto flag = [&](const Matrix& x) { return x.transposed == out_.transposed ? CblasNoTrans : CblasTrans; };
-    gemm<T>(out_.transposed ? CblasColMajor : CblasRowMajor, flag(a_), flag(b_), out_.rows, out_.columns, a_.columns, 1,
-            a, a_.leading, b, b_.leading, adds_ ? 1 : 0, out, out_.leading);
-  }
-
-  Shape shape_;
-  Matrix a_;
-  Matrix b_;
-  Matrix out_;
-  bool adds_;
-  Strides addend_strides_;
-};
-
-/// The product goes to the workspace, and the map reads it from there.
-class FusedMatmulKernel final : public Kernel {
- public:
-  FusedMatmulKernel(Prepared product, Prepared epilogue, std::size_t product_bytes, std::size_t arguments)
-      : product_(std::move(product)),
+  /// With an `epilogue`, the output of `op` stands for the workspace.
+  MatmulKernel(const Op& op, std::unique_ptr<BlockMap> epilogue)
+      : op_(op),
         epilogue_(std::move(epilogue)),
-        product_bytes_(product_bytes),
-        arguments_(arguments) {}
+        given_(product_of<T>(op)),
+        shape_(epilogue_ ? given_ : given_.oriented()),
+        multiplier_(product_loops(), shape_),
+        area_(shape_.rows * shape_.columns),
+        matrices_(element_count(op.shape) / area_) {
+    // A small result of long sums, such as a weight's gradient, has too little area to share out.
+    constexpr int64_t least_depth = 512;
+    if (!multiplier_.uses_blas() && matrices_ == 1 && area_ <= 1 << 14) {
+      layers_ = std::clamp<int64_t>(shape_.depth / least_depth, 1, 16);
+    }
+  }
+
+  std::size_t workspace_bytes() const {
+    if (layers_ > 1) return layers_ * area_ * sizeof(T);
+    return epilogue_ && multiplier_.has_partial_sums(shape_.depth) ? matrices_ * area_ * sizeof(T) : 0;
+  }
 
   void run(const Word* arguments, void* workspace) const override {
-    std::array<Word, max_operands> words{arguments[0], arguments[1], Word::of(workspace)};
-    cpu::run(product_, words.data(), nullptr);
-    words[0] = Word::of(workspace);
-    std::copy(arguments + 2, arguments + arguments_, words.begin() + 1);
-    cpu::run(epilogue_, words.data(), static_cast<std::byte*>(workspace) + product_bytes_);
+    Product<T> each = shape_;
+    each.depth /= layers_;
+    share_products(multiplier_, each, matrices_ * layers_, [&](int64_t sum, const Rectangle& part) {
+      run_part(arguments, static_cast<T*>(workspace), sum, part);
+    });
+    if (layers_ > 1) join_layers(arguments, static_cast<T*>(workspace));
   }
 
  private:
-  Prepared product_;
-  Prepared epilogue_;
-  std::size_t product_bytes_;
-  std::size_t arguments_;
+  Product<T> bound(const Word* arguments, T* workspace, int64_t matrix) const {
+    const auto at = [&](T* first, std::size_t operand) {
+      return first + offset_at(matrix, op_.shape, operand_at(op_, operand).strides, op_.shape.size() - 2);
+    };
+    const std::size_t output = op_.inputs.size();
+    Product<T> product = given_;
+    product.a.first = at(arguments[0].pointer<T>(), 0);
+    product.b.first = at(arguments[1].pointer<T>(), 1);
+    if (output == 3) product.addend.first = at(arguments[2].pointer<T>(), 2);
+    if (T* out = epilogue_ ? workspace : arguments[output].pointer<T>()) product.out.first = at(out, output);
+    return epilogue_ ? product : product.oriented();
+  }
+
+  /// `sum` numbers the layers if there are several, else the matrices.
+  void run_part(const Word* arguments, T* workspace, int64_t sum, const Rectangle& part) const {
+    if (layers_ > 1) {
+      const Product<T> whole = bound(arguments, workspace, 0);
+      const int64_t first = whole.depth * sum / layers_;
+      return multiplier_.run({whole.rows,
+                              whole.columns,
+                              whole.depth * (sum + 1) / layers_ - first,
+                              whole.a.from(0, first),
+                              whole.b.from(first, 0),
+                              {workspace + sum * area_, whole.columns}},
+                             part);
+    }
+    if (!epilogue_) return multiplier_.run(bound(arguments, workspace, sum), part);
+    const Epilogue sink(*epilogue_, arguments + 1, sum);
+    multiplier_.run(bound(arguments, workspace, sum), part, &sink);
+  }
+
+  void join_layers(const Word* arguments, T* totals) const {
+    parallel_for(area_, 4 * layers_, [&](int64_t begin, int64_t end) {
+      for (const T* layer = totals + area_; layer != totals + layers_ * area_; layer += area_) {
+        for (int64_t i = begin; i < end; ++i) totals[i] += layer[i];
+      }
+    });
+    if (epilogue_) return epilogue_->run(arguments + 1, 0, {0, 0, shape_.rows, shape_.columns}, totals, shape_.columns);
+    const auto [rows, columns, depth, a, b, out, addend] = bound(arguments, totals, 0);
+    for (int64_t row = 0; row < rows; ++row, totals += columns) {
+      for (int64_t i = 0; i < columns && addend.first != nullptr; ++i) totals[i] += *addend.at(row, i);
+      std::copy_n(totals, columns, out.at(row, 0));
+    }
+  }
+
+  Op op_;
+  std::unique_ptr<BlockMap> epilogue_;
+  Product<T> given_;
+  Product<T> shape_;  ///< As it is run.
+  Multiplier<T> multiplier_;
+  int64_t area_;
+  int64_t matrices_;
+  int64_t layers_ = 1;  ///< Ranges of the depth that are summed apart. The shape alone decides them.
 };
+
+bool fits_blas(const Op& op) {
+  for (std::size_t i = 0; i < argument_count(op); ++i) {
+    const Operand& x = operand_at(op, i);
+    const int64_t leading = matrix_layout(x.shape, x.strides).value_or(MatrixLayout{}).leading;
+    if (std::max({x.shape[x.shape.size() - 2], x.shape.back(), leading}) > INT_MAX) return false;
+  }
+  return true;
+}
+
+Prepared prepare_product(const Op& op, std::unique_ptr<BlockMap> epilogue) {
+  const auto prepare = [&]<class T>(T /*element*/) {
+    const auto kernel = std::make_shared<MatmulKernel<T>>(op, std::move(epilogue));
+    return Prepared{kernel, kernel->workspace_bytes()};
+  };
+  const DType dtype = op.outputs[0].dtype;
+  if (dtype != float32 && dtype != float64) return {.refusal = text("there is no {} product", dtype)};
+  if (product_loops() == nullptr && !fits_blas(op)) return {.refusal = too_large_for_blas};
+  return dtype == float32 ? prepare(float{}) : prepare(double{});
+}
 
 }  // namespace
 
-Prepared prepare_matmul(const Op& op) {
-  const DType dtype = op.outputs[0].dtype;
-  if (dtype != float32 && dtype != float64) return {.refusal = text("OpenBLAS has no {} product", dtype)};
-  try {
-    if (dtype == float32) return {.kernel = std::make_shared<MatmulKernel<float>>(op)};
-    return {.kernel = std::make_shared<MatmulKernel<double>>(op)};
-  } catch (const gsl::narrowing_error&) {
-    return {.refusal = "a size or stride does not fit OpenBLAS's 32-bit integers"};
-  }
-}
+Prepared prepare_matmul(const Op& op) { return prepare_product(op, nullptr); }
 
 Prepared prepare_fused_matmul(const Op& op) {
-  Prepared product = prepare_matmul(product_part(op));
-  if (!product.kernel) return product;
-  Prepared epilogue = prepare_program(epilogue_part(op));
-  if (!epilogue.kernel) return epilogue;
-  const std::size_t product_bytes = round_up(element_count(op.shape) * element_size(op.inputs[0].dtype), 64);
-  const std::size_t workspace = product_bytes + epilogue.workspace_bytes;
-  return {
-      std::make_shared<FusedMatmulKernel>(std::move(product), std::move(epilogue), product_bytes, argument_count(op)),
-      workspace};
+  const Op map = epilogue_part(op);
+  if (std::string reason = refusal_of_program(map); !reason.empty()) return {.refusal = std::move(reason)};
+  return prepare_product(product_part(op), prepare_block_map(map));
 }
 
 }  // namespace tenon::detail::cpu

@@ -1,13 +1,13 @@
-// Runs a program by interpreting it over tiles: a few rows by a few columns, small enough to stay in L1.
+// Chooses how a program runs, and shares its tiles among threads.
 
-#include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/program_kernel.hpp"
+
+#include "kernels/cpu/prefetching.hpp"
 #include "kernels/cpu/thread_pool.hpp"
-#include "kernels/cpu/tile_code.hpp"
+#include "kernels/cpu/tile_worker.hpp"
 #include "kernels/fail.hpp"
 
 #include <algorithm>
-#include <cstring>
-#include <numeric>
 
 namespace tenon::detail::cpu {
 namespace {
@@ -15,267 +15,38 @@ namespace {
 using std::int64_t;
 using Kind = TileStep::Kind;
 
-constexpr int64_t largest_tile = 1024;
-constexpr int64_t scratch_bytes = 96 << 10;  // On the stack, so that a launch allocates nothing.
-constexpr int64_t cached_bytes = 24 << 10;
-// Parts of a row have a fixed size, so that a sum does not depend on the number of threads.
-constexpr int64_t tiles_in_part = 32;
-
-/// How the loops are cut into tiles, and the tiles into items that threads share.
-struct Tiling {
-  int64_t rows = 1;
-  int64_t columns = 1;
-  int64_t row_tiles = 1;     ///< Along the innermost loop of the rows.
-  int64_t column_tiles = 1;  ///< Along the innermost loop of the columns.
-  int64_t row_groups = 1;    ///< Tiles' worth of rows, over all their loops.
-  int64_t sweep_tiles = 1;   ///< Tiles in one sweep.
-  int64_t parts = 1;         ///< Items for each row group.
-};
-
-Tiling make_tiling(const LoopNest& nest, int64_t capacity, bool splittable) {
-  const int64_t rows = nest.rows.sizes.back();
-  const int64_t columns = std::max<int64_t>(nest.columns.sizes.back(), 1);
-  // An operand that runs the other way needs a tile some cache lines deep.
-  bool crossed = nest.rows_adjacent;
-  for (std::size_t i = 0; i < nest.rows.strides.size(); ++i) {
-    crossed = crossed || (nest.rows.strides[i].back() == 1 && nest.columns.strides[i].back() > 1);
-  }
-  Tiling tiling;
-  const int64_t depth = crossed ? std::min<int64_t>(16, capacity) : 1;
-  if (nest.rows_adjacent) {
-    tiling.rows = std::min(rows, capacity / std::min<int64_t>({columns, 4, capacity}));
-    tiling.columns = std::min(columns, capacity / tiling.rows);
-  } else {
-    tiling.columns = std::min(columns, capacity / std::min(rows, depth));
-    tiling.rows = std::min(rows, capacity / tiling.columns);
-  }
-  tiling.row_tiles = ceil_div(rows, tiling.rows);
-  tiling.column_tiles = ceil_div(columns, tiling.columns);
-  tiling.row_groups = nest.rows.count() / rows * tiling.row_tiles;
-  tiling.sweep_tiles = nest.columns.count() / columns * tiling.column_tiles;
-  constexpr int64_t plenty = 64;
-  if (splittable && tiling.row_groups < plenty) {
-    tiling.parts = std::clamp<int64_t>(tiling.sweep_tiles / tiles_in_part, 1, 4 * plenty / tiling.row_groups);
-  }
-  return tiling;
-}
-
-/// The most elements in a tile of this code.
-int64_t tile_capacity(const TileCode& code) {
-  int64_t hot = 1;
-  int64_t all = 1;
-  for (std::size_t slot = 0; slot < code.slot_bytes.size(); ++slot) {
-    if (code.slot_levels[slot] == Level::Element) hot += code.slot_bytes[slot];
-    if (code.slot_levels[slot] != Level::Uniform) all += code.slot_bytes[slot];
-  }
-  const int64_t room = scratch_bytes - 8 * std::ssize(code.slot_of) - 24 * std::ssize(code.slot_bytes);
-  const int64_t capacity = std::min({largest_tile, std::max<int64_t>(cached_bytes / hot, 256), room / all});
-  return capacity >= 16 ? capacity / 16 * 16 : capacity;
-}
-
 class ProgramKernel final : public Kernel {
  public:
-  ProgramKernel(const Op& op, LoopNest nest, TileCode code, const Tiling& tiling)
-      : name_(op.name), nest_(std::move(nest)), code_(std::move(code)), tiling_(tiling) {
-    std::size_t used = round_up(code_.slot_of.size() * sizeof(void*), 64);
-    std::vector<std::size_t> slot_offsets;
-    for (std::size_t slot = 0; slot < code_.slot_bytes.size(); ++slot) {
-      const Level level = code_.slot_levels[slot];
-      const int64_t count = level == Level::Uniform ? 1 : tiling.rows * (level == Level::Row ? 1 : tiling.columns);
-      slot_offsets.push_back(used);
-      used += round_up(count * code_.slot_bytes[slot], 16);
-    }
-    for (const int slot : code_.slot_of) offsets_.push_back(slot_offsets[slot]);
-    for (const TileSweep& sweep : code_.sweeps) item_cost_ += std::ssize(sweep.body);
-    item_cost_ *= tiling.rows * tiling.columns * std::max<int64_t>(tiling.sweep_tiles / tiling.parts, 1);
+  explicit ProgramKernel(TiledProgram program) : program_(std::move(program)) {
+    for (const TileSweep& sweep : program_.code.sweeps) item_cost_ += std::ssize(sweep.body);
+    item_cost_ *= tiling().rows * tiling().columns * std::max<int64_t>(tiling().sweep_tiles / tiling().parts, 1);
   }
 
-  std::size_t workspace_bytes() const { return tiling_.parts == 1 ? 0 : partial_at(tiling_.row_groups, 0, 0) * 8; }
+  std::size_t workspace_bytes() const {
+    return tiling().parts == 1 ? 0 : program_.partial_at(tiling().row_groups, 0, 0) * sizeof(Word);
+  }
 
   void run(const Word* arguments, void* workspace) const override {
     auto* partials = static_cast<Word*>(workspace);
-    parallel_for(tiling_.row_groups * tiling_.parts, item_cost_, [&](int64_t begin, int64_t end) {
-      Worker worker(*this, arguments);
+    parallel_for(tiling().row_groups * tiling().parts, item_cost_, [&](int64_t begin, int64_t end) {
+      TileWorker worker(program_, arguments);
       for (int64_t item = begin; item < end; ++item) worker.run_item(item, partials);
     });
-    if (tiling_.parts == 1 || code_.finish.empty()) return;
-    Worker worker(*this, arguments);
-    for (int64_t group = 0; group < tiling_.row_groups; ++group) worker.join_parts(group, partials);
+    if (tiling().parts > 1 && !program_.code.finish.empty()) join_parts(arguments, partials);
   }
 
  private:
-  int64_t partial_at(int64_t group, int64_t part, int64_t total) const {
-    return ((group * tiling_.parts + part) * std::ssize(code_.sweeps[0].totals) + total) * tiling_.rows;
+  const Tiling& tiling() const { return program_.tiling; }
+
+  /// Not inlined, so that the stack holds one worker at a time.
+  [[gnu::noinline]] void join_parts(const Word* arguments, const Word* partials) const {
+    parallel_for(tiling().row_groups, 4 * program_.partial_at(1, 0, 0), [&](int64_t begin, int64_t end) {
+      TileWorker worker(program_, arguments);
+      for (int64_t group = begin; group < end; ++group) worker.join_parts(group, partials);
+    });
   }
 
-  class Worker {
-   public:
-    Worker(const ProgramKernel& kernel, const Word* arguments)
-        : kernel_(kernel), nest_(kernel.nest_), tiling_(kernel.tiling_), arguments_(arguments) {
-      std::fill_n(row_offsets_.begin(), nest_.rows.strides.size(), 0);
-      execute(kernel.code_.setup, Level::Uniform);
-    }
-
-    void run_item(int64_t item, Word* partials) {
-      const bool whole = tiling_.parts == 1;
-      const int64_t group = whole ? item : item / tiling_.parts;
-      const int64_t part = whole ? 0 : item % tiling_.parts;
-      const int64_t first = whole ? 0 : tiling_.sweep_tiles * part / tiling_.parts;
-      const int64_t last = whole ? tiling_.sweep_tiles : tiling_.sweep_tiles * (part + 1) / tiling_.parts;
-      rows_ = seek(nest_.rows, group, tiling_.row_tiles, tiling_.rows, row_offsets_);
-      for (const TileSweep& sweep : kernel_.code_.sweeps) {
-        begin_sweep(sweep);
-        for (int64_t tile = first; tile < last; ++tile) {
-          columns_ = seek(nest_.columns, tile, tiling_.column_tiles, tiling_.columns, column_offsets_);
-          execute(sweep.body, Level::Element);
-        }
-      }
-      if (whole) return execute(kernel_.code_.finish, Level::Row);
-      int64_t number = 0;
-      for (const TileTotal& total : kernel_.code_.sweeps[0].totals) {
-        std::memcpy(partials + kernel_.partial_at(group, part, number++), at(total.totals), rows_ * sizeof(Word));
-      }
-    }
-
-    void join_parts(int64_t group, const Word* partials) {
-      rows_ = seek(nest_.rows, group, tiling_.row_tiles, tiling_.rows, row_offsets_);
-      begin_sweep(kernel_.code_.sweeps[0]);
-      int64_t number = 0;
-      for (const TileTotal& total : kernel_.code_.sweeps[0].totals) {
-        for (int64_t part = 0; part < tiling_.parts; ++part) {
-          total.combine(at(total.totals), partials + kernel_.partial_at(group, part, number), rows_, 1);
-        }
-        ++number;
-      }
-      execute(kernel_.code_.finish, Level::Row);
-    }
-
-   private:
-    using Offsets = std::array<int64_t, max_operands>;
-
-    /// Moves each operand to a tile, and returns the tile's length.
-    static int64_t seek(const Loops& loops, int64_t tile, int64_t tiles_in_line, int64_t length, Offsets& offsets) {
-      const std::size_t outer_rank = loops.sizes.size() - 1;
-      const int64_t line = outer_rank == 0 ? 0 : tile / tiles_in_line;
-      const int64_t start = (tile - line * tiles_in_line) * length;
-      for (std::size_t i = 0; i < loops.strides.size(); ++i) {
-        offsets[i] = offset_at(line, loops.sizes, loops.strides[i], outer_rank) + start * loops.strides[i].back();
-      }
-      return std::min(length, loops.sizes.back() - start);
-    }
-
-    void*& at(int held) { return reinterpret_cast<void**>(scratch_.data())[held]; }
-    void* own_tile(int held) { return at(held) = scratch_.data() + kernel_.offsets_[held]; }
-    const void* argument(const TileStep& step, std::size_t i) { return step.args[i] < 0 ? nullptr : at(step.args[i]); }
-
-    void begin_sweep(const TileSweep& sweep) {
-      execute(sweep.before, Level::Row);
-      for (const TileTotal& total : sweep.totals) {
-        std::fill_n(static_cast<Word*>(own_tile(total.totals)), rows_, total.identity);
-      }
-    }
-
-    Patch patch(Level level, int64_t row_stride, int64_t column_stride) const {
-      if (level != Level::Element) return {1, 0, rows_, row_stride};
-      const Patch lines = nest_.rows_adjacent ? Patch{columns_, column_stride, rows_, row_stride}
-                                              : Patch{rows_, row_stride, columns_, column_stride};
-      const bool one_line = lines.outer_stride == lines.inner * lines.inner_stride;
-      return one_line ? Patch{1, 0, rows_ * columns_, lines.inner_stride} : lines;
-    }
-    Patch patch(Level level, const TileStep& step) const {
-      return patch(level, nest_.rows.strides[step.operand].back(), nest_.columns.strides[step.operand].back());
-    }
-    int64_t offset(Level level, const TileStep& step) const {
-      return row_offsets_[step.operand] + (level == Level::Element ? column_offsets_[step.operand] : 0);
-    }
-    void* memory(Level level, const TileStep& step) const {
-      return arguments_[step.operand].pointer() + offset(level, step) * step.element_bytes;
-    }
-    bool works_in_place(Level level, const TileStep& step) const {
-      if (!step.in_place) return false;
-      const Patch lines = patch(level, step);
-      return lines.outer == 1 && lines.inner_stride == 1;
-    }
-
-    void set_immediate(const TileStep& step) {
-      const Word word = step.operand < 0 ? step.immediate : arguments_[step.operand];
-      void* tile = own_tile(step.target);
-      if (step.type == float32) {
-        *static_cast<float*>(tile) = static_cast<float>(word.real());
-      } else if (step.type == bool_) {
-        *static_cast<std::int32_t*>(tile) = word.integer != 0 ? 1 : 0;
-      } else {
-        std::memcpy(tile, &word, sizeof word);
-      }
-    }
-
-    void write_positions(Level level, const TileStep& step) {
-      const Patch lines = patch(level, step);
-      auto* tile = static_cast<int64_t*>(own_tile(step.target));
-      for (int64_t line = 0; line < lines.outer; ++line) {
-        int64_t position = arguments_[step.operand].integer + offset(level, step) + line * lines.outer_stride;
-        for (int64_t i = 0; i < lines.inner; ++i, position += lines.inner_stride) *tile++ = position;
-      }
-    }
-
-    void check_indices(const TileStep& step, int64_t count) {
-      const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
-      const auto* sizes = static_cast<const int64_t*>(at(step.args[1]));
-      auto* checked = static_cast<int64_t*>(own_tile(step.target));
-      for (int64_t i = 0; i < count; ++i) {
-        if (indices[i] < 0 || indices[i] >= sizes[i]) fail_index(kernel_.name_, indices[i], sizes[i]);
-        checked[i] = indices[i];
-      }
-    }
-
-    void execute(const std::vector<TileStep>& steps, Level level) {
-      const int64_t count = level == Level::Element ? rows_ * columns_ : rows_;
-      for (const TileStep& step : steps) {
-        switch (step.kind) {
-          case Kind::Immediate: set_immediate(step); break;
-          case Kind::Position: write_positions(level, step); break;
-          case Kind::CheckIndex: check_indices(step, count); break;
-          case Kind::Reduce: step.reduce(at(step.target), at(step.args[0]), rows_, columns_); break;
-          case Kind::Load:
-            if (works_in_place(level, step)) {
-              at(step.target) = memory(level, step);
-            } else {
-              step.copy(own_tile(step.target), memory(level, step), patch(level, step));
-            }
-            break;
-          case Kind::Compute:
-            step.map(works_in_place(level, step) ? at(step.target) = memory(level, step) : own_tile(step.target),
-                     argument(step, 0), argument(step, 1), argument(step, 2), count);
-            break;
-          case Kind::Spread:
-            step.copy(own_tile(step.target), at(step.args[0]),
-                      step.from == Level::Row ? patch(level, 1, 0) : Patch{1, 0, tiling_.rows * tiling_.columns, 0});
-            break;
-          case Kind::Store:
-            if (void* to = memory(level, step); to != at(step.args[0])) {
-              step.copy(to, at(step.args[0]), patch(level, step));
-            }
-            break;
-        }
-      }
-    }
-
-    alignas(64) std::array<std::byte, scratch_bytes> scratch_;  ///< The registers, then their tiles.
-    const ProgramKernel& kernel_;
-    const LoopNest& nest_;
-    const Tiling& tiling_;
-    const Word* arguments_;
-    int64_t rows_ = 1;
-    int64_t columns_ = 1;
-    Offsets row_offsets_;
-    Offsets column_offsets_;
-  };
-
-  std::string name_;
-  LoopNest nest_;
-  TileCode code_;
-  Tiling tiling_;
-  std::vector<std::size_t> offsets_;  ///< Of each register's own tile in the scratch memory.
+  TiledProgram program_;
   int64_t item_cost_ = 1;
 };
 
@@ -303,9 +74,11 @@ class DirectKernel final : public Kernel {
   }
 
   void run(const Word* arguments, void* /*workspace*/) const override {
-    parallel_for(count_, 2, [&](int64_t begin, int64_t end) {
-      const auto at = [&](int operand) { return arguments[operand].pointer() + begin * compute_.element_bytes; };
-      compute_.map(at(compute_.operand), at(operands_[0]), at(operands_[1]), at(operands_[2]), end - begin);
+    constexpr int64_t run = 64;  // Threads start on whole cache lines.
+    parallel_for(ceil_div(count_, run), 4 * run, [&](int64_t begin, int64_t end) {
+      const auto at = [&](int operand) { return arguments[operand].pointer() + begin * run * compute_.element_bytes; };
+      compute_.map(at(compute_.operand), at(operands_[0]), at(operands_[1]), at(operands_[2]),
+                   std::min(end * run, count_) - begin * run);
     });
   }
 
@@ -315,25 +88,79 @@ class DirectKernel final : public Kernel {
   int64_t count_;
 };
 
+class TiledBlockMap final : public BlockMap {
+ public:
+  TiledBlockMap(Op op, TiledProgram program) : op_(std::move(op)), program_(std::move(program)) {}
+
+  void run(const Word* arguments, int64_t matrix, const Rectangle& block, const void* first,
+           int64_t row_step) const override {
+    const std::size_t last = op_.shape.size() - 1;
+    std::array<Word, max_operands> moved;
+    moved[0] = Word::of(first);
+    for (std::size_t i = 1; i < op_.inputs.size() + op_.outputs.size(); ++i) {
+      const auto& [source, dtype, shape, strides] = operand_at(op_, i);
+      const int64_t offset = offset_at(matrix, op_.shape, strides, last - 1) + block.row * strides[last - 1] +
+                             block.column * strides[last];
+      const auto unit = static_cast<int64_t>(source == Source::Memory ? element_size(dtype) : 1);
+      moved[i] = {arguments[i].integer + (source == Source::Scalar ? 0 : offset * unit)};
+    }
+    TileWorker(program_, moved.data()).run_block(block.rows, block.columns, row_step);
+  }
+
+ private:
+  Op op_;
+  TiledProgram program_;
+};
+
+Loops loop_over(const Op& op, std::size_t axis) {
+  Loops loop{{op.shape[axis]}, {}};
+  for (std::size_t i = 0; i < argument_count(op); ++i) {
+    loop.strides.push_back({op.shape[axis] > 1 ? operand_at(op, i).strides[axis] : 0});
+  }
+  return loop;
+}
+
+/// Rows that are shorter than a vector are better laid side by side, in its lanes.
+bool has_short_rows(const LoopNest& nest) { return nest.columns.sizes.back() < 16 && nest.rows.sizes.back() >= 16; }
+
 }  // namespace
 
-Prepared prepare_program(const Op& op) {
-  if (std::string reason = program_refusal(op); !reason.empty()) return {.refusal = std::move(reason)};
-  if (argument_count(op) > max_operands) return {.refusal = text("more than {} operands", max_operands)};
+std::string refusal_of_program(const Op& op) {
+  return argument_count(op) > max_operands ? text("more than {} operands", max_operands) : program_refusal(op);
+}
 
+Prepared prepare_program(const Op& op) {
+  if (std::string reason = refusal_of_program(op); !reason.empty()) return {.refusal = std::move(reason)};
   LoopNest nest(op);
-  if (op.kind == OpKind::Map) nest.columns = nest.rows.split_innermost();
+  if (op.kind == OpKind::Map) {
+    nest.columns = nest.rows.split_innermost();
+  } else if (has_short_rows(nest)) {
+    nest.rows_adjacent = true;
+  }
   // Values stay in their tiles between sweeps if a tile holds whole rows.
   for (const bool keep_elements : {true, false}) {
     const Schedule schedule(op, nest, keep_elements);
     TileCode code(op, nest, schedule, keep_elements);
     if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
-    const Tiling tiling = make_tiling(nest, tile_capacity(code), schedule.splittable());
+    Tiling tiling(nest, code, schedule.splittable());
     if (keep_elements && !schedule.splittable() && tiling.sweep_tiles > 1) continue;
-    const auto kernel = std::make_shared<ProgramKernel>(op, std::move(nest), std::move(code), tiling);
+    plan_prefetches(code, nest, tiling);
+    const auto kernel =
+        std::make_shared<ProgramKernel>(TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});
     return {kernel, kernel->workspace_bytes()};
   }
   __builtin_unreachable();
+}
+
+std::unique_ptr<BlockMap> prepare_block_map(const Op& op) {
+  LoopNest nest(op);
+  nest.rows = loop_over(op, op.shape.size() - 2);
+  nest.columns = loop_over(op, op.shape.size() - 1);
+  TileCode code(op, nest, Schedule(op, nest, true), true);
+  Tiling tiling(nest, code, false);
+  plan_prefetches(code, nest, tiling, 1);
+  return std::make_unique<TiledBlockMap>(op,
+                                         TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});
 }
 
 }  // namespace tenon::detail::cpu

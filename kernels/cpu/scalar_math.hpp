@@ -101,10 +101,9 @@ static inline std::int64_t integer_power(std::int64_t base, std::int64_t exponen
 }
 
 /// The vector exp is many times slower where the result is 0, as it is for every masked logit.
-template <class T>
-static T exponential(T x) {
-  const bool vanishes = x < (sizeof(T) == 4 ? T{-104} : T{-746});
-  return math_exp(vanishes ? T{0} : x) * (vanishes ? T{0} : T{1});
+static inline double exponential(double x) {
+  const bool vanishes = x < -746;
+  return math_exp(vanishes ? 0.0 : x) * (vanishes ? 0.0 : 1.0);
 }
 
 template <class To, class From>

@@ -1,5 +1,7 @@
 #include "kernels/cpu/tile_code.hpp"
 
+#include "kernels/cpu/instruction_set.hpp"
+
 #include <algorithm>
 #include <limits>
 
@@ -72,7 +74,7 @@ class Translator {
                       .from = from,
                       .target = spread_[value],
                       .args = {own_[value], -1, -1},
-                      .copy = vector_loops().load(type == bool_ ? float32 : type)});
+                      .copy = code_.loops->load(type == bool_ ? float32 : type)});
     }
     return spread_[value];
   }
@@ -87,7 +89,7 @@ class Translator {
             .in_place = level == Level::Element && source.type == operand.dtype && operand.dtype != bool_,
             .operand = number,
             .element_bytes = static_cast<int>(element_size(operand.dtype)),
-            .copy = vector_loops().load(operand.dtype)};
+            .copy = code_.loops->load(operand.dtype)};
   }
 
   void evaluate(int value, Steps& steps) {
@@ -98,9 +100,17 @@ class Translator {
       step = input_step(source, level);
     } else if (source.opcode != Opcode::Constant) {
       const std::span<const int> values = arguments(source);
-      for (std::size_t i = 0; i < values.size(); ++i) step.args[i] = read(values[i], level, steps);
+      const DType argument = instruction(values.back()).type;
+      unsigned single = 0;
+      for (std::size_t i = 0; i < values.size() && level != Level::Uniform; ++i) {
+        single |= schedule_.levels[values[i]] == Level::Uniform ? 1U << i : 0;
+      }
+      step.map = single != 0 ? code_.loops->map_with_singles(source.opcode, argument, single) : nullptr;
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        step.args[i] = step.map != nullptr && has_axis(single, i) ? own_[values[i]] : read(values[i], level, steps);
+      }
       step.kind = source.opcode == Opcode::CheckIndex ? Kind::CheckIndex : Kind::Compute;
-      step.map = vector_loops().map(source, instruction(values.back()).type);
+      if (step.map == nullptr) step.map = code_.loops->map(source, argument);
     }
     step.type = source.type;
     step.target = own_[value] = new_register(level, source.type, level != Level::Element);
@@ -115,7 +125,7 @@ class Translator {
                      .args = {held, -1, -1},
                      .operand = static_cast<int>(op_.inputs.size() + output),
                      .element_bytes = static_cast<int>(element_size(dtype)),
-                     .copy = vector_loops().store(dtype)});
+                     .copy = code_.loops->store(dtype)});
   }
 
   void translate(const Sweep& sweep, TileSweep& tiles, Steps& after) {
@@ -132,14 +142,14 @@ class Translator {
       tiles.body.push_back({.kind = Kind::Reduce,
                             .target = totals,
                             .args = {terms, -1, -1},
-                            .reduce = vector_loops().reduce(source.opcode, source.type, nest_.rows_adjacent)});
+                            .reduce = code_.loops->reduce(source.opcode, source.type, nest_.rows_adjacent)});
       tiles.totals.push_back(
-          {totals, identity_of(source.opcode, wide), vector_loops().reduce(source.opcode, wide, true)});
+          {totals, identity_of(source.opcode, wide), code_.loops->reduce(source.opcode, wide, true)});
       if (wide == source.type) continue;
       own_[value] = new_register(Level::Row, float32, true);
       after.push_back({.target = own_[value],
                        .args = {totals, -1, -1},
-                       .map = vector_loops().map({Opcode::Convert, float32}, float64)});
+                       .map = code_.loops->map({Opcode::Convert, float32}, float64)});
     }
     if (!sweep.stores) return;
     for (const std::size_t output : schedule_.element_outputs) store(output, Level::Element, tiles.body);
@@ -226,17 +236,8 @@ class Translator {
 
 }  // namespace
 
-const VectorLoops& vector_loops() {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-    return avx512_loops;
-  }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2_loops;
-#endif
-  return baseline_loops;
-}
-
-TileCode::TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool keep_elements) {
+TileCode::TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool keep_elements)
+    : loops(&vector_loops()) {
   Translator(*this, op, nest, schedule, keep_elements).run();
 }
 

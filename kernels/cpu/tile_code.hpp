@@ -7,8 +7,13 @@
 
 namespace tenon::detail::cpu {
 
-/// The loops of the best instruction set that this processor has.
-const VectorLoops& vector_loops();
+/// Neighbouring cache lines of an operand.
+struct Prefetch {
+  int operand;
+  int element_bytes;
+  std::int64_t offset;  ///< In bytes, from its place in the current tile.
+  std::int64_t lines = 1;
+};
 
 /// One call of a vector loop over a tile. Registers point at tiles: their own slot's, or an operand's memory.
 struct TileStep {
@@ -35,6 +40,7 @@ struct TileStep {
   MapLoop map = nullptr;
   CopyLoop copy = nullptr;
   ReduceLoop reduce = nullptr;
+  std::vector<Prefetch> prefetches{};  ///< Started before the step.
 };
 
 /// The running totals of one reduction.
@@ -54,6 +60,7 @@ struct TileSweep {
 struct TileCode {
   TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool keep_elements);
 
+  const VectorLoops* loops;
   std::vector<TileStep> setup;  ///< Uniform values: computed on one element, then spread once for all tiles.
   std::vector<TileSweep> sweeps;
   std::vector<TileStep> finish;

@@ -3,7 +3,9 @@
 #include "kernels/cpu/vector_loops.hpp"
 
 #include "kernels/cpu/half.hpp"
+#include "kernels/cpu/reduce_loops.hpp"
 #include "kernels/cpu/scalar_math.hpp"
+#include "kernels/cpu/vector_exp.hpp"
 
 // Plain arrays here: std::array's inline members would be shared between instruction sets.
 
@@ -14,11 +16,43 @@ using backend::Instruction;
 using backend::Opcode;
 using std::int64_t;
 
-template <class Out, class In, auto function>
+constexpr auto add_values = [](auto a, auto b) { return add(a, b); };
+constexpr auto multiply_values = [](auto a, auto b) { return multiply(a, b); };
+constexpr auto lesser_value = [](auto a, auto b) { return lesser(a, b); };
+constexpr auto greater_value = [](auto a, auto b) { return greater(a, b); };
+
+/// Dividing to or from a subnormal, as a confident softmax does, takes the processor a hundred cycles. Doubles have the
+/// range to avoid it, and enough digits to round to the same float.
+constexpr auto divide_values = []<class T>(T a, T b) {
+  if constexpr (std::is_same_v<T, Floats>) {
+    if (!all_less(a == 0 ? repeated(-1.0F) : -magnitudes(a), -0x1p-100F)) [[unlikely]] {
+      using Doubles [[gnu::vector_size(2 * vector_bytes)]] = double;
+      return __builtin_convertvector(__builtin_convertvector(a, Doubles) / __builtin_convertvector(b, Doubles), Floats);
+    }
+  }
+  return divide(a, b);
+};
+
+/// A tile, or one value that stands for all its elements.
+template <class T, bool is_single>
+class Argument {
+ public:
+  explicit Argument(const void* address)
+      : values_(static_cast<const T*>(address)), single_(is_single ? *values_ : T{}) {}
+
+  T operator[](int64_t i) const { return is_single ? single_ : values_[i]; }
+  Vector<T> vector(int64_t i) const { return is_single ? repeated(single_) : load_vector(values_ + i); }
+
+ private:
+  const T* values_;
+  T single_;
+};
+
+template <class Out, class In, auto function, unsigned singles = 0>
 void map(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
   auto* result = static_cast<Out*>(out);
-  const auto* first = static_cast<const In*>(a);
-  const auto* second = static_cast<const In*>(b);
+  const Argument<In, singles == 1> first(a);
+  const Argument<In, singles == 2> second(b);
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
     if constexpr (std::is_invocable_v<decltype(function), In>) {
@@ -29,32 +63,59 @@ void map(void* out, const void* a, const void* b, const void* /*c*/, int64_t cou
   }
 }
 
+/// For the commonest opcodes, which are so cheap that counting each vector would double their cost.
+template <class T, auto function, unsigned singles>
+void unrolled_map(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  auto* result = static_cast<T*>(out);
+  const Argument<T, singles == 1> first(a);
+  const Argument<T, singles == 2> second(b);
+  const auto compute = [&](int64_t i) { store_vector(result + i, function(first.vector(i), second.vector(i))); };
+  int64_t done = 0;
+  for (; done + 4 * lanes<T> <= count; done += 4 * lanes<T>) {
+    for (int64_t i = 0; i < 4; ++i) compute(done + i * lanes<T>);
+  }
+  for (; done + lanes<T> <= count; done += lanes<T>) compute(done);
+  // The constant bound keeps the compiler from vectorising this too.
+  for (int i = 1; i < lanes<T> && done < count; ++i, ++done) result[done] = function(first[done], second[done]);
+}
+
+void exp_of_floats(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  auto* result = static_cast<float*>(out);
+  const auto* x = static_cast<const float*>(a);
+  for (; count >= lanes<float>; count -= lanes<float>, x += lanes<float>, result += lanes<float>) {
+    store_vector(result, vector_exp(load_vector(x)));
+  }
+  if (count > 0) store_first(result, vector_exp(load_first(x, static_cast<int>(count))), static_cast<int>(count));
+}
+
 /// Pads the tail to whole vectors: the scalar maths routines round differently, and an element's result must not
 /// depend on its position.
 template <class T, auto function>
 void padded_map(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
-  constexpr int64_t lanes = 64 / sizeof(T);
-  const int64_t body = count / lanes * lanes;
+  constexpr int64_t line = 64 / sizeof(T);
+  const int64_t body = count / line * line;
   const MapLoop volatile loop = map<T, T, function>;  // One copy of the loop serves both calls.
   loop(out, a, b, nullptr, body);
   if (body == count) return;
-  T first[lanes];
-  T second[lanes];
-  for (int64_t i = 0; i < lanes; ++i) {
+  T first[line];
+  T second[line];
+  for (int64_t i = 0; i < line; ++i) {
     const int64_t at = body + i < count ? body + i : body;
     first[i] = static_cast<const T*>(a)[at];
     second[i] = std::is_invocable_v<decltype(function), T> ? T{} : static_cast<const T*>(b)[at];
   }
-  loop(first, first, second, nullptr, lanes);
+  loop(first, first, second, nullptr, line);
   for (int64_t i = body; i < count; ++i) static_cast<T*>(out)[i] = first[i - body];
 }
 
-template <class T>
+template <class T, unsigned singles = 0>
 void select(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  const Argument<T, (singles & 2U) != 0> second(b);
+  const Argument<T, (singles & 4U) != 0> third(c);
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
-    const T chosen = static_cast<const T*>(b)[i];
-    const T otherwise = static_cast<const T*>(c)[i];
+    const T chosen = second[i];
+    const T otherwise = third[i];
     static_cast<T*>(out)[i] = static_cast<const Mask*>(a)[i] != 0 ? chosen : otherwise;
   }
 }
@@ -136,50 +197,54 @@ void store(void* to, const void* from, const Patch& patch) {
   }
 }
 
+/// Floats and doubles move as whole or masked vectors, which matters for short lines.
+template <class T, bool adds = false>
+void move_lines(void* target, int64_t to_step, const void* source, int64_t from_step, int64_t lines, int64_t length) {
+  auto* to = static_cast<T*>(target);
+  const auto* from = static_cast<const T*>(source);
+  const auto move = [&](int64_t i, int count) {
+    const Vector<T> values = load_some(from + i, count);
+    store_some(to + i, adds ? load_some(to + i, count) + values : values, count);
+  };
+  const int64_t body = length / lanes<T> * lanes<T>;
+  for (; lines > 0; --lines, to += to_step, from += from_step) {
+    for (int64_t i = 0; i < body; i += lanes<T>) move(i, lanes<T>);
+    if (body < length) move(body, static_cast<int>(length % lanes<T>));
+  }
+}
+
 template <class T>
-using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
-
-/// Each row is contiguous in the tile. It is folded in lanes, and only the lanes' result in the wide type.
-template <class T, auto fold>
-void reduce_along(void* totals, const void* tile, int64_t rows, int64_t columns) {
-  constexpr int64_t lanes = 16;
-  for (int64_t row = 0; row < rows; ++row) {
-    const T* values = static_cast<const T*>(tile) + row * columns;
-    Total<T> total = static_cast<Total<T>*>(totals)[row];
-    int64_t done = 0;
-    if (columns >= lanes) {
-      T partial[lanes];
-      for (int64_t i = 0; i < lanes; ++i) partial[i] = values[i];
-      for (done = lanes; done + lanes <= columns; done += lanes) {
-#pragma omp simd
-        for (int64_t i = 0; i < lanes; ++i) partial[i] = fold(partial[i], values[done + i]);
-      }
-#pragma omp simd
-      for (int64_t i = 0; i < 8; ++i) partial[i] = fold(partial[i], partial[i + 8]);
-#pragma omp simd
-      for (int64_t i = 0; i < 4; ++i) partial[i] = fold(partial[i], partial[i + 4]);
-      total = fold(total, Total<T>{fold(fold(partial[0], partial[2]), fold(partial[1], partial[3]))});
-    }
-    for (; done < columns; ++done) total = fold(total, Total<T>{values[done]});
-    static_cast<Total<T>*>(totals)[row] = total;
+void load_reals(void* to, const void* from, const Patch& patch) {
+  const auto [outer, outer_stride, inner, step] = patch;
+  auto* tile = static_cast<T*>(to);
+  const auto* memory = static_cast<const T*>(from);
+  if (step == 1) return move_lines<T>(tile, inner, memory, outer_stride, outer, inner);
+  if (step != 0 && outer_stride == 1 && outer >= 4) return copy_transposed(tile, inner, memory, step, inner, outer);
+  if (step != 0) return load<Plain<T, T>>(to, from, patch);
+  const int64_t body = inner / lanes<T> * lanes<T>;
+  for (int64_t line = 0; line < outer; ++line, tile += inner) {
+    const Vector<T> values = repeated(memory[line * outer_stride]);
+    for (int64_t i = 0; i < body; i += lanes<T>) store_vector(tile + i, values);
+    if (body < inner) store_first(tile + body, values, static_cast<int>(inner - body));
   }
 }
 
-/// Each column is contiguous in the tile.
-template <class T, auto fold>
-void reduce_across(void* totals, const void* tile, int64_t rows, int64_t columns) {
-  auto* total = static_cast<Total<T>*>(totals);
-  for (int64_t column = 0; column < columns; ++column) {
-    const T* values = static_cast<const T*>(tile) + column * rows;
-#pragma omp simd
-    for (int64_t row = 0; row < rows; ++row) total[row] = fold(total[row], Total<T>{values[row]});
-  }
+template <class T>
+void store_reals(void* to, const void* from, const Patch& patch) {
+  const auto [outer, outer_stride, inner, step] = patch;
+  const auto* tile = static_cast<const T*>(from);
+  auto* memory = static_cast<T*>(to);
+  if (step == 1) return move_lines<T>(memory, outer_stride, tile, inner, outer, inner);
+  if (outer_stride == 1 && outer >= 4) return copy_transposed(memory, step, tile, inner, outer, inner);
+  store<Plain<T, T>>(to, from, patch);
 }
 
-constexpr auto add_values = [](auto a, auto b) { return add(a, b); };
-constexpr auto multiply_values = [](auto a, auto b) { return multiply(a, b); };
-constexpr auto lesser_value = [](auto a, auto b) { return lesser(a, b); };
-constexpr auto greater_value = [](auto a, auto b) { return greater(a, b); };
+void write_positions(int64_t* tile, int64_t first, const Patch& patch) {
+  const auto [outer, outer_stride, inner, step] = patch;
+  for (int64_t line = 0; line < outer; ++line, tile += inner, first += outer_stride) {
+    for (int64_t i = 0; i < inner; ++i) tile[i] = first + i * step;
+  }
+}
 
 template <class T>
 MapLoop floating_loop(Opcode opcode) {
@@ -189,7 +254,7 @@ MapLoop floating_loop(Opcode opcode) {
     case Opcode::Ceil: return map<T, T, [](T x) -> T { return single ? __builtin_ceilf(x) : __builtin_ceil(x); }>;
     case Opcode::Round: return map<T, T, [](T x) -> T { return single ? __builtin_rintf(x) : __builtin_rint(x); }>;
     case Opcode::Sqrt: return map<T, T, [](T x) -> T { return single ? __builtin_sqrtf(x) : __builtin_sqrt(x); }>;
-    case Opcode::Exp: return padded_map<T, exponential<T>>;
+    case Opcode::Exp: return single ? exp_of_floats : padded_map<double, exponential>;
     case Opcode::Expm1: return padded_map<T, [](T x) { return math_expm1(x); }>;
     case Opcode::Log: return padded_map<T, [](T x) { return math_log(x); }>;
     case Opcode::Log1p: return padded_map<T, [](T x) { return math_log1p(x); }>;
@@ -209,21 +274,38 @@ MapLoop floating_loop(Opcode opcode) {
   }
 }
 
+template <class T, auto function, unsigned singles>
+MapLoop common_loop() {
+  if constexpr (std::is_floating_point_v<T>) {
+    return unrolled_map<T, function, singles>;
+  } else {
+    return map<T, T, function, singles>;
+  }
+}
+
+template <class T, unsigned singles>
+MapLoop binary_loop(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::Add: return common_loop<T, add_values, singles>();
+    case Opcode::Sub: return common_loop<T, [](auto a, auto b) { return subtract(a, b); }, singles>();
+    case Opcode::Mul: return common_loop<T, multiply_values, singles>();
+    case Opcode::Div: return common_loop<T, divide_values, singles>();
+    case Opcode::Min: return common_loop<T, lesser_value, singles>();
+    case Opcode::Max: return common_loop<T, greater_value, singles>();
+    case Opcode::Less: return map<Mask, T, [](T a, T b) -> Mask { return a < b; }, singles>;
+    case Opcode::LessEqual: return map<Mask, T, [](T a, T b) -> Mask { return a <= b; }, singles>;
+    case Opcode::Equal: return map<Mask, T, [](T a, T b) -> Mask { return a == b; }, singles>;
+    default: return nullptr;
+  }
+}
+
 template <class T>
 MapLoop arithmetic_loop(Opcode opcode) {
+  if (const MapLoop loop = binary_loop<T, 0>(opcode)) return loop;
   switch (opcode) {
     case Opcode::Neg: return map<T, T, negate<T>>;
     case Opcode::Abs: return map<T, T, [](T x) { return absolute(x); }>;
-    case Opcode::Add: return map<T, T, add<T>>;
-    case Opcode::Sub: return map<T, T, subtract<T>>;
-    case Opcode::Mul: return map<T, T, multiply<T>>;
-    case Opcode::Div: return map<T, T, divide<T>>;
     case Opcode::Mod: return map<T, T, [](T a, T b) { return modulo(a, b); }>;
-    case Opcode::Min: return map<T, T, lesser<T>>;
-    case Opcode::Max: return map<T, T, greater<T>>;
-    case Opcode::Less: return map<Mask, T, [](T a, T b) -> Mask { return a < b; }>;
-    case Opcode::LessEqual: return map<Mask, T, [](T a, T b) -> Mask { return a <= b; }>;
-    case Opcode::Equal: return map<Mask, T, [](T a, T b) -> Mask { return a == b; }>;
     default: break;
   }
   if constexpr (std::is_floating_point_v<T>) {
@@ -262,19 +344,38 @@ MapLoop find_map(const Instruction& instruction, DType argument) {
                              : arithmetic_loop<int64_t>(instruction.opcode);
 }
 
+template <class T>
+MapLoop loop_with_singles(Opcode opcode, unsigned singles) {
+  if (opcode != Opcode::Select) return singles == 1 ? binary_loop<T, 1>(opcode) : binary_loop<T, 2>(opcode);
+  if (singles == 2) return select<T, 2>;
+  return singles == 4 ? select<T, 4> : nullptr;
+}
+
+MapLoop find_map_with_singles(Opcode opcode, DType argument, unsigned singles) {
+  if (argument == float32) return loop_with_singles<float>(opcode, singles);
+  return argument == float64 ? loop_with_singles<double>(opcode, singles) : nullptr;
+}
+
 CopyLoop find_load(DType dtype) {
+  if (dtype == float32 || dtype == float64) return dtype == float32 ? load_reals<float> : load_reals<double>;
   return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return load<Format>; });
 }
 
 CopyLoop find_store(DType dtype) {
+  if (dtype == float32 || dtype == float64) return dtype == float32 ? store_reals<float> : store_reals<double>;
   return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return store<Format>; });
+}
+
+LineLoop find_lines(DType dtype, bool adds) {
+  if (dtype == float32) return adds ? move_lines<float, true> : move_lines<float>;
+  return adds ? move_lines<double, true> : move_lines<double>;
 }
 
 template <auto fold>
 ReduceLoop fold_loop(DType type, bool rows_adjacent) {
   if (type == float32) return rows_adjacent ? reduce_across<float, fold> : reduce_along<float, fold>;
   if (type == float64) return rows_adjacent ? reduce_across<double, fold> : reduce_along<double, fold>;
-  return rows_adjacent ? reduce_across<int64_t, fold> : reduce_along<int64_t, fold>;
+  return rows_adjacent ? reduce_integers_across<fold> : reduce_integers_along<fold>;
 }
 
 ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
@@ -288,6 +389,7 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
 
 }  // namespace
 
-const VectorLoops TENON_LOOPS{find_map, find_load, find_store, find_reduce};
+const VectorLoops TENON_LOOPS{find_map,   find_map_with_singles, find_load, find_store, find_reduce,
+                              find_lines, write_positions};
 
 }  // namespace tenon::detail::cpu

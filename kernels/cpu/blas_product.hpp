@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernels/cpu/product.hpp"
+
+namespace tenon::detail::cpu {
+
+inline constexpr const char* too_large_for_blas = "a size or stride does not fit OpenBLAS's 32-bit integers";
+
+/// The rows of `out` must be contiguous, and an addend must be `out` itself.
+template <class T>
+void multiply_with_blas(const Product<T>& product);
+
+}  // namespace tenon::detail::cpu

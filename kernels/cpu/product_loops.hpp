@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tenon::detail::cpu {
+
+/// The rows of a product that are kept in registers at once.
+inline constexpr std::int64_t strip_rows = 6;
+
+/// out = a times b, plus the addend if there is one, over operands that fit in the cache. `a` is read as strips of rows
+/// and `b` as panels of columns, which may be packed copies or the matrices themselves. Steps are in elements.
+template <class T>
+struct BlockProduct {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  const T* a;
+  std::int64_t a_strip_step;
+  std::int64_t a_row_step;
+  std::int64_t a_depth_step;
+  const T* b;
+  std::int64_t b_panel_step;
+  std::int64_t b_depth_step;
+  const T* addend;  ///< May be `out`.
+  std::int64_t addend_row_step;
+  T* out;
+  std::int64_t out_row_step;
+};
+
+/// The inner loops of matrix products, for one instruction set.
+template <class T>
+struct ProductLoops {
+  std::int64_t panel_columns;
+  void (*multiply)(const BlockProduct<T>& block);
+  /// Copies [depth, columns], which has a unit step on either axis, as panels of [depth, panel_columns].
+  void (*pack_panels)(T* to, const T* from, std::int64_t depth_step, std::int64_t column_step, std::int64_t depth,
+                      std::int64_t columns);
+  /// Copies [depth, rows], whose rows are neighbours, as strips of [depth, strip_rows] with a gap of 2 or more.
+  void (*pack_strips)(T* to, std::int64_t strip_step, const T* from, std::int64_t depth_step, std::int64_t depth,
+                      std::int64_t rows);
+  /// The dot product of each contiguous row with one contiguous vector.
+  void (*dot_rows)(T* out, const T* matrix, std::int64_t row_step, const T* vector, std::int64_t rows,
+                   std::int64_t depth);
+};
+
+struct ProductLoopSet {
+  ProductLoops<float> floats;
+  ProductLoops<double> doubles;
+};
+
+extern const ProductLoopSet avx2_products;
+extern const ProductLoopSet avx512_products;
+
+}  // namespace tenon::detail::cpu

@@ -1,0 +1,200 @@
+#pragma once
+
+// The widest vectors of the instruction set being compiled for. See half.hpp for why all is static.
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#include <cstdint>
+#include <utility>
+
+namespace tenon::detail::cpu {
+
+#if defined(__AVX512F__)
+static constexpr int vector_bytes = 64;
+#elif defined(__AVX2__)
+static constexpr int vector_bytes = 32;
+#else
+static constexpr int vector_bytes = 16;
+#endif
+
+template <class T>
+static constexpr int lanes = vector_bytes / sizeof(T);
+
+template <class T>
+struct VectorOf {
+  using Type [[gnu::vector_size(vector_bytes)]] = T;
+};
+template <class T>
+using Vector = typename VectorOf<T>::Type;
+
+template <class T>
+static inline Vector<T> load_vector(const T* from) {
+  Vector<T> values;
+  __builtin_memcpy(&values, from, sizeof values);
+  return values;
+}
+
+template <class T>
+static inline void store_vector(T* to, Vector<T> values) {
+  __builtin_memcpy(to, &values, sizeof values);
+}
+
+template <class T>
+static inline Vector<T> repeated(T value) {
+  return value - Vector<T>{};  // Unlike adding 0, this keeps the sign of a zero.
+}
+
+template <class T, int... lane>
+static inline auto lane_numbers(std::integer_sequence<int, lane...> /*lanes*/) {
+  return Vector<T>{lane...};
+}
+
+/// 0, 1, 2 and so on.
+template <class T>
+static inline Vector<T> lane_numbers() {
+  return lane_numbers<T>(std::make_integer_sequence<int, lanes<T>>());
+}
+
+/// Into the second level of cache. Any address will do.
+static inline void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+// These two move the first `count` lanes of floats or doubles, and touch no memory beyond them. The others load as 0.
+#if defined(__AVX512F__)
+template <class T>
+static inline Vector<T> load_first(const T* from, int count) {
+  if constexpr (sizeof(T) == 4) {
+    return _mm512_maskz_loadu_ps((1U << count) - 1, from);
+  } else {
+    return _mm512_maskz_loadu_pd((1U << count) - 1, from);
+  }
+}
+
+template <class T>
+static inline void store_first(T* to, Vector<T> values, int count) {
+  if constexpr (sizeof(T) == 4) {
+    _mm512_mask_storeu_ps(to, (1U << count) - 1, values);
+  } else {
+    _mm512_mask_storeu_pd(to, (1U << count) - 1, values);
+  }
+}
+#elif defined(__AVX2__)
+static inline __m256i first_words(int count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+template <class T>
+static inline Vector<T> load_first(const T* from, int count) {
+  if constexpr (sizeof(T) == 4) {
+    return _mm256_maskload_ps(from, first_words(count));
+  } else {
+    return _mm256_maskload_pd(from, first_words(2 * count));
+  }
+}
+
+template <class T>
+static inline void store_first(T* to, Vector<T> values, int count) {
+  if constexpr (sizeof(T) == 4) {
+    _mm256_maskstore_ps(to, first_words(count), values);
+  } else {
+    _mm256_maskstore_pd(to, first_words(2 * count), values);
+  }
+}
+#else
+template <class T>
+static inline Vector<T> load_first(const T* from, int count) {
+  Vector<T> values{};
+  for (int lane = 0; lane < count; ++lane) values[lane] = from[lane];
+  return values;
+}
+
+template <class T>
+static inline void store_first(T* to, Vector<T> values, int count) {
+  for (int lane = 0; lane < count; ++lane) to[lane] = values[lane];
+}
+#endif
+
+// The same two, with plain moves for a whole vector.
+template <class T>
+static inline Vector<T> load_some(const T* from, int count) {
+  return count == lanes<T> ? load_vector(from) : load_first(from, count);
+}
+
+template <class T>
+static inline void store_some(T* to, Vector<T> values, int count) {
+  count == lanes<T> ? store_vector(to, values) : store_first(to, values, count);
+}
+
+/// The lanes from `first` on, which is 0 or half of them.
+static inline Vector<double> as_doubles(Vector<float> values, int first) {
+  using Doubles [[gnu::vector_size(2 * vector_bytes)]] = double;
+  const Doubles all = __builtin_convertvector(values, Doubles);
+  return load_vector(reinterpret_cast<const double*>(&all) + first);
+}
+static inline Vector<double> as_doubles(Vector<double> values, int /*first*/) { return values; }
+
+/// Whether every lane is less than `limit`; NaN is not.
+static inline bool all_less(Vector<float> values, float limit) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(values, repeated(limit), _CMP_NLT_UQ) == 0;
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(_mm256_cmp_ps(values, repeated(limit), _CMP_NLT_UQ)) == 0;
+#else
+  const auto is_less = values < limit;
+  return (is_less[0] & is_less[1] & is_less[2] & is_less[3]) != 0;
+#endif
+}
+
+/// Exchanges the odd runs of `run` lanes in `a` with the even ones in `b`.
+template <int run, class V, int... lane>
+static inline void exchange_runs(V& a, V& b, std::integer_sequence<int, lane...> /*lanes*/) {
+  constexpr int count = sizeof...(lane);
+  const V low = __builtin_shufflevector(a, b, ((lane & run) != 0 ? count + lane - run : lane)...);
+  b = __builtin_shufflevector(a, b, ((lane & run) != 0 ? count + lane : lane + run)...);
+  a = low;
+}
+
+template <class T, int run = lanes<T> / 2>
+[[gnu::always_inline]] static inline void transpose_square(Vector<T>* rows) {
+#pragma GCC unroll 16
+  for (int row = 0; row < lanes<T>; ++row) {
+    if ((row & run) == 0) exchange_runs<run>(rows[row], rows[row + run], std::make_integer_sequence<int, lanes<T>>());
+  }
+  if constexpr (run > 1) transpose_square<T, run / 2>(rows);
+}
+
+/// Folds the lanes in pairs.
+template <class T, int run = lanes<T> / 2, class Fold>
+static inline T fold_lanes(Vector<T> values, Fold fold) {
+  Vector<T> others = values;
+  exchange_runs<run>(values, others, std::make_integer_sequence<int, lanes<T>>());
+  values = fold(values, others);
+  if constexpr (run > 1) return fold_lanes<T, run / 2>(values, fold);
+  return values[0];
+}
+
+/// to[column * to_step + row] = from[row * from_step + column], a square of vectors at a time.
+template <class T>
+static void copy_transposed(T* to, std::int64_t to_step, const T* from, std::int64_t from_step, std::int64_t rows,
+                            std::int64_t columns) {
+  constexpr int side = lanes<T>;
+  for (std::int64_t row = 0; row < rows; row += side) {
+    const int height = rows - row < side ? static_cast<int>(rows - row) : side;
+    for (std::int64_t column = 0; column < columns; column += side) {
+      const int width = columns - column < side ? static_cast<int>(columns - column) : side;
+      const T* source = from + row * from_step + column;
+      T* target = to + column * to_step + row;
+      Vector<T> square[side];
+#pragma GCC unroll 16
+      for (int i = 0; i < side; ++i) square[i] = i < height ? load_first(source + i * from_step, width) : Vector<T>{};
+      transpose_square<T>(square);
+#pragma GCC unroll 16
+      for (int i = 0; i < side; ++i) {
+        if (i < width) store_first(target + i * to_step, square[i], height);
+      }
+    }
+  }
+}
+
+}  // namespace tenon::detail::cpu
