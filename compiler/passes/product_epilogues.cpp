@@ -60,7 +60,7 @@ bool try_to_fuse(StepDag& dag, int product, int map) {
   // A BLAS writes a large product out first, so one that has to be kept as well would be written twice.
   constexpr std::int64_t large = 1 << 19;
   const bool keeps_product = first.kind == OpKind::Matmul && !dag.is_private(first.outputs[0], product, map);
-  if (keeps_product && (first.device->is_host() || element_count(first.shape) > large)) return false;
+  if (keeps_product && !first.device->is_host() && element_count(first.shape) > large) return false;
 
   std::optional<Step> fused = with_epilogue(first, std::move(*epilogue));
   if (fused) dag.join(product, map, std::move(*fused));
