@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <new>
+#include <type_traits>
 #include <utility>
 
 namespace tenon::detail {
@@ -20,12 +21,14 @@ class SmallVector {
   // NOLINTNEXTLINE(modernize-use-equals-default): a defaulted one would zero the inline bytes on `{}`.
   SmallVector() noexcept {}
   SmallVector(std::initializer_list<T> values) { append(values); }
-  SmallVector(const SmallVector& other) { append(other); }
+  SmallVector(const SmallVector& other) {
+    if (!copy_inline(other)) append(other);
+  }
   SmallVector(SmallVector&& other) noexcept { take(other); }
   ~SmallVector() { release(); }
 
   SmallVector& operator=(const SmallVector& other) {
-    if (this != &other) {
+    if (this != &other && !copy_inline(other)) {
       clear();
       append(other);
     }
@@ -61,6 +64,7 @@ class SmallVector {
   }
   void pop_back() noexcept { data_[--size_].~T(); }
   void clear() noexcept {
+    if constexpr (std::is_trivially_destructible_v<T>) size_ = 0;
     while (size_ > 0) pop_back();
   }
   void resize(std::size_t count, const T& value = T()) {
@@ -102,6 +106,19 @@ class SmallVector {
 
   T* inline_data() noexcept { return reinterpret_cast<T*>(inline_.data()); }
 
+  /// Copying a few plain words whole costs less than a loop over those in use. False if it does not apply.
+  bool copy_inline(const SmallVector& other) noexcept {
+    if (!std::is_trivially_copyable_v<T> || sizeof inline_ > 64 || capacity_ > N || other.capacity_ > N) return false;
+#pragma GCC diagnostic push
+#if !defined(__clang__)  // Bytes may be copied before they have a value.
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+    inline_ = other.inline_;
+#pragma GCC diagnostic pop
+    size_ = other.size_;
+    return true;
+  }
   void move_to(T* target) noexcept {
     for (std::size_t i = 0; i < size_; ++i) {
       new (target + i) T(std::move(data_[i]));
@@ -129,7 +146,7 @@ class SmallVector {
     if (other.capacity_ > N) {
       data_ = std::exchange(other.data_, other.inline_data());
       capacity_ = std::exchange(other.capacity_, N);
-    } else {
+    } else if (!copy_inline(other)) {
       other.move_to(data_);
     }
     size_ = std::exchange(other.size_, 0);
