@@ -51,7 +51,8 @@ tenon_library = shared_library(
   dependencies: [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, dl_dep, cpp.find_library('m'), exports_dep],
   gnu_symbol_visibility: 'inlineshidden',
   cpp_args: ['-fno-semantic-interposition'],
-  link_args: '-Wl,-z,nodelete',  # Its threads outlive a dlclose.
+  # Its threads outlive a dlclose, and calls between its own files need no indirect jump.
+  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
   link_depends: exports_map,
   version: meson.project_version(),
   soversion: soversion,
