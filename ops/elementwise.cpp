@@ -4,6 +4,8 @@
 #include "autograd/core_ops.hpp"
 #include "kernels/fail.hpp"
 
+#include <algorithm>
+
 namespace tenon::detail {
 namespace {
 
@@ -20,6 +22,12 @@ Shape broadcast_shape(const char* op, const Operands& operands) {
 }
 
 Domain map_domain(const char* op, Gives gives, const Operands& operands) {
+  const View& first = view_of(*operands[0]);
+  const auto is_like_first = [&](TensorRef operand) {
+    const TensorImpl& other = operand->impl();
+    return other.view.storage && !other.is_number && other.view.dtype == first.dtype && other.view.shape == first.shape;
+  };
+  if (gives == Gives::Promoted && std::ranges::all_of(operands, is_like_first)) return {first.shape, first.dtype};
   const DType promoted = gives == Gives::Floating ? floating(result_type(operands)) : result_type(operands);
   return {.shape = broadcast_shape(op, operands),
           .dtype = gives == Gives::Bool ? bool_ : promoted,
