@@ -102,11 +102,16 @@ Strides result_strides(const Shape& shape, const ViewList& operands) {
 }
 
 template <class T, class Make>
-const T& made_once(std::atomic<const T*>& slot, std::recursive_mutex& mutex, const Make& make) {
-  if (const T* known = slot.load(std::memory_order_acquire)) return *known;
+[[gnu::noinline]] const T& make_once(std::atomic<const T*>& slot, std::recursive_mutex& mutex, const Make& make) {
   const std::scoped_lock lock(mutex);
   if (slot == nullptr) slot = make().release();
   return *slot;
+}
+
+template <class T, class Make>
+const T& made_once(std::atomic<const T*>& slot, std::recursive_mutex& mutex, const Make& make) {
+  const T* known = slot.load(std::memory_order_acquire);
+  return known != nullptr ? *known : make_once(slot, mutex, make);
 }
 
 }  // namespace
@@ -162,7 +167,29 @@ void Formula::write(DType operand_dtype, ViewList operands, const ViewList& outp
   run(Route::for_destination(*outputs[0]->device()), {outputs[0]->shape, operand_dtype}, operands, outputs);
 }
 
-Tensor Formula::operator()(const Domain& domain, const Operands& operands) const {
+Tensor Formula::map_densely(const Domain& domain, const Operands& operands) const {
+  Session& session = current_session();
+  DeviceState& device = session.device();
+  const bool is_plain = !has_reduction_ && outputs_.size() == 1 && outputs_[0].varies == Varies::ByElement &&
+                        domain.reduced_axes == 0 && domain.device == nullptr;
+  if (!is_plain || !device.is_host() || modes.detect_anomaly) return {};
+  const Lowered& code = lowered(domain.operand_dtype);
+  if (code.operands.size() > DenseMap::max_inputs) return {};
+  ViewList inputs;
+  for (const std::size_t operand : code.operands) {
+    if (!operands[operand]->defined()) return {};
+    const View& view = view_of(*operands[operand]);
+    const bool is_dense = view.device() == &device && view.shape == domain.shape && view.is_contiguous();
+    if (!is_dense && view.source != Source::Scalar) return {};
+    inputs.push_back(&view);
+  }
+  const std::size_t bytes = element_count(domain.shape) * element_size(domain.dtype);
+  auto result = Ref<TensorImpl>::make(session.allocate_bytes(device, bytes), domain.shape, domain.dtype);
+  session.run(DenseMap{name_, *code.program, inputs, result->view});
+  return Tensor(std::move(result));
+}
+
+TensorList Formula::results_of(const Domain& domain, const Operands& operands) const {
   ViewList views;
   ViewList read;
   for (std::size_t i = 0; i < arity_; ++i) {
@@ -181,8 +208,17 @@ Tensor Formula::operator()(const Domain& domain, const Operands& operands) const
     outputs.push_back(&view_of(results.back()));
   }
   run(route, domain, views, outputs);
-  if (is_floating_point(domain.dtype) && is_taped(operands)) put_on_tape(domain, operands, results);
-  return std::move(results[0]);
+  return results;
+}
+
+Tensor Formula::operator()(const Domain& domain, const Operands& operands) const {
+  const auto finish = [&](std::span<Tensor> results) {
+    if (is_floating_point(domain.dtype) && is_taped(operands)) put_on_tape(domain, operands, results);
+    return std::move(results[0]);
+  };
+  if (Tensor result = map_densely(domain, operands); result.defined()) return finish({&result, 1});
+  TensorList results = results_of(domain, operands);
+  return finish({results.data(), results.size()});
 }
 
 std::unique_ptr<Formula::Derivative> Formula::derive(std::size_t operand, unsigned seeded) const {
@@ -236,7 +272,7 @@ bool Formula::backward_reads(std::size_t operand) const {
   return false;
 }
 
-void Formula::put_on_tape(const Domain& domain, const Operands& operands, const TensorList& results) const {
+void Formula::put_on_tape(const Domain& domain, const Operands& operands, std::span<const Tensor> results) const {
   const Ref<Node> node = make_node(name_, operands, [self = Ref(const_cast<Formula*>(this)), domain](Backward& pass) {
     self->backward(domain, pass);
   });

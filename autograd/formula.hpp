@@ -55,11 +55,14 @@ class Formula final : public Counted {
   struct Derivative;
 
   const Lowered& lowered(DType operand_dtype) const;
+  /// Undefined unless the call is a `DenseMap` on the host, which needs no routing.
+  Tensor map_densely(const Domain& domain, const Operands& operands) const;
+  TensorList results_of(const Domain& domain, const Operands& operands) const;
   /// `seeded` has a bit for each output that has a gradient.
   const Derivative& derivative(std::size_t operand, unsigned seeded) const;
   std::unique_ptr<Derivative> derive(std::size_t operand, unsigned seeded) const;
   std::uint64_t needed_by_gradient_of(std::size_t operand) const;
-  void put_on_tape(const Domain& domain, const Operands& operands, const TensorList& results) const;
+  void put_on_tape(const Domain& domain, const Operands& operands, std::span<const Tensor> results) const;
   void backward(const Domain& domain, Backward& pass) const;
 
   const char* name_;

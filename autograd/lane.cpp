@@ -26,18 +26,31 @@ Lane::~Lane() {
 std::shared_ptr<const Lane::Entry> Lane::prepare(const Launch& launch) {
   LaunchKey key;
   write_key(launch, key);
-  std::unique_lock lock(mutex_);
-  if (const auto found = kernels_.find(key); found != kernels_.end()) return found->second;
-
-  lock.unlock();  // Preparing may compile.
+  if (std::shared_ptr<const Entry> known = find(key)) return known;
   const Op op = describe(launch);
-  auto entry = std::make_shared<const Entry>(Entry{device_->backend().prepare(op), op.program});
-  lock.lock();
+  // Without the lock, since preparing may compile.
+  return remember(std::move(key), std::make_shared<const Entry>(Entry{device_->backend().prepare(op), op.program}));
+}
+
+std::shared_ptr<const Lane::Entry> Lane::find(const LaunchKey& key) {
+  const Kernels::value_type*& recent = recent_[KeyHash()(key) >> 56U];
+  const std::scoped_lock lock(mutex_);
+  if (recent == nullptr || recent->first != key) {
+    const auto found = kernels_.find(key);
+    if (found == kernels_.end()) return nullptr;
+    recent = &*found;
+  }
+  return recent->second;
+}
+
+std::shared_ptr<const Lane::Entry> Lane::remember(LaunchKey key, std::shared_ptr<const Entry> entry) {
+  const std::scoped_lock lock(mutex_);
   if (kernels_.size() >= max_kernels) {
     queue_.drain();
     kernels_.clear();
+    recent_.fill(nullptr);
   }
-  return kernels_.try_emplace(std::move(key), std::move(entry)).first->second;
+  return kernels_.emplace(std::move(key), std::move(entry)).first->second;
 }
 
 }  // namespace tenon::detail

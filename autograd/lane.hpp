@@ -23,6 +23,10 @@ class Lane : Scope {
 
   /// The kernel for `launch`, or the backend's refusal.
   std::shared_ptr<const Entry> prepare(const Launch& launch);
+  /// Null if no kernel has this key.
+  std::shared_ptr<const Entry> find(const LaunchKey& key);
+  /// Gives the entry that has the key afterwards.
+  std::shared_ptr<const Entry> remember(LaunchKey key, std::shared_ptr<const Entry> entry);
 
  private:
   struct KeyHash {
@@ -34,7 +38,10 @@ class Lane : Scope {
   Ref<DeviceState> device_;
   Queue& queue_;
   std::mutex mutex_;
-  std::unordered_map<LaunchKey, std::shared_ptr<const Entry>, KeyHash> kernels_;
+  using Kernels = std::unordered_map<LaunchKey, std::shared_ptr<const Entry>, KeyHash>;
+  Kernels kernels_;
+  /// By the top bits of the hash. The table itself divides by a prime, which costs as much as a small kernel.
+  std::array<const Kernels::value_type*, 256> recent_{};
 };
 
 }  // namespace tenon::detail

@@ -91,10 +91,19 @@ void write_key(const Launch& launch, LaunchKey& key) {
     for (const View* view : *views) {
       key.push_back(std::ssize(view->shape) * 256 + static_cast<std::int64_t>(view->source) * 16 +
                     static_cast<int>(view->dtype));
-      key.append(view->shape);
-      key.append(view->strides);
+      for (std::size_t axis = 0; axis < view->shape.size(); ++axis) {
+        key.push_back(view->shape[axis]);
+        key.push_back(view->strides[axis]);
+      }
     }
   }
+}
+
+void write_key(const DenseMap& map, LaunchKey& key) {
+  std::int64_t types = static_cast<int>(map.output.dtype);
+  for (const View* input : map.inputs) types = types * 32 + (input->storage ? 16 : 0) + static_cast<int>(input->dtype);
+  // Shorter than the key of any `Launch`.
+  key.append(std::array{types, Word::of(map.name).integer, Word::of(&map.program).integer, map.output.numel()});
 }
 
 std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program) {

@@ -33,6 +33,16 @@ struct Launch : LaunchHeader {
   ViewList outputs;
 };
 
+/// The commonest launch, in short: a map whose operands are scalars, or contiguous and of the output's shape.
+struct DenseMap {
+  static constexpr std::size_t max_inputs = 8;
+
+  const char* name;
+  const Program& program;
+  const ViewList& inputs;
+  const View& output;
+};
+
 /// The kind that runs `program`, given whether any of its outputs has an element for each point of a row.
 OpKind program_kind(const Program& program, AxisMask reduced_axes, bool writes_elements);
 
@@ -45,6 +55,7 @@ Op describe(const Launch& launch);
 /// Everything in `describe(launch)`, flat, to look its kernel up by.
 using LaunchKey = SmallVector<std::int64_t, 96>;
 void write_key(const Launch& launch, LaunchKey& key);
+void write_key(const DenseMap& map, LaunchKey& key);
 
 /// The one shared copy of this program.
 std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program);

@@ -59,14 +59,18 @@ Lane& Session::other_lane(DeviceState& device) {
   return other_lanes_.emplace_back(device);
 }
 
-View Session::allocate(DeviceState& device, const Shape& shape, const Strides& strides, DType dtype) {
-  View view{Ref<Storage>::make(device, element_count(shape) * element_size(dtype)), shape, strides, 0, dtype};
+Ref<Storage> Session::allocate_bytes(DeviceState& device, std::size_t bytes) {
+  auto storage = Ref<Storage>::make(device, bytes);
   if (modes.recorder != nullptr) {
-    modes.recorder->adopt(view.storage);
+    modes.recorder->adopt(storage);
   } else {
-    view.storage->allocate(lane(device).queue());
+    storage->allocate(lane(device).queue());
   }
-  return view;
+  return storage;
+}
+
+View Session::allocate(DeviceState& device, const Shape& shape, const Strides& strides, DType dtype) {
+  return {allocate_bytes(device, element_count(shape) * element_size(dtype)), shape, strides, 0, dtype};
 }
 
 View Session::upload(DeviceState& device, const void* values, const Shape& shape, DType dtype) {
@@ -115,6 +119,29 @@ void Session::run(DeviceState& device, const Launch& launch) {
   const auto enqueue = [&] { queue.launch(*prepared.kernel, {words.data(), words.size()}, scratch); };
   profiled(target, [&] { return work_of(launch); }, enqueue);
   count(&target == &own_lane_ ? DeviceLaunches : OtherLaunches);
+}
+
+void Session::run(const DenseMap& map) {
+  LaunchKey key;
+  write_key(map, key);
+  const std::shared_ptr<const Lane::Entry> entry = own_lane_.find(key);
+  if (!entry || modes.recorder != nullptr || is_profiling()) [[unlikely]] {
+    return run_in_full(map, key);
+  }
+  std::array<Word, DenseMap::max_inputs + 1> words;
+  for (std::size_t i = 0; i < map.inputs.size(); ++i) words[i] = map.inputs[i]->word();
+  words[map.inputs.size()] = map.output.word();
+  map.output.storage->bump_version();
+  own_lane_.queue().launch(*entry->prepared.kernel, {words.data(), map.inputs.size() + 1}, nullptr);
+  count(DeviceLaunches);
+}
+
+void Session::run_in_full(const DenseMap& map, const LaunchKey& key) {
+  const Launch launch{{OpKind::Map, map.name, map.output.shape, &map.program}, map.inputs, {&map.output}};
+  run(device(), launch);
+  if (modes.recorder != nullptr || map.output.numel() == 0) return;
+  auto entry = own_lane_.prepare(launch);
+  if (entry->prepared.workspace_bytes == 0) own_lane_.remember(key, std::move(entry));
 }
 
 void Session::fall_back(DeviceState& device, const Launch& launch, const std::string& refusal) {

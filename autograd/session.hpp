@@ -36,6 +36,7 @@ class Session final : public Counted {
   std::shared_ptr<const LossScale> loss_scale() const;
   Lane& lane(DeviceState& device) { return &device == &own_lane_.device() ? own_lane_ : other_lane(device); }
 
+  Ref<Storage> allocate_bytes(DeviceState& device, std::size_t bytes);
   /// New elements with undefined values; `strides` must be dense.
   View allocate(DeviceState& device, const Shape& shape, const Strides& strides, DType dtype);
   View allocate(DeviceState& device, const Shape& shape, DType dtype) {
@@ -46,6 +47,8 @@ class Session final : public Counted {
 
   /// All operands must be on `device`. Falls back if the backend refuses.
   void run(DeviceState& device, const Launch& launch);
+  /// The same for a session on the host, where a map of as many elements has the same kernel in any shape.
+  void run(const DenseMap& map);
   /// Copies one contiguous vector to another of its size and dtype, on a different device.
   void transfer(const View& to, const View& from);
   /// Both count the bytes, and leave ordering against other streams to the caller.
@@ -91,6 +94,8 @@ class Session final : public Counted {
   };
 
   Lane& other_lane(DeviceState& device);
+  /// As any launch, and keeps its kernel under the map's `key`.
+  [[gnu::noinline]] void run_in_full(const DenseMap& map, const LaunchKey& key);
   /// Runs the launch's decomposition, or else makes a round trip through the CPU.
   void fall_back(DeviceState& device, const Launch& launch, const std::string& refusal);
   void count(Counter counter, std::uint64_t amount = 1) noexcept {

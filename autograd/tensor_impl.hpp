@@ -16,6 +16,9 @@ struct Hooks {
 
 struct TensorImpl final : Counted {
   explicit TensorImpl(View elements) noexcept : view(std::move(elements)) {}
+  /// Over the whole of `storage`, in row-major order.
+  TensorImpl(Ref<Storage> storage, const Shape& shape, DType dtype)
+      : view{std::move(storage), shape, contiguous_strides(shape), 0, dtype} {}
 
   static const Tensor& unwrap(const TensorOrScalar& value) noexcept { return value.tensor_; }
 
