@@ -46,10 +46,9 @@ Prepared prepare_batch(CpuDevice& device, const backend::Op& op) {
 std::size_t page_bytes(int pages_name) { return static_cast<std::size_t>(sysconf(pages_name) * sysconf(_SC_PAGESIZE)); }
 
 std::string processor_name() {
-  using detail::cpu::InstructionSet;
-  const InstructionSet best = detail::cpu::instruction_set();
-  if (best == InstructionSet::Baseline) return detail::text("CPU with OpenBLAS's {} kernels", openblas_get_corename());
-  return best == InstructionSet::Avx512 ? "CPU with AVX-512" : "CPU with AVX2";
+  constexpr std::array sets{"", "AVX2 and ", "AVX-512 and "};
+  return detail::text("CPU with {}OpenBLAS's {} kernels",
+                      sets.at(static_cast<std::size_t>(detail::cpu::instruction_set())), openblas_get_corename());
 }
 
 void check_thread_count(const char* op, int count) {

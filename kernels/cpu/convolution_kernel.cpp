@@ -257,7 +257,7 @@ class ConvolutionKernel final : public Kernel {
   int64_t tile_;
   int64_t unit_;  ///< The pixels that a batch holds a multiple of.
   int64_t batches_;
-  const ProductLoopSet* loops_ = product_loops();
+  const ProductLoopSet* loops_ = loops_for_product(pixels_, filters_, depth_);
   LineLoop move_lines_ = vector_loops().lines(dtype_of<T>, kind_ == OpKind::ConvolutionImageGradient);
 };
 

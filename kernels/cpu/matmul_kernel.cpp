@@ -1,7 +1,6 @@
 // Shares a stack of products among threads, and applies a fused map to each block as it is finished.
 
 #include "kernels/cpu/blas_product.hpp"
-#include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/program_kernel.hpp"
 #include "kernels/cpu/shared_product.hpp"
@@ -32,6 +31,10 @@ Product<T> product_of(const Op& op) {
   return product;
 }
 
+const ProductLoopSet* loops_for(const Op& op) {
+  return loops_for_product(op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back());
+}
+
 /// The map of a `FusedMatmul`, on one matrix of the stack.
 class Epilogue final : public BlockSink {
  public:
@@ -57,7 +60,7 @@ class MatmulKernel final : public Kernel {
         epilogue_(std::move(epilogue)),
         given_(product_of<T>(op)),
         shape_(epilogue_ ? given_ : given_.oriented()),
-        multiplier_(product_loops(), shape_),
+        multiplier_(loops_for(op), shape_),
         area_(shape_.rows * shape_.columns),
         matrices_(element_count(op.shape) / area_) {
     // A small result of long sums, such as a weight's gradient, has too little area to share out.
@@ -153,7 +156,7 @@ Prepared prepare_product(const Op& op, std::unique_ptr<BlockMap> epilogue) {
   };
   const DType dtype = op.outputs[0].dtype;
   if (dtype != float32 && dtype != float64) return {.refusal = text("there is no {} product", dtype)};
-  if (product_loops() == nullptr && !fits_blas(op)) return {.refusal = too_large_for_blas};
+  if (loops_for(op) == nullptr && !fits_blas(op)) return {.refusal = too_large_for_blas};
   return dtype == float32 ? prepare(float{}) : prepare(double{});
 }
 

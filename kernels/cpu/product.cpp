@@ -3,7 +3,9 @@
 #include "kernels/cpu/product.hpp"
 
 #include "kernels/cpu/blas_product.hpp"
+#include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/memory.hpp"
+#include "kernels/cpu/thread_pool.hpp"
 #include "kernels/layout.hpp"
 
 #include <unistd.h>
@@ -34,11 +36,13 @@ int64_t even_piece(int64_t size, int64_t limit, int64_t granule) {
 
 template <class T>
 void start_from_addend(Product<T>& product, const Rectangle& part) {
-  for (int64_t row = part.row; row < part.row + part.rows; ++row) {
-    for (int64_t i = part.column; i < part.column + part.columns; ++i) {
-      *product.out.at(row, i) = *product.addend.at(row, i);
+  parallel_for(part.rows, part.columns, [&](int64_t begin, int64_t end) {
+    for (int64_t row = part.row + begin; row < part.row + end; ++row) {
+      T* const line = product.out.at(row, part.column);
+      const Matrix<T> terms = product.addend.from(row, part.column);
+      for (int64_t i = 0; i < part.columns; ++i) line[i] = terms.first[i * terms.column_step];
     }
-  }
+  });
   product.addend = product.out;
 }
 
@@ -49,6 +53,11 @@ void write_line(const Matrix<T>& out, const Matrix<T>& addend, const T* sums, in
 }
 
 }  // namespace
+
+const ProductLoopSet* loops_for_product(int64_t rows, int64_t columns, int64_t depth) {
+  constexpr int64_t long_side = 512;
+  return std::min({rows, columns, depth}) >= long_side ? nullptr : product_loops();
+}
 
 template <class T>
 Multiplier<T>::Multiplier(const ProductLoopSet* loops, const Product<T>& product) {
@@ -80,7 +89,12 @@ void Multiplier<T>::run(const Product<T>& whole, const Rectangle& part, const Bl
   if (method_ == Method::Blas) multiply_with_blas(product);
   if (method_ == Method::Dots) run_dots(product, part);
   if (method_ == Method::Turned) run_turned(product, part);
-  if (sink != nullptr) sink->take(part, product.out.at(part.row, part.column), product.out.row_step);
+  if (sink == nullptr) return;
+  // The pool is free only after OpenBLAS, which is given a whole product.
+  parallel_for(part.rows, 4 * part.columns, [&](int64_t begin, int64_t end) {
+    sink->take({part.row + begin, part.column, end - begin, part.columns},
+               product.out.at(part.row + begin, part.column), product.out.row_step);
+  });
 }
 
 template <class T>

@@ -55,6 +55,10 @@ struct BlockSink {
   ~BlockSink() = default;
 };
 
+/// Null where OpenBLAS is to multiply. Tenon's own loops win by copying less and by fusing, which gains nothing once
+/// every side of a product is long.
+const ProductLoopSet* loops_for_product(std::int64_t rows, std::int64_t columns, std::int64_t depth);
+
 /// Computes products whose `out` has contiguous rows, on the calling thread. The order of each sum follows from the
 /// product that it was made for alone, so threads may divide one in any way.
 template <class T>

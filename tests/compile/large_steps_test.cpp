@@ -9,9 +9,9 @@ namespace tenon::test {
 namespace {
 
 /// Sums of these are exact in any order.
-Tensor whole_numbers(const Shape& shape = {4, 1366, 768}) { return randint(-2, 3, shape).to(float32); }
+Tensor large_input(const Shape& shape = {4, 1366, 768}) { return randint(-2, 3, shape).to(float32); }
 
-Tensor lowered(const Tensor& x) { return x - amax(x, -1, {.keepdim = true}); }
+Tensor below_maximum(const Tensor& x) { return x - amax(x, -1, {.keepdim = true}); }
 
 std::string checked_kinds(const StepFunction& function, const List& arguments) {
   const List expected = function(arguments);
@@ -23,12 +23,15 @@ std::string checked_kinds(const StepFunction& function, const List& arguments) {
 
 bool add_device_test(const std::string& path, void (*body)()) {
   const SessionBody in_session = [body](DeviceSession& /*session*/) { body(); };
-  add_test(path + "/test", [=] { run_in_session(TestDevice().device, {.strict = true}, in_session); });
+  // Like CUDA, it fuses no map into a large product.
+  add_test(path + "/test", [=] {
+    run_in_session(TestDevice({.refused = {backend::OpKind::FusedMatmul}}).device, {.strict = true}, in_session);
+  });
   return add_test(path + "/cuda", [=] { run_in_session(Device("cuda"), {.strict = true}, in_session); });
 }
 
 List with_column_sums(const List& x) {
-  const Tensor y = lowered(x[0]);
+  const Tensor y = below_maximum(x[0]);
   return {y, (y * x[1]).sum({0, 1}), y.flatten(0, 1).sum(0), x[0].sum({0, 1})};
 }
 
@@ -37,18 +40,18 @@ void a_map_takes_its_sums() {
     const Tensor y = x[0] * x[1];
     return List{y, y.flatten(0, 1).sum(0) + 1};
   };
-  BOOST_CHECK_EQUAL(checked_kinds(function, {whole_numbers(), whole_numbers()}), "rows");
+  BOOST_CHECK_EQUAL(checked_kinds(function, {large_input(), large_input()}), "rows");
 }
 
 void rows_take_column_sums() {
-  BOOST_CHECK_EQUAL(checked_kinds(with_column_sums, {whole_numbers(), whole_numbers()}), "rows+sums");
+  BOOST_CHECK_EQUAL(checked_kinds(with_column_sums, {large_input(), large_input()}), "rows+sums");
 }
 
 void other_reductions_stay_apart() {
-  const Tensor x = whole_numbers();
-  const auto of_one_axis = [](const List& in) { return List{lowered(in[0]), in[0].sum(0)}; };
+  const Tensor x = large_input();
+  const auto of_one_axis = [](const List& in) { return List{below_maximum(in[0]), in[0].sum(0)}; };
   BOOST_CHECK_EQUAL(checked_kinds(of_one_axis, {x}), "rows reduce");
-  const auto needed_by_the_rows = [](const List& in) { return List{lowered(in[0] + in[0].sum({0, 1}))}; };
+  const auto needed_by_the_rows = [](const List& in) { return List{below_maximum(in[0] + in[0].sum({0, 1}))}; };
   BOOST_CHECK_EQUAL(checked_kinds(needed_by_the_rows, {x}), "reduce rows");
 }
 
@@ -93,7 +96,7 @@ const std::array large_steps{
 
 TENON_TEST(large_steps, a_refusal_of_column_sums_costs_no_other_fusion) {
   const TestSession refusing({}, {.refused = {backend::OpKind::RowsAndColumnSums}});
-  const std::string kinds = checked_kinds(with_column_sums, {whole_numbers(), whole_numbers()});
+  const std::string kinds = checked_kinds(with_column_sums, {large_input(), large_input()});
   BOOST_CHECK_EQUAL(kinds, "rows reduce batch");
 }
 

@@ -77,6 +77,22 @@ TENON_TEST(cpu_products, give_each_block_to_a_fused_map) {
   });
 }
 
+TENON_TEST(cpu_products, with_long_sides_agree_with_their_halves) {
+  const ScopedThreadCount threads(3);
+  const DeviceSession session("cpu");
+  const Tensor bias = whole_numbers({520});
+  const auto layer = [&](const Tensor& x, const Tensor& weight) { return relu(linear(x, weight, bias)); };
+  const auto convolve = [&](const Tensor& x, const Tensor& weight) { return conv2d(x, weight, bias); };
+  const auto check = [](const auto& function, const Tensor& x, const Tensor& weight) {
+    const List halves = chunk(x, 2, 0);
+    const Tensor expected = cat({function(halves[0], weight), function(halves[1], weight)});
+    BOOST_CHECK(are_identical(function(x, weight), expected));
+    BOOST_CHECK(are_identical(compile(function)(x, weight), expected));
+  };
+  check(layer, whole_numbers({530, 515}), whole_numbers({520, 515}));
+  check(convolve, whole_numbers({2, 130, 18, 18}), whole_numbers({520, 130, 2, 2}));
+}
+
 TENON_TEST(cpu_products, round_alike_on_any_number_of_threads) {
   if (!has_own_products()) return;
   const DeviceSession session("cpu");

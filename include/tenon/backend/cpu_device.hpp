@@ -4,8 +4,8 @@
 
 namespace tenon {
 
-/// The host: vectorised, threaded loops, and OpenBLAS products without AVX2. `Device::cpu()` is the shared one;
-/// another backend may hold its own, to run kernels on memory that the host can address.
+/// The host: OpenBLAS for large products, and vectorised, threaded loops for the rest. `Device::cpu()` is the shared
+/// one; another backend may hold its own, to run kernels on memory that the host can address.
 class TENON_API CpuDevice : public BackendDevice {
  public:
   DeviceInfo info() const override;
