@@ -23,10 +23,7 @@ std::string checked_kinds(const StepFunction& function, const List& arguments) {
 
 bool add_device_test(const std::string& path, void (*body)()) {
   const SessionBody in_session = [body](DeviceSession& /*session*/) { body(); };
-  // Like CUDA, it fuses no map into a large product.
-  add_test(path + "/test", [=] {
-    run_in_session(TestDevice({.refused = {backend::OpKind::FusedMatmul}}).device, {.strict = true}, in_session);
-  });
+  add_test(path + "/test", [=] { run_in_session(TestDevice().device, {.strict = true}, in_session); });
   return add_test(path + "/cuda", [=] { run_in_session(Device("cuda"), {.strict = true}, in_session); });
 }
 
@@ -58,24 +55,23 @@ void other_reductions_stay_apart() {
 void half_gradients_are_widened_once() {
   const auto train = [](bool compiles) {
     manual_seed(0);
-    const nn::Sequential model{nn::Linear(1024, 768), nn::Linear(768, 1024), nn::Linear(1024, 768)};
-    const optim::AdamW optimizer(model.parameters());
-    const Tensor x = randn({4, 1024});
+    List weights(3);
+    for (Tensor& weight : weights) weight = randn({1 << 19}, {.requires_grad = true});
+    const optim::AdamW optimizer(weights);
+    const Tensor x = large_input({3, 2, 1 << 19}).to(bfloat16);
     const auto eager = [&] {
       optimizer.zero_grad();
-      [&] {
-        const Autocast half(bfloat16);
-        return model(x).sum();
-      }()
-          .backward();
-      clip_grad_norm_(model.parameters(), 1.0);
+      Tensor loss = zeros({});
+      for (int i = 0; i < 3; ++i) loss = loss + sum(x[i] * weights[i].to(bfloat16));
+      loss.backward();
+      clip_grad_norm_(weights, 1.0);
       optimizer.step();
     };
     const auto step = compile(eager);
     compiles ? step() : eager();
-    const Tensor gradient = model.parameters()[0].grad().clone();
+    const Tensor gradient = weights[0].grad().clone();
     if (!compiles) return gradient;
-    // The update reads the products' results, and is the only kernel that writes the gradients.
+    // The update reads the half gradients, and is the only kernel that writes the gradients.
     const Plan plan = step.plan();
     const auto does_all = [](const Plan::Kernel& kernel) {
       const auto count = [&](const char* op) { return std::ranges::count(kernel.ops, op); };
