@@ -57,7 +57,8 @@ std::optional<Repetition> find_repetition(const Graph& graph, const std::vector<
 std::int64_t bytes_moved(const Graph& graph) {
   std::int64_t bytes = 0;
   for (const Step& step : graph.steps) {
-    for_each_access(step, [&](const Access& x, bool /*writes*/) { bytes += static_cast<std::int64_t>(bytes_touched(x)); });
+    for_each_access(step,
+                    [&](const Access& x, bool /*writes*/) { bytes += static_cast<std::int64_t>(bytes_touched(x)); });
   }
   return bytes;
 }
