@@ -132,7 +132,7 @@ void pack_panels(T* to, const T* from, int64_t depth_step, int64_t column_step, 
     for (int64_t column = 0; column < columns; column += lanes<T>) {
       prefetch(from + 4 * depth_step + column);
       store_vector(to + column / width * width * depth + column % width,
-                   load_first(from + column, static_cast<int>(at_most(columns - column, lanes<T>))));
+                   load_some(from + column, static_cast<int>(at_most(columns - column, lanes<T>))));
     }
   }
 }

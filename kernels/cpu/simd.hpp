@@ -115,7 +115,7 @@ static inline void store_first(T* to, Vector<T> values, int count) {
 }
 #endif
 
-// The same two, with plain moves for a whole vector.
+// The same two, with plain moves for a whole vector: AVX2's masked ones are slow on AMD's processors.
 template <class T>
 static inline Vector<T> load_some(const T* from, int count) {
   return count == lanes<T> ? load_vector(from) : load_first(from, count);
@@ -174,6 +174,26 @@ static inline T fold_lanes(Vector<T> values, Fold fold) {
   return values[0];
 }
 
+template <class T, bool is_whole>
+[[gnu::always_inline]] static inline void copy_square_transposed(T* to, std::int64_t to_step, const T* from,
+                                                                 std::int64_t from_step, int rows, int columns) {
+  Vector<T> square[lanes<T>];
+#pragma GCC unroll 16
+  for (int i = 0; i < lanes<T>; ++i) {
+    const T* row = from + i * from_step;
+    square[i] = is_whole ? load_vector(row) : (i < rows ? load_first(row, columns) : Vector<T>{});
+  }
+  transpose_square<T>(square);
+#pragma GCC unroll 16
+  for (int i = 0; i < lanes<T>; ++i) {
+    if (is_whole) {
+      store_vector(to + i * to_step, square[i]);
+    } else if (i < columns) {
+      store_first(to + i * to_step, square[i], rows);
+    }
+  }
+}
+
 /// to[column * to_step + row] = from[row * from_step + column], a square of vectors at a time.
 template <class T>
 static void copy_transposed(T* to, std::int64_t to_step, const T* from, std::int64_t from_step, std::int64_t rows,
@@ -185,13 +205,11 @@ static void copy_transposed(T* to, std::int64_t to_step, const T* from, std::int
       const int width = columns - column < side ? static_cast<int>(columns - column) : side;
       const T* source = from + row * from_step + column;
       T* target = to + column * to_step + row;
-      Vector<T> square[side];
-#pragma GCC unroll 16
-      for (int i = 0; i < side; ++i) square[i] = i < height ? load_first(source + i * from_step, width) : Vector<T>{};
-      transpose_square<T>(square);
-#pragma GCC unroll 16
-      for (int i = 0; i < side; ++i) {
-        if (i < width) store_first(target + i * to_step, square[i], height);
+      // With AVX-512, masked moves measure faster even for a whole square.
+      if (vector_bytes < 64 && height == side && width == side) {
+        copy_square_transposed<T, true>(target, to_step, source, from_step, side, side);
+      } else {
+        copy_square_transposed<T, false>(target, to_step, source, from_step, height, width);
       }
     }
   }
