@@ -18,8 +18,7 @@ using Kind = TileStep::Kind;
 class ProgramKernel final : public Kernel {
  public:
   explicit ProgramKernel(TiledProgram program) : program_(std::move(program)) {
-    for (const TileSweep& sweep : program_.code.sweeps) item_cost_ += std::ssize(sweep.body);
-    item_cost_ *= tiling().rows * tiling().columns * std::max<int64_t>(tiling().sweep_tiles / tiling().parts, 1);
+    for (const TileSweep& sweep : program_.code.sweeps) group_cost_ += cost_of(sweep);
   }
 
   std::size_t workspace_bytes() const {
@@ -27,27 +26,40 @@ class ProgramKernel final : public Kernel {
   }
 
   void run(const Word* arguments, void* workspace) const override {
+    if (tiling().parts == 1) {
+      return share(arguments, tiling().row_groups, group_cost_,
+                   [](TileWorker& worker, int64_t group) { worker.run_group(group); });
+    }
     auto* partials = static_cast<Word*>(workspace);
-    parallel_for(tiling().row_groups * tiling().parts, item_cost_, [&](int64_t begin, int64_t end) {
-      TileWorker worker(program_, arguments);
-      for (int64_t item = begin; item < end; ++item) worker.run_item(item, partials);
-    });
-    if (tiling().parts > 1 && !program_.code.finish.empty()) join_parts(arguments, partials);
+    const int64_t groups = tiling().row_groups;
+    for (const TileSweep& sweep : program_.code.sweeps) {
+      share(arguments, groups * tiling().parts, cost_of(sweep) / tiling().parts,
+            [&](TileWorker& worker, int64_t item) { worker.run_part(sweep, item % groups, item / groups, partials); });
+      if (sweep.totals.empty() && program_.code.finish.empty()) continue;
+      share(arguments, groups, 4 * program_.partial_at(1, 0, 0),
+            [&](TileWorker& worker, int64_t group) { worker.join_parts(sweep, group, partials); });
+    }
   }
 
  private:
   const Tiling& tiling() const { return program_.tiling; }
 
+  /// For one row group.
+  int64_t cost_of(const TileSweep& sweep) const {
+    return (std::ssize(sweep.body) + 1) * tiling().rows * tiling().columns * std::max<int64_t>(tiling().sweep_tiles, 1);
+  }
+
   /// Not inlined, so that the stack holds one worker at a time.
-  [[gnu::noinline]] void join_parts(const Word* arguments, const Word* partials) const {
-    parallel_for(tiling().row_groups, 4 * program_.partial_at(1, 0, 0), [&](int64_t begin, int64_t end) {
+  template <class Work>
+  [[gnu::noinline]] void share(const Word* arguments, int64_t count, int64_t cost, const Work& work) const {
+    parallel_for(count, cost, [&](int64_t begin, int64_t end) {
       TileWorker worker(program_, arguments);
-      for (int64_t group = begin; group < end; ++group) worker.join_parts(group, partials);
+      for (int64_t item = begin; item < end; ++item) work(worker, item);
     });
   }
 
   TiledProgram program_;
-  int64_t item_cost_ = 1;
+  int64_t group_cost_ = 0;
 };
 
 /// One opcode over contiguous operands needs no tiles.
@@ -142,7 +154,7 @@ Prepared prepare_program(const Op& op) {
     const Schedule schedule(op, nest, keep_elements);
     TileCode code(op, nest, schedule, keep_elements);
     if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
-    Tiling tiling(nest, code, schedule.splittable());
+    Tiling tiling(nest, code);
     if (keep_elements && !schedule.splittable() && tiling.sweep_tiles > 1) continue;
     plan_prefetches(code, nest, tiling);
     const auto kernel =
@@ -157,7 +169,7 @@ std::unique_ptr<BlockMap> prepare_block_map(const Op& op) {
   nest.rows = loop_over(op, op.shape.size() - 2);
   nest.columns = loop_over(op, op.shape.size() - 1);
   TileCode code(op, nest, Schedule(op, nest, true), true);
-  Tiling tiling(nest, code, false);
+  Tiling tiling(nest, code);
   plan_prefetches(code, nest, tiling, 1);
   return std::make_unique<TiledBlockMap>(op,
                                          TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});

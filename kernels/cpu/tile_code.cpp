@@ -143,8 +143,8 @@ class Translator {
                             .target = totals,
                             .args = {terms, -1, -1},
                             .reduce = code_.loops->reduce(source.opcode, source.type, nest_.rows_adjacent)});
-      tiles.totals.push_back(
-          {totals, identity_of(source.opcode, wide), code_.loops->reduce(source.opcode, wide, true)});
+      tiles.totals.push_back({code_.reductions++, totals, identity_of(source.opcode, wide),
+                              code_.loops->reduce(source.opcode, wide, true)});
       if (wide == source.type) continue;
       own_[value] = new_register(Level::Row, float32, true);
       after.push_back({.target = own_[value],

@@ -45,6 +45,7 @@ struct TileStep {
 
 /// The running totals of one reduction.
 struct TileTotal {
+  int reduction;  ///< Its number, counted through all sweeps.
   int totals;
   Word identity;
   ReduceLoop combine;  ///< Folds in the totals of another part of the rows.
@@ -64,6 +65,7 @@ struct TileCode {
   std::vector<TileStep> setup;  ///< Uniform values: computed on one element, then spread once for all tiles.
   std::vector<TileSweep> sweeps;
   std::vector<TileStep> finish;
+  int reductions = 0;
   std::vector<int> slot_of;  ///< For each register.
   std::vector<Level> slot_levels;
   std::vector<int> slot_bytes;  ///< For each element.

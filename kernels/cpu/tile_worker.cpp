@@ -38,40 +38,30 @@ TileWorker::TileWorker(const TiledProgram& program, const Word* arguments)
   execute(program.code.setup, Level::Uniform);
 }
 
-void TileWorker::run_item(int64_t item, Word* partials) {
-  const LoopNest& nest = program_.nest;
-  const bool whole = tiling_.parts == 1;
-  const int64_t group = whole ? item : item % tiling_.row_groups;
-  const int64_t part = whole ? 0 : item / tiling_.row_groups;
-  const int64_t first = whole ? 0 : tiling_.sweep_tiles * part / tiling_.parts;
-  const int64_t last = whole ? tiling_.sweep_tiles : tiling_.sweep_tiles * (part + 1) / tiling_.parts;
-  rows_ = seek(nest.rows, group, tiling_.row_tiles, tiling_.rows, row_steps_.data(), row_offsets_.data());
+void TileWorker::run_group(int64_t group) {
+  seek_group(group);
   for (const TileSweep& sweep : program_.code.sweeps) {
     begin_sweep(sweep);
-    for (int64_t tile = first; tile < last; ++tile) {
-      columns_ =
-          seek(nest.columns, tile, tiling_.column_tiles, tiling_.columns, column_steps_.data(), column_offsets_.data());
-      execute(sweep.body, Level::Element);
-    }
-  }
-  if (whole) return execute(program_.code.finish, Level::Row);
-  int64_t number = 0;
-  for (const TileTotal& total : program_.code.sweeps[0].totals) {
-    std::memcpy(partials + program_.partial_at(group, part, number++), at(total.totals), rows_ * sizeof(Word));
-  }
-}
-
-void TileWorker::join_parts(int64_t group, const Word* partials) {
-  rows_ = seek(program_.nest.rows, group, tiling_.row_tiles, tiling_.rows, row_steps_.data(), row_offsets_.data());
-  begin_sweep(program_.code.sweeps[0]);
-  int64_t number = 0;
-  for (const TileTotal& total : program_.code.sweeps[0].totals) {
-    for (int64_t part = 0; part < tiling_.parts; ++part) {
-      total.combine(at(total.totals), partials + program_.partial_at(group, part, number), rows_, 1);
-    }
-    ++number;
+    run_tiles(sweep, 0, tiling_.sweep_tiles);
   }
   execute(program_.code.finish, Level::Row);
+}
+
+void TileWorker::run_part(const TileSweep& sweep, int64_t group, int64_t part, Word* partials) {
+  resume(sweep, group, partials);
+  run_tiles(sweep, tiling_.sweep_tiles * part / tiling_.parts, tiling_.sweep_tiles * (part + 1) / tiling_.parts);
+  save_totals(sweep, group, part, partials);
+}
+
+void TileWorker::join_parts(const TileSweep& sweep, int64_t group, Word* partials) {
+  resume(sweep, group, partials);
+  for (const TileTotal& total : sweep.totals) {
+    for (int64_t part = 0; part < tiling_.parts; ++part) {
+      total.combine(at(total.totals), partials + program_.partial_at(group, part, total.reduction), rows_, 1);
+    }
+  }
+  if (&sweep == &program_.code.sweeps.back()) return execute(program_.code.finish, Level::Row);
+  save_totals(sweep, group, 0, partials);
 }
 
 void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step) {
@@ -116,10 +106,40 @@ inline bool TileWorker::works_in_place(Level level, const TileStep& step) const 
   return lines.outer == 1 && lines.inner_stride == 1;
 }
 
+inline void TileWorker::seek_group(int64_t group) {
+  rows_ = seek(program_.nest.rows, group, tiling_.row_tiles, tiling_.rows, row_steps_.data(), row_offsets_.data());
+}
+
 void TileWorker::begin_sweep(const TileSweep& sweep) {
   if (!sweep.before.empty()) execute(sweep.before, Level::Row);
   for (const TileTotal& total : sweep.totals) {
     std::fill_n(static_cast<Word*>(own_tile(total.totals)), rows_, total.identity);
+  }
+}
+
+void TileWorker::resume(const TileSweep& sweep, int64_t group, const Word* partials) {
+  seek_group(group);
+  for (const TileSweep& earlier : std::span(program_.code.sweeps.data(), &sweep)) {
+    execute(earlier.before, Level::Row);
+    for (const TileTotal& total : earlier.totals) {
+      std::memcpy(own_tile(total.totals), partials + program_.partial_at(group, 0, total.reduction),
+                  rows_ * sizeof(Word));
+    }
+  }
+  begin_sweep(sweep);
+}
+
+inline void TileWorker::run_tiles(const TileSweep& sweep, int64_t first, int64_t last) {
+  for (int64_t tile = first; tile < last; ++tile) {
+    columns_ = seek(program_.nest.columns, tile, tiling_.column_tiles, tiling_.columns, column_steps_.data(),
+                    column_offsets_.data());
+    execute(sweep.body, Level::Element);
+  }
+}
+
+void TileWorker::save_totals(const TileSweep& sweep, int64_t group, int64_t part, Word* partials) {
+  for (const TileTotal& total : sweep.totals) {
+    std::memcpy(partials + program_.partial_at(group, part, total.reduction), at(total.totals), rows_ * sizeof(Word));
   }
 }
 

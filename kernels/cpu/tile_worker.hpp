@@ -13,9 +13,9 @@ struct TiledProgram {
   TileCode code;
   Tiling tiling;
 
-  /// Where one reduction's totals for a part of a row group lie among the partial results.
-  std::int64_t partial_at(std::int64_t group, std::int64_t part, std::int64_t total) const {
-    return ((group * tiling.parts + part) * std::ssize(code.sweeps[0].totals) + total) * tiling.rows;
+  /// Where the totals of one reduction for a part of a row group lie among the partial results.
+  std::int64_t partial_at(std::int64_t group, std::int64_t part, int reduction) const {
+    return ((group * tiling.parts + part) * code.reductions + reduction) * tiling.rows;
   }
 };
 
@@ -24,9 +24,10 @@ class TileWorker : Scope {
  public:
   TileWorker(const TiledProgram& program, const Word* arguments);
 
-  /// An item is one part of a row group.
-  void run_item(std::int64_t item, Word* partials);
-  void join_parts(std::int64_t group, const Word* partials);
+  void run_group(std::int64_t group);
+  // Rows that are cut into parts go one sweep at a time: all parts, then the join, which leaves its totals as part 0's.
+  void run_part(const TileSweep& sweep, std::int64_t group, std::int64_t part, Word* partials);
+  void join_parts(const TileSweep& sweep, std::int64_t group, Word* partials);
   /// For a map with one loop of each kind, from the arguments on. The first operand's rows are `first_row_step` apart.
   void run_block(std::int64_t rows, std::int64_t columns, std::int64_t first_row_step);
 
@@ -43,7 +44,12 @@ class TileWorker : Scope {
   void* memory(Level level, const TileStep& step) const;
   bool works_in_place(Level level, const TileStep& step) const;
 
+  void seek_group(std::int64_t group);
   void begin_sweep(const TileSweep& sweep);
+  /// Begins `sweep` from the joined totals of those before it.
+  void resume(const TileSweep& sweep, std::int64_t group, const Word* partials);
+  void run_tiles(const TileSweep& sweep, std::int64_t first, std::int64_t last);
+  void save_totals(const TileSweep& sweep, std::int64_t group, std::int64_t part, Word* partials);
   void set_immediate(const TileStep& step);
   void write_positions(Level level, const TileStep& step);
   void check_indices(const TileStep& step, std::int64_t count);

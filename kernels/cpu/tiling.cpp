@@ -11,6 +11,7 @@ constexpr int64_t largest_tile = 1024;
 constexpr int64_t cached_bytes = 24 << 10;
 // Parts of a row have a fixed size, so that a sum does not depend on the number of threads.
 constexpr int64_t tiles_in_part = 32;
+constexpr int64_t longest_band = 8192;
 
 /// A vector that straddles two cache lines costs double. Only the longest programs have no room for the padding.
 int64_t slot_alignment(const TileCode& code) { return code.slot_bytes.size() <= 256 ? 64 : 16; }
@@ -41,15 +42,16 @@ bool has_crossed_operand(const LoopNest& nest) {
 
 }  // namespace
 
-Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool splittable) {
+Tiling::Tiling(const LoopNest& nest, const TileCode& code) {
+  const bool rereads = code.sweeps.size() > 1;
   const int64_t capacity = tile_capacity(code);
   const int64_t height = nest.rows.sizes.back();
   const int64_t width = std::max<int64_t>(nest.columns.sizes.back(), 1);
   const int64_t depth = has_crossed_operand(nest) ? std::min<int64_t>(16, capacity) : 1;
   if (nest.rows_adjacent) {
     rows = std::min(height, capacity / std::min(width, depth));
-    // Rows that cannot be split are shared out in bands, which must not be too few.
-    if (!splittable) rows = std::min(rows, std::max<int64_t>(height / 16, 256));
+    // A narrow band of rows is still in cache for the next sweep.
+    if (rereads && nest.columns.count() <= longest_band) rows = std::min(rows, std::max<int64_t>(height / 16, 256));
     if (rows < height && rows > 16) rows = rows / 16 * 16;
     columns = std::min(width, capacity / rows);
   } else {
@@ -61,7 +63,8 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool splittable) {
   row_groups = nest.rows.count() / height * row_tiles;
   sweep_tiles = nest.columns.count() / width * column_tiles;
   constexpr int64_t plenty = 64;
-  if (splittable && row_groups < plenty) {
+  // Parts lose what one sweep leaves in cache for the next, which is worth it sooner when the groups are few.
+  if (row_groups < plenty && (!rereads || rows * nest.columns.count() >= row_groups << 17U)) {
     parts = std::clamp<int64_t>(sweep_tiles / tiles_in_part, 1, 4 * plenty / row_groups);
   }
 

@@ -9,8 +9,7 @@ inline constexpr std::int64_t tile_scratch_bytes = 96 << 10;
 
 /// How the loops are cut into tiles, and the tiles into items that threads share.
 struct Tiling {
-  /// If it is `splittable`, parts of a row may be swept apart.
-  Tiling(const LoopNest& nest, const TileCode& code, bool splittable);
+  Tiling(const LoopNest& nest, const TileCode& code);
 
   std::int64_t rows = 1;
   std::int64_t columns = 1;

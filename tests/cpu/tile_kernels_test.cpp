@@ -9,6 +9,8 @@
 namespace tenon::test {
 namespace {
 
+double sample_variance(const Line& line) { return variance(line, 1); }
+
 TENON_TEST(cpu_tiles, a_variable_limits_the_instruction_set) {
   const DeviceSession session("cpu");
   const ScopedVariable oldest("TENON_CPU_ISA", "baseline");
@@ -75,6 +77,36 @@ TENON_TEST(cpu_tiles, copies_and_folds_reach_every_element_once) {
       });
     }
   }
+}
+
+TENON_TEST(cpu_tiles, few_long_rows_are_swept_in_parts_whatever_the_thread_count) {
+  std::mt19937 random(6);
+  const DeviceSession session("cpu");
+  const auto results = [](const Tensor& x, int axis, int threads) {
+    const ScopedThreadCount count(threads);
+    return std::array{log_softmax(x, axis), var(x, axis)};
+  };
+  for (const auto& [shape, axis] : {std::pair(Shape{2, 270'001}, 1), std::pair(Shape{40'001, 7}, 0)}) {
+    BOOST_TEST_INFO_SCOPE(shape);
+    const Array x = random_array(shape, random, -3, 3);
+    const auto [logs, variances] = results(to_tensor(x, float64), axis, 3);
+    check_close(logs, zipped(x, reduced(x, axis, true, log_sum_exp), std::minus<>()));
+    check_close(variances, reduced(x, axis, false, sample_variance));
+    const auto alone = results(to_tensor(x, float64), axis, 1);
+    BOOST_CHECK(are_identical(logs, alone[0]) && are_identical(variances, alone[1]));
+  }
+}
+
+TENON_TEST(cpu_tiles, running_statistics_move_once_though_a_batch_is_swept_in_parts) {
+  std::mt19937 random(7);
+  const DeviceSession session("cpu");
+  const Array x = random_array({40'001, 7}, random, 1, 5);
+  const Tensor means = ones({7}, {float64});
+  const Tensor variances = ones({7}, {float64});
+  batch_norm(to_tensor(x, float64), means, variances, {.training = true, .momentum = 0.5});
+  const auto halfway = [](double value) { return (1 + value) / 2; };
+  check_close(means, mapped(reduced(x, 0, false, average), halfway));
+  check_close(variances, mapped(reduced(x, 0, false, sample_variance), halfway));
 }
 
 TENON_TEST(cpu_tiles, dense_maps_share_a_kernel_only_where_they_may) {

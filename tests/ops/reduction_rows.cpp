@@ -45,13 +45,6 @@ Reducer spread(Tensor (*op)(const Tensor&, const Axes&, const VarianceOptions&),
   };
 }
 
-double variance(const Line& line, double correction) {
-  const double mean = average(line);
-  double squares = 0;
-  for (const double x : line) squares += (x - mean) * (x - mean);
-  return squares / std::max(0.0, static_cast<double>(line.size()) - correction);
-}
-
 double p_norm(const Line& line, double p) {
   double result = p == -inf ? inf : 0;
   for (const double x : line) {

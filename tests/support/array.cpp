@@ -156,6 +156,13 @@ Array product(const Array& a, const Array& b) {
 double total(const Line& line) { return std::accumulate(line.begin(), line.end(), 0.0); }
 double average(const Line& line) { return total(line) / static_cast<double>(line.size()); }
 
+double variance(const Line& line, double correction) {
+  const double mean = average(line);
+  double squares = 0;
+  for (const double x : line) squares += (x - mean) * (x - mean);
+  return squares / std::max(0.0, static_cast<double>(line.size()) - correction);
+}
+
 double log_sum_exp(const Line& line) {
   double sum = 0;
   for (const double value : line) sum += std::exp(value);

@@ -59,6 +59,7 @@ Array product(const Array& a, const Array& b);
 
 double total(const Line& line);
 double average(const Line& line);
+double variance(const Line& line, double correction);
 double log_sum_exp(const Line& line);
 Line running_totals(const Line& line);
 
