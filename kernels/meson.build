@@ -17,6 +17,8 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 loop_flags = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast']
+# Unoptimised, Clang gives the three libraries' lambdas the same sections, and they do not link.
+loop_options = get_option('optimization') in ['0', 'plain'] ? ['optimization=1'] : []
 vector_loop_libraries = []
 foreach name, flags : instruction_sets
   table_names = []
@@ -28,6 +30,7 @@ foreach name, flags : instruction_sets
     ['cpu/vector_loops.cpp'] + (name == 'baseline' ? [] : ['cpu/attention_loops.cpp', 'cpu/product_loops.cpp']),
     include_directories: private_includes,
     cpp_args: flags + loop_flags + table_names,
+    override_options: loop_options,
     gnu_symbol_visibility: 'inlineshidden',
     pic: true,
   )
