@@ -22,6 +22,10 @@ dl_dep = dependency('dl')
 if get_option('unity') != 'off'
   add_project_arguments(cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
 endif
+# Clang reports each `omp simd` loop that stays scalar, and a deprecated call inside libstdc++ 12's stable_sort.
+if cpp.get_id() == 'clang'
+  add_project_arguments('-Wno-pass-failed', '-Wno-deprecated-declarations', language: 'cpp')
+endif
 
 public_includes = include_directories('include')
 private_includes = include_directories('.', 'include')

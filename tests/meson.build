@@ -134,6 +134,7 @@ foreach shard : range(shards)
     test_program,
     args: ['--report_level=short'],
     env: {'TENON_TEST_SHARD': '@0@/@1@'.format(shard, shards)},
+    priority: 1,  # The short tests then fill the core that finishes first.
     timeout: 1200,
   )
 endforeach

@@ -38,4 +38,14 @@ test(
   suite: 'packaging',
   timeout: 600,
 )
-test('subproject', find_program('subproject.sh'), suite: ['packaging', 'slow'], priority: 1, timeout: 900)
+
+# Clang is quicker at this, and shows that a second compiler builds the library without warnings.
+recent_clang = find_program('clang++-19', required: false)
+test(
+  'subproject',
+  find_program('subproject.sh'),
+  env: recent_clang.found() ? {'CXX': recent_clang.full_path()} : {},
+  suite: ['packaging', 'slow'],
+  priority: 1,
+  timeout: 900,
+)

@@ -60,7 +60,7 @@ struct StepResults {
     if constexpr (std::is_same_v<T, Tensor>) {
       tensors.push_back(result);
     } else if constexpr (requires { std::tuple_size<T>::value; }) {
-      std::apply([this](const auto&... parts) { (put(parts), ...); }, result);
+      std::apply([&](const auto&... parts) { (put(parts), ...); }, result);
     } else {
       static_assert(TensorRange<T>, "a compiled step returns tensors: alone, or in vectors, pairs, tuples and arrays");
       list_sizes.push_back(result.size());
@@ -73,7 +73,7 @@ struct StepResults {
     if constexpr (std::is_same_v<T, Tensor>) {
       result = std::move(tensors[tensors_taken++]);
     } else if constexpr (requires { std::tuple_size<T>::value; }) {
-      std::apply([this](auto&... parts) { (take(parts), ...); }, result);
+      std::apply([&](auto&... parts) { (take(parts), ...); }, result);
     } else {
       result.resize(list_sizes[lists_taken++]);
       for (Tensor& tensor : result) take(tensor);
