@@ -39,6 +39,7 @@ endforeach
 core_sources += files(
   'cpu/attention_kernel.cpp',
   'cpu/blas_product.cpp',
+  'cpu/chaining.cpp',
   'cpu/convolution_kernel.cpp',
   'cpu/indexing_kernel.cpp',
   'cpu/instruction_set.cpp',

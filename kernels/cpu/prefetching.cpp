@@ -39,12 +39,33 @@ void add_lines(std::vector<Prefetch>& lines, const TileStep& access, const LoopN
   }
 }
 
+/// About how long the step computes, in simple loops over a tile.
+std::size_t passes_of(const TileStep& step) {
+  using enum TileStep::Kind;
+  if (step.kind == Chain) return step.links.size() / 2;
+  return step.kind == Store || step.kind == Place || (step.kind == Load && step.in_place) ? 0 : 1;
+}
+
 void append_line(std::vector<Prefetch>& runs, const Prefetch& line) {
   const auto ends_at_line = [&](const Prefetch& run) {
     return run.operand == line.operand && run.offset + run.lines * cache_line == line.offset;
   };
   if (runs.empty() || !ends_at_line(runs.back())) return runs.push_back(line);
   ++runs.back().lines;
+}
+
+/// Asked for all at once, the lines would overfill the processor's queue and hold up the chain.
+void pace_prefetches(TileStep& chain, int64_t elements) {
+  constexpr int64_t least_lines = 8;
+  for (const Prefetch& run : std::exchange(chain.prefetches, {})) {
+    const bool is_paced = run.lines >= least_lines && chain.paced.size() < most_paced_prefetches;
+    (is_paced ? chain.paced : chain.prefetches).push_back(run);
+  }
+  const int64_t links = std::ssize(chain.links);
+  for (int i = static_cast<int>(chain.paced.size()) - 1; i >= 0; --i) {
+    const auto pace = static_cast<int>(ceil_div(chain.paced[i].lines << pace_bits, elements));
+    chain.links.insert(chain.links.begin() + i * links / std::ssize(chain.paced), {Link::Action::Fetch, i, pace});
+  }
 }
 
 }  // namespace
@@ -61,7 +82,7 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
     for (TileSweep& sweep : std::span(code.sweeps).subspan(first, together)) {
       for (TileStep& step : sweep.body) {
         const bool is_access = step.kind == TileStep::Kind::Load || step.kind == TileStep::Kind::Store;
-        if (!is_access || (step.kind == TileStep::Kind::Load && !step.in_place)) busy.push_back(&step);
+        busy.insert(busy.end(), passes_of(step), &step);
         if (!is_access || std::cmp_less(step.operand, first_operand) || is_fetched[step.operand]) continue;
         is_fetched[step.operand] = true;
         add_lines(lines, step, nest, tiling, !rows_stay && tiling.sweep_tiles > 1);
@@ -72,6 +93,10 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
     if (busy.empty() || (busy.size() < 3 && stores(busy.back()))) continue;
     for (std::size_t i = 0; i < lines.size(); ++i)
       append_line(busy[i * busy.size() / lines.size()]->prefetches, lines[i]);
+    busy.erase(std::ranges::unique(busy).begin(), busy.end());
+    for (TileStep* step : busy) {
+      if (step->kind == TileStep::Kind::Chain) pace_prefetches(*step, tiling.rows * tiling.columns);
+    }
   }
 }
 

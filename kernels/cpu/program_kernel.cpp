@@ -46,7 +46,9 @@ class ProgramKernel final : public Kernel {
 
   /// For one row group.
   int64_t cost_of(const TileSweep& sweep) const {
-    return (std::ssize(sweep.body) + 1) * tiling().rows * tiling().columns * std::max<int64_t>(tiling().sweep_tiles, 1);
+    int64_t passes = 1;
+    for (const TileStep& step : sweep.body) passes += 1 + std::ssize(step.links) / 2;
+    return passes * tiling().rows * tiling().columns * std::max<int64_t>(tiling().sweep_tiles, 1);
   }
 
   /// Not inlined, so that the stack holds one worker at a time.

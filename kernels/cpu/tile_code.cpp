@@ -1,9 +1,12 @@
 #include "kernels/cpu/tile_code.hpp"
 
+#include "kernels/cpu/chaining.hpp"
 #include "kernels/cpu/instruction_set.hpp"
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
+#include <set>
 
 namespace tenon::detail::cpu {
 namespace {
@@ -22,6 +25,13 @@ Word identity_of(Opcode opcode, DType type) {
     case Opcode::ReduceMin: return real ? Word::of(infinity) : Word{INT64_MAX};
     default: return real ? Word::of(-infinity) : Word{INT64_MIN};
   }
+}
+
+std::set<int> registers_used(const TileStep& step) {
+  std::set<int> used(step.args.begin(), step.args.end());
+  for (const Link& link : step.links) used.insert(link.held);
+  used.erase(-1);
+  return used;
 }
 
 class Translator {
@@ -44,6 +54,7 @@ class Translator {
     }
     for (const int value : schedule_.final_code) evaluate(value, code_.finish);
     for (const std::size_t output : schedule_.row_outputs) store(output, Level::Row, code_.finish);
+    form_chains(code_);
     assign_slots();
   }
 
@@ -106,8 +117,10 @@ class Translator {
         single |= schedule_.levels[values[i]] == Level::Uniform ? 1U << i : 0;
       }
       step.map = single != 0 ? code_.loops->map_with_singles(source.opcode, argument, single) : nullptr;
+      step.opcode = source.opcode;
+      step.singles = step.map != nullptr ? single : 0;
       for (std::size_t i = 0; i < values.size(); ++i) {
-        step.args[i] = step.map != nullptr && has_axis(single, i) ? own_[values[i]] : read(values[i], level, steps);
+        step.args[i] = has_axis(step.singles, i) ? own_[values[i]] : read(values[i], level, steps);
       }
       step.kind = source.opcode == Opcode::CheckIndex ? Kind::CheckIndex : Kind::Compute;
       if (step.map == nullptr) step.map = code_.loops->map(source, argument);
@@ -156,8 +169,8 @@ class Translator {
     write_in_place(tiles.body);
   }
 
-  /// Lets the step that computes an output write it directly. An output may be an input's memory, so this must not
-  /// happen while any input is still to be read, and a store must not read an input that another has overwritten.
+  /// Lets the step that computes an output write it directly. An output may be an input's memory, so the step lists the
+  /// inputs that are still to be read, and a store must not read an input that another has overwritten.
   void write_in_place(Steps& body) {
     std::vector<TileStep*> loads(registers_.size());
     for (TileSweep& sweep : code_.sweeps) {
@@ -165,25 +178,24 @@ class Translator {
         if (step.kind == Kind::Load) loads[step.target] = &step;
       }
     }
-    std::size_t last_read = 0;
-    for (std::size_t i = 0; i < body.size(); ++i) {
-      if (body[i].kind == Kind::Load) last_read = i;
-      for (const int argument : body[i].args) {
-        if (argument < 0 || loads[argument] == nullptr) continue;
-        if (body[i].kind != Kind::Store) {
-          last_read = i;
-        } else if (schedule_.element_outputs.size() > 1) {
-          loads[argument]->in_place = false;
-        }
+    std::vector<const TileStep*> stores(registers_.size());
+    std::uint64_t read_later = 0;
+    for (TileStep& step : std::views::reverse(body)) {
+      if (step.kind == Kind::Store) {
+        if (stores[step.args[0]] == nullptr) stores[step.args[0]] = &step;
+        if (loads[step.args[0]] != nullptr && schedule_.element_outputs.size() > 1)
+          loads[step.args[0]]->in_place = false;
+        continue;
       }
-    }
-    for (const TileStep& store : body) {
-      if (store.kind != Kind::Store) continue;
-      for (TileStep& step : std::span(body).subspan(last_read)) {
-        if (step.kind != Kind::Compute || step.target != store.args[0] || step.type != store.type) continue;
-        step.in_place = store.type != bool_;
-        step.operand = store.operand;
-        step.element_bytes = store.element_bytes;
+      if (const TileStep* store = stores[step.target]; store != nullptr && step.kind == Kind::Compute) {
+        step.in_place = step.type == store->type && step.type != bool_;
+        step.operand = store->operand;
+        step.element_bytes = store->element_bytes;
+        step.read_later = read_later;
+      }
+      if (step.kind == Kind::Load) read_later |= std::uint64_t{1} << step.operand;
+      for (const int argument : registers_used(step)) {
+        if (loads[argument] != nullptr) read_later |= std::uint64_t{1} << loads[argument]->operand;
       }
     }
   }
@@ -202,9 +214,7 @@ class Translator {
     }
     for (const TileSweep& sweep : code_.sweeps) {
       for (const TileStep& step : sweep.body) {
-        for (const int argument : step.args) {
-          if (argument >= 0) last_use[argument] = &step;
-        }
+        for (const int argument : registers_used(step)) last_use[argument] = &step;
       }
     }
     std::vector<int> unused;
@@ -216,8 +226,8 @@ class Translator {
           code_.slot_of[step.target] = fits == unused.end() ? new_slot(step.target) : *fits;
           std::erase(unused, code_.slot_of[step.target]);
         }
-        for (const int argument : step.args) {
-          if (argument < 0 || registers_[argument].lasting || last_use[argument] != &step) continue;
+        for (const int argument : registers_used(step)) {
+          if (registers_[argument].lasting || last_use[argument] != &step) continue;
           unused.push_back(code_.slot_of[argument]);
         }
       }

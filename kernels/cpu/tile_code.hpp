@@ -15,6 +15,8 @@ struct Prefetch {
   std::int64_t lines = 1;
 };
 
+inline constexpr std::size_t most_paced_prefetches = 16;
+
 /// One call of a vector loop over a tile. Registers point at tiles: their own slot's, or an operand's memory.
 struct TileStep {
   enum class Kind : std::uint8_t {
@@ -22,6 +24,8 @@ struct TileStep {
     Load,        ///< From `operand`.
     Position,    ///< The coordinates of `operand`.
     Compute,     ///< `map` over `args`.
+    Place,       ///< Points `target` at its tile, for the next chain to fill.
+    Chain,       ///< `chain` over `links`.
     CheckIndex,  ///< The opcode of that name.
     Spread,      ///< Repeats a per-row or uniform register.
     Reduce,      ///< Folds `args[0]` into the totals in `target`.
@@ -36,11 +40,17 @@ struct TileStep {
   std::array<int, 3> args{-1, -1, -1};
   int operand = -1;
   int element_bytes = 0;
+  std::uint64_t read_later = 0;  ///< A bit for each input that an output written in place must not be.
   Word immediate{};
+  Opcode opcode = Opcode::Constant;
+  unsigned singles = 0;  ///< A bit for each argument that is one value for the whole tile.
   MapLoop map = nullptr;
   CopyLoop copy = nullptr;
   ReduceLoop reduce = nullptr;
+  ChainLoop chain = nullptr;
+  std::vector<Link> links{};
   std::vector<Prefetch> prefetches{};  ///< Started before the step.
+  std::vector<Prefetch> paced{};       ///< Started bit by bit, by links of the chain.
 };
 
 /// The running totals of one reduction.

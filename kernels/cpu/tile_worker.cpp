@@ -3,6 +3,7 @@
 #include "kernels/fail.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace tenon::detail::cpu {
@@ -106,6 +107,14 @@ inline bool TileWorker::works_in_place(Level level, const TileStep& step) const 
   return lines.outer == 1 && lines.inner_stride == 1;
 }
 
+inline void* TileWorker::place(Level level, const TileStep& step) {
+  if (!works_in_place(level, step)) return own_tile(step.target);
+  for (std::uint64_t inputs = step.read_later; inputs != 0; inputs &= inputs - 1) {
+    if (arguments_[std::countr_zero(inputs)].integer == arguments_[step.operand].integer) return own_tile(step.target);
+  }
+  return at(step.target) = memory(level, step);
+}
+
 inline void TileWorker::seek_group(int64_t group) {
   rows_ = seek(program_.nest.rows, group, tiling_.row_tiles, tiling_.rows, row_steps_.data(), row_offsets_.data());
 }
@@ -170,13 +179,23 @@ void TileWorker::check_indices(const TileStep& step, int64_t count) {
   }
 }
 
+inline const char* TileWorker::first_line(const Prefetch& run) const {
+  const int64_t tile = row_offsets_[run.operand] + column_offsets_[run.operand];
+  return Word{arguments_[run.operand].integer + tile * run.element_bytes + run.offset}.pointer<char>();
+}
+
+inline void TileWorker::run_chain(const TileStep& step, int64_t count) {
+  std::array<const char*, most_paced_prefetches> ahead;
+  std::ranges::transform(step.paced, ahead.begin(), [&](const Prefetch& run) { return first_line(run); });
+  step.chain({step.links.data(), step.links.data() + step.links.size(), &at(0), ahead.data()}, count);
+}
+
 void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {
   const int64_t count = level == Level::Element ? rows_ * columns_ : rows_;
   for (const TileStep& step : steps) {
-    for (const auto& [operand, element_bytes, offset, lines] : step.prefetches) {
-      const int64_t tile =
-          arguments_[operand].integer + (row_offsets_[operand] + column_offsets_[operand]) * element_bytes;
-      for (int64_t line = 0; line < lines; ++line) __builtin_prefetch(Word{tile + offset + 64 * line}.pointer(), 0, 2);
+    for (const Prefetch& run : step.prefetches) {
+      const char* first = first_line(run);
+      for (int64_t line = 0; line < run.lines; ++line) __builtin_prefetch(first + 64 * line, 0, 2);
     }
     switch (step.kind) {
       case Kind::Immediate: set_immediate(step); break;
@@ -191,9 +210,10 @@ void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {
         }
         break;
       case Kind::Compute:
-        step.map(works_in_place(level, step) ? at(step.target) = memory(level, step) : own_tile(step.target),
-                 argument(step, 0), argument(step, 1), argument(step, 2), count);
+        step.map(place(level, step), argument(step, 0), argument(step, 1), argument(step, 2), count);
         break;
+      case Kind::Place: place(level, step); break;
+      case Kind::Chain: run_chain(step, count); break;
       case Kind::Spread:
         step.copy(own_tile(step.target), at(step.args[0]),
                   step.from == Level::Row ? patch(level, 1, 0) : Patch{1, 0, tiling_.rows * tiling_.columns, 0});

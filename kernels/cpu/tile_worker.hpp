@@ -43,6 +43,7 @@ class TileWorker : Scope {
   std::int64_t offset(Level level, const TileStep& step) const;
   void* memory(Level level, const TileStep& step) const;
   bool works_in_place(Level level, const TileStep& step) const;
+  void* place(Level level, const TileStep& step);
 
   void seek_group(std::int64_t group);
   void begin_sweep(const TileSweep& sweep);
@@ -53,6 +54,8 @@ class TileWorker : Scope {
   void set_immediate(const TileStep& step);
   void write_positions(Level level, const TileStep& step);
   void check_indices(const TileStep& step, std::int64_t count);
+  const char* first_line(const Prefetch& run) const;
+  void run_chain(const TileStep& step, std::int64_t count);
   void execute(const std::vector<TileStep>& steps, Level level);
 
   alignas(64) std::array<std::byte, tile_scratch_bytes> scratch_;  ///< The registers, then their tiles.

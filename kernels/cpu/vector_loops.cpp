@@ -2,10 +2,10 @@
 
 #include "kernels/cpu/vector_loops.hpp"
 
+#include "kernels/cpu/chain_loops.hpp"
 #include "kernels/cpu/half.hpp"
 #include "kernels/cpu/reduce_loops.hpp"
-#include "kernels/cpu/scalar_math.hpp"
-#include "kernels/cpu/vector_exp.hpp"
+#include "kernels/cpu/vector_math.hpp"
 
 // Plain arrays here: std::array's inline members would be shared between instruction sets.
 
@@ -15,23 +15,6 @@ namespace {
 using backend::Instruction;
 using backend::Opcode;
 using std::int64_t;
-
-constexpr auto add_values = [](auto a, auto b) { return add(a, b); };
-constexpr auto multiply_values = [](auto a, auto b) { return multiply(a, b); };
-constexpr auto lesser_value = [](auto a, auto b) { return lesser(a, b); };
-constexpr auto greater_value = [](auto a, auto b) { return greater(a, b); };
-
-/// Dividing to or from a subnormal, as a confident softmax does, takes the processor a hundred cycles. Doubles have the
-/// range to avoid it, and enough digits to round to the same float.
-constexpr auto divide_values = []<class T>(T a, T b) {
-  if constexpr (std::is_same_v<T, Floats>) {
-    if (!all_less(a == 0 ? repeated(-1.0F) : -magnitudes(a), -0x1p-100F)) [[unlikely]] {
-      using Doubles [[gnu::vector_size(2 * vector_bytes)]] = double;
-      return __builtin_convertvector(__builtin_convertvector(a, Doubles) / __builtin_convertvector(b, Doubles), Floats);
-    }
-  }
-  return divide(a, b);
-};
 
 /// A tile, or one value that stands for all its elements.
 template <class T, bool is_single>
@@ -287,7 +270,7 @@ template <class T, unsigned singles>
 MapLoop binary_loop(Opcode opcode) {
   switch (opcode) {
     case Opcode::Add: return common_loop<T, add_values, singles>();
-    case Opcode::Sub: return common_loop<T, [](auto a, auto b) { return subtract(a, b); }, singles>();
+    case Opcode::Sub: return common_loop<T, subtract_values, singles>();
     case Opcode::Mul: return common_loop<T, multiply_values, singles>();
     case Opcode::Div: return common_loop<T, divide_values, singles>();
     case Opcode::Min: return common_loop<T, lesser_value, singles>();
@@ -356,6 +339,8 @@ MapLoop find_map_with_singles(Opcode opcode, DType argument, unsigned singles) {
   return argument == float64 ? loop_with_singles<double>(opcode, singles) : nullptr;
 }
 
+ChainLoop find_chain(DType type) { return type == float32 ? run_chain<float> : run_chain<double>; }
+
 CopyLoop find_load(DType dtype) {
   if (dtype == float32 || dtype == float64) return dtype == float32 ? load_reals<float> : load_reals<double>;
   return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return load<Format>; });
@@ -389,7 +374,7 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
 
 }  // namespace
 
-const VectorLoops TENON_LOOPS{find_map,   find_map_with_singles, find_load, find_store, find_reduce,
-                              find_lines, write_positions};
+const VectorLoops TENON_LOOPS{find_map,   find_map_with_singles, find_chain, find_load,
+                              find_store, find_reduce,           find_lines, write_positions};
 
 }  // namespace tenon::detail::cpu

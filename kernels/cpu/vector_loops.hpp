@@ -24,12 +24,51 @@ using ReduceLoop = void (*)(void* totals, const void* tile, std::int64_t rows, s
 using LineLoop = void (*)(void* to, std::int64_t to_step, const void* from, std::int64_t from_step, std::int64_t lines,
                           std::int64_t length);
 
+/// One action of a chain on its running value, which stays in the processor's registers. None is contracted with the
+/// next, so a chain rounds as its separate loops do.
+struct Link {
+  enum class Action : std::uint8_t {
+    Take,   ///< Starts again from the tile.
+    Keep,   ///< Writes the tile.
+    Fetch,  ///< Starts to load its share of some cache lines.
+    Negate,
+    Root,
+    Square,
+    AddTile,
+    AddNumber,
+    SubtractTile,
+    SubtractNumber,
+    SubtractFromTile,
+    SubtractFromNumber,
+    MultiplyByTile,
+    MultiplyByNumber,
+    DivideByTile,
+    DivideByNumber,
+    DivideIntoTile,
+    DivideIntoNumber,
+  };
+
+  Action action;
+  int held = -1;  ///< The register of the tile or the number, or the place in `ahead` of the first line to fetch.
+  int pace = 0;   ///< The lines to fetch for each `1 << pace_bits` elements.
+};
+inline constexpr int pace_bits = 16;
+
+struct ChainCall {
+  const Link* begin;
+  const Link* end;
+  void* const* registers;
+  const char* const* ahead;
+};
+using ChainLoop = void (*)(const ChainCall& chain, std::int64_t count);
+
 /// Finds the loops of one instruction set.
 struct VectorLoops {
   /// `argument` is the type of the instruction's last argument.
   MapLoop (*map)(const backend::Instruction& instruction, DType argument);
   /// For arguments of which some, one bit each in `singles`, hold one value for all elements. Null if there is none.
   MapLoop (*map_with_singles)(backend::Opcode opcode, DType argument, unsigned singles);
+  ChainLoop (*chain)(DType type);
   CopyLoop (*load)(DType dtype);
   CopyLoop (*store)(DType dtype);
   ReduceLoop (*reduce)(backend::Opcode opcode, DType type, bool rows_adjacent);

@@ -55,6 +55,46 @@ TENON_TEST(cpu_tiles, a_number_serves_as_a_tensor_of_it_does) {
   });
 }
 
+/// Every action of a chain, with values that are read once, read again later, and read by other kinds of step.
+Tensor arithmetic(const Tensor& a, const Tensor& b) {
+  const Tensor shared = a * b + 0.5;
+  const Tensor ratio = (3 - shared) / (b * b + 1) - a;
+  const Tensor root = sqrt(-(-2 - a * a)) / 3 - 0.25;
+  return maximum(b - 2 / root, shared) * ratio + shared / (root + 4);
+}
+
+TENON_TEST(cpu_tiles, a_chain_rounds_as_its_separate_ops_do) {
+  with_each_instruction_set([] {
+    const auto fused = compile(arithmetic);
+    for (const DType dtype : {float32, float64}) {
+      for (const Shape& shape : {Shape{1, 3}, Shape{3, 111}, Shape{37, 1501}}) {
+        BOOST_TEST_INFO_SCOPE(dtype << shape);
+        const Tensor a = randn(shape, {dtype});
+        for (const Tensor& b : {randn(shape, {dtype}), randn({shape[1]}, {dtype}), randn({shape[0], 1}, {dtype})}) {
+          BOOST_CHECK(are_identical(fused(a, b), arithmetic(a, b)));
+        }
+      }
+    }
+  });
+}
+
+TENON_TEST(cpu_tiles, an_output_is_not_written_while_its_memory_is_still_to_be_read) {
+  const DeviceSession session("cpu");
+  const auto step = [](const Tensor& a, const Tensor& b) {
+    const Tensor first = b * 2 + 1;
+    const Tensor second = a * 3 + first;
+    a.copy_(first);
+    b.copy_(second);
+  };
+  const auto fused = compile(step);
+  const Tensor a = ones({1000});
+  const Tensor b = full({1000}, 2.0);
+  fused(a, b);
+  fused(a, b);
+  check_values(a, Line(1000, 17));
+  check_values(b, Line(1000, 32));
+}
+
 TENON_TEST(cpu_tiles, copies_and_folds_reach_every_element_once) {
   std::mt19937 random(5);
   const auto highest = [](const Line& line) { return std::ranges::max(line); };
