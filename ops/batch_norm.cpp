@@ -7,6 +7,7 @@
 #include "autograd/routing.hpp"
 #include "kernels/fail.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/moments.hpp"
 
 #include <tenon/ops/maps.hpp>
 
@@ -30,14 +31,11 @@ class Channels {
     return vector.defined() ? reshaped(vector, each_.shape) : number(otherwise);
   }
 
-  /// The mean and the biased variance, off the tape. One pass is exact enough in float64, measured from an element.
+  /// The mean and the biased variance, off the tape.
   std::array<Tensor, 2> statistics(const Tensor& x) const {
     static const Formula& formula = builtin("batch_norm", [](const Expr& a, const Expr& first, const Expr& size) {
-      const Expr origin = where(isfinite(per_row(first)), per_row(first), 0);
-      const Expr distance = as_kind(a, Kind::Wide) - origin;
-      const Expr offset = row_sum(distance) / per_row(size, Kind::Wide);
-      const Expr variance = row_sum(square(distance)) / per_row(size, Kind::Wide) - square(offset);
-      return std::vector{origin + offset, maximum(variance, 0)};
+      const auto [mean, variance] = moments_in_one_pass(a, first, size);
+      return std::vector{mean, variance};
     });
     const View& all = view_of(x);
     View first = all;

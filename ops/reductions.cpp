@@ -2,6 +2,7 @@
 #include "autograd/tape.hpp"
 #include "kernels/fail.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/moments.hpp"
 
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/maps.hpp>
@@ -92,10 +93,34 @@ Expr variance(const Expr& x, const Expr& count, const Expr& freedom) {
   return row_sum(square(x - row_sum(x) / per_row(count))) / per_row(freedom);
 }
 
-Tensor dispersion(const Formula& formula, const Tensor& x, const Axes& axes, const VarianceOptions& options) {
-  const Rows rows(formula.name(), x, axes, options.keepdim);
-  const auto count = static_cast<double>(rows.length());
-  return rows.of_reals().reduce(formula, {number(count), number(std::max(count - options.correction, 0.0))});
+Expr variance_in_one_pass(const Expr& x, const Expr& count, const Expr& freedom, const Expr& first) {
+  const Expr scale = per_row(count, Kind::Wide) / per_row(freedom, Kind::Wide);
+  return with_gradient(as_kind(moments_in_one_pass(x, first, count).variance * scale, Kind::Value), x,
+                       [=](const Expr& at, const Expr&, const Expr& g) {
+                         return (at - row_sum(at) / per_row(count)) * (2 * g / per_row(freedom));
+                       });
+}
+
+/// Whether a second pass would have to come from memory again. Rows that cross memory are cached several at a time.
+bool outgrows_cache(const Tensor& x, const Rows& rows) {
+  bool lies_along_memory = false;
+  for (std::int64_t axis = 0; axis < x.dim(); ++axis) {
+    lies_along_memory |= has_axis(rows.axes(), axis) && x.size(axis) > 1 && x.strides()[axis] == 1;
+  }
+  return x.numel() > 1 << 20 && rows.length() > (lies_along_memory ? 1 << 15 : 1 << 11);
+}
+
+Tensor dispersion(const Formula& in_two_passes, const Formula& in_one_pass, const Tensor& x, const Axes& axes,
+                  const VarianceOptions& options) {
+  const Rows rows(in_two_passes.name(), x, axes, options.keepdim);
+  const auto count = static_cast<double>(rows.of_reals().length());
+  const double freedom = std::max(count - options.correction, 0.0);
+  // One pass needs digits to spare, and a processor for which float64 arithmetic is cheaper than a second read.
+  if (x.dtype() == float64 || x.device().is_cpu() || !outgrows_cache(x, rows))
+    return rows.reduce(in_two_passes, {number(count), number(freedom)});
+  View first = view_of(x);
+  first.shape = reduced_shape(x.shape(), rows.axes());
+  return rows.reduce(in_one_pass, {number(count), number(freedom), make_tensor(first)});
 }
 
 /// A square root whose gradient at 0 is 0.
@@ -192,14 +217,19 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, const ReduceOptions& options
 
 Tensor var(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
   static const Formula& formula = builtin("var", variance);
-  return dispersion(formula, x, axes, options);
+  static const Formula& streaming = builtin("var", variance_in_one_pass);
+  return dispersion(formula, streaming, x, axes, options);
 }
 
 Tensor std(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
   static const Formula& formula = builtin("std", [](const Expr& a, const Expr& count, const Expr& freedom) {
     return flat_root(variance(a, count, freedom));
   });
-  return dispersion(formula, x, axes, options);
+  static const Formula& streaming =
+      builtin("std", [](const Expr& a, const Expr& count, const Expr& freedom, const Expr& first) {
+        return flat_root(variance_in_one_pass(a, count, freedom, first));
+      });
+  return dispersion(formula, streaming, x, axes, options);
 }
 
 Tensor norm(const Tensor& x, double p, const Axes& axes, const ReduceOptions& options) {
