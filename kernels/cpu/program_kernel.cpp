@@ -156,7 +156,7 @@ Prepared prepare_program(const Op& op) {
     const Schedule schedule(op, nest, keep_elements);
     TileCode code(op, nest, schedule, keep_elements);
     if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
-    Tiling tiling(nest, code);
+    Tiling tiling(nest, code, op.kind == OpKind::Map);
     if (keep_elements && !schedule.splittable() && tiling.sweep_tiles > 1) continue;
     plan_prefetches(code, nest, tiling);
     const auto kernel =
@@ -171,7 +171,7 @@ std::unique_ptr<BlockMap> prepare_block_map(const Op& op) {
   nest.rows = loop_over(op, op.shape.size() - 2);
   nest.columns = loop_over(op, op.shape.size() - 1);
   TileCode code(op, nest, Schedule(op, nest, true), true);
-  Tiling tiling(nest, code);
+  Tiling tiling(nest, code, false);
   plan_prefetches(code, nest, tiling, 1);
   return std::make_unique<TiledBlockMap>(op,
                                          TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});

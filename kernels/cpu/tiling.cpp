@@ -8,6 +8,8 @@ namespace {
 using std::int64_t;
 
 constexpr int64_t largest_tile = 1024;
+constexpr int64_t largest_deep_tile = 4096;
+constexpr int64_t line_elements = 16;
 constexpr int64_t cached_bytes = 24 << 10;
 // Parts of a row have a fixed size, so that a sum does not depend on the number of threads.
 constexpr int64_t tiles_in_part = 32;
@@ -17,7 +19,7 @@ constexpr int64_t longest_band = 8192;
 int64_t slot_alignment(const TileCode& code) { return code.slot_bytes.size() <= 256 ? 64 : 16; }
 
 /// The most elements in a tile of this code.
-int64_t tile_capacity(const TileCode& code) {
+int64_t tile_capacity(const TileCode& code, int64_t largest) {
   int64_t hot = 1;
   int64_t all = 1;
   for (std::size_t slot = 0; slot < code.slot_bytes.size(); ++slot) {
@@ -26,7 +28,7 @@ int64_t tile_capacity(const TileCode& code) {
   }
   const int64_t room =
       tile_scratch_bytes - 8 * std::ssize(code.slot_of) - slot_alignment(code) * (std::ssize(code.slot_bytes) + 4);
-  const int64_t capacity = std::min({largest_tile, std::max<int64_t>(cached_bytes / hot, 256), room / all});
+  const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 256), room / all});
   return capacity >= 64 ? capacity / 64 * 64 : capacity;
 }
 
@@ -42,12 +44,17 @@ bool has_crossed_operand(const LoopNest& nest) {
 
 }  // namespace
 
-Tiling::Tiling(const LoopNest& nest, const TileCode& code) {
+Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep) {
   const bool rereads = code.sweeps.size() > 1;
-  const int64_t capacity = tile_capacity(code);
+  const bool is_crossed = has_crossed_operand(nest);
+  // Past the caches a transposing map waits for its reads, so it reads long runs and writes single lines.
+  const bool is_deep = may_be_deep && is_crossed && nest.rows.sizes.back() > largest_tile / line_elements &&
+                       nest.rows.count() * nest.columns.count() > 1 << 20;
+  const int64_t capacity = tile_capacity(code, is_deep ? largest_deep_tile : largest_tile);
   const int64_t height = nest.rows.sizes.back();
   const int64_t width = std::max<int64_t>(nest.columns.sizes.back(), 1);
-  const int64_t depth = has_crossed_operand(nest) ? std::min<int64_t>(16, capacity) : 1;
+  const int64_t depth =
+      is_crossed ? std::min(std::max(is_deep ? capacity / line_elements : 0, line_elements), capacity) : 1;
   if (nest.rows_adjacent) {
     rows = std::min(height, capacity / std::min(width, depth));
     // A narrow band of rows is still in cache for the next sweep.
@@ -56,6 +63,7 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code) {
     columns = std::min(width, capacity / rows);
   } else {
     columns = std::min(width, capacity / std::min(height, depth));
+    if (is_deep && columns < width && columns > line_elements) columns -= columns % line_elements;
     rows = std::min(height, capacity / columns);
   }
   row_tiles = ceil_div(height, rows);

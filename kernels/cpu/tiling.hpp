@@ -9,7 +9,8 @@ inline constexpr std::int64_t tile_scratch_bytes = 96 << 10;
 
 /// How the loops are cut into tiles, and the tiles into items that threads share.
 struct Tiling {
-  Tiling(const LoopNest& nest, const TileCode& code);
+  /// Only a map that runs over all its rows at once `may_be_deep`.
+  Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep);
 
   std::int64_t rows = 1;
   std::int64_t columns = 1;

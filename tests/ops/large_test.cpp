@@ -30,6 +30,46 @@ TENON_BACKEND_TEST(large, float32_sums_stay_accurate_along_every_axis) {
   check_values(sum(tall[0][0].expand({1 << 25})), {0.1F * (1 << 25)}, few_roundings);
 }
 
+TENON_BACKEND_TEST(large, variances_of_long_rows_and_their_derivatives_match_float64) {
+  const auto derivatives = [](const Tensor& x, int axis, const Tensor& direction) {
+    const Tensor leaf = x.detach().requires_grad_();
+    const Tensor spread = var(leaf, axis) + std(leaf, axis, {.correction = 0});
+    const Tensor slope = grad(spread.sum() * x.size(axis), {leaf}, {.create_graph = true})[0];
+    return std::array{spread, slope, grad((slope * direction).sum(), {leaf})[0]};
+  };
+  for (const auto& [shape, axis] : {std::pair(Shape{3, 350'003}, 1), std::pair(Shape{2100, 501}, 0)}) {
+    BOOST_TEST_INFO_SCOPE(shape);
+    const Tensor x = randn(shape);
+    const Tensor direction = randn(shape);
+    const auto actual = derivatives(x, axis, direction);
+    const auto expected = derivatives(x.to(float64), axis, direction);
+    for (std::size_t i = 0; i < actual.size(); ++i)
+      BOOST_CHECK(allclose(actual[i].to(float64), expected[i], {.atol = 1e-5}));
+
+    if (session.device().is_cpu()) continue;
+    // Other devices take one pass, measured from the row's first element, however unlike the others it is.
+    const Tensor shifted = x + 1e6;
+    shifted.select(axis, 0)[0].fill_(0);
+    check_close(var(shifted, axis), to_array(var(shifted.to(float64), axis)), Tolerance{.relative = 2e-7});
+    shifted.select(axis, 0)[1].fill_(inf);
+    shifted.select(axis, 5)[2].fill_(nan);
+    check_values(var(shifted, axis).slice(0, 1, 3), {nan, nan});
+  }
+}
+
+TENON_BACKEND_TEST(large, transposing_maps_reach_every_element) {
+  const ScopedThreadCount threads(4);
+  for (const Shape& shape : {Shape{1031, 1033}, Shape{70, 15'013}, Shape{150'001, 7}}) {
+    for (const DType dtype : {float32, float64, int32}) {
+      BOOST_TEST_INFO_SCOPE(dtype << shape);
+      const Tensor crossed = arange(shape[0] * shape[1]).to(dtype).reshape({shape[1], shape[0]}).t();
+      const Tensor expected = (arange(shape[0]).unsqueeze(1) + arange(shape[1]) * shape[0]).to(dtype);
+      BOOST_CHECK(equal(crossed.contiguous(), expected));
+      BOOST_CHECK(equal(expected + crossed, expected * 2));
+    }
+  }
+}
+
 TENON_BACKEND_TEST(large, maps_and_rows_in_every_aspect) {
   const ScopedThreadCount threads(4);
   for (const Shape& shape : {Shape{3, 50'021}, Shape{389, 401}, Shape{50'021, 3}}) {
