@@ -1,6 +1,7 @@
 #include "kernels/cpu/blas_product.hpp"
 
 #include <cblas.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <gsl/narrow>
@@ -41,6 +42,13 @@ struct BlasMatrix {
 };
 
 }  // namespace
+
+InstructionSet blas_instruction_set() {
+  // Builds for one processor give the name in capitals.
+  const auto is_named = [](const char* name) { return strcasecmp(openblas_get_corename(), name) == 0; };
+  if (is_named("SkylakeX") || is_named("Cooperlake") || is_named("SapphireRapids")) return InstructionSet::Avx512;
+  return is_named("Haswell") || is_named("Zen") ? InstructionSet::Avx2 : InstructionSet::Baseline;
+}
 
 template <class T>
 void multiply_with_blas(const Product<T>& product) {

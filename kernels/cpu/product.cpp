@@ -21,6 +21,7 @@ using std::int64_t;
 constexpr int64_t deepest_block = 512;
 constexpr int64_t widest_block = 2048;
 constexpr int64_t packed_rows = 16 * strip_rows;
+constexpr int64_t kept_rows = 1024;
 constexpr int64_t sink_elements = strip_rows * widest_block;
 
 /// Half of L2.
@@ -55,8 +56,9 @@ void write_line(const Matrix<T>& out, const Matrix<T>& addend, const T* sums, in
 }  // namespace
 
 const ProductLoopSet* loops_for_product(int64_t rows, int64_t columns, int64_t depth) {
-  constexpr int64_t long_side = 512;
-  return std::min({rows, columns, depth}) >= long_side ? nullptr : product_loops();
+  constexpr int64_t long_side = 1536;
+  const bool is_long = std::min({rows, columns, depth}) >= long_side;
+  return is_long && blas_instruction_set() >= instruction_set() ? nullptr : product_loops();
 }
 
 template <class T>
@@ -153,40 +155,51 @@ void Multiplier<T>::run_blocks(const Product<T>& product, const Rectangle& part,
   const int64_t panel_elements = packs_b_ ? round_up(width, panel) * block_depth_ : 0;
   // An odd number of lines, so that the strips, which are written in turn, fall in different sets of the cache.
   const auto strip_step = static_cast<int64_t>((round_up(strip_rows * block_depth_ * sizeof(T), 128) + 64) / sizeof(T));
-  const int64_t strip_elements = packs_a_ ? packed_rows / strip_rows * strip_step : 0;
+  // Where several blocks of columns need the same strips, they follow one another and the first one's copy serves all.
+  const bool keeps_strips = packs_a_ && width < part.columns;
+  if (keeps_strips && part.rows > kept_rows) {
+    const int64_t half = round_up(part.rows / 2, strip_rows);
+    run_blocks(product, {part.row, part.column, half, part.columns}, sink);
+    return run_blocks(product, {part.row + half, part.column, part.rows - half, part.columns}, sink);
+  }
+  const int64_t strip_elements =
+      packs_a_ ? ceil_div(keeps_strips ? part.rows : packed_rows, strip_rows) * strip_step : 0;
   const int64_t elements = panel_elements + strip_elements + (sink != nullptr ? sink_elements : 0);
   T* const panels = static_cast<T*>(thread_scratch(ScratchUse::Packing, elements * sizeof(T)));
   T* const strips = panels + panel_elements;
 
-  for (int64_t column = part.column; column < part.column + part.columns; column += width) {
-    for (int64_t k = 0; k < product.depth; k += block_depth_) {
-      const Matrix<T>& addend = k > 0 ? product.out : product.addend;
-      BlockProduct<T> block{.columns = std::min(width, part.column + part.columns - column),
-                            .depth = std::min(block_depth_, product.depth - k),
-                            .a_row_step = packs_a_ ? 1 : product.a.row_step,
-                            .a_depth_step = packs_a_ ? strip_rows : product.a.column_step,
-                            .b = packs_b_ ? panels : product.b.at(k, column),
-                            .b_depth_step = packs_b_ ? panel : product.b.row_step,
-                            .addend_row_step = addend.row_step,
-                            .out_row_step = product.out.row_step};
-      block.a_strip_step = packs_a_ ? strip_step : strip_rows * block.a_row_step;
-      block.b_panel_step = panel * (packs_b_ ? block.depth : 1);
-      if (packs_b_) {
-        loops_->pack_panels(panels, product.b.at(k, column), product.b.row_step, product.b.column_step, block.depth,
-                            block.columns);
-      }
-      for (int64_t row = part.row; row < part.row + part.rows; row += block.rows) {
-        block.rows = std::min(packs_a_ ? packed_rows : part.rows, part.row + part.rows - row);
-        block.a = packs_a_ ? strips : product.a.at(row, k);
-        block.addend = addend.from(row, column).first;
-        block.out = product.out.from(row, column).first;
-        if (packs_a_)
-          loops_->pack_strips(strips, strip_step, product.a.at(row, k), product.a.column_step, block.depth, block.rows);
-        if (sink != nullptr && k + block.depth == product.depth) {
-          run_rows(block, {row, column, block.rows, block.columns}, *sink, strips + strip_elements);
-        } else {
-          loops_->multiply(block);
-        }
+  const int64_t across = ceil_div(part.columns, width);
+  const int64_t deep = ceil_div(product.depth, block_depth_);
+  for (int64_t number = 0; number < across * deep; ++number) {
+    const int64_t column = part.column + (keeps_strips ? number % across : number / deep) * width;
+    const int64_t k = (keeps_strips ? number / across : number % deep) * block_depth_;
+    const Matrix<T>& addend = k > 0 ? product.out : product.addend;
+    BlockProduct<T> block{.columns = std::min(width, part.column + part.columns - column),
+                          .depth = std::min(block_depth_, product.depth - k),
+                          .a_row_step = packs_a_ ? 1 : product.a.row_step,
+                          .a_depth_step = packs_a_ ? strip_rows : product.a.column_step,
+                          .b = packs_b_ ? panels : product.b.at(k, column),
+                          .b_depth_step = packs_b_ ? panel : product.b.row_step,
+                          .addend_row_step = addend.row_step,
+                          .out_row_step = product.out.row_step};
+    block.a_strip_step = packs_a_ ? strip_step : strip_rows * block.a_row_step;
+    block.b_panel_step = panel * (packs_b_ ? block.depth : 1);
+    if (packs_b_) {
+      loops_->pack_panels(panels, product.b.at(k, column), product.b.row_step, product.b.column_step, block.depth,
+                          block.columns);
+    }
+    for (int64_t row = part.row; row < part.row + part.rows; row += block.rows) {
+      T* const copy = keeps_strips ? strips + (row - part.row) / strip_rows * strip_step : strips;
+      block.rows = std::min(packs_a_ ? packed_rows : part.rows, part.row + part.rows - row);
+      block.a = packs_a_ ? copy : product.a.at(row, k);
+      block.addend = addend.from(row, column).first;
+      block.out = product.out.from(row, column).first;
+      if (packs_a_ && column == part.column)
+        loops_->pack_strips(copy, strip_step, product.a.at(row, k), product.a.column_step, block.depth, block.rows);
+      if (sink != nullptr && k + block.depth == product.depth) {
+        run_rows(block, {row, column, block.rows, block.columns}, *sink, strips + strip_elements);
+      } else {
+        loops_->multiply(block);
       }
     }
   }

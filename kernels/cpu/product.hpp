@@ -56,7 +56,7 @@ struct BlockSink {
 };
 
 /// Null where OpenBLAS is to multiply. Tenon's own loops win by copying less and by fusing, which gains nothing once
-/// every side of a product is long.
+/// every side of a product is long, unless OpenBLAS has narrower vectors.
 const ProductLoopSet* loops_for_product(std::int64_t rows, std::int64_t columns, std::int64_t depth);
 
 /// Computes products whose `out` has contiguous rows, on the calling thread. The order of each sum follows from the

@@ -77,20 +77,34 @@ TENON_TEST(cpu_products, give_each_block_to_a_fused_map) {
   });
 }
 
-TENON_TEST(cpu_products, with_long_sides_agree_with_their_halves) {
+/// Compares a sample of the output's channels with those that `weight` gives when cut down to them.
+template <class Function>
+void check_against_few_channels(const Function& function, const Tensor& x, const Tensor& weight) {
+  constexpr int64_t step = 191;
+  const Tensor bias = whole_numbers({weight.size(0)});
+  const auto sample = [](const Tensor& all, int dim) { return all.slice(dim, 0, all.size(dim), step); };
+  const Tensor expected = function(x, sample(weight, 0), sample(bias, 0));
+  const Tensor whole = function(x, weight, bias);
+  BOOST_CHECK(are_identical(sample(whole, 1), expected));
+  BOOST_CHECK(are_identical(compile(function)(x, weight, bias), whole));
+}
+
+Tensor dense_layer(const Tensor& x, const Tensor& weight, const Tensor& bias) { return relu(linear(x, weight, bias)); }
+
+TENON_TEST(cpu_products, with_long_sides_agree_with_narrow_ones) {
   const ScopedThreadCount threads(3);
   const DeviceSession session("cpu");
-  const Tensor bias = whole_numbers({520});
-  const auto layer = [&](const Tensor& x, const Tensor& weight) { return relu(linear(x, weight, bias)); };
-  const auto convolve = [&](const Tensor& x, const Tensor& weight) { return conv2d(x, weight, bias); };
-  const auto check = [](const auto& function, const Tensor& x, const Tensor& weight) {
-    const List halves = chunk(x, 2, 0);
-    const Tensor expected = cat({function(halves[0], weight), function(halves[1], weight)});
-    BOOST_CHECK(are_identical(function(x, weight), expected));
-    BOOST_CHECK(are_identical(compile(function)(x, weight), expected));
+  const auto convolve = [](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    return conv2d(x, weight, bias);
   };
-  check(layer, whole_numbers({530, 515}), whole_numbers({520, 515}));
-  check(convolve, whole_numbers({2, 130, 18, 18}), whole_numbers({520, 130, 2, 2}));
+  check_against_few_channels(&dense_layer, whole_numbers({1540, 1537}), whole_numbers({1538, 1537}));
+  check_against_few_channels(convolve, whole_numbers({1, 385, 41, 41}), whole_numbers({1538, 385, 2, 2}));
+}
+
+TENON_TEST(cpu_products, share_copies_of_a_tall_transposed_factor_among_blocks_of_columns) {
+  const ScopedThreadCount threads(1);
+  const DeviceSession session("cpu");
+  check_against_few_channels(&dense_layer, whole_numbers({270, 1030}).t(), whole_numbers({2102, 270}));
 }
 
 TENON_TEST(cpu_products, round_alike_on_any_number_of_threads) {
