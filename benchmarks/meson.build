@@ -25,11 +25,8 @@ if libtorch != ''
   executable(
     'libtorch_peer',
     'libtorch_peer.cpp',
-    include_directories: include_directories(
-      libtorch / 'include',
-      libtorch / 'include/torch/csrc/api/include',
-      is_system: true,
-    ),
+    # Meson refuses an absolute include directory inside the source tree.
+    cpp_args: ['-isystem' + libtorch / 'include', '-isystem' + libtorch / 'include/torch/csrc/api/include'],
     dependencies: [libtorch_deps, command_line_dep, json_dep, tenon_dep.partial_dependency(includes: true)],
     build_rpath: libtorch / 'lib',
     build_by_default: false,
