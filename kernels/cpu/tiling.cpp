@@ -32,6 +32,14 @@ int64_t tile_capacity(const TileCode& code, int64_t largest) {
   return capacity >= 64 ? capacity / 64 * 64 : capacity;
 }
 
+/// AMD's processors measure fastest with long reads, and Intel's with long writes.
+int64_t deep_tile_width() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("intel")) return 8 * line_elements;
+#endif
+  return line_elements;
+}
+
 /// Whether an operand runs across the lines of a tile, which then has to be some cache lines deep.
 bool has_crossed_operand(const LoopNest& nest) {
   const auto [lines, along] =
@@ -47,14 +55,14 @@ bool has_crossed_operand(const LoopNest& nest) {
 Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep) {
   const bool rereads = code.sweeps.size() > 1;
   const bool is_crossed = has_crossed_operand(nest);
-  // Past the caches a transposing map waits for its reads, so it reads long runs and writes single lines.
+  // Past the caches a transposing map waits for memory, and larger tiles give it longer runs.
   const bool is_deep = may_be_deep && is_crossed && nest.rows.sizes.back() > largest_tile / line_elements &&
                        nest.rows.count() * nest.columns.count() > 1 << 20;
   const int64_t capacity = tile_capacity(code, is_deep ? largest_deep_tile : largest_tile);
   const int64_t height = nest.rows.sizes.back();
   const int64_t width = std::max<int64_t>(nest.columns.sizes.back(), 1);
   const int64_t depth =
-      is_crossed ? std::min(std::max(is_deep ? capacity / line_elements : 0, line_elements), capacity) : 1;
+      is_crossed ? std::min(std::max(is_deep ? capacity / deep_tile_width() : 0, line_elements), capacity) : 1;
   if (nest.rows_adjacent) {
     rows = std::min(height, capacity / std::min(width, depth));
     // A narrow band of rows is still in cache for the next sweep.
