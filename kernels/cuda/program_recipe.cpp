@@ -95,6 +95,7 @@ class WalkWriter {
       places[operand].is_stashed = true;
       places[operand].offset += text(" + block * {}", call_.pass(reduced_count(op_.shape, op_.reduced_axes)));
     }
+    for (const std::size_t operand : geometry_.mirrored) mirrored_.push_back(std::exchange(places[operand], {}));
     return places;
   }
 
@@ -139,14 +140,33 @@ class WalkWriter {
     writer.fetch("walk.elements_held(column)");
   }
 
+  /// Defines the packs of the mirrored operands, each loaded by the thread's mirror image.
+  void load_mirrored(const std::string& tile) {
+    if (mirrored_.empty()) return;
+    std::string loads;
+    std::string exchanges;
+    for (auto place = mirrored_.begin(); const std::size_t operand : geometry_.mirrored) {
+      const std::string_view type = stored_type(op_.inputs[operand].dtype);
+      call_.body += text("Pack<{}, {}> m{}{{}};\n", type, geometry_.width, operand);
+      loads += text("m{}.load(pointer<{}>({}){}, {}, walk.elements_held(column));\n", operand, type, place->word,
+                    place->offset, place->step);
+      exchanges += text("exchange_with_mirror<{}>(m{});\n", geometry_.tile->line_bits, operand);
+      ++place;
+    }
+    call_.body +=
+        text("if (const auto column = walk.column(mirror<{3}>(number), {0}); walk.holds(column, {0})) {{\n{1}}}\n{2}",
+             tile, loads, exchanges, geometry_.tile->line_bits);
+  }
+
   /// Defines `column`, and `slot` if there is a stash.
   void open_loop(ProgramWriter& writer) {
     std::string& body = call_.body;
     if (!geometry_.counts_rounds) {
       body += "#pragma unroll 1\nfor (i64 number = walk.first; number < walk.end; number += walk.stride) {\n";
       if (geometry_.tile) {
-        body += text("const auto column = walk.column(number, {0});\nif (!walk.holds(column, {0})) continue;\n",
-                     call_.pass_plan("TilePlan", *geometry_.tile));
+        const std::string tile = call_.pass_plan("TilePlan", *geometry_.tile);
+        load_mirrored(tile);
+        body += text("const auto column = walk.column(number, {0});\nif (!walk.holds(column, {0})) continue;\n", tile);
       } else {
         body += "const auto column = walk.column(number);\n";
       }
@@ -201,6 +221,7 @@ class WalkWriter {
   const WalkGeometry& geometry_;
   const Schedule& schedule_;
   Call call_;
+  std::vector<Place> mirrored_;
 };
 
 /// The blocks' own sums go to the workspace, and a reduction adds them up.

@@ -70,12 +70,15 @@ class GeometryChooser {
     return found;
   }
 
-  bool starts_between_packs(std::size_t operand) const {
-    int odd_strides = 0;
-    for (const Loops* loops : {&g_.nest.rows, &g_.nest.columns}) {
-      for (const int64_t stride : loops->strides[operand]) odd_strides += stride % g_.width != 0 ? 1 : 0;
-    }
-    return odd_strides > 1;  // The packed axis's own is one.
+  /// Whether some runs along the packed axis start between multiples of so many elements.
+  bool is_misaligned(int elements) const {
+    return std::ranges::any_of(streamed_, [&](std::size_t operand) {
+      int odd_strides = 0;
+      for (const Loops* loops : {&g_.nest.rows, &g_.nest.columns}) {
+        for (const int64_t stride : loops->strides[operand]) odd_strides += stride % elements != 0 ? 1 : 0;
+      }
+      return odd_strides > 1;  // The packed axis's own is one.
+    });
   }
 
   /// A pack moves 16 bytes of the widest operand.
@@ -86,13 +89,13 @@ class GeometryChooser {
     g_.width = widest == 0 ? 1 : static_cast<int>(std::min<std::size_t>(16 / widest, 8));
 
     const std::optional<std::size_t> crossing = is_large_ && g_.mode == Mode::Flat ? transposed_loop() : std::nullopt;
-    // In a tile, half a warp goes along the other axis.
-    const int spread = crossing ? 16 : 32;
-    const int64_t span = int64_t{g_.width} * spread;
     const int64_t length = g_.plan.packed_length = packed().sizes.back();
+    // In a tile, half a warp can go along the other axis.
+    const int spread = crossing && length < g_.width << warp_bits ? 16 : 32;
+    const int64_t span = int64_t{g_.width} * spread;
     // Rows that are held side by side get too few lanes for spread packs.
     const bool may_spread = is_large_ && length >= span && (g_.mode != Mode::Across || g_.schedule.splittable());
-    if (may_spread && std::ranges::any_of(streamed_, [&](std::size_t i) { return starts_between_packs(i); })) {
+    if (may_spread && is_misaligned(g_.width)) {
       g_.spread = spread;
       packed().sizes.back() = length / span * spread + std::min<int64_t>(length % span, spread);
     } else {
@@ -126,7 +129,9 @@ class GeometryChooser {
 
     int64_t& height = loops.sizes[loops.sizes.size() - 2];
     int64_t& packs = loops.sizes.back();
-    const int low = std::min(bits_for(packs), std::max(line_bits, bits_for(g_.spread)));
+    // Writing part of a 32-byte sector is slow, so lines that end inside one are made long.
+    const bool has_long_lines = packs >= 16 && is_misaligned(2 * g_.width);
+    const int low = std::min(bits_for(packs), has_long_lines ? warp_bits : line_bits);
     constexpr int most_height_bits = 7;
     const TilePlan tile{height, low, std::min(bits_for(height), most_height_bits),
                         std::min(bits_for(packs) - low, warp_bits - low)};
@@ -134,6 +139,12 @@ class GeometryChooser {
     packs = ceil_div(packs, int64_t{1} << (tile.line_bits + tile.lines_bits));
     g_.tile = tile;
     g_.plan.columns = loops.count() << (tile.line_bits + tile.height_bits + tile.lines_bits);
+    // Along such a line, each thread would read a transposed input from a different line of the cache.
+    if (!has_long_lines || tile.line_bits + tile.height_bits < block_bits) return;
+    for (std::size_t i = 0; i < op_.inputs.size(); ++i) {
+      const Strides& strides = loops.strides[i];
+      if (has_all_elements(i) && std::abs(strides[strides.size() - 2]) == 1) g_.mirrored.push_back(i);
+    }
   }
 
   /// As many lanes as there are columns, less those that would only add to the cost of combining them.

@@ -37,8 +37,9 @@ struct WalkGeometry {
   WalkPlan plan{};
   std::int64_t join_lane_bits = 0;
   std::optional<TilePlan> tile;
-  bool counts_rounds = false;   ///< Loops count rounds, so that they can index the stash and be unrolled.
-  bool has_short_sums = false;  ///< A thread adds so few terms that float32 holds them.
+  std::vector<std::size_t> mirrored;  ///< Transposed inputs, which a block reads along memory and then turns round.
+  bool counts_rounds = false;         ///< Loops count rounds, so that they can index the stash and be unrolled.
+  bool has_short_sums = false;        ///< A thread adds so few terms that float32 holds them.
 
   Staging staging = Staging::None;
   std::vector<std::size_t> stashed;  ///< Operands.

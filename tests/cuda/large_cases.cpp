@@ -103,6 +103,10 @@ void add_tiles_and_odd_rows(Cases& cases) {
       add_map("transposed", transposed(dtype, shape), dense(dtype, shape));
       add_map("row", dense(dtype, shape), repeated(float32, shape, 0b011));
     }
+    // Lines that start in the middle of a sector: on a pack's edge, and shorter than two of a tile's.
+    for (const Shape& shape : {Shape{1, 1024, 1028}, Shape{1, 1028, 1024}, Shape{1, 12'001, 99}, Shape{1, 99, 12'001}})
+      add_map("transposed", transposed(dtype, shape), dense(dtype, shape));
+    add_map("both transposed", transposed(dtype, {1, 1501, 707}), transposed(float64, {1, 1501, 707}));
     Operand permuted = dense(dtype, {130, 70, 131});
     permuted.strides = {-1, 130, 130 * 70};
     add_map("permuted", permuted, repeated(dtype, permuted.shape, 0b100));

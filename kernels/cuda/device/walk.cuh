@@ -11,8 +11,33 @@ namespace tenon::detail::cuda {
 /// Shared by size, so that a kernel with many reductions still has few of them.
 template <int Bytes>
 inline void* lane_exchange() {
-  __shared__ i64 words[Bytes / 8];
+  __shared__ uint4 words[Bytes / 16];
   return words;
+}
+
+/// A block covers a patch of a tile, line by line. This numbers the same patch by columns.
+template <int LineBits>
+inline i64 mirror(i64 number) {
+  constexpr int height_bits = block_bits - LineBits;
+  const int thread = threadIdx.x;
+  return number - thread + ((thread % (1 << height_bits) << LineBits) + (thread >> height_bits));
+}
+
+/// Every thread of the block gives its pack to the one that `mirror` names.
+template <int LineBits, class T, int Width>
+inline void exchange_with_mirror(Pack<T, Width>& pack) {
+  struct alignas(sizeof(pack) < 16 ? sizeof(pack) : 16) Slot {
+    Pack<T, Width> pack;
+  };
+  constexpr int length = 1 << LineBits;
+  constexpr int height = block_threads / length;
+  using Line = Slot[length + 1];  // The spare slot puts those of a column in different banks.
+  Line* const patch = static_cast<Line*>(lane_exchange<(height * sizeof(Line) + 15) / 16 * 16>());
+  patch[threadIdx.x % height][threadIdx.x / height] = {pack};
+  __syncthreads();
+  const Slot taken = patch[threadIdx.x / length][threadIdx.x % length];
+  pack = taken.pack;
+  __syncthreads();
 }
 
 /// A pack has `Width` elements that lie `Spread` apart along the packed axis. Unless `AllFull`, the last may be short.
