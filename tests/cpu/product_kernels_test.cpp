@@ -77,16 +77,18 @@ TENON_TEST(cpu_products, give_each_block_to_a_fused_map) {
   });
 }
 
-/// Compares a sample of the output's channels with those that `weight` gives when cut down to them.
+/// Compares the output with that from a few channels at a time, whose products are narrow.
 template <class Function>
 void check_against_few_channels(const Function& function, const Tensor& x, const Tensor& weight) {
-  constexpr int64_t step = 191;
+  constexpr int64_t channels = 128;
   const Tensor bias = whole_numbers({weight.size(0)});
-  const auto sample = [](const Tensor& all, int dim) { return all.slice(dim, 0, all.size(dim), step); };
-  const Tensor expected = function(x, sample(weight, 0), sample(bias, 0));
-  const Tensor whole = function(x, weight, bias);
-  BOOST_CHECK(are_identical(sample(whole, 1), expected));
-  BOOST_CHECK(are_identical(compile(function)(x, weight, bias), whole));
+  const List weights = split(weight, channels, 0);
+  const List biases = split(bias, channels, 0);
+  List pieces;
+  for (std::size_t i = 0; i < weights.size(); ++i) pieces.push_back(function(x, weights[i], biases[i]));
+  const Tensor expected = cat(pieces, 1);
+  BOOST_CHECK(are_identical(function(x, weight, bias), expected));
+  BOOST_CHECK(are_identical(compile(function)(x, weight, bias), expected));
 }
 
 Tensor dense_layer(const Tensor& x, const Tensor& weight, const Tensor& bias) { return relu(linear(x, weight, bias)); }
