@@ -24,14 +24,14 @@ install_packages() {
 # All but the CUDA toolkit, which is optional: the plug-in is built if Meson finds one.
 install_dependencies() {
   install_packages g++ meson ninja-build pkg-config libopenblas-dev libfmt-dev libmsgsl-dev zlib1g-dev \
-    libboost-test-dev libcxxopts-dev libdlpack-dev nlohmann-json3-dev dataset-fashion-mnist
+    libboost-test-dev libcxxopts-dev libdlpack-dev nlohmann-json3-dev libpcre2-dev dataset-fashion-mnist
   fetch_cudnn_frontend
 }
 
 # With what the tests of packaging and of MPI use.
 install_test_dependencies() {
   install_dependencies
-  install_packages clang cmake git libopenmpi-dev openmpi-bin
+  install_packages clang cmake git libopenmpi-dev openmpi-bin libeigen3-dev libopenblas0-openmp
 }
 
 # Where cuDNN is installed, Tenon needs NVIDIA's header-only frontend for it, which comes only as a Python wheel.

@@ -2,16 +2,17 @@
 
 // GPT-2's byte-pair encoding, from vocab.json alone: tokens were numbered in the order in which they were merged.
 
+#include "words.hpp"
+
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
-#include <cctype>
 #include <cstdint>
-#include <limits>
+#include <queue>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 namespace gpt2 {
@@ -28,27 +29,6 @@ inline std::vector<std::string> byte_spellings() {
                     : std::string{static_cast<char>(0xC0 | code >> 6), static_cast<char>(0x80 | (code & 0x3F))});
   }
   return spellings;
-}
-
-/// The length of the first word, within which merges stay: a contraction, or a run of letters, digits, marks or white
-/// space, with the space before it. Unlike GPT-2, this takes all that is not ASCII for letters.
-inline std::size_t first_word_length(std::string_view text) {
-  for (const std::string_view contraction : {"'s", "'t", "'re", "'ve", "'m", "'ll", "'d"}) {
-    if (text.starts_with(contraction)) return contraction.size();
-  }
-  enum Kind : std::uint8_t { Letter, Digit, Space, Mark };
-  const auto kind = [&](std::size_t at) {
-    const auto byte = static_cast<unsigned char>(text[at]);
-    if (byte >= 0x80 || std::isalpha(byte) != 0) return Letter;
-    if (std::isdigit(byte) != 0) return Digit;
-    return std::isspace(byte) != 0 ? Space : Mark;
-  };
-  constexpr std::size_t longest = 256;  // Merging takes quadratic time.
-  const std::size_t start = text.size() > 1 && text[0] == ' ' && kind(1) != Space ? 1 : 0;
-  std::size_t end = start + 1;
-  while (end < std::min(text.size(), longest) && kind(end) == kind(start)) ++end;
-  const bool leaves_a_space = kind(start) == Space && end > 1 && end < text.size();
-  return leaves_a_space ? end - 1 : end;
 }
 
 class Tokenizer {
@@ -91,29 +71,49 @@ class Tokenizer {
 
   std::vector<std::int32_t> encode(std::string_view text) const {
     std::vector<std::int32_t> ids;
-    while (!text.empty()) {
-      const std::string_view word = text.substr(0, first_word_length(text));
-      for (const std::string& piece : merged(word)) ids.push_back(ids_.at(piece));
-      text.remove_prefix(word.size());
+    constexpr std::string_view separator = "<|endoftext|>";
+    const auto separator_id = ids_.find(std::string(separator));
+    WordSplitter splitter;
+    while (true) {
+      const std::size_t end = separator_id != ids_.end() ? text.find(separator) : std::string_view::npos;
+      splitter.split(text.substr(0, end), [&](std::string_view word) { append_merged(word, ids); });
+      if (end == std::string_view::npos) return ids;
+      ids.push_back(separator_id->second);
+      text.remove_prefix(end + separator.size());
     }
-    return ids;
   }
 
  private:
   /// Starting from bytes, joins the neighbours that make the earliest token, until no two make one.
-  std::vector<std::string> merged(std::string_view word) const {
-    std::vector<std::string> pieces;
-    for (const char byte : word) pieces.emplace_back(1, byte);
-    while (true) {
-      std::int64_t best = 0;
-      std::int64_t best_id = size();
-      for (std::int64_t i = 1; i < std::ssize(pieces); ++i) {
-        const auto found = ids_.find(pieces[i - 1] + pieces[i]);
-        if (found != ids_.end() && found->second < best_id) std::tie(best, best_id) = std::pair(i, found->second);
-      }
-      if (best == 0) return pieces;
-      pieces[best - 1] += pieces[best];
-      pieces.erase(pieces.begin() + best);
+  void append_merged(std::string_view word, std::vector<std::int32_t>& ids) const {
+    // By the first byte of each piece: where it ends, or 0 once it has been joined to the one before; and that one.
+    std::vector<std::size_t> ends(word.size());
+    std::vector<std::size_t> befores(word.size());
+    using Merge = std::tuple<std::int32_t, std::size_t, std::size_t>;  // The token, and its start and end.
+    std::priority_queue<Merge, std::vector<Merge>, std::greater<>> merges;
+    const auto offer = [&](std::size_t start) {
+      if (ends[start] == word.size()) return;
+      const std::size_t end = ends[ends[start]];
+      const auto found = ids_.find(std::string(word.substr(start, end - start)));
+      if (found != ids_.end()) merges.emplace(found->second, start, end);
+    };
+    for (std::size_t start = word.size(); start-- > 0;) {
+      ends[start] = start + 1;
+      befores[start] = start - 1;
+      offer(start);
+    }
+    while (!merges.empty()) {
+      const auto [id, start, end] = merges.top();
+      merges.pop();
+      const std::size_t second = ends[start];
+      if (second == 0 || second == word.size() || ends[second] != end) continue;  // An earlier merge took a part.
+      ends[start] = std::exchange(ends[second], 0);
+      if (end < word.size()) befores[end] = start;
+      offer(start);
+      if (start > 0) offer(befores[start]);
+    }
+    for (std::size_t start = 0; start < word.size(); start = ends[start]) {
+      ids.push_back(ids_.at(std::string(word.substr(start, ends[start] - start))));
     }
   }
 
