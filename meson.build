@@ -27,6 +27,14 @@ if cpp.get_id() == 'clang'
   add_project_arguments('-Wno-pass-failed', '-Wno-deprecated-declarations', language: 'cpp')
 endif
 
+# Before 1.8, Meson ignores a subproject's default build type, and its own default would make every kernel crawl.
+library_options = []
+if meson.is_subproject() and meson.version().version_compare('<1.8') and get_option('optimization') in ['0', 'g']
+  library_options = get_option('optimize') ? ['optimization=3'] : []
+elif meson.is_subproject() and not get_option('optimize')
+  library_options = ['optimization=0']
+endif
+
 public_includes = include_directories('include')
 private_includes = include_directories('.', 'include')
 
@@ -53,6 +61,7 @@ tenon_library = shared_library(
   include_directories: private_includes,
   link_whole: [descriptors_library] + vector_loop_libraries,
   dependencies: [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, dl_dep, cpp.find_library('m'), exports_dep],
+  override_options: library_options,
   gnu_symbol_visibility: 'inlineshidden',
   cpp_args: ['-fno-semantic-interposition'],
   # Its threads outlive a dlclose, and calls between its own files need no indirect jump.

@@ -15,9 +15,11 @@ DeviceState::DeviceState(std::shared_ptr<BackendDevice> backend, bool is_host)
       is_host_(is_host),
       pool_(*backend_, [this] { drain(); }, is_host) {
   queues_[0] = std::make_unique<Queue>(*backend_, 0);
+  backend_->pool_scratch_ = [this](std::size_t bytes) { return pool_.allocate_scratch(bytes); };
 }
 
 DeviceState::~DeviceState() {
+  backend_->pool_scratch_ = nullptr;
   try {
     drain();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing, so its memory can go.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/pool.hpp"
+#include "backends/process_mutex.hpp"
 #include "backends/queue.hpp"
 
 #include <array>
@@ -24,6 +25,9 @@ class DeviceState final : public Counted {
   const std::string& id() const noexcept { return id_; }
   bool is_host() const noexcept { return is_host_; }
   bool is_asynchronous() const noexcept { return queues_[0]->is_asynchronous(); }
+  /// Whether its streams belong to the process that this one was forked from. Clean-up must then leave it alone, since
+  /// threads that are gone may hold its locks.
+  bool is_inherited() const noexcept { return !is_host_ && opened_at_ != fork_depth() && is_asynchronous(); }
   Pool& pool() noexcept { return pool_; }
   Queue& queue(std::size_t number) const noexcept { return *queues_[number]; }
 
@@ -38,9 +42,14 @@ class DeviceState final : public Counted {
   void drain();
 
  private:
+  void destroy() const noexcept override {
+    if (!is_inherited()) delete this;
+  }
+
   std::shared_ptr<BackendDevice> backend_;
   std::string id_;
   bool is_host_;
+  int opened_at_ = fork_depth();
   std::mutex mutex_;
   std::array<std::unique_ptr<Queue>, max_queues> queues_;
   std::array<int, max_queues> borrowers_{};

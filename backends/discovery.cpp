@@ -18,6 +18,15 @@ detail::LoadedPlugin& gpus() {
 }
 
 thread_local int current_gpu = 0;
+thread_local bool has_chosen_gpu = false;
+
+/// The current one; but unless the program has chosen that, the first that can be used.
+int automatic_gpu() {
+  for (int ordinal = 0; ordinal < gpus().device_count() && !has_chosen_gpu; ++ordinal) {
+    if (gpus().unusable_reason(ordinal).empty()) return ordinal;
+  }
+  return current_gpu;
+}
 
 Device open_by_id(std::string_view id) {
   if (id == "cpu") return Device::cpu();
@@ -38,12 +47,21 @@ Device open_by_id(std::string_view id) {
 
 }  // namespace
 
-bool GpuContext::is_available() { return device_count() > 0; }
-std::string GpuContext::unavailable_reason() { return gpus().failure(); }
+bool GpuContext::is_available() { return unavailable_reason().empty(); }
 int GpuContext::device_count() { return gpus().device_count(); }
 Device GpuContext::open(int ordinal) { return gpus().open(ordinal); }
 int GpuContext::current_device() noexcept { return current_gpu; }
 void GpuContext::synchronize() { open(current_gpu).synchronize(); }
+
+std::string GpuContext::unavailable_reason() {
+  std::string reasons = gpus().failure();
+  for (int ordinal = 0; ordinal < device_count(); ++ordinal) {
+    const std::string reason = gpus().unusable_reason(ordinal);
+    if (reason.empty()) return {};
+    if (reasons != reason) reasons += (reasons.empty() ? "" : "; ") + reason;
+  }
+  return reasons;
+}
 
 std::vector<DeviceInfo> GpuContext::devices() {
   std::vector<DeviceInfo> all(device_count());
@@ -55,6 +73,7 @@ std::vector<DeviceInfo> GpuContext::devices() {
 void GpuContext::set_device(int ordinal) {
   gpus().check_ordinal(ordinal);
   current_gpu = ordinal;
+  has_chosen_gpu = true;
 }
 
 Device::Device(std::string_view id) : Device(open_by_id(id)) {}
@@ -69,9 +88,11 @@ detail::DeviceChoice detail::choose_device(std::string_view wanted) {
       fail<DeviceError>("TENON_DEVICE: {}", error.what());
     }
   }
-  if (!GpuContext::is_available()) return {Device::cpu(), text("no GPU can be used: {}", gpus().failure())};
+  if (const std::string reason = GpuContext::unavailable_reason(); !reason.empty()) {
+    return {Device::cpu(), text("no GPU can be used: {}", reason)};
+  }
   try {
-    const Device gpu = GpuContext::open(current_gpu);
+    const Device gpu = GpuContext::open(automatic_gpu());
     return {gpu, text("{} is available", gpu.info().name)};
   } catch (const DeviceError& error) {
     return {Device::cpu(), text("the GPU cannot be used: {}", error.what())};

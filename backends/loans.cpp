@@ -98,7 +98,7 @@ Ref<Storage> Storage::borrow(DeviceState& device, Queue& queue, Loan& loan) {
   const auto entry = all.table.emplace(range, KnownStorage{storage.get(), loan.dtype, queue.number()});
   entry->second.give_back.swap(loan.give_back);
   storage->data_ = loan.address;
-  storage->is_exposed_ = true;
+  storage->is_exposed_ = storage->host_writes.are_possible = true;
   storage->is_read_only_ = loan.is_read_only;
   storage->writer_ = queue.number();
   storage->ordered_ = bit(queue);
@@ -145,6 +145,7 @@ void Storage::destroy() const noexcept {
   }
   lock.unlock();
 
+  if (device_.is_inherited()) return delete this;
   try {
     // The host program's next use comes in the order of the queue that it lent on, or at once after its deleter.
     if (is_borrowed()) own.storage->before_write(device_.queue(own.home));

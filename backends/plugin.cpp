@@ -71,14 +71,29 @@ std::shared_ptr<BackendDevice> LoadedPlugin::open_backend(int ordinal) const {
 Device LoadedPlugin::open(int ordinal) {
   check_ordinal(ordinal);
   const std::scoped_lock lock(mutex_);
-  if (opened_[ordinal]) return *opened_[ordinal];
-  const Device device(open_backend(ordinal));
+  if (opened_[ordinal]) {
+    const std::string reason = opened_[ordinal]->backend().unusable_reason();
+    if (!reason.empty()) fail<DeviceError>("{}", reason);
+    return *opened_[ordinal];
+  }
+  std::shared_ptr<BackendDevice> backend = open_backend(ordinal);
+  if (const std::string reason = backend->unusable_reason(); !reason.empty()) fail<DeviceError>("{}", reason);
+  const Device device(std::move(backend));
   // Whoever has a device's id must be able to open it by that.
   if (const std::string id = text("{}:{}", name_, ordinal); device.id() != id) {
     fail<DeviceError>("{} cannot be used: {} calls it '{}'; make the file's name and the id agree", id, path_,
                       device.id());
   }
   return opened_[ordinal].emplace(device);
+}
+
+std::string LoadedPlugin::unusable_reason(int ordinal) {
+  const std::scoped_lock lock(mutex_);
+  try {
+    return opened_[ordinal] ? opened_[ordinal]->backend().unusable_reason() : open_backend(ordinal)->unusable_reason();
+  } catch (const DeviceError& error) {
+    return error.what();
+  }
 }
 
 DeviceInfo LoadedPlugin::info(int ordinal) {

@@ -22,6 +22,9 @@ class LoadedPlugin : Scope {
   int device_count() const noexcept { return static_cast<int>(opened_.size()); }
   std::vector<LibraryInfo> libraries() const;
 
+  /// Why a device that is listed cannot be opened, as far as that shows without opening it; else empty.
+  std::string unusable_reason(int ordinal);
+
   /// These throw `DeviceError` for an ordinal that does not exist. `info` works for some devices that do not open.
   void check_ordinal(int ordinal) const;
   Device open(int ordinal);

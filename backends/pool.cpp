@@ -73,6 +73,28 @@ void Pool::release(Block* block) noexcept {
   ++recent_count_;
 }
 
+std::shared_ptr<void> Pool::allocate_scratch(std::size_t bytes) {
+  std::unique_lock lock(mutex_);
+  Block* segment = new_segment(bytes, 0, false);
+  if (segment == nullptr) {
+    release_segments();
+    segment = new_segment(bytes, 0, false);
+  }
+  lock.unlock();
+  if (segment == nullptr) return nullptr;
+  return {segment->address, [this, segment](void* /*memory*/) {
+            const std::scoped_lock again(mutex_);
+            free_segment(segment);
+          }};
+}
+
+void Pool::free_segment(Block* segment) noexcept {
+  stats_.reserved_bytes -= segment->size;
+  --stats_.reserved_blocks;
+  backend_.free(segment->address);
+  delete segment;
+}
+
 std::unique_ptr<Pool::Block> Pool::new_block() {
   auto block = std::make_unique<Block>();
   block->node = Cache{block.get()}.extract(block.get());
@@ -175,10 +197,7 @@ void Pool::release_segments() {
       continue;
     }
     next = cached_.erase(next);
-    stats_.reserved_bytes -= block->size;
-    --stats_.reserved_blocks;
-    backend_.free(block->address);
-    delete block;
+    free_segment(block);
   }
 }
 

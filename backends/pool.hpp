@@ -43,6 +43,8 @@ class Pool : Scope {
   /// Throws `OutOfMemory` if there is no room even with the cache released.
   Block* allocate(std::size_t bytes, std::size_t stream);
   void release(Block* block) noexcept;
+  /// Memory that counts as reserved while it lasts, and then goes straight back to the driver. Null without room.
+  std::shared_ptr<void> allocate_scratch(std::size_t bytes);
 
   void empty_cache();
   PoolStats stats() const;
@@ -66,6 +68,7 @@ class Pool : Scope {
   Block* take_cached(std::size_t size, std::size_t stream);
   Block* take_from_driver(std::size_t size, std::size_t stream);
   Block* new_segment(std::size_t size, std::size_t stream, bool small);
+  void free_segment(Block* segment) noexcept;
   Block* split(Block* block, std::size_t size) noexcept;
   void merge_and_cache(Block* block) noexcept;
   void merge_recent();

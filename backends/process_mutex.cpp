@@ -28,7 +28,14 @@ void unlock_process_mutexes() {
   for (std::mutex& mutex : process_mutexes) mutex.unlock();
 }
 
+constinit std::atomic<int> forks = 0;
+
 }  // namespace
+
+int fork_depth() noexcept {
+  [[maybe_unused]] static const int is_counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return forks.load(std::memory_order_relaxed);
+}
 
 std::mutex& new_process_mutex() noexcept {
   static constinit std::atomic<std::size_t> taken = 0;

@@ -8,4 +8,8 @@ namespace tenon::detail {
 /// that a child does not inherit it locked by a thread that the child lacks.
 std::mutex& new_process_mutex() noexcept;
 
+/// How many forks lie between the program's start and this process. Threads and GPU contexts that were made at a
+/// smaller depth do not exist here.
+int fork_depth() noexcept;
+
 }  // namespace tenon::detail

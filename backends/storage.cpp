@@ -11,6 +11,8 @@
 namespace tenon::detail {
 namespace {
 
+constinit std::atomic<std::uint64_t> present_generation = 0;
+
 /// AddressSanitizer sees only the pool's large allocations, unless it is told which bytes of a block are in use.
 void mark_used([[maybe_unused]] const Pool::Block& block, [[maybe_unused]] std::size_t bytes) {
 #ifdef ASAN_POISON_MEMORY_REGION
@@ -22,12 +24,13 @@ void mark_used([[maybe_unused]] const Pool::Block& block, [[maybe_unused]] std::
 }  // namespace
 
 // The host outlives everything, so its storage saves the shared count that all threads would fight over.
-Storage::Storage(DeviceState& device, std::size_t bytes) noexcept : device_(device), bytes_(bytes) {
+Storage::Storage(DeviceState& device, std::size_t bytes) noexcept
+    : device_(device), bytes_(bytes), generation_(present_generation.load(std::memory_order_relaxed)) {
   if (!device.is_host()) device.retain();
 }
 
 Storage::~Storage() {
-  if (block_ != nullptr) {
+  if (block_ != nullptr && !device_.is_inherited()) {
     try {
       before_write(device_.queue(block_->stream));  // The block's next user writes to it there.
     } catch (const std::exception&) {               // NOLINT(bugprone-empty-catch): a failed device runs nothing more.
@@ -45,6 +48,8 @@ void Storage::allocate(const Queue& queue) {
   writer_.store(queue.number(), std::memory_order_relaxed);
   ordered_.store(bit(queue), std::memory_order_release);
 }
+
+std::uint64_t Storage::begin_generation() noexcept { return ++present_generation; }
 
 std::uint64_t Storage::take_serial() noexcept {
   static std::atomic<std::uint64_t> last = 0;

@@ -22,6 +22,7 @@ class Storage final : public Counted {
   std::size_t bytes() const noexcept { return bytes_; }
   bool has_memory() const noexcept { return data_ != nullptr; }
   bool is_borrowed() const noexcept { return data_ != nullptr && block_ == nullptr; }
+  bool may_be_borrowed() const noexcept { return stands_for_loan || is_borrowed(); }
   bool is_read_only() const noexcept { return is_read_only_; }
   std::byte* data() const {
     if (data_ == nullptr) fail_without_memory();
@@ -65,8 +66,30 @@ class Storage final : public Counted {
     return known != 0 ? known : take_serial();
   }
 
+  /// Storages that are made from now on have this generation, or a later one.
+  static std::uint64_t begin_generation() noexcept;
+  std::uint64_t generation() const noexcept { return generation_; }
+
+  /// A hash of how the contents were computed, and the version that it describes; see `autograd/provenance.hpp`.
+  struct Provenance {
+    std::atomic<std::uint64_t> hash = 0;
+    std::atomic<std::uint64_t> version = 0;
+  };
+  Provenance provenance;
+
+  /// See `autograd/host_writes.hpp`.
+  struct HostWrites {
+    std::atomic<bool> are_possible = false;
+    std::atomic<bool> has_been_saved = false;
+    std::atomic<bool> has_first_checksum = false;
+    Ref<Storage> first_checksum;  ///< Of all elements when writes became possible, for what was saved before.
+  };
+  HostWrites host_writes;
+
   /// How many of the handles are a recorder's, which do not make the elements visible to the program.
   std::atomic<int> recorder_handles = 0;
+  /// Without memory, it takes the place of a plan's buffer that may be the host program's.
+  bool stands_for_loan = false;
 
  private:
   static std::uint64_t bit(const Queue& queue) noexcept { return std::uint64_t{1} << queue.number(); }
@@ -80,6 +103,7 @@ class Storage final : public Counted {
 
   DeviceState& device_;
   std::size_t bytes_;
+  std::uint64_t generation_;
   Pool::Block* block_ = nullptr;
   std::byte* data_ = nullptr;
   bool is_read_only_ = false;

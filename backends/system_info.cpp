@@ -3,6 +3,7 @@
 #include "backends/plugin.hpp"
 #include "backends/plugin_files.hpp"
 #include "backends/version.hpp"
+#include "kernels/cpu/blas_threads.hpp"
 #include "kernels/fail.hpp"
 
 #include <cblas.h>
@@ -46,7 +47,7 @@ SystemInfo system_info() {
       .backend_abi = backend::abi_version,
       .blas_kernel = openblas_get_corename(),
       .threads = get_num_threads(),
-      .blas_threads = openblas_get_num_threads(),
+      .blas_threads = detail::cpu::blas_thread_count(),
       .libraries = {{"compiler", TENON_COMPILER},
                     {"glibc", gnu_get_libc_version()},
                     {"fmt", TENON_FMT_VERSION},

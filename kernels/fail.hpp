@@ -4,7 +4,7 @@
 #include <tenon/error.hpp>
 #include <tenon/shape.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 #include <type_traits>
@@ -26,7 +26,7 @@ Printable<T> printable(const T& value) {
   }
 }
 
-/// `fmt::format` that also takes shapes and dtypes, without fmt's heavier header.
+/// `fmt::format` that also takes shapes and dtypes.
 template <class... Args>
 std::string text(fmt::format_string<Printable<Args>...> pattern, const Args&... args) {
   return fmt::format(pattern, printable(args)...);
@@ -37,6 +37,8 @@ template <class Exception, class... Args>
   throw Exception(fmt::format(pattern, printable(args)...));
 }
 
+/// Only an index check can report a fault without waiting for the device. So any other value is checked as index -1
+/// of 1, by an op whose name is the whole message, such as `bernoulli: a probability lies outside [0, 1]`.
 [[noreturn]] void fail_index(std::string_view op, std::int64_t index, std::int64_t size);
 
 /// `3.1 GiB`, `12 B`.

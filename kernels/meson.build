@@ -4,6 +4,7 @@ descriptors_library = static_library(
   files('dtype.cpp', 'fail.cpp', 'layout.cpp', 'loop_nest.cpp', 'program_builder.cpp', 'schedule.cpp'),
   include_directories: private_includes,
   dependencies: fmt_dep,
+  override_options: library_options,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )
@@ -18,7 +19,10 @@ endif
 
 loop_flags = ['-fopenmp-simd', '-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast']
 # Unoptimised, Clang gives the three libraries' lambdas the same sections, and they do not link.
-loop_options = get_option('optimization') in ['0', 'plain'] ? ['optimization=1'] : []
+loop_options = library_options
+if library_options == ['optimization=0'] or (library_options == [] and get_option('optimization') in ['0', 'plain'])
+  loop_options = ['optimization=1']
+endif
 vector_loop_libraries = []
 foreach name, flags : instruction_sets
   table_names = []
@@ -39,6 +43,7 @@ endforeach
 core_sources += files(
   'cpu/attention_kernel.cpp',
   'cpu/blas_product.cpp',
+  'cpu/blas_threads.cpp',
   'cpu/chaining.cpp',
   'cpu/convolution_kernel.cpp',
   'cpu/indexing_kernel.cpp',

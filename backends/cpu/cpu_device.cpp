@@ -1,5 +1,6 @@
 #include <tenon/backend/cpu_device.hpp>
 
+#include "kernels/cpu/blas_threads.hpp"
 #include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/memory.hpp"
@@ -118,7 +119,7 @@ int get_num_threads() noexcept { return detail::cpu::thread_count(); }
 
 void set_num_blas_threads(int count) {
   check_thread_count("set_num_blas_threads", count);
-  openblas_set_num_threads(count);
+  detail::cpu::set_blas_thread_count(count);
 }
 
 }  // namespace tenon

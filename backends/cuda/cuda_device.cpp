@@ -27,7 +27,7 @@ bool is_tuned(const Op& op) { return op.is_replayed && !op.deterministic; }
 
 class CudaDevice final : public BackendDevice {
  public:
-  explicit CudaDevice(int ordinal) : card_(std::make_shared<Card>(ordinal)), functions_(card_), tuner_(card_) {}
+  explicit CudaDevice(int ordinal) : card_(std::make_shared<Card>(ordinal)), functions_(card_), tuner_(card_, *this) {}
 
   DeviceInfo info() const override {
     DeviceInfo info = card_->facts();
@@ -135,6 +135,8 @@ class CudaDevice final : public BackendDevice {
   std::unique_ptr<backend::Timestamp> timestamp(Stream& stream) override {
     return std::make_unique<CudaTimestamp>(card_, CudaStream::of(&stream));
   }
+
+  std::string unusable_reason() const override { return card_->unusable_reason(); }
 
  private:
   Prepared prepare_with_cudnn(const Op& op) {

@@ -43,6 +43,10 @@ PlannedCall plan_with_cudnn(const SharedCard& card, const backend::Op& op) {
   const ContextScope scope(*card);
   PlannedCall planned;
   cudnn.plan(op, card->context(), planned);
+  if (!planned.call) return planned;
+  // cuDNN unloads kernels with its plans, which must not happen once the context is lost.
+  auto* const held = new std::shared_ptr(planned.call);
+  planned.call = own(card, held->get(), [held](LibraryCall* /*call*/) { delete held; });
   return planned;
 }
 

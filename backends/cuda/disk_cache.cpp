@@ -6,9 +6,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
+#include <vector>
 
 namespace tenon::detail::cuda {
 namespace {
@@ -54,15 +56,47 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
   return value;
 }
 
+void DiskCache::make_room(std::uint64_t bytes) const {
+  if ((allowance_ -= static_cast<std::int64_t>(bytes)) >= 0) return;
+  // Listing the folder takes about as long as compiling a kernel, so it makes room for many.
+  const std::uint64_t spare = limit_ / 16;
+  allowance_ = static_cast<std::int64_t>(spare / 2);
+  struct File {
+    fs::file_time_type written;
+    std::uint64_t bytes;
+    fs::path path;
+  };
+  std::vector<File> files;
+  std::uint64_t total = bytes + spare;
+  std::error_code failure;
+  for (fs::directory_iterator entry(folder_, failure); !failure && entry != fs::directory_iterator();
+       entry.increment(failure)) {
+    // The second test finds the drafts of processes that were killed. Other files may be the user's.
+    const fs::path& path = entry->path();
+    if (path.extension() != ".kernel" && path.stem().extension() != ".kernel") continue;
+    std::error_code is_gone;
+    const std::uint64_t size = entry->file_size(is_gone);
+    if (is_gone) continue;
+    files.push_back({entry->last_write_time(is_gone), size, path});
+    total += size;
+  }
+  std::ranges::sort(files, {}, &File::written);
+  for (auto file = files.begin(); file != files.end() && total > limit_; ++file) {
+    fs::remove(file->path, failure);
+    total -= file->bytes;
+  }
+}
+
 void DiskCache::store(std::string_view key, std::string_view value) const {
-  if (folder_.empty()) return;
+  const std::string contents = preamble(key, value).append(value);
+  if (folder_.empty() || contents.size() > limit_) return;
+  make_room(contents.size());
   std::error_code failure;
   // The files are code that will run, so others must not be able to replace them.
   if (fs::create_directories(folder_, failure)) fs::permissions(folder_, fs::perms::owner_all, failure);
   std::string draft = file_of(key).string() + ".XXXXXX";
   const int file = mkstemp(draft.data());
   if (file < 0) return;
-  const std::string contents = preamble(key, value).append(value);
   const bool written = write(file, contents.data(), contents.size()) == std::ssize(contents);
   const bool complete = close(file) == 0 && written;
   if (complete) fs::rename(draft, file_of(key), failure);

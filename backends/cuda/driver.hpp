@@ -37,19 +37,28 @@ class Card : Scope {
   int architecture() const noexcept { return facts_.compute_capability_major * 10 + facts_.compute_capability_minor; }
   /// The most shared memory that one block can have.
   int shared_bytes() const noexcept { return shared_bytes_; }
-  /// Made on first use. Throws `DeviceError` for a card that is too old.
+  /// Empty unless the card is too old, or its context is lost: to a fork, to `cudaDeviceReset`, or as the program
+  /// exits. All handles are then invalid, and using one may crash.
+  std::string unusable_reason() const;
+  /// Made on first use. Throws `DeviceError` if the card is unusable.
   CUcontext context() const;
 
  private:
+  struct Context {
+    CUcontext handle = nullptr;
+    unsigned long long id = 0;  ///< A reset keeps the handle, and gives it another id.
+  };
+
   CUdevice device_ = 0;
   DeviceInfo facts_;
   int shared_bytes_ = 0;
-  Lazy<CUcontext> context_;
+  Lazy<Context> context_;
 };
 
 using SharedCard = std::shared_ptr<const Card>;
 
-/// Makes a card's context current, and leaves the thread's own as it was.
+/// Makes a card's context current, and leaves the thread's own as it was. It also relaxes the thread's capture mode, or
+/// allocating and waiting would fail, and spoil a graph that another thread is capturing from a stream of its own.
 class ContextScope : Scope {
  public:
   explicit ContextScope(const Card& card);
@@ -57,6 +66,7 @@ class ContextScope : Scope {
 
  private:
   bool pushed_ = false;
+  CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;  ///< The thread's own, once exchanged.
 };
 
 /// Runs clean-up in the card's context. It may fail: the card may have failed, or the driver shut down at exit.

@@ -21,6 +21,7 @@ class Lazy {
   }
 
   bool is_made() const noexcept { return made_.load(std::memory_order_acquire); }
+  const T& made() const noexcept { return value_; }
 
  private:
   mutable std::mutex mutex_;

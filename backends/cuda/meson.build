@@ -4,6 +4,11 @@ cuda_enabled = cuda_dep.found()
 if not cuda_enabled
   subdir_done()
 endif
+# Meson searches anew for each set of modules, so every later search must insist on this toolkit.
+same_toolkit = '==' + cuda_dep.version()
+message('Building with CUDA Toolkit @0@; set CUDA_PATH to choose another'.format(cuda_dep.version()))
+nvcc = find_program('/usr/local/cuda-@0@/bin/nvcc'.format(cuda_dep.version()), 'nvcc', required: false)
+cuda_runtime_dep = dependency('cuda', version: same_toolkit, include_type: 'system', static: true)
 cuda_headers_dep = cuda_dep.partial_dependency(compile_args: true, includes: true).as_system()
 
 kernel_folder = '../../kernels/cuda'
@@ -59,6 +64,7 @@ cuda_compiler_library = static_library(
   include_directories: private_includes,
   link_with: descriptors_library,
   dependencies: [cuda_headers_dep, fmt_dep, dl_dep],
+  override_options: library_options,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )
@@ -79,6 +85,7 @@ cuda_module = shared_module(
   include_directories: private_includes,
   link_with: [cuda_compiler_library, descriptors_library],
   dependencies: [cuda_headers_dep, fmt_dep, dl_dep, threads_dep, plugin_exports_dep],
+  override_options: library_options,
   gnu_symbol_visibility: 'inlineshidden',
   install: true,
 )

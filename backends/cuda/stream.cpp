@@ -63,9 +63,7 @@ void CudaStream::redirect(std::optional<void*> native) {
 }
 
 void CudaStream::synchronize() {
-  CUcontext current = nullptr;
-  if (TENON_DRIVER(cuCtxGetCurrent)(&current) == CUDA_ERROR_DEINITIALIZED)
-    return;  // At exit nothing is left to wait for.
+  if (!card_->unusable_reason().empty()) return;  // A lost context leaves nothing to wait for.
   const ContextScope scope(*card_);
   TENON_CUDA(cuStreamSynchronize, handle());
   if (index_errors_->name_and_size == 0) return;

@@ -28,7 +28,7 @@ std::string description(const Op& op) {
 /// Runs a call on stand-ins for the operands, on a stream of its own. Throws `OutOfMemory` without room for them.
 class Trial {
  public:
-  Trial(const SharedCard& card, const Op& op) : card_(card), stream_(card) {
+  Trial(const SharedCard& card, BackendDevice& device, const Op& op) : card_(card), device_(device), stream_(card) {
     for (std::size_t i = 0; i < argument_count(op); ++i) {
       const Operand& operand = operand_at(op, i);
       const Extent extent = reach(operand.shape, operand.strides);
@@ -73,11 +73,9 @@ class Trial {
  private:
   Word allocate(std::size_t bytes) {
     const std::size_t words = bytes / 4 + 1;
-    CUdeviceptr memory = 0;
-    TENON_CUDA(cuMemAlloc, &memory, 4 * words);
-    memory_.push_back(own(card_, std::bit_cast<void*>(memory), [free = TENON_DRIVER(cuMemFree)](void* address) {
-      free(std::bit_cast<CUdeviceptr>(address));
-    }));
+    memory_.push_back(device_.allocate_scratch(4 * words));
+    if (!memory_.back()) throw OutOfMemory("there is no room to time kernels");
+    const auto memory = std::bit_cast<CUdeviceptr>(memory_.back().get());
     constexpr unsigned small_in_every_dtype = 0x2b5c2d37;
     TENON_CUDA(cuMemsetD32Async, memory, small_in_every_dtype, words, stream_.handle());
     return Word::of(memory_.back().get());
@@ -94,6 +92,7 @@ class Trial {
   }
 
   SharedCard card_;
+  BackendDevice& device_;
   CudaStream stream_;
   std::vector<std::shared_ptr<void>> memory_;
   std::vector<Word> arguments_;
@@ -114,7 +113,7 @@ void Tuner::tune(LibraryCall& call, const Op& op) {
       chosen_[key] = std::stoi(*stored);
     } else {
       try {
-        chosen_[key] = Trial(card_, op).run(call);
+        chosen_[key] = Trial(card_, device_, op).run(call);
         disk_.store(key, std::to_string(chosen_[key]));
       } catch (const OutOfMemory&) {
         chosen_[key] = usual;

@@ -4,6 +4,8 @@
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/library_call.hpp"
 
+#include <tenon/backend/device.hpp>
+
 #include <map>
 
 namespace tenon::detail::cuda {
@@ -11,14 +13,15 @@ namespace tenon::detail::cuda {
 /// Picks among a library's ways to run an op by timing them, once for each op, card and library version.
 class Tuner {
  public:
-  explicit Tuner(SharedCard card) : card_(std::move(card)) {}
+  Tuner(SharedCard card, BackendDevice& device) : card_(std::move(card)), device_(device) {}
 
-  /// Leaves `call` in its fastest way. It keeps the library's own choice if the op is brief, or the card has no room
+  /// Leaves `call` in its fastest way. It keeps the library's own choice if the op is brief, or the pool has no room
   /// for stand-ins of the operands.
   void tune(LibraryCall& call, const backend::Op& op);
 
  private:
   SharedCard card_;
+  BackendDevice& device_;
   DiskCache disk_;
   std::mutex mutex_;                   ///< Two trials at once would slow each other.
   std::map<std::string, int> chosen_;  ///< The disk may be read-only.

@@ -1,4 +1,3 @@
-nvcc = find_program('nvcc', required: false)
 if not cuda_enabled or not nvcc.found()
   subdir_done()
 endif
@@ -14,7 +13,7 @@ shared_buffer = executable(
   'shared_buffer',
   'main.cpp',
   particle_kernels,
-  dependencies: [tenon_dep, command_line_dep, dependency('cuda', include_type: 'system', static: true)],
+  dependencies: [tenon_dep, command_line_dep, cuda_runtime_dep],
   build_rpath: beside_program,
 )
 

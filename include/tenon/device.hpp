@@ -102,7 +102,7 @@ class TENON_API GpuContext {
 /// The threads that Tenon's own CPU loops may use. OpenBLAS keeps its own count.
 TENON_API void set_num_threads(int count);
 TENON_API int get_num_threads() noexcept;
-/// Sets OpenBLAS's thread count, which the whole process shares.
+/// The threads of OpenBLAS's products. Its pthread build has one count for the whole process; OpenMP's is left alone.
 TENON_API void set_num_blas_threads(int count);
 
 }  // namespace tenon

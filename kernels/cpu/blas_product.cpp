@@ -1,5 +1,8 @@
 #include "kernels/cpu/blas_product.hpp"
 
+#include "kernels/cpu/blas_threads.hpp"
+#include "kernels/cpu/thread_pool.hpp"
+
 #include <cblas.h>
 #include <strings.h>
 
@@ -41,17 +44,9 @@ struct BlasMatrix {
   blasint leading;
 };
 
-}  // namespace
-
-InstructionSet blas_instruction_set() {
-  // Builds for one processor give the name in capitals.
-  const auto is_named = [](const char* name) { return strcasecmp(openblas_get_corename(), name) == 0; };
-  if (is_named("SkylakeX") || is_named("Cooperlake") || is_named("SapphireRapids")) return InstructionSet::Avx512;
-  return is_named("Haswell") || is_named("Zen") ? InstructionSet::Avx2 : InstructionSet::Baseline;
-}
-
 template <class T>
-void multiply_with_blas(const Product<T>& product) {
+void call_blas(const Product<T>& product) {
+  const BlasCall call;
   const auto& [rows, columns, depth, a, b, out, addend] = product;
   if (rows > 1 && columns > 1) {
     const BlasMatrix<T> left(a, rows, depth);
@@ -64,6 +59,38 @@ void multiply_with_blas(const Product<T>& product) {
   for (std::int64_t row = 0; row < rows && addend.first == nullptr; ++row) std::fill_n(out.at(row, 0), columns, 0);
   if (columns == 1) return BlasMatrix<T>(a, rows, depth).add_vector_product(b, out);
   BlasMatrix<T>(b.transposed(), columns, depth).add_vector_product(a.transposed(), out.transposed());
+}
+
+}  // namespace
+
+InstructionSet blas_instruction_set() {
+  // Builds for one processor give the name in capitals.
+  const auto is_named = [](const char* name) { return strcasecmp(openblas_get_corename(), name) == 0; };
+  if (is_named("SkylakeX") || is_named("Cooperlake") || is_named("SapphireRapids")) return InstructionSet::Avx512;
+  return is_named("Haswell") || is_named("Zen") ? InstructionSet::Avx2 : InstructionSet::Baseline;
+}
+
+template <class T>
+void multiply_with_blas(const Product<T>& product) {
+  constexpr std::int64_t thinnest = 32;
+  constexpr std::int64_t least_work = 1 << 20;
+  const auto& [rows, columns, depth, a, b, out, addend] = product;
+  const std::int64_t length = std::max(rows, columns);
+  const std::int64_t parts =
+      std::min<std::int64_t>({blas_callers(), length / thinnest, rows * columns * depth / least_work});
+  if (parts < 2 || threads_free() < thread_count()) return call_blas(product);
+  share_among(parts, parts, [&product, length, parts](std::int64_t begin, std::int64_t end) {
+    const std::int64_t first = length * begin / parts;
+    const bool by_rows = product.rows == length;
+    const auto [row, column] = by_rows ? std::pair(first, 0L) : std::pair(0L, first);
+    Product<T> part = product;
+    (by_rows ? part.rows : part.columns) = length * end / parts - first;
+    part.a = product.a.from(row, 0);
+    part.b = product.b.from(0, column);
+    part.out = product.out.from(row, column);
+    part.addend = product.addend.from(row, column);
+    call_blas(part);
+  });
 }
 
 template void multiply_with_blas(const Product<float>& product);

@@ -148,12 +148,11 @@ class ThreadPool {
 };
 
 ThreadPool& pool() {
-  static ThreadPool* const instance = [] {
-    // A forked child has none of the threads, and starts afresh.
-    pthread_atfork(nullptr, nullptr, [] { new (&pool()) ThreadPool; });
-    return new ThreadPool;
-  }();
-  return *instance;
+  static_assert(std::is_trivially_destructible_v<ThreadPool>, "its threads outlive static destructors");
+  static constinit ThreadPool instance;
+  // A forked child has none of the threads, and starts afresh.
+  [[maybe_unused]] static const int resets = pthread_atfork(nullptr, nullptr, [] { new (&instance) ThreadPool; });
+  return instance;
 }
 
 std::atomic<int> chosen_threads = 0;

@@ -32,6 +32,24 @@ BOOST_AUTO_TEST_CASE(keeps_bytes_privately) {
   BOOST_CHECK(fs::status(folder).permissions() == fs::perms::owner_all);
 }
 
+BOOST_AUTO_TEST_CASE(stays_within_its_limit_by_dropping_the_oldest) {
+  constexpr std::uint64_t limit = 40000;
+  const DiskCache small(folder, limit);
+  const std::string value(1000, 'x');
+  small.store("first", value);
+  std::ofstream(folder / "notes.txt") << "not a kernel";
+  for (int key = 0; key < 100; ++key) {
+    // The file system's clock is too coarse to tell these stores apart.
+    for (const fs::path& file : files()) fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(1));
+    small.store(std::to_string(key), value);
+    std::uint64_t bytes = 0;
+    for (const fs::path& file : files()) bytes += fs::file_size(file);
+    BOOST_REQUIRE_LE(bytes, limit);
+  }
+  BOOST_CHECK(!small.find("first") && !small.find("55") && small.find("70") && small.find("99"));
+  BOOST_CHECK(fs::exists(folder / "notes.txt"));
+}
+
 BOOST_AUTO_TEST_CASE(any_damage_is_a_miss) {
   cache.store("key", "value");
   const fs::path file = files().at(0);

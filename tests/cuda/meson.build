@@ -30,6 +30,19 @@ cuda_backend_test = executable(
 )
 test('cuda-backend', cuda_backend_test, depends: cuda_plugin, timeout: 900)
 
+guest_program = executable(
+  'guest_program',
+  'guest_program.cpp',
+  dependencies: [tenon_dep, cuda_runtime_dep, threads_dep],
+  override_options: ['optimization=0'],
+  build_rpath: '$ORIGIN',
+)
+foreach name : ['reset', 'capture', 'blocking-capture', 'fork', 'limit']
+  # Alone, since one of them watches the card's free memory.
+  test('guest-' + name, guest_program, args: name, depends: cuda_plugin, is_parallel: false, timeout: 300)
+endforeach
+subdir('old_driver')
+
 executable('kernel_times', 'kernel_times.cpp', dependencies: cuda_harness_dep, override_options: ['optimization=0'])
 
 # The op table lives in the main test program, so the test that compiles its kernels joins it.

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <future>
+#include <semaphore>
 #include <string_view>
 #include <thread>
 
@@ -41,11 +42,14 @@ struct Survivors {
 
 int main() {
   survivors.with_graph = tn::tanh(tn::randn({4}, {.requires_grad = true}));
+  static std::binary_semaphore has_started(0);
   survivors.late_thread = std::thread([] {
     const tn::DeviceSession session;
     require_working();
+    has_started.release();
     survivors.program_is_ending.get_future().wait();
     require_working_at_exit();
   });
   require_working();
+  has_started.acquire();
 }

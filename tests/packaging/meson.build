@@ -5,11 +5,11 @@ endif
 
 plugins = cuda_enabled ? [cuda_module] + cudnn_modules : []
 clang = find_program('clang++', 'clang++-19', required: false)
-nvcc = find_program('nvcc', required: false)
 
 consumer_tools = {}
-foreach name, program : {'CMAKE': find_program('cmake', required: false), 'CLANG': clang, 'NVCC': nvcc}
-  if program.found() and (name != 'NVCC' or cuda_enabled)
+candidates = {'CMAKE': find_program('cmake', required: false), 'CLANG': clang} + (cuda_enabled ? {'NVCC': nvcc} : {})
+foreach name, program : candidates
+  if program.found()
     consumer_tools += {name: program.full_path()}
   endif
 endforeach
@@ -37,6 +37,14 @@ test(
   depends: tenon_library,
   suite: 'packaging',
   timeout: 600,
+)
+
+test(
+  'configuration',
+  find_program('configuration.sh'),
+  env: {'WITH_CUDA': cuda_enabled.to_string()},
+  suite: 'packaging',
+  timeout: 300,
 )
 
 # Clang is quicker at this, and shows that a second compiler builds the library without warnings.

@@ -84,6 +84,11 @@ TestBackendCounters TestBackend::counters() const {
   return counters_;
 }
 
+void TestBackend::forbid_writes(const void* address) {
+  const std::scoped_lock lock(mutex_);
+  forbidden_ = address;
+}
+
 void TestBackend::fail_allocations(int count) {
   const std::scoped_lock lock(mutex_);
   failing_allocations_ = count;
@@ -130,6 +135,8 @@ void TestBackend::copy(void* to, const void* from, std::size_t bytes, Direction 
   const std::scoped_lock lock(mutex_);
   counters_.uploads += direction == Direction::HostToDevice ? 1 : 0;
   counters_.downloads += direction == Direction::DeviceToHost ? 1 : 0;
+  const auto distance = static_cast<std::size_t>(Word::of(forbidden_).integer - Word::of(to).integer);
+  if (direction != Direction::DeviceToHost && distance < bytes) ++counters_.bad_accesses;
   LazyStream::queue_of(*stream).push([=, this] {
     const auto end = static_cast<std::int64_t>(bytes);
     std::memcpy(direction == Direction::DeviceToHost ? to : translate(to, 0, end, "a copy"),

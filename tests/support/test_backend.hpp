@@ -50,6 +50,8 @@ class TestBackend final : public BackendDevice {
   void fail_allocations(int count);
   /// After `successes` more launches, one throws `DeviceError`.
   void fail_launch_after(int successes);
+  /// A copy that writes to this device address counts as a bad access.
+  void forbid_writes(const void* address);
   /// Where the host finds bytes [begin, end) from a device address, for a task on one of its streams.
   std::byte* translate(const void* address, std::int64_t begin, std::int64_t end, const std::string& user);
 
@@ -81,6 +83,7 @@ class TestBackend final : public BackendDevice {
   CpuDevice cpu_;
   AddressSpace memory_;
   TestBackendCounters counters_;
+  const void* forbidden_ = nullptr;
   int failing_allocations_ = 0;
   int launches_before_failure_ = -1;
 };

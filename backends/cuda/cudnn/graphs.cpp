@@ -31,6 +31,9 @@ struct Handle {
     return handle;
   }
 
+  /// The last stream may have been destroyed, and the legacy one is barred while the program captures a blocking one.
+  void leave_stream() const { require(cudnnSetStream(native, cudaStreamPerThread), "cudnnSetStream"); }
+
   std::mutex mutex;
   cudnnHandle_t native = nullptr;
 };
@@ -60,7 +63,12 @@ std::vector<std::string> unwanted_engines(const Op& op) {
 /// Why cuDNN need not be asked, if there is a reason.
 std::string known_refusal(const Op& op) {
   if (op.inputs[0].dtype == float64) return "cuDNN is not used for float64";
-  if (!is_convolution(op.kind)) return {};
+  if (!is_convolution(op.kind)) {
+    // It accepts such graphs, and then fails to launch them.
+    constexpr std::int64_t longest_grid_axis = 65535;
+    const bool fits = std::max(op.shape[0], op.shape[1]) <= longest_grid_axis;
+    return fits ? "" : "cuDNN's attention takes at most 65,535 samples, and as many heads";
+  }
   const ConvolutionRoles roles(op.kind);
   const auto has_usual_size = [&](const WindowAxis& axis, std::size_t number) {
     return operand_at(op, roles.result).shape[number] == window_count(axis, operand_at(op, roles.image).shape[number]);
@@ -92,7 +100,7 @@ class GraphCall final : public LibraryCall {
   /// Returns cuDNN's refusal, if any.
   std::string build(const Op& op) {
     const std::scoped_lock lock(handle_.mutex);
-    require(cudnnSetStream(handle_.native, nullptr), "cudnnSetStream");  // The last one may have been destroyed.
+    handle_.leave_stream();
     fe::error_t status = graph_.validate();
     if (status.is_good()) status = graph_.build_operation_graph(handle_.native);
     if (status.is_good()) status = graph_.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
@@ -112,7 +120,7 @@ class GraphCall final : public LibraryCall {
   int way() const override { return way_; }
   bool use_way(int way) override {
     const std::scoped_lock lock(handle_.mutex);
-    require(cudnnSetStream(handle_.native, nullptr), "cudnnSetStream");
+    handle_.leave_stream();
     return build_way(way);
   }
 

@@ -1,5 +1,5 @@
 cudnn_modules = []
-cudnn_dep = dependency('cuda', modules: ['cudart', 'cudnn', 'nvrtc'], required: get_option('cudnn'))
+cudnn_dep = dependency('cuda', version: same_toolkit, modules: ['cudart', 'cudnn', 'nvrtc'], required: get_option('cudnn'))
 frontend_folder = meson.project_source_root() / get_option('cudnn_frontend')
 has_frontend = import('fs').is_file(frontend_folder / 'cudnn_frontend.h')
 wanted = get_option('cudnn').require(has_frontend, error_message: 'no cudnn_frontend.h in ' + frontend_folder)

@@ -5,6 +5,7 @@
 #include <tenon/error.hpp>
 #include <tenon/library_info.hpp>
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -111,11 +112,27 @@ class TENON_API BackendDevice : detail::Scope {
 
   /// Enqueues a reading of the device's clock; null leaves the profiler to wait for each kernel and use the host's.
   virtual std::unique_ptr<backend::Timestamp> timestamp(backend::Stream& /*stream*/) { return nullptr; }
+
+  /// Why the device cannot be opened although it is listed, as when it is too old; empty if it can. It must be cheap.
+  virtual std::string unusable_reason() const { return {}; }
+
+  /// Memory for `prepare` to time kernels on, which counts against the pool's limit. Null if there is no room.
+  std::shared_ptr<void> allocate_scratch(std::size_t bytes) {
+    if (pool_scratch_) return pool_scratch_(bytes);
+    void* const memory = allocate(bytes);
+    if (memory == nullptr) return nullptr;
+    return {memory, [this](void* scratch) { free(scratch); }};
+  }
+
+ private:
+  friend class detail::DeviceState;
+
+  std::function<std::shared_ptr<void>(std::size_t)> pool_scratch_;  ///< Empty while no `Device` holds the backend.
 };
 
 namespace backend {
 
-inline constexpr int abi_version = 1;
+inline constexpr int abi_version = 2;
 
 /// What the entry point of a `libtenon_NAME.so`, `extern "C" const Plugin* tenon_backend_plugin()`, returns.
 /// The first two functions throw `DeviceError` with the reason when the devices cannot be used.
