@@ -2,6 +2,7 @@
 // by a second run when backward first asks for one.
 
 #include "autograd/primitives.hpp"
+#include "autograd/provenance.hpp"
 #include "autograd/random_state.hpp"
 #include "autograd/tape.hpp"
 #include "kernels/fail.hpp"
@@ -23,11 +24,13 @@ class Checkpoint final : public Recomputation {
 
   std::size_t keep(const View& view) override {
     if (!is_repeating_) {
-      entries_.push_back({Saved::of(view)});
+      entries_.push_back({Saved::of(view), provenance_of(view)});
     } else if (next_ >= entries_.size() || entries_[next_].saved.view.shape != view.shape) {
       fail_different_run();
-    } else if (std::exchange(entries_[next_].is_dropped, false)) {
-      entries_[next_].saved = Saved::of(view);
+    } else if (Entry& entry = entries_[next_]; entry.is_dropped) {
+      if (entry.provenance != provenance_of(view)) fail_changed_capture();
+      entry.saved = Saved::of(view);
+      entry.is_dropped = false;
     }
     return next_++;
   }
@@ -41,6 +44,14 @@ class Checkpoint final : public Recomputation {
     if (is_repeating_) return;
     entries_[ticket].saved.view.storage = {};
     entries_[ticket].is_dropped = false;
+  }
+
+  Tensor run(const TensorList& inputs) {
+    const Override generation(modes.checkpoint_generation,
+                              modes.checkpoint != nullptr ? modes.checkpoint_generation : Storage::begin_generation());
+    const Override<Recomputation*> collector(modes.checkpoint, this);
+    set_provenance(*random_state().storage, 0);  // Both runs start from the same state.
+    return function_(inputs);
   }
 
   /// What others hold too, such as parameters, costs nothing to keep, and stays checked for changes.
@@ -59,11 +70,18 @@ class Checkpoint final : public Recomputation {
  private:
   struct Entry {
     Saved saved;
+    std::uint64_t provenance = 0;
     bool is_dropped = false;
   };
 
   [[noreturn]] static void fail_different_run() {
     fail<AutogradError>("checkpoint: the function did not repeat its first run; it must take the same path each time");
+  }
+
+  [[noreturn]] static void fail_changed_capture() {
+    fail<AutogradError>(
+        "checkpoint: a tensor or number that the function uses has been changed, in place or by assignment, since its "
+        "first run; change it after backward, or let the function capture a clone() or a copy");
   }
 
   void run_again() {
@@ -76,13 +94,13 @@ class Checkpoint final : public Recomputation {
     const Override recomputing(modes.recomputing, true);
     const Override phase(modes.phase, Phase::Forward);
     const Override autocast(modes.autocast, autocast_);
-    const Override<Recomputation*> collector(modes.checkpoint, this);
+    const Override<HostAccessLog*> unwatched(modes.host_access, nullptr);
     const Override repeating(is_repeating_, true);
     const View later = copied(random_state(), int64);
     copy_elements(random_state(), random_);
     next_ = 0;
     try {
-      function_(inputs);
+      run(inputs);
     } catch (...) {
       copy_elements(random_state(), later);
       throw;
@@ -107,8 +125,7 @@ class Checkpoint final : public Recomputation {
 Tensor checkpoint(const TensorListFunction& function, const TensorList& inputs) {
   if (!is_grad_enabled()) return function(inputs);
   const auto frame = detail::Ref<detail::Checkpoint>::make(function, inputs);
-  const detail::Override<detail::Recomputation*> collector(detail::modes.checkpoint, frame.get());
-  Tensor output = function(inputs);
+  Tensor output = frame->run(inputs);
   frame->drop_activations();
   return output;
 }

@@ -1,10 +1,13 @@
 // The public handle, and which session is current on a thread.
 
+#include "autograd/random_state.hpp"
 #include "autograd/session.hpp"
 #include "backends/log.hpp"
 #include "kernels/fail.hpp"
 
 #include <tenon/cuda_handles.hpp>
+
+#include <pthread.h>
 
 #include <algorithm>
 #include <functional>
@@ -24,7 +27,8 @@ struct SessionStack {
   ~SessionStack();
 
   std::vector<Entry> entries;
-  Ref<Session> fallback;  ///< For a program that makes none. It counts as a handle.
+  Ref<Session> fallback;                   ///< For a program that makes none. It counts as a handle.
+  SmallVector<Ref<Session>, 2> inherited;  ///< Earlier fallbacks, which a fork handler had better not destroy.
 };
 
 namespace {
@@ -42,7 +46,17 @@ SessionStack& session_stack() {
 }
 
 Ref<Session> open_session(const DeviceChoice& choice, const SessionOptions& options) {
-  return Ref<Session>::make(choice.device, choice.reason, options);
+  auto session = Ref<Session>::make(choice.device, choice.reason, options);
+  session->random.seed = seed_for_new_session();
+  return session;
+}
+
+/// In a forked child, a thread that never made a session gets a new automatic one in place of the parent's GPU.
+void drop_inherited_fallback() {
+  SessionStack* stack = modes.sessions;
+  if (stack != nullptr && stack->fallback && stack->fallback->device().is_inherited()) {
+    stack->inherited.push_back(std::exchange(stack->fallback, {}));
+  }
 }
 
 Ref<Session> make_current(Ref<Session> session) {
@@ -75,6 +89,7 @@ void choose_cuda_stream(const char* op, Session& session, std::optional<void*> n
 
 /// Tapes and plans may keep the session for longer than the host program keeps its stream.
 void leave_host_stream(Session& session) noexcept {
+  if (session.device().is_inherited()) return;
   try {
     redirect(session, std::nullopt);
   } catch (const Error& error) {
@@ -105,6 +120,8 @@ Session& current_session() {
   if (!stack.fallback) {
     stack.fallback = open_session(choose_device("auto"), {});
     ++stack.fallback->handles;
+    // After the device has been opened, so that the fork has been counted when this runs.
+    [[maybe_unused]] static const int watches_forks = pthread_atfork(nullptr, nullptr, drop_inherited_fallback);
   }
   return *stack.fallback;
 }

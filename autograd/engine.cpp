@@ -75,7 +75,9 @@ void accumulate(const Tensor& leaf, Tensor gradient, const std::optional<PassSca
   TensorImpl& impl = leaf.impl();
   gradient = cast(moved(gradient, *impl.view.device()), impl.view.dtype);
   const std::scoped_lock lock(gradient_mutex(impl));
-  if (const Tensor total = leaf.grad(); total.defined()) {
+  const Tensor total = leaf.grad();
+  if (scale || !total.defined()) impl.loss_scale = scale ? scale->source() : nullptr;
+  if (total.defined()) {
     return scale ? scale->add_unscaled(view_of(total), view_of(gradient)) : add_into(view_of(total), view_of(gradient));
   }
   if (scale) gradient = scale->unscaled(gradient, gradient.dtype());
@@ -167,7 +169,7 @@ class Engine {
       fail<AutogradError>("backward: with loss scaling it cannot run inside the backward of {}; use grad() there",
                           modes.differentiating);
     }
-    scale_ = loss_scale->begin_pass();
+    scale_.emplace(loss_scale);
   }
 
   Tensor seed(const Tensor& output, const Tensor& given) const {

@@ -53,6 +53,11 @@ Ref<ExprNode> pass_through(const Expr& x) {
   return conversion(x, x.node().kind == Kind::Weak ? Kind::Value : x.node().kind);
 }
 
+Expr without_gradient_at_nan(const Expr& x) {
+  if (x.node().kind < Kind::Value) return x;
+  return with_gradient(x, x, [](const Expr& at, const Expr&, const Expr& g) { return where(isnan(at), 0, g); });
+}
+
 class Lowering {
  public:
   explicit Lowering(DType compute) : compute_(compute) {}
@@ -120,6 +125,14 @@ Expr with_arguments(const ExprNode& node, const SmallVector<Expr, 3>& args) {
   copy->rule = node.rule;
   copy->args = args;
   return finished(std::move(copy));
+}
+
+Expr at_least(const Expr& x, const Expr& min) {
+  return where(x < min || isnan(min), without_gradient_at_nan(min), without_gradient_at_nan(x));
+}
+
+Expr at_most(const Expr& x, const Expr& max) {
+  return where(x > max || isnan(max), without_gradient_at_nan(max), without_gradient_at_nan(x));
 }
 
 std::vector<Expr> in_order(std::span<const Expr> roots) {
@@ -214,11 +227,7 @@ Expr square(const Expr& x) { return x * x; }
 Expr isnan(const Expr& x) { return x != x; }         // NOLINT(misc-redundant-expression)
 Expr isfinite(const Expr& x) { return x - x == 0; }  // NOLINT(misc-redundant-expression)
 
-// With selections, so that a value on a bound keeps its whole gradient.
-Expr clamp(const Expr& x, const Expr& min, const Expr& max) {
-  const Expr raised = where(x < min || isnan(min), min, x);
-  return where(raised > max || isnan(max), max, raised);
-}
+Expr clamp(const Expr& x, const Expr& min, const Expr& max) { return detail::at_most(detail::at_least(x, min), max); }
 
 Expr rsqrt(const Expr& x) {
   return with_gradient(1 / sqrt(x), x, [](const Expr&, const Expr& y, const Expr& g) { return -0.5 * g * y * y * y; });

@@ -50,6 +50,17 @@ inline Expr row_min(const Expr& x) { return operation(Opcode::ReduceMin, {x}); }
 /// Has no gradient.
 inline Expr row_product(const Expr& x) { return operation(Opcode::ReduceProd, {x}); }
 inline Expr checked_index(const Expr& index, const Expr& size) { return operation(Opcode::CheckIndex, {index, size}); }
+/// 0. Unless `condition` holds, the formula's name is reported as an `IndexError`; see `fail_index`.
+inline Expr zero_if_valid(const Expr& condition) { return checked_index(where(condition, 0, -1), 1); }
+
+/// `weight * x`, but 0 where an infinite `x` has no weight, as in the limit of p log p.
+inline Expr weighted(const Expr& weight, const Expr& x) {
+  return weight * where(weight == 0 && abs(x) == __builtin_inf(), 0, x);
+}
+
+/// The two halves of `clamp`. A value on the bound keeps its whole gradient; NaN stays, and gets none.
+Expr at_least(const Expr& x, const Expr& min);
+Expr at_most(const Expr& x, const Expr& max);
 
 /// The nodes that `roots` reach, each after its arguments.
 std::vector<Expr> in_order(std::span<const Expr> roots);

@@ -52,12 +52,15 @@ Term binary_rule(Opcode opcode, bool first, const Expr& a, const Expr& b, const 
     case Opcode::Mul: return g * other;
     case Opcode::Div: return first ? g / b : -g * (a / b / b);
     case Opcode::Mod: return first ? g : -g * round((a - operation(Opcode::Mod, {a, b})) / b);
-    case Opcode::Atan2: return (first ? g : -g) * other / (a * a + b * b);
+    case Opcode::Atan2: {
+      const Expr squares = a * a + b * b;
+      return where(squares == 0, 0, (first ? g : -g) * other / where(squares == 0, 1, squares));
+    }
     case Opcode::Min: return where(own > other, 0, where(a == b, g / 2, g));
     case Opcode::Max: return where(own < other, 0, where(a == b, g / 2, g));
     case Opcode::Pow:
       // Where the answer is 0, the arguments are moved off the singularity, or the next derivative would be NaN.
-      if (first) return g * (b * pow(where(b == 0 && a == 0, 1, a), b - 1));
+      if (first) return g * (b * pow(where(b == 0 && (a == 0 || isnan(a)), 1, a), b - 1));
       return g * (pow(a, b) * log(where(a == 0 && b >= 0, 1, a)));
     default: return std::nullopt;
   }

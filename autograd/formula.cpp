@@ -172,7 +172,7 @@ Tensor Formula::map_densely(const Domain& domain, const Operands& operands) cons
   DeviceState& device = session.device();
   const bool is_plain = !has_reduction_ && outputs_.size() == 1 && outputs_[0].varies == Varies::ByElement &&
                         domain.reduced_axes == 0 && domain.device == nullptr;
-  if (!is_plain || !device.is_host() || modes.detect_anomaly) return {};
+  if (!is_plain || !device.is_host() || modes.detect_anomaly || modes.checkpoint != nullptr) return {};
   const Lowered& code = lowered(domain.operand_dtype);
   if (code.operands.size() > DenseMap::max_inputs) return {};
   ViewList inputs;

@@ -1,5 +1,7 @@
 // Tensors over the host program's memory, and the host program's way into a tensor's.
 
+#include "autograd/host_access.hpp"
+#include "autograd/host_writes.hpp"
 #include "autograd/session.hpp"
 #include "autograd/tensor_impl.hpp"
 #include "backends/log.hpp"
@@ -127,6 +129,8 @@ void* Tensor::address(std::optional<DType> expected, bool writes, bool as_span) 
     fail<ValueError>("span: shape {} with strides {} is not contiguous; use contiguous(), or data_ptr() and strides()",
                      view.shape, view.strides);
   }
+  detail::note_host_access(*this);
+  if (writes) detail::before_lending_for_writes(view);
   view.storage->expose(view.dtype);
   if (!device.is_host()) {
     detail::Queue& queue = detail::current_session().lane(device).queue();

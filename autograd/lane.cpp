@@ -14,6 +14,7 @@ std::size_t Lane::KeyHash::operator()(const LaunchKey& key) const noexcept {
 Lane::Lane(DeviceState& device) : device_(&device), queue_(device.borrow_queue()) {}
 
 Lane::~Lane() {
+  if (device_->is_inherited()) return;
   // The queue's next user must not inherit these kernels' errors.
   try {
     queue_.synchronize();

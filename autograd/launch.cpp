@@ -13,16 +13,17 @@ Operand describe(const View& view, const Shape* target) {
   return {view.source, view.dtype, *target, broadcast_strides(view.shape, view.strides, *target)};
 }
 
-std::uint64_t hash_of(const Program& program) {
+}  // namespace
+
+std::uint64_t program_hash(const Program& program) {
   std::uint64_t hash = 0;
   for (const Instruction& instruction : program.code) {
     hash = mix_hash(mix_hash(hash, static_cast<int>(instruction.opcode)), instruction.immediate.integer);
     hash = mix_hash(hash, instruction.args[0] * 8 + static_cast<int>(instruction.type));
+    hash = mix_hash(hash, std::int64_t{instruction.args[1]} << 32U | instruction.args[2]);
   }
   return hash;
 }
-
-}  // namespace
 
 OpKind program_kind(const Program& program, AxisMask reduced_axes, bool writes_elements) {
   const int depth = reduction_depth(program);
@@ -92,8 +93,7 @@ void write_key(const Launch& launch, LaunchKey& key) {
       key.push_back(std::ssize(view->shape) * 256 + static_cast<std::int64_t>(view->source) * 16 +
                     static_cast<int>(view->dtype));
       for (std::size_t axis = 0; axis < view->shape.size(); ++axis) {
-        key.push_back(view->shape[axis]);
-        key.push_back(view->strides[axis]);
+        key.append(std::array{view->shape[axis], view->strides[axis]});
       }
     }
   }
@@ -111,7 +111,7 @@ std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program) {
   static auto* const known = new std::unordered_multimap<std::uint64_t, std::weak_ptr<const Program>>;
   static std::size_t sweep_at = 1024;
 
-  const std::uint64_t hash = hash_of(*program);
+  const std::uint64_t hash = program_hash(*program);
   const std::scoped_lock lock(mutex);
   for (auto [entry, end] = known->equal_range(hash); entry != end;) {
     std::shared_ptr<const Program> other = entry->second.lock();

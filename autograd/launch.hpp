@@ -57,6 +57,7 @@ using LaunchKey = SmallVector<std::int64_t, 96>;
 void write_key(const Launch& launch, LaunchKey& key);
 void write_key(const DenseMap& map, LaunchKey& key);
 
+std::uint64_t program_hash(const Program& program);
 /// The one shared copy of this program.
 std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program);
 

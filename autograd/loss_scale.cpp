@@ -94,18 +94,26 @@ void LossScale::restart(Session& session, const MixedPrecisionConfig& settings) 
   config = settings;
 }
 
-PassScale LossScale::begin_pass() const {
+PassScale::PassScale(std::shared_ptr<const LossScale> source) : source_(std::move(source)) {
   // Bounded here too, since a loaded scale may come from a run with other bounds.
   static const Formula& formula = builtin("loss scale", [](const Expr& stored, const Expr& low, const Expr& high) {
     const Expr factor = where(stored >= low, minimum(stored, high), low);
     return std::vector{factor, factor, 1 / factor, as_kind(pass_uncounted, Kind::Index)};
   });
-  View factor = current_session().allocate(*scale.device(), {}, float64);
-  View inverse = current_session().allocate(*scale.device(), {}, float64);
-  const View low = View::scalar(config.min_scale);
-  const View high = View::scalar(config.max_scale);
-  formula.write(float64, {&scale, &low, &high}, {&scale, &factor, &inverse, &verdict});
-  return {std::move(factor), std::move(inverse)};
+  const View& scale = source_->scale;
+  factor_ = current_session().allocate(*scale.device(), {}, float64);
+  inverse_ = current_session().allocate(*scale.device(), {}, float64);
+  const View low = View::scalar(source_->config.min_scale);
+  const View high = View::scalar(source_->config.max_scale);
+  formula.write(float64, {&scale, &low, &high}, {&scale, &factor_, &inverse_, &source_->verdict});
+}
+
+std::shared_ptr<const LossScale> loss_scale_of(const TensorList& parameters, const Session& session) {
+  for (const Tensor& parameter : parameters) {
+    const TensorImpl& leaf = parameter.impl();
+    if (leaf.loss_scale && leaf.grad.defined()) return leaf.loss_scale;
+  }
+  return session.loss_scale();
 }
 
 View LossScale::judge(const TensorList& gradients) const {

@@ -16,7 +16,9 @@ void check_config(const MixedPrecisionConfig& config);
 /// The scale that one backward pass works with. It is a copy, since a hook may step an optimizer meanwhile.
 class PassScale {
  public:
-  PassScale(View factor, View inverse) : factor_(std::move(factor)), inverse_(std::move(inverse)) {}
+  explicit PassScale(std::shared_ptr<const LossScale> source);
+
+  const std::shared_ptr<const LossScale>& source() const noexcept { return source_; }
 
   /// Both give new elements of `dtype`.
   Tensor scaled(const Tensor& gradient, DType dtype) const;
@@ -24,6 +26,7 @@ class PassScale {
   void add_unscaled(const View& total, const View& gradient) const;
 
  private:
+  std::shared_ptr<const LossScale> source_;
   View factor_;
   View inverse_;
 };
@@ -39,9 +42,11 @@ struct LossScale {
   /// Starts again from `settings`: in place after the first time, because plans hold the addresses.
   void restart(Session& session, const MixedPrecisionConfig& settings);
 
-  PassScale begin_pass() const;
   /// Adjusts the scale, and returns a bool that says whether all the gradients that are defined are finite.
   View judge(const TensorList& gradients) const;
 };
+
+/// The scale that the parameters' gradients were computed with, in whichever session; else that of `session`, or null.
+std::shared_ptr<const LossScale> loss_scale_of(const TensorList& parameters, const Session& session);
 
 }  // namespace tenon::detail

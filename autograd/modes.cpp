@@ -1,5 +1,6 @@
 #include "autograd/modes.hpp"
 
+#include "autograd/host_access.hpp"
 #include "backends/process_mutex.hpp"
 #include "kernels/fail.hpp"
 
@@ -21,7 +22,9 @@ const char* detail::lasting_name(std::string_view name) {
   return names->emplace(name).first->c_str();
 }
 
-GradMode::GradMode(bool enabled) noexcept : previous_(std::exchange(modes.gradients, enabled)) {}
+GradMode::GradMode(bool enabled) noexcept : previous_(std::exchange(modes.gradients, enabled)) {
+  if (modes.host_access != nullptr && !enabled) modes.host_access->has_cut = true;
+}
 GradMode::~GradMode() { modes.gradients = previous_; }
 bool is_grad_enabled() noexcept { return modes.gradients; }
 

@@ -10,10 +10,12 @@
 
 namespace tenon::detail {
 
+struct HostAccessLog;
 class ProfileLog;
 class Recomputation;
 class Recorder;
 struct SessionStack;
+class Transaction;
 
 /// The parts of a training step that a session can pin to the CPU.
 enum class Phase : std::uint8_t { Forward, Backward, Optimizer };
@@ -45,8 +47,11 @@ struct Modes {
   bool recomputing = false;  ///< A checkpoint is running its function again.
   Phase phase = Phase::Forward;
   AutocastMode autocast;
-  const char* differentiating = nullptr;  ///< The op whose backward is running.
-  Recomputation* checkpoint = nullptr;    ///< Takes the tensors that the tape would save.
+  const char* differentiating = nullptr;    ///< The op whose backward is running.
+  Recomputation* checkpoint = nullptr;      ///< Takes the tensors that the tape would save.
+  std::uint64_t checkpoint_generation = 0;  ///< Of the storages made since the outermost checkpoint's run began.
+  HostAccessLog* host_access = nullptr;
+  Transaction* transaction = nullptr;
   Recorder* recorder = nullptr;
   std::uint64_t recording = 0;  ///< The recorder's number, which marks what is made meanwhile.
   SessionStack* sessions = nullptr;

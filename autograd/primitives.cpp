@@ -82,7 +82,9 @@ View packed(const View& x) { return copied(x.without_repeats(), x.dtype).expande
 
 bool is_sparse(const View& x) {
   constexpr std::int64_t negligible = 1 << 14;
-  return x.extent().size() > 2 * x.without_repeats().numel() + negligible;
+  const std::int64_t elements = x.without_repeats().numel();
+  const bool has_foreign_gaps = x.storage->may_be_borrowed() && x.device()->is_host();
+  return x.extent().size() > (has_foreign_gaps ? elements : 2 * elements + negligible);
 }
 
 View filled(DeviceState& device, const Shape& shape, Scalar value, DType dtype) {

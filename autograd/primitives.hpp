@@ -19,7 +19,7 @@ Launch copy_launch(const View& to, const View& from, const char* name = "copy");
 View copied(const View& x, DType dtype);
 /// The same, except that repeated elements stay repeated.
 View packed(const View& x);
-/// Whether packing it before a transfer costs less than moving the gaps too.
+/// Whether packing it before a transfer costs less than moving the gaps too, or those are the host program's.
 bool is_sparse(const View& x);
 View filled(DeviceState& device, const Shape& shape, Scalar value, DType dtype);
 View filled(DeviceState& device, const Shape& shape, const Strides& strides, Scalar value, DType dtype);

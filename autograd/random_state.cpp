@@ -11,6 +11,8 @@ namespace detail {
 namespace {
 
 std::optional<std::uint64_t> last_seed;
+std::uint64_t derived_seeds = 0;  ///< Those handed out since `last_seed` was set.
+constinit thread_local std::optional<std::uint64_t> own_seed;
 
 std::mutex& seed_mutex() {
   static std::mutex& mutex = new_process_mutex();
@@ -24,9 +26,12 @@ View fresh_state(Session& session, DeviceState& device, std::uint64_t seed) {
 
 }  // namespace
 
-std::optional<std::uint64_t> process_seed() {
+std::optional<std::uint64_t> seed_for_new_session() {
+  if (own_seed) return own_seed;
   const std::scoped_lock lock(seed_mutex());
-  return last_seed;
+  if (!last_seed) return std::nullopt;
+  // Philox needs keys only to differ. These are far from the neighbouring seeds that other ranks and runs take.
+  return *last_seed ^ mix_hash(0, static_cast<std::int64_t>(++derived_seeds));
 }
 
 View random_state() {
@@ -59,7 +64,8 @@ RandomCall next_random_call() {
 void manual_seed(std::uint64_t seed) {
   {
     const std::scoped_lock lock(detail::seed_mutex());
-    detail::last_seed = seed;
+    detail::last_seed = detail::own_seed = seed;
+    detail::derived_seeds = 0;
   }
   detail::Session& session = detail::current_session();
   // In place, because plans hold the state's address.

@@ -22,6 +22,10 @@ class Recorder : Scope {
   /// New storage: either without memory, or a constant that the host has filled.
   virtual void adopt(const Ref<Storage>& storage) = 0;
 
+  /// Of all three kinds, for a `Transaction` that fails.
+  virtual std::size_t launch_count() const noexcept = 0;
+  virtual void forget_launches_after(std::size_t count) noexcept = 0;
+
   /// Each comes before the access. `touch` is for tensors made outside the recording.
   virtual void touch(TensorImpl& tensor) = 0;
   virtual void touch_gradient(TensorImpl& leaf, bool reads) = 0;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <ranges>
 
 namespace tenon::detail {
 namespace {
@@ -31,7 +32,6 @@ bool is_elsewhere(const View* view, const DeviceState& device) { return view->st
 struct Mirror {
   View original;
   bool needs_values = false;
-  bool written = false;
   View copy;
 };
 
@@ -42,6 +42,39 @@ Mirror& mirror_for(std::vector<Mirror>& mirrors, const View& view) {
   range.include(view.extent());
   known->original = view.span(range);
   return *known;
+}
+
+bool has_gaps(const View& x) { return x.extent().size() > x.without_repeats().numel(); }
+
+/// Copies `from` to `to`, which has the same layout on another device, a contiguous run at a time.
+void transfer_runs(Session& session, const View& to, const View& from) {
+  if (!has_gaps(to)) return session.transfer(to.span(to.extent()), from.span(from.extent()));
+  const auto step = [&](std::size_t axis) { return to.shape[axis] > 1 ? std::abs(to.strides[axis]) : 0; };
+  const std::size_t outermost = std::ranges::max(std::views::iota(std::size_t{0}, to.shape.size()), {}, step);
+  for (std::int64_t i = 0; i < to.shape[outermost]; ++i) {
+    transfer_runs(session, to.selected(outermost, i), from.selected(outermost, i));
+  }
+}
+
+/// Copies a result to its own device. Its gaps may be the host program's, and in use, so they are left alone.
+void write_back(Session& session, const View& to, const View& from) {
+  if (!has_gaps(to)) return transfer_runs(session, to, from);
+  const View layout{{}, to.shape, contiguous_strides(to.shape), 0, to.dtype};
+  if (session.lane(*to.device()).prepare(copy_launch(to, layout))->prepared.kernel) {
+    const View sent = session.allocate(*from.device(), to.shape, to.dtype);
+    const View received = session.allocate(*to.device(), to.shape, to.dtype);
+    session.run(*from.device(), copy_launch(sent, from));
+    transfer_runs(session, received, sent);
+    return session.run(*to.device(), copy_launch(to, received));
+  }
+  if (to.storage->may_be_borrowed()) return transfer_runs(session, to, from);
+  // The device cannot place elements itself, and the gaps are Tenon's own: two transfers serve for any number of runs.
+  const View whole = to.span(to.extent());
+  const View patched = session.allocate(*from.device(), whole.shape, to.dtype);
+  const View inside{patched.storage, to.shape, to.strides, to.offset - whole.offset, to.dtype};
+  session.transfer(patched, whole);
+  session.run(*from.device(), copy_launch(inside, from));
+  session.transfer(whole, patched);
 }
 
 void check_for_nan(const Launch& launch) {
@@ -93,10 +126,7 @@ void run_with_transfers(Session& session, DeviceState& device, const Launch& lau
   }
   for (const View* output : local.outputs) {
     if (!is_remote(output)) continue;
-    Mirror& mirror = mirror_for(mirrors, *output);
-    const bool leaves_gaps = launch.kind == OpKind::Scatter || output->numel() != mirror.original.numel();
-    mirror.needs_values = mirror.needs_values || mirror.written || leaves_gaps;
-    mirror.written = true;
+    mirror_for(mirrors, *output).needs_values |= launch.kind == OpKind::Scatter;
   }
   for (Mirror& mirror : mirrors) {
     mirror.copy = session.allocate(device, mirror.original.shape, mirror.original.dtype);
@@ -113,8 +143,8 @@ void run_with_transfers(Session& session, DeviceState& device, const Launch& lau
     }
   }
   session.run(device, local);
-  for (const Mirror& mirror : mirrors) {
-    if (mirror.written) session.transfer(mirror.original, mirror.copy);
+  for (std::size_t i = 0; i < launch.outputs.size(); ++i) {
+    if (is_remote(launch.outputs[i])) write_back(session, *launch.outputs[i], *local.outputs[i]);
   }
 }
 

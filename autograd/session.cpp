@@ -2,7 +2,9 @@
 
 #include "autograd/loss_scale.hpp"
 #include "autograd/profile_log.hpp"
+#include "autograd/provenance.hpp"
 #include "autograd/routing.hpp"
+#include "autograd/transaction.hpp"
 #include "backends/log.hpp"
 #include "kernels/fail.hpp"
 
@@ -20,9 +22,7 @@ void require_values(const char* op) {
 }
 
 Session::Session(const Device& device, std::string reason, const SessionOptions& options)
-    : own_lane_(device.state()), reason_(std::move(reason)), options_(PackedOptions{options}) {
-  random.seed = process_seed();
-}
+    : own_lane_(device.state()), reason_(std::move(reason)), options_(PackedOptions{options}) {}
 
 SessionSettings Session::settings() const {
   if (!autocast()) return {options(), std::nullopt};
@@ -65,6 +65,7 @@ Ref<Storage> Session::allocate_bytes(DeviceState& device, std::size_t bytes) {
     modes.recorder->adopt(storage);
   } else {
     storage->allocate(lane(device).queue());
+    if (modes.transaction != nullptr) modes.transaction->keep(storage);
   }
   return storage;
 }
@@ -87,6 +88,9 @@ View Session::upload(DeviceState& device, const void* values, const Shape& shape
   } else {
     upload_bytes(lane(device), view.storage->data(), values, bytes);
   }
+  if (tracks_provenance()) {
+    set_provenance(*view.storage, std::hash<std::string_view>()({static_cast<const char*>(values), bytes}));
+  }
   return view;
 }
 
@@ -95,17 +99,21 @@ void Session::run(DeviceState& device, const Launch& launch) {
     const auto is_empty = [](const View* output) { return output->numel() == 0; };
     if (launch.program == nullptr || std::ranges::all_of(launch.outputs, is_empty)) return;
   }
-  for (const View* output : launch.outputs) output->storage->bump_version();
+  if (tracks_provenance()) [[unlikely]] {
+    track_launch(launch);
+  } else {
+    for (const View* output : launch.outputs) output->storage->bump_version();
+  }
   if (modes.recorder != nullptr) return modes.recorder->launch(*this, device, launch);
 
   Lane& target = lane(device);
-  const std::shared_ptr<const Lane::Entry> entry = target.prepare(launch);
+  std::shared_ptr<const Lane::Entry> entry = target.prepare(launch);
   const backend::Prepared& prepared = entry->prepared;
   if (!prepared.kernel) return fall_back(device, launch, prepared.refusal);
 
   Queue& queue = target.queue();
   Ref<Storage> workspace;
-  if (prepared.workspace_bytes > 0) workspace = make_storage(device, prepared.workspace_bytes, queue);
+  if (prepared.workspace_bytes > 0) workspace = allocate_bytes(device, prepared.workspace_bytes);
   SmallVector<Word, 16> words;
   for (const View* input : launch.inputs) {
     words.push_back(input->word());
@@ -116,6 +124,10 @@ void Session::run(DeviceState& device, const Launch& launch) {
     output->storage->before_write(queue);
   }
   void* const scratch = workspace ? workspace->data() : nullptr;
+  if (modes.transaction != nullptr) {
+    return modes.transaction->add_launch(*this, target, launch, std::move(entry), {words.data(), words.size()},
+                                         scratch);
+  }
   const auto enqueue = [&] { queue.launch(*prepared.kernel, {words.data(), words.size()}, scratch); };
   profiled(target, [&] { return work_of(launch); }, enqueue);
   count(&target == &own_lane_ ? DeviceLaunches : OtherLaunches);
@@ -125,7 +137,7 @@ void Session::run(const DenseMap& map) {
   LaunchKey key;
   write_key(map, key);
   const std::shared_ptr<const Lane::Entry> entry = own_lane_.find(key);
-  if (!entry || modes.recorder != nullptr || is_profiling()) [[unlikely]] {
+  if (!entry || modes.recorder != nullptr || modes.transaction != nullptr || is_profiling()) [[unlikely]] {
     return run_in_full(map, key);
   }
   std::array<Word, DenseMap::max_inputs + 1> words;
@@ -178,8 +190,12 @@ void Session::transfer(const View& to, const View& from) {
     transfer(relay, from);
     return transfer(to, relay);
   }
-  to.storage->bump_version();
+  tracks_provenance() ? track_transfer(to, from) : to.storage->bump_version();
   if (modes.recorder != nullptr) return modes.recorder->transfer(*this, to, from);
+  if (modes.transaction != nullptr) {
+    lane(from.device()->is_host() ? *to.device() : *from.device());  // Opening it later could fail.
+    return modes.transaction->add_transfer([this, to, from] { transfer(to, from); });
+  }
   if (from.device()->is_host()) {
     Lane& target = lane(*to.device());
     to.storage->before_write(target.queue());

@@ -117,7 +117,4 @@ class Session final : public Counted {
 
 Session& current_session();
 
-/// The seed of the last `manual_seed` on any thread.
-std::optional<std::uint64_t> process_seed();
-
 }  // namespace tenon::detail

@@ -1,6 +1,7 @@
 #include "autograd/tape.hpp"
 
 #include "autograd/aliasing.hpp"
+#include "autograd/host_writes.hpp"
 #include "kernels/fail.hpp"
 
 #include <algorithm>
@@ -41,13 +42,19 @@ Edge::Edge(const Tensor& input) {
   shape = impl.view.shape;
 }
 
+Saved Saved::of(const View& view) {
+  return view.storage ? Saved{view, view.storage->version(), checksum_for_backward(view)} : Saved{view};
+}
+
 const View& Saved::checked(const char* op) const {
-  if (view.storage && view.storage->version() != version) {
+  if (!view.storage) return view;
+  if (view.storage->version() != version) {
     fail<AutogradError>(
         "{}: a tensor of shape {} that its backward needs has been changed in place; change a clone() instead, or do "
         "so after backward",
         op, view.shape);
   }
+  if (view.storage->host_writes.are_possible) check_no_host_writes(op, view, checksum);
   return view;
 }
 

@@ -23,8 +23,9 @@ struct Edge {
 struct Saved {
   View view;
   std::uint64_t version = 0;
+  Ref<Storage> checksum{};  ///< If the host program may write to them.
 
-  static Saved of(const View& view) { return {view, view.storage ? view.storage->version() : 0}; }
+  static Saved of(const View& view);
   /// Throws `AutogradError` if they have been written to since.
   const View& checked(const char* op) const;
 };

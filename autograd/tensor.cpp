@@ -1,5 +1,6 @@
 // The members of `Tensor` that launch no op of their own.
 
+#include "autograd/host_access.hpp"
 #include "autograd/primitives.hpp"
 #include "autograd/tape.hpp"
 #include "kernels/fail.hpp"
@@ -10,13 +11,14 @@ using detail::fail;
 using detail::modes;
 using detail::TensorImpl;
 
-TensorImpl& Tensor::impl() const {
-  if (!impl_)
+TensorImpl& TensorImpl::checked(TensorImpl* impl) {
+  if (impl == nullptr)
     fail<ValueError>("the tensor is undefined: it was default-constructed, or is a gradient not yet computed");
-  if (modes.recorder != nullptr && impl_->recording != modes.recording) [[unlikely]]
-    modes.recorder->touch(*impl_);
-  return *impl_;
+  if (modes.recorder != nullptr && impl->recording != modes.recording) modes.recorder->touch(*impl);
+  return *impl;
 }
+
+TensorImpl& Tensor::impl() const { return TensorImpl::of(*this); }
 
 TensorOrScalar::TensorOrScalar(Scalar number) : tensor_(detail::number(number)) {}
 
@@ -27,7 +29,11 @@ std::int64_t Tensor::numel() const { return impl().view.numel(); }
 DType Tensor::dtype() const { return impl().view.dtype; }
 Device Tensor::device() const { return Device(detail::Ref(impl().view.device())); }
 bool Tensor::is_contiguous() const { return impl().view.is_contiguous(); }
-Tensor Tensor::detach() const { return detail::make_tensor(impl().view); }
+
+Tensor Tensor::detach() const {
+  if (modes.host_access != nullptr && requires_grad()) modes.host_access->has_cut = true;
+  return detail::make_tensor(impl().view);
+}
 
 std::int64_t Tensor::size(std::int64_t axis) const {
   if (shape().empty()) fail<ShapeError>("size: axis {} is out of range for shape []", axis);
@@ -37,6 +43,7 @@ std::int64_t Tensor::size(std::int64_t axis) const {
 void Tensor::read(void* to, DType dtype, bool single) const {
   detail::require_values(single ? "item" : "to_vector");
   if (single && numel() != 1) fail<ShapeError>("item: shape {} has {} elements, not one", shape(), numel());
+  detail::note_host_access(*this);
   detail::read_values(impl().view, to, dtype);
 }
 
@@ -54,6 +61,7 @@ Tensor Tensor::requires_grad_(bool required) const {
     fail<DTypeError>("requires_grad_: only floating tensors have gradients, and this one is {}", dtype());
   }
   self.requires_grad = required;
+  self.is_frozen = !required;
   if (required) {
     self.base = {};
     self.is_untracked_view = false;

@@ -7,6 +7,7 @@
 
 namespace tenon::detail {
 
+struct LossScale;
 class Node;
 
 struct Hooks {
@@ -20,7 +21,18 @@ struct TensorImpl final : Counted {
   TensorImpl(Ref<Storage> storage, const Shape& shape, DType dtype)
       : view{std::move(storage), shape, contiguous_strides(shape), 0, dtype} {}
 
+  /// `Tensor::impl`, inline: every op asks for it many times.
+  static TensorImpl& of(const Tensor& x) {
+    TensorImpl* const impl = x.impl_.get();
+    return impl != nullptr && modes.recorder == nullptr ? *impl : checked(impl);
+  }
+  [[gnu::noinline]] static TensorImpl& checked(TensorImpl* impl);
   static const Tensor& unwrap(const TensorOrScalar& value) noexcept { return value.tensor_; }
+  static Membership& membership(Tensor& variable) noexcept { return variable.member_; }
+  static Tensor& variable_with(Membership& membership) noexcept {
+    static_assert(std::is_standard_layout_v<Tensor>);
+    return reinterpret_cast<Tensor&>(membership);
+  }
 
   View view;
   std::uint64_t recording = modes.recording;
@@ -37,13 +49,15 @@ struct TensorImpl final : Counted {
 
   // As a leaf.
   bool requires_grad = false;
+  bool is_frozen = false;  ///< By `requires_grad_(false)`, which registering it as a parameter does not undo.
   Tensor grad;
-  Tensor gradient_slot;  ///< Where compiled steps put `grad`; it outlasts `zero_grad`.
+  Tensor gradient_slot;                         ///< Where compiled steps put `grad`; it outlasts `zero_grad`.
+  std::shared_ptr<const LossScale> loss_scale;  ///< Of the backward passes that made `grad`, if they had one.
   std::shared_ptr<Hooks> hooks;
 };
 
 inline Tensor make_tensor(View view) { return Tensor(Ref<TensorImpl>::make(std::move(view))); }
-inline const View& view_of(const Tensor& x) { return x.impl().view; }
+inline const View& view_of(const Tensor& x) { return TensorImpl::of(x).view; }
 
 /// A number as an operand: it has no storage, and only ops may see it.
 inline Tensor number(Scalar value) { return make_tensor(View::scalar(value)); }

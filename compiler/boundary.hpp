@@ -42,9 +42,11 @@ struct Subject {
   std::uint64_t autograd_state = 0;
   Gradient gradient = Gradient::Untouched;  ///< What the step first did with it, or found.
   Strides gradient_strides;
+  std::shared_ptr<const LossScale> found_loss_scale;  ///< Of a gradient that was defined.
 
   std::optional<bool> sets_requires_grad;
-  std::optional<Access> sets_gradient;  ///< Without a buffer, to undefined.
+  std::optional<Access> sets_gradient;               ///< Without a buffer, to undefined.
+  std::shared_ptr<const LossScale> sets_loss_scale;  ///< Along with the gradient.
 };
 
 /// Elements that each call finds anew: an argument, or a gradient that the step reads.

@@ -110,7 +110,7 @@ class BufferAssigner {
   int add_external(External external, const View& place, std::size_t bytes) {
     external.buffer = add_buffer(*place.device(), bytes);
     recording_.graph.buffers.back().is_temporary = false;
-    recording_.graph.buffers.back().is_aligned = external.role != Role::Input && !place.storage->is_borrowed();
+    recording_.graph.buffers.back().may_be_borrowed = external.role == Role::Input || place.storage->is_borrowed();
     external_of_[external.buffer] = boundary_.externals.size();
     recording_.places.push_back(place);
     return boundary_.externals.emplace_back(std::move(external)).buffer;

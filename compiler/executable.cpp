@@ -78,7 +78,8 @@ void add_arguments(const Step& step, const std::vector<Location>& places, std::v
     if (!access.is_memory()) return to.push_back({access.word()});
     const std::int64_t start = places[access.buffer].offset;
     const Extent bytes = access.byte_extent();
-    to.push_back({{}, locate(access, places), {start + bytes.begin, start + bytes.end}, writes});
+    const bool is_dense = access.extent().size() == access.without_repeats().numel();
+    to.push_back({{}, locate(access, places), {start + bytes.begin, start + bytes.end}, writes, is_dense});
   };
   for (const Access& input : step.inputs) add(input, false);
   for (const Access& output : step.outputs) add(output, true);
@@ -174,8 +175,9 @@ void Executable::add_stages(const LoweredGraph& lowered, const std::vector<Locat
     }
     segment->add(prepared.kernel, arguments, std::move(work[position]));
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
-      const std::size_t bytes = graph.buffers[access.buffer].bytes;
-      if (!graph.is_temporary(access) && bytes <= max_staged_bytes) segment->allow_staging(access.buffer, bytes);
+      const Buffer& buffer = graph.buffers[access.buffer];
+      if (buffer.is_temporary || buffer.bytes > max_staged_bytes) return;
+      segment->allow_staging(access.buffer, buffer.bytes, buffer.may_be_borrowed);
     });
   }
 }

@@ -58,8 +58,8 @@ struct Step : LaunchHeader {
 struct Buffer {
   Ref<DeviceState> device;
   std::size_t bytes = 0;
-  bool is_temporary = true;  ///< Nothing outside the step sees it.
-  bool is_aligned = true;    ///< Starts where an allocation of the pool does, in every call.
+  bool is_temporary = true;      ///< Nothing outside the step sees it.
+  bool may_be_borrowed = false;  ///< From the host program, in some call: it may be unaligned, and have gaps in use.
 };
 
 struct Graph {

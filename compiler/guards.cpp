@@ -19,7 +19,8 @@ bool state_holds(const Subject& subject, const TensorImpl& tensor) {
   if (subject.capture.get() != nullptr && autograd_state(tensor) != subject.autograd_state) return false;
   if (subject.gradient == Subject::Gradient::Undefined) return !tensor.grad.defined();
   if (subject.gradient != Subject::Gradient::Defined) return true;
-  return tensor.grad.defined() && tensor.grad.strides() == subject.gradient_strides;
+  return tensor.grad.defined() && tensor.grad.strides() == subject.gradient_strides &&
+         tensor.loss_scale == subject.found_loss_scale;
 }
 
 /// Whether an input that has moved now meets something that it was apart from in the recording.

@@ -23,11 +23,13 @@ KernelSegment::~KernelSegment() {
 
 void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, Work work) {
   const std::size_t first_word = words_.size();
-  for (const auto& [value, location, reach, writes] : arguments) {
+  for (const auto& [value, location, reach, writes, is_dense] : arguments) {
     if (location) {
       const auto [use, is_new] = use_of_slot_.try_emplace(location->slot, uses_.size());
       if (is_new) uses_.push_back({location->slot});
-      uses_[use->second].writes |= writes;
+      Use& known = uses_[use->second];
+      known.writes |= writes;
+      if (writes && is_dense) known.longest_write = std::max<std::size_t>(known.longest_write, reach.size());
       relocations_.push_back({words_.size(), use->second, location->offset});
       hazards_.touch(location->slot, reach, writes);
     }
@@ -38,8 +40,11 @@ void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span
   addresses_.resize(uses_.size());
 }
 
-void KernelSegment::allow_staging(int slot, std::size_t bytes) {
-  if (const auto use = use_of_slot_.find(slot); use != use_of_slot_.end()) uses_[use->second].staged_bytes = bytes;
+void KernelSegment::allow_staging(int slot, std::size_t bytes, bool may_have_gaps) {
+  const auto found = use_of_slot_.find(slot);
+  if (found == use_of_slot_.end()) return;
+  Use& use = uses_[found->second];
+  if (!may_have_gaps || !use.writes || use.longest_write >= bytes) use.staged_bytes = bytes;
 }
 
 void KernelSegment::find_addresses(std::span<const Slot> slots) {

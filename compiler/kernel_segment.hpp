@@ -17,6 +17,7 @@ class KernelSegment final : public Stage {
     std::optional<Location> location;
     Extent reach;  ///< The bytes of the slot that it touches.
     bool writes = false;
+    bool is_dense = false;  ///< It touches all of those bytes.
   };
 
   KernelSegment(Session& session, DeviceState& device);
@@ -25,8 +26,9 @@ class KernelSegment final : public Stage {
   bool takes(const Step& step) const noexcept { return step.session == session_ && step.device == &lane_.device(); }
   /// The last argument is the workspace.
   void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, Work work);
-  /// Lets the first `bytes` of a slot be copied.
-  void allow_staging(int slot, std::size_t bytes);
+  /// Lets the first `bytes` of a slot be copied. If it `may_have_gaps` that are the host program's, it is copied back
+  /// only where a kernel writes all of it.
+  void allow_staging(int slot, std::size_t bytes, bool may_have_gaps);
 
   void run(std::span<const Slot> slots, bool will_repeat) override;
 
@@ -40,6 +42,7 @@ class KernelSegment final : public Stage {
   struct Use {
     int slot = 0;
     bool writes = false;
+    std::size_t longest_write = 0;  ///< In bytes, without gaps.
     std::size_t staged_bytes = 0;
     Ref<Storage> stand_in;
     bool has_moved = false;  ///< Since the run before.

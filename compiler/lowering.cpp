@@ -90,6 +90,7 @@ std::vector<Step> fallback_steps(Step step, std::vector<Buffer>& buffers) {
   for_each_access(step, [&](Access& access, bool /*writes*/) {
     Ref<Storage>& storage = placeholders[access.buffer];
     if (!storage) storage = Ref<Storage>::make(*buffers[access.buffer].device, buffers[access.buffer].bytes);
+    storage->stands_for_loan = buffers[access.buffer].may_be_borrowed;
     access.storage = storage;
     buffer_of[log.access_to(access).buffer] = access.buffer;
   });

@@ -56,6 +56,7 @@ class StepRecorder final : public StepLog {
     const Unrecorded unwatched;
     subject.gradient = Subject::Gradient::Defined;
     subject.gradient_strides = leaf.grad.strides();
+    subject.found_loss_scale = leaf.loss_scale;
     gradients_.emplace(&leaf.grad.impl(), leaf.grad);
     add_input(position, true, view_of(leaf.grad));
   }
@@ -149,7 +150,9 @@ class StepRecorder final : public StepLog {
       const bool is_own = subject_of_.at(&tensor) == position;
       if (is_own && tensor.requires_grad != notes_[position].required_grad)
         subject.sets_requires_grad = tensor.requires_grad;
-      if (notes_[position].sets_gradient) subject.sets_gradient = hand_out(tensor.grad);
+      if (!notes_[position].sets_gradient) continue;
+      subject.sets_gradient = hand_out(tensor.grad);
+      subject.sets_loss_scale = tensor.loss_scale;
     }
     std::erase_if(boundary_.flags, [](const FlagUse& use) { return use.flag->use_count() == 1; });
     for (FlagUse& use : boundary_.flags) {

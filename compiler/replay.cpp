@@ -123,7 +123,11 @@ void Replay::apply_effects(const StepTensors& arguments, StepResults& results) {
   results.list_sizes = boundary_.list_sizes;
   for (std::size_t i = 0; i < boundary_.subjects.size(); ++i) {
     const Subject& subject = boundary_.subjects[i];
-    if (subject.sets_gradient) boundary_.tensor(i, arguments).grad = std::move(*made++);
+    if (subject.sets_gradient) {
+      TensorImpl& leaf = boundary_.tensor(i, arguments);
+      leaf.grad = std::move(*made++);
+      leaf.loss_scale = subject.sets_loss_scale;
+    }
     if (subject.sets_requires_grad)
       Tensor(Ref(&boundary_.tensor(i, arguments))).requires_grad_(*subject.sets_requires_grad);
   }

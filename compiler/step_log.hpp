@@ -21,6 +21,10 @@ class StepLog : public Recorder {
   void collective(Session& session, const std::shared_ptr<const Collective>& exchange, const View& to,
                   const View& from) override;
   void adopt(const Ref<Storage>& storage) override;
+  std::size_t launch_count() const noexcept override { return steps.size(); }
+  void forget_launches_after(std::size_t count) noexcept override {
+    while (steps.size() > count) steps.pop_back();
+  }
   void touch(TensorImpl& /*tensor*/) override {}
   void touch_gradient(TensorImpl& /*leaf*/, bool /*reads*/) override {}
   void touch_flag(HostFlag& /*flag*/, bool /*reads*/) override {}

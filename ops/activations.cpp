@@ -31,7 +31,7 @@ Expr gelu_by_tanh(const Expr& x) {
 
 Tensor relu(const Tensor& x) { return map(rectifier(), Gives::Promoted, {x}); }
 Tensor Tensor::relu() const { return tenon::relu(*this); }
-const Tensor& Tensor::relu_() const { return map_in_place("relu_", rectifier(), Gives::Promoted, *this, {*this}); }
+const Tensor& Tensor::relu_() const& { return map_in_place("relu_", rectifier(), Gives::Promoted, *this, {*this}); }
 
 Tensor silu(const Tensor& x) {
   static const Formula& formula = builtin("silu", [](const Expr& a) { return a * sigmoid(a); });
@@ -47,7 +47,7 @@ Tensor leaky_relu(const Tensor& x, double negative_slope) {
 Tensor elu(const Tensor& x, double alpha) {
   static const Formula& formula = builtin("elu", [](const Expr& a, const Expr& scale) {
     // The branch not taken must stay finite, or its zero gradient would turn into NaN.
-    return where(a > 0, a, scale * expm1(where(a > 0, 0, a)));
+    return where(a <= 0, scale * expm1(where(a <= 0, a, 0)), a);
   });
   return map(formula, Gives::Floating, {x, number(alpha)});
 }

@@ -33,21 +33,38 @@ const Formula& division() {
 /// Whether truncating a / b went up, where Python goes down.
 Expr truncation_went_up(const Expr& rest, const Expr& b) { return rest != 0 && (rest < 0) != (b < 0); }
 
-const Formula& floor_division() {
-  static const Formula& formula = builtin("floor_divide", [](const Expr& a, const Expr& b) {
-    // From the exact remainder: floor(a / b) would round 1 / 0.1 up to 10.
-    const Expr rest = operation(Opcode::Mod, {a, b});
-    return detach(where(b == 0, a / b, round((a - rest) / b) - truncation_went_up(rest, b)));
-  });
-  return formula;
+Expr floored_quotient(const Expr& a, const Expr& b) {
+  // From the exact remainder: floor(a / b) would round 1 / 0.1 up to 10.
+  const Expr rest = operation(Opcode::Mod, {a, b});
+  return detach(where(b == 0, a / b, round((a - rest) / b) - truncation_went_up(rest, b)));
 }
 
-const Formula& modulo() {
-  static const Formula& formula = builtin("remainder", [](const Expr& a, const Expr& b) {
-    const Expr rest = operation(Opcode::Mod, {a, b});
-    return where(truncation_went_up(rest, b), rest + b, rest);
-  });
-  return formula;
+Expr floored_remainder(const Expr& a, const Expr& b) {
+  const Expr rest = operation(Opcode::Mod, {a, b});
+  return where(truncation_went_up(rest, b), rest + b, rest);
+}
+
+template <Expr (*divide)(const Expr&, const Expr&)>
+Expr with_checked_divisor(const Expr& a, const Expr& b) {
+  return divide(a, b) + zero_if_valid(b != 0);
+}
+
+bool may_divide_integer_by_zero(TensorRef a, TensorRef b) {
+  return !is_floating_point(result_type({a, b})) && !(is_number(*b) && view_of(*b).scalar_value().to<bool>());
+}
+
+const Formula& floor_division(TensorRef a, TensorRef b) {
+  static const Formula& plain = builtin("floor_divide", floored_quotient);
+  static const Formula& checked =
+      builtin("floor_divide: integer division by zero", with_checked_divisor<floored_quotient>);
+  return may_divide_integer_by_zero(a, b) ? checked : plain;
+}
+
+const Formula& modulo(TensorRef a, TensorRef b) {
+  static const Formula& plain = builtin("remainder", floored_remainder);
+  static const Formula& checked =
+      builtin("remainder: integer division by zero", with_checked_divisor<floored_remainder>);
+  return may_divide_integer_by_zero(a, b) ? checked : plain;
 }
 
 /// The common exponents cost far less as products and roots.
@@ -79,9 +96,9 @@ struct Clamp {
     static const Formula& both =
         builtin("clamp", [](const Expr& a, const Expr& low, const Expr& high) { return clamp(a, low, high); });
     static const Formula& from_below =
-        builtin("clamp", [](const Expr& a, const Expr& low) { return where(a < low || isnan(low), low, a); });
+        builtin("clamp", [](const Expr& a, const Expr& low) { return at_least(a, low); });
     static const Formula& from_above =
-        builtin("clamp", [](const Expr& a, const Expr& high) { return where(a > high || isnan(high), high, a); });
+        builtin("clamp", [](const Expr& a, const Expr& high) { return at_most(a, high); });
     if (!min && !max) fail<ValueError>("{}: give a min, a max or both", op);
     if (min) operands.push_back(*min);
     if (max) operands.push_back(*max);
@@ -102,10 +119,12 @@ Tensor div(const TensorOrScalar& a, const TensorOrScalar& b) { return map(divisi
 Tensor neg(const Tensor& x) { return map(negation(x), Gives::Promoted, {x}); }
 
 Tensor floor_divide(const TensorOrScalar& a, const TensorOrScalar& b) {
-  return map(floor_division(), Gives::Promoted, {a, b});
+  return floor_division(a, b)(map_domain("floor_divide", Gives::Promoted, {a, b}), {a, b});
 }
 
-Tensor remainder(const TensorOrScalar& a, const TensorOrScalar& b) { return map(modulo(), Gives::Promoted, {a, b}); }
+Tensor remainder(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return modulo(a, b)(map_domain("remainder", Gives::Promoted, {a, b}), {a, b});
+}
 
 Tensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent) {
   return map(power(base, exponent), Gives::Promoted, {base, exponent});
@@ -133,37 +152,38 @@ Tensor clamp(const Tensor& x, const std::optional<TensorOrScalar>& min, const st
 
 Tensor Tensor::pow(const TensorOrScalar& exponent) const { return tenon::pow(*this, exponent); }
 
-const Tensor& Tensor::add_(const TensorOrScalar& other) const {
+const Tensor& Tensor::add_(const TensorOrScalar& other) const& {
   return map_in_place("add_", addition(), Gives::Promoted, *this, {*this, other});
 }
 
-const Tensor& Tensor::sub_(const TensorOrScalar& other) const {
+const Tensor& Tensor::sub_(const TensorOrScalar& other) const& {
   return map_in_place("sub_", subtraction(*this, other), Gives::Promoted, *this, {*this, other});
 }
 
-const Tensor& Tensor::mul_(const TensorOrScalar& other) const {
+const Tensor& Tensor::mul_(const TensorOrScalar& other) const& {
   return map_in_place("mul_", multiplication(), Gives::Promoted, *this, {*this, other});
 }
 
-const Tensor& Tensor::div_(const TensorOrScalar& other) const {
+const Tensor& Tensor::div_(const TensorOrScalar& other) const& {
   return map_in_place("div_", division(), Gives::Floating, *this, {*this, other});
 }
 
-const Tensor& Tensor::pow_(const TensorOrScalar& exponent) const {
+const Tensor& Tensor::pow_(const TensorOrScalar& exponent) const& {
   return map_in_place("pow_", power(*this, exponent), Gives::Promoted, *this, {*this, exponent});
 }
 
-const Tensor& Tensor::floor_divide_(const TensorOrScalar& other) const {
-  return map_in_place("floor_divide_", floor_division(), Gives::Promoted, *this, {*this, other});
+const Tensor& Tensor::floor_divide_(const TensorOrScalar& other) const& {
+  return map_in_place("floor_divide_", floor_division(*this, other), Gives::Promoted, *this, {*this, other});
 }
 
-const Tensor& Tensor::remainder_(const TensorOrScalar& other) const {
-  return map_in_place("remainder_", modulo(), Gives::Promoted, *this, {*this, other});
+const Tensor& Tensor::remainder_(const TensorOrScalar& other) const& {
+  return map_in_place("remainder_", modulo(*this, other), Gives::Promoted, *this, {*this, other});
 }
 
-const Tensor& Tensor::neg_() const { return map_in_place("neg_", negation(*this), Gives::Promoted, *this, {*this}); }
+const Tensor& Tensor::neg_() const& { return map_in_place("neg_", negation(*this), Gives::Promoted, *this, {*this}); }
 
-const Tensor& Tensor::clamp_(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const {
+const Tensor& Tensor::clamp_(const std::optional<TensorOrScalar>& min,
+                             const std::optional<TensorOrScalar>& max) const& {
   const Clamp call("clamp_", *this, min, max);
   return map_in_place("clamp_", *call.formula, Gives::Promoted, *this, call.operands);
 }

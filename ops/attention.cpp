@@ -109,6 +109,29 @@ Tensor checked_mask(const Tensor& mask, const Attention& operands) {
   return reshaped(mask, padded);
 }
 
+/// For `tokens` [batch, heads, L]. Plain broadcasting would give positions [batch, L] to the heads.
+Tensor aligned_positions(const Tensor& positions, const Shape& tokens) {
+  const Shape& given = positions.shape();
+  Shape by_sample = given;
+  Shape by_head = given;
+  while (!given.empty() && by_sample.size() < tokens.size()) {
+    by_sample.insert_at(by_sample.size() - 1, 1);
+    by_head.insert_at(0, 1);
+  }
+  if (by_sample == by_head) {
+    if (broadcasts_to(given, tokens)) return positions;
+    fail<ShapeError>("rotary_embedding: positions {} do not broadcast to {}", given, tokens);
+  }
+  const bool fits_samples = broadcasts_to(by_sample, tokens);
+  if (given.back() == tokens.back() ? fits_samples : !fits_samples && broadcasts_to(by_head, tokens)) {
+    return reshaped(positions, fits_samples ? by_sample : by_head);
+  }
+  fail<ShapeError>(
+      "rotary_embedding: positions {} are not [batch, L] for {}; reshape them to {} for each sample, or to {} for each "
+      "head",
+      given, tokens, by_sample, by_head);
+}
+
 }  // namespace
 
 Tensor detail::attend_in_blocks(const Attention& attention) {
@@ -183,10 +206,8 @@ Tensor rotary_embedding(const Tensor& x, const RotaryOptions& options) {
     fail<ShapeError>("rotary_embedding: input {} must be [..., L, E] with E even", x.shape());
   if (!(options.base > 0)) fail<ValueError>("rotary_embedding: base must be positive, not {}", options.base);
   Shape shape = leading_axes(x, 1);
-  const Tensor positions = options.positions.defined() ? options.positions : arange(x.size(-2), {.device = x.device()});
-  if (!broadcasts_to(positions.shape(), shape)) {
-    fail<ShapeError>("rotary_embedding: positions {} do not broadcast to {}", positions.shape(), shape);
-  }
+  const Tensor positions = options.positions.defined() ? aligned_positions(options.positions, shape)
+                                                       : arange(x.size(-2), {.device = x.device()});
 
   // In float64, since a float32 angle at position 100,000 is off by a hundredth.
   const std::int64_t pairs = x.size(-1) / 2;

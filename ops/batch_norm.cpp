@@ -11,9 +11,17 @@
 
 #include <tenon/ops/maps.hpp>
 
+#include <limits>
+
 namespace tenon {
 namespace detail {
 namespace {
+
+struct Statistics {
+  Tensor mean;
+  Tensor residue;   ///< What rounding the mean has lost, which may exceed the spread. Undefined if it is not known.
+  Tensor variance;  ///< Biased.
+};
 
 /// The channels of [N, C, ...]. Their statistics are [C, 1, ...], in the register type.
 class Channels {
@@ -31,39 +39,41 @@ class Channels {
     return vector.defined() ? reshaped(vector, each_.shape) : number(otherwise);
   }
 
-  /// The mean and the biased variance, off the tape.
-  std::array<Tensor, 2> statistics(const Tensor& x) const {
+  /// Off the tape.
+  Statistics statistics(const Tensor& x) const {
     static const Formula& formula = builtin("batch_norm", [](const Expr& a, const Expr& first, const Expr& size) {
-      const auto [mean, variance] = moments_in_one_pass(a, first, size);
-      return std::vector{mean, variance};
+      const auto [origin, offset, variance] = moments_in_one_pass(a, first, size);
+      const Expr mean = as_kind(origin + offset, Kind::Value);
+      return std::vector{mean, (as_kind(origin, Kind::Wide) - mean) + offset, variance};
     });
     const View& all = view_of(x);
     View first = all;
     first.shape = reduced_shape(all.shape, sums_.reduced_axes);
     const View size = View::scalar(count());
     const Route route({&all});
-    const std::array found{route.allocate(each_.shape, each_.dtype), route.allocate(each_.shape, each_.dtype)};
-    formula.run(route, sums_, {&all, &first, &size}, {found.data(), &found[1]});
-    return {make_tensor(found[0]), make_tensor(found[1])};
+    const auto made = [&] { return make_tensor(route.allocate(each_.shape, each_.dtype)); };
+    Statistics found{made(), made(), made()};
+    formula.run(route, sums_, {&all, &first, &size},
+                {&view_of(found.mean), &view_of(found.residue), &view_of(found.variance)});
+    return found;
   }
 
-  std::array<Tensor, 2> differentiable_statistics(const Tensor& x) const {
-    const Tensor mean = total(x) / count();
-    return {mean, total(square(x - mean)) / count()};
+  Statistics differentiable_statistics(const Tensor& x, const Tensor& mean) const {
+    const Tensor residue = total(x - mean) / count();
+    return {mean, residue, total(square(x - mean - residue)) / count()};
   }
 
-  Tensor normalized(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& weight,
-                    const Tensor& bias) const {
+  Tensor normalized(const Tensor& x, const Statistics& statistics, const Tensor& weight, const Tensor& bias) const {
     static const Formula& formula =
         builtin("batch_norm", [](const Expr& a, const Expr& centre, const Expr& gain, const Expr& offset) {
           return (a - centre) * gain + offset;
         });
-    return formula(elements_, {x, mean, over_deviation(weight, variance), bias});
+    const Tensor gain = over_deviation(weight, statistics.variance);
+    return formula(elements_, {x, statistics.mean, gain, without_residue(bias, statistics, gain)});
   }
 
   /// For the inputs x, weight and bias.
-  void differentiate(Backward& pass, const Tensor& x, const Tensor& mean, const Tensor& variance,
-                     const Tensor& weight) const {
+  void differentiate(Backward& pass, const Tensor& x, const Statistics& statistics, const Tensor& weight) const {
     static const Formula& covariance =
         builtin("batch_norm backward",
                 [](const Expr& g, const Expr& a, const Expr& centre) { return row_sum(g * (a - centre)); });
@@ -71,13 +81,16 @@ class Channels {
         "batch_norm backward", [](const Expr& g, const Expr& a, const Expr& centre, const Expr& gain, const Expr& level,
                                   const Expr& slope) { return (g - level - (a - centre) * slope) * gain; });
     const Tensor& grad = pass.grad();
+    const auto& [mean, residue, variance] = statistics;
     const Tensor of_bias = total(grad);
-    const Tensor of_weight = over_deviation(covariance(sums_, {grad, x, mean}), variance);
+    const Tensor of_weight =
+        over_deviation(without_residue(covariance(sums_, {grad, x, mean}), statistics, of_bias), variance);
     pass.gradients[1] = of_weight;
     pass.gradients[2] = of_bias;
     if (!pass.needs[0]) return;
-    pass.gradients[0] = of_input(elements_, {grad, x, mean, over_deviation(weight, variance), of_bias / count(),
-                                             over_deviation(of_weight, variance) / count()});
+    const Tensor slope = over_deviation(of_weight, variance) / count();
+    pass.gradients[0] = of_input(elements_, {grad, x, mean, over_deviation(weight, variance),
+                                             without_residue(of_bias / count(), statistics, slope), slope});
   }
 
  private:
@@ -92,21 +105,38 @@ class Channels {
     return formula(each_, {x, variance, number(eps_)});
   }
 
+  /// Takes the residue out of a term that is linear in the deviations: once for each channel, not for each element.
+  Tensor without_residue(const Tensor& x, const Statistics& statistics, const Tensor& factor) const {
+    static const Formula& formula =
+        builtin("batch_norm", [](const Expr& a, const Expr& residue, const Expr& by) { return a - residue * by; });
+    return statistics.residue.defined() ? formula(each_, {x, statistics.residue, factor}) : x;
+  }
+
   double eps_;
   Domain elements_;
   Domain each_;
   Domain sums_;
 };
 
-void move_toward(const Tensor& running, const Tensor& statistic, double correction, const Tensor& momentum) {
+/// A channel that has overflowed keeps its running statistics: a skipped step would otherwise spoil them for good.
+void update_running(const Tensor& running_mean, const Tensor& running_var, const Statistics& seen, double correction,
+                    const Tensor& momentum) {
   static const Formula& formula =
-      builtin("batch_norm", [](const Expr& old, const Expr& seen, const Expr& factor, const Expr& share) {
-        return old * (1 - share) + seen * factor * share;
+      builtin("batch_norm", [](const Expr& old_mean, const Expr& old_variance, const Expr& mean, const Expr& variance,
+                               const Expr& factor, const Expr& share, const Expr& largest) {
+        const Expr new_mean = old_mean * (1 - share) + mean * share;
+        const Expr new_variance = old_variance * (1 - share) + variance * factor * share;
+        const Expr fits = isfinite(new_mean) && isfinite(new_variance) && new_variance <= largest;
+        return std::vector{where(fits, new_mean, old_mean), where(fits, new_variance, old_variance)};
       });
-  const View& target = view_of(running);
+  const View& means = view_of(running_mean);
+  const View& variances = view_of(running_var);
   const View factor = View::scalar(correction);
-  formula.write(statistic.dtype(),
-                {&target, &view_of(reshaped(statistic, running.shape())), &factor, &view_of(momentum)}, {&target});
+  const View largest = View::scalar(variances.dtype == float16 ? 65504 : std::numeric_limits<double>::infinity());
+  formula.write(seen.mean.dtype(),
+                {&means, &variances, &view_of(reshaped(seen.mean, means.shape)),
+                 &view_of(reshaped(seen.variance, means.shape)), &factor, &view_of(momentum), &largest},
+                {&means, &variances});
 }
 
 void check_batch_norm(const char* op, const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
@@ -144,33 +174,34 @@ Tensor batch_norm(const char* op, const Tensor& x, const Tensor& running_mean, c
   const Tensor weight = channels.aligned(options.weight, 1);
   const Tensor bias = channels.aligned(options.bias, 0);
   if (!options.training || x.numel() == 0) {
-    return channels.normalized(x, channels.aligned(running_mean, 0), channels.aligned(running_var, 1), weight, bias);
+    return channels.normalized(x, {channels.aligned(running_mean, 0), {}, channels.aligned(running_var, 1)}, weight,
+                               bias);
   }
   const auto count = static_cast<double>(channels.count());
   if (count == 1) {
     fail<ShapeError>("{}: training needs more than one value for each channel, but the input is {}", op, x.shape());
   }
 
-  const auto [mean, variance] = channels.statistics(x);
+  const Statistics statistics = channels.statistics(x);
   Tensor out;
   {
     const Override off_tape(modes.gradients, false);
-    out = channels.normalized(x, mean, variance, weight, bias);
+    out = channels.normalized(x, statistics, weight, bias);
     if (running_mean.defined() && !modes.recomputing) {
-      move_toward(running_mean, mean, 1, momentum);
-      move_toward(running_var, variance, count / (count - 1), momentum);
+      update_running(running_mean, running_var, statistics, count / (count - 1), momentum);
     }
   }
   if (!is_taped({x, weight, bias})) return out;
-  const Operands inputs{x, weight, bias, mean, variance};
+  const Operands inputs{x, weight, bias, statistics.mean, statistics.residue, statistics.variance};
   Node& node = tape(out, op, inputs, [channels](Backward& pass) {
     const Tensor input = pass.input(0);
     // The saved statistics have no history, which a gradient that will be differentiated again needs.
-    const auto [centre, spread] =
-        modes.gradients ? channels.differentiable_statistics(input) : std::array{pass.input(3), pass.input(4)};
-    channels.differentiate(pass, input, centre, spread, pass.input(1));
+    channels.differentiate(pass, input,
+                           modes.gradients ? channels.differentiable_statistics(input, pass.input(3))
+                                           : Statistics{pass.input(3), pass.input(4), pass.input(5)},
+                           pass.input(1));
   });
-  for (const std::size_t position : {0U, 1U, 3U, 4U}) node.save_input(position, *inputs[position]);
+  for (const std::size_t position : {0U, 1U, 3U, 4U, 5U}) node.save_input(position, *inputs[position]);
   return out;
 }
 

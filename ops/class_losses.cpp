@@ -106,9 +106,8 @@ class Scores {
 Expr smoothed_likelihood(const Expr& log_p, const Expr& label, const Expr& position, const Expr& ignored,
                          const Expr& classes, const Expr& weight, const Expr& on_label, const Expr& on_each) {
   const Labels labels(label, position, ignored, classes);
-  // A class with no share is left out, not multiplied by 0: its log-probability may be -inf.
   const Expr share = where(labels.is_hit, on_label, 0) + on_each;
-  return !labels.is_checked - row_sum(where(labels.counts && share > 0, share * weight * log_p, 0));
+  return !labels.is_checked - row_sum(where(labels.counts && share > 0, weighted(share * weight, log_p), 0));
 }
 
 std::vector<Expr> fused_cross_entropy(const Expr& x, const Expr& label, const Expr& position, const Expr& ignored,
@@ -131,9 +130,10 @@ std::vector<Expr> fused_cross_entropy(const Expr& x, const Expr& label, const Ex
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
   static const Formula& fused = builtin("cross_entropy", fused_cross_entropy);
   static const Formula& smoothed = builtin("cross_entropy", smoothed_likelihood);
-  static const Formula& soft = builtin(
-      "cross_entropy", [](const Expr& log_p, const Expr& p, const Expr& weight, const Expr& on_target,
-                          const Expr& on_each) { return -row_sum((p * on_target + on_each) * weight * log_p); });
+  static const Formula& soft = builtin("cross_entropy", [](const Expr& log_p, const Expr& p, const Expr& weight,
+                                                           const Expr& on_target, const Expr& on_each) {
+    return -row_sum(weighted((p * on_target + on_each) * weight, log_p));
+  });
   const double smoothing = options.label_smoothing;
   if (!(smoothing >= 0 && smoothing <= 1)) {
     fail<ValueError>("cross_entropy: label_smoothing must lie in [0, 1], but is {}", smoothing);

@@ -9,9 +9,7 @@ namespace tenon {
 
 using namespace detail;
 
-namespace {
-
-const Tensor& overwrite(const char* op, const Tensor& x, Tensor source) {
+const Tensor& detail::overwrite(const char* op, const Tensor& x, Tensor source) {
   while (source.dim() > x.dim() && source.shape()[0] == 1) source = source[0];
   if (!broadcasts_to(source.shape(), x.shape())) {
     fail<ShapeError>("{}: shape {} does not broadcast to {}", op, source.shape(), x.shape());
@@ -21,8 +19,6 @@ const Tensor& overwrite(const char* op, const Tensor& x, Tensor source) {
   assign(op, x, source, OldValue::Discarded);
   return x;
 }
-
-}  // namespace
 
 Tensor Tensor::to(DType dtype) const { return cast(*this, dtype); }
 Tensor Tensor::to(const Device& device) const { return moved(*this, device.state()); }
@@ -42,10 +38,10 @@ bool Tensor::is_contiguous(MemoryFormat format) const {
   return dim() == 4 && (numel() == 0 || same_steps(shape(), strides(), format_strides(shape(), format)));
 }
 
-const Tensor& Tensor::copy_(const Tensor& source) const { return overwrite("copy_", *this, source); }
-const Tensor& Tensor::zero_() const { return overwrite("zero_", *this, number(0)); }
+const Tensor& Tensor::copy_(const Tensor& source) const& { return overwrite("copy_", *this, source); }
+const Tensor& Tensor::zero_() const& { return overwrite("zero_", *this, number(0)); }
 
-const Tensor& Tensor::fill_(const TensorOrScalar& value) const {
+const Tensor& Tensor::fill_(const TensorOrScalar& value) const& {
   const Tensor& filler = TensorImpl::unwrap(value);
   if (filler.dim() > 0) fail<ShapeError>("fill_: the value must have no axes, but has shape {}", filler.shape());
   return overwrite("fill_", *this, filler);

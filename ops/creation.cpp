@@ -146,7 +146,18 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, const TensorOptions& optio
   const DType dtype = promote_types(default_dtype(std::array{start, stop, step}), int64);
   const NewTensor made("arange", {arange_count(start, stop, step, dtype == int64)}, options, dtype);
   require_numeric("arange", made.dtype(), "the dtype");
-  return made.computed(formula, dtype == int64 ? int64 : float64,
+  const bool is_whole = !is_floating_point(made.dtype());
+  if (is_whole && dtype != int64) {
+    // Truncating each element instead would make uneven steps, and repeat 0.
+    for (const Scalar& value : {start, step}) require_fits("arange", value, int64);
+    if (step.to<std::int64_t>() == 0) {
+      fail<ValueError>("arange: a step of {} is 0 as {}; make reals, and convert them", step.to<double>(),
+                       made.dtype());
+    }
+    start = start.to<std::int64_t>();
+    step = step.to<std::int64_t>();
+  }
+  return made.computed(formula, is_whole || dtype == int64 ? int64 : float64,
                        {position_operand(made.shape()), number(start), number(step)});
 }
 
@@ -159,6 +170,10 @@ Tensor linspace(double start, double stop, std::int64_t count, const TensorOptio
       });
   const NewTensor made("linspace", {count}, options);
   require_numeric("linspace", made.dtype(), "the dtype");
+  if (!is_floating_point(made.dtype())) {
+    start = std::trunc(start);
+    stop = std::trunc(stop);
+  }
   return made.computed(formula, float64, {position_operand({count}), number(start), number(stop), number(count - 1)});
 }
 

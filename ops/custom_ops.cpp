@@ -1,6 +1,8 @@
 // The two ways in which users add ops of their own.
 
+#include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
+#include "autograd/host_access.hpp"
 #include "autograd/tape.hpp"
 #include "kernels/fail.hpp"
 #include "ops/elementwise.hpp"
@@ -45,6 +47,36 @@ void deliver(Backward& pass, const TensorList& gradients) {
   pass.gradients = gradients;
 }
 
+/// `gradient`, such that differentiating it by anything that `hidden` depends on throws.
+Tensor with_hidden_inputs(const char* op, const Tensor& gradient, const TensorList& hidden) {
+  Operands operands{gradient};
+  operands.append(hidden);
+  if (!gradient.defined() || !is_taped(borrow(hidden))) return gradient;
+  Tensor guarded = alias(gradient, view_of(gradient));
+  tape(guarded, op, operands, [](Backward& pass) {
+    if (std::find(pass.needs.begin() + 1, pass.needs.end(), true) != pass.needs.end()) {
+      fail<AutogradError>(
+          "{}: its backward takes values to the host (data_ptr, span, item, to_vector or DLPack), so it has no second "
+          "derivative and no jvp; write the backward in tensor ops, or as a CustomOp with a backward of its own",
+          pass.node.name);
+    }
+    pass.gradients[0] = pass.grad();
+  });
+  return guarded;
+}
+
+TensorList gradients_of(const char* op, const CustomOp::Backward& backward, const CustomOp::Context& context) {
+  HostAccessLog log;
+  const Override watched(modes.host_access, modes.gradients ? &log : nullptr);
+  TensorList gradients = backward(context);
+  TensorList& hidden = log.with_history;
+  if (log.has_cut && log.has_other_reals) {
+    for (const TensorList* given : {&context.inputs, &context.outputs, &context.grad_outputs}) hidden.append(*given);
+  }
+  for (Tensor& gradient : gradients) gradient = with_hidden_inputs(op, gradient, hidden);
+  return gradients;
+}
+
 }  // namespace
 
 ElementwiseOp::ElementwiseOp(std::string_view name, std::size_t arity, const Expr& result)
@@ -67,6 +99,8 @@ CustomOp::CustomOp(std::string_view name, Forward forward, Backward backward)
 std::vector<Tensor> CustomOp::operator()(const TensorList& inputs) const {
   std::vector<Tensor> outputs;
   {
+    // Whatever the forward function does, this op's own backward accounts for it.
+    const Override<HostAccessLog*> unwatched(modes.host_access, nullptr);
     const NoGrad no_grad;
     for (const Tensor& output : forward_(inputs)) {
       if (!output.defined()) fail<ValueError>("{}: forward returned an undefined tensor", name_);
@@ -81,7 +115,7 @@ std::vector<Tensor> CustomOp::operator()(const TensorList& inputs) const {
   SmallVector<bool, 8> is_defined;
   for (const Tensor& input : inputs) is_defined.push_back(input.defined());
   const Ref<Node> node = make_node(name_, operands, [backward = backward_, is_defined](detail::Backward& pass) {
-    deliver(pass, backward(context_of(pass, is_defined)));
+    deliver(pass, gradients_of(pass.node.name, backward, context_of(pass, is_defined)));
   });
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (is_defined[i]) node->save_input(i, inputs[i]);

@@ -70,7 +70,7 @@ struct Labelled {
     for (const char label : labels) {
       if (!has(needed, label)) axes.push_back(axis(label));
     }
-    if (!axes.empty()) values = cast(values.sum(axes), values.dtype());
+    if (!axes.empty()) values = values.sum(axes);
     labels = filtered(labels, [&](char label) { return has(needed, label); });
   }
 };
@@ -158,6 +158,10 @@ void drop_broadcast_axes(std::vector<Labelled>& terms) {
 Labelled contracted(Labelled a, Labelled b, const Subscripts& needed) {
   a.sum_all_but(needed + b.labels);
   b.sum_all_but(needed + a.labels);
+  // A sum has widened narrow integers and bools.
+  if (a.values.dtype() == int64 || b.values.dtype() == int64) {
+    for (Labelled* term : {&a, &b}) term->values = cast(term->values, promote_types(term->values.dtype(), int64));
+  }
   const Subscripts batch = filtered(a.labels, [&](char label) { return has(b.labels, label) && has(needed, label); });
   const Subscripts inner = filtered(a.labels, [&](char label) { return has(b.labels, label) && !has(needed, label); });
   const Subscripts rows = filtered(a.labels, [&](char label) { return !has(b.labels, label); });

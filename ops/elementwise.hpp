@@ -21,6 +21,9 @@ inline Tensor map(const Formula& formula, Gives gives, const Operands& operands)
 const Tensor& map_in_place(const char* op, const Formula& formula, Gives gives, const Tensor& x,
                            const Operands& operands);
 
+/// Copies `source`, a tensor that broadcasts to `x` or a number, over it.
+const Tensor& overwrite(const char* op, const Tensor& x, Tensor source);
+
 /// An operand that reads no memory: `first` plus coordinates times `strides`.
 inline Tensor position_operand(const Shape& shape, const Strides& strides, std::int64_t first = 0) {
   return make_tensor(View::positions(shape, strides, first));

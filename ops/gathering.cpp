@@ -166,6 +166,11 @@ Scatter line_scatter(const char* op, const Tensor& x, std::int64_t axis, const T
 
 }  // namespace
 
+void detail::put_rows(const char* op, const Tensor& x, const Tensor& positions, const Tensor& values) {
+  const Tensor index = spread(positions, 0, x.shape());
+  Scatter{op, 0, index, reshaped(values, index.shape()), false}.apply_in_place(x);
+}
+
 Tensor gather(const Tensor& x, std::int64_t axis, const Tensor& index) {
   const std::size_t along = checked_axis("gather", axis, x.shape());
   return reshaped(gathered("gather", with_an_axis(x), along, element_index("gather", x, along, index)), index.shape());
@@ -189,15 +194,15 @@ Tensor index_add(const Tensor& x, std::int64_t axis, const Tensor& index, const 
   return line_scatter("index_add", x, axis, index, source).applied_to(x);
 }
 
-const Tensor& Tensor::scatter_(std::int64_t axis, const Tensor& index, const TensorOrScalar& source) const {
+const Tensor& Tensor::scatter_(std::int64_t axis, const Tensor& index, const TensorOrScalar& source) const& {
   return element_scatter("scatter_", *this, axis, index, source, false).apply_in_place(*this);
 }
 
-const Tensor& Tensor::scatter_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const {
+const Tensor& Tensor::scatter_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const& {
   return element_scatter("scatter_add_", *this, axis, index, source, true).apply_in_place(*this);
 }
 
-const Tensor& Tensor::index_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const {
+const Tensor& Tensor::index_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const& {
   return line_scatter("index_add_", *this, axis, index, source).apply_in_place(*this);
 }
 

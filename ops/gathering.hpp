@@ -18,4 +18,10 @@ Tensor spread(const Tensor& positions, std::size_t axis, Shape shape);
 /// The rows of `x` at `positions`, whose shape replaces the first axis.
 Tensor rows_at(const char* op, const Tensor& x, const Tensor& positions);
 
+/// Writes `values`, shaped as `rows_at` would give them, to the rows of `x` at `positions`.
+void put_rows(const char* op, const Tensor& x, const Tensor& positions, const Tensor& values);
+
+/// The row-major positions at which `mask` is true. Waits for the device.
+Tensor true_positions(const char* op, const Tensor& mask);
+
 }  // namespace tenon::detail

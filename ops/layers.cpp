@@ -6,6 +6,7 @@
 #include "kernels/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/gathering.hpp"
+#include "ops/moments.hpp"
 #include "ops/random.hpp"
 
 #include <tenon/ops/indexing.hpp>
@@ -49,16 +50,28 @@ Domain norm_domain(const char* op, const Tensor& x, const Shape& normalized, con
   return domain;
 }
 
-std::vector<Expr> standardized(const Expr& a, const Expr& weight, const Expr& bias, const Expr& size, const Expr& eps) {
+Expr standardized(const Expr& a, const Expr& deviation, const Expr& scale, const Expr& count) {
+  // The derived gradient would take a second pass over the row.
+  return with_gradient(deviation * scale, a, [=](const Expr&, const Expr& y, const Expr& g) {
+    return scale * (g - row_sum(g) / count - y * (row_sum(g * y) / count));
+  });
+}
+
+// The statistics are outputs, so they are saved with a history and second derivatives pass through them.
+
+std::vector<Expr> corrected_norm(const Expr& a, const Expr& weight, const Expr& bias, const Expr& size,
+                                 const Expr& eps) {
+  const Moments moments = moments_in_two_passes(a, size);
+  const Expr scale = rsqrt(moments.variance + per_row(eps));
+  return {standardized(a, moments.deviation(a), scale, per_row(size)) * weight + bias, moments.origin, moments.offset,
+          scale};
+}
+
+std::vector<Expr> plain_norm(const Expr& a, const Expr& weight, const Expr& bias, const Expr& size, const Expr& eps) {
   const Expr count = per_row(size);
   const Expr mean = row_sum(a) / count;
   const Expr scale = rsqrt(row_sum(square(a - mean)) / count + per_row(eps));
-  // The derived gradient would take a second pass over the row.
-  const Expr standard = with_gradient((a - mean) * scale, a, [=](const Expr&, const Expr& y, const Expr& g) {
-    return scale * (g - row_sum(g) / count - y * (row_sum(g * y) / count));
-  });
-  // The statistics are outputs, so they are saved with a history and second derivatives pass through them.
-  return {standard * weight + bias, mean, scale};
+  return {standardized(a, a - mean, scale, count) * weight + bias, mean, scale};
 }
 
 }  // namespace
@@ -84,10 +97,12 @@ Tensor log_softmax(const Tensor& x, std::int64_t axis) {
 }
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const LayerNormOptions& options) {
-  static const Formula& formula = builtin("layer_norm", standardized);
+  static const Formula& plain = builtin("layer_norm", plain_norm);
+  static const Formula& corrected = builtin("layer_norm", corrected_norm);
   const Domain domain = norm_domain("layer_norm", x, normalized_shape, {options.weight, options.bias}, options.eps);
-  return formula(domain, {x, or_number(options.weight, 1), or_number(options.bias, 0),
-                          number(element_count(normalized_shape)), number(options.eps)});
+  const std::int64_t count = element_count(normalized_shape);
+  return (has_digits_to_spare(x.dtype(), count) ? plain : corrected)(
+      domain, {x, or_number(options.weight, 1), or_number(options.bias, 0), number(count), number(options.eps)});
 }
 
 Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const RmsNormOptions& options) {
@@ -103,8 +118,9 @@ Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const RmsNormOpt
 }
 
 Tensor group_norm(const Tensor& x, std::int64_t num_groups, const GroupNormOptions& options) {
-  static const Formula& formula = builtin("group_norm", standardized);
-  const char* const op = formula.name();
+  static const Formula& plain = builtin("group_norm", plain_norm);
+  static const Formula& corrected = builtin("group_norm", corrected_norm);
+  const char* const op = plain.name();
   require_floating(op, x.dtype());
   if (x.dim() < 2) fail<ShapeError>("{}: input {} must be [N, C, ...]", op, x.shape());
   if (!(options.eps >= 0)) fail<ValueError>("{}: eps must not be negative, but is {}", op, options.eps);
@@ -121,6 +137,7 @@ Tensor group_norm(const Tensor& x, std::int64_t num_groups, const GroupNormOptio
     return reshaped(parameter, {grouped[1], grouped[2], 1});
   };
   const Tensor groups = reshaped(x, grouped);
+  const Formula& formula = has_digits_to_spare(x.dtype(), grouped[2] * grouped[3]) ? plain : corrected;
   return reshaped(formula(row_domain(op, groups, axis_bit(2) | axis_bit(3)),
                           {groups, by_group(options.weight, 1), by_group(options.bias, 0),
                            number(grouped[2] * grouped[3]), number(options.eps)}),

@@ -44,8 +44,9 @@ Tensor triangle(const Formula& formula, const Tensor& x, std::int64_t diagonal) 
   return formula(Domain{x.shape(), x.dtype()}, {x, position_operand({x.size(-2), x.size(-1)}, {-1, 1}, -shift)});
 }
 
-/// The row-major positions at which `mask` is true.
-Tensor true_positions(const char* op, const Tensor& mask) {
+}  // namespace
+
+Tensor detail::true_positions(const char* op, const Tensor& mask) {
   static const Formula& slot = builtin("nonzero", [](const Expr& is_kept, const Expr& seen, const Expr& spare) {
     return choose(is_kept, seen - 1, spare);
   });
@@ -58,8 +59,6 @@ Tensor true_positions(const char* op, const Tensor& mask) {
   const Tensor slots = slot(Domain{flat.shape(), int64}, {flat, seen, number(count)});
   return empty({count + 1}, options).scatter_(0, slots, arange(flat.numel(), options)).narrow(0, 0, count);
 }
-
-}  // namespace
 
 Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b) {
   static const Formula& formula = builtin("where", choose);
@@ -76,7 +75,7 @@ Tensor Tensor::masked_fill(const Tensor& mask, const TensorOrScalar& value) cons
   return tenon::masked_fill(*this, mask, value);
 }
 
-const Tensor& Tensor::masked_fill_(const Tensor& mask, const TensorOrScalar& value) const {
+const Tensor& Tensor::masked_fill_(const Tensor& mask, const TensorOrScalar& value) const& {
   const Tensor filler = fill_value("masked_fill_", *this, mask, value);
   return map_in_place("masked_fill_", mask_filler(), Gives::Promoted, *this, {mask, filler, *this});
 }
@@ -109,23 +108,6 @@ Tensor nonzero(const Tensor& x) {
   return coordinate(Domain{{positions.numel(), x.dim()}, int64},
                     {positions.unsqueeze(1), tensor(contiguous_strides(x.shape()), {x.dim()}, beside),
                      tensor(x.shape(), {x.dim()}, beside)});
-}
-
-// NOLINTNEXTLINE(readability-const-return-type): see the declaration.
-const Tensor Tensor::operator[](const Tensor& picks) const {
-  static const Formula& from_front = builtin("index", [](const Expr& position, const Expr& size) {
-    return where(position < 0 && position >= -size, position + size, position);
-  });
-  if (dim() == 0) fail<ShapeError>("index: a tensor of shape [] has no axis to index");
-  if (picks.dtype() != bool_) {
-    require_integer("index", picks.dtype(), "the positions");
-    return rows_at("index", *this, from_front(Domain{picks.shape(), int64}, {picks, number(size(0))}));
-  }
-  if (picks.dim() > dim() || !std::equal(picks.shape().begin(), picks.shape().end(), shape().begin())) {
-    fail<ShapeError>("index: mask {} does not match the first axes of {}", picks.shape(), shape());
-  }
-  const Tensor rows = picks.dim() == 0 ? unsqueeze(0) : flatten(0, picks.dim() - 1);
-  return rows_at("index", rows, true_positions("indexing by a mask", picks));
 }
 
 }  // namespace tenon

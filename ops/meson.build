@@ -28,6 +28,7 @@ core_sources += files(
   'rearranging.cpp',
   'reductions.cpp',
   'resampling.cpp',
+  'selection.cpp',
   'stride_folding.cpp',
   'typing.cpp',
   'views.cpp',

@@ -1,13 +1,37 @@
 #pragma once
 
+// Means and variances that stay right where the mean is large beside the spread.
+
 #include "autograd/expr.hpp"
 
 namespace tenon::detail {
 
+/// The mean is `origin + offset`. That sum is never taken: its rounding could exceed the deviations from it.
 struct Moments {
-  Expr mean;
+  Expr origin;
+  Expr offset;
   Expr variance;  ///< Biased.
+
+  Expr deviation(const Expr& x) const { return (x - origin) - offset; }
 };
+
+/// Of each row. The first pass finds an origin near the mean, and the second measures from that. `count` is a symbol.
+inline Moments moments_in_two_passes(const Expr& x, const Expr& count) {
+  const Expr size = per_row(count);
+  const Expr share = 1 / size;
+  const Expr origin = detach(row_sum(x) * share);
+  const Expr distance = x - origin;
+  const Expr total = row_sum(distance);
+  const Expr offset = total / size;  // Only a division is exact where all elements are equal.
+  const Expr variance =
+      with_gradient(maximum(row_sum(square(distance)) - total * offset, 0) * share, x,
+                    [=](const Expr&, const Expr&, const Expr& g) { return (distance - offset) * (2 * g * share); });
+  return {origin, offset, variance};
+}
+
+/// Whether rows of `count` elements can do without an offset, which is faster: beside bfloat16, float32 has 16 bits
+/// to spare, so it sums that many nearly equal elements exactly.
+inline bool has_digits_to_spare(DType dtype, std::int64_t count) { return dtype == bfloat16 && count <= 1 << 15; }
 
 /// Of each row, in one pass and in float64. Measured from the row's `first` element, the variance loses at most
 /// `count` roundings to cancellation. All three arguments are symbols.
@@ -15,7 +39,7 @@ inline Moments moments_in_one_pass(const Expr& x, const Expr& first, const Expr&
   const Expr origin = where(isfinite(per_row(first)), per_row(first), 0);
   const Expr distance = as_kind(x, Kind::Wide) - origin;
   const Expr offset = row_sum(distance) / per_row(count, Kind::Wide);
-  return {origin + offset, maximum(row_sum(square(distance)) / per_row(count, Kind::Wide) - square(offset), 0)};
+  return {origin, offset, maximum(row_sum(square(distance)) / per_row(count, Kind::Wide) - square(offset), 0)};
 }
 
 }  // namespace tenon::detail

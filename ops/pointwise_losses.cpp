@@ -85,7 +85,13 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
                                         const BceWithLogitsOptions& options) {
   const char* op = "binary_cross_entropy_with_logits";
   static const PointwiseLoss loss(op, [](const Expr& x, const Expr& y, const Expr& weight, const Expr& positive) {
-    return weight * ((1 - y) * x + (1 + (positive - 1) * y) * softplus(-x));
+    // Both softpluses share their costly part, and neither is taken from the other, which would give inf - inf.
+    const Expr tail = log1p(exp(-abs(x)));
+    const auto softplus_of = [&](const Expr& z) {
+      return with_gradient(maximum(z, 0) + tail, z,
+                           [](const Expr& at, const Expr&, const Expr& g) { return g * sigmoid(at); });
+    };
+    return weighted(weight, weighted(1 - y, softplus_of(x)) + weighted(positive * y, softplus_of(-x)));
   });
   return loss(without_batch_mean(op, options.reduction),
               {logits, target, or_number(options.weight, 1), or_number(options.pos_weight, 1)});
@@ -93,9 +99,11 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
 
 Tensor kl_div(const Tensor& log_probabilities, const Tensor& target, const KlDivOptions& options) {
   static const PointwiseLoss from_probabilities(
-      "kl_div", [](const Expr& log_q, const Expr& p) { return p * log(where(p == 0, 1, p)) - p * log_q; });
-  static const PointwiseLoss from_logarithms(
-      "kl_div", [](const Expr& log_q, const Expr& log_p) { return exp(log_p) * (log_p - log_q); });
+      "kl_div", [](const Expr& log_q, const Expr& p) { return p * log(where(p == 0, 1, p)) - weighted(p, log_q); });
+  static const PointwiseLoss from_logarithms("kl_div", [](const Expr& log_q, const Expr& log_p) {
+    const Expr p = exp(log_p);
+    return p * where(p == 0 && !isnan(log_q) && !isfinite(log_p - log_q), 0, log_p - log_q);
+  });
   return (options.log_target ? from_logarithms : from_probabilities)(options.reduction, {log_probabilities, target});
 }
 

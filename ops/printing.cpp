@@ -86,6 +86,8 @@ Words words_of(const Tensor& x) {
 class Printer {
  public:
   explicit Printer(const Tensor& x) {
+    // Printed values feed no computation.
+    const Override<HostAccessLog*> unwatched(modes.host_access, nullptr);
     Tensor shown = x.detach();
     for (std::int64_t axis = 0; axis < x.dim(); ++axis) {
       if (x.numel() <= most_elements || x.size(axis) <= 2 * edge_elements) continue;

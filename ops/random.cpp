@@ -78,13 +78,13 @@ Tensor bucket_of(const Tensor& draws, const Tensor& totals) {
   return found;
 }
 
-/// The weights in float64. Only an index check can report a fault without waiting for the device.
+/// The weights in float64.
 Tensor checked_weights(const Tensor& weights, std::int64_t needed) {
   static const Formula& formula = builtin(
       "multinomial: a row has a negative or non-finite weight, or too few positive ones",
       [](const Expr& weight, const Expr& count) {
         const Expr faults = row_sum(!(weight >= 0 && isfinite(weight))) + (row_sum(weight > 0) < per_row(count));
-        return weight + checked_index(where(faults > 0, -1, 0), 1);
+        return weight + zero_if_valid(faults == 0);
       });
   const AxisMask last = axis_bit(weights.shape().size() - 1);
   return formula(Domain{weights.shape(), float64, last, reduced_shape(weights.shape(), last)},
@@ -104,14 +104,14 @@ Tensor randn_like(const Tensor& x, const TensorOptions& options) {
   return normal("randn_like", {"randn_like", x, options});
 }
 
-const Tensor& Tensor::uniform_(double low, double high) const {
+const Tensor& Tensor::uniform_(double low, double high) const& {
   if (!(low <= high) || !std::isfinite(high - low)) fail<ValueError>("uniform_: {} to {} is no range", low, high);
   check_writable("uniform_", *this);
   assign("uniform_", *this, uniform("uniform_", {"uniform_", *this, {}}, low, high), OldValue::Discarded);
   return *this;
 }
 
-const Tensor& Tensor::normal_(double mean, double std) const {
+const Tensor& Tensor::normal_(double mean, double std) const& {
   if (!(std >= 0)) fail<ValueError>("normal_: std must not be negative, but is {}", std);
   check_writable("normal_", *this);
   assign("normal_", *this, normal("normal_", {"normal_", *this, {}}, mean, std), OldValue::Discarded);
@@ -141,7 +141,7 @@ Tensor bernoulli(const Tensor& probabilities) {
   static const Formula& formula =
       builtin("bernoulli: a probability lies outside [0, 1]",
               [](const Expr& key, const Expr& counter, const Expr& position, const Expr& p) {
-                const Expr is_valid = checked_index(where(p >= 0 && p <= 1, 0, -1), 1) == 0;
+                const Expr is_valid = zero_if_valid(p >= 0 && p <= 1) == 0;
                 return is_valid && unit_fraction(random_bits(key, counter, position)) < p;
               });
   require_floating("bernoulli", probabilities.dtype(), "the probabilities");

@@ -149,11 +149,17 @@ Tensor pad(const Tensor& x, const Shape& widths, const PadOptions& options) {
       fail<ShapeError>("pad: widths {} crop more than shape {} holds", widths, x.shape());
     }
     checked_count("pad", shape);
+    const auto cropped = [&] {
+      return kept.slice(axis, std::max<std::int64_t>(-before, 0), size + std::min<std::int64_t>(after, 0));
+    };
     if (options.mode == PadMode::Constant) {
-      kept = kept.slice(axis, std::max<std::int64_t>(-before, 0), size + std::min<std::int64_t>(after, 0));
+      kept = cropped();
       starts[axis] = std::clamp<std::int64_t>(before, 0, shape[axis]);
     } else if (before != 0 || after != 0) {
-      kept = extended(kept, axis, before, shape[axis], options.mode);
+      // A circle closes over what cropping has left.
+      const bool crops_first = options.mode == PadMode::Circular;
+      kept = extended(crops_first ? cropped() : kept, axis, crops_first ? std::max<std::int64_t>(before, 0) : before,
+                      shape[axis], options.mode);
     }
   }
   return options.mode == PadMode::Constant || kept.is_same(x) ? surrounded(kept, shape, starts, options.value) : kept;

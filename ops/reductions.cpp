@@ -89,15 +89,19 @@ Tensor position_of(const Formula& formula, const Tensor& x, std::optional<std::i
 
 Expr count_of(const Expr& truth) { return row_sum(as_kind(truth, Kind::Index)); }
 
-Expr variance(const Expr& x, const Expr& count, const Expr& freedom) {
+Expr plain_variance(const Expr& x, const Expr& count, const Expr& freedom) {
   return row_sum(square(x - row_sum(x) / per_row(count))) / per_row(freedom);
+}
+
+Expr corrected_variance(const Expr& x, const Expr& count, const Expr& freedom) {
+  return moments_in_two_passes(x, count).variance * (per_row(count) / per_row(freedom));
 }
 
 Expr variance_in_one_pass(const Expr& x, const Expr& count, const Expr& freedom, const Expr& first) {
   const Expr scale = per_row(count, Kind::Wide) / per_row(freedom, Kind::Wide);
   return with_gradient(as_kind(moments_in_one_pass(x, first, count).variance * scale, Kind::Value), x,
                        [=](const Expr& at, const Expr&, const Expr& g) {
-                         return (at - row_sum(at) / per_row(count)) * (2 * g / per_row(freedom));
+                         return moments_in_two_passes(at, count).deviation(at) * (2 * g / per_row(freedom));
                        });
 }
 
@@ -110,17 +114,34 @@ bool outgrows_cache(const Tensor& x, const Rows& rows) {
   return x.numel() > 1 << 20 && rows.length() > (lies_along_memory ? 1 << 15 : 1 << 11);
 }
 
-Tensor dispersion(const Formula& in_two_passes, const Formula& in_one_pass, const Tensor& x, const Axes& axes,
-                  const VarianceOptions& options) {
-  const Rows rows(in_two_passes.name(), x, axes, options.keepdim);
+/// The ways to compute a function of the variance.
+struct Dispersion {
+  Dispersion(const char* op, Expr (*finish)(const Expr&))
+      : plain(builtin(op, [=](const Expr& x, const Expr& count,
+                              const Expr& freedom) { return finish(plain_variance(x, count, freedom)); })),
+        corrected(builtin(op, [=](const Expr& x, const Expr& count,
+                                  const Expr& freedom) { return finish(corrected_variance(x, count, freedom)); })),
+        in_one_pass(builtin(op, [=](const Expr& x, const Expr& count, const Expr& freedom, const Expr& first) {
+          return finish(variance_in_one_pass(x, count, freedom, first));
+        })) {}
+
+  const Formula& plain;
+  const Formula& corrected;
+  const Formula& in_one_pass;
+};
+
+Tensor dispersion(const Dispersion& ways, const Tensor& x, const Axes& axes, const VarianceOptions& options) {
+  const Rows rows(ways.plain.name(), x, axes, options.keepdim);
   const auto count = static_cast<double>(rows.of_reals().length());
   const double freedom = std::max(count - options.correction, 0.0);
   // One pass needs digits to spare, and a processor for which float64 arithmetic is cheaper than a second read.
-  if (x.dtype() == float64 || x.device().is_cpu() || !outgrows_cache(x, rows))
-    return rows.reduce(in_two_passes, {number(count), number(freedom)});
+  if (x.dtype() == float64 || x.device().is_cpu() || !outgrows_cache(x, rows)) {
+    return rows.reduce(has_digits_to_spare(x.dtype(), rows.length()) ? ways.plain : ways.corrected,
+                       {number(count), number(freedom)});
+  }
   View first = view_of(x);
   first.shape = reduced_shape(x.shape(), rows.axes());
-  return rows.reduce(in_one_pass, {number(count), number(freedom), make_tensor(first)});
+  return rows.reduce(ways.in_one_pass, {number(count), number(freedom), make_tensor(first)});
 }
 
 /// A square root whose gradient at 0 is 0.
@@ -207,29 +228,25 @@ Tensor all(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
 Tensor logsumexp(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula = builtin("logsumexp", [](const Expr& a) {
     const Expr top = row_max(a);
-    const Expr shift = where(isfinite(top), top, 0);
-    return with_gradient(log(row_sum(exp(a - shift))) + shift, a,
-                         [](const Expr& at, const Expr& y, const Expr& g) { return g * exp(at - y); });
+    const Expr shift = detach(where(isfinite(top), top, 0));
+    // The gradient takes both parts, since their sum may be rounded by more than the elements differ.
+    const Expr rest = with_gradient(log(row_sum(exp(a - shift))), a, [=](const Expr& at, const Expr& y, const Expr& g) {
+      return g * exp(at - shift - y);
+    });
+    return std::vector{rest + shift, shift, rest};
   });
   const DType dtype = floating(x.dtype());
   return Rows("logsumexp", x, axes, options.keepdim).reduce(formula, dtype, dtype);
 }
 
 Tensor var(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
-  static const Formula& formula = builtin("var", variance);
-  static const Formula& streaming = builtin("var", variance_in_one_pass);
-  return dispersion(formula, streaming, x, axes, options);
+  static const Dispersion ways("var", [](const Expr& variance) { return variance; });
+  return dispersion(ways, x, axes, options);
 }
 
 Tensor std(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
-  static const Formula& formula = builtin("std", [](const Expr& a, const Expr& count, const Expr& freedom) {
-    return flat_root(variance(a, count, freedom));
-  });
-  static const Formula& streaming =
-      builtin("std", [](const Expr& a, const Expr& count, const Expr& freedom, const Expr& first) {
-        return flat_root(variance_in_one_pass(a, count, freedom, first));
-      });
-  return dispersion(formula, streaming, x, axes, options);
+  static const Dispersion ways("std", flat_root);
+  return dispersion(ways, x, axes, options);
 }
 
 Tensor norm(const Tensor& x, double p, const Axes& axes, const ReduceOptions& options) {

@@ -192,7 +192,7 @@ std::vector<Tensor> chunk(const Tensor& x, std::int64_t count, std::int64_t axis
   return split(x, total == 0 ? 0 : (total - 1) / count + 1, axis);
 }
 
-Tensor Tensor::index(std::initializer_list<Index> indices) const {
+Tensor Tensor::index(std::initializer_list<Index> indices) const& {
   const std::int64_t ellipses = std::ranges::count(indices, Index::Kind::Ellipsis, &Index::kind);
   const std::int64_t named =
       std::ssize(indices) - ellipses - std::ranges::count(indices, Index::Kind::NewAxis, &Index::kind);
@@ -218,8 +218,7 @@ Tensor Tensor::t() const {
   return transpose(0, -1);
 }
 
-Tensor Tensor::operator[](std::int64_t position) const { return select(0, position); }
-Tensor Tensor::operator[](const Slice& range) const { return slice(0, range.start, range.stop, range.step); }
+Tensor Tensor::operator[](std::int64_t position) const& { return select(0, position); }
 Tensor Tensor::reshape(const Shape& shape) const { return tenon::reshape(*this, shape); }
 Tensor Tensor::view(const Shape& shape) const { return tenon::view(*this, shape); }
 Tensor Tensor::flatten(std::int64_t first, std::int64_t last) const { return tenon::flatten(*this, first, last); }
@@ -229,7 +228,7 @@ Tensor Tensor::unsqueeze(std::int64_t axis) const { return tenon::unsqueeze(*thi
 Tensor Tensor::transpose(std::int64_t a, std::int64_t b) const { return tenon::transpose(*this, a, b); }
 Tensor Tensor::permute(const Axes& order) const { return tenon::permute(*this, order); }
 Tensor Tensor::expand(const Shape& shape) const { return tenon::expand(*this, shape); }
-Tensor Tensor::select(std::int64_t axis, std::int64_t position) const { return tenon::select(*this, axis, position); }
+Tensor Tensor::select(std::int64_t axis, std::int64_t position) const& { return tenon::select(*this, axis, position); }
 std::vector<Tensor> Tensor::split(std::int64_t size, std::int64_t axis) const {
   return tenon::split(*this, size, axis);
 }
@@ -238,15 +237,15 @@ std::vector<Tensor> Tensor::chunk(std::int64_t count, std::int64_t axis) const {
 }
 
 Tensor Tensor::slice(std::int64_t axis, std::optional<std::int64_t> start, std::optional<std::int64_t> stop,
-                     std::int64_t step) const {
+                     std::int64_t step) const& {
   return tenon::slice(*this, axis, start, stop, step);
 }
 
-Tensor Tensor::narrow(std::int64_t axis, std::int64_t start, std::int64_t length) const {
+Tensor Tensor::narrow(std::int64_t axis, std::int64_t start, std::int64_t length) const& {
   return tenon::narrow(*this, axis, start, length);
 }
 
-Tensor Tensor::diagonal(std::int64_t offset, std::int64_t a, std::int64_t b) const {
+Tensor Tensor::diagonal(std::int64_t offset, std::int64_t a, std::int64_t b) const& {
   return tenon::diagonal(*this, offset, a, b);
 }
 

@@ -32,7 +32,7 @@ bool may_meet(const Access& a, const Access& b) {
 bool suits(const Step& producer, const Access& destination, const Buffer& buffer) {
   if (producer.kind == OpKind::Matmul) return matrix_layout(destination.shape, destination.strides).has_value();
   const auto is_aligned = [](std::int64_t elements) { return elements >= 0 && elements % 8 == 0; };
-  return producer.kind == OpKind::AttentionBackward && destination.strides.back() == 1 && buffer.is_aligned &&
+  return producer.kind == OpKind::AttentionBackward && destination.strides.back() == 1 && !buffer.may_be_borrowed &&
          is_aligned(destination.offset) &&
          std::all_of(destination.strides.begin(), destination.strides.end() - 1, is_aligned);
 }

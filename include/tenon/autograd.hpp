@@ -12,7 +12,7 @@ namespace tenon {
 /// Turns the recording of gradients on or off on this thread, until the end of the scope.
 class TENON_API GradMode : detail::Scope {
  public:
-  explicit GradMode(bool enabled) noexcept;
+  [[nodiscard]] explicit GradMode(bool enabled) noexcept;
   ~GradMode();
 
  private:
@@ -20,7 +20,7 @@ class TENON_API GradMode : detail::Scope {
 };
 
 struct NoGrad : GradMode {
-  NoGrad() noexcept : GradMode(false) {}
+  [[nodiscard]] NoGrad() noexcept : GradMode(false) {}
 };
 
 TENON_API bool is_grad_enabled() noexcept;
@@ -29,7 +29,7 @@ TENON_API bool is_grad_enabled() noexcept;
 class TENON_API Autocast : detail::Scope {
  public:
   /// `bfloat16` or `float16`; `std::nullopt` turns off an enclosing scope, or the session's mixed precision.
-  explicit Autocast(std::optional<DType> dtype = bfloat16);
+  [[nodiscard]] explicit Autocast(std::optional<DType> dtype = bfloat16);
   ~Autocast();
 
  private:
@@ -41,7 +41,7 @@ class TENON_API Autocast : detail::Scope {
 /// Every result is read back, so it is slow, and a compiled step runs eagerly.
 class TENON_API DetectAnomaly : detail::Scope {
  public:
-  DetectAnomaly() noexcept;
+  [[nodiscard]] DetectAnomaly() noexcept;
   ~DetectAnomaly();
 
  private:
@@ -96,12 +96,14 @@ TENON_API bool gradgradcheck(const TensorListFunction& function, const TensorLis
                              const GradcheckOptions& options = {});
 
 /// Runs `function` without keeping its activations, and again, with the same random numbers, during backward.
-/// The function is copied; whatever it captures by reference must live until then.
+/// The function is copied; whatever it captures by reference must live until then. If that has changed, so that the
+/// second run computes something else, backward throws `AutogradError`.
 TENON_API Tensor checkpoint(const TensorListFunction& function, const TensorList& inputs);
 TENON_API Tensor checkpoint(const TensorFunction& function, const Tensor& input);
 
 /// An op of your own from a forward and a backward function. It is differentiable to any order if `backward` is
-/// written in differentiable ops.
+/// written in differentiable ops. A further derivative through values that it took to the host, as with `data_ptr` or
+/// `item`, throws `AutogradError`.
 class TENON_API CustomOp {
  public:
   struct Context {

@@ -121,7 +121,8 @@ class TENON_API DeviceSession {
   detail::Ref<detail::Session> state_;
 };
 
-/// Seeds the current session, and every session made later.
+/// Seeds the current session, and those that this thread makes later. Each session that is made later on a thread
+/// without a seed of its own gets another stream of numbers, decided by the order in which they are made.
 TENON_API void manual_seed(std::uint64_t seed);
 
 }  // namespace tenon

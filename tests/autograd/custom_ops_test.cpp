@@ -121,5 +121,56 @@ TENON_BACKEND_TEST(elementwise_op, gradients_can_be_overridden) {
   check_values(grad(half_detached(x).sum(), {x})[0], {1.2, 2.7});
 }
 
+/// x^3. Its backward reads x on the host by `read`, and multiplies in tensor ops.
+Tensor cube_on_host(const Tensor& x, const std::function<Line(const Tensor&)>& read) {
+  const auto backward = [read](const Context& context) {
+    Line slopes = read(context.inputs[0]);
+    for (double& slope : slopes) slope *= 3 * slope;
+    return TensorList{context.grad_outputs[0] * tensor(slopes)};
+  };
+  return CustomOp("cube", [](const TensorList& in) { return TensorList{in[0].pow(3)}; }, backward)({x})[0];
+}
+
+TENON_BACKEND_TEST(custom_op, a_backward_on_the_host_has_no_second_derivative) {
+  const auto by_pointer = [](const Tensor& x) {
+    const Tensor host = x.cpu();
+    return Line(host.data_ptr<const double>(), host.data_ptr<const double>() + x.numel());
+  };
+  const std::vector<std::function<Line(const Tensor&)>> readers{
+      by_pointer, [](const Tensor& x) { return x.to_vector<double>(); },
+      [&](const Tensor& x) { return by_pointer(x.detach().clone()); },
+      [&](const Tensor& x) {
+        const NoGrad no_grad;
+        return by_pointer(x * 1);
+      }};
+  for (const auto& read : readers) {
+    const Tensor x = leaf({1, 2});
+    const Tensor other = leaf({5, 7});
+    const Tensor slope = grad((cube_on_host(x, read) + other * x * x).sum(), {x}, {.create_graph = true})[0];
+    check_values(slope, {13, 40});
+    check_values(grad(slope.sum(), {other}, {.retain_graph = true})[0], {2, 4});
+    TENON_CHECK_THROWS(AutogradError, slope.sum().backward(), "cube", "data_ptr", "second derivative");
+  }
+
+  const CustomOp twice(
+      "twice", [](const TensorList& in) { return TensorList{2 * in[0]}; },
+      [&](const Context& context) { return TensorList{2 * tensor(by_pointer(context.grad_outputs[0]))}; });
+  const Tensor at = to_tensor({{2}, {1, 2}});
+  TENON_CHECK_THROWS(AutogradError, jvp([&](const Tensor& x) { return twice({x})[0] + x; }, at, at), "twice", "jvp");
+}
+
+TENON_BACKEND_TEST(custom_op, a_backward_may_print_check_and_call_another_op) {
+  const auto forward = [](const TensorList& in) { return TensorList{in[0].pow(4) / 4}; };
+  const auto backward = [](const Context& context) {
+    const Tensor& x = context.inputs[0];
+    BOOST_CHECK(!printed(x).empty() && all(isfinite(x)).item<bool>());
+    const auto on_host = [](const TensorList& in) { return TensorList{tensor(in[0].pow(3).to_vector<double>())}; };
+    const auto slope = [](const Context& c) { return TensorList{3 * c.inputs[0].square() * c.grad_outputs[0]}; };
+    return TensorList{context.grad_outputs[0] * CustomOp("cube", on_host, slope)({x})[0]};
+  };
+  const CustomOp quartic("quartic", forward, backward);
+  BOOST_CHECK(gradgradcheck([&](const TensorList& x) { return quartic(x)[0]; }, {leaf({1, 2})}));
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -123,5 +123,54 @@ TENON_BACKEND_TEST(checkpoint, notices_a_different_second_run) {
   TENON_CHECK_THROWS(AutogradError, stale.backward(), "checkpoint", "in place");
 }
 
+TENON_BACKEND_TEST(checkpoint, notices_a_change_to_what_it_captured) {
+  const Tensor x = leaf({0});
+  const auto check_noticed = [&](const std::function<Tensor()>& shift, const std::function<void()>& change) {
+    const auto function = [&](const Tensor& y) { return tanh(y + shift()) * 1; };
+    check_values(grad(checkpoint(function, x), {x})[0], {1});
+    const Tensor output = checkpoint(function, x);
+    change();
+    TENON_CHECK_THROWS(AutogradError, output.backward(), "checkpoint", "changed");
+  };
+  const Tensor in_place = zeros({1}, {.device = Device::cpu()});
+  check_noticed([&] { return in_place; }, [&] { in_place.fill_(2); });
+  Tensor rebound = zeros({1});
+  check_noticed([&] { return rebound; }, [&] { rebound = full({1}, 2.0); });
+  for (const bool is_uploaded : {false, true}) {
+    double number = 0;
+    check_noticed([&] { return is_uploaded ? tensor({number}) : full({1}, number); }, [&] { number = 2; });
+  }
+  const Tensor table = arange(3.0);
+  int row = 0;
+  check_noticed([&] { return table[row]; }, [&] { row = 2; });
+
+  const nn::Linear layer(2, 2);
+  const Autocast autocast;
+  const Tensor output = checkpoint([&](const Tensor& y) { return layer(y).sum(); }, ones({1, 2}).requires_grad_());
+  layer.weight.detach().mul_(2);
+  TENON_CHECK_THROWS(AutogradError, output.backward(), "checkpoint", "changed");
+}
+
+TENON_BACKEND_TEST(checkpoint, takes_state_that_does_not_change_its_result) {
+  const nn::BatchNorm1d norm(2, {.dtype = float64});
+  const Tensor scratch = zeros({2}, {float64});
+  const Tensor calls = zeros({});
+  Tensor cache;
+  const auto twice = compile([](const Tensor& y) { return y * 2; });
+  const auto function = [&](const Tensor& y) {
+    if (!cache.defined()) cache = arange(1.0, 3.0);
+    calls += 1;
+    scratch.copy_(twice(cache));
+    const Line offsets{1, 2};
+    const Tensor partly_written = empty({2, 2}, {float64});
+    partly_written[0] = from_blob(offsets.data(), {2});
+    const ElementwiseOp own("own", [](const Expr& a) { return a * a; });
+    return tanh(norm(y) + scratch + own(partly_written[0]) - 4) * 1;
+  };
+  const Tensor x = leaf({1, 2, 4, 3, 0, 1}, {3, 2});
+  const Tensor found = grad(checkpoint(function, x).sum(), {x})[0];
+  check_close(found, grad(function(x).sum(), {x})[0], exact);
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -127,14 +127,97 @@ Results cancellation() {
 
 Results integer_division() {
   constexpr int64_t lowest = std::numeric_limits<int64_t>::min();
-  const Tensor a = tensor({-7, 7, -7, 7, 0});
-  const Tensor b = tensor({2, -2, -2, 0, 0});
+  const Tensor a = tensor({-7, 7, -7});
+  const Tensor b = tensor({2, -2, -2});
   return {floor_divide(a, b),
           remainder(a, b),
-          floor_divide(a.to(int32), 0),
-          a / b,
+          floor_divide(a.to(float32), 0),
+          tensor({7, 0}) / 0,
           floor_divide(tensor(lowest), -1) == lowest,
           remainder(tensor(lowest), -1)};
+}
+
+Results equal_large_values() {
+  const Tensor x = full({2, 768}, 1456480.2).requires_grad_();
+  const Tensor spread = var(x, 1);
+  Results largest;
+  for (const Tensor& y : {layer_norm(x, {768}), layer_norm(x.flatten(), {1536}), group_norm(x.view({2, 6, -1}), 2),
+                          batch_norm(x.t(), {}, {}, {.training = true}), spread, std(x), grad(spread.sum(), {x})[0],
+                          layer_norm(x.to(float64) * 1e10 / 3, {768})}) {
+    largest.push_back(amax(abs(y)));
+  }
+  // Bfloat16 rows go without a correction up to a length.
+  Tensor worst = zeros({});
+  for (const std::int64_t length : {7, 1001, 32767, 100003}) {
+    const Tensor row = full({1, length}, 1456480.2, {.dtype = bfloat16});
+    worst = worst + amax(abs(layer_norm(row, {length}))) + var(row);
+  }
+  largest.push_back(worst);
+  return largest;
+}
+
+/// Float32 has no number between these elements, so their mean is rounded by as much as they differ.
+Results rounded_means() {
+  const Tensor small = (arange(768) % 3 == 0).to(float32).view({1, 768}) / 8;
+  const Tensor seed = cos(arange(768.0)).view({1, 768});
+  const std::vector<TensorFunction> ops{
+      [](const Tensor& x) { return layer_norm(x, {768}); },
+      [](const Tensor& x) { return group_norm(x.view({1, 6, -1}), 2).view({1, -1}); },
+      [](const Tensor& x) { return batch_norm(x.t(), {}, {}, {.training = true}).t(); },
+      [](const Tensor& x) { return std(x).expand({1, 768}); }};
+  const auto is_close = [](const Tensor& a, const Tensor& b) { return amax(abs(a - b)) <= 1e-5 * amax(abs(b)); };
+  const Tensor near = small.clone().requires_grad_();
+  const Tensor far = (small + 1456480).requires_grad_();
+  Results agree;
+  for (const TensorFunction& op : ops) {
+    agree.push_back(is_close(op(far), op(near)));
+    agree.push_back(is_close(grad(sum(op(far) * seed), {far})[0], grad(sum(op(near) * seed), {near})[0]));
+  }
+  agree.push_back(is_close(grad(logsumexp(far), {far})[0], grad(logsumexp(near), {near})[0]));
+  return agree;
+}
+
+Results slopes_at_singular_points() {
+  const Tensor y = leaf({0, 1e-200});
+  const Tensor x = leaf({0, 0});
+  Results slopes = grad(atan2(y, x).sum(), {y, x});
+  const Tensor z = leaf({nan, 0.5});
+  for (const Tensor& result : {clamp(z, 0, 1), clamp(z, 0), clamp(z, {}, 1), elu(z), pow(z, 0)}) {
+    slopes.push_back(grad(result.sum(), {z})[0]);
+  }
+  return slopes;
+}
+
+Results circles_after_cropping() {
+  const Tensor x = arange(4.0);
+  return {pad(x, {-1, 1}, {PadMode::Circular}), pad(x, {2, -1}, {PadMode::Circular}),
+          pad(x, {-1, 1}, {PadMode::Reflect})};
+}
+
+Results narrow_sums() {
+  const Tensor x = tensor({200, 100}, {uint8});
+  return {einsum("i->", {x}), einsum("ii", {x.expand({2, 2})}), einsum("i,j->j", {x, x}), einsum("i->", {x > 0})};
+}
+
+Results whole_ranges() {
+  return {arange(2.1, -2.9, -1, {int32}), arange(0, 5, 1.5, {int32}), linspace(-1.9, 4.9, 4, {int64})};
+}
+
+/// What has no probability adds nothing to a loss, even if its logarithm is -inf.
+Results impossible_classes() {
+  const Tensor logits = leaf({0, 0, -inf}, {1, 3});
+  const Tensor target = to_tensor({{1, 3}, {0.5, 0.5, 0}});
+  const Tensor loss = cross_entropy(logits, target);
+  const Tensor certain = leaf({inf, -inf, -inf});
+  const Tensor binary =
+      binary_cross_entropy_with_logits(certain, tensor({1.0, 0.0, 1.0}), {.reduction = Reduction::None});
+  return {loss,
+          grad(loss, {logits})[0],
+          kl_div(log_softmax(logits, 1), target),
+          kl_div(log_softmax(logits, 1), log(target), {.log_target = true}),
+          cross_entropy(logits, tensor({0}), {.weight = tensor({1.0, 1.0, 0.0}), .label_smoothing = 0.6}) / 0.8,
+          binary,
+          grad(binary.sum(), {certain})[0]};
 }
 
 }  // namespace
@@ -191,10 +274,19 @@ std::vector<EdgeCase> value_cases() {
         {1024}},
        exact},
       {"cancellation", cancellation, {{1}, {1}, {-1, 0, 1}}},
-      {"integers",
-       integer_division,
-       {{-4, -4, 3, 0, 0}, {1, -1, -1, 0, 0}, Line(5, 0), {-3.5, -3.5, 3.5, inf, nan}, {1}, {0}},
+      {"integers", integer_division, {{-4, -4, 3}, {1, -1, -1}, {-inf, inf, -inf}, {inf, nan}, {1}, {0}}, exact},
+      {"equal_large_values", equal_large_values, std::vector<Line>(9, {0}), exact},
+      {"rounded_means", rounded_means, std::vector<Line>(9, {1})},
+      {"slopes_at_singular_points",
+       slopes_at_singular_points,
+       {{0, 0}, {0, 0}, {0, 1}, {0, 1}, {0, 1}, {1, 1}, {0, 0}},
        exact},
+      {"circles_after_cropping", circles_after_cropping, {{1, 2, 3, 1}, {1, 2, 0, 1, 2}, {1, 2, 3, 2}}, exact},
+      {"narrow_sums", narrow_sums, {{300}, {300}, {60000, 30000}, {2}}, exact},
+      {"whole_ranges", whole_ranges, {{2, 1, 0, -1, -2}, {0, 1, 2, 3}, {-1, 0, 2, 4}}, exact},
+      {"impossible_classes",
+       impossible_classes,
+       {{std::numbers::ln2}, {0, 0, 0}, {0}, {0}, {std::numbers::ln2}, {0, 0, inf}, {0, 0, -1}}},
   };
 }
 
@@ -212,6 +304,10 @@ std::vector<BadIndexCase> bad_index_cases() {
       {[=] { return cross_entropy(table(), tensor({0, 1, 6, 2, 3})); }, {"cross_entropy", "6", "5"}},
       {[=] { return nll_loss(table(), tensor({0, 1, -2, 2, 3})); }, {"nll_loss", "-2", "5"}},
       {[] { return one_hot(tensor({0, 6}), 5); }, {"one_hot", "6", "5"}},
+      {[] { return floor_divide(tensor({7}), 0); }, {"floor_divide", "division by zero"}},
+      {[] { return floor_divide(7, tensor({1, 0, 2}, {uint8})); }, {"floor_divide", "division by zero"}},
+      {[] { return tensor({7, 8}) % tensor({1, 0}); }, {"remainder", "division by zero"}},
+      {[] { return Tensor(tensor({7}, {int32}) %= 0); }, {"remainder", "division by zero"}},
   };
 }
 

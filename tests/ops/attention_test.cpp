@@ -126,5 +126,28 @@ TENON_BACKEND_TEST(attention, bad_operands) {
   TENON_CHECK_THROWS(ShapeError, rotary_embedding(x, {arange(4)}), "positions [4]");
 }
 
+TENON_BACKEND_TEST(attention, positions_of_two_axes_go_to_the_samples) {
+  const Tensor x = randn({4, 4, 5, 8});
+  const Tensor positions = arange(20).view({4, 5});
+  const Tensor turned = rotary_embedding(x, {positions});
+  for (int sample = 0; sample < 4; ++sample)
+    check_close(turned[sample], rotary_embedding(x[sample], {positions[sample]}));
+  check_close(rotary_embedding(x.transpose(0, 1), {positions.unsqueeze(0)}).transpose(0, 1), turned);
+  TENON_CHECK_THROWS(ShapeError, rotary_embedding(x.narrow(0, 0, 3), {positions}), "[4, 1, 5]", "[1, 4, 5]");
+  TENON_CHECK_THROWS(ShapeError, rotary_embedding(x, {arange(4).view({4, 1})}), "[4, 1, 1]", "[1, 4, 1]");
+}
+
+TENON_BACKEND_TEST(attention, more_samples_or_heads_than_a_grid_has_rows) {
+  const std::int64_t many = session.device().id().starts_with("cuda") ? 70000 : 70;  // Only CUDA has such a limit.
+  for (const Shape& shape : {Shape{many, 1, 8, 16}, Shape{1, many, 8, 16}}) {
+    const auto run = [values = randn(shape).to(bfloat16)](DType dtype) {
+      const Tensor x = values.to(dtype).detach().requires_grad_();
+      const Tensor y = scaled_dot_product_attention(x, x, x);
+      return cat({y, grad(y.sum(), {x})[0]}).to(float32);
+    };
+    BOOST_CHECK(allclose(run(bfloat16), run(float32), {.rtol = 0.03, .atol = 0.03}));
+  }
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -206,5 +206,25 @@ TENON_BACKEND_TEST(image_ops, impossible_geometry) {
   check_values(running, {1, 1, 1, 1});
 }
 
+/// Large enough for a device to fold the stride. Small whole numbers keep every sum exact.
+TENON_BACKEND_TEST(image_ops, a_nan_pixel_spoils_only_the_windows_that_hold_it) {
+  const Tensor images = randint(-1, 2, {2, 3, 96, 190}).to(float32);
+  images.index({0, 1, 10, 10}) = nan;
+  images.index({1, 2, 95, 189}) = inf;
+  const Tensor filters = randint(0, 2, {128, 3, 7, 7}) * 2.0 - 1;
+  const Tensor seed = (rand({2, 128, 48, 95}) < 0.01).to(float32);
+  seed.index({1, 0, 20, 20}) = nan;
+  const auto run = [&](const Tensor& pixels, DType dtype) {
+    const Tensor x = pixels.to(dtype).to(channels_last).detach().requires_grad_();
+    const Tensor y = conv2d(x, filters.to(dtype), {}, {.stride = 2, .padding = 3});
+    return std::vector{y.to(float32), grad(y, {x}, {.grad_outputs = {seed}})[0].to(float32)};
+  };
+  const std::vector<Tensor> expected = run(images, float64);
+  BOOST_CHECK_EQUAL(sum(isnan(expected[0])).item<int>(), 3 * 3 * 128);
+  for (const auto& found : {run(images, bfloat16), compile(run)(images, bfloat16)}) {
+    for (const int i : {0, 1}) BOOST_CHECK(allclose(found[i], expected[i], {.rtol = 0, .atol = 0, .equal_nan = true}));
+  }
+}
+
 }  // namespace
 }  // namespace tenon::test

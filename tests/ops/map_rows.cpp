@@ -11,7 +11,7 @@ namespace {
 
 using Unary = Tensor (*)(const Tensor&);
 using Binary = Tensor (*)(const TensorOrScalar&, const TensorOrScalar&);
-using InPlace = const Tensor& (Tensor::*)(const TensorOrScalar&) const;
+using InPlace = const Tensor& (Tensor::*)(const TensorOrScalar&) const&;
 using Scalar1 = double (*)(double);
 using Scalar2 = std::function<double(double, double)>;
 
@@ -37,8 +37,8 @@ struct Operands {
   Input b = real({batch, 1, 4});
 };
 
-const Operands divisible{real(cube, -4, 4), real({batch, 1, 4}, 0.6, 2)};
-const Operands negative_divisor{real(cube, -4, 4), real({4}, -2, -0.6)};
+const Operands divisible{real(cube, -4, 4), divisor({batch, 1, 4}, 0.6, 2)};
+const Operands negative_divisor{real(cube, -4, 4), divisor({4}, -2, -0.6)};
 const Operands powers{real(cube, 0.5, 2), real({batch, 1, 4}, 0, 2)};
 
 /// `symbol` is the operator that spells the same op, if there is one.
@@ -61,9 +61,8 @@ Run assigning(const Tensor& (*op)(const Tensor&, const TensorOrScalar&)) {
   return [=](Tensors x) { return op(x[0], x[1]); };
 }
 
-// Only a bool divisor is ever zero here.
-double floored_quotient(double a, double b) { return b == 0 ? 0 : std::floor(a / b); }
-double floored_remainder(double a, double b) { return b == 0 ? 0 : a - b * std::floor(a / b); }
+double floored_quotient(double a, double b) { return std::floor(a / b); }
+double floored_remainder(double a, double b) { return a - b * std::floor(a / b); }
 double power(double a, double b) { return std::pow(a, b); }
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 double negated(double x) { return -x; }

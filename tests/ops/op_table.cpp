@@ -10,7 +10,7 @@ Array draw(const Input& input, const Shape& shape, DType dtype, std::mt19937& ra
   if (input.value) return generate(shape, input.value);
   return mapped(random_array(shape, random, input.low, input.high), [&](double value) {
     if (is_floating_point(dtype)) return round_to(dtype, value);
-    if (dtype == bool_) return value > (input.low + input.high) / 2 ? 1.0 : 0.0;
+    if (dtype == bool_) return input.is_divisor || value > (input.low + input.high) / 2 ? 1.0 : 0.0;
     const double whole = std::floor(2 * value);
     return dtype == uint8 || dtype == uint32 ? std::abs(whole) : whole;
   });

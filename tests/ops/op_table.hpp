@@ -18,10 +18,14 @@ struct Input {
   bool differentiable = true;
   std::optional<DType> dtype{};                    ///< If it does not follow the dtype under test.
   std::function<double(const Position&)> value{};  ///< If the values are not random.
+  bool is_divisor = false;                         ///< As bool it is all true; its range keeps the other dtypes from 0.
 };
 
 inline Input real(const Shape& shape, double low = -2, double high = 2) { return {shape, low, high}; }
 inline Input constant(const Shape& shape, double low, double high) { return {shape, low, high, false}; }
+inline Input divisor(const Shape& shape, double low, double high) {
+  return {.shape = shape, .low = low, .high = high, .is_divisor = true};
+}
 inline Input mask(const Shape& shape) { return {.shape = shape, .dtype = bool_}; }
 /// Positions below `count`.
 inline Input indices(const Shape& shape, int count, DType dtype = int64) {

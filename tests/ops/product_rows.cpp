@@ -127,9 +127,14 @@ void add_einsums(OpTable& table) {
   };
   add("ij,jk", {real({batch, 4}), real({4, 2})}, contraction({"ij", "jk"}, "ik"));
   add("ba", {real({batch, 4})}, contraction({"ba"}, "ab"));
-  add("ii", {real({4, 4})}, contraction({"ii"}, ""));
+  // A label that one operand alone has is summed over, which widens integers.
+  const auto add_sum = [&](const std::string& equation, const std::vector<Input>& inputs, const Reference& reference) {
+    table.add("einsum:" + equation, inputs, [=](Tensors x) { return einsum(equation, x); }, reference,
+              {.gives = Gives::Wide});
+  };
+  add_sum("ii", {real({4, 4})}, contraction({"ii"}, ""));
+  add_sum("ij,k->", {real({batch, 2}), real({4})}, contraction({"ij", "k"}, ""));
   add("ibi->bi", {real({4, batch, 4})}, contraction({"ibi"}, "bi"));
-  add("ij,k->", {real({batch, 2}), real({4})}, contraction({"ij", "k"}, ""));
   add("bqd, bkd -> bkq", {real({batch, 2, 4}), real({batch, 5, 4})}, contraction({"bqd", "bkd"}, "bkq"));
   add("...ij,...j->...i", {real({2, batch, 2, 4}), real({1, 4})}, contraction({"abij", "bj"}, "abi"));
   add("bi,ij,bj->b", {real({batch, 2}, -1, 1), real({2, 4}, -1, 1), real({batch, 4}, -1, 1)},

@@ -21,7 +21,8 @@ TENON_API Tensor scaled_dot_product_attention(const Tensor& query, const Tensor&
                                               const AttentionOptions& options = {});
 
 struct RotaryOptions {
-  Tensor positions{};  ///< Broadcasts to [..., L]. By default, 0 to L - 1.
+  /// [L], or [batch, L] for each sample; or with all axes of `x` but the last. By default, 0 to L - 1.
+  Tensor positions{};
   double base = 10000;
   bool interleaved = false;  ///< Pairs features 2i and 2i + 1, not i and i + E / 2.
 };

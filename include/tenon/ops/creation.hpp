@@ -12,6 +12,14 @@ namespace detail {
 TENON_API Tensor from_host(const void* values, std::size_t count, DType dtype, const Shape& shape,
                            const TensorOptions& options);
 
+template <class T>
+concept HostMatrix = requires(const T& matrix) { matrix(matrix.rows(), matrix.cols()); };
+
+/// `data()` and `size()` alone will not do: they do not say that the elements are contiguous, or in which order.
+template <class T>
+concept HostArray = Element<typename T::value_type> && requires(const T& values) { values.data(); } &&
+                    (HostMatrix<T> || requires(const T& values) { values.begin() != values.end(); });
+
 /// Numbers in nested braces.
 struct TENON_API NestedList {
   template <class T>
@@ -28,16 +36,28 @@ struct TENON_API NestedList {
 /// From a number or nested braces: `tensor({{1, 2}, {3, 4}})`. Reals give float32, integers int64.
 TENON_API Tensor tensor(const detail::NestedList& values, const TensorOptions& options = {});
 
-/// A copy of a vector, span or array, whose element type gives the dtype. One size in `shape` may be -1.
-template <class Range>
-  requires Element<typename Range::value_type> && requires(const Range& range) { range.data(); }
-Tensor tensor(const Range& values, const Shape& shape = {-1}, const TensorOptions& options = {}) {
-  return detail::from_host(values.data(), values.size(), dtype_of<typename Range::value_type>, shape, options);
-}
 template <std::same_as<std::vector<bool>> Bits>
 Tensor tensor(const Bits& values, const Shape& shape = {-1}, const TensorOptions& options = {}) {
   const std::vector<std::uint8_t> bytes(values.begin(), values.end());
   return detail::from_host(bytes.data(), bytes.size(), bool_, shape, options);
+}
+
+/// A copy of a vector, span or array, whose element type gives the dtype. One size in `shape` may be -1. A matrix such
+/// as Eigen's is read row by row, and any other range by its iterators, however their elements lie in memory.
+template <detail::HostArray Range>
+Tensor tensor(const Range& values, const Shape& shape = {-1}, const TensorOptions& options = {}) {
+  using T = typename Range::value_type;
+  if constexpr (detail::HostMatrix<Range>) {
+    std::vector<T> copy;
+    for (decltype(values.rows()) row = 0; row < values.rows(); ++row) {
+      for (decltype(values.cols()) column = 0; column < values.cols(); ++column) copy.push_back(values(row, column));
+    }
+    return tensor(copy, shape, options);
+  } else if constexpr (std::contiguous_iterator<decltype(values.begin())>) {
+    return detail::from_host(values.data(), values.size(), dtype_of<T>, shape, options);
+  } else {
+    return tensor(std::vector<T>(values.begin(), values.end()), shape, options);
+  }
 }
 
 /// These give float32 by default; `full` and `arange` follow the kind of their arguments.

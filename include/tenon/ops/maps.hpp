@@ -11,7 +11,7 @@ TENON_API Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b);
 /// True division: integers give float32.
 TENON_API Tensor div(const TensorOrScalar& a, const TensorOrScalar& b);
-/// Both round as Python does. An integer divided by zero gives 0.
+/// Both round as Python does. An integer divided by zero is an `IndexError`, which comes as that of a bad index does.
 TENON_API Tensor floor_divide(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor remainder(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent);
@@ -109,5 +109,17 @@ inline const Tensor& operator-=(const Tensor& a, const TensorOrScalar& b) { retu
 inline const Tensor& operator*=(const Tensor& a, const TensorOrScalar& b) { return a.mul_(b); }
 inline const Tensor& operator/=(const Tensor& a, const TensorOrScalar& b) { return a.div_(b); }
 inline const Tensor& operator%=(const Tensor& a, const TensorOrScalar& b) { return a.remainder_(b); }
+inline const Tensor& operator+=(Tensor&& a, const TensorOrScalar& b) { return a.add_(b); }
+inline const Tensor& operator-=(Tensor&& a, const TensorOrScalar& b) { return a.sub_(b); }
+inline const Tensor& operator*=(Tensor&& a, const TensorOrScalar& b) { return a.mul_(b); }
+inline const Tensor& operator/=(Tensor&& a, const TensorOrScalar& b) { return a.div_(b); }
+inline const Tensor& operator%=(Tensor&& a, const TensorOrScalar& b) { return a.remainder_(b); }
+
+/// On `x[picks]`, these write to `x`. They return nothing, since a second write would reach only the copy.
+inline void operator+=(const Tensor&& a, const TensorOrScalar& b) { detail::Picks::write_back(a.add_(b)); }
+inline void operator-=(const Tensor&& a, const TensorOrScalar& b) { detail::Picks::write_back(a.sub_(b)); }
+inline void operator*=(const Tensor&& a, const TensorOrScalar& b) { detail::Picks::write_back(a.mul_(b)); }
+inline void operator/=(const Tensor&& a, const TensorOrScalar& b) { detail::Picks::write_back(a.div_(b)); }
+inline void operator%=(const Tensor&& a, const TensorOrScalar& b) { detail::Picks::write_back(a.remainder_(b)); }
 
 }  // namespace tenon

@@ -12,6 +12,9 @@ namespace tenon {
 TENON_API Tensor matmul(const Tensor& a, const Tensor& b);
 /// Writes the product into `out`, which must have its shape and dtype.
 TENON_API const Tensor& matmul_out(const Tensor& out, const Tensor& a, const Tensor& b);
+/// `x[picks]` is a copy, so the product would be lost; assign it instead.
+void matmul_out(const Tensor&& out, const Tensor& a, const Tensor& b) = delete;
+inline const Tensor& matmul_out(Tensor&& out, const Tensor& a, const Tensor& b) { return matmul_out(out, a, b); }
 
 struct MatmulGradients {
   Tensor a;

@@ -1,0 +1,41 @@
+#pragma once
+
+// The state behind `Membership`.
+
+#include <tenon/detail/membership.hpp>
+
+#include <functional>
+#include <string>
+
+namespace tenon::detail {
+
+/// One name in one module, with the variables that hold it: one in each copy of the module's object.
+struct Registration final : Counted {
+  Registration(const void* owner, std::string complaint) : module(owner), refusal(std::move(complaint)) {}
+
+  /// Those that are alive.
+  std::vector<Membership*> variables() const;
+  /// Calls `assign` with each variable, which may then be given another value.
+  void rebind(const std::function<void(Membership&)>& assign);
+
+  const void* const module;
+  const std::string refusal;  ///< What an assignment to a member is told.
+  bool is_rebinding = false;
+  std::vector<Ref<MemberLink>> links;  ///< Each `MemberList` removes its own.
+};
+
+/// Ties one variable to its registration.
+struct MemberLink final : Counted {
+  explicit MemberLink(Ref<Registration> of) : registration(std::move(of)) {}
+
+  const Ref<Registration> registration;
+  std::atomic<Membership*> variable = nullptr;
+  std::atomic<bool> is_live = true;  ///< Until the module's object is destroyed, or assigned another module.
+  bool is_new = false;               ///< The statement that registers it has not ended.
+
+  // While the module's object is copied or moved: the address of the variable in the new one, and a copy's own link.
+  std::atomic<std::uintptr_t> expected_at = 0;
+  Ref<MemberLink> heir;
+};
+
+}  // namespace tenon::detail

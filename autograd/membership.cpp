@@ -1,0 +1,147 @@
+// Follows the members of a module through copies, moves and assignments of its object.
+
+#include "autograd/member_link.hpp"
+#include "backends/process_mutex.hpp"
+
+#include <tenon/error.hpp>
+
+#include <bit>
+#include <gsl/util>
+
+namespace tenon::detail {
+namespace {
+
+/// Guards heirs and the lists of links, since several threads may copy one module.
+std::mutex& member_mutex() {
+  static std::mutex& mutex = new_process_mutex();
+  return mutex;
+}
+
+std::uintptr_t address_of(const void* object) { return std::bit_cast<std::uintptr_t>(object); }
+
+/// Says that the link's variable will lie as far from `to` as it now does from `from`.
+void expect_at(MemberLink& link, const MemberList& from, const MemberList& to, Ref<MemberLink> heir) {
+  const std::scoped_lock lock(member_mutex());
+  link.expected_at = address_of(link.variable) + (address_of(&to) - address_of(&from));
+  link.heir = std::move(heir);
+}
+
+}  // namespace
+
+std::vector<Membership*> Registration::variables() const {
+  const std::scoped_lock lock(member_mutex());
+  std::vector<Membership*> found;
+  for (const Ref<MemberLink>& link : links) {
+    if (Membership* variable = link->variable) found.push_back(variable);
+  }
+  return found;
+}
+
+void Registration::rebind(const std::function<void(Membership&)>& assign) {
+  is_rebinding = true;
+  const auto end = gsl::finally([this] { is_rebinding = false; });
+  for (Membership* variable : variables()) assign(*variable);
+}
+
+bool Membership::is_member() const noexcept { return link_ != nullptr && link_->is_live; }
+
+void Membership::join(MemberLink& link) noexcept {
+  link.retain();
+  if (link_ != nullptr) leave();
+  link_ = &link;
+  link.variable = this;
+}
+
+void Membership::leave() noexcept {
+  Membership* self = this;
+  link_->variable.compare_exchange_strong(self, nullptr);
+  std::exchange(link_, nullptr)->release();
+}
+
+void Membership::copy_from(const Membership& other) noexcept {
+  MemberLink& source = *other.link_;
+  if (source.expected_at.load(std::memory_order_relaxed) != address_of(this)) return;
+  const std::scoped_lock lock(member_mutex());
+  if (source.expected_at != address_of(this)) return;
+  source.expected_at = 0;
+  // Without an heir the module is being moved, and this member is const.
+  const Ref<MemberLink> heir = std::exchange(source.heir, {});
+  join(heir ? *heir : source);
+}
+
+void Membership::move_from(Membership& other) noexcept {
+  MemberLink& link = *other.link_;
+  if (!link.is_live || link.variable != &other) return;
+  join(link);
+  // A member that is moved out on its own stays guarded, or `std::swap` would exchange two of them unnoticed.
+  if (link.expected_at.exchange(0) == address_of(this)) other.leave();
+}
+
+bool Membership::gives_up_link(bool has_same_value, const MemberLink* incoming) {
+  if (is_member()) {
+    const Registration& own = *link_->registration;
+    const bool is_registered_anew =
+        incoming != nullptr && incoming->is_new && incoming->registration->module == own.module;
+    if (!is_registered_anew) {
+      if (has_same_value || own.is_rebinding) return false;
+      throw ValueError(own.refusal);
+    }
+  }
+  if (link_ != nullptr) leave();
+  return true;
+}
+
+MemberList::MemberList(const MemberList& other) : MemberList() { inherit(other); }
+MemberList::MemberList(MemberList&& other) noexcept { take(other); }
+MemberList::~MemberList() { clear(); }
+
+MemberList& MemberList::operator=(const MemberList& other) {
+  if (this == &other) return *this;
+  clear();
+  inherit(other);
+  return *this;
+}
+
+MemberList& MemberList::operator=(MemberList&& other) noexcept {
+  clear();
+  take(other);
+  return *this;
+}
+
+void MemberList::add(const Ref<MemberLink>& link) {
+  links_.push_back(link);
+  const std::scoped_lock lock(member_mutex());
+  link->registration->links.push_back(link);
+}
+
+void MemberList::inherit(const MemberList& other) {
+  for (const Ref<MemberLink>& link : other.links_) {
+    if (link->variable == nullptr) continue;
+    add(Ref<MemberLink>::make(link->registration));
+    expect_at(*link, other, *this, links_.back());
+  }
+}
+
+void MemberList::take(MemberList& other) noexcept {
+  links_.swap(other.links_);
+  for (const Ref<MemberLink>& link : links_) expect_at(*link, other, *this, {});
+}
+
+void MemberList::clear() noexcept {
+  if (links_.empty()) return;
+  const std::scoped_lock lock(member_mutex());
+  for (const Ref<MemberLink>& link : links_) {
+    link->is_live = false;
+    link->heir = {};
+    std::erase(link->registration->links, link);
+  }
+  links_.clear();
+}
+
+Registering::~Registering() {
+  if (!link) return;
+  link->is_new = false;
+  if (link->variable == nullptr && argument != nullptr && !argument->is_member()) argument->join(*link);
+}
+
+}  // namespace tenon::detail
