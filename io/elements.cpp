@@ -108,14 +108,17 @@ Tensor read_array(const InputFile& file, const StoredArray& array) {
   return make_tensor(std::move(view));
 }
 
-void write_array(OutputFile& file, const Tensor& x) {
-  View view = view_of(x);
-  if (view.numel() == 0) return;
-  if (!view.device()->is_host() || !view.is_contiguous()) {
-    view = current_session().allocate(host_device(), x.shape(), x.dtype());
-    copy_elements(view, view_of(x));
-  }
-  file.write({reinterpret_cast<const char*>(view.word().pointer()), view.numel() * element_size(view.dtype)});
+Tensor as_stored(const Tensor& x) {
+  if (view_of(x).device()->is_host() && x.is_contiguous()) return x;
+  View copy = current_session().allocate(host_device(), x.shape(), x.dtype());
+  copy_elements(copy, view_of(x));
+  return make_tensor(std::move(copy));
+}
+
+std::string_view stored_bytes(const Tensor& stored) {
+  const View& view = view_of(stored);
+  if (view.numel() == 0) return {};
+  return {view.word().pointer<const char>(), view.numel() * element_size(view.dtype)};
 }
 
 }  // namespace tenon::detail

@@ -34,7 +34,10 @@ struct StoredArray {
 
 /// A contiguous tensor on the CPU. The shape must have passed `stored_count`.
 Tensor read_array(const InputFile& file, const StoredArray& array);
-/// Row-major and little-endian.
-void write_array(OutputFile& file, const Tensor& x);
+/// Contiguous and on the CPU, so that its bytes are those of a file: row-major and little-endian.
+Tensor as_stored(const Tensor& x);
+/// Of a tensor from `as_stored` or `read_array`.
+std::string_view stored_bytes(const Tensor& stored);
+inline void write_array(OutputFile& file, const Tensor& x) { file.write(stored_bytes(as_stored(x))); }
 
 }  // namespace tenon::detail

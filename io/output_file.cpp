@@ -77,6 +77,11 @@ void OutputFile::write(std::string_view bytes) {
   }
 }
 
+void OutputFile::rewrite_start(std::string_view bytes) {
+  if (::lseek(descriptor_.get(), 0, SEEK_SET) != 0) give_up(errno_text());
+  write(bytes);
+}
+
 void OutputFile::commit() {
   // Otherwise a power cut could leave the new name on bytes that were never written. A full disk may show only now.
   if (::fsync(descriptor_.get()) != 0 && errno != EINVAL) give_up(errno_text());

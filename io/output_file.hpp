@@ -16,6 +16,8 @@ class OutputFile {
   ~OutputFile();
 
   void write(std::string_view bytes);
+  /// Replaces the first bytes. Only `commit` may follow.
+  void rewrite_start(std::string_view bytes);
   /// Waits until the bytes are on the disk.
   void commit();
 

@@ -45,6 +45,16 @@ void check_tiling(const InputFile& file, const SafetensorsHeader& header, std::u
   if (extra > 0) file.refuse("has {} bytes more than its tensors need", extra);
 }
 
+/// With its length before it.
+std::string header_bytes(const char* op, const SafetensorsHeader& header) {
+  std::string json = to_json(op, header);
+  json.resize(round_up(json.size(), sizeof(double)), ' ');
+  if (json.size() > max_header_bytes) {
+    fail<ValueError>("{}: the names and metadata take {} bytes, past the limit of 100 MB", op, json.size());
+  }
+  return to_little_endian(json.size(), header_length_bytes) + json;
+}
+
 }  // namespace
 
 OpenSafetensors::OpenSafetensors(const char* op, const std::string& path) : file(op, path) {
@@ -73,8 +83,8 @@ Tensor OpenSafetensors::read(const std::string& name) const {
   return read_array(file, {.type = type, .shape = entry.shape, .offset = data_offset + entry.begin});
 }
 
-void write_safetensors(const char* op, const std::string& path, const StateDict& tensors,
-                       const io::Metadata& metadata) {
+void write_safetensors(const char* op, const std::string& path, const StateDict& tensors, const io::Metadata& metadata,
+                       const LateMetadata* late) {
   require_values(op);
   std::vector<const StateDict::value_type*> order;
   for (const StateDict::value_type& item : tensors) {
@@ -94,15 +104,20 @@ void write_safetensors(const char* op, const std::string& path, const StateDict&
     header.entries[name] = {std::string(type.safetensors_name), x.shape(), offset, end};
     offset = end;
   }
-  std::string json = to_json(op, header);
-  json.resize(round_up(json.size(), sizeof(double)), ' ');
-  if (json.size() > max_header_bytes) {
-    fail<ValueError>("{}: the names and metadata take {} bytes, past the limit of 100 MB", op, json.size());
-  }
+  if (late != nullptr) late->add_to(header.metadata);
+  const std::string start = header_bytes(op, header);
 
   OutputFile file(op, path);
-  file.write(to_little_endian(json.size(), header_length_bytes) + json);
-  for (const auto* item : order) write_array(file, item->second);
+  file.write(start);
+  for (const auto* item : order) {
+    const Tensor stored = as_stored(item->second);
+    file.write(stored_bytes(stored));
+    if (late != nullptr) late->see(item->first, stored);
+  }
+  if (late != nullptr) {
+    late->add_to(header.metadata);
+    file.rewrite_start(header_bytes(op, header));
+  }
   file.commit();
 }
 

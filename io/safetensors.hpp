@@ -15,6 +15,14 @@ struct OpenSafetensors final : Counted {
   std::uint64_t data_offset = 0;
 };
 
-void write_safetensors(const char* op, const std::string& path, const StateDict& tensors, const io::Metadata& metadata);
+/// Metadata that depends on the tensors' bytes, and whose length does not.
+struct LateMetadata {
+  std::function<void(const std::string& name, const Tensor& stored)> see;
+  /// Called before the first tensor is seen, and after the last.
+  std::function<void(io::Metadata& metadata)> add_to;
+};
+
+void write_safetensors(const char* op, const std::string& path, const StateDict& tensors, const io::Metadata& metadata,
+                       const LateMetadata* late = nullptr);
 
 }  // namespace tenon::detail

@@ -38,10 +38,10 @@ data::Batch BatchMaker::make(const LoaderCursor& at) {
 
   std::vector<std::int64_t> indices;
   for (std::int64_t i = first; i < first + std::max<std::int64_t>(count, 1); ++i) {
-    indices.push_back(source_.options.shuffle ? shuffled_index(i, source_.size, derived_key(epoch_key, 0)) : i);
+    indices.push_back(source_.options.shuffle ? shuffled_index(i, at.size, derived_key(epoch_key, 0)) : i);
   }
   data::Batch batch;
-  for (const Tensor& field : source_.fetch(indices)) {
+  for (const Tensor& field : source_.dataset.fetch(indices)) {
     if (!field.defined()) fail<ValueError>("DataLoader: the dataset left field {} of a batch undefined", batch.size());
     batch.push_back(delivered(count > 0 || field.dim() == 0 ? field : field.narrow(0, 0, 0)));
   }

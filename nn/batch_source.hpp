@@ -11,6 +11,7 @@ struct LoaderCursor {
   std::uint64_t seed = 0;
   std::int64_t epoch = 0;
   std::int64_t position = 0;
+  std::int64_t size = 0;  ///< Of the dataset, when the epoch began.
 };
 
 /// The samples of a batch that a shard takes.
@@ -24,20 +25,16 @@ ShardRange shard_range(const char* op, const data::Shard& shard, std::int64_t sa
 
 /// A dataset, and how to cut it into batches. It never changes, so threads share it.
 struct BatchSource {
-  std::int64_t size;
-  std::function<TensorList(std::span<const std::int64_t>)> fetch;
+  DatasetCalls dataset;
   data::DataLoaderOptions options;  ///< With the device filled in.
   Ref<Session> owner;               ///< Whose report counts the uploads.
 
   bool is_at_end(const LoaderCursor& at) const noexcept {
-    return size - at.position < (options.drop_last ? options.batch_size : 1);
+    return at.size - at.position < (options.drop_last ? options.batch_size : 1);
   }
-  /// Where the next batch starts: `at`, unless its epoch has no more.
-  LoaderCursor settled(const LoaderCursor& at) const noexcept {
-    return is_at_end(at) ? LoaderCursor{at.seed, at.epoch + 1, 0} : at;
-  }
-  LoaderCursor after(const LoaderCursor& batch) const noexcept {
-    return {batch.seed, batch.epoch, batch.position + std::min(options.batch_size, size - batch.position)};
+  LoaderCursor after(LoaderCursor batch) const noexcept {
+    batch.position += std::min(options.batch_size, batch.size - batch.position);
+    return batch;
   }
 };
 

@@ -3,9 +3,9 @@
 #include "autograd/random_state.hpp"
 #include "autograd/recorder.hpp"
 #include "backends/log.hpp"
-#include "io/safetensors.hpp"
+#include "nn/checkpoint_checksums.hpp"
 #include "nn/data_loader.hpp"
-#include "nn/state_loading.hpp"
+#include "nn/schedule_state.hpp"
 
 #include <tenon/checkpoint.hpp>
 #include <tenon/optim/loss_scaler.hpp>
@@ -19,7 +19,7 @@ namespace tenon {
 namespace detail {
 namespace {
 
-constexpr std::uint64_t checkpoint_version = 1;
+constexpr std::uint64_t checkpoint_version = 2;
 constexpr const char* checkpoint_version_key = "tenon.checkpoint.version";
 constexpr std::string_view reserved_metadata = "tenon.";
 
@@ -27,32 +27,35 @@ constexpr std::string_view reserved_metadata = "tenon.";
 struct CheckpointSection {
   std::string name;
   CheckpointPart part;
-  std::vector<nn::NamedTensor> tensors{};
+  StateTargets tensors{};
+  OptimizerState::Loading optimizer_loading{};
 
   bool owns(const std::string& key) const { return key == name || key.starts_with(name + '.'); }
+  /// From names within the part.
+  void set_tensors(StateTargets targets) {
+    for (StateTarget& target : targets) target.name = text("{}.{}", name, target.name);
+    tensors = std::move(targets);
+  }
 };
 
 using CheckpointSections = std::vector<CheckpointSection>;
 
 CheckpointSection section_of(const char* op, const std::string& name, const CheckpointPart& part) {
   CheckpointSection section{name, part};
-  const auto add = [&](const auto& named) {
-    for (const auto& [key, tensor] : named) section.tensors.push_back({text("{}.{}", name, key), tensor});
-  };
   const auto list = [&]<class Part>(const Part& value) {
     if constexpr (std::is_same_v<Part, Tensor>) {
       section.tensors.push_back({name, value});
     } else if constexpr (std::is_same_v<Part, StateDict>) {
-      add(value);
+      section.set_tensors(targets_of(value));
     } else if constexpr (std::is_same_v<Part, nn::Module>) {
-      add(persistent_tensors(value));  // Unlike detached ones, these show which are tied.
+      section.set_tensors(persistent_tensors(value));  // Unlike detached ones, these show which are tied.
     } else {
-      add(value.state_dict());
+      section.set_tensors(targets_of(value.state_dict()));
     }
   };
   std::visit(list, part);
-  for (const auto& [key, tensor] : section.tensors) {
-    if (!tensor.defined()) fail<ValueError>("{}: {} is undefined", op, key);
+  for (const StateTarget& target : section.tensors) {
+    if (!target.tensor.defined()) fail<ValueError>("{}: {} is undefined", op, target.name);
   }
   return section;
 }
@@ -97,6 +100,17 @@ StateDict optimized_parameters(const CheckpointSections& sections) {
   return parameters;
 }
 
+/// The oldest that can hold them, so that older releases read all that they can.
+std::uint64_t version_for(const CheckpointSections& sections) {
+  const auto needs_second = [](const CheckpointSection& section) {
+    if (const auto* optimizer = std::get_if<optim::Optimizer>(&section.part))
+      return !optimizer->state().has_all_moments();
+    return std::holds_alternative<data::DataLoader>(section.part) &&
+           std::ranges::count(section.tensors, section.name + ".next_epoch", &StateTarget::name) > 0;
+  };
+  return std::ranges::any_of(sections, needs_second) ? 2 : 1;
+}
+
 void check_checkpoint_version(const OpenSafetensors& saved) {
   const auto found = saved.header.metadata.find(checkpoint_version_key);
   if (found == saved.header.metadata.end()) {
@@ -138,12 +152,52 @@ StateDict values_below(const std::string& name, const StateDict& values) {
   return below;
 }
 
+StateDict read_section(const OpenSafetensors& saved, const CheckpointSection& section) {
+  StateDict values;
+  PartChecksum checksum;
+  for (const auto& [name, entry] : saved.header.entries) {
+    if (section.owns(name)) checksum.add(name, values.emplace(name, saved.read(name)).first->second);
+  }
+  verify_part(saved, section.name, checksum);
+  return values;
+}
+
+/// Which tensors an optimizer or a loader takes depends on the section's `values`.
+void fit_section(CheckpointSection& section, StateDict& values) {
+  if (const auto* loader = std::get_if<data::DataLoader>(&section.part)) section.set_tensors(loader_targets(*loader));
+  const auto* optimizer = std::get_if<optim::Optimizer>(&section.part);
+  if (optimizer == nullptr) return;
+  StateDict below = values_below(section.name, values);
+  section.optimizer_loading = optimizer->state().plan_loading(below);
+  section.set_tensors(section.optimizer_loading.targets);
+  std::erase_if(values, [&](const auto& item) { return item.first != section.name; });
+  for (const auto& [key, value] : below) values.emplace(text("{}.{}", section.name, key), value);
+}
+
+/// A stored rate stays, to the bit, if all that decides it was loaded with it. Any other is worked out again.
+void settle_rates(const CheckpointSections& sections) {
+  std::unordered_set<const void*> loaded;
+  std::vector<LearningRates*> affected;
+  for (const CheckpointSection& section : sections) {
+    if (const auto* optimizer = std::get_if<optim::Optimizer>(&section.part)) {
+      loaded.insert(affected.emplace_back(&optimizer->state().rates()));
+    } else if (const auto* schedule = std::get_if<optim::Schedule>(&section.part)) {
+      affected.push_back(&schedule->state().rates());
+      loaded.insert(static_cast<const LearningRates::Term*>(&schedule->state()));
+    }
+  }
+  const auto is_loaded = [&](const void* part) { return loaded.contains(part); };
+  for (LearningRates* rates : affected) {
+    if (!is_loaded(rates) || !std::ranges::all_of(rates->terms(), is_loaded)) rates->update();
+  }
+}
+
 /// What only shows once the keys and shapes fit.
 std::string deeper_misfits(const OpenSafetensors& saved, const CheckpointSections& sections, const StateDict& values) {
   std::string lines;
   StateDict live;
   for (const CheckpointSection& section : sections) {
-    for (const auto& [name, tensor] : section.tensors) live.emplace(name, tensor);
+    for (const StateTarget& target : section.tensors) live.emplace(target.name, target.tensor);
     if (const auto* loader = std::get_if<data::DataLoader>(&section.part)) {
       const std::string misfit = loader_misfit(*loader, values_below(section.name, values));
       if (!misfit.empty()) lines += text("\n  {}: {}", section.name, misfit);
@@ -170,15 +224,17 @@ void save_checkpoint(const std::string& path, const TrainingState& state, const 
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(reserved_metadata)) fail<ValueError>("save_checkpoint: the metadata key {} is reserved", key);
   }
-  metadata[checkpoint_version_key] = std::to_string(checkpoint_version);
-
   const CheckpointSections sections = sections_of("save_checkpoint", state);
+  metadata[checkpoint_version_key] = std::to_string(version_for(sections));
+
+  std::map<std::string, PartChecksum> checksums;
   StateDict tensors;
   std::unordered_map<const TensorImpl*, std::string> first_names;
   for (const CheckpointSection& section : sections) {
     // A tied weight is stored once in each section, so that any section can be loaded alone.
     std::unordered_set<const TensorImpl*> stored;
-    for (const auto& [name, tensor] : section.tensors) {
+    checksums[section.name];
+    for (const auto& [name, tensor, is_required] : section.tensors) {
       if (stored.insert(&tensor.impl()).second) tensors.emplace(name, tensor);
       first_names.emplace(&tensor.impl(), name);
     }
@@ -186,7 +242,12 @@ void save_checkpoint(const std::string& path, const TrainingState& state, const 
   for (const auto& [key, parameter] : optimized_parameters(sections)) {
     if (const auto name = first_names.find(&parameter.impl()); name != first_names.end()) metadata[key] = name->second;
   }
-  write_safetensors("save_checkpoint", path, tensors, metadata);
+  const auto see = [&](const std::string& name, const Tensor& stored) {
+    const auto section = std::ranges::find_if(sections, [&](const CheckpointSection& x) { return x.owns(name); });
+    checksums[section->name].add(name, stored);
+  };
+  const LateMetadata late{see, [&](io::Metadata& header) { add_checksums(header, checksums); }};
+  write_safetensors("save_checkpoint", path, tensors, metadata, &late);
 }
 
 io::Metadata load_checkpoint(const std::string& path, const TrainingState& state) {
@@ -194,21 +255,22 @@ io::Metadata load_checkpoint(const std::string& path, const TrainingState& state
   require_values("load_checkpoint");
   const OpenSafetensors saved("load_checkpoint", path);
   check_checkpoint_version(saved);
+  verify_metadata(saved);
   CheckpointSections sections = sections_of("load_checkpoint", state);
   reconcile_scaler(saved, state, sections);
 
   std::string problems;
-  std::vector<nn::NamedTensor> targets;
+  StateTargets targets;
   StateDict values;
-  for (const CheckpointSection& section : sections) {
-    if (!section.tensors.empty() && !has_section(saved, section)) {
+  for (CheckpointSection& section : sections) {
+    StateDict own = read_section(saved, section);
+    if (!section.tensors.empty() && own.empty()) {
       problems += text("\n  it was saved without {}; leave that out of the TrainingState", section.name);
       continue;
     }
+    fit_section(section, own);
     targets.insert(targets.end(), section.tensors.begin(), section.tensors.end());
-    for (const auto& [name, entry] : saved.header.entries) {
-      if (section.owns(name)) values.emplace(name, saved.read(name));
-    }
+    values.merge(own);
   }
   const StateLoading loading(targets, values);
   problems += loading.problems(true);
@@ -216,12 +278,16 @@ io::Metadata load_checkpoint(const std::string& path, const TrainingState& state
   if (!problems.empty()) fail<ValueError>("load_checkpoint: {} does not fit, so nothing was loaded:{}", path, problems);
 
   loading.apply();
-  for (const CheckpointSection& section : sections) {
+  for (CheckpointSection& section : sections) {
+    if (const auto* optimizer = std::get_if<optim::Optimizer>(&section.part)) {
+      optimizer->state().finish_loading(std::move(section.optimizer_loading));
+    }
     // A loader's position is on the host, and its tensors were only a copy.
     if (const auto* loader = std::get_if<data::DataLoader>(&section.part)) {
       loader->load_state_dict(values_below(section.name, values));
     }
   }
+  settle_rates(sections);
   io::Metadata metadata = saved.header.metadata;
   std::erase_if(metadata, [](const auto& item) { return item.first.starts_with(reserved_metadata); });
   return metadata;

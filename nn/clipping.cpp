@@ -1,5 +1,6 @@
 #include "autograd/formula.hpp"
 #include "autograd/primitives.hpp"
+#include "autograd/transaction.hpp"
 #include "kernels/fail.hpp"
 #include "nn/parameters.hpp"
 
@@ -41,8 +42,11 @@ Tensor clip_grad_norm_(const TensorList& parameters, double max_norm) {
   const View norm = route.allocate({}, dtype);
   const View factor = route.allocate({}, dtype);
   norm_and_factor.run(route, {parts.shape, dtype, axis_bit(0)}, {&parts, &limit}, {&norm, &factor});
+  Tensor result = make_tensor(norm);
+  Transaction all_or_none(views.size());
   for (const View* gradient : views) scale.write(gradient->dtype, {gradient, &factor}, {gradient});
-  return make_tensor(norm);
+  all_or_none.commit();
+  return result;
 }
 
 void clip_grad_value_(const TensorList& parameters, double clip_value) {

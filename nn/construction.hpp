@@ -27,6 +27,10 @@ class ParameterMaker {
   }
 
   Tensor constant(const Shape& shape, double value) const { return planned(shape).filled_with(value); }
+  /// Undefined unless it is wanted.
+  Tensor constant_if(bool is_wanted, const Shape& shape, double value) const {
+    return is_wanted ? constant(shape, value) : Tensor();
+  }
   Tensor uniform(const Shape& shape, double bound) const {
     return planned(shape).uninitialized().uniform_(-bound, bound);
   }

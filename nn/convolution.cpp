@@ -65,7 +65,7 @@ ConvBase::ConvBase(int spatial_axes, std::int64_t in_channels, std::int64_t out_
   const ParameterMaker make(conv_name(spatial_axes), options);
   const Shape shape = conv_weight_shape({out_channels, in_channels / options.groups}, spatial_axes, kernel_size);
   weight = register_parameter("weight", make.uniform(shape, conv_bound(shape)));
-  if (options.bias) bias = register_parameter("bias", make.uniform({out_channels}, conv_bound(shape)));
+  bias = register_parameter("bias", options.bias ? make.uniform({out_channels}, conv_bound(shape)) : Tensor());
 }
 
 Tensor ConvBase::operator()(const Tensor& x) const {
@@ -93,7 +93,7 @@ ConvTransposeBase::ConvTransposeBase(int spatial_axes, std::int64_t in_channels,
   const ParameterMaker make(transpose_name(spatial_axes), options);
   const Shape shape = conv_weight_shape({in_channels, out_channels / options.groups}, spatial_axes, kernel_size);
   weight = register_parameter("weight", make.uniform(shape, conv_bound(shape)));
-  if (options.bias) bias = register_parameter("bias", make.uniform({out_channels}, conv_bound(shape)));
+  bias = register_parameter("bias", options.bias ? make.uniform({out_channels}, conv_bound(shape)) : Tensor());
 }
 
 Tensor ConvTransposeBase::operator()(const Tensor& x) const {

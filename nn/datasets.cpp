@@ -1,5 +1,6 @@
 // How samples become a batch.
 
+#include "autograd/tensor_impl.hpp"
 #include "kernels/fail.hpp"
 
 #include <tenon/data.hpp>
@@ -48,6 +49,12 @@ Batch TensorDataset::get_batch(std::span<const std::int64_t> indices) const {
   Batch batch;
   for (const Tensor& x : tensors_) batch.push_back(index_select(x, 0, tensor(indices, {-1}, {.device = x.device()})));
   return batch;
+}
+
+std::uint64_t TensorDataset::revision() const {
+  std::uint64_t writes = 0;
+  for (const Tensor& x : tensors_) writes += detail::view_of(x).storage->version();
+  return writes;
 }
 
 DataLoader::Fetch DataLoader::stacking(std::function<TensorList(std::int64_t)> get) {

@@ -1,8 +1,10 @@
 #include "autograd/formula.hpp"
 #include "autograd/primitives.hpp"
+#include "autograd/transaction.hpp"
 #include "backends/log.hpp"
 #include "kernels/fail.hpp"
 #include "nn/parameters.hpp"
+#include "nn/state_loading.hpp"
 #include "ops/typing.hpp"
 
 #include <tenon/optim/ema.hpp>
@@ -56,6 +58,7 @@ void EMA::update() const {
   });
   const Override phase(modes.phase, Phase::Optimizer);
   follow_parameters();
+  Transaction all_or_none(parameters_.size() + 1);
   const View& count = view_of(updates_);
   const View weight = current_session().allocate(*count.device(), {}, float64);
   const View decay = View::scalar(options_.decay);
@@ -65,6 +68,7 @@ void EMA::update() const {
     const View& average = view_of(averages_[i]);
     blend.write(average.dtype, {&average, &view_of(parameters_[i]), &weight}, {&average});
   }
+  all_or_none.commit();
 }
 
 std::int64_t EMA::update_count() const { return updates_.item<std::int64_t>(); }
@@ -96,7 +100,7 @@ StateDict EMA::state_dict() const {
   return state;
 }
 
-void EMA::load_state_dict(const StateDict& values) const { load_whole_state("EMA", state_dict(), values); }
+void EMA::load_state_dict(const StateDict& values) const { load_whole_state("EMA", targets_of(state_dict()), values); }
 
 EMA::Averaged::Averaged(const EMA& ema) : parameters_(ema.parameters_) {
   for (const Tensor& x : parameters_) originals_.push_back(make_tensor(copied(view_of(x), x.dtype())));

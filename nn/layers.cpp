@@ -36,7 +36,7 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
   const ParameterMaker make("Linear", options);
   const double bound = in_features > 0 ? 1 / std::sqrt(static_cast<double>(in_features)) : 0;
   weight = register_parameter("weight", make.uniform({out_features, in_features}, bound));
-  if (options.bias) bias = register_parameter("bias", make.uniform({out_features}, bound));
+  bias = register_parameter("bias", options.bias ? make.uniform({out_features}, bound) : Tensor());
 }
 
 Linear::Linear(const Tensor& tied_weight, const Tensor& tied_bias)
@@ -47,7 +47,7 @@ Linear::Linear(const Tensor& tied_weight, const Tensor& tied_bias)
                      tied_weight.shape());
   }
   weight = register_parameter("weight", tied_weight);
-  if (tied_bias.defined()) bias = register_parameter("bias", tied_bias);
+  bias = register_parameter("bias", tied_bias);
 }
 
 Tensor Linear::operator()(const Tensor& x) const { return linear(x, weight, bias); }
@@ -77,13 +77,12 @@ Sequential::Sequential(std::initializer_list<Layer> layers)
 }
 
 void Sequential::push_back(const Layer& layer) {
-  register_module(std::to_string(size()), layer.module);
-  layers_->push_back(layer);
+  layers_->push_back(register_module(std::to_string(size()), layer, {.is_shared = true}));
 }
 
 Tensor Sequential::operator()(const Tensor& x) const {
   Tensor result = x;
-  for (const Layer& layer : *layers_) result = layer.forward(result);
+  for (const Layer& layer : *layers_) result = layer(result);
   return result;
 }
 

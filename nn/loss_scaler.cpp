@@ -1,6 +1,7 @@
 #include "autograd/loss_scale.hpp"
 #include "autograd/primitives.hpp"
 #include "nn/parameters.hpp"
+#include "nn/state_loading.hpp"
 
 #include <tenon/optim/loss_scaler.hpp>
 
@@ -24,7 +25,7 @@ std::int64_t LossScaler::skipped_steps() const {
 
 Tensor LossScaler::update(const TensorList& parameters) const {
   const DeviceSession::Activation active(*session_);
-  const auto state = session_->loss_scale();
+  const auto state = loss_scale_of(parameters, *session_);
   if (!state) return make_tensor(filled(session_->device(), {}, true, bool_));
   const Override phase(modes.phase, Phase::Optimizer);
   TensorList gradients;
@@ -41,7 +42,7 @@ StateDict LossScaler::state_dict() const {
 }
 
 void LossScaler::load_state_dict(const StateDict& values) const {
-  load_whole_state("LossScaler", state_dict(), values);
+  load_whole_state("LossScaler", targets_of(state_dict()), values);
 }
 
 }  // namespace tenon::optim

@@ -1,6 +1,7 @@
 core_sources += files(
   'activations.cpp',
   'batch_source.cpp',
+  'checkpoint_checksums.cpp',
   'checkpoint_file.cpp',
   'clipping.cpp',
   'convolution.cpp',
@@ -8,6 +9,7 @@ core_sources += files(
   'datasets.cpp',
   'ema.cpp',
   'layers.cpp',
+  'learning_rates.cpp',
   'loss_scaler.cpp',
   'module.cpp',
   'normalization.cpp',
@@ -17,6 +19,7 @@ core_sources += files(
   'pooling.cpp',
   'prefetcher.cpp',
   'recurrent.cpp',
+  'registration.cpp',
   'schedules.cpp',
   'state_loading.cpp',
   'summary.cpp',

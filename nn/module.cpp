@@ -1,96 +1,65 @@
-#include "autograd/recorder.hpp"
+// What a module does with all that is registered in it and below it.
+
 #include "kernels/fail.hpp"
+#include "nn/module_state.hpp"
 #include "nn/parameters.hpp"
 #include "nn/state_loading.hpp"
 
-#include <tenon/nn/module.hpp>
-
-#include <algorithm>
 #include <ostream>
 #include <unordered_set>
 
 namespace tenon {
-namespace detail {
+namespace {
 
-struct ModuleState final : Counted {
-  struct Child {
-    std::string name;
-    nn::Module module;
-  };
+using detail::ModuleState;
 
-  explicit ModuleState(std::string_view text) : description(text) {}
-
-  std::string description;
-  Ref<HostFlag> training = Ref<HostFlag>::make(true);
-  std::vector<nn::NamedTensor> parameters;
-  std::vector<nn::NamedTensor> buffers;
-  std::unordered_set<std::string> transient_buffers;
-  std::vector<Child> children;
-};
-
-std::vector<nn::NamedTensor> persistent_tensors(const nn::Module& module, const std::string& prefix) {
-  const ModuleState& state = module.state();
-  std::vector<nn::NamedTensor> found;
-  for (const auto& [name, parameter] : state.parameters) found.push_back({prefix + name, parameter});
-  for (const auto& [name, buffer] : state.buffers) {
-    if (!state.transient_buffers.contains(name)) found.push_back({prefix + name, buffer});
+/// Calls `action` with the path and the entry of each tensor in `collections`, a tied one under all of its names.
+template <class Action>
+void for_each_named(const ModuleState& state, std::initializer_list<ModuleState::Collection> collections,
+                    const std::string& prefix, const Action& action) {
+  for (const ModuleState::Collection collection : collections) {
+    for (const auto& entry : state.*collection) {
+      if (entry.value.defined()) action(prefix + entry.name, entry);
+    }
   }
-  for (const auto& [name, child] : state.children) {
-    std::ranges::move(persistent_tensors(child, prefix + name + '.'), std::back_inserter(found));
-  }
-  return found;
+  for (const auto& child : state.children) for_each_named(*child.value, collections, prefix + child.name + '.', action);
 }
 
-}  // namespace detail
+}  // namespace
+
+detail::StateTargets detail::persistent_tensors(const nn::Module& module) {
+  StateTargets found;
+  for_each_named(module.state(), {&ModuleState::parameters, &ModuleState::buffers}, "",
+                 [&](std::string path, const auto& entry) {
+                   if (entry.options.persistent)
+                     found.push_back({std::move(path), entry.value, entry.options.required});
+                 });
+  return found;
+}
 
 namespace nn {
 namespace {
 
 using detail::fail;
-using detail::ModuleState;
-using Collection = std::vector<NamedTensor> ModuleState::*;
 
-/// Calls `action` with each module, parents first.
-template <class Action>
-void visit(const Module& module, const Action& action) {
-  action(module.state());
-  for (const ModuleState::Child& child : module.state().children) visit(child.module, action);
-}
-
-void collect(const Module& module, Collection collection, const std::string& prefix,
-             std::unordered_set<const detail::TensorImpl*>& seen, std::vector<NamedTensor>& found) {
-  for (const auto& [name, tensor] : module.state().*collection) {
-    if (seen.insert(&tensor.impl()).second) found.push_back({prefix + name, tensor});
-  }
-  for (const auto& [name, child] : module.state().children)
-    collect(child, collection, prefix + name + '.', seen, found);
-}
-
-std::vector<NamedTensor> named(const Module& module, Collection collection) {
+std::vector<NamedTensor> named(const Module& module, ModuleState::Collection collection) {
   std::unordered_set<const detail::TensorImpl*> seen;
   std::vector<NamedTensor> found;
-  collect(module, collection, "", seen, found);
+  for_each_named(module.state(), {collection}, "", [&](std::string path, const auto& entry) {
+    if (seen.insert(&entry.value.impl()).second) found.push_back({std::move(path), entry.value});
+  });
   return found;
 }
 
-std::vector<Tensor> unnamed(const Module& module, Collection collection) {
+std::vector<Tensor> unnamed(const Module& module, ModuleState::Collection collection) {
   TensorList all;
-  visit(module, [&](const ModuleState& state) {
-    for (const NamedTensor& entry : state.*collection) all.push_back(entry.tensor);
+  module.state().visit([&](const ModuleState& state) {
+    for (const auto& entry : state.*collection) {
+      if (entry.value.defined()) all.push_back(entry.value);
+    }
   });
   const TensorList distinct = detail::without_duplicates(all);
   return {distinct.begin(), distinct.end()};
-}
-
-void check_name(const char* op, const ModuleState& state, std::string_view name) {
-  if (name.empty() || name.find('.') != std::string_view::npos) {
-    fail<ValueError>("{}: the name \"{}\" must not be empty or hold a dot", op, name);
-  }
-  const auto is_named = [&](const auto& entry) { return entry.name == name; };
-  if (std::ranges::any_of(state.parameters, is_named) || std::ranges::any_of(state.buffers, is_named) ||
-      std::ranges::any_of(state.children, is_named)) {
-    fail<ValueError>("{}: {} already has a member named \"{}\"", op, state.description, name);
-  }
 }
 
 void relocate_all(const Module& module, const std::optional<Device>& device, std::optional<DType> dtype) {
@@ -102,13 +71,12 @@ void relocate_all(const Module& module, const std::optional<Device>& device, std
   }
 }
 
-void print(std::ostream& out, const Module& module, const std::string& indent) {
-  const ModuleState& state = module.state();
+void print(std::ostream& out, const ModuleState& state, const std::string& indent) {
   out << state.description;
   if (state.children.empty()) return;
   out << "(\n";
-  for (const auto& [name, child] : state.children) {
-    print(out << indent << "  (" << name << "): ", child, indent + "  ");
+  for (const auto& child : state.children) {
+    print(out << indent << "  (" << child.name << "): ", *child.value, indent + "  ");
     out << '\n';
   }
   out << indent << ')';
@@ -117,6 +85,7 @@ void print(std::ostream& out, const Module& module, const std::string& indent) {
 }  // namespace
 
 Module::Module(std::string_view description) : state_(detail::Ref<ModuleState>::make(description)) {}
+Module::~Module() = default;
 
 ModuleState& Module::state() const noexcept { return *state_; }
 std::vector<Tensor> Module::parameters() const { return unnamed(*this, &ModuleState::parameters); }
@@ -127,7 +96,7 @@ bool Module::is_training() const { return state_->training->get(); }
 
 StateDict Module::state_dict() const {
   StateDict values;
-  for (const auto& [name, tensor] : detail::persistent_tensors(*this)) values.emplace(name, tensor.detach());
+  for (const auto& target : detail::persistent_tensors(*this)) values.emplace(target.name, target.tensor.detach());
   return values;
 }
 
@@ -141,7 +110,7 @@ IncompatibleKeys Module::load_state_dict(const StateDict& values, const LoadStat
 }
 
 void Module::train(bool training) const {
-  visit(*this, [&](const ModuleState& state) { state.training->set(training); });
+  state_->visit([&](const ModuleState& state) { state.training->set(training); });
 }
 
 void Module::zero_grad() const {
@@ -167,32 +136,8 @@ void Module::to(MemoryFormat format) const {
   }
 }
 
-Tensor Module::register_parameter(std::string_view name, const Tensor& parameter) {
-  check_name("register_parameter", *state_, name);
-  if (!parameter.is_leaf())
-    fail<ValueError>("register_parameter: \"{}\" is computed from other tensors; detach() it", name);
-  state_->parameters.push_back({std::string(name), parameter.requires_grad_()});
-  return parameter;
-}
-
-Tensor Module::register_buffer(std::string_view name, const Tensor& buffer, const BufferOptions& options) {
-  check_name("register_buffer", *state_, name);
-  if (!buffer.defined()) fail<ValueError>("register_buffer: \"{}\" is undefined", name);
-  state_->buffers.push_back({std::string(name), buffer});
-  if (!options.persistent) state_->transient_buffers.emplace(name);
-  return buffer;
-}
-
-void Module::add_child(std::string_view name, const Module& child) {
-  check_name("register_module", *state_, name);
-  visit(child, [&](const ModuleState& below) {
-    if (&below == state_.get()) fail<ValueError>("register_module: \"{}\" would make a module contain itself", name);
-  });
-  state_->children.push_back({std::string(name), child});
-}
-
 std::ostream& operator<<(std::ostream& out, const Module& module) {
-  print(out, module, "");
+  print(out, module.state(), "");
   return out;
 }
 

@@ -30,9 +30,8 @@ LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& opti
       eps_(options.eps) {
   check_norm_arguments("LayerNorm", normalized_shape, eps_);
   const ParameterMaker make("LayerNorm", options);
-  if (!options.elementwise_affine) return;
-  weight = register_parameter("weight", make.constant(normalized_shape, 1));
-  if (options.bias) bias = register_parameter("bias", make.constant(normalized_shape, 0));
+  weight = register_parameter("weight", make.constant_if(options.elementwise_affine, normalized_shape, 1));
+  bias = register_parameter("bias", make.constant_if(options.elementwise_affine && options.bias, normalized_shape, 0));
 }
 
 Tensor LayerNorm::operator()(const Tensor& x) const { return layer_norm(x, normalized_shape_, {weight, bias, eps_}); }
@@ -44,7 +43,7 @@ RMSNorm::RMSNorm(const Shape& normalized_shape, const RMSNormOptions& options)
       eps_(options.eps) {
   check_norm_arguments("RMSNorm", normalized_shape, eps_.value_or(0));
   const ParameterMaker make("RMSNorm", options);
-  if (options.elementwise_affine) weight = register_parameter("weight", make.constant(normalized_shape, 1));
+  weight = register_parameter("weight", make.constant_if(options.elementwise_affine, normalized_shape, 1));
 }
 
 Tensor RMSNorm::operator()(const Tensor& x) const { return rms_norm(x, normalized_shape_, {weight, eps_}); }
@@ -59,9 +58,8 @@ GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const G
     fail<ValueError>("GroupNorm: {} channels do not divide into {} groups", num_channels, num_groups);
   }
   const ParameterMaker make("GroupNorm", options);
-  if (!options.affine) return;
-  weight = register_parameter("weight", make.constant({num_channels}, 1));
-  bias = register_parameter("bias", make.constant({num_channels}, 0));
+  weight = register_parameter("weight", make.constant_if(options.affine, {num_channels}, 1));
+  bias = register_parameter("bias", make.constant_if(options.affine, {num_channels}, 0));
 }
 
 Tensor GroupNorm::operator()(const Tensor& x) const { return group_norm(x, num_groups_, {weight, bias, eps_}); }
@@ -78,14 +76,14 @@ BatchNormBase::BatchNormBase(int spatial_axes, std::int64_t num_features, const 
   check_norm_arguments(layer, {num_features}, eps_);
   require_layer_probability(layer, "momentum", momentum_.value_or(0));
   const ParameterMaker make(layer, options);
-  if (options.affine) {
-    weight = register_parameter("weight", make.constant({num_features}, 1));
-    bias = register_parameter("bias", make.constant({num_features}, 0));
-  }
+  weight = register_parameter("weight", make.constant_if(options.affine, {num_features}, 1));
+  bias = register_parameter("bias", make.constant_if(options.affine, {num_features}, 0));
   if (!options.track_running_stats) return;
   running_mean = register_buffer("running_mean", make.constant({num_features}, 0));
   running_var = register_buffer("running_var", make.constant({num_features}, 1));
-  num_batches_tracked = register_buffer("num_batches_tracked", zeros({}, {.dtype = int64, .device = options.device}));
+  // Weights from early versions of PyTorch, and many converted ones, lack it.
+  num_batches_tracked = register_buffer("num_batches_tracked", zeros({}, {.dtype = int64, .device = options.device}),
+                                        {.required = false});
 }
 
 Tensor BatchNormBase::operator()(const Tensor& x) const {

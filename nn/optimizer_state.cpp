@@ -2,10 +2,15 @@
 
 #include "autograd/loss_scale.hpp"
 #include "autograd/primitives.hpp"
+#include "autograd/transaction.hpp"
 #include "kernels/fail.hpp"
 #include "nn/parameters.hpp"
 #include "ops/typing.hpp"
 
+#include <tenon/ops/reductions.hpp>
+
+#include <algorithm>
+#include <gsl/util>
 #include <unordered_map>
 
 namespace tenon {
@@ -24,20 +29,11 @@ void check_groups_are_apart(const char* name, const std::vector<OptimizerState::
   }
 }
 
-/// One group's element of `rates`, or all of them.
-View rates_of_group(const char* op, const Tensor& rates, std::optional<std::size_t> group) {
-  if (!group) return view_of(rates);
-  if (std::cmp_greater_equal(*group, rates.numel())) {
-    fail<IndexError>("{}: there is no group {} in an optimizer with {}", op, *group, rates.numel());
-  }
-  return view_of(rates).selected(0, static_cast<std::int64_t>(*group));
-}
+std::string moment_key(std::size_t parameter, const char* moment) { return text("state.{}.{}", parameter, moment); }
 
-void write_rates(const OptimizerState& state, const View& lr, std::optional<std::size_t> group) {
-  static const Formula& twice = builtin("set_lr", [](const Expr& rate) { return std::vector{rate, rate}; });
-  const View rates = rates_of_group("set_lr", state.rates(), group);
-  const View initial_rates = rates_of_group("set_lr", state.initial_rates(), group);
-  twice.write(float64, {&lr}, {&rates, &initial_rates});
+bool has_nonzero(const StateDict& values, const std::string& key) {
+  const auto found = values.find(key);
+  return found != values.end() && found->second.defined() && any(found->second).item<bool>();
 }
 
 }  // namespace
@@ -54,12 +50,13 @@ OptimizerState::OptimizerState(const char* name, std::vector<Group> groups) : gr
   for (Group& group : groups_) {
     group.parameters = without_duplicates(group.parameters);
     add_parameters(name, group);
+    group_of_.resize(parameters_.size(), rates.size());
     rates.push_back(group.lr);
   }
   if (parameters_.empty()) fail<ValueError>("{}: there are no parameters", name);
   DeviceState& device = *view_of(parameters_[0]).device();
-  rates_ = make_tensor(current_session().upload(device, rates.data(), {rates.size()}, float64));
-  initial_rates_ = make_tensor(copied(view_of(rates_), float64));
+  moments_.resize(parameters_.size());
+  rates_ = LearningRates(device, rates);
   counts_ = make_tensor(filled(device, {parameters_.size() + 1}, 0, int64));
 }
 
@@ -71,13 +68,30 @@ void OptimizerState::add_parameters(const char* name, const Group& group) {
       fail<ValueError>("{}: a parameter of shape {} is not a leaf with elements of its own", name, view.shape);
     }
     parameters_.push_back(parameter);
-    TensorList& moments = moments_.emplace_back();
-    // Half-precision moments would underflow.
-    while (moments.size() < group.rule.moment_names().size()) {
-      moments.push_back(make_tensor(filled(*view.device(), view.shape, dense_strides(view.shape, view.strides), 0,
-                                           backend::register_type(view.dtype))));
-    }
   }
+}
+
+const std::vector<const char*>& OptimizerState::moment_names(std::size_t parameter) const {
+  return groups_[group_of_[parameter]].rule.moment_names();
+}
+
+TensorList OptimizerState::zero_moments(std::size_t parameter) const {
+  const View& view = view_of(parameters_[parameter]);
+  const LastingAs lifetime(counts_);
+  TensorList moments;
+  // Half-precision moments would underflow.
+  while (moments.size() < moment_names(parameter).size()) {
+    moments.push_back(make_tensor(filled(*view.device(), view.shape, dense_strides(view.shape, view.strides), 0,
+                                         backend::register_type(view.dtype))));
+  }
+  return moments;
+}
+
+bool OptimizerState::has_all_moments() const {
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (moments_[i].size() != moment_names(i).size()) return false;
+  }
+  return true;
 }
 
 void OptimizerState::follow_parameters() const {
@@ -86,7 +100,8 @@ void OptimizerState::follow_parameters() const {
     for (const Tensor& moment : moments_[i]) relocate(moment, *view.device(), backend::register_type(view.dtype));
   }
   DeviceState& device = *view_of(parameters_[0]).device();
-  for (const Tensor* numbers : {&rates_, &initial_rates_, &counts_}) relocate(*numbers, device, numbers->dtype());
+  rates_.move_to(device);
+  relocate(counts_, device, int64);
 }
 
 void OptimizerState::step() {
@@ -94,7 +109,19 @@ void OptimizerState::step() {
   follow_parameters();
   TensorList gradients;
   for (const Tensor& parameter : parameters_) gradients.push_back(parameter.grad());
-  const auto loss_scale = current_session().loss_scale();
+  SmallVector<std::size_t, 8> newcomers;
+  const auto undo = gsl::finally([&] {
+    for (const std::size_t i : newcomers) moments_[i].clear();
+  });
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (!gradients[i].defined() || moments_[i].size() == moment_names(i).size()) continue;
+    newcomers.push_back(i);
+    moments_[i] = zero_moments(i);
+  }
+  const View& rates = view_of(rates_.current());
+  const auto loss_scale = loss_scale_of(parameters_, current_session());
+
+  Transaction all_or_none(parameters_.size() + groups_.size());
   const View proceeds = loss_scale ? loss_scale->judge(gradients) : View();
 
   // The optimizer's own count goes along with the first group's.
@@ -102,10 +129,12 @@ void OptimizerState::step() {
   std::int64_t end = 1;
   for (std::int64_t i = 0; i < std::ssize(groups_); ++i) {
     end += std::ssize(groups_[i].parameters);
-    const View lr = view_of(rates_).selected(0, i);
+    const View lr = rates.selected(0, i);
     step_slots(groups_[i].rule, {lr, loss_scale ? &proceeds : nullptr}, gradients, first, end);
     first = end;
   }
+  newcomers.clear();
+  all_or_none.commit();
 }
 
 void OptimizerState::step_slots(const UpdateRule& rule, const UpdateRule::Shared& shared, const TensorList& gradients,
@@ -136,20 +165,51 @@ void OptimizerState::reset() {
   counts_.zero_();
 }
 
-StateDict OptimizerState::state_dict() const {
+StateDict OptimizerState::counts_and_rates() {
   follow_parameters();
   StateDict state{{"step", step_count()}};
-  std::int64_t i = 0;
   for (std::int64_t group = 0; group < std::ssize(groups_); ++group) {
-    state.emplace(text("param_groups.{}.lr", group), rates_[group]);
-    state.emplace(text("param_groups.{}.initial_lr", group), initial_rates_[group]);
-    const std::vector<const char*>& names = groups_[group].rule.moment_names();
-    for (const std::int64_t end = i + std::ssize(groups_[group].parameters); i < end; ++i) {
-      state.emplace(text("state.{}.step", i), counts_[i + 1]);
-      for (std::size_t k = 0; k < names.size(); ++k) state.emplace(text("state.{}.{}", i, names[k]), moments_[i][k]);
-    }
+    state.emplace(text("param_groups.{}.lr", group), rates_.current()[group]);
+    state.emplace(text("param_groups.{}.initial_lr", group), rates_.initial()[group]);
+  }
+  for (std::int64_t i = 0; i < std::ssize(parameters_); ++i) state.emplace(text("state.{}.step", i), counts_[i + 1]);
+  return state;
+}
+
+StateDict OptimizerState::state_dict() {
+  StateDict state = counts_and_rates();
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    for (std::size_t k = 0; k < moments_[i].size(); ++k)
+      state.emplace(moment_key(i, moment_names(i)[k]), moments_[i][k]);
   }
   return state;
+}
+
+OptimizerState::Loading OptimizerState::plan_loading(StateDict& values) {
+  Loading loading{targets_of(counts_and_rates()), moments_};
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    std::vector<std::string> keys;
+    for (const char* name : moment_names(i)) keys.push_back(moment_key(i, name));
+    const Shape& shape = parameters_[i].shape();
+    const auto is_given = [&](const std::string& key) { return values.contains(key); };
+    const auto is_blank = [&](const std::string& key) {
+      return !is_given(key) || (values[key].defined() && values[key].shape() == shape && !has_nonzero(values, key));
+    };
+    TensorList& moments = loading.moments[i];
+    const bool is_settled = keys.empty() || (!moments.empty() && std::ranges::any_of(keys, is_given));
+    // A parameter that has never had a gradient has no moments, or in checkpoint format 1, zeros.
+    if (!is_settled && !has_nonzero(values, text("state.{}.step", i)) && std::ranges::all_of(keys, is_blank)) {
+      for (const std::string& key : keys) values.erase(key);
+      // In place, since compiled steps hold them.
+      for (std::size_t k = 0; k < moments.size(); ++k) {
+        values[keys[k]] = make_tensor(filled(*view_of(moments[k]).device(), {}, 0, float32).expanded(shape));
+      }
+    } else if (moments.empty()) {
+      moments = zero_moments(i);
+    }
+    for (std::size_t k = 0; k < moments.size(); ++k) loading.targets.push_back({keys[k], moments[k]});
+  }
+  return loading;
 }
 
 }  // namespace detail
@@ -165,11 +225,15 @@ std::int64_t Optimizer::step_count() const { return state_->step_count().item<st
 StateDict Optimizer::state_dict() const { return state_->state_dict(); }
 
 void Optimizer::load_state_dict(const StateDict& values) const {
-  detail::load_whole_state("Optimizer", state_dict(), values);
+  StateDict fitted = values;
+  detail::OptimizerState::Loading loading = state_->plan_loading(fitted);
+  detail::load_whole_state("Optimizer", loading.targets, fitted);
+  state_->finish_loading(std::move(loading));
+  state_->rates().update();
 }
 
 double Optimizer::lr(std::size_t group) const {
-  return detail::make_tensor(detail::rates_of_group("lr", state_->rates(), group)).item<double>();
+  return detail::make_tensor(detail::LearningRates::of_group("lr", state_->rates().current(), group)).item<double>();
 }
 
 void Optimizer::zero_grad() const {
@@ -178,12 +242,12 @@ void Optimizer::zero_grad() const {
 
 void Optimizer::set_lr(double lr, std::optional<std::size_t> group) const {
   detail::check_setting("set_lr", "lr", lr);
-  detail::write_rates(*state_, detail::View::scalar(lr), group);
+  state_->rates().set(detail::View::scalar(lr), group);
 }
 
 void Optimizer::set_lr(const Tensor& lr, std::optional<std::size_t> group) const {
   if (lr.numel() != 1) detail::fail<ShapeError>("set_lr: the rate must be one number, not shape {}", lr.shape());
-  detail::write_rates(*state_, detail::view_of(lr.detach().reshape({})), group);
+  state_->rates().set(detail::view_of(lr.detach().reshape({})), group);
 }
 
 }  // namespace optim

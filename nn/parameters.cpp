@@ -1,8 +1,6 @@
 #include "nn/parameters.hpp"
 
 #include "autograd/primitives.hpp"
-#include "kernels/fail.hpp"
-#include "nn/state_loading.hpp"
 
 #include <unordered_set>
 
@@ -27,15 +25,6 @@ void relocate(const Tensor& x, DeviceState& device, DType dtype, std::optional<M
   impl.view = std::move(moved);
   impl.base = {};
   impl.gradient_slot = Tensor();
-}
-
-void load_whole_state(const char* owner, const StateDict& live, const StateDict& values) {
-  std::vector<nn::NamedTensor> targets;
-  for (const auto& [name, tensor] : live) targets.push_back({name, tensor});
-  const StateLoading loading(targets, values);
-  const std::string problems = loading.problems(true);
-  if (!problems.empty()) fail<ValueError>("load_state_dict: the values do not fit the {}:{}", owner, problems);
-  loading.apply();
 }
 
 }  // namespace tenon::detail

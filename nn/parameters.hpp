@@ -9,10 +9,18 @@ namespace tenon::detail {
 /// In order, with a tied tensor listed once.
 TensorList without_duplicates(const TensorList& tensors);
 
+/// What is made in this scope lasts as long as `owner`: beyond a compiled step, unless that step has made `owner` too.
+class LastingAs {
+ public:
+  explicit LastingAs(const Tensor& owner) {
+    if (owner.impl().recording != modes.recording) at_once_.emplace();
+  }
+
+ private:
+  std::optional<Unrecorded> at_once_;
+};
+
 /// Moves the elements that every handle to `x` sees, and its gradient.
 void relocate(const Tensor& x, DeviceState& device, DType dtype, std::optional<MemoryFormat> format = {});
-
-/// Copies `values` into `live` if they match key for key; otherwise throws a `ValueError` that names `owner`.
-void load_whole_state(const char* owner, const StateDict& live, const StateDict& values);
 
 }  // namespace tenon::detail

@@ -1,9 +1,7 @@
 #include "autograd/primitives.hpp"
 #include "kernels/fail.hpp"
-#include "nn/optimizer_state.hpp"
-#include "nn/parameters.hpp"
+#include "nn/schedule_state.hpp"
 
-#include <tenon/autograd.hpp>
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/maps.hpp>
 #include <tenon/optim/schedules.hpp>
@@ -92,11 +90,16 @@ RateCurve curves_at_once(const std::vector<RateCurve>& curves) {
 
 Schedule::Schedule(const Optimizer& optimizer, const Factor& factor) : Schedule(factor_curve(factor), optimizer) {}
 
-Schedule::Schedule(RateCurve curve, Optimizer optimizer)
-    : optimizer_(std::move(optimizer)),
-      curve_(std::move(curve)),
-      steps_(make_tensor(filled(*view_of(optimizer_.state().rates()).device(), {}, 0, int64))) {
-  apply(steps_);
+Schedule::Schedule(RateCurve curve, const Optimizer& optimizer, const std::vector<Schedule>& parts) {
+  LearningRates& rates = optimizer.state().rates();
+  const Tensor steps = make_tensor(filled(*view_of(rates.initial()).device(), {}, 0, int64));
+  state_ = Ref<ScheduleState>::make(LearningRates::Term{std::move(curve), steps}, optimizer);
+  rates.add(*state_);
+  for (const Schedule& part : parts) {
+    rates.remove(*part.state_);
+    part.state_->is_part = true;
+  }
+  rates.update();
 }
 
 std::vector<RateCurve> Schedule::curves_of(const char* name, const Optimizer& optimizer,
@@ -104,40 +107,37 @@ std::vector<RateCurve> Schedule::curves_of(const char* name, const Optimizer& op
   if (schedules.empty()) fail<ValueError>("{}: there are no schedules", name);
   std::vector<RateCurve> curves;
   for (const Schedule& schedule : schedules) {
-    if (&schedule.optimizer_.state() != &optimizer.state()) {
+    if (&schedule.state_->optimizer.state() != &optimizer.state()) {
       fail<ValueError>("{}: schedule {} belongs to another optimizer", name, curves.size());
     }
-    curves.push_back(schedule.curve_);
+    curves.push_back(schedule.state_->curve);
   }
   return curves;
 }
 
-void Schedule::follow_optimizer() const { relocate(steps_, *view_of(optimizer_.state().rates()).device(), int64); }
-
 void Schedule::step() const {
+  if (state_->is_part) {
+    fail<ValueError>("Schedule: this one is part of a SequentialLR or ChainedScheduler; step only that");
+  }
   const Override phase(modes.phase, Phase::Optimizer);
-  follow_optimizer();
   // The count goes last, since the user's factor may throw.
-  const Tensor next = steps_ + 1;
-  apply(next);
-  steps_.copy_(next);
+  const Tensor next = state_->steps + 1;
+  state_->rates().update(state_.get(), next);
+  state_->steps.copy_(next);
 }
 
-void Schedule::apply(const Tensor& steps) const {
-  const NoGrad no_grad;
-  const OptimizerState& state = optimizer_.state();
-  state.rates().copy_(curve_.rates(steps.to(float64), state.initial_rates()));
-}
-
-std::int64_t Schedule::step_count() const { return steps_.item<std::int64_t>(); }
+ScheduleState& Schedule::state() const noexcept { return *state_; }
+std::int64_t Schedule::step_count() const { return state_->steps.item<std::int64_t>(); }
 
 StateDict Schedule::state_dict() const {
-  optimizer_.state().follow_parameters();
-  follow_optimizer();
-  return {{"step", steps_}};
+  state_->optimizer.state().follow_parameters();
+  return {{"step", state_->steps}};
 }
 
-void Schedule::load_state_dict(const StateDict& values) const { load_whole_state("Schedule", state_dict(), values); }
+void Schedule::load_state_dict(const StateDict& values) const {
+  load_whole_state("Schedule", targets_of(state_dict()), values);
+  state_->rates().update();
+}
 
 WarmupLR::WarmupLR(const Optimizer& optimizer, std::int64_t warmup_steps)
     : Schedule(optimizer, warmup_factor(warmup_steps)) {}
@@ -153,9 +153,9 @@ LinearLR::LinearLR(const Optimizer& optimizer, const LinearLROptions& options)
 
 SequentialLR::SequentialLR(const Optimizer& optimizer, const std::vector<Schedule>& schedules,
                            const std::vector<std::int64_t>& milestones)
-    : Schedule(curves_in_turn(curves_of("SequentialLR", optimizer, schedules), milestones), optimizer) {}
+    : Schedule(curves_in_turn(curves_of("SequentialLR", optimizer, schedules), milestones), optimizer, schedules) {}
 
 ChainedScheduler::ChainedScheduler(const Optimizer& optimizer, const std::vector<Schedule>& schedules)
-    : Schedule(curves_at_once(curves_of("ChainedScheduler", optimizer, schedules)), optimizer) {}
+    : Schedule(curves_at_once(curves_of("ChainedScheduler", optimizer, schedules)), optimizer, schedules) {}
 
 }  // namespace tenon::optim

@@ -35,11 +35,24 @@ std::string key_line(const char* title, const std::vector<std::string>& keys) {
 
 }  // namespace
 
-StateLoading::StateLoading(const std::vector<nn::NamedTensor>& targets, const StateDict& values) {
+StateTargets targets_of(const StateDict& live) {
+  StateTargets targets;
+  for (const auto& [name, tensor] : live) targets.push_back({name, tensor});
+  return targets;
+}
+
+void load_whole_state(const char* owner, const StateTargets& targets, const StateDict& values) {
+  const StateLoading loading(targets, values);
+  const std::string problems = loading.problems(true);
+  if (!problems.empty()) fail<ValueError>("load_state_dict: the values do not fit the {}:{}", owner, problems);
+  loading.apply();
+}
+
+StateLoading::StateLoading(const StateTargets& targets, const StateDict& values) {
   std::unordered_set<std::string_view> expected;
   std::unordered_set<const TensorImpl*> given;
   std::unordered_map<const TensorImpl*, std::size_t> copy_of;
-  for (const auto& [name, target] : targets) {
+  for (const auto& [name, target, is_required] : targets) {
     expected.insert(name);
     const auto found = values.find(name);
     if (found == values.end()) continue;
@@ -53,8 +66,8 @@ StateLoading::StateLoading(const std::vector<nn::NamedTensor>& targets, const St
       misfits_.push_back(text("{} and {} are tied, but their values differ; drop one", tied.name, name));
     }
   }
-  for (const auto& [name, target] : targets) {
-    if (!given.contains(&target.impl())) keys_.missing_keys.push_back(name);
+  for (const auto& [name, target, is_required] : targets) {
+    if (is_required && !given.contains(&target.impl())) keys_.missing_keys.push_back(name);
   }
   for (const auto& [name, value] : values) {
     if (!expected.contains(name)) keys_.unexpected_keys.push_back(name);

@@ -4,14 +4,26 @@
 
 namespace tenon::detail {
 
-/// The tensors of `state_dict()` themselves, in order of registration, with `prefix` before each name.
-std::vector<nn::NamedTensor> persistent_tensors(const nn::Module& module, const std::string& prefix = "");
+/// A live tensor that is saved, and loaded in place.
+struct StateTarget {
+  std::string name;
+  Tensor tensor;
+  bool is_required = true;
+};
+using StateTargets = std::vector<StateTarget>;
+
+StateTargets targets_of(const StateDict& live);
+/// The tensors of `state_dict()` themselves, in order of registration.
+StateTargets persistent_tensors(const nn::Module& module);
+
+/// Copies `values` into `targets` if they match key for key; otherwise throws a `ValueError` that names `owner`.
+void load_whole_state(const char* owner, const StateTargets& targets, const StateDict& values);
 
 /// Matches values to live tensors by name, and copies either all of them or none.
 class StateLoading {
  public:
   /// `targets` lists a tied tensor under each of its names, any one of which is enough in `values`.
-  StateLoading(const std::vector<nn::NamedTensor>& targets, const StateDict& values);
+  StateLoading(const StateTargets& targets, const StateDict& values);
 
   const IncompatibleKeys& keys() const noexcept { return keys_; }
   /// A line for each kind of mismatch; empty if `apply` may go ahead.

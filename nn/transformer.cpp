@@ -106,8 +106,8 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
     k_proj_weight = xavier("k_proj_weight", embed_dim, kdim);
     v_proj_weight = xavier("v_proj_weight", embed_dim, vdim);
   }
+  in_proj_bias = register_parameter("in_proj_bias", make.constant_if(options.bias, {3 * embed_dim}, 0));
   if (!options.bias) return;
-  in_proj_bias = register_parameter("in_proj_bias", make.constant({3 * embed_dim}, 0));
   const NoGrad no_grad;
   out_proj.bias.zero_();
 }
@@ -196,7 +196,7 @@ TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t d_model, std::int6
   register_module("norm2", norm2);
   register_module("dropout1", dropout1);
   register_module("dropout2", dropout2);
-  register_module("activation", activation_.module);
+  register_module("activation", activation_);
 }
 
 Tensor TransformerEncoderLayer::operator()(const Tensor& src,
@@ -204,9 +204,7 @@ Tensor TransformerEncoderLayer::operator()(const Tensor& src,
   const MultiheadAttentionForwardOptions masks{
       .key_padding_mask = options.src_key_padding_mask, .attn_mask = options.src_mask, .is_causal = options.is_causal};
   const auto attend = [&](const Tensor& x) { return dropout1(self_attn(x, x, x, masks).output); };
-  const auto feed_forward = [&](const Tensor& x) {
-    return dropout2(linear2(dropout(activation_.forward(linear1(x)))));
-  };
+  const auto feed_forward = [&](const Tensor& x) { return dropout2(linear2(dropout(activation_(linear1(x))))); };
   if (norm_first_) {
     const Tensor x = src + attend(norm1(src));
     return x + feed_forward(norm2(x));

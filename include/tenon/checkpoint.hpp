@@ -37,8 +37,8 @@ TENON_API void save_checkpoint(const std::string& path, const TrainingState& sta
                                const SaveCheckpointOptions& options = {});
 
 /// Copies a checkpoint into the parts, on whichever devices they are, and returns the metadata that it was saved with.
-/// Throws `FileError` for a damaged file or a newer format, and a `ValueError` that lists all that does not fit;
-/// nothing has changed then.
+/// Throws `FileError` for a newer format or a damaged file, which checksums show, and a `ValueError` that lists all
+/// that does not fit; nothing has changed then.
 TENON_API io::Metadata load_checkpoint(const std::string& path, const TrainingState& state);
 
 }  // namespace tenon

@@ -7,8 +7,17 @@
 
 namespace tenon {
 namespace detail {
+class LoaderLoop;
 class LoaderState;
-}
+
+/// A dataset of any type.
+struct DatasetCalls {
+  std::function<std::int64_t()> size{};
+  std::function<TensorList(std::span<const std::int64_t>)> fetch{};
+  std::function<std::uint64_t()> revision{};  ///< Changes with the samples; empty if the dataset cannot tell.
+};
+
+}  // namespace detail
 
 namespace data {
 
@@ -29,7 +38,8 @@ concept BatchDataset = requires(const D& dataset, std::span<const std::int64_t> 
   TensorList{dataset.get_batch(indices)};
 };
 
-/// Sample i is row i of each tensor. The tensors may be on any device, and are not copied.
+/// Sample i is row i of each tensor. The tensors may be on any device, and are not copied: a loader's next batch shows
+/// any write to them.
 class TENON_API TensorDataset {
  public:
   /// Throws `ShapeError` unless all have the same size along axis 0.
@@ -40,6 +50,11 @@ class TENON_API TensorDataset {
   Batch get_batch(std::span<const std::int64_t> indices) const;
 
  private:
+  friend class DataLoader;
+
+  /// Changes with every write to the tensors.
+  std::uint64_t revision() const;
+
   TensorList tensors_;
 };
 
@@ -82,44 +97,49 @@ class TENON_API DataLoader {
     bool operator==(std::default_sentinel_t /*end*/) const noexcept { return batch_.empty(); }
 
    private:
-    detail::Ref<detail::LoaderState> state_;
+    detail::Ref<detail::LoaderLoop> loop_;
     Batch batch_;
   };
 
-  /// Keeps the dataset, whose const members the workers call at the same time, in sessions on the CPU.
+  /// Keeps the dataset, whose const members the workers call at the same time, in sessions on the CPU. They load
+  /// ahead only within an epoch, so the dataset and its size may change between epochs.
   /// Throws `ValueError` for a bad option, or a dataset too small for one batch.
   template <class Dataset>
     requires SampleDataset<Dataset> || BatchDataset<Dataset>
   explicit DataLoader(Dataset dataset, const DataLoaderOptions& options = {}) {
     const auto kept = std::make_shared<const Dataset>(std::move(dataset));
-    const auto size = static_cast<std::int64_t>(kept->size());
+    detail::DatasetCalls calls{.size = [kept] { return static_cast<std::int64_t>(kept->size()); }};
     if constexpr (BatchDataset<Dataset>) {
-      open(size, [kept](std::span<const std::int64_t> at) { return TensorList{kept->get_batch(at)}; }, options);
+      calls.fetch = [kept](std::span<const std::int64_t> at) { return TensorList{kept->get_batch(at)}; };
     } else {
-      open(size, stacking([kept](std::int64_t index) { return TensorList{kept->get(index)}; }), options);
+      calls.fetch = stacking([kept](std::int64_t index) { return TensorList{kept->get(index)}; });
     }
+    if constexpr (std::derived_from<Dataset, TensorDataset>) {
+      calls.revision = [kept] { return kept->TensorDataset::revision(); };
+    }
+    open(std::move(calls), options);
   }
   /// Over a `TensorDataset`.
   explicit DataLoader(const TensorList& tensors, const DataLoaderOptions& options = {});
 
   /// The number of batches in an epoch.
-  std::int64_t size() const noexcept;
+  std::int64_t size() const;
 
-  /// A loop takes the rest of the current epoch, and at its end moves on to the next. What the dataset throws is thrown
-  /// when the turn of its batch comes; that batch then counts as taken.
+  /// Each loop has an epoch of its own, which ends when the loop is left. It is a whole one, unless `next()` or a
+  /// loaded position has begun it. What the dataset throws is thrown when the turn of its batch comes.
   Iterator begin() const { return Iterator(state()); }
   std::default_sentinel_t end() const noexcept { return {}; }
-  /// The same batches one by one, epoch after epoch without end.
+  /// The same batches one by one, epoch after epoch without end. A batch that throws counts as taken.
   Batch next() const;
 
-  /// Counts from 0.
+  /// Counts from 0. Between loops, the one that the next loop will take.
   std::int64_t epoch() const noexcept;
   /// How many samples of this epoch have been taken. Those loaded ahead do not count.
   std::int64_t position() const noexcept;
-  /// Goes to the start of an epoch.
+  /// The next loop, or `next()`, starts this epoch.
   void set_epoch(std::int64_t epoch) const;
 
-  /// A copy of `seed`, `epoch`, `position` and `dataset_size`.
+  /// A copy of `seed`, `epoch`, `position` and `dataset_size`; and of `next_epoch`, after a loop inside a loop.
   StateDict state_dict() const;
   /// Throws `ValueError`, and stays where it is, if that is not the state of a loader over as many samples.
   void load_state_dict(const StateDict& values) const;
@@ -130,7 +150,7 @@ class TENON_API DataLoader {
   using Fetch = std::function<TensorList(std::span<const std::int64_t>)>;
 
   static Fetch stacking(std::function<TensorList(std::int64_t)> get);
-  void open(std::int64_t size, Fetch fetch, const DataLoaderOptions& options);
+  void open(detail::DatasetCalls dataset, const DataLoaderOptions& options);
 
   detail::Ref<detail::LoaderState> state_;
 };

@@ -193,18 +193,35 @@ TENON_TEST(pool, out_of_memory_anywhere_in_a_step_leaks_nothing) {
   std::vector<ByteBuffer> ballast;
   while (gpu.device.pool_stats().cached_bytes > 0) ballast.emplace_back(gpu.device, 256);
   int failures = 0;
-  for (; training.optimizer.step_count() == 0; ballast.pop_back()) {
+  for (;; ballast.pop_back()) {
     try {
       training.step();
     } catch (const OutOfMemory&) {
       ++failures;
     }
     training.optimizer.zero_grad();
+    if (training.optimizer.step_count() > 0) break;  // It has made the moments.
     BOOST_REQUIRE_EQUAL(gpu.device.pool_stats().allocated_bytes, baseline + 256 * ballast.size());
   }
   BOOST_CHECK_GT(failures, 10);
   BOOST_CHECK(is_grad_enabled());
   BOOST_CHECK(gpu.session.report().fallbacks.empty());
+}
+
+TENON_BACKEND_TEST(pool, a_backends_scratch_memory_is_inside_the_limit) {
+  constexpr std::size_t room = 8 << 20;
+  const Device device = session.device();
+  device.empty_cache();
+  const std::size_t before = device.pool_stats().reserved_bytes;
+  device.set_memory_limit(before + room);
+  BOOST_CHECK(!device.backend().allocate_scratch(room + 1));
+  zeros({room / 8});  // Stays cached, and has to make way.
+  std::shared_ptr<void> scratch = device.backend().allocate_scratch(room);
+  BOOST_CHECK(scratch && device.pool_stats().reserved_bytes == before + room);
+  TENON_CHECK_THROWS(OutOfMemory, zeros({room / 8}), "limit");
+  scratch.reset();
+  BOOST_CHECK_EQUAL(device.pool_stats().reserved_bytes, before);
+  device.set_memory_limit(std::nullopt);
 }
 
 }  // namespace

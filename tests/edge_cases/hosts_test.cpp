@@ -71,5 +71,58 @@ TENON_TEST(hosts, fork) {
   BOOST_CHECK(threaded_sum_is_right());
 }
 
+TENON_TEST(hosts, fork_while_another_thread_is_in_openblas) {
+  const DeviceSession session("cpu");
+  const Tensor a = ones({1536, 1536});
+  const auto product_is_right = [&] { return matmul(a, a)[-1][-1].item<int>() == 1536; };
+  const auto forks_meanwhile = [&] {
+    std::atomic<int> products = 0;
+    std::jthread other([&] {
+      const DeviceSession own("cpu");
+      while (products < 3) products += product_is_right() ? 1 : 100;
+    });
+    bool children_worked = true;
+    while (products < 3) children_worked &= status_of_child([] { return true; }) == 0;
+    other.join();
+    return children_worked && products == 3 && status_of_child(product_is_right) == 0;
+  };
+  BOOST_CHECK_EQUAL(status_of_child(forks_meanwhile), 0);
+}
+
+TENON_BACKEND_TEST(hosts, a_forked_child_may_drop_a_loader_or_use_it) {
+  for (const Device& device : {session.device(), Device::cpu()}) {
+    const DeviceSession own(device);
+    std::optional<data::DataLoader> loader(std::in_place, TensorList{arange(100, {.device = Device::cpu()})});
+    std::optional iterator(loader->begin());
+    const auto child = [&] {
+      const bool goes_on = !device.is_cpu() || (*++*iterator)[0].item<int>() == 1;
+      iterator.reset();
+      loader.reset();
+      return goes_on;
+    };
+    BOOST_CHECK_EQUAL(status_of_child(child), 0);
+    check_values((*++*iterator)[0], {1});
+  }
+}
+
+TENON_BACKEND_TEST(hosts, each_thread_draws_other_numbers) {
+  const auto in_new_session = [&] {
+    const DeviceSession own(session.device());
+    return randn({4}).to_vector<double>();
+  };
+  const auto draw = [&](bool loads_data) {
+    manual_seed(1);
+    std::vector<Line> drawn{randn({4}).to_vector<double>()};
+    if (loads_data) data::DataLoader({zeros({2})}, {.seed = 0}).next();
+    for (int thread = 0; thread < 2; ++thread)
+      on_threads(1, [&](int /*number*/) { drawn.push_back(in_new_session()); });
+    BOOST_CHECK(in_new_session() == drawn[0]);
+    return drawn;
+  };
+  const std::vector<Line> drawn = draw(false);
+  BOOST_CHECK(drawn[0] != drawn[1] && drawn[1] != drawn[2] && drawn[0] != drawn[2]);
+  BOOST_CHECK(draw(true) == drawn);
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -77,7 +77,7 @@ class Training : detail::Scope {
     return compiles_ ? compiled_(x) : train(x);
   }
 
-  /// A step that failed may have updated some parameters and not others.
+  /// A step that failed may have got past its update.
   void start_over() const {
     const NoGrad no_grad;
     for (const Tensor& parameter : optimizer_.parameters()) {
@@ -235,6 +235,55 @@ const std::array long_runs{
     add_test("long_runs/compiled/streams", [] { check_memory_stays_flat(prompt_device(), true); }),
     add_test("long_runs/compiled/cuda", [] { check_memory_stays_flat(Device("cuda"), true); }),
 };
+
+/// Each allocation of a step fails in turn. `fail_after` arms the failure, or with -1 disarms it.
+void check_steps_are_whole(const Device& device, const SessionOptions& options, bool compiles,
+                           const std::function<void(std::int64_t)>& fail_after) {
+  int failures = 0;
+  for (bool has_failed = true; has_failed; failures += has_failed ? 1 : 0) {
+    const DeviceSession session(device, options);
+    const TensorList weights{leaf({1, 2}), leaf({3}).to(float32).detach(), leaf({4, 5, 6})};
+    const optim::AdamW optimizer({{.params = {weights[0], weights[1]}}, {.params = {weights[2]}}}, {.lr = 0.5});
+    for (const Tensor& weight : weights) weight.set_grad(ones_like(weight));
+    const auto compiled = compile([&] { optimizer.step(); });
+    has_failed = false;
+    try {
+      // Planning allocates thousands of times.
+      fail_after(compiles ? std::int64_t{7} * failures : failures);
+      compiles ? compiled() : optimizer.step();
+    } catch (const std::bad_alloc&) {
+      has_failed = true;
+    } catch (const OutOfMemory&) {
+      has_failed = true;
+    }
+    fail_after(-1);
+    const std::int64_t steps = optimizer.step_count();
+    BOOST_REQUIRE(has_failed ? steps == 0 || compiles : steps == 1);
+    const double shrink = steps == 1 ? 0.995 : 1;
+    check_close(cat(weights), arange(1, 7, 1, {float64}) * shrink - 0.5 * static_cast<double>(steps), within(1e-6));
+    for (const auto& [name, values] : optimizer.state_dict()) {
+      if (name.starts_with("state.")) BOOST_REQUIRE_EQUAL(any(values).item<int>(), steps);
+    }
+  }
+  BOOST_CHECK_GT(failures, 0);
+}
+
+TENON_BACKEND_TEST(pool_failures, an_optimizer_moves_all_parameters_or_none) {
+  for (const bool on_cpu : {false, true}) {
+    for (const Device& failing : {session.device(), Device::cpu()}) {
+      if (!on_cpu && failing != session.device()) continue;
+      check_steps_are_whole(session.device(), {.optimizer_on_cpu = on_cpu}, false, [&](std::int64_t successes) {
+        failing.state().pool().fail_after(successes < 0 ? std::nullopt : std::optional<std::uint64_t>(successes));
+      });
+    }
+  }
+}
+
+TENON_TEST(host_failures, an_optimizer_moves_all_parameters_or_none) {
+  for (const bool compiles : {false, true}) {
+    check_steps_are_whole(Device::cpu(), {}, compiles, [](std::int64_t successes) { successes_left = successes; });
+  }
+}
 
 }  // namespace
 }  // namespace tenon::test

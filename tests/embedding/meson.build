@@ -1,5 +1,6 @@
+eigen_dep = dependency('eigen3', include_type: 'system', required: get_option('tests'))
 embedding_options = {
-  'dependencies': [test_support_dep, openblas_dep],
+  'dependencies': [test_support_dep, openblas_dep, eigen_dep],
   'override_options': ['optimization=0'],
   'build_rpath': '$ORIGIN',
 }
@@ -10,6 +11,9 @@ if get_option('b_sanitize') in ['thread', ['thread']]
   embedding_sources += files('../edge_cases/hosts_test.cpp', '../nn/data_loader_test.cpp')
 else
   embedding_sources += files('host_stream_test.cpp', 'zero_copy_test.cpp')
+  if eigen_dep.found()
+    embedding_sources += files('gaps_test.cpp')
+  endif
   if cpp.has_header('dlpack/dlpack.h', required: get_option('tests'))
     embedding_sources += files('dlpack_test.cpp')
   endif
@@ -22,6 +26,12 @@ test('embedding', embedding_tests, timeout: 600)
 # It reaches into a class whose type information the library does not export.
 memory_flags = ['-fno-sanitize=vptr', '-DTENON_SANITIZED=' + (get_option('b_sanitize') not in ['none', []]).to_string()]
 test('memory', executable('memory_tests', 'memory_test.cpp', cpp_args: memory_flags, kwargs: embedding_options), timeout: 600)
+
+test(
+  'openmp-blas',
+  find_program('with_openmp_blas.sh'),
+  args: executable('openmp_blas_tests', 'openmp_blas_test.cpp', link_args: '-lgomp', kwargs: embedding_options),
+)
 
 # For dlpack_with_pytorch.py, which is run by hand.
 shared_module(

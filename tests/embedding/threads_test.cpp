@@ -66,6 +66,7 @@ TENON_BACKEND_TEST(threads, infer_with_one_model) {
 TENON_BACKEND_TEST(threads, train_separate_models) {
   const data::TensorDataset dataset({randn({48, 8}).cpu(), randint(0, 3, {48}).cpu()});
   const auto train = [&](int number) {
+    manual_seed(number);
     const nn::Sequential model = small_classifier();
     const optim::AdamW optimizer(model.parameters(), {.lr = 0.01 * (number + 1)});
     const auto step = [&](const Tensor& x, const Tensor& labels) {

@@ -269,5 +269,33 @@ TENON_BACKEND_TEST(zero_copy, memory_may_be_aligned_only_to_its_element) {
   }
 }
 
+TENON_BACKEND_TEST(zero_copy, backward_notices_the_hosts_own_writes) {
+  const Tensor weight = leaf({1, 2, 3});
+  std::array<double, 3> observation{1, 0, nan};
+  const Tensor wrapped = from_blob(observation.data(), {3});
+  const Tensor first = sum(weight * wrapped);
+  std::swap(observation[0], observation[1]);
+  const Tensor second = sum(weight * wrapped);
+  TENON_CHECK_THROWS(AutogradError, first.backward(), "mul", "from_blob", "clone()");
+  check_values(grad(second, {weight})[0], {0, 1, nan});
+
+  // The address is first taken after the forward pass. Reading through it is harmless.
+  const Tensor own = ones({3}, {.dtype = float64, .device = Device::cpu()});
+  const Tensor loss = sum(weight * own);
+  const std::span<double> elements = own.span<double>();
+  check_values(grad(loss, {weight}, {.retain_graph = true})[0], {elements[0], 1, 1});
+  elements[2] = 1 + 1e-9;
+  TENON_CHECK_THROWS(AutogradError, loss.backward(), "mul", "span");
+}
+
+TENON_BACKEND_TEST(zero_copy, a_device_reports_such_a_write_without_being_waited_for) {
+  if (session.device().is_cpu()) return;
+  auto buffer = DeviceBuffer<double>::zeros(session.device(), 3);
+  const Tensor loss = sum(leaf({1, 2, 3}) * from_blob(buffer.data(), {3}, {.device = session.device()}));
+  loss.backward({.retain_graph = true});
+  buffer.upload(Line{0, 0, 1});
+  TENON_CHECK_THROWS(IndexError, (loss.backward(), session.synchronize()), "backward", "from_blob");
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -1,6 +1,8 @@
 #include "tests/io/file_support.hpp"
 #include "tests/support/test_backend.hpp"
 
+#include <algorithm>
+
 namespace tenon::test {
 namespace {
 
@@ -172,7 +174,9 @@ TENON_BACKEND_TEST(checkpoint_file, version_1_resumes) {
   unbroken.train(5);
   save_checkpoint(scratch.path, unbroken.parts(), {.metadata = {{"note", "after 5 steps"}}});
   BOOST_CHECK(io::SafetensorsFile(scratch.path).keys() == io::SafetensorsFile(fixture).keys());
-  BOOST_CHECK(io::SafetensorsFile(scratch.path).metadata() == io::SafetensorsFile(fixture).metadata());
+  io::Metadata metadata = io::SafetensorsFile(scratch.path).metadata();
+  std::erase_if(metadata, [](const auto& item) { return item.first.starts_with("tenon.checksum"); });
+  BOOST_CHECK(metadata == io::SafetensorsFile(fixture).metadata());
   unbroken.train(6);
   const StateDict expected = unbroken.snapshot();
 
@@ -183,6 +187,103 @@ TENON_BACKEND_TEST(checkpoint_file, version_1_resumes) {
   for (const auto& [name, tensor] : run.snapshot()) check_close(tensor, expected.at(name), within(1e-9));
 }
 
+/// A frozen base under an adapter, in a loop that has had another inside it. The fixture of version 2 is one of these.
+struct AdapterRun {
+  AdapterRun() {
+    for (const Tensor& parameter : model.parameters()) parameter.detach().fill_(0.5);
+    model.parameters()[0].requires_grad_(false);
+  }
+
+  /// One epoch, in which `meanwhile` follows each step.
+  void train(const std::function<void()>& meanwhile) const {
+    for (const data::Batch& batch : loader) {
+      optimizer.zero_grad();
+      model(batch[0]).square().sum().backward();
+      optimizer.step();
+      BOOST_CHECK_EQUAL(std::ranges::distance(loader), 4);
+      meanwhile();
+    }
+  }
+  TrainingState parts() const { return {.model = model, .optimizer = optimizer, .loader = loader, .random = false}; }
+
+  nn::Sequential model{nn::Linear(1, 2, {.bias = false, .dtype = float64}), nn::Linear(2, 1, {.dtype = float64})};
+  optim::AdamW optimizer{model.parameters(), {.lr = 0.1}};
+  data::DataLoader loader{{arange(4, {float64}).view({4, 1})}, {.shuffle = true, .seed = 5}};
+};
+
+TENON_BACKEND_TEST(checkpoint_file, version_2_resumes) {
+  const ScratchFile scratch;
+  const std::string fixture = fixture_file("checkpoint_v2.safetensors");
+  const AdapterRun unbroken;
+  unbroken.train([&] {
+    if (unbroken.optimizer.step_count() == 2) save_checkpoint(scratch.path, unbroken.parts());
+  });
+  unbroken.train([] {});
+  const io::SafetensorsFile saved(scratch.path);
+  BOOST_CHECK(saved.keys() == io::SafetensorsFile(fixture).keys());
+  BOOST_CHECK_EQUAL(saved.metadata().at("tenon.checkpoint.version"), "2");
+  BOOST_CHECK_EQUAL(std::ranges::count(saved.keys(), "optimizer.state.0.exp_avg"), 0);
+
+  for (const std::string& path : {fixture, scratch.path}) {
+    const AdapterRun run;
+    load_checkpoint(path, run.parts());
+    for (int epoch = 0; epoch < 2; ++epoch) run.train([] {});
+    for (const auto& [name, values] : unbroken.model.state_dict()) {
+      check_close(run.model.state_dict().at(name), values, path == fixture ? within(1e-12) : exact);
+    }
+  }
+}
+
+TENON_BACKEND_TEST(checkpoint_file, only_what_has_had_a_gradient_has_moments) {
+  const Tensor frozen = zeros({1 << 18});
+  const Tensor trained = leaf({1});
+  const std::size_t before = session.device().pool_stats().allocated_bytes;
+  const optim::AdamW optimizer({frozen, trained});
+  const auto step = compile([&] {
+    optimizer.zero_grad();
+    (trained + frozen[0]).sum().backward();
+    optimizer.step();
+  });
+  for (int call = 0; call < 3; ++call) step();
+  StateDict state;
+  for (const auto& [name, values] : optimizer.state_dict()) state[name] = values.cpu().clone();
+  BOOST_CHECK(state.contains("state.1.exp_avg") && !state.contains("state.0.exp_avg"));
+
+  // As in format 1.
+  StateDict with_zeros = state;
+  with_zeros["state.0.exp_avg"] = with_zeros["state.0.exp_avg_sq"] = zeros({1}).expand(frozen.shape());
+  optimizer.load_state_dict(with_zeros);
+  BOOST_CHECK_LT(session.device().pool_stats().allocated_bytes, before + frozen.numel());
+
+  frozen.requires_grad_();
+  for (int call = 0; call < 3; ++call) step();
+  check_values(optimizer.state_dict().at("state.0.exp_avg")[0], {1 - 0.9 * 0.9 * 0.9});
+  optimizer.load_state_dict(state);
+  check_values(optimizer.state_dict().at("state.0.exp_avg")[0], {0});
+  state.erase("state.1.exp_avg");
+  state.erase("state.1.exp_avg_sq");
+  TENON_CHECK_THROWS(ValueError, optimizer.load_state_dict(state), "missing: state.1.exp_avg");
+}
+
+TENON_TEST(checkpoint_file, any_flipped_bit_is_refused) {
+  const ScratchFile scratch;
+  const DeviceSession session("cpu");
+  const nn::Linear model(full({1, 1}, 0.5));
+  const TrainingState parts{.model = model, .optimizer = optim::SGD(model.parameters()), .extra = {{"best", ones({})}}};
+  save_checkpoint(scratch.path, parts, {.metadata = {{"note", "text"}}});
+  const std::string whole = file_bytes(scratch.path);
+  model.weight.detach().fill_(2);
+  for (std::size_t bit = 0; bit < 8 * whole.size(); ++bit) {
+    BOOST_TEST_INFO_SCOPE("bit " << bit);
+    std::string damaged = whole;
+    damaged[bit / 8] = static_cast<char>(damaged[bit / 8] ^ 1 << bit % 8);
+    TENON_CHECK_THROWS(FileError, load_checkpoint(scratch.holding(damaged), parts), scratch.path);
+  }
+  check_values(model.weight, {2});
+  load_checkpoint(scratch.holding(whole), parts);
+  check_values(model.weight, {0.5});
+}
+
 TENON_BACKEND_TEST(checkpoint_file, other_versions_and_plain_weights_are_refused) {
   const ScratchFile scratch;
   const auto load_version = [&](const char* version) {
@@ -191,7 +292,7 @@ TENON_BACKEND_TEST(checkpoint_file, other_versions_and_plain_weights_are_refused
     return load_checkpoint(scratch.path, {.random = false});
   };
   BOOST_CHECK(load_version("1").empty());
-  TENON_CHECK_THROWS(FileError, load_version("2"), scratch.path, "version 2", "up to 1", "upgrade");
+  TENON_CHECK_THROWS(FileError, load_version("3"), scratch.path, "version 3", "up to 2", "upgrade");
   for (const char* version : {"", "0", "1.5", "-1", "one", "99999999999999999999"}) {
     TENON_CHECK_THROWS(FileError, load_version(version), "damaged");
   }

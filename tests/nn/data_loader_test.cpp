@@ -75,6 +75,49 @@ TENON_BACKEND_TEST(data_loader, in_order_and_without_the_short_batch) {
   BOOST_CHECK((rest_of_epoch(DataLoader({host_numbers(2)}, {.batch_size = INT64_MAX})) == Line{0, 1}));
 }
 
+TENON_BACKEND_TEST(data_loader, each_loop_has_a_whole_epoch_of_its_own) {
+  const Line whole{0, 1, 2, 3};
+  for (const int workers : {0, 2}) {
+    const DataLoader loader({host_numbers(4)}, {.num_workers = workers});
+    for (const Batch& batch : loader) {
+      check_values(batch[0], {0});
+      break;
+    }
+    BOOST_CHECK(loader.epoch() == 1 && loader.position() == 0);
+    BOOST_CHECK(rest_of_epoch(loader) == whole);
+
+    auto kept = loader.begin();
+    Line outer;
+    for (const Batch& batch : loader) {
+      BOOST_CHECK(loader.epoch() == 3 && loader.position() == std::ssize(outer) + 1);
+      append_values(outer, batch);
+      BOOST_CHECK(rest_of_epoch(loader) == whole);
+    }
+    BOOST_CHECK(outer == whole && loader.epoch() == 8);
+    check_values((*++kept)[0], {1});
+  }
+}
+
+TENON_BACKEND_TEST(data_loader, a_dataset_may_change_between_epochs) {
+  struct Shared {
+    std::size_t size() const { return values->size(); }
+    Tensor get(int64_t index) const { return tensor(values->at(index)); }
+    const Line* values;
+  };
+  Line values{1, 2, 3};
+  const Tensor filled = host_numbers(3);
+  const DataLoader own(Shared{&values});
+  const DataLoader of_tensors({filled});
+  for (int epoch = 0; epoch < 20; ++epoch) {
+    const bool is_stepped = epoch % 3 == 2;
+    BOOST_CHECK((is_stepped ? next_batches(own, static_cast<int>(own.size())) : rest_of_epoch(own)) == values);
+    BOOST_CHECK((is_stepped ? next_batches(of_tensors, 3) : rest_of_epoch(of_tensors)) == filled.to_vector<double>());
+    if (epoch % 3 == 0) BOOST_CHECK(own.begin() != own.end() && of_tensors.begin() != of_tensors.end());
+    values.assign(epoch + 1, epoch);
+    filled += 10;
+  }
+}
+
 TENON_BACKEND_TEST(data_loader, each_epoch_is_a_new_permutation) {
   for (const int64_t size : {1, 2, 255, 256, 257, 1025}) {
     const DataLoader loader({host_numbers(size)}, {.batch_size = 100, .shuffle = true, .seed = 3});

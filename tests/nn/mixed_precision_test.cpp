@@ -2,6 +2,8 @@
 
 #include "tests/compile/scenario.hpp"
 
+#include <thread>
+
 namespace tenon::test {
 namespace {
 
@@ -267,6 +269,7 @@ TENON_BACKEND_TEST(mixed_precision, without_scaling_nothing_more_is_launched) {
     learner.train(batch);
     return session.report().device_launches;
   };
+  launches();  // The first step also makes the moments.
   const std::uint64_t under_scope = [&] {
     const Autocast autocast(bfloat16);
     return launches();
@@ -319,6 +322,46 @@ TENON_BACKEND_TEST(mixed_precision, mistakes) {
       });
   TENON_CHECK_THROWS(AutogradError, reentrant({leaf({1})})[0].backward(), "loss scaling", "reentrant", "grad()");
   BOOST_CHECK(!inner.grad().defined());
+}
+
+TENON_BACKEND_TEST(mixed_precision, an_overflow_leaves_running_statistics_alone) {
+  session.enable_mixed_precision({.initial_scale = 1});
+  const nn::Sequential model{nn::Linear(ones({2, 2})), nn::BatchNorm1d(2)};
+  const optim::SGD optimizer(model.parameters());
+  const auto step = compile([&](const Tensor& x) {
+    optimizer.zero_grad();
+    model(x).square().sum().backward();
+    optimizer.step();
+  });
+  for (int call = 0; call < 3; ++call) step(tensor({{6e4, 6e4}, {1.0, 2.0}}));
+  BOOST_CHECK_EQUAL(optim::LossScaler().skipped_steps(), 3);
+  step(tensor({{0.5, 0.5}, {1.0, 2.0}}));
+  check_values(model.state_dict().at("1.running_mean"), {0.2, 0.2});
+  check_values(model.state_dict().at("1.running_var"), {1.1, 1.1});
+
+  // The variance is finite, but too large for its buffer.
+  const nn::BatchNorm1d half(1, {.dtype = float16});
+  half(tensor({{6e4}, {-6e4}}, {float16}));
+  check_values(half.running_var, {1});
+}
+
+TENON_BACKEND_TEST(mixed_precision, a_step_on_another_thread_is_skipped_too) {
+  session.enable_mixed_precision();
+  const nn::Linear layer(ones({1, 2}));
+  const optim::SGD optimizer(layer.parameters(), {.lr = 1});
+  const auto backward = compile([&](const Tensor& x) {
+    optimizer.zero_grad();
+    layer(x).sum().backward();
+  });
+  for (int call = 0; call < 3; ++call) {
+    backward(full({1, 2}, 6e4));
+    std::jthread([&] {
+      const DeviceSession own(session.device());
+      optimizer.step();
+    }).join();
+    check_values(layer.weight, {1, 1}, exact);
+  }
+  BOOST_CHECK(optim::LossScaler().skipped_steps() == 3 && optim::LossScaler().scale() == 8192);
 }
 
 }  // namespace

@@ -11,6 +11,12 @@ std::string state_names(const StateDict& state) {
   return names;
 }
 
+StateDict state_after_a_step(const optim::Optimizer& optimizer) {
+  optimizer.parameters()[0].sum().backward();
+  optimizer.step();
+  return optimizer.state_dict();
+}
+
 /// Everything that has training state, over a weight that is listed twice.
 struct StatefulRun {
   explicit StatefulRun(double lr)
@@ -40,22 +46,23 @@ struct StatefulRun {
 
 TENON_BACKEND_TEST(training_state, names) {
   const StatefulRun run(0.1);
+  run.step();
   BOOST_CHECK_EQUAL(state_names(run.optimizer.state_dict()),
                     "param_groups.0.initial_lr param_groups.0.lr param_groups.1.initial_lr param_groups.1.lr "
                     "state.0.exp_avg state.0.exp_avg_sq state.0.step "
                     "state.1.exp_avg state.1.exp_avg_sq state.1.max_exp_avg_sq state.1.step step ");
   BOOST_CHECK_EQUAL(state_names(run.schedule.state_dict()), "step ");
   BOOST_CHECK_EQUAL(state_names(run.average.state_dict()), "average.0 average.1 step ");
-  check_mentions(state_names(optim::SGD({run.w}, {.momentum = 0.5}).state_dict()), {"state.0.momentum_buffer"});
-  check_mentions(state_names(optim::RMSprop({run.w}, {.momentum = 0.5, .centered = true}).state_dict()),
+  check_mentions(state_names(state_after_a_step(optim::SGD({run.w}, {.momentum = 0.5}))), {"state.0.momentum_buffer"});
+  check_mentions(state_names(state_after_a_step(optim::RMSprop({run.w}, {.momentum = 0.5, .centered = true}))),
                  {"state.0.grad_avg state.0.momentum_buffer state.0.square_avg"});
 }
 
 TENON_BACKEND_TEST(training_state, of_another_kind_is_refused_whole) {
   const optim::Adam adam({leaf({1, 2})}, {.lr = 0.5});
-  const StateDict other = optim::RMSprop({leaf({1, 2})}).state_dict();
+  const StateDict other = state_after_a_step(optim::RMSprop({leaf({1, 2})}));
   TENON_CHECK_THROWS(ValueError, adam.load_state_dict(other), "Optimizer", "state.0.exp_avg_sq", "state.0.square_avg");
-  TENON_CHECK_THROWS(ValueError, adam.load_state_dict(optim::Adam({leaf({1})}).state_dict()), "[1]", "[2]");
+  TENON_CHECK_THROWS(ValueError, adam.load_state_dict(state_after_a_step(optim::Adam({leaf({1})}))), "[1]", "[2]");
   BOOST_CHECK_EQUAL(adam.lr(), 0.5);
 }
 
@@ -182,14 +189,6 @@ TENON_BACKEND_TEST(training_launches, an_optimizer_in_ordinary_ops_takes_one) {
   BOOST_CHECK_EQUAL(kernels_to_update(9, lion), 1);
 }
 
-TENON_BACKEND_TEST(schedules, set_lr_changes_the_rate_that_is_scaled) {
-  const optim::SGD optimizer({leaf({0})}, {.lr = 1});
-  const optim::WarmupLR schedule(optimizer, 4);
-  optimizer.set_lr(8);
-  schedule.step();
-  BOOST_CHECK_EQUAL(optimizer.lr(), 4);
-}
-
 TENON_BACKEND_TEST(schedules, mistakes) {
   using namespace optim;
   const SGD optimizer({leaf({0})}, {.lr = 1});
@@ -258,6 +257,16 @@ TENON_BACKEND_TEST(clipping, by_value) {
   clip_grad_value_({x, leaf({0})}, 2);
   check_values(x.grad(), {-2, 0.5, 2, nan}, exact);
   TENON_CHECK_THROWS(ValueError, clip_grad_value_({x}, -1), "clip_grad_value_", "-1");
+}
+
+// Not with the loader's cases, since the write meets the workers' reads, whose results are dropped.
+TENON_BACKEND_TEST(training_state, a_loader_shows_a_write_to_its_tensors_at_once) {
+  const Tensor values = zeros({50}, {.device = Device::cpu()});
+  int taken = 0;
+  for (const data::Batch& batch : data::DataLoader({values})) {
+    check_values(batch[0], {1.0 * taken++});
+    values += 1;
+  }
 }
 
 }  // namespace

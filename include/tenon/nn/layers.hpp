@@ -3,7 +3,6 @@
 #include <tenon/nn/activations.hpp>
 #include <tenon/nn/module.hpp>
 
-#include <functional>
 #include <initializer_list>
 #include <vector>
 
@@ -71,14 +70,7 @@ class TENON_API Flatten : public Module {
 /// Applies modules in turn. They are its children, named `0`, `1` and so on.
 class TENON_API Sequential : public Module {
  public:
-  /// Any module that maps a tensor to a tensor, kept with its own type.
-  struct Layer {
-    template <std::derived_from<Module> M>
-    Layer(const M& layer) : module(layer), forward(layer) {}
-
-    Module module;
-    std::function<Tensor(const Tensor&)> forward;
-  };
+  using Layer = AnyModule;
 
   Sequential(std::initializer_list<Layer> layers = {});
 

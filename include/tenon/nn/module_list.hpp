@@ -16,7 +16,9 @@ class ModuleList : public Module {
     for (const M& module : modules) push_back(module);
   }
 
-  void push_back(const M& module) { modules_->push_back(register_module(std::to_string(size()), module)); }
+  void push_back(const M& module) {
+    modules_->push_back(register_module(std::to_string(size()), module, {.is_shared = true}));
+  }
 
   std::size_t size() const noexcept { return modules_->size(); }
   auto begin() const noexcept { return modules_->cbegin(); }

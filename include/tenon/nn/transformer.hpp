@@ -57,7 +57,7 @@ class TENON_API MultiheadAttention : public Module {
 struct TransformerEncoderLayerOptions {
   std::int64_t dim_feedforward = 2048;
   double dropout = 0.1;
-  Sequential::Layer activation = ReLU();  ///< Any module from a tensor to a tensor, such as `GELU()`.
+  AnyModule activation = ReLU();  ///< Any module from a tensor to a tensor, such as `GELU()`.
   double layer_norm_eps = 1e-5;
   bool batch_first = false;
   bool norm_first = false;  ///< Normalises the input of each half, as GPT-2 does, and not its sum with the output.
@@ -86,7 +86,7 @@ class TENON_API TransformerEncoderLayer : public Module {
   Dropout dropout1, dropout2;
 
  private:
-  Sequential::Layer activation_;
+  AnyModule activation_;
   bool norm_first_;
 };
 

@@ -29,8 +29,8 @@ namespace optim {
 /// Constructors throw `ValueError` for a setting out of range, and for a parameter in two groups.
 class TENON_API Optimizer {
  public:
-  /// Updates each parameter that has a gradient. If the current session scales the loss and a gradient is not finite,
-  /// it leaves parameters, moments and counts as they are.
+  /// Updates each parameter that has a gradient. It leaves all parameters, moments and counts as they are if it runs
+  /// out of memory, or if the loss was scaled and a gradient is not finite.
   void step() const;
   /// Makes every gradient undefined.
   void zero_grad() const;
@@ -39,8 +39,9 @@ class TENON_API Optimizer {
   /// Of all groups, in order.
   std::vector<Tensor> parameters() const;
 
-  /// For one group, or for all. It takes effect in compiled steps too, and is the rate that a schedule scales from its
-  /// next step on. Throws `ValueError` unless `lr` is finite and not negative, and `IndexError` for a bad group.
+  /// For one group, or for all. It takes effect in compiled steps too, and schedules go on from it: halving the rate
+  /// halves all later ones. Throws `ValueError` unless `lr` is finite and not negative, and `IndexError` for a bad
+  /// group.
   void set_lr(double lr, std::optional<std::size_t> group = {}) const;
   /// From a tensor of one element, such as an argument of a compiled step. Nothing waits, so its value is not checked.
   void set_lr(const Tensor& lr, std::optional<std::size_t> group = {}) const;
@@ -51,7 +52,7 @@ class TENON_API Optimizer {
   void reset() const;
 
   /// The live tensors, not copies: `step`, `param_groups.<g>.lr`, `param_groups.<g>.initial_lr`, and for
-  /// each parameter `state.<i>.step` and its moments under PyTorch's names, such as `state.<i>.exp_avg`.
+  /// each parameter `state.<i>.step` and, from its first gradient on, moments such as `state.<i>.exp_avg`.
   StateDict state_dict() const;
   /// In place. Throws a `ValueError` that lists every key that does not fit, and then has changed nothing.
   void load_state_dict(const StateDict& values) const;

@@ -13,12 +13,14 @@ struct RateCurve {
   std::function<Tensor(const Tensor& steps, const Tensor& initial)> rates;
 };
 
+struct ScheduleState;
+
 }  // namespace detail
 
 namespace optim {
 
-/// Sets each group's learning rate to its initial one times a factor of the step number, from construction on. The
-/// count lives on the device, so `step()` may stand inside or outside a compiled step. Copies share the count.
+/// Scales each group's learning rate by a factor of the step number, for as long as it lives. Several on one optimizer
+/// combine. The count lives on the device, so `step()` may stand inside or outside a compiled step. Copies share it.
 /// Constructors throw `ValueError` for a setting out of range.
 class TENON_API Schedule {
  public:
@@ -27,30 +29,29 @@ class TENON_API Schedule {
 
   Schedule(const Optimizer& optimizer, const Factor& factor);
 
-  /// Call it after the optimizer's.
+  /// Call it after the optimizer's. Throws `ValueError` for a schedule that has become a part of another.
   void step() const;
   /// Waits for the device.
   std::int64_t step_count() const;
 
   /// The live tensors, not copies: `step`. The rates are part of the optimizer's.
   StateDict state_dict() const;
-  /// In place. Throws a `ValueError` that lists every key that does not fit, and then has changed nothing.
+  /// In place, and sets the rates. Throws a `ValueError` that lists every key that does not fit, and then has changed
+  /// nothing.
   void load_state_dict(const StateDict& values) const;
 
+  detail::ScheduleState& state() const noexcept;
+
  protected:
-  Schedule(detail::RateCurve curve, Optimizer optimizer);
+  /// It takes the place of `parts`.
+  Schedule(detail::RateCurve curve, const Optimizer& optimizer, const std::vector<Schedule>& parts = {});
 
   /// Throws `ValueError` if there are none, or one belongs to another optimizer.
   static std::vector<detail::RateCurve> curves_of(const char* name, const Optimizer& optimizer,
                                                   const std::vector<Schedule>& schedules);
 
  private:
-  void follow_optimizer() const;
-  void apply(const Tensor& steps) const;
-
-  Optimizer optimizer_;
-  detail::RateCurve curve_;
-  Tensor steps_;
+  detail::Ref<detail::ScheduleState> state_;
 };
 
 using LambdaLR = Schedule;
