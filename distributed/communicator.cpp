@@ -4,7 +4,10 @@
 #include <tenon/autograd.hpp>
 #include <tenon/detail/collective.hpp>
 #include <tenon/ops/creation.hpp>
+#include <tenon/ops/indexing.hpp>
 #include <tenon/ops/maps.hpp>
+
+#include <limits>
 
 namespace tenon::distributed {
 
@@ -66,12 +69,16 @@ Tensor Communicator::all_reduce(const Tensor& x, ReduceOp op) const {
     fail<DTypeError>("all_reduce: Avg needs a floating dtype, not {}", x.dtype());
   }
   const NoGrad no_grad;
-  const Tensor buffer = in_place_buffer("all_reduce", x, detail::reduction_type(x.dtype()));
+  Tensor buffer = in_place_buffer("all_reduce", x, detail::reduction_type(x.dtype()));
+  // MPI and NCCL keep or drop a NaN by the order of their comparisons, so a marker for it travels beside each value.
+  const bool marks_nan = (op == ReduceOp::Min || op == ReduceOp::Max) && is_floating_point(x.dtype());
+  if (marks_nan) buffer = stack({buffer, isnan(buffer).to(buffer.dtype()) * (op == ReduceOp::Max ? 1 : -1)});
   group_->run({"all_reduce",
                text("all_reduce ({}) of {} {}", reduction_name(op), x.dtype(), x.shape()),
                {.kind = Kind::AllReduce, .op = averages ? ReduceOp::Sum : op},
                buffer,
                buffer});
+  if (marks_nan) buffer = where(buffer[1] != 0, std::numeric_limits<double>::quiet_NaN(), buffer[0]);
   if (averages) buffer.div_(size());
   if (!buffer.is_same(x)) x.copy_(buffer);
   return x;

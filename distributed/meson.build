@@ -21,6 +21,7 @@ distributed_library = shared_library(
   ),
   include_directories: private_includes,
   dependencies: [tenon_dep, mpi_dep, fmt_dep, dl_dep, threads_dep, exports_dep],
+  override_options: library_options,
   gnu_symbol_visibility: 'inlineshidden',
   link_args: '-Wl,-z,nodelete',  # MPI and exit() call back into it.
   link_depends: exports_map,

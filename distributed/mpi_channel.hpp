@@ -3,16 +3,20 @@
 #include <tenon/detail/ref.hpp>
 
 #include <mpi.h>
+#include <unistd.h>
 
 #include <array>
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string>
 
 namespace tenon::detail {
 
-/// Throws `DistError` unless it is `MPI_SUCCESS`.
-void check_mpi(int status, const char* function);
+/// Calls `start` to begin a nonblocking call, and waits for its end. Throws `DistError` if MPI fails.
+/// Threads take turns in MPI, so that `MPI_THREAD_SERIALIZED` is enough. A blocking call would keep its turn while it
+/// waited for another rank, where the turn may be with another communicator's thread.
+void run_mpi(const char* function, const std::function<int(MPI_Request*)>& start);
 
 /// Starts MPI unless the host program has.
 void start_mpi();
@@ -27,8 +31,12 @@ class MpiChannel : Scope {
   static std::shared_ptr<MpiChannel> open(MPI_Comm parent, Seconds timeout);
 
   MPI_Comm all() const noexcept { return all_; }
-  /// The ranks on this machine.
-  MPI_Comm local() const noexcept { return local_; }
+  int rank() const noexcept { return rank_; }
+  int size() const noexcept { return size_; }
+  /// The same for all ranks on one machine.
+  static std::string machine_name();
+  /// A forked child must not speak for its parent.
+  bool is_inherited() const noexcept { return getpid() != process_; }
 
   /// Waits for all ranks, and tells whether they brought the same `signature`. Throws `DistError` if one has left or
   /// is late, and from then on always.
@@ -52,7 +60,9 @@ class MpiChannel : Scope {
   void release() noexcept;
 
   MPI_Comm all_ = MPI_COMM_NULL;
-  MPI_Comm local_ = MPI_COMM_NULL;
+  int rank_ = 0;
+  int size_ = 1;
+  pid_t process_ = getpid();
   Seconds timeout_;
   State state_ = State::Open;
   std::string why_closed_;

@@ -37,6 +37,19 @@ MPI_Op mpi_op(distributed::ReduceOp op) {
   return op == Product ? MPI_PROD : MPI_SUM;
 }
 
+void all_reduce(const MpiChannel& channel, void* values, int count, MPI_Datatype type, MPI_Op op) {
+  run_mpi("MPI_Iallreduce", [&](MPI_Request* request) {
+    return MPI_Iallreduce(MPI_IN_PLACE, values, count, type, op, channel.all(), request);
+  });
+}
+
+void all_gather(const MpiChannel& channel, const void* input, void* output, std::size_t bytes) {
+  const int length = gsl::narrow<int>(bytes);
+  run_mpi("MPI_Iallgather", [&](MPI_Request* request) {
+    return MPI_Iallgather(input, length, MPI_BYTE, output, length, MPI_BYTE, channel.all(), request);
+  });
+}
+
 template <class Send>
 void in_messages(void* bytes, std::size_t count, const Send& send) {
   for (std::size_t done = 0; done < count; done += max_message_bytes) {
@@ -47,14 +60,17 @@ void in_messages(void* bytes, std::size_t count, const Send& send) {
 }  // namespace
 
 MpiLink::MpiLink(std::span<const std::byte> comm, std::chrono::duration<double> timeout)
-    : channel_(MpiChannel::open(communicator_from(comm), timeout)) {
-  MPI_Comm_rank(channel_->all(), &rank_);
-  MPI_Comm_size(channel_->all(), &size_);
-  MPI_Comm_rank(channel_->local(), &local_rank_);
-  MPI_Comm_size(channel_->local(), &local_size_);
+    : channel_(MpiChannel::open(communicator_from(comm), timeout)), rank_(channel_->rank()), size_(channel_->size()) {
+  const std::vector<std::string> machines = all_texts(MpiChannel::machine_name());
+  for (int other = 0; other < size_; ++other) {
+    if (other == rank_) local_rank_ = static_cast<int>(local_ranks_.size());
+    if (machines[other] == machines[rank_]) local_ranks_.push_back(other);
+  }
 }
 
 MpiLink::~MpiLink() { channel_->leave(); }
+
+bool MpiLink::is_inherited() const noexcept { return channel_->is_inherited(); }
 
 bool MpiLink::leave_together() noexcept {
   channel_->leave();
@@ -70,7 +86,8 @@ void MpiLink::agree(const char* op, const std::string& description) {
 
 void MpiLink::broadcast(void* bytes, std::size_t count, int source) const {
   in_messages(bytes, count, [&](void* part, int length) {
-    check_mpi(MPI_Bcast(part, length, MPI_BYTE, source, channel_->all()), "MPI_Bcast");
+    run_mpi("MPI_Ibcast",
+            [&](MPI_Request* request) { return MPI_Ibcast(part, length, MPI_BYTE, source, channel_->all(), request); });
   });
 }
 
@@ -82,15 +99,10 @@ void MpiLink::carry(const CollectiveCall& call, const void* input, void* output)
   if (call.kind == AllReduce) {
     return in_messages(output, bytes, [&](void* part, int length) {
       const int count = length / static_cast<int>(element_size(call.dtype));
-      check_mpi(MPI_Allreduce(MPI_IN_PLACE, part, count, mpi_type(call.dtype), mpi_op(call.op), channel_->all()),
-                "MPI_Allreduce");
+      all_reduce(*channel_, part, count, mpi_type(call.dtype), mpi_op(call.op));
     });
   }
-  if (bytes * size_ <= max_message_bytes) {
-    const int length = gsl::narrow<int>(bytes);
-    return check_mpi(MPI_Allgather(input, length, MPI_BYTE, output, length, MPI_BYTE, channel_->all()),
-                     "MPI_Allgather");
-  }
+  if (bytes * size_ <= max_message_bytes) return all_gather(*channel_, input, output, bytes);
   auto* const rows = static_cast<std::byte*>(output);
   std::memcpy(rows + rank_ * bytes, input, bytes);
   for (int source = 0; source < size_; ++source) broadcast(rows + source * bytes, bytes, source);
@@ -98,7 +110,7 @@ void MpiLink::carry(const CollectiveCall& call, const void* input, void* output)
 
 std::string MpiLink::first_of(const std::string& mine) const {
   int first = mine.empty() ? size_ : rank_;
-  check_mpi(MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, channel_->all()), "MPI_Allreduce");
+  all_reduce(*channel_, &first, 1, MPI_INT, MPI_MIN);
   if (first == size_) return {};
   std::uint64_t length = mine.size();
   broadcast(&length, sizeof(length), first);
@@ -115,12 +127,19 @@ std::string MpiLink::first_text(const char* op, const std::string& mine) {
 
 std::vector<std::string> MpiLink::local_texts(const char* op, const std::string& mine) {
   agree(op, op);
-  const int length = gsl::narrow<int>(mine.size());
-  std::string joined(mine.size() * local_size_, '\0');
-  check_mpi(MPI_Allgather(mine.data(), length, MPI_BYTE, joined.data(), length, MPI_BYTE, channel_->local()),
-            "MPI_Allgather");
+  const std::vector<std::string> all = all_texts(mine);
   std::vector<std::string> texts;
-  for (int other = 0; other < local_size_; ++other) texts.push_back(joined.substr(other * mine.size(), mine.size()));
+  texts.reserve(local_ranks_.size());
+  for (const int other : local_ranks_) texts.push_back(all[other]);
+  return texts;
+}
+
+std::vector<std::string> MpiLink::all_texts(const std::string& mine) const {
+  std::string joined(mine.size() * size_, '\0');
+  all_gather(*channel_, mine.data(), joined.data(), mine.size());
+  std::vector<std::string> texts;
+  texts.reserve(size_);
+  for (int other = 0; other < size_; ++other) texts.push_back(joined.substr(other * mine.size(), mine.size()));
   return texts;
 }
 

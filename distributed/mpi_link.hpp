@@ -19,6 +19,8 @@ class MpiLink : Scope {
   int rank() const noexcept { return rank_; }
   int size() const noexcept { return size_; }
   int local_rank() const noexcept { return local_rank_; }
+  /// Whether this process is a forked child of the rank.
+  bool is_inherited() const noexcept;
 
   /// Waits for all ranks. Unless all are about to do the same, all throw `DistError`.
   void agree(const char* op, const std::string& description);
@@ -35,13 +37,14 @@ class MpiLink : Scope {
 
  private:
   std::string first_of(const std::string& mine) const;
+  std::vector<std::string> all_texts(const std::string& mine) const;
   void broadcast(void* bytes, std::size_t count, int source) const;
 
   std::shared_ptr<MpiChannel> channel_;
   int rank_ = 0;
   int size_ = 1;
   int local_rank_ = 0;
-  int local_size_ = 1;
+  std::vector<int> local_ranks_;  ///< Those on this machine.
 };
 
 }  // namespace tenon::detail

@@ -117,7 +117,7 @@ std::unique_ptr<NcclLink> NcclLink::connect(MpiLink& mpi, const Device& device, 
 }
 
 NcclLink::~NcclLink() {
-  if (comm_ == nullptr) return;
+  if (comm_ == nullptr || mpi_.is_inherited() || !device_.backend().unusable_reason().empty()) return;
   try {
     device_.backend().synchronize(stream_.get());
     // An orderly end may wait for the other ranks, so it is only for when they are known to be ending too.

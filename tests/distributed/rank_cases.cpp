@@ -1,9 +1,12 @@
 #include "tests/distributed/rank_cases.hpp"
 
+#include "tests/support/child_process.hpp"
+
 #include <mpi.h>
 #include <unistd.h>
 
 #include <cmath>
+#include <future>
 
 namespace tenon::test {
 namespace {
@@ -170,6 +173,46 @@ void communicator_of_the_host(const Communicator& world) {
   TENON_CHECK_THROWS(ValueError, Communicator::from_mpi(MPI_COMM_NULL), "null");
 }
 
+void nan_wins_an_extreme(const Communicator& world) {
+  for (const ReduceOp op : {ReduceOp::Min, ReduceOp::Max}) {
+    for (const std::int64_t length : {4, 1001}) {
+      const Tensor mine = full({length}, 1.0 * world.rank());
+      mine[world.rank()] = nan;
+      const Tensor expected = full({length}, op == ReduceOp::Max ? world.size() - 1.0 : 0.0);
+      expected.narrow(0, 0, world.size()) = nan;
+      check_close(world.all_reduce(mine, op), expected);
+    }
+  }
+}
+
+void communicators_on_two_threads(const Communicator& world) {
+  const auto work = [&](MPI_Comm comm, int offset) {
+    const DeviceSession own(world.device());
+    bool is_right = true;
+    for (int round = 0; round < 4; ++round) {
+      const auto mine =
+          Communicator::from_mpi(comm, {.device = world.device(), .transport = distributed::Transport::Mpi});
+      for (int call = 0; call < 25; ++call) {
+        const Tensor total = mine.all_reduce(full({call % 5 == 0 ? 50000 : 3}, call + offset));
+        is_right &= mine.all_gather(mine.broadcast(total[-1]))[0].item<int>() == (call + offset) * world.size();
+      }
+    }
+    return is_right;
+  };
+  std::array<MPI_Comm, 2> comms{};
+  for (MPI_Comm& comm : comms) MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+  std::future<bool> other = std::async(std::launch::async, work, comms[1], 1000);
+  BOOST_CHECK(work(comms[0], 0));
+  BOOST_CHECK(other.get());
+  for (MPI_Comm& comm : comms) MPI_Comm_free(&comm);
+}
+
+void forked_child_that_drops_a_communicator(const Communicator& world) {
+  std::optional<Communicator> copy(std::in_place, distributed::CommunicatorOptions{.device = world.device()});
+  BOOST_CHECK_EQUAL(status_of_child([&] { return copy.reset(), true; }), 0);
+  check_values(copy->all_reduce(ones({1})), {1.0 * world.size()});
+}
+
 void bad_arguments(const Communicator& world) {
   TENON_CHECK_THROWS(DTypeError, world.all_reduce(tensor({1}), ReduceOp::Avg), "int64");
   TENON_CHECK_THROWS(ValueError, world.broadcast(ones({1}), world.size()), "no rank");
@@ -211,6 +254,9 @@ std::vector<RankCase> rank_cases() {
           {"overflow_on_one_rank_skips_the_step_on_all", overflow_on_one_rank_skips_the_step_on_all},
           {"checkpoints", checkpoints},
           {"communicator_of_the_host", communicator_of_the_host},
+          {"nan_wins_an_extreme", nan_wins_an_extreme},
+          {"communicators_on_two_threads", communicators_on_two_threads},
+          {"forked_child_that_drops_a_communicator", forked_child_that_drops_a_communicator},
           {"bad_arguments", bad_arguments},
           {"ranks_that_disagree", ranks_that_disagree},
           {"rank_that_leaves", rank_that_leaves}};
