@@ -28,8 +28,10 @@ void launch_collective(const std::shared_ptr<const Collective>& collective, cons
 
 Tensor generator_key() { return make_tensor(random_state().selected(0, 0)); }
 
+bool is_inside_step() noexcept { return modes.recorder != nullptr; }
+
 void require_outside_step(const char* op) {
-  if (modes.recorder != nullptr) fail<CompileError>("{}: a compiled step cannot do this; do it outside", op);
+  if (is_inside_step()) fail<CompileError>("{}: a compiled step cannot do this; do it outside", op);
 }
 
 }  // namespace tenon::detail

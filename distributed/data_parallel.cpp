@@ -70,8 +70,9 @@ Tensor weighted(const Tensor& x, const Tensor& weight) {
   return (*op)(x.to(weight.dtype()), weight);
 }
 
-/// One backward pass. A bucket holds weighted gradients, then the weight and the weighted loss, so that no collective
-/// has to come first to find the total weight. Buckets leave in one order on every rank, each once it is complete.
+/// One backward pass. A bucket holds weighted gradients, a 1 for each gradient that is absent, the weight and the
+/// weighted loss, so that no collective has to come first. Buckets leave in one order on every rank, each once it is
+/// complete.
 class GradientAveraging : Scope {
  public:
   GradientAveraging(RankGroup& group, const nn::Module& model, double cap_mb, Tensor loss, Tensor weight)
@@ -107,11 +108,16 @@ class GradientAveraging : Scope {
     for (std::size_t number = 0; number < buckets_.size(); ++number) {
       const Bucket& bucket = buckets_[number];
       const Tensor& flat = sent_[number].output;
-      const Tensor total = flat[bucket.count];
+      const Tensor total = flat[-2];
       const std::vector<Tensor> slots = bucket.slots(flat);
       for (std::size_t i = 0; i < slots.size(); ++i) {
         const Tensor& parameter = bucket.members[i].tensor;
-        if (!parameter.grad().defined()) parameter.set_grad(empty_like(parameter));
+        if (!parameter.grad().defined()) {
+          // A gradient of zeros would decay the weight. A compiled step cannot read the count, and has to accept that.
+          if (!is_inside_step() && flat[bucket.count + static_cast<std::int64_t>(i)].item<int>() == group_.mpi.size())
+            continue;
+          parameter.set_grad(empty_like(parameter));
+        }
         parameter.grad().copy_(slots[i] / total);
       }
     }
@@ -123,12 +129,19 @@ class GradientAveraging : Scope {
   void send_next() {
     const Bucket& bucket = buckets_[sent_.size()];
     const Device device = bucket.members[0].tensor.device();
-    const Tensor flat = empty({bucket.count + 2}, {.dtype = bucket.dtype, .device = device});
+    const Tensor flat =
+        empty({bucket.count + std::ssize(bucket.members) + 2}, {.dtype = bucket.dtype, .device = device});
+    const Tensor absent = flat.slice(0, bucket.count, -2).zero_();
     const Tensor weight = weight_.to(device).to(bucket.dtype);
     const std::vector<Tensor> slots = bucket.slots(flat);
     for (std::size_t i = 0; i < slots.size(); ++i) {
       const Tensor gradient = bucket.members[i].tensor.grad();
-      gradient.defined() ? slots[i].copy_(weighted(gradient, weight)) : slots[i].zero_();
+      if (gradient.defined()) {
+        slots[i].copy_(weighted(gradient, weight));
+      } else {
+        slots[i].zero_();
+        absent[static_cast<std::int64_t>(i)] = 1;
+      }
     }
     flat[-2].copy_(weight);
     flat[-1].copy_(weighted(loss_.reshape({}), weight));

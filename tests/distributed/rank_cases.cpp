@@ -115,11 +115,13 @@ void weights_are_those_of_one_process(const Communicator& world) {
 }
 
 void parameters_that_only_some_ranks_use(const Communicator& world) {
-  const nn::ModuleList<nn::Linear> heads{nn::Linear(1, 1), nn::Linear(1, 1)};
+  const nn::ModuleList<nn::Linear> heads{nn::Linear(1, 1), nn::Linear(1, 1), nn::Linear(1, 1)};
   const DistributedDataParallel parallel(heads, world, {.bucket_cap_mb = 1e-6});
   parallel.backward(heads[world.rank() == 0 ? 0 : 1](ones({1})).sum(), 1);
   check_values(heads[0].bias.grad(), {1.0 / world.size()});
-  check_values(heads[1].bias.grad(), {1 - 1.0 / world.size()});
+  if (world.size() > 1) check_values(heads[1].bias.grad(), {1 - 1.0 / world.size()});
+  BOOST_CHECK_EQUAL(heads[1].bias.grad().defined(), world.size() > 1);
+  BOOST_CHECK(!heads[2].weight.grad().defined() && !heads[2].bias.grad().defined());
 }
 
 void buffers_follow_rank_0(const Communicator& world) {

@@ -35,6 +35,7 @@ TENON_API void backward_reporting(const Tensor& loss, const BackwardOptions& opt
 /// The live int64 key of the current session's generator.
 TENON_API Tensor generator_key();
 
+TENON_API bool is_inside_step() noexcept;
 /// Throws `CompileError` inside a compiled step.
 TENON_API void require_outside_step(const char* op);
 
