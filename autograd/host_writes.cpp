@@ -9,8 +9,7 @@ namespace {
 
 constexpr const char* host_write_advice =
     "has been written to through its address (from_blob, data_ptr, span or DLPack); pass a clone() to the forward "
-    "pass, "
-    "or write after backward";
+    "pass, or write after backward";
 
 View checksum_view(const Ref<Storage>& checksum) { return {checksum, {}, {}, 0, float64}; }
 View all_of(const View& view) {

@@ -15,6 +15,8 @@ struct Registration final : Counted {
 
   /// Those that are alive.
   std::vector<Membership*> variables() const;
+  /// Whether some copy of the module's object has no known variable: a container has taken a copy of it, say.
+  bool is_out_of_reach() const;
   /// Calls `assign` with each variable, which may then be given another value.
   void rebind(const std::function<void(Membership&)>& assign);
 
@@ -22,6 +24,18 @@ struct Registration final : Counted {
   const std::string refusal;  ///< What an assignment to a member is told.
   bool is_rebinding = false;
   std::vector<Ref<MemberLink>> links;  ///< Each `MemberList` removes its own.
+};
+
+/// The registrations of one module as the child of others.
+class Parents {
+ public:
+  void add(Ref<Registration> registration);
+  void remove(const Ref<Registration>& registration);
+  /// Throws `ValueError` if a parent's member is out of reach, since any variable with the child may then be it.
+  void check_may_rebind() const;
+
+ private:
+  std::vector<Ref<Registration>> registrations_;
 };
 
 /// Ties one variable to its registration.

@@ -5,6 +5,7 @@
 
 #include <tenon/error.hpp>
 
+#include <algorithm>
 #include <bit>
 #include <gsl/util>
 
@@ -18,6 +19,8 @@ std::mutex& member_mutex() {
 }
 
 std::uintptr_t address_of(const void* object) { return std::bit_cast<std::uintptr_t>(object); }
+
+bool has_no_variable(const Ref<MemberLink>& link) { return link->variable == nullptr; }
 
 /// Says that the link's variable will lie as far from `to` as it now does from `from`.
 void expect_at(MemberLink& link, const MemberList& from, const MemberList& to, Ref<MemberLink> heir) {
@@ -37,10 +40,33 @@ std::vector<Membership*> Registration::variables() const {
   return found;
 }
 
+bool Registration::is_out_of_reach() const {
+  const std::scoped_lock lock(member_mutex());
+  return std::ranges::any_of(links, has_no_variable);
+}
+
 void Registration::rebind(const std::function<void(Membership&)>& assign) {
   is_rebinding = true;
   const auto end = gsl::finally([this] { is_rebinding = false; });
   for (Membership* variable : variables()) assign(*variable);
+}
+
+void Parents::add(Ref<Registration> registration) {
+  const std::scoped_lock lock(member_mutex());
+  std::erase_if(registrations_, [](const Ref<Registration>& old) { return old->use_count() == 1; });
+  registrations_.push_back(std::move(registration));
+}
+
+void Parents::remove(const Ref<Registration>& registration) {
+  const std::scoped_lock lock(member_mutex());
+  std::erase(registrations_, registration);
+}
+
+void Parents::check_may_rebind() const {
+  const std::scoped_lock lock(member_mutex());
+  for (const Ref<Registration>& registration : registrations_) {
+    if (std::ranges::any_of(registration->links, has_no_variable)) throw ValueError(registration->refusal);
+  }
 }
 
 bool Membership::is_member() const noexcept { return link_ != nullptr && link_->is_live; }
@@ -116,7 +142,6 @@ void MemberList::add(const Ref<MemberLink>& link) {
 
 void MemberList::inherit(const MemberList& other) {
   for (const Ref<MemberLink>& link : other.links_) {
-    if (link->variable == nullptr) continue;
     add(Ref<MemberLink>::make(link->registration));
     expect_at(*link, other, *this, links_.back());
   }

@@ -35,6 +35,7 @@ struct ModuleState final : Counted {
   Tensors parameters;
   Tensors buffers;
   std::vector<Entry<Ref<ModuleState>>> children;
+  Parents parents;
   MemberList shared_members;  ///< The elements of containers, which outlive the object that registered them.
 };
 

@@ -85,7 +85,16 @@ Found<Entry> find_entry(const char* op, ModuleState& root, std::vector<Entry> Mo
     owner = named(owner->children, rest.substr(0, dot)).value.get();
     rest.remove_prefix(dot + 1);
   }
-  return {*owner, named(owner->*collection, rest)};
+  Entry& entry = named(owner->*collection, rest);
+  if (entry.registration->is_out_of_reach()) {
+    fail<ValueError>("{}: {} holds \"{}\" where Tenon cannot change it; make it a data member, or use a ModuleList", op,
+                     owner->description, rest);
+  }
+  return {*owner, entry};
+}
+
+void check_may_rebind(const Membership& variable, const Ref<ModuleState>& from, const Ref<ModuleState>& to) {
+  if (from && from != to && !variable.is_member()) from->parents.check_may_rebind();
 }
 
 /// By value, since `x` may be one of the members that change.
@@ -99,6 +108,7 @@ Tensor rebind_tensor(ModuleState::Entry<Tensor>& entry, Tensor x) {
 
 Module& Module::operator=(const Module& other) {
   if (this == &other) return *this;
+  check_may_rebind(member_, state_, other.state_);
   member_.assign(other.member_, state_ == other.state_);
   if (state_ != other.state_) members_ = other.members_;
   state_ = other.state_;
@@ -106,6 +116,7 @@ Module& Module::operator=(const Module& other) {
 }
 
 Module& Module::operator=(Module&& other) noexcept(false) {
+  check_may_rebind(member_, state_, other.state_);
   member_.assign(std::move(other.member_), state_ == other.state_);
   if (state_ != other.state_) members_ = std::move(other.members_);
   state_ = std::move(other.state_);
@@ -147,6 +158,7 @@ void Module::add_child(std::string_view name, Module& child, Registering& call) 
   check_no_cycle("register_module", *state_, name, child);
   state_->children.push_back(
       {std::string(name), child.state_, enrol(*state_, members_, "module", name, child.member_, call)});
+  child.state_->parents.add(state_->children.back().registration);
 }
 
 Tensor Module::replace_parameter(std::string_view path, const Tensor& parameter) const {
@@ -187,7 +199,9 @@ void Module::replace_child(std::string_view path, const Module& child, Assign as
       assign(variable, child);
     }
   });
+  entry.value->parents.remove(entry.registration);
   entry.value = child.state_;
+  entry.value->parents.add(entry.registration);
 }
 
 }  // namespace tenon::nn

@@ -65,6 +65,31 @@ TENON_BACKEND_TEST(members, they_stay_members_when_the_whole_module_is_copied_mo
   for (TwoHeads* model : {&copy, &moved, &other, many.data()}) check_members_are_guarded(*model);
 }
 
+TENON_BACKEND_TEST(members, children_copied_into_a_vector_cannot_be_swapped_unnoticed) {
+  struct Stack : nn::Module {
+    Stack() {
+      const nn::Linear first = register_module("first", nn::Linear(2, 2));
+      layers.push_back(first);
+      nn::Linear second(2, 2);
+      layers.push_back(second);
+      register_module("second", second);
+    }
+    std::vector<nn::Linear> layers;
+  };
+  Stack stack;
+  TENON_CHECK_THROWS(ValueError, stack.layers[0] = nn::Linear(2, 2), "\"first\"");
+  TENON_CHECK_THROWS(ValueError, stack.layers[1] = nn::Linear(2, 2), "\"second\"");
+  TENON_CHECK_THROWS(ValueError, stack.replace_module("first", nn::Linear(2, 2)), "ModuleList");
+
+  const TwoHeads model;
+  {
+    TwoHeads copy = model;
+    TENON_CHECK_THROWS(ValueError, copy.extra[0] = nn::Linear(2, 2), "\"extra0\"");
+    TENON_CHECK_THROWS(ValueError, model.replace_module("extra0", nn::Linear(2, 2)), "ModuleList");
+  }
+  BOOST_CHECK(model.replace_module("extra0", nn::Linear(2, 2)).weight.is_same(model.extra[0].weight));
+}
+
 TENON_BACKEND_TEST(members, other_handles_can_be_rebound) {
   TwoHeads model;
   const TrainingState state{.model = model};
@@ -103,13 +128,12 @@ TENON_BACKEND_TEST(members, a_replacement_runs_trains_and_is_saved) {
   model.head = model.replace_module("head", head);
   outer.replace_module("0.activation", nn::ReLU());
   outer.replace_module("1", nn::Softmax(0));
-  model.replace_module("extra1", head);
   model.replace_buffer("shift", ones({2}));
   const Tensor gain = outer.replace_parameter("0.gain", full({2}, 3.0));
 
   const Tensor x = tensor({0.5, -1.0});
   check_close(outer(x), softmax(head(relu(model.body(x * 3 + 1))), 0));
-  BOOST_CHECK(model.extra[1].weight.is_same(head.weight) && old.weight.size(0) == 1 && gain.requires_grad());
+  BOOST_CHECK(old.weight.size(0) == 1 && gain.requires_grad());
   BOOST_CHECK_EQUAL(outer.state_dict().at("0.head.weight").shape(), (Shape{5, 2}));
   check_mentions(printed(outer), {"ReLU", "Softmax", "out_features=5"});
   model(x).sum().backward();

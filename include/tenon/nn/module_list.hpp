@@ -3,6 +3,7 @@
 #include <tenon/error.hpp>
 #include <tenon/nn/module.hpp>
 
+#include <deque>
 #include <initializer_list>
 
 namespace tenon::nn {
@@ -35,7 +36,8 @@ class ModuleList : public Module {
   }
 
  private:
-  std::shared_ptr<std::vector<M>> modules_ = std::make_shared<std::vector<M>>();
+  // A vector might copy its elements as it grows, and the copies would not be members.
+  std::shared_ptr<std::deque<M>> modules_ = std::make_shared<std::deque<M>>();
 };
 
 }  // namespace tenon::nn
