@@ -47,8 +47,10 @@ plugin_exports_dep = declare_dependency(
 
 # Each folder adds its sources, and depends only on those before it.
 core_sources = []
+subdir('core')
 subdir('kernels')
 subdir('backends')
+subdir('runtime')
 subdir('autograd')
 subdir('ops')
 subdir('compiler')

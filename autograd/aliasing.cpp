@@ -1,8 +1,8 @@
 #include "autograd/aliasing.hpp"
 
 #include "autograd/core_ops.hpp"
-#include "autograd/primitives.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "runtime/primitives.hpp"
 
 namespace tenon::detail {
 namespace {

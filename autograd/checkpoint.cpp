@@ -1,11 +1,11 @@
 // Activation checkpointing. The function is taped as usual, but its nodes' saved tensors are dropped, and made again
 // by a second run when backward first asks for one.
 
-#include "autograd/primitives.hpp"
-#include "autograd/provenance.hpp"
 #include "autograd/random_state.hpp"
 #include "autograd/tape.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "runtime/primitives.hpp"
+#include "runtime/provenance.hpp"
 
 #include <tenon/autograd.hpp>
 

@@ -1,8 +1,8 @@
-#include "autograd/collective.hpp"
+#include "runtime/collective.hpp"
 
 #include "autograd/random_state.hpp"
-#include "autograd/session.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "runtime/session.hpp"
 
 namespace tenon::detail {
 

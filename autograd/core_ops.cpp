@@ -1,8 +1,8 @@
 #include "autograd/core_ops.hpp"
 
 #include "autograd/aliasing.hpp"
-#include "autograd/formula.hpp"
-#include "autograd/primitives.hpp"
+#include "autograd/formula/formula.hpp"
+#include "runtime/primitives.hpp"
 
 namespace tenon::detail {
 namespace {

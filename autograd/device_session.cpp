@@ -1,9 +1,9 @@
 // The public handle, and which session is current on a thread.
 
 #include "autograd/random_state.hpp"
-#include "autograd/session.hpp"
-#include "backends/log.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "core/log.hpp"
+#include "runtime/session.hpp"
 
 #include <tenon/cuda_handles.hpp>
 

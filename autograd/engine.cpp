@@ -3,9 +3,9 @@
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
 #include "autograd/loss_scale.hpp"
-#include "autograd/primitives.hpp"
-#include "backends/process_mutex.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "core/process_mutex.hpp"
+#include "runtime/primitives.hpp"
 
 #include <tenon/autograd.hpp>
 #include <tenon/detail/collective.hpp>

@@ -2,10 +2,10 @@
 
 #include "autograd/host_access.hpp"
 #include "autograd/host_writes.hpp"
-#include "autograd/session.hpp"
 #include "autograd/tensor_impl.hpp"
-#include "backends/log.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "core/log.hpp"
+#include "runtime/session.hpp"
 
 #include <tenon/from_blob.hpp>
 

@@ -3,7 +3,7 @@
 // Notices that the host program has written, through an address, to a tensor that a backward pass needs. No version
 // counter sees such a write, so the elements are summed before and after.
 
-#include "autograd/view.hpp"
+#include "runtime/view.hpp"
 
 namespace tenon::detail {
 

@@ -1,8 +1,8 @@
 #include "autograd/loss_scale.hpp"
 
-#include "autograd/formula.hpp"
-#include "autograd/primitives.hpp"
-#include "kernels/fail.hpp"
+#include "autograd/formula/formula.hpp"
+#include "core/fail.hpp"
+#include "runtime/primitives.hpp"
 
 #include <cmath>
 #include <limits>

@@ -1,7 +1,7 @@
 // Follows the members of a module through copies, moves and assignments of its object.
 
 #include "autograd/member_link.hpp"
-#include "backends/process_mutex.hpp"
+#include "core/process_mutex.hpp"
 
 #include <tenon/error.hpp>
 

@@ -1,8 +1,8 @@
-#include "autograd/modes.hpp"
+#include "runtime/modes.hpp"
 
 #include "autograd/host_access.hpp"
-#include "backends/process_mutex.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "core/process_mutex.hpp"
 
 #include <tenon/autograd.hpp>
 

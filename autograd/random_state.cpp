@@ -1,8 +1,8 @@
 #include "autograd/random_state.hpp"
 
-#include "autograd/formula.hpp"
-#include "autograd/primitives.hpp"
-#include "backends/process_mutex.hpp"
+#include "autograd/formula/formula.hpp"
+#include "core/process_mutex.hpp"
+#include "runtime/primitives.hpp"
 
 #include <random>
 

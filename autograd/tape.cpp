@@ -2,7 +2,7 @@
 
 #include "autograd/aliasing.hpp"
 #include "autograd/host_writes.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <algorithm>
 

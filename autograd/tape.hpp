@@ -1,7 +1,7 @@
 #pragma once
 
-#include "autograd/session.hpp"
 #include "autograd/tensor_impl.hpp"
+#include "runtime/session.hpp"
 
 namespace tenon::detail {
 

@@ -1,9 +1,9 @@
 // The members of `Tensor` that launch no op of their own.
 
 #include "autograd/host_access.hpp"
-#include "autograd/primitives.hpp"
 #include "autograd/tape.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "runtime/primitives.hpp"
 
 namespace tenon {
 

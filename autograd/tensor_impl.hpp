@@ -1,7 +1,7 @@
 #pragma once
 
-#include "autograd/modes.hpp"
-#include "autograd/view.hpp"
+#include "runtime/modes.hpp"
+#include "runtime/view.hpp"
 
 #include <tenon/tensor.hpp>
 

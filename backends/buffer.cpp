@@ -1,7 +1,7 @@
 #include <tenon/buffer.hpp>
 
 #include "backends/storage.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <algorithm>
 

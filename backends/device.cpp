@@ -1,5 +1,5 @@
 #include "backends/device_state.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <tenon/backend/cpu_device.hpp>
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "backends/pool.hpp"
-#include "backends/process_mutex.hpp"
 #include "backends/queue.hpp"
+#include "core/process_mutex.hpp"
 
 #include <array>
 #include <atomic>

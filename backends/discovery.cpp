@@ -1,7 +1,7 @@
 #include "backends/device_state.hpp"
 #include "backends/plugin.hpp"
 #include "backends/plugin_files.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <charconv>
 #include <cstdlib>

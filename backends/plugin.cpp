@@ -1,8 +1,8 @@
 #include "backends/plugin.hpp"
 
 #include "backends/plugin_files.hpp"
-#include "backends/process_mutex.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "core/process_mutex.hpp"
 
 #include <map>
 

@@ -1,6 +1,6 @@
 #include "backends/plugin_files.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <dlfcn.h>
 #include <link.h>

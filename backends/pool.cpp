@@ -1,8 +1,8 @@
 #include "backends/pool.hpp"
 
-#include "backends/process_mutex.hpp"
-#include "kernels/fail.hpp"
-#include "kernels/layout.hpp"
+#include "core/fail.hpp"
+#include "core/layout.hpp"
+#include "core/process_mutex.hpp"
 
 #include <algorithm>
 #include <tuple>

@@ -1,6 +1,6 @@
 #include "backends/queue.hpp"
 
-#include "kernels/layout.hpp"
+#include "core/layout.hpp"
 
 #include <algorithm>
 #include <cstring>

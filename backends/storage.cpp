@@ -1,6 +1,6 @@
 #include "backends/storage.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>

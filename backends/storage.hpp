@@ -70,7 +70,7 @@ class Storage final : public Counted {
   static std::uint64_t begin_generation() noexcept;
   std::uint64_t generation() const noexcept { return generation_; }
 
-  /// A hash of how the contents were computed, and the version that it describes; see `autograd/provenance.hpp`.
+  /// A hash of how the contents were computed, and the version that it describes; see `runtime/provenance.hpp`.
   struct Provenance {
     std::atomic<std::uint64_t> hash = 0;
     std::atomic<std::uint64_t> version = 0;

@@ -3,8 +3,8 @@
 #include "backends/plugin.hpp"
 #include "backends/plugin_files.hpp"
 #include "backends/version.hpp"
-#include "kernels/cpu/blas_threads.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "kernels/cpu/gemm/blas_threads.hpp"
 
 #include <cblas.h>
 #include <gnu/libc-version.h>

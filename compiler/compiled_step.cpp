@@ -1,11 +1,11 @@
 // Decides for each call whether to replay or to record, and keeps the plans.
 
-#include "autograd/primitives.hpp"
-#include "backends/log.hpp"
-#include "compiler/comparison.hpp"
-#include "compiler/guards.hpp"
-#include "compiler/replay.hpp"
-#include "kernels/fail.hpp"
+#include "compiler/execute/replay.hpp"
+#include "compiler/trace/comparison.hpp"
+#include "compiler/trace/guards.hpp"
+#include "core/fail.hpp"
+#include "core/log.hpp"
+#include "runtime/primitives.hpp"
 
 #include <algorithm>
 #include <list>

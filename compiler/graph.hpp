@@ -2,7 +2,7 @@
 
 // A step's launches as data: what is recorded, what the passes rewrite, and what a plan is built from.
 
-#include "autograd/session.hpp"
+#include "runtime/session.hpp"
 
 #include <vector>
 

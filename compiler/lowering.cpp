@@ -1,11 +1,11 @@
 #include "compiler/lowering.hpp"
 
-#include "autograd/routing.hpp"
 #include "compiler/passes/passes.hpp"
-#include "compiler/step_log.hpp"
+#include "compiler/trace/step_log.hpp"
+#include "core/fail.hpp"
 #include "kernels/cpu/thread_pool.hpp"
-#include "kernels/fail.hpp"
-#include "kernels/windows.hpp"
+#include "kernels/ir/windows.hpp"
+#include "runtime/routing.hpp"
 
 #include <algorithm>
 #include <map>

@@ -1,5 +1,5 @@
+#include "core/fail.hpp"
 #include "distributed/rank_group.hpp"
-#include "kernels/fail.hpp"
 
 #include <tenon/autograd.hpp>
 #include <tenon/detail/collective.hpp>

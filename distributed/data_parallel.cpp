@@ -1,6 +1,6 @@
+#include "core/fail.hpp"
 #include "distributed/buckets.hpp"
 #include "distributed/rank_group.hpp"
-#include "kernels/fail.hpp"
 
 #include <tenon/autograd.hpp>
 #include <tenon/detail/collective.hpp>

@@ -1,6 +1,6 @@
 #include "distributed/mpi_channel.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <tenon/distributed.hpp>
 

@@ -1,7 +1,7 @@
 #include "distributed/mpi_link.hpp"
 
+#include "core/fail.hpp"
 #include "distributed/mpi_channel.hpp"
-#include "kernels/fail.hpp"
 
 #include <cstring>
 #include <gsl/narrow>

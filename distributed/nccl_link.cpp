@@ -1,6 +1,6 @@
 #include "distributed/nccl_link.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <dlfcn.h>
 

@@ -1,6 +1,6 @@
 #include "distributed/placement.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <tenon/session.hpp>
 

@@ -1,7 +1,7 @@
 #include "distributed/rank_group.hpp"
 
+#include "core/fail.hpp"
 #include "distributed/placement.hpp"
-#include "kernels/fail.hpp"
 
 #include <tenon/detail/collective.hpp>
 #include <tenon/ops/creation.hpp>

@@ -1,8 +1,8 @@
 // A profile in the Trace Event Format: a process for each device, and a thread for each of its streams.
 
-#include "autograd/profile_log.hpp"
+#include "core/fail.hpp"
 #include "io/output_file.hpp"
-#include "kernels/fail.hpp"
+#include "runtime/profile_log.hpp"
 
 #include <nlohmann/json.hpp>
 

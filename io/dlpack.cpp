@@ -3,9 +3,9 @@
 
 #include <tenon/dlpack.hpp>
 
-#include "autograd/recorder.hpp"
 #include "autograd/tensor_impl.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "runtime/recorder.hpp"
 
 #include <tenon/from_blob.hpp>
 

@@ -1,7 +1,7 @@
 #include "io/elements.hpp"
 
-#include "autograd/primitives.hpp"
 #include "autograd/tensor_impl.hpp"
+#include "runtime/primitives.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
+#include "core/fail.hpp"
+#include "core/layout.hpp"
 #include "io/formats.hpp"
-#include "kernels/fail.hpp"
-#include "kernels/layout.hpp"
 
 #include <tenon/io/idx.hpp>
 #include <tenon/ops/creation.hpp>

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "core/fail.hpp"
 #include "io/descriptor.hpp"
-#include "kernels/fail.hpp"
 
 #include <cstdint>
 #include <string>

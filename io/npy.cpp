@@ -1,6 +1,6 @@
-#include "autograd/recorder.hpp"
 #include "io/elements.hpp"
 #include "io/formats.hpp"
+#include "runtime/recorder.hpp"
 
 #include <tenon/io/npy.hpp>
 

@@ -1,6 +1,6 @@
 #include "io/output_file.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -1,8 +1,8 @@
 #include "io/safetensors.hpp"
 
-#include "autograd/recorder.hpp"
 #include "io/elements.hpp"
 #include "io/formats.hpp"
+#include "runtime/recorder.hpp"
 
 #include <algorithm>
 

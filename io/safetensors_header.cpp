@@ -1,6 +1,6 @@
 #include "io/safetensors_header.hpp"
 
-#include "kernels/layout.hpp"
+#include "core/layout.hpp"
 
 #include <limits>
 #include <nlohmann/json.hpp>

@@ -2,9 +2,9 @@
 
 #include <tenon/io/summary_writer.hpp>
 
-#include "autograd/recorder.hpp"
+#include "core/fail.hpp"
 #include "io/descriptor.hpp"
-#include "kernels/fail.hpp"
+#include "runtime/recorder.hpp"
 
 #include <fcntl.h>
 

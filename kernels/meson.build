@@ -1,7 +1,8 @@
 # Descriptors and the scalar IR. Plug-ins link this too, so that they need not link the core.
 descriptors_library = static_library(
   'tenon_descriptors',
-  files('dtype.cpp', 'fail.cpp', 'layout.cpp', 'loop_nest.cpp', 'program_builder.cpp', 'schedule.cpp'),
+  descriptor_sources,
+  files('ir/loop_nest.cpp', 'ir/program_builder.cpp', 'ir/schedule.cpp'),
   include_directories: private_includes,
   dependencies: fmt_dep,
   override_options: library_options,
@@ -31,7 +32,7 @@ foreach name, flags : instruction_sets
   endforeach
   vector_loop_libraries += static_library(
     'tenon_loops_' + name,
-    ['cpu/vector_loops.cpp'] + (name == 'baseline' ? [] : ['cpu/attention_loops.cpp', 'cpu/product_loops.cpp']),
+    ['cpu/map/vector_loops.cpp'] + (name == 'baseline' ? [] : ['cpu/attention_loops.cpp', 'cpu/gemm/gemm_loops.cpp']),
     include_directories: private_includes,
     cpp_args: flags + loop_flags + table_names,
     override_options: loop_options,
@@ -42,21 +43,21 @@ endforeach
 
 core_sources += files(
   'cpu/attention_kernel.cpp',
-  'cpu/blas_product.cpp',
-  'cpu/blas_threads.cpp',
-  'cpu/chaining.cpp',
   'cpu/convolution_kernel.cpp',
+  'cpu/gemm/blas_gemm.cpp',
+  'cpu/gemm/blas_threads.cpp',
+  'cpu/gemm/gemm.cpp',
+  'cpu/gemm/matmul_kernel.cpp',
   'cpu/indexing_kernel.cpp',
-  'cpu/instruction_set.cpp',
-  'cpu/matmul_kernel.cpp',
+  'cpu/map/chaining.cpp',
+  'cpu/map/prefetching.cpp',
+  'cpu/map/program_kernel.cpp',
+  'cpu/map/tile_code.cpp',
+  'cpu/map/tile_worker.cpp',
+  'cpu/map/tiling.cpp',
   'cpu/memory.cpp',
   'cpu/ordering_kernels.cpp',
   'cpu/pooling_kernel.cpp',
-  'cpu/prefetching.cpp',
-  'cpu/product.cpp',
-  'cpu/program_kernel.cpp',
+  'cpu/simd/instruction_set.cpp',
   'cpu/thread_pool.cpp',
-  'cpu/tile_code.cpp',
-  'cpu/tile_worker.cpp',
-  'cpu/tiling.cpp',
 )

@@ -1,11 +1,11 @@
 // The names and metadata written here are a stored format: docs/checkpoints.md says what may change.
 
 #include "autograd/random_state.hpp"
-#include "autograd/recorder.hpp"
-#include "backends/log.hpp"
+#include "core/log.hpp"
 #include "nn/checkpoint_checksums.hpp"
-#include "nn/data_loader.hpp"
-#include "nn/schedule_state.hpp"
+#include "nn/data/data_loader.hpp"
+#include "nn/optim/schedule_state.hpp"
+#include "runtime/recorder.hpp"
 
 #include <tenon/checkpoint.hpp>
 #include <tenon/optim/loss_scaler.hpp>

@@ -1,6 +1,6 @@
 #include "nn/parameters.hpp"
 
-#include "autograd/primitives.hpp"
+#include "runtime/primitives.hpp"
 
 #include <unordered_set>
 

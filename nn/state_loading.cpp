@@ -1,8 +1,8 @@
 #include "nn/state_loading.hpp"
 
-#include "autograd/primitives.hpp"
 #include "autograd/tensor_impl.hpp"
 #include "io/input_file.hpp"
+#include "runtime/primitives.hpp"
 
 #include <tenon/autograd.hpp>
 

@@ -1,4 +1,4 @@
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 
 #include <tenon/ops/maps.hpp>

@@ -1,7 +1,7 @@
 // Arithmetic between two operands, with its in-place forms.
 
 #include "autograd/core_ops.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 
 #include <tenon/ops/maps.hpp>

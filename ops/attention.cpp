@@ -1,7 +1,7 @@
 #include "ops/attention.hpp"
 #include "autograd/core_ops.hpp"
 #include "autograd/tape.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 
 #include <tenon/autograd.hpp>

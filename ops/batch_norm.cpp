@@ -4,10 +4,10 @@
 
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
-#include "autograd/routing.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/moments.hpp"
+#include "runtime/routing.hpp"
 
 #include <tenon/ops/maps.hpp>
 

@@ -1,7 +1,7 @@
 // Losses over classes: cross-entropy and negative log-likelihood.
 
 #include "autograd/core_ops.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 
 #include <tenon/ops/layers.hpp>

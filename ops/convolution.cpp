@@ -1,12 +1,12 @@
 #include "ops/convolution.hpp"
 
 #include "autograd/core_ops.hpp"
-#include "autograd/primitives.hpp"
 #include "autograd/tape.hpp"
-#include "autograd/window_decompositions.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/stride_folding.hpp"
 #include "ops/typing.hpp"
+#include "ops/window_decompositions.hpp"
+#include "runtime/primitives.hpp"
 
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/maps.hpp>

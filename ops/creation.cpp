@@ -1,8 +1,8 @@
 #include "ops/creation.hpp"
 
 #include "autograd/core_ops.hpp"
-#include "autograd/primitives.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "runtime/primitives.hpp"
 
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/reductions.hpp>

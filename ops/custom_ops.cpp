@@ -4,7 +4,7 @@
 #include "autograd/core_ops.hpp"
 #include "autograd/host_access.hpp"
 #include "autograd/tape.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 
 #include <tenon/autograd.hpp>

@@ -1,7 +1,7 @@
 // Whole derivatives of a function, from repeated backward passes.
 
 #include "autograd/core_ops.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/typing.hpp"
 
 #include <tenon/autograd.hpp>

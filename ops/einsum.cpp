@@ -1,5 +1,5 @@
 #include "autograd/core_ops.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/typing.hpp"
 
 #include <tenon/ops/products.hpp>

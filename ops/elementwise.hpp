@@ -2,7 +2,7 @@
 
 // What all elementwise ops share: broadcasting, promotion, and their in-place forms.
 
-#include "autograd/formula.hpp"
+#include "autograd/formula/formula.hpp"
 #include "ops/typing.hpp"
 
 namespace tenon::detail {

@@ -1,7 +1,7 @@
 #include "autograd/core_ops.hpp"
-#include "autograd/routing.hpp"
 #include "autograd/tape.hpp"
 #include "ops/attention.hpp"
+#include "runtime/routing.hpp"
 
 #include <tenon/autograd.hpp>
 #include <tenon/ops/creation.hpp>

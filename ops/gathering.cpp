@@ -2,9 +2,9 @@
 
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
-#include "autograd/primitives.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
+#include "runtime/primitives.hpp"
 
 #include <tenon/ops/indexing.hpp>
 

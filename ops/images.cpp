@@ -1,6 +1,6 @@
 #include "ops/images.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 namespace tenon::detail {
 

@@ -3,7 +3,7 @@
 // What the ops over images share. A sequence is an image of one row.
 
 #include "autograd/tensor_impl.hpp"
-#include "kernels/windows.hpp"
+#include "kernels/ir/windows.hpp"
 
 #include <array>
 

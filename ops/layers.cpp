@@ -3,7 +3,7 @@
 #include "autograd/core_ops.hpp"
 #include "autograd/random_state.hpp"
 #include "autograd/tape.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/gathering.hpp"
 #include "ops/moments.hpp"

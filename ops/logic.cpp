@@ -1,9 +1,9 @@
 // The maps that give bool.
 
 #include "autograd/core_ops.hpp"
-#include "autograd/recorder.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
+#include "runtime/recorder.hpp"
 
 #include <tenon/ops/maps.hpp>
 #include <tenon/ops/reductions.hpp>

@@ -1,10 +1,10 @@
 // Ops that choose elements by a condition.
 
 #include "autograd/core_ops.hpp"
-#include "autograd/primitives.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/gathering.hpp"
+#include "runtime/primitives.hpp"
 
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/indexing.hpp>

@@ -32,4 +32,5 @@ core_sources += files(
   'stride_folding.cpp',
   'typing.cpp',
   'views.cpp',
+  'window_decompositions.cpp',
 )

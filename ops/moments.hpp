@@ -2,7 +2,7 @@
 
 // Means and variances that stay right where the mean is large beside the spread.
 
-#include "autograd/expr.hpp"
+#include "autograd/formula/expr.hpp"
 
 namespace tenon::detail {
 

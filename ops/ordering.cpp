@@ -1,11 +1,11 @@
 // Ops that follow the order along one axis: running sums and sorting.
 
 #include "autograd/core_ops.hpp"
-#include "autograd/primitives.hpp"
 #include "autograd/tape.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/gathering.hpp"
 #include "ops/typing.hpp"
+#include "runtime/primitives.hpp"
 
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/reductions.hpp>

@@ -1,6 +1,6 @@
 // Losses that compare input and target element by element.
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 
 #include <tenon/ops/losses.hpp>

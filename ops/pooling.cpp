@@ -1,12 +1,12 @@
 #include <tenon/ops/pooling.hpp>
 
 #include "autograd/core_ops.hpp"
-#include "autograd/routing.hpp"
 #include "autograd/tape.hpp"
-#include "autograd/window_decompositions.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/images.hpp"
+#include "ops/window_decompositions.hpp"
+#include "runtime/routing.hpp"
 
 namespace tenon {
 

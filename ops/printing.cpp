@@ -1,6 +1,6 @@
-#include "autograd/recorder.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/typing.hpp"
+#include "runtime/recorder.hpp"
 
 #include <tenon/ops/indexing.hpp>
 

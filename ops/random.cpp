@@ -3,7 +3,7 @@
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
 #include "autograd/random_state.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/creation.hpp"
 
 #include <tenon/ops/creation.hpp>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autograd/expr.hpp"
+#include "autograd/formula/expr.hpp"
 
 namespace tenon::detail {
 

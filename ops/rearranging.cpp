@@ -1,10 +1,10 @@
 // Ops that copy elements into a new arrangement.
 
 #include "autograd/core_ops.hpp"
-#include "autograd/primitives.hpp"
 #include "autograd/tape.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
+#include "runtime/primitives.hpp"
 
 #include <tenon/ops/indexing.hpp>
 

@@ -1,6 +1,6 @@
 #include "autograd/core_ops.hpp"
 #include "autograd/tape.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/moments.hpp"
 

@@ -1,7 +1,7 @@
 // Adaptive pooling and interpolation, which resize an image one axis at a time.
 
 #include "autograd/core_ops.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/images.hpp"
 

@@ -2,7 +2,7 @@
 
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/gathering.hpp"
 

@@ -1,8 +1,8 @@
 #include "ops/typing.hpp"
 
 #include "autograd/core_ops.hpp"
-#include "kernels/cpu/half.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
+#include "kernels/cpu/simd/half.hpp"
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/views.hpp>

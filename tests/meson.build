@@ -38,13 +38,9 @@ test_sources = files(
   'autograd/custom_ops_test.cpp',
   'autograd/functional_test.cpp',
   'autograd/modes_test.cpp',
-  'cpu/product_kernels_test.cpp',
-  'cpu/tile_kernels_test.cpp',
-  'devices/discovery_test.cpp',
-  'devices/memory_test.cpp',
-  'devices/session_test.cpp',
-  'devices/streams_test.cpp',
-  'devices/switches_test.cpp',
+  'backends/discovery_test.cpp',
+  'backends/memory_test.cpp',
+  'backends/streams_test.cpp',
   'edge_cases/edge_cases_test.cpp',
   'edge_cases/gradient_cases.cpp',
   'edge_cases/hosts_test.cpp',
@@ -55,20 +51,23 @@ test_sources = files(
   'io/npy_test.cpp',
   'io/python_files_test.cpp',
   'io/safetensors_test.cpp',
+  'io/summary_writer_test.cpp',
+  'kernels/gemm_kernels_test.cpp',
+  'kernels/tile_kernels_test.cpp',
   'nn/checkpoint_file_test.cpp',
-  'nn/data_loader_test.cpp',
-  'nn/image_layers_test.cpp',
-  'nn/layers_test.cpp',
-  'nn/learning_rates_test.cpp',
-  'nn/members_test.cpp',
-  'nn/mixed_precision_test.cpp',
-  'nn/modules_test.cpp',
-  'nn/optimizers_test.cpp',
-  'nn/pytorch_modules_test.cpp',
-  'nn/sequence_layers_test.cpp',
-  'nn/state_dict_test.cpp',
-  'nn/training_state_test.cpp',
-  'nn/trajectories_test.cpp',
+  'nn/data/data_loader_test.cpp',
+  'nn/modules/image_layers_test.cpp',
+  'nn/modules/layers_test.cpp',
+  'nn/modules/members_test.cpp',
+  'nn/modules/modules_test.cpp',
+  'nn/modules/pytorch_modules_test.cpp',
+  'nn/modules/sequence_layers_test.cpp',
+  'nn/modules/state_dict_test.cpp',
+  'nn/optim/learning_rates_test.cpp',
+  'nn/optim/mixed_precision_test.cpp',
+  'nn/optim/optimizers_test.cpp',
+  'nn/optim/training_state_test.cpp',
+  'nn/optim/trajectories_test.cpp',
   'ops/attention_rows.cpp',
   'ops/attention_test.cpp',
   'ops/coverage_test.cpp',
@@ -94,17 +93,18 @@ test_sources = files(
   'ops/selection_test.cpp',
   'ops/tensor_test.cpp',
   'ops/view_rows.cpp',
-  'profiling/profiler_test.cpp',
-  'profiling/summary_writer_test.cpp',
+  'runtime/profiler_test.cpp',
+  'runtime/session_test.cpp',
+  'runtime/switches_test.cpp',
 )
 
-subdir('compile')
+subdir('compiler')
 subdir('embedding')
 if mpi_enabled
   subdir('distributed')
 endif
 if cuda_enabled
-  subdir('cuda')
+  subdir('backends/cuda')
 endif
 
 test_program = executable(
@@ -146,13 +146,13 @@ test('exit', executable('exit_program', 'edge_cases/exit_program.cpp', dependenc
 
 fake_plugin = shared_module(
   'fake_plugin',
-  'devices/fake_plugin.cpp',
+  'backends/fake_plugin.cpp',
   include_directories: private_includes,
   link_with: test_backend_library,
   dependencies: tenon_dep,
 )
 test(
   'plugin',
-  executable('plugin_tests', 'devices/plugin_test.cpp', dependencies: test_support_dep),
+  executable('plugin_tests', 'backends/plugin_test.cpp', dependencies: test_support_dep),
   depends: fake_plugin,
 )

@@ -1,11 +1,11 @@
 #include <tenon/backend/cpu_device.hpp>
 
-#include "kernels/cpu/blas_threads.hpp"
-#include "kernels/cpu/instruction_set.hpp"
+#include "core/fail.hpp"
+#include "kernels/cpu/gemm/blas_threads.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/memory.hpp"
+#include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/thread_pool.hpp"
-#include "kernels/fail.hpp"
 
 #include <cblas.h>
 #include <unistd.h>

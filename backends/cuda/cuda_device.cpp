@@ -1,14 +1,14 @@
 // The plug-in: a CUDA card as a `BackendDevice`.
 
+#include "backends/cuda/autotuner.hpp"
+#include "backends/cuda/cublaslt_matmul.hpp"
 #include "backends/cuda/cudnn_link.hpp"
 #include "backends/cuda/function_table.hpp"
 #include "backends/cuda/graph.hpp"
 #include "backends/cuda/kernel.hpp"
-#include "backends/cuda/library_product.hpp"
 #include "backends/cuda/timestamp.hpp"
-#include "backends/cuda/tuner.hpp"
 #include "kernels/cuda/recipe.hpp"
-#include "kernels/windows.hpp"
+#include "kernels/ir/windows.hpp"
 
 #include <bit>
 #include <gsl/narrow>

@@ -2,7 +2,7 @@
 
 #include "backends/cuda/disk_cache.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <unistd.h>
 

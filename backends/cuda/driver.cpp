@@ -1,6 +1,6 @@
 #include "backends/cuda/driver.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <pthread.h>
 

@@ -18,17 +18,17 @@ embedded_headers = ''
 foreach name : [
   'base',
   'indexing',
+  'matmul',
   'pack',
   'panel',
   'plans',
   'pooling',
-  'product',
+  'row_cache',
   'scalar',
   'scan',
   'sort',
-  'stash',
   'totals',
-  'walk',
+  'traversal',
 ]
   contents = import('fs').read(kernel_folder / 'device' / name + '.cuh')
   embedded_headers += '{"' + name + '.cuh", R"cuh(' + contents + ')cuh"},\n'
@@ -40,13 +40,13 @@ foreach name : [
   'call.cpp',
   'expression.cpp',
   'indexing_recipe.cpp',
+  'matmul_recipe.cpp',
   'ordering_recipes.cpp',
   'pooling_recipe.cpp',
-  'product_recipe.cpp',
   'program_recipe.cpp',
   'program_writer.cpp',
   'recipe.cpp',
-  'walk_geometry.cpp',
+  'traversal.cpp',
 ]
   cuda_recipe_sources += files(kernel_folder / name)
 endforeach
@@ -72,15 +72,15 @@ cuda_compiler_library = static_library(
 cuda_module = shared_module(
   'tenon_cuda',
   files(
+    'autotuner.cpp',
+    'cublaslt_matmul.cpp',
     'cuda_device.cpp',
     'cudnn_link.cpp',
     'driver.cpp',
     'function_table.cpp',
     'graph.cpp',
     'kernel.cpp',
-    'library_product.cpp',
     'stream.cpp',
-    'tuner.cpp',
   ),
   include_directories: private_includes,
   link_with: [cuda_compiler_library, descriptors_library],

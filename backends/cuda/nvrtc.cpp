@@ -1,8 +1,8 @@
 #include "backends/cuda/nvrtc.hpp"
 
 #include "backends/cuda/shared_library.hpp"
+#include "core/fail.hpp"
 #include "kernels/cuda/device_headers.hpp"
-#include "kernels/fail.hpp"
 
 #include <cuda.h>
 #include <nvrtc.h>

@@ -1,6 +1,6 @@
 #include "backends/cuda/shared_library.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <dlfcn.h>
 

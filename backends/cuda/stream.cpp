@@ -1,7 +1,7 @@
 #include "backends/cuda/stream.hpp"
 
+#include "core/fail.hpp"
 #include "kernels/cuda/call.hpp"
-#include "kernels/fail.hpp"
 
 #include <cublas_v2.h>
 

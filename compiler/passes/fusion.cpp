@@ -1,6 +1,6 @@
 #include "compiler/passes/fusion.hpp"
 
-#include "autograd/primitives.hpp"
+#include "runtime/primitives.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
-#include "kernels/schedule.hpp"
+#include "kernels/ir/schedule.hpp"
 
 #include <algorithm>
 #include <numeric>

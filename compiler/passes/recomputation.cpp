@@ -1,10 +1,10 @@
 // An activation function's backward reads its input, and the next layer's reads its output. Keeping only the input
 // halves that memory for the price of one more write.
 
-#include "autograd/profile_log.hpp"
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
+#include "runtime/profile_log.hpp"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "compiler/hazards.hpp"
+#include "compiler/execute/hazards.hpp"
 #include "compiler/passes/passes.hpp"
 
 #include <algorithm>

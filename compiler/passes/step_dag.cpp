@@ -1,6 +1,6 @@
 #include "compiler/passes/step_dag.hpp"
 
-#include "compiler/hazards.hpp"
+#include "compiler/execute/hazards.hpp"
 
 #include <algorithm>
 

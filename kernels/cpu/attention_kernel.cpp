@@ -1,9 +1,9 @@
 // Attention for one block of queries at a time, so that its scores never leave the cache. Backward makes them again.
 
-#include "kernels/cpu/instruction_set.hpp"
+#include "kernels/cpu/gemm/parallel_gemm.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/memory.hpp"
-#include "kernels/cpu/shared_product.hpp"
+#include "kernels/cpu/simd/instruction_set.hpp"
 
 #include <array>
 

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/attention_loops.hpp"
 
-#include "kernels/cpu/vector_exp.hpp"
+#include "kernels/cpu/simd/vector_exp.hpp"
 
 namespace tenon::detail::cpu {
 namespace {

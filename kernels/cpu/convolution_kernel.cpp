@@ -1,12 +1,12 @@
 // Convolutions as products with the unfolded image, one tile of output pixels at a time.
 
-#include "kernels/cpu/blas_product.hpp"
-#include "kernels/cpu/instruction_set.hpp"
+#include "core/fail.hpp"
+#include "kernels/cpu/gemm/blas_gemm.hpp"
+#include "kernels/cpu/gemm/parallel_gemm.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/memory.hpp"
-#include "kernels/cpu/shared_product.hpp"
-#include "kernels/fail.hpp"
-#include "kernels/windows.hpp"
+#include "kernels/cpu/simd/instruction_set.hpp"
+#include "kernels/ir/windows.hpp"
 
 #include <climits>
 

@@ -1,6 +1,6 @@
+#include "core/fail.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/thread_pool.hpp"
-#include "kernels/fail.hpp"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/loop_nest.hpp"
+#include "kernels/ir/loop_nest.hpp"
 
 #include <tenon/backend/device.hpp>
 

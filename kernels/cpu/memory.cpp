@@ -1,7 +1,7 @@
 #include "kernels/cpu/memory.hpp"
 
-#include "kernels/fail.hpp"
-#include "kernels/layout.hpp"
+#include "core/fail.hpp"
+#include "core/layout.hpp"
 
 #include <pthread.h>
 #include <sys/mman.h>

@@ -1,7 +1,7 @@
+#include "core/fail.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/thread_pool.hpp"
-#include "kernels/fail.hpp"
-#include "kernels/windows.hpp"
+#include "kernels/ir/windows.hpp"
 
 #include <cmath>
 #include <limits>

@@ -1,7 +1,7 @@
 // Many independent programs in one launch: each block looks up the member that it belongs to.
 
+#include "core/fail.hpp"
 #include "kernels/cuda/recipe.hpp"
-#include "kernels/fail.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -13,7 +13,7 @@ namespace {
 
 /// `programs` holds each distinct body, sorted, so that the members' number and order do not change the kernel.
 Call merge(std::span<const Call> members, const std::set<std::string>& programs) {
-  Call batch{.name = "tenon_batch", .header = "walk.cuh", .blocks = 0};
+  Call batch{.name = "tenon_batch", .header = "traversal.cuh", .blocks = 0};
   // Each member waits for earlier kernels itself, once it has been found.
   batch.prelude =
       "const BatchEntry member = find_member(w, block);\n"

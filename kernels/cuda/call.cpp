@@ -1,6 +1,6 @@
 #include "kernels/cuda/call.hpp"
 
-#include "kernels/fail.hpp"
+#include "core/fail.hpp"
 
 #include <algorithm>
 #include <array>

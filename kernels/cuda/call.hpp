@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/device/plans.cuh"
-#include "kernels/loop_nest.hpp"
+#include "kernels/ir/loop_nest.hpp"
 
 #include <array>
 #include <compare>

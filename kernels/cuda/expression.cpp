@@ -1,7 +1,7 @@
 #include "kernels/cuda/expression.hpp"
 
+#include "core/fail.hpp"
 #include "kernels/cuda/call.hpp"
-#include "kernels/fail.hpp"
 
 namespace tenon::detail::cuda {
 namespace {

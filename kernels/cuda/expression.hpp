@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/program_builder.hpp"
+#include "kernels/ir/program_builder.hpp"
 
 #include <array>
 #include <string>

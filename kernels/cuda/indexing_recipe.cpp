@@ -1,7 +1,7 @@
 // Gathers and scatters.
 
+#include "core/fail.hpp"
 #include "kernels/cuda/recipe.hpp"
-#include "kernels/fail.hpp"
 
 #include <array>
 

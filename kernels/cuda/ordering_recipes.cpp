@@ -1,7 +1,7 @@
 // Running sums and sorting.
 
+#include "core/fail.hpp"
 #include "kernels/cuda/recipe.hpp"
-#include "kernels/fail.hpp"
 
 #include <algorithm>
 #include <array>

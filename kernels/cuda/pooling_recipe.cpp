@@ -1,6 +1,6 @@
+#include "core/fail.hpp"
 #include "kernels/cuda/recipe.hpp"
-#include "kernels/fail.hpp"
-#include "kernels/windows.hpp"
+#include "kernels/ir/windows.hpp"
 
 #include <numeric>
 

@@ -1,8 +1,8 @@
 // Maps, reductions and programs over rows: writes the kernel's body for the geometry that suits the op.
 
+#include "core/fail.hpp"
 #include "kernels/cuda/program_writer.hpp"
-#include "kernels/cuda/walk_geometry.hpp"
-#include "kernels/fail.hpp"
+#include "kernels/cuda/traversal.hpp"
 
 #include <utility>
 
@@ -25,7 +25,7 @@ class WalkWriter {
   void add_calls(Slots slots) {
     WalkPlan plan = geometry_.plan;
     call_.name = geometry_.mode == Mode::Flat ? "tenon_map" : "tenon_rows";
-    call_.header = "walk.cuh";
+    call_.header = "traversal.cuh";
     call_.threads = geometry_.threads();
     call_.resident_blocks = geometry_.resident_blocks;
     call_.shared_bytes = geometry_.shared_bytes;

@@ -1,7 +1,7 @@
 #include "kernels/cuda/program_writer.hpp"
 
+#include "core/fail.hpp"
 #include "kernels/cuda/expression.hpp"
-#include "kernels/fail.hpp"
 
 namespace tenon::detail::cuda {
 

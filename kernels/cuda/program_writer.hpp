@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/recipe.hpp"
-#include "kernels/schedule.hpp"
+#include "kernels/ir/schedule.hpp"
 
 namespace tenon::detail::cuda {
 

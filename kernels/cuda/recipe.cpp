@@ -1,7 +1,7 @@
 #include "kernels/cuda/recipe.hpp"
 
-#include "kernels/fail.hpp"
-#include "kernels/program_builder.hpp"
+#include "core/fail.hpp"
+#include "kernels/ir/program_builder.hpp"
 
 #include <array>
 

@@ -8,7 +8,7 @@ embedding_options = {
 embedding_sources = files('threads_test.cpp')
 if get_option('b_sanitize') in ['thread', ['thread']]
   # All the cases that start threads, so that nothing else has to be built.
-  embedding_sources += files('../edge_cases/hosts_test.cpp', '../nn/data_loader_test.cpp')
+  embedding_sources += files('../edge_cases/hosts_test.cpp', '../nn/data/data_loader_test.cpp')
 else
   embedding_sources += files('host_stream_test.cpp', 'zero_copy_test.cpp')
   if eigen_dep.found()

@@ -1,6 +1,6 @@
 // Attention at the sizes where it runs in blocks, or on a device's own kernels.
 
-#include "tests/compile/scenario.hpp"
+#include "tests/compiler/scenario.hpp"
 
 namespace tenon::test {
 namespace {

@@ -1,8 +1,8 @@
 // Ops as cuDNN graphs. All are in this one file, because cuDNN's frontend takes a minute to compile.
 
 #include "backends/cuda/cudnn/entry.hpp"
-#include "kernels/fail.hpp"
-#include "kernels/windows.hpp"
+#include "core/fail.hpp"
+#include "kernels/ir/windows.hpp"
 
 #include <cudnn_frontend.h>
 

@@ -1,0 +1,86 @@
+#pragma once
+
+#include "compiler/execute/hazards.hpp"
+#include "compiler/execute/stage.hpp"
+#include "runtime/profile_log.hpp"
+
+#include <list>
+
+namespace tenon::detail {
+
+/// Consecutive kernels on one stream. A backend that captures them fixes their addresses, so a capture is kept for each
+/// of a few sets of addresses, and buffers that keep moving are copied to and from memory that does not.
+class KernelSegment final : public Stage {
+ public:
+  struct Argument {
+    Word value;  ///< Unless it is in memory.
+    std::optional<Location> location;
+    Extent reach;  ///< The bytes of the slot that it touches.
+    bool writes = false;
+    bool is_dense = false;  ///< It touches all of those bytes.
+  };
+
+  KernelSegment(Session& session, DeviceState& device);
+  ~KernelSegment() override;
+
+  bool takes(const Step& step) const noexcept { return step.session == session_ && step.device == &lane_.device(); }
+  /// The last argument is the workspace.
+  void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, Work work);
+  /// Lets the first `bytes` of a slot be copied. If it `may_have_gaps` that are the host program's, it is copied back
+  /// only where a kernel writes all of it.
+  void allow_staging(int slot, std::size_t bytes, bool may_have_gaps);
+
+  void run(std::span<const Slot> slots, bool will_repeat) override;
+
+ private:
+  struct Call {
+    std::shared_ptr<const backend::Kernel> kernel;
+    std::size_t first_word = 0;
+    std::size_t argument_count = 0;
+    std::vector<int> after;
+  };
+  struct Use {
+    int slot = 0;
+    bool writes = false;
+    std::size_t longest_write = 0;  ///< In bytes, without gaps.
+    std::size_t staged_bytes = 0;
+    Ref<Storage> stand_in;
+    bool has_moved = false;  ///< Since the run before.
+  };
+  struct Relocation {
+    std::size_t word;
+    std::size_t use;
+    std::int64_t offset;
+  };
+  struct Capture {
+    std::vector<std::byte*> addresses;
+    std::unique_ptr<backend::Segment> segment;
+  };
+
+  void find_addresses(std::span<const Slot> slots);
+  void stage_moving_slots(std::span<const Slot> slots);
+  void relocate();
+  backend::Segment* captured(std::span<const Slot> slots);
+  backend::Segment* capture();
+  void launch_one_by_one();
+  void launch_profiled();
+  void copy(void* to, const void* from, std::size_t bytes);
+
+  Ref<Session> session_;
+  Lane& lane_;
+  std::vector<Call> calls_;
+  std::vector<Work> work_;  ///< For each call.
+  std::vector<Word> words_;
+  std::vector<Relocation> relocations_;
+  std::vector<Use> uses_;
+  std::map<int, std::size_t> use_of_slot_;
+  Hazards hazards_;
+
+  std::vector<std::byte*> addresses_;  ///< For each use.
+  bool words_are_current_ = false;
+  std::list<Capture> captures_;  ///< Most recently used first.
+  bool backend_captures_ = true;
+  double recent_misses_ = 0;
+};
+
+}  // namespace tenon::detail

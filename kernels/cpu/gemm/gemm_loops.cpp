@@ -1,0 +1,182 @@
+// Compiled once for each instruction set that has fused multiply-adds; TENON_PRODUCTS names this copy's table.
+
+#include "kernels/cpu/gemm/gemm_loops.hpp"
+
+#include "kernels/cpu/simd/simd.hpp"
+
+namespace tenon::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+/// With six rows, the totals take three quarters of the registers.
+constexpr int panel_vectors = vector_bytes == 64 ? 4 : 2;
+template <class T>
+constexpr int64_t panel_columns = panel_vectors * int64_t{lanes<T>};
+
+constexpr int64_t at_most(int64_t value, int64_t limit) { return value < limit ? value : limit; }
+
+/// Where one strip and one panel meet.
+template <class T>
+struct Crossing {
+  const T* a;
+  const T* b;
+  const T* addend;
+  T* out;
+  const T* ahead;  ///< `depth` elements to fetch meanwhile.
+  int columns;
+};
+
+/// Unless the panel `is_whole`, its last vector is cut short.
+template <class T, int rows, int vectors, bool is_whole>
+[[gnu::noinline]] void multiply_in_registers(const BlockProduct<T>& block, const Crossing<T>& at) {
+  const int last_lanes = at.columns - (vectors - 1) * lanes<T>;
+  const auto load = [&](const T* line, int v) {
+    return is_whole || v + 1 < vectors ? load_vector(line + v * lanes<T>) : load_first(line + v * lanes<T>, last_lanes);
+  };
+  Vector<T> totals[rows][vectors];
+#pragma GCC unroll 24
+  for (int i = 0; i < rows * vectors; ++i) totals[i / vectors][i % vectors] = Vector<T>{};
+
+  const int64_t row_step = block.a_row_step;
+  const int64_t a_step = block.a_depth_step;
+  const int64_t b_step = block.b_depth_step;
+  const T* a = at.a;
+  const T* b = at.b;
+  const auto add_terms = [&]() __attribute__((always_inline)) {
+    Vector<T> right[vectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) right[v] = load(b, v);
+#pragma GCC unroll 6
+    for (int row = 0; row < rows; ++row) {
+      const T factor = a[row * row_step];
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v) totals[row][v] += factor * right[v];
+    }
+    a += a_step;
+    b += b_step;
+  };
+  const int64_t out_step = block.out_row_step;
+  T* out = at.out;
+#pragma GCC unroll 24
+  for (int i = 0; i < rows * vectors; ++i) prefetch(out + i / vectors * out_step + i % vectors * lanes<T>);
+  if (block.depth % 2 != 0) add_terms();
+  for (const T *ahead = at.ahead, *end = ahead + block.depth / 2 * 2; ahead != end; ahead += 2) {
+    add_terms();
+    prefetch(ahead);
+    add_terms();
+  }
+
+  if (const T* addend = at.addend) {
+#pragma GCC unroll 6
+    for (int row = 0; row < rows; ++row, addend += block.addend_row_step) {
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v) totals[row][v] += load(addend, v);
+    }
+  }
+#pragma GCC unroll 6
+  for (int row = 0; row < rows; ++row, out += out_step) {
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) {
+      T* const to = out + v * lanes<T>;
+      is_whole || v + 1 < vectors ? store_vector(to, totals[row][v]) : store_first(to, totals[row][v], last_lanes);
+    }
+  }
+}
+
+template <class T, int rows, int vectors = panel_vectors>
+void multiply_crossing(const BlockProduct<T>& block, const Crossing<T>& at) {
+  if constexpr (vectors > 1) {
+    if (at.columns <= (vectors - 1) * lanes<T>) return multiply_crossing<T, rows, vectors - 1>(block, at);
+  }
+  if constexpr (rows == strip_rows && vectors == panel_vectors) {
+    if (at.columns == panel_columns<T>) return multiply_in_registers<T, rows, vectors, true>(block, at);
+  }
+  multiply_in_registers<T, rows, vectors, false>(block, at);
+}
+
+/// Rows of one strip, from `first` on, against every panel. Each panel fetches a row of the next strip.
+template <class T, int rows>
+void multiply_rows(const BlockProduct<T>& block, int64_t first) {
+  const T* strip = block.a + first / strip_rows * block.a_strip_step;
+  Crossing<T> at{strip + first % strip_rows * block.a_row_step, block.b};
+  for (int64_t panel = 0, column = 0; column < block.columns; ++panel, column += panel_columns<T>) {
+    at.addend = block.addend != nullptr ? block.addend + first * block.addend_row_step + column : nullptr;
+    at.out = block.out + first * block.out_row_step + column;
+    at.ahead = strip + block.a_strip_step + at_most(panel, strip_rows - 1) * block.a_row_step;
+    at.columns = static_cast<int>(at_most(block.columns - column, panel_columns<T>));
+    multiply_crossing<T, rows>(block, at);
+    at.b += block.b_panel_step;
+  }
+}
+
+template <class T>
+void multiply_block(const BlockProduct<T>& block) {
+  int64_t row = 0;
+  for (; row + strip_rows <= block.rows; row += strip_rows) multiply_rows<T, strip_rows>(block, row);
+  for (; row + 2 <= block.rows; row += 2) multiply_rows<T, 2>(block, row);
+  if (row < block.rows) multiply_rows<T, 1>(block, row);
+}
+
+template <class T>
+void pack_panels(T* to, const T* from, int64_t depth_step, int64_t column_step, int64_t depth, int64_t columns) {
+  constexpr int64_t width = panel_columns<T>;
+  if (column_step != 1) {
+    for (int64_t column = 0; column < columns; column += width) {
+      copy_transposed(to + column * depth, width, from + column * column_step, column_step,
+                      at_most(columns - column, width), depth);
+    }
+    return;
+  }
+  for (int64_t k = 0; k < depth; ++k, from += depth_step, to += width) {
+    for (int64_t column = 0; column < columns; column += lanes<T>) {
+      prefetch(from + 4 * depth_step + column);
+      store_vector(to + column / width * width * depth + column % width,
+                   load_some(from + column, static_cast<int>(at_most(columns - column, lanes<T>))));
+    }
+  }
+}
+
+template <class T>
+void pack_strips(T* to, int64_t strip_step, const T* from, int64_t depth_step, int64_t depth, int64_t rows) {
+  for (int64_t k = 0; k < depth; ++k, from += depth_step, to += strip_rows) {
+    for (int64_t row = 0; row < rows; row += 64 / sizeof(T)) prefetch(from + 8 * depth_step + row);
+    T* strip = to;
+    int64_t row = 0;
+    // Eight elements move at once; the next line of the strip overwrites the last two.
+    for (; row + 8 <= rows; row += strip_rows, strip += strip_step) __builtin_memcpy(strip, from + row, 8 * sizeof(T));
+    for (int64_t i = 0; row + i < rows; ++i) strip[i / strip_rows * strip_step + i % strip_rows] = from[row + i];
+  }
+}
+
+template <class T, int rows>
+void dot_some_rows(T* out, const T* matrix, int64_t row_step, const T* vector, int64_t depth) {
+  Vector<T> totals[rows] = {};
+  const auto add_terms = [&](auto load) {
+    const Vector<T> factors = load(vector);
+#pragma GCC unroll 4
+    for (int row = 0; row < rows; ++row) totals[row] += factors * load(matrix + row * row_step);
+  };
+  int64_t k = 0;
+  for (; k + lanes<T> <= depth; k += lanes<T>) add_terms([&](const T* line) { return load_vector(line + k); });
+  if (k < depth) add_terms([&](const T* line) { return load_first(line + k, static_cast<int>(depth - k)); });
+#pragma GCC unroll 4
+  for (int row = 0; row < rows; ++row) out[row] = fold_lanes<T>(totals[row], [](auto a, auto b) { return a + b; });
+}
+
+template <class T>
+void dot_rows(T* out, const T* matrix, int64_t row_step, const T* vector, int64_t rows, int64_t depth) {
+  int64_t row = 0;
+  for (; row + 4 <= rows; row += 4) dot_some_rows<T, 4>(out + row, matrix + row * row_step, row_step, vector, depth);
+  for (; row < rows; ++row) dot_some_rows<T, 1>(out + row, matrix + row * row_step, row_step, vector, depth);
+}
+
+template <class T>
+constexpr ProductLoops<T> product_loops_of{panel_columns<T>, multiply_block<T>, pack_panels<T>, pack_strips<T>,
+                                           dot_rows<T>};
+
+}  // namespace
+
+const ProductLoopSet TENON_PRODUCTS{product_loops_of<float>, product_loops_of<double>};
+
+}  // namespace tenon::detail::cpu

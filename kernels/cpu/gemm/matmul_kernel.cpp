@@ -1,0 +1,173 @@
+// Shares a stack of products among threads, and applies a fused map to each block as it is finished.
+
+#include "core/fail.hpp"
+#include "kernels/cpu/gemm/blas_gemm.hpp"
+#include "kernels/cpu/gemm/parallel_gemm.hpp"
+#include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/map/program_kernel.hpp"
+
+#include <algorithm>
+#include <climits>
+
+namespace tenon::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+/// Without its address. An axis of one element may have come with any stride.
+template <class T>
+Matrix<T> steps_of(const Operand& operand) {
+  const MatrixLayout layout = matrix_layout(operand.shape, operand.strides).value_or(MatrixLayout{});
+  return layout.transposed ? Matrix<T>{nullptr, 1, layout.leading} : Matrix<T>{nullptr, layout.leading, 1};
+}
+
+template <class T>
+Product<T> product_of(const Op& op) {
+  const std::size_t last = op.shape.size() - 1;
+  Product<T> product{op.shape[last - 1],        op.shape[last],
+                     op.inputs[0].shape[last],  steps_of<T>(op.inputs[0]),
+                     steps_of<T>(op.inputs[1]), steps_of<T>(op.outputs[0])};
+  if (op.inputs.size() == 3) product.addend = {nullptr, op.inputs[2].strides[last - 1], op.inputs[2].strides[last]};
+  return product;
+}
+
+const ProductLoopSet* loops_for(const Op& op) {
+  return loops_for_product(op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back());
+}
+
+/// The map of a `FusedMatmul`, on one matrix of the stack.
+class Epilogue final : public BlockSink {
+ public:
+  Epilogue(const BlockMap& map, const Word* arguments, int64_t matrix)
+      : map_(map), arguments_(arguments), matrix_(matrix) {}
+
+  void take(const Rectangle& block, const void* values, int64_t row_step) const override {
+    map_.run(arguments_, matrix_, block, values, row_step);
+  }
+
+ private:
+  const BlockMap& map_;
+  const Word* arguments_;
+  int64_t matrix_;
+};
+
+template <class T>
+class MatmulKernel final : public Kernel {
+ public:
+  /// With an `epilogue`, the output of `op` stands for the workspace.
+  MatmulKernel(const Op& op, std::unique_ptr<BlockMap> epilogue)
+      : op_(op),
+        epilogue_(std::move(epilogue)),
+        given_(product_of<T>(op)),
+        shape_(epilogue_ ? given_ : given_.oriented()),
+        multiplier_(loops_for(op), shape_),
+        area_(shape_.rows * shape_.columns),
+        matrices_(element_count(op.shape) / area_) {
+    // A small result of long sums, such as a weight's gradient, has too little area to share out.
+    constexpr int64_t least_depth = 512;
+    if (!multiplier_.uses_blas() && matrices_ == 1 && area_ <= 1 << 14) {
+      layers_ = std::clamp<int64_t>(shape_.depth / least_depth, 1, 16);
+    }
+  }
+
+  std::size_t workspace_bytes() const {
+    if (layers_ > 1) return layers_ * area_ * sizeof(T);
+    return epilogue_ && multiplier_.has_partial_sums(shape_.depth) ? matrices_ * area_ * sizeof(T) : 0;
+  }
+
+  void run(const Word* arguments, void* workspace) const override {
+    Product<T> each = shape_;
+    each.depth /= layers_;
+    share_products(multiplier_, each, matrices_ * layers_, [&](int64_t sum, const Rectangle& part) {
+      run_part(arguments, static_cast<T*>(workspace), sum, part);
+    });
+    if (layers_ > 1) join_layers(arguments, static_cast<T*>(workspace));
+  }
+
+ private:
+  Product<T> bound(const Word* arguments, T* workspace, int64_t matrix) const {
+    const auto at = [&](T* first, std::size_t operand) {
+      return first + offset_at(matrix, op_.shape, operand_at(op_, operand).strides, op_.shape.size() - 2);
+    };
+    const std::size_t output = op_.inputs.size();
+    Product<T> product = given_;
+    product.a.first = at(arguments[0].pointer<T>(), 0);
+    product.b.first = at(arguments[1].pointer<T>(), 1);
+    if (output == 3) product.addend.first = at(arguments[2].pointer<T>(), 2);
+    if (T* out = epilogue_ ? workspace : arguments[output].pointer<T>()) product.out.first = at(out, output);
+    return epilogue_ ? product : product.oriented();
+  }
+
+  /// `sum` numbers the layers if there are several, else the matrices.
+  void run_part(const Word* arguments, T* workspace, int64_t sum, const Rectangle& part) const {
+    if (layers_ > 1) {
+      const Product<T> whole = bound(arguments, workspace, 0);
+      const int64_t first = whole.depth * sum / layers_;
+      return multiplier_.run({whole.rows,
+                              whole.columns,
+                              whole.depth * (sum + 1) / layers_ - first,
+                              whole.a.from(0, first),
+                              whole.b.from(first, 0),
+                              {workspace + sum * area_, whole.columns}},
+                             part);
+    }
+    if (!epilogue_) return multiplier_.run(bound(arguments, workspace, sum), part);
+    const Epilogue sink(*epilogue_, arguments + 1, sum);
+    multiplier_.run(bound(arguments, workspace, sum), part, &sink);
+  }
+
+  void join_layers(const Word* arguments, T* totals) const {
+    parallel_for(area_, 4 * layers_, [&](int64_t begin, int64_t end) {
+      for (const T* layer = totals + area_; layer != totals + layers_ * area_; layer += area_) {
+        for (int64_t i = begin; i < end; ++i) totals[i] += layer[i];
+      }
+    });
+    if (epilogue_) return epilogue_->run(arguments + 1, 0, {0, 0, shape_.rows, shape_.columns}, totals, shape_.columns);
+    const auto [rows, columns, depth, a, b, out, addend] = bound(arguments, totals, 0);
+    for (int64_t row = 0; row < rows; ++row, totals += columns) {
+      for (int64_t i = 0; i < columns && addend.first != nullptr; ++i) totals[i] += *addend.at(row, i);
+      std::copy_n(totals, columns, out.at(row, 0));
+    }
+  }
+
+  Op op_;
+  std::unique_ptr<BlockMap> epilogue_;
+  Product<T> given_;
+  Product<T> shape_;  ///< As it is run.
+  Multiplier<T> multiplier_;
+  int64_t area_;
+  int64_t matrices_;
+  int64_t layers_ = 1;  ///< Ranges of the depth that are summed apart. The shape alone decides them.
+};
+
+bool fits_blas(const Op& op) {
+  for (std::size_t i = 0; i < argument_count(op); ++i) {
+    const Operand& x = operand_at(op, i);
+    const int64_t leading = matrix_layout(x.shape, x.strides).value_or(MatrixLayout{}).leading;
+    if (std::max({x.shape[x.shape.size() - 2], x.shape.back(), leading}) > INT_MAX) return false;
+  }
+  return true;
+}
+
+Prepared prepare_product(const Op& op, std::unique_ptr<BlockMap> epilogue) {
+  const auto prepare = [&]<class T>(T /*element*/) {
+    const auto kernel = std::make_shared<MatmulKernel<T>>(op, std::move(epilogue));
+    return Prepared{kernel, kernel->workspace_bytes()};
+  };
+  const DType dtype = op.outputs[0].dtype;
+  if (dtype != float32 && dtype != float64) return {.refusal = text("there is no {} product", dtype)};
+  if (loops_for(op) == nullptr && !fits_blas(op)) return {.refusal = too_large_for_blas};
+  return dtype == float32 ? prepare(float{}) : prepare(double{});
+}
+
+}  // namespace
+
+Prepared prepare_matmul(const Op& op) { return prepare_product(op, nullptr); }
+
+Prepared prepare_fused_matmul(const Op& op) {
+  const Op map = epilogue_part(op);
+  if (std::string reason = refusal_of_program(map); !reason.empty()) return {.refusal = std::move(reason)};
+  return prepare_product(product_part(op), prepare_block_map(map));
+}
+
+}  // namespace tenon::detail::cpu

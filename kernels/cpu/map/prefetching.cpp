@@ -1,0 +1,103 @@
+#include "kernels/cpu/map/prefetching.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace tenon::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+constexpr int64_t cache_line = 64;
+constexpr int64_t cached_bytes_of_operand = 128 << 10;
+
+int64_t moved_count(const Loops& loops, int operand) {
+  int64_t count = 1;
+  for (std::size_t axis = 0; axis < loops.sizes.size(); ++axis) {
+    if (loops.strides[operand][axis] != 0) count *= loops.sizes[axis];
+  }
+  return count;
+}
+
+/// The lines of the operand that `access` moves, in the tile after this one along the rows or else down them.
+void add_lines(std::vector<Prefetch>& lines, const TileStep& access, const LoopNest& nest, const Tiling& tiling,
+               bool goes_along) {
+  const int64_t bytes = access.element_bytes;
+  const int64_t row_step = nest.rows.strides[access.operand].back() * bytes;
+  const int64_t column_step = nest.columns.strides[access.operand].back() * bytes;
+  const int64_t next = goes_along ? tiling.columns * column_step : tiling.rows * row_step;
+  const int64_t size = moved_count(nest.rows, access.operand) * moved_count(nest.columns, access.operand) * bytes;
+  if (next == 0 || size < cached_bytes_of_operand || (row_step != bytes && column_step != bytes)) return;
+  Patch patch = column_step == bytes ? Patch{tiling.rows, row_step, tiling.columns * bytes}
+                                     : Patch{tiling.columns, column_step, tiling.rows * bytes};
+  if (patch.outer_stride == 0) patch.outer = 1;
+  if (patch.outer_stride == patch.inner) patch = {1, 0, patch.outer * patch.inner};
+  for (int64_t run = 0; run < patch.outer; ++run) {
+    for (int64_t at = 0; at < patch.inner; at += cache_line) {
+      lines.push_back({access.operand, access.element_bytes, next + run * patch.outer_stride + at});
+    }
+  }
+}
+
+/// About how long the step computes, in simple loops over a tile.
+std::size_t passes_of(const TileStep& step) {
+  using enum TileStep::Kind;
+  if (step.kind == Chain) return step.links.size() / 2;
+  return step.kind == Store || step.kind == Place || (step.kind == Load && step.in_place) ? 0 : 1;
+}
+
+void append_line(std::vector<Prefetch>& runs, const Prefetch& line) {
+  const auto ends_at_line = [&](const Prefetch& run) {
+    return run.operand == line.operand && run.offset + run.lines * cache_line == line.offset;
+  };
+  if (runs.empty() || !ends_at_line(runs.back())) return runs.push_back(line);
+  ++runs.back().lines;
+}
+
+/// Asked for all at once, the lines would overfill the processor's queue and hold up the chain.
+void pace_prefetches(TileStep& chain, int64_t elements) {
+  constexpr int64_t least_lines = 8;
+  for (const Prefetch& run : std::exchange(chain.prefetches, {})) {
+    const bool is_paced = run.lines >= least_lines && chain.paced.size() < most_paced_prefetches;
+    (is_paced ? chain.paced : chain.prefetches).push_back(run);
+  }
+  const int64_t links = std::ssize(chain.links);
+  for (int i = static_cast<int>(chain.paced.size()) - 1; i >= 0; --i) {
+    const auto pace = static_cast<int>(ceil_div(chain.paced[i].lines << pace_bits, elements));
+    chain.links.insert(chain.links.begin() + i * links / std::ssize(chain.paced), {Link::Action::Fetch, i, pace});
+  }
+}
+
+}  // namespace
+
+void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling, std::size_t first_operand) {
+  // Rows that stay in cache between sweeps are fetched once, during all the sweeps over the rows before.
+  const bool rows_stay =
+      code.sweeps.size() > 1 && tiling.rows * nest.columns.count() * 4 <= 2 * cached_bytes_of_operand;
+  const std::size_t together = rows_stay ? code.sweeps.size() : 1;
+  for (std::size_t first = 0; first < code.sweeps.size(); first += together) {
+    std::vector<Prefetch> lines;
+    std::vector<TileStep*> busy;
+    std::vector<bool> is_fetched(nest.rows.strides.size());
+    for (TileSweep& sweep : std::span(code.sweeps).subspan(first, together)) {
+      for (TileStep& step : sweep.body) {
+        const bool is_access = step.kind == TileStep::Kind::Load || step.kind == TileStep::Kind::Store;
+        busy.insert(busy.end(), passes_of(step), &step);
+        if (!is_access || std::cmp_less(step.operand, first_operand) || is_fetched[step.operand]) continue;
+        is_fetched[step.operand] = true;
+        add_lines(lines, step, nest, tiling, !rows_stay && tiling.sweep_tiles > 1);
+      }
+    }
+    // One cheap step and a store are quicker left to the processor.
+    const auto stores = [](const TileStep* step) { return step->kind == TileStep::Kind::Store || step->in_place; };
+    if (busy.empty() || (busy.size() < 3 && stores(busy.back()))) continue;
+    for (std::size_t i = 0; i < lines.size(); ++i)
+      append_line(busy[i * busy.size() / lines.size()]->prefetches, lines[i]);
+    busy.erase(std::ranges::unique(busy).begin(), busy.end());
+    for (TileStep* step : busy) {
+      if (step->kind == TileStep::Kind::Chain) pace_prefetches(*step, tiling.rows * tiling.columns);
+    }
+  }
+}
+
+}  // namespace tenon::detail::cpu

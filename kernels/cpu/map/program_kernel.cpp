@@ -1,0 +1,180 @@
+// Chooses how a program runs, and shares its tiles among threads.
+
+#include "kernels/cpu/map/program_kernel.hpp"
+
+#include "core/fail.hpp"
+#include "kernels/cpu/map/prefetching.hpp"
+#include "kernels/cpu/map/tile_worker.hpp"
+#include "kernels/cpu/thread_pool.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail::cpu {
+namespace {
+
+using std::int64_t;
+using Kind = TileStep::Kind;
+
+class ProgramKernel final : public Kernel {
+ public:
+  explicit ProgramKernel(TiledProgram program) : program_(std::move(program)) {
+    for (const TileSweep& sweep : program_.code.sweeps) group_cost_ += cost_of(sweep);
+  }
+
+  std::size_t workspace_bytes() const {
+    return tiling().parts == 1 ? 0 : program_.partial_at(tiling().row_groups, 0, 0) * sizeof(Word);
+  }
+
+  void run(const Word* arguments, void* workspace) const override {
+    if (tiling().parts == 1) {
+      return share(arguments, tiling().row_groups, group_cost_,
+                   [](TileWorker& worker, int64_t group) { worker.run_group(group); });
+    }
+    auto* partials = static_cast<Word*>(workspace);
+    const int64_t groups = tiling().row_groups;
+    for (const TileSweep& sweep : program_.code.sweeps) {
+      share(arguments, groups * tiling().parts, cost_of(sweep) / tiling().parts,
+            [&](TileWorker& worker, int64_t item) { worker.run_part(sweep, item % groups, item / groups, partials); });
+      if (sweep.totals.empty() && program_.code.finish.empty()) continue;
+      share(arguments, groups, 4 * program_.partial_at(1, 0, 0),
+            [&](TileWorker& worker, int64_t group) { worker.join_parts(sweep, group, partials); });
+    }
+  }
+
+ private:
+  const Tiling& tiling() const { return program_.tiling; }
+
+  /// For one row group.
+  int64_t cost_of(const TileSweep& sweep) const {
+    int64_t passes = 1;
+    for (const TileStep& step : sweep.body) passes += 1 + std::ssize(step.links) / 2;
+    return passes * tiling().rows * tiling().columns * std::max<int64_t>(tiling().sweep_tiles, 1);
+  }
+
+  /// Not inlined, so that the stack holds one worker at a time.
+  template <class Work>
+  [[gnu::noinline]] void share(const Word* arguments, int64_t count, int64_t cost, const Work& work) const {
+    parallel_for(count, cost, [&](int64_t begin, int64_t end) {
+      TileWorker worker(program_, arguments);
+      for (int64_t item = begin; item < end; ++item) work(worker, item);
+    });
+  }
+
+  TiledProgram program_;
+  int64_t group_cost_ = 0;
+};
+
+/// One opcode over contiguous operands needs no tiles.
+class DirectKernel final : public Kernel {
+ public:
+  DirectKernel(const TileStep& compute, const std::array<int, 3>& operands, int64_t count)
+      : compute_(compute), operands_(operands), count_(count) {}
+
+  static std::shared_ptr<Kernel> match(const LoopNest& nest, const TileCode& code) {
+    if (nest.rows.count() != 1 || nest.columns.sizes.size() != 1 || code.sweeps.size() != 1) return nullptr;
+    const std::vector<TileStep>& body = code.sweeps[0].body;
+    const bool dense = std::ranges::all_of(nest.columns.strides, [](const Strides& steps) { return steps[0] == 1; });
+    if (!dense || !code.setup.empty() || !code.finish.empty() || body.size() < 3) return nullptr;
+    const TileStep& compute = body[body.size() - 2];
+    if (compute.kind != Kind::Compute || !compute.in_place) return nullptr;
+    std::array<int, 3> operands{};
+    for (const TileStep& load : std::span(body).first(body.size() - 2)) {
+      if (load.kind != Kind::Load || !load.in_place || load.element_bytes != compute.element_bytes) return nullptr;
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        if (compute.args[i] == load.target) operands[i] = load.operand;
+      }
+    }
+    return std::make_shared<DirectKernel>(compute, operands, nest.columns.count());
+  }
+
+  void run(const Word* arguments, void* /*workspace*/) const override {
+    constexpr int64_t run = 64;  // Threads start on whole cache lines.
+    parallel_for(ceil_div(count_, run), 4 * run, [&](int64_t begin, int64_t end) {
+      const auto at = [&](int operand) { return arguments[operand].pointer() + begin * run * compute_.element_bytes; };
+      compute_.map(at(compute_.operand), at(operands_[0]), at(operands_[1]), at(operands_[2]),
+                   std::min(end * run, count_) - begin * run);
+    });
+  }
+
+ private:
+  TileStep compute_;
+  std::array<int, 3> operands_;
+  int64_t count_;
+};
+
+class TiledBlockMap final : public BlockMap {
+ public:
+  TiledBlockMap(Op op, TiledProgram program) : op_(std::move(op)), program_(std::move(program)) {}
+
+  void run(const Word* arguments, int64_t matrix, const Rectangle& block, const void* first,
+           int64_t row_step) const override {
+    const std::size_t last = op_.shape.size() - 1;
+    std::array<Word, max_operands> moved;
+    moved[0] = Word::of(first);
+    for (std::size_t i = 1; i < op_.inputs.size() + op_.outputs.size(); ++i) {
+      const auto& [source, dtype, shape, strides] = operand_at(op_, i);
+      const int64_t offset = offset_at(matrix, op_.shape, strides, last - 1) + block.row * strides[last - 1] +
+                             block.column * strides[last];
+      const auto unit = static_cast<int64_t>(source == Source::Memory ? element_size(dtype) : 1);
+      moved[i] = {arguments[i].integer + (source == Source::Scalar ? 0 : offset * unit)};
+    }
+    TileWorker(program_, moved.data()).run_block(block.rows, block.columns, row_step);
+  }
+
+ private:
+  Op op_;
+  TiledProgram program_;
+};
+
+Loops loop_over(const Op& op, std::size_t axis) {
+  Loops loop{{op.shape[axis]}, {}};
+  for (std::size_t i = 0; i < argument_count(op); ++i) {
+    loop.strides.push_back({op.shape[axis] > 1 ? operand_at(op, i).strides[axis] : 0});
+  }
+  return loop;
+}
+
+/// Rows that are shorter than a vector are better laid side by side, in its lanes.
+bool has_short_rows(const LoopNest& nest) { return nest.columns.sizes.back() < 16 && nest.rows.sizes.back() >= 16; }
+
+}  // namespace
+
+std::string refusal_of_program(const Op& op) {
+  return argument_count(op) > max_operands ? text("more than {} operands", max_operands) : program_refusal(op);
+}
+
+Prepared prepare_program(const Op& op) {
+  if (std::string reason = refusal_of_program(op); !reason.empty()) return {.refusal = std::move(reason)};
+  LoopNest nest(op);
+  if (op.kind == OpKind::Map) {
+    nest.columns = nest.rows.split_innermost();
+  } else if (has_short_rows(nest)) {
+    nest.rows_adjacent = true;
+  }
+  // Values stay in their tiles between sweeps if a tile holds whole rows.
+  for (const bool keep_elements : {true, false}) {
+    const Schedule schedule(op, nest, keep_elements);
+    TileCode code(op, nest, schedule, keep_elements);
+    if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
+    Tiling tiling(nest, code, op.kind == OpKind::Map);
+    if (keep_elements && !schedule.splittable() && tiling.sweep_tiles > 1) continue;
+    plan_prefetches(code, nest, tiling);
+    const auto kernel =
+        std::make_shared<ProgramKernel>(TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});
+    return {kernel, kernel->workspace_bytes()};
+  }
+  __builtin_unreachable();
+}
+
+std::unique_ptr<BlockMap> prepare_block_map(const Op& op) {
+  LoopNest nest(op);
+  nest.rows = loop_over(op, op.shape.size() - 2);
+  nest.columns = loop_over(op, op.shape.size() - 1);
+  TileCode code(op, nest, Schedule(op, nest, true), true);
+  Tiling tiling(nest, code, false);
+  plan_prefetches(code, nest, tiling, 1);
+  return std::make_unique<TiledBlockMap>(op,
+                                         TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});
+}
+
+}  // namespace tenon::detail::cpu

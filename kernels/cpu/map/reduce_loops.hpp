@@ -1,0 +1,107 @@
+#pragma once
+
+// Folds of a tile into a total for each row. Included by vector_loops.cpp alone; see half.hpp for why all is static.
+
+#include "kernels/cpu/simd/simd.hpp"
+
+namespace tenon::detail::cpu {
+
+/// Of `load(0)` to `load(count - 1)`, which are at least one, in four chains that hide each other's latency.
+template <auto fold, class Load>
+static inline auto fold_vectors(std::int64_t count, const Load& load) {
+  auto total = load(0);
+  std::int64_t done = 1;
+  if (count >= 4) {
+    auto second = load(1);
+    auto third = load(2);
+    auto fourth = load(3);
+    for (done = 4; done + 4 <= count; done += 4) {
+      total = fold(total, load(done));
+      second = fold(second, load(done + 1));
+      third = fold(third, load(done + 2));
+      fourth = fold(fourth, load(done + 3));
+    }
+    total = fold(fold(total, second), fold(third, fourth));
+  }
+  for (; done < count; ++done) total = fold(total, load(done));
+  return total;
+}
+
+/// Each row is contiguous in the tile. Floats become doubles after two roundings.
+template <class T, auto fold>
+static void reduce_along(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
+  const std::int64_t vectors = columns / lanes<T>;
+  const auto is_in_tail = lane_numbers<T>() >= static_cast<T>(lanes<T> - columns % lanes<T>);
+  const auto widened = [](Vector<T> x) {
+    return sizeof(T) == 4 ? fold(as_doubles(x, 0), as_doubles(x, lanes<double>)) : as_doubles(x, 0);
+  };
+  auto* total = static_cast<double*>(totals);
+  for (const T* values = static_cast<const T*>(tile); rows > 0; --rows, ++total, values += columns) {
+    if (vectors == 0) {
+      for (std::int64_t i = 0; i < columns; ++i) *total = fold(*total, double{values[i]});
+      continue;
+    }
+    const auto at = [&](std::int64_t i) { return load_vector(values + i * lanes<T>); };
+    std::int64_t done = (vectors - 1) % 4 + 1;
+    Vector<T> head = fold_vectors<fold>(done, at);
+    if (columns % lanes<T> != 0) head = is_in_tail ? fold(head, load_vector(values + columns - lanes<T>)) : head;
+    Vector<double> wide = widened(head);
+    for (; done < vectors; done += 4) {
+      wide = fold(wide, widened(fold(fold(at(done), at(done + 1)), fold(at(done + 2), at(done + 3)))));
+    }
+    *total = fold(*total, fold_lanes<double>(wide, fold));
+  }
+}
+
+/// Each column is contiguous in the tile.
+template <class T, auto fold>
+static void reduce_across(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
+  if (columns == 1) {
+    auto* total = static_cast<double*>(totals);
+#pragma omp simd
+    for (std::int64_t row = 0; row < rows; ++row)
+      total[row] = fold(total[row], double{static_cast<const T*>(tile)[row]});
+    return;
+  }
+  constexpr int half = lanes<double>;
+  constexpr std::int64_t longest_chains = 64;
+  const auto fold_rows = [&](std::int64_t row, const T* values, std::int64_t count,
+                             int height) __attribute__((always_inline)) {
+    const Vector<T> partial =
+        fold_vectors<fold>(count, [&](std::int64_t i) { return load_some(values + i * rows + row, height); });
+    for (int done = 0; done < height; done += half) {
+      double* total = static_cast<double*>(totals) + row + done;
+      const int width = height - done < half ? height - done : half;
+      store_some(total, fold(load_some(total, width), as_doubles(partial, done)), width);
+    }
+  };
+  for (std::int64_t column = 0; column < columns; column += longest_chains) {
+    const T* values = static_cast<const T*>(tile) + column * rows;
+    const std::int64_t count = columns - column < longest_chains ? columns - column : longest_chains;
+    std::int64_t row = 0;
+    for (; row + lanes<T> <= rows; row += lanes<T>) fold_rows(row, values, count, lanes<T>);
+    if (row < rows) fold_rows(row, values, count, static_cast<int>(rows - row));
+  }
+}
+
+template <auto fold>
+static void reduce_integers_along(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
+  const auto* values = static_cast<const std::int64_t*>(tile);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::int64_t total = static_cast<std::int64_t*>(totals)[row];
+    for (std::int64_t i = 0; i < columns; ++i) total = fold(total, values[row * columns + i]);
+    static_cast<std::int64_t*>(totals)[row] = total;
+  }
+}
+
+template <auto fold>
+static void reduce_integers_across(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
+  auto* total = static_cast<std::int64_t*>(totals);
+  for (std::int64_t column = 0; column < columns; ++column) {
+    const std::int64_t* values = static_cast<const std::int64_t*>(tile) + column * rows;
+#pragma omp simd
+    for (std::int64_t row = 0; row < rows; ++row) total[row] = fold(total[row], values[row]);
+  }
+}
+
+}  // namespace tenon::detail::cpu

@@ -1,0 +1,254 @@
+#include "kernels/cpu/map/tile_code.hpp"
+
+#include "kernels/cpu/map/chaining.hpp"
+#include "kernels/cpu/simd/instruction_set.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+#include <set>
+
+namespace tenon::detail::cpu {
+namespace {
+
+using Kind = TileStep::Kind;
+using Steps = std::vector<TileStep>;
+
+int register_bytes(DType type) { return type == float32 || type == bool_ ? 4 : 8; }
+
+Word identity_of(Opcode opcode, DType type) {
+  const bool real = is_floating_point(type);
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  switch (opcode) {
+    case Opcode::ReduceSum: return {};
+    case Opcode::ReduceProd: return real ? Word::of(1.0) : Word{1};
+    case Opcode::ReduceMin: return real ? Word::of(infinity) : Word{INT64_MAX};
+    default: return real ? Word::of(-infinity) : Word{INT64_MIN};
+  }
+}
+
+std::set<int> registers_used(const TileStep& step) {
+  std::set<int> used(step.args.begin(), step.args.end());
+  for (const Link& link : step.links) used.insert(link.held);
+  used.erase(-1);
+  return used;
+}
+
+class Translator {
+ public:
+  Translator(TileCode& code, const Op& op, const LoopNest& nest, const Schedule& schedule, bool keep_elements)
+      : code_(code),
+        op_(op),
+        nest_(nest),
+        schedule_(schedule),
+        keep_elements_(keep_elements),
+        own_(schedule.levels.size(), -1),
+        spread_(own_) {}
+
+  void run() {
+    for (const int value : schedule_.uniform_code) evaluate(value, code_.setup);
+    code_.sweeps.resize(schedule_.sweeps.size());
+    for (std::size_t i = 0; i < code_.sweeps.size(); ++i) {
+      translate(schedule_.sweeps[i], code_.sweeps[i],
+                i + 1 < code_.sweeps.size() ? code_.sweeps[i + 1].before : code_.finish);
+    }
+    for (const int value : schedule_.final_code) evaluate(value, code_.finish);
+    for (const std::size_t output : schedule_.row_outputs) store(output, Level::Row, code_.finish);
+    form_chains(code_);
+    assign_slots();
+  }
+
+ private:
+  struct Register {
+    Level level;
+    int bytes;
+    bool lasting;  ///< Keeps its slot to itself.
+  };
+
+  const Instruction& instruction(int value) const { return schedule_.program.code[value]; }
+
+  int new_register(Level level, DType type, bool lasting) {
+    registers_.push_back({level, register_bytes(type), lasting});
+    return static_cast<int>(registers_.size()) - 1;
+  }
+
+  /// The register that holds `value` for a step at `level`.
+  int read(int value, Level level, Steps& steps) {
+    const Level from = schedule_.levels[value];
+    if (from == level) return own_[value];
+    if (spread_[value] < 0) {
+      const DType type = instruction(value).type;
+      spread_[value] = new_register(Level::Element, type, from == Level::Uniform);
+      // A mask is copied as the float of its size; 0 and 1 survive the move.
+      (from == Level::Uniform ? code_.setup : steps)
+          .push_back({.kind = Kind::Spread,
+                      .from = from,
+                      .target = spread_[value],
+                      .args = {own_[value], -1, -1},
+                      .copy = code_.loops->load(type == bool_ ? float32 : type)});
+    }
+    return spread_[value];
+  }
+
+  TileStep input_step(const Instruction& source, Level level) const {
+    const auto number = static_cast<int>(source.immediate.integer);
+    const Operand& operand = op_.inputs[number];
+    if (operand.source != Source::Memory) {
+      return {.kind = operand.source == Source::Scalar ? Kind::Immediate : Kind::Position, .operand = number};
+    }
+    return {.kind = Kind::Load,
+            .in_place = level == Level::Element && source.type == operand.dtype && operand.dtype != bool_,
+            .operand = number,
+            .element_bytes = static_cast<int>(element_size(operand.dtype)),
+            .copy = code_.loops->load(operand.dtype)};
+  }
+
+  void evaluate(int value, Steps& steps) {
+    const Instruction& source = instruction(value);
+    const Level level = schedule_.levels[value];
+    TileStep step{.kind = Kind::Immediate, .immediate = source.immediate};
+    if (source.opcode == Opcode::Input) {
+      step = input_step(source, level);
+    } else if (source.opcode != Opcode::Constant) {
+      const std::span<const int> values = arguments(source);
+      const DType argument = instruction(values.back()).type;
+      unsigned single = 0;
+      for (std::size_t i = 0; i < values.size() && level != Level::Uniform; ++i) {
+        single |= schedule_.levels[values[i]] == Level::Uniform ? 1U << i : 0;
+      }
+      step.map = single != 0 ? code_.loops->map_with_singles(source.opcode, argument, single) : nullptr;
+      step.opcode = source.opcode;
+      step.singles = step.map != nullptr ? single : 0;
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        step.args[i] = has_axis(step.singles, i) ? own_[values[i]] : read(values[i], level, steps);
+      }
+      step.kind = source.opcode == Opcode::CheckIndex ? Kind::CheckIndex : Kind::Compute;
+      if (step.map == nullptr) step.map = code_.loops->map(source, argument);
+    }
+    step.type = source.type;
+    step.target = own_[value] = new_register(level, source.type, level != Level::Element);
+    steps.push_back(step);
+  }
+
+  void store(std::size_t output, Level level, Steps& steps) {
+    const int held = read(schedule_.program.outputs[output], level, steps);
+    const DType dtype = op_.outputs[output].dtype;
+    steps.push_back({.kind = Kind::Store,
+                     .type = dtype,
+                     .args = {held, -1, -1},
+                     .operand = static_cast<int>(op_.inputs.size() + output),
+                     .element_bytes = static_cast<int>(element_size(dtype)),
+                     .copy = code_.loops->store(dtype)});
+  }
+
+  void translate(const Sweep& sweep, TileSweep& tiles, Steps& after) {
+    for (std::size_t value = 0; value < spread_.size(); ++value) {
+      if (!keep_elements_ && schedule_.levels[value] == Level::Row) spread_[value] = -1;
+    }
+    for (const int value : sweep.row_code) evaluate(value, tiles.before);
+    for (const int value : sweep.element_code) evaluate(value, tiles.body);
+    for (const int value : sweep.reductions) {
+      const Instruction& source = instruction(value);
+      const DType wide = source.type == float32 ? float64 : source.type;
+      const int terms = read(source.args[0], Level::Element, tiles.body);
+      const int totals = own_[value] = new_register(Level::Row, wide, true);
+      tiles.body.push_back({.kind = Kind::Reduce,
+                            .target = totals,
+                            .args = {terms, -1, -1},
+                            .reduce = code_.loops->reduce(source.opcode, source.type, nest_.rows_adjacent)});
+      tiles.totals.push_back({code_.reductions++, totals, identity_of(source.opcode, wide),
+                              code_.loops->reduce(source.opcode, wide, true)});
+      if (wide == source.type) continue;
+      own_[value] = new_register(Level::Row, float32, true);
+      after.push_back({.target = own_[value],
+                       .args = {totals, -1, -1},
+                       .map = code_.loops->map({Opcode::Convert, float32}, float64)});
+    }
+    if (!sweep.stores) return;
+    for (const std::size_t output : schedule_.element_outputs) store(output, Level::Element, tiles.body);
+    write_in_place(tiles.body);
+  }
+
+  /// Lets the step that computes an output write it directly. An output may be an input's memory, so the step lists the
+  /// inputs that are still to be read, and a store must not read an input that another has overwritten.
+  void write_in_place(Steps& body) {
+    std::vector<TileStep*> loads(registers_.size());
+    for (TileSweep& sweep : code_.sweeps) {
+      for (TileStep& step : sweep.body) {
+        if (step.kind == Kind::Load) loads[step.target] = &step;
+      }
+    }
+    std::vector<const TileStep*> stores(registers_.size());
+    std::uint64_t read_later = 0;
+    for (TileStep& step : std::views::reverse(body)) {
+      if (step.kind == Kind::Store) {
+        if (stores[step.args[0]] == nullptr) stores[step.args[0]] = &step;
+        if (loads[step.args[0]] != nullptr && schedule_.element_outputs.size() > 1)
+          loads[step.args[0]]->in_place = false;
+        continue;
+      }
+      if (const TileStep* store = stores[step.target]; store != nullptr && step.kind == Kind::Compute) {
+        step.in_place = step.type == store->type && step.type != bool_;
+        step.operand = store->operand;
+        step.element_bytes = store->element_bytes;
+        step.read_later = read_later;
+      }
+      if (step.kind == Kind::Load) read_later |= std::uint64_t{1} << step.operand;
+      for (const int argument : registers_used(step)) {
+        if (loads[argument] != nullptr) read_later |= std::uint64_t{1} << loads[argument]->operand;
+      }
+    }
+  }
+
+  int new_slot(int for_register) {
+    code_.slot_levels.push_back(registers_[for_register].level);
+    code_.slot_bytes.push_back(registers_[for_register].bytes);
+    return static_cast<int>(code_.slot_bytes.size()) - 1;
+  }
+
+  void assign_slots() {
+    code_.slot_of.resize(registers_.size());
+    std::vector<const TileStep*> last_use(registers_.size());
+    for (int i = 0; i < std::ssize(registers_); ++i) {
+      if (registers_[i].lasting) code_.slot_of[i] = new_slot(i);
+    }
+    for (const TileSweep& sweep : code_.sweeps) {
+      for (const TileStep& step : sweep.body) {
+        for (const int argument : registers_used(step)) last_use[argument] = &step;
+      }
+    }
+    std::vector<int> unused;
+    for (const TileSweep& sweep : code_.sweeps) {
+      for (const TileStep& step : sweep.body) {
+        if (step.target >= 0 && !registers_[step.target].lasting) {
+          const auto fits = std::ranges::find(unused, registers_[step.target].bytes,
+                                              [&](int slot) { return code_.slot_bytes[slot]; });
+          code_.slot_of[step.target] = fits == unused.end() ? new_slot(step.target) : *fits;
+          std::erase(unused, code_.slot_of[step.target]);
+        }
+        for (const int argument : registers_used(step)) {
+          if (registers_[argument].lasting || last_use[argument] != &step) continue;
+          unused.push_back(code_.slot_of[argument]);
+        }
+      }
+    }
+  }
+
+  TileCode& code_;
+  const Op& op_;
+  const LoopNest& nest_;
+  const Schedule& schedule_;
+  bool keep_elements_;
+  std::vector<Register> registers_;
+  std::vector<int> own_;     ///< For each value, its register at its own level.
+  std::vector<int> spread_;  ///< And the one that repeats it over a tile.
+};
+
+}  // namespace
+
+TileCode::TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool keep_elements)
+    : loops(&vector_loops()) {
+  Translator(*this, op, nest, schedule, keep_elements).run();
+}
+
+}  // namespace tenon::detail::cpu

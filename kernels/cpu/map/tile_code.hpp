@@ -1,0 +1,84 @@
+#pragma once
+
+#include "kernels/cpu/map/vector_loops.hpp"
+#include "kernels/ir/schedule.hpp"
+
+#include <vector>
+
+namespace tenon::detail::cpu {
+
+/// Neighbouring cache lines of an operand.
+struct Prefetch {
+  int operand;
+  int element_bytes;
+  std::int64_t offset;  ///< In bytes, from its place in the current tile.
+  std::int64_t lines = 1;
+};
+
+inline constexpr std::size_t most_paced_prefetches = 16;
+
+/// One call of a vector loop over a tile. Registers point at tiles: their own slot's, or an operand's memory.
+struct TileStep {
+  enum class Kind : std::uint8_t {
+    Immediate,   ///< One constant or scalar argument.
+    Load,        ///< From `operand`.
+    Position,    ///< The coordinates of `operand`.
+    Compute,     ///< `map` over `args`.
+    Place,       ///< Points `target` at its tile, for the next chain to fill.
+    Chain,       ///< `chain` over `links`.
+    CheckIndex,  ///< The opcode of that name.
+    Spread,      ///< Repeats a per-row or uniform register.
+    Reduce,      ///< Folds `args[0]` into the totals in `target`.
+    Store,       ///< `args[0]` to `operand`.
+  };
+
+  Kind kind = Kind::Compute;
+  DType type = float32;
+  Level from = Level::Row;  ///< What a spread repeats.
+  bool in_place = false;    ///< May use the operand's memory as the tile, where that is dense.
+  int target = -1;
+  std::array<int, 3> args{-1, -1, -1};
+  int operand = -1;
+  int element_bytes = 0;
+  std::uint64_t read_later = 0;  ///< A bit for each input that an output written in place must not be.
+  Word immediate{};
+  Opcode opcode = Opcode::Constant;
+  unsigned singles = 0;  ///< A bit for each argument that is one value for the whole tile.
+  MapLoop map = nullptr;
+  CopyLoop copy = nullptr;
+  ReduceLoop reduce = nullptr;
+  ChainLoop chain = nullptr;
+  std::vector<Link> links{};
+  std::vector<Prefetch> prefetches{};  ///< Started before the step.
+  std::vector<Prefetch> paced{};       ///< Started bit by bit, by links of the chain.
+};
+
+/// The running totals of one reduction.
+struct TileTotal {
+  int reduction;  ///< Its number, counted through all sweeps.
+  int totals;
+  Word identity;
+  ReduceLoop combine;  ///< Folds in the totals of another part of the rows.
+};
+
+struct TileSweep {
+  std::vector<TileStep> before;  ///< Over the tile's rows.
+  std::vector<TileStep> body;    ///< Over each tile of those rows.
+  std::vector<TileTotal> totals;
+};
+
+/// A schedule as calls of vector loops, with registers sharing slots so that the tiles stay in L1.
+struct TileCode {
+  TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool keep_elements);
+
+  const VectorLoops* loops;
+  std::vector<TileStep> setup;  ///< Uniform values: computed on one element, then spread once for all tiles.
+  std::vector<TileSweep> sweeps;
+  std::vector<TileStep> finish;
+  int reductions = 0;
+  std::vector<int> slot_of;  ///< For each register.
+  std::vector<Level> slot_levels;
+  std::vector<int> slot_bytes;  ///< For each element.
+};
+
+}  // namespace tenon::detail::cpu

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "kernels/cpu/gemm/gemm.hpp"
+#include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/map/tiling.hpp"
+
+namespace tenon::detail::cpu {
+
+/// A program, ready to be interpreted.
+struct TiledProgram {
+  std::string name;
+  LoopNest nest;
+  TileCode code;
+  Tiling tiling;
+
+  /// Where the totals of one reduction for a part of a row group lie among the partial results.
+  std::int64_t partial_at(std::int64_t group, std::int64_t part, int reduction) const {
+    return ((group * tiling.parts + part) * code.reductions + reduction) * tiling.rows;
+  }
+};
+
+/// Interprets a program over tiles: a few rows by a few columns, small enough to stay in L1.
+class TileWorker : Scope {
+ public:
+  TileWorker(const TiledProgram& program, const Word* arguments);
+
+  void run_group(std::int64_t group);
+  // Rows that are cut into parts go one sweep at a time: all parts, then the join, which leaves its totals as part 0's.
+  void run_part(const TileSweep& sweep, std::int64_t group, std::int64_t part, Word* partials);
+  void join_parts(const TileSweep& sweep, std::int64_t group, Word* partials);
+  /// For a map with one loop of each kind, from the arguments on. The first operand's rows are `first_row_step` apart.
+  void run_block(std::int64_t rows, std::int64_t columns, std::int64_t first_row_step);
+
+ private:
+  using PerOperand = std::array<std::int64_t, max_operands>;
+
+  void*& at(int held) { return reinterpret_cast<void**>(scratch_.data())[held]; }
+  void* own_tile(int held) { return at(held) = scratch_.data() + tiling_.offsets[held]; }
+  const void* argument(const TileStep& step, std::size_t i) { return step.args[i] < 0 ? nullptr : at(step.args[i]); }
+
+  Patch patch(Level level, std::int64_t row_stride, std::int64_t column_stride) const;
+  Patch patch(Level level, const TileStep& step) const;
+  std::int64_t offset(Level level, const TileStep& step) const;
+  void* memory(Level level, const TileStep& step) const;
+  bool works_in_place(Level level, const TileStep& step) const;
+  void* place(Level level, const TileStep& step);
+
+  void seek_group(std::int64_t group);
+  void begin_sweep(const TileSweep& sweep);
+  /// Begins `sweep` from the joined totals of those before it.
+  void resume(const TileSweep& sweep, std::int64_t group, const Word* partials);
+  void run_tiles(const TileSweep& sweep, std::int64_t first, std::int64_t last);
+  void save_totals(const TileSweep& sweep, std::int64_t group, std::int64_t part, Word* partials);
+  void set_immediate(const TileStep& step);
+  void write_positions(Level level, const TileStep& step);
+  void check_indices(const TileStep& step, std::int64_t count);
+  const char* first_line(const Prefetch& run) const;
+  void run_chain(const TileStep& step, std::int64_t count);
+  void execute(const std::vector<TileStep>& steps, Level level);
+
+  alignas(64) std::array<std::byte, tile_scratch_bytes> scratch_;  ///< The registers, then their tiles.
+  const TiledProgram& program_;
+  const Tiling& tiling_;
+  const Word* arguments_;
+  std::size_t operands_;
+  std::int64_t rows_ = 1;
+  std::int64_t columns_ = 1;
+  PerOperand row_steps_;
+  PerOperand column_steps_;
+  PerOperand row_offsets_;
+  PerOperand column_offsets_;
+};
+
+}  // namespace tenon::detail::cpu

@@ -1,0 +1,98 @@
+#include "kernels/cpu/map/tiling.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+constexpr int64_t largest_tile = 1024;
+constexpr int64_t largest_deep_tile = 4096;
+constexpr int64_t line_elements = 16;
+constexpr int64_t cached_bytes = 24 << 10;
+// Parts of a row have a fixed size, so that a sum does not depend on the number of threads.
+constexpr int64_t tiles_in_part = 32;
+constexpr int64_t longest_band = 8192;
+
+/// A vector that straddles two cache lines costs double. Only the longest programs have no room for the padding.
+int64_t slot_alignment(const TileCode& code) { return code.slot_bytes.size() <= 256 ? 64 : 16; }
+
+/// The most elements in a tile of this code.
+int64_t tile_capacity(const TileCode& code, int64_t largest) {
+  int64_t hot = 1;
+  int64_t all = 1;
+  for (std::size_t slot = 0; slot < code.slot_bytes.size(); ++slot) {
+    if (code.slot_levels[slot] == Level::Element) hot += code.slot_bytes[slot];
+    if (code.slot_levels[slot] != Level::Uniform) all += code.slot_bytes[slot];
+  }
+  const int64_t room =
+      tile_scratch_bytes - 8 * std::ssize(code.slot_of) - slot_alignment(code) * (std::ssize(code.slot_bytes) + 4);
+  const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 256), room / all});
+  return capacity >= 64 ? capacity / 64 * 64 : capacity;
+}
+
+/// AMD's processors measure fastest with long reads, and Intel's with long writes.
+int64_t deep_tile_width() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("intel")) return 8 * line_elements;
+#endif
+  return line_elements;
+}
+
+/// Whether an operand runs across the lines of a tile, which then has to be some cache lines deep.
+bool has_crossed_operand(const LoopNest& nest) {
+  const auto [lines, along] =
+      nest.rows_adjacent ? std::pair(&nest.columns, &nest.rows) : std::pair(&nest.rows, &nest.columns);
+  for (std::size_t i = 0; i < lines->strides.size(); ++i) {
+    if (lines->strides[i].back() == 1 && along->strides[i].back() > 1) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep) {
+  const bool rereads = code.sweeps.size() > 1;
+  const bool is_crossed = has_crossed_operand(nest);
+  // Past the caches a transposing map waits for memory, and larger tiles give it longer runs.
+  const bool is_deep = may_be_deep && is_crossed && nest.rows.sizes.back() > largest_tile / line_elements &&
+                       nest.rows.count() * nest.columns.count() > 1 << 20;
+  const int64_t capacity = tile_capacity(code, is_deep ? largest_deep_tile : largest_tile);
+  const int64_t height = nest.rows.sizes.back();
+  const int64_t width = std::max<int64_t>(nest.columns.sizes.back(), 1);
+  const int64_t depth =
+      is_crossed ? std::min(std::max(is_deep ? capacity / deep_tile_width() : 0, line_elements), capacity) : 1;
+  if (nest.rows_adjacent) {
+    rows = std::min(height, capacity / std::min(width, depth));
+    // A narrow band of rows is still in cache for the next sweep.
+    if (rereads && nest.columns.count() <= longest_band) rows = std::min(rows, std::max<int64_t>(height / 16, 256));
+    if (rows < height && rows > 16) rows = rows / 16 * 16;
+    columns = std::min(width, capacity / rows);
+  } else {
+    columns = std::min(width, capacity / std::min(height, depth));
+    if (is_deep && columns < width && columns > line_elements) columns -= columns % line_elements;
+    rows = std::min(height, capacity / columns);
+  }
+  row_tiles = ceil_div(height, rows);
+  column_tiles = ceil_div(width, columns);
+  row_groups = nest.rows.count() / height * row_tiles;
+  sweep_tiles = nest.columns.count() / width * column_tiles;
+  constexpr int64_t plenty = 64;
+  // Parts lose what one sweep leaves in cache for the next, which is worth it sooner when the groups are few.
+  if (row_groups < plenty && (!rereads || rows * nest.columns.count() >= row_groups << 17U)) {
+    parts = std::clamp<int64_t>(sweep_tiles / tiles_in_part, 1, 4 * plenty / row_groups);
+  }
+
+  std::size_t used = round_up(code.slot_of.size() * sizeof(void*), 64);
+  std::vector<std::size_t> slot_offsets;
+  for (std::size_t slot = 0; slot < code.slot_bytes.size(); ++slot) {
+    const Level level = code.slot_levels[slot];
+    const int64_t count = level == Level::Uniform ? 1 : rows * (level == Level::Row ? 1 : columns);
+    slot_offsets.push_back(used);
+    used += round_up(count * code.slot_bytes[slot], slot_alignment(code));
+  }
+  for (const int slot : code.slot_of) offsets.push_back(slot_offsets[slot]);
+}
+
+}  // namespace tenon::detail::cpu

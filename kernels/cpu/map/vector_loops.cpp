@@ -1,0 +1,380 @@
+// Compiled once for each instruction set; TENON_LOOPS names the table that this copy defines.
+
+#include "kernels/cpu/map/vector_loops.hpp"
+
+#include "kernels/cpu/map/chain_loops.hpp"
+#include "kernels/cpu/map/reduce_loops.hpp"
+#include "kernels/cpu/simd/half.hpp"
+#include "kernels/cpu/simd/vector_math.hpp"
+
+// Plain arrays here: std::array's inline members would be shared between instruction sets.
+
+namespace tenon::detail::cpu {
+namespace {
+
+using backend::Instruction;
+using backend::Opcode;
+using std::int64_t;
+
+/// A tile, or one value that stands for all its elements.
+template <class T, bool is_single>
+class Argument {
+ public:
+  explicit Argument(const void* address)
+      : values_(static_cast<const T*>(address)), single_(is_single ? *values_ : T{}) {}
+
+  T operator[](int64_t i) const { return is_single ? single_ : values_[i]; }
+  Vector<T> vector(int64_t i) const { return is_single ? repeated(single_) : load_vector(values_ + i); }
+
+ private:
+  const T* values_;
+  T single_;
+};
+
+template <class Out, class In, auto function, unsigned singles = 0>
+void map(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  auto* result = static_cast<Out*>(out);
+  const Argument<In, singles == 1> first(a);
+  const Argument<In, singles == 2> second(b);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    if constexpr (std::is_invocable_v<decltype(function), In>) {
+      result[i] = function(first[i]);
+    } else {
+      result[i] = function(first[i], second[i]);
+    }
+  }
+}
+
+/// For the commonest opcodes, which are so cheap that counting each vector would double their cost.
+template <class T, auto function, unsigned singles>
+void unrolled_map(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  auto* result = static_cast<T*>(out);
+  const Argument<T, singles == 1> first(a);
+  const Argument<T, singles == 2> second(b);
+  const auto compute = [&](int64_t i) { store_vector(result + i, function(first.vector(i), second.vector(i))); };
+  int64_t done = 0;
+  for (; done + 4 * lanes<T> <= count; done += 4 * lanes<T>) {
+    for (int64_t i = 0; i < 4; ++i) compute(done + i * lanes<T>);
+  }
+  for (; done + lanes<T> <= count; done += lanes<T>) compute(done);
+  // The constant bound keeps the compiler from vectorising this too.
+  for (int i = 1; i < lanes<T> && done < count; ++i, ++done) result[done] = function(first[done], second[done]);
+}
+
+void exp_of_floats(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  auto* result = static_cast<float*>(out);
+  const auto* x = static_cast<const float*>(a);
+  for (; count >= lanes<float>; count -= lanes<float>, x += lanes<float>, result += lanes<float>) {
+    store_vector(result, vector_exp(load_vector(x)));
+  }
+  if (count > 0) store_first(result, vector_exp(load_first(x, static_cast<int>(count))), static_cast<int>(count));
+}
+
+/// Pads the tail to whole vectors: the scalar maths routines round differently, and an element's result must not
+/// depend on its position.
+template <class T, auto function>
+void padded_map(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  constexpr int64_t line = 64 / sizeof(T);
+  const int64_t body = count / line * line;
+  const MapLoop volatile loop = map<T, T, function>;  // One copy of the loop serves both calls.
+  loop(out, a, b, nullptr, body);
+  if (body == count) return;
+  T first[line];
+  T second[line];
+  for (int64_t i = 0; i < line; ++i) {
+    const int64_t at = body + i < count ? body + i : body;
+    first[i] = static_cast<const T*>(a)[at];
+    second[i] = std::is_invocable_v<decltype(function), T> ? T{} : static_cast<const T*>(b)[at];
+  }
+  loop(first, first, second, nullptr, line);
+  for (int64_t i = body; i < count; ++i) static_cast<T*>(out)[i] = first[i - body];
+}
+
+template <class T, unsigned singles = 0>
+void select(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  const Argument<T, (singles & 2U) != 0> second(b);
+  const Argument<T, (singles & 4U) != 0> third(c);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const T chosen = second[i];
+    const T otherwise = third[i];
+    static_cast<T*>(out)[i] = static_cast<const Mask*>(a)[i] != 0 ? chosen : otherwise;
+  }
+}
+
+void random_bits(void* out, const void* a, const void* b, const void* c, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<int64_t*>(out)[i] =
+        philox(static_cast<const int64_t*>(a)[i], static_cast<const int64_t*>(b)[i], static_cast<const int64_t*>(c)[i]);
+  }
+}
+
+/// How a dtype is kept in memory and in a tile.
+template <class Memory, class Register>
+struct Plain {
+  using Stored = Memory;
+  using Held = Register;
+  static Held load(Stored x) { return static_cast<Held>(x); }
+  static Stored store(Held x) { return static_cast<Stored>(x); }
+};
+template <auto widen, auto narrow>
+struct Half {
+  using Stored = std::uint16_t;
+  using Held = float;
+  static Held load(Stored x) { return widen(x); }
+  static Stored store(Held x) { return narrow(x); }
+};
+
+template <class Visitor>
+auto visit_format(DType dtype, Visitor visitor) {
+  switch (dtype) {
+    case bool_: return visitor(Plain<std::uint8_t, Mask>());
+    case uint8: return visitor(Plain<std::uint8_t, int64_t>());
+    case int32: return visitor(Plain<std::int32_t, int64_t>());
+    case uint32: return visitor(Plain<std::uint32_t, int64_t>());
+    case int64: return visitor(Plain<int64_t, int64_t>());
+    case float16: return visitor(Half<from_float16, to_float16>());
+    case bfloat16: return visitor(Half<from_bfloat16, to_bfloat16>());
+    case float32: return visitor(Plain<float, float>());
+    default: return visitor(Plain<double, double>());
+  }
+}
+
+template <class Visitor>
+auto visit_register(DType type, Visitor visitor) {
+  if (type == float32) return visitor(float{});
+  if (type == float64) return visitor(double{});
+  return type == int64 ? visitor(int64_t{}) : visitor(Mask{});
+}
+
+template <class Format>
+void load(void* to, const void* from, const Patch& patch) {
+  const auto [outer, outer_stride, inner, step] = patch;
+  auto* tile = static_cast<typename Format::Held*>(to);
+  for (int64_t line = 0; line < outer; ++line, tile += inner) {
+    const auto* memory = static_cast<const typename Format::Stored*>(from) + line * outer_stride;
+    if (step == 1) {
+      for (int64_t i = 0; i < inner; ++i) tile[i] = Format::load(memory[i]);
+    } else if (step == 0) {
+      const auto value = Format::load(*memory);
+      for (int64_t i = 0; i < inner; ++i) tile[i] = value;
+    } else {
+      for (int64_t i = 0; i < inner; ++i) tile[i] = Format::load(memory[i * step]);
+    }
+  }
+}
+
+template <class Format>
+void store(void* to, const void* from, const Patch& patch) {
+  const auto [outer, outer_stride, inner, step] = patch;
+  const auto* tile = static_cast<const typename Format::Held*>(from);
+  for (int64_t line = 0; line < outer; ++line, tile += inner) {
+    auto* memory = static_cast<typename Format::Stored*>(to) + line * outer_stride;
+    if (step == 1) {
+      for (int64_t i = 0; i < inner; ++i) memory[i] = Format::store(tile[i]);
+    } else {
+      for (int64_t i = 0; i < inner; ++i) memory[i * step] = Format::store(tile[i]);
+    }
+  }
+}
+
+/// Floats and doubles move as whole or masked vectors, which matters for short lines.
+template <class T, bool adds = false>
+void move_lines(void* target, int64_t to_step, const void* source, int64_t from_step, int64_t lines, int64_t length) {
+  auto* to = static_cast<T*>(target);
+  const auto* from = static_cast<const T*>(source);
+  const auto move = [&](int64_t i, int count) {
+    const Vector<T> values = load_some(from + i, count);
+    store_some(to + i, adds ? load_some(to + i, count) + values : values, count);
+  };
+  const int64_t body = length / lanes<T> * lanes<T>;
+  for (; lines > 0; --lines, to += to_step, from += from_step) {
+    for (int64_t i = 0; i < body; i += lanes<T>) move(i, lanes<T>);
+    if (body < length) move(body, static_cast<int>(length % lanes<T>));
+  }
+}
+
+template <class T>
+void load_reals(void* to, const void* from, const Patch& patch) {
+  const auto [outer, outer_stride, inner, step] = patch;
+  auto* tile = static_cast<T*>(to);
+  const auto* memory = static_cast<const T*>(from);
+  if (step == 1) return move_lines<T>(tile, inner, memory, outer_stride, outer, inner);
+  if (step != 0 && outer_stride == 1 && outer >= 4) return copy_transposed(tile, inner, memory, step, inner, outer);
+  if (step != 0) return load<Plain<T, T>>(to, from, patch);
+  const int64_t body = inner / lanes<T> * lanes<T>;
+  for (int64_t line = 0; line < outer; ++line, tile += inner) {
+    const Vector<T> values = repeated(memory[line * outer_stride]);
+    for (int64_t i = 0; i < body; i += lanes<T>) store_vector(tile + i, values);
+    if (body < inner) store_first(tile + body, values, static_cast<int>(inner - body));
+  }
+}
+
+template <class T>
+void store_reals(void* to, const void* from, const Patch& patch) {
+  const auto [outer, outer_stride, inner, step] = patch;
+  const auto* tile = static_cast<const T*>(from);
+  auto* memory = static_cast<T*>(to);
+  if (step == 1) return move_lines<T>(memory, outer_stride, tile, inner, outer, inner);
+  if (outer_stride == 1 && outer >= 4) return copy_transposed(memory, step, tile, inner, outer, inner);
+  store<Plain<T, T>>(to, from, patch);
+}
+
+void write_positions(int64_t* tile, int64_t first, const Patch& patch) {
+  const auto [outer, outer_stride, inner, step] = patch;
+  for (int64_t line = 0; line < outer; ++line, tile += inner, first += outer_stride) {
+    for (int64_t i = 0; i < inner; ++i) tile[i] = first + i * step;
+  }
+}
+
+template <class T>
+MapLoop floating_loop(Opcode opcode) {
+  constexpr bool single = sizeof(T) == 4;
+  switch (opcode) {
+    case Opcode::Floor: return map<T, T, [](T x) -> T { return single ? __builtin_floorf(x) : __builtin_floor(x); }>;
+    case Opcode::Ceil: return map<T, T, [](T x) -> T { return single ? __builtin_ceilf(x) : __builtin_ceil(x); }>;
+    case Opcode::Round: return map<T, T, [](T x) -> T { return single ? __builtin_rintf(x) : __builtin_rint(x); }>;
+    case Opcode::Sqrt: return map<T, T, [](T x) -> T { return single ? __builtin_sqrtf(x) : __builtin_sqrt(x); }>;
+    case Opcode::Exp: return single ? exp_of_floats : padded_map<double, exponential>;
+    case Opcode::Expm1: return padded_map<T, [](T x) { return math_expm1(x); }>;
+    case Opcode::Log: return padded_map<T, [](T x) { return math_log(x); }>;
+    case Opcode::Log1p: return padded_map<T, [](T x) { return math_log1p(x); }>;
+    case Opcode::Sin: return padded_map<T, [](T x) { return math_sin(x); }>;
+    case Opcode::Cos: return padded_map<T, [](T x) { return math_cos(x); }>;
+    case Opcode::Tan: return padded_map<T, [](T x) { return math_tan(x); }>;
+    case Opcode::Asin: return padded_map<T, [](T x) { return math_asin(x); }>;
+    case Opcode::Acos: return padded_map<T, [](T x) { return math_acos(x); }>;
+    case Opcode::Atan: return padded_map<T, [](T x) { return math_atan(x); }>;
+    case Opcode::Sinh: return padded_map<T, [](T x) { return math_sinh(x); }>;
+    case Opcode::Cosh: return padded_map<T, [](T x) { return math_cosh(x); }>;
+    case Opcode::Tanh: return padded_map<T, [](T x) { return math_tanh(x); }>;
+    case Opcode::Erf: return padded_map<T, [](T x) { return math_erf(x); }>;
+    case Opcode::Pow: return padded_map<T, [](T a, T b) { return math_pow(a, b); }>;
+    case Opcode::Atan2: return padded_map<T, [](T a, T b) { return math_atan2(a, b); }>;
+    default: return nullptr;
+  }
+}
+
+template <class T, auto function, unsigned singles>
+MapLoop common_loop() {
+  if constexpr (std::is_floating_point_v<T>) {
+    return unrolled_map<T, function, singles>;
+  } else {
+    return map<T, T, function, singles>;
+  }
+}
+
+template <class T, unsigned singles>
+MapLoop binary_loop(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::Add: return common_loop<T, add_values, singles>();
+    case Opcode::Sub: return common_loop<T, subtract_values, singles>();
+    case Opcode::Mul: return common_loop<T, multiply_values, singles>();
+    case Opcode::Div: return common_loop<T, divide_values, singles>();
+    case Opcode::Min: return common_loop<T, lesser_value, singles>();
+    case Opcode::Max: return common_loop<T, greater_value, singles>();
+    case Opcode::Less: return map<Mask, T, [](T a, T b) -> Mask { return a < b; }, singles>;
+    case Opcode::LessEqual: return map<Mask, T, [](T a, T b) -> Mask { return a <= b; }, singles>;
+    case Opcode::Equal: return map<Mask, T, [](T a, T b) -> Mask { return a == b; }, singles>;
+    default: return nullptr;
+  }
+}
+
+template <class T>
+MapLoop arithmetic_loop(Opcode opcode) {
+  if (const MapLoop loop = binary_loop<T, 0>(opcode)) return loop;
+  switch (opcode) {
+    case Opcode::Neg: return map<T, T, negate<T>>;
+    case Opcode::Abs: return map<T, T, [](T x) { return absolute(x); }>;
+    case Opcode::Mod: return map<T, T, [](T a, T b) { return modulo(a, b); }>;
+    default: break;
+  }
+  if constexpr (std::is_floating_point_v<T>) {
+    return floating_loop<T>(opcode);
+  } else {
+    constexpr auto shift = [](T a, T b) { return static_cast<T>(static_cast<std::uint64_t>(a) >> (b & 63)); };
+    if (opcode == Opcode::ShiftRight) return map<T, T, shift>;
+    if (opcode == Opcode::Pow) return map<T, T, integer_power>;
+    return opcode == Opcode::Philox ? random_bits : nullptr;
+  }
+}
+
+template <class Format>
+typename Format::Held narrow(typename Format::Held x) {
+  return Format::load(Format::store(x));
+}
+
+MapLoop find_map(const Instruction& instruction, DType argument) {
+  switch (instruction.opcode) {
+    case Opcode::Convert:
+      return visit_register(instruction.type, [&]<class To>(To) {
+        return visit_register(argument, []<class From>(From) -> MapLoop { return map<To, From, convert<To, From>>; });
+      });
+    case Opcode::Narrow:
+      return visit_format(static_cast<DType>(instruction.immediate.integer), []<class Format>(Format) -> MapLoop {
+        return map<typename Format::Held, typename Format::Held, narrow<Format>>;
+      });
+    case Opcode::Select: return visit_register(argument, []<class T>(T) -> MapLoop { return select<T>; });
+    case Opcode::Not: return map<Mask, Mask, [](Mask x) { return x ^ 1; }>;
+    case Opcode::And: return map<Mask, Mask, [](Mask a, Mask b) { return a & b; }>;
+    case Opcode::Or: return map<Mask, Mask, [](Mask a, Mask b) { return a | b; }>;
+    default: break;
+  }
+  if (argument == float32) return arithmetic_loop<float>(instruction.opcode);
+  return argument == float64 ? arithmetic_loop<double>(instruction.opcode)
+                             : arithmetic_loop<int64_t>(instruction.opcode);
+}
+
+template <class T>
+MapLoop loop_with_singles(Opcode opcode, unsigned singles) {
+  if (opcode != Opcode::Select) return singles == 1 ? binary_loop<T, 1>(opcode) : binary_loop<T, 2>(opcode);
+  if (singles == 2) return select<T, 2>;
+  return singles == 4 ? select<T, 4> : nullptr;
+}
+
+MapLoop find_map_with_singles(Opcode opcode, DType argument, unsigned singles) {
+  if (argument == float32) return loop_with_singles<float>(opcode, singles);
+  return argument == float64 ? loop_with_singles<double>(opcode, singles) : nullptr;
+}
+
+ChainLoop find_chain(DType type) { return type == float32 ? run_chain<float> : run_chain<double>; }
+
+CopyLoop find_load(DType dtype) {
+  if (dtype == float32 || dtype == float64) return dtype == float32 ? load_reals<float> : load_reals<double>;
+  return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return load<Format>; });
+}
+
+CopyLoop find_store(DType dtype) {
+  if (dtype == float32 || dtype == float64) return dtype == float32 ? store_reals<float> : store_reals<double>;
+  return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return store<Format>; });
+}
+
+LineLoop find_lines(DType dtype, bool adds) {
+  if (dtype == float32) return adds ? move_lines<float, true> : move_lines<float>;
+  return adds ? move_lines<double, true> : move_lines<double>;
+}
+
+template <auto fold>
+ReduceLoop fold_loop(DType type, bool rows_adjacent) {
+  if (type == float32) return rows_adjacent ? reduce_across<float, fold> : reduce_along<float, fold>;
+  if (type == float64) return rows_adjacent ? reduce_across<double, fold> : reduce_along<double, fold>;
+  return rows_adjacent ? reduce_integers_across<fold> : reduce_integers_along<fold>;
+}
+
+ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
+  switch (opcode) {
+    case Opcode::ReduceSum: return fold_loop<add_values>(type, rows_adjacent);
+    case Opcode::ReduceProd: return fold_loop<multiply_values>(type, rows_adjacent);
+    case Opcode::ReduceMin: return fold_loop<lesser_value>(type, rows_adjacent);
+    default: return fold_loop<greater_value>(type, rows_adjacent);
+  }
+}
+
+}  // namespace
+
+const VectorLoops TENON_LOOPS{find_map,   find_map_with_singles, find_chain, find_load,
+                              find_store, find_reduce,           find_lines, write_positions};
+
+}  // namespace tenon::detail::cpu

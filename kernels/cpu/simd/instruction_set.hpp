@@ -1,0 +1,19 @@
+#pragma once
+
+#include "kernels/cpu/attention_loops.hpp"
+#include "kernels/cpu/gemm/gemm_loops.hpp"
+#include "kernels/cpu/map/vector_loops.hpp"
+
+namespace tenon::detail::cpu {
+
+enum class InstructionSet : std::uint8_t { Baseline, Avx2, Avx512 };
+
+/// The best that this processor has and `TENON_CPU_ISA` allows. Throws `ValueError` if that names none.
+InstructionSet instruction_set();
+
+const VectorLoops& vector_loops();
+/// These two are null for the baseline, which leaves products to OpenBLAS.
+const ProductLoopSet* product_loops();
+const AttentionLoops* attention_loops();
+
+}  // namespace tenon::detail::cpu

@@ -1,0 +1,207 @@
+#pragma once
+
+// The frame of every map and reduction. A power of two of lanes share each row, a block holds as many rows as then
+// fit, and a long row is dealt out to several blocks. Totals are combined in a fixed order, so results repeat.
+
+#include "row_cache.cuh"
+#include "totals.cuh"
+
+namespace tenon::detail::cuda {
+
+/// Shared by size, so that a kernel with many reductions still has few of them.
+template <int Bytes>
+inline void* lane_exchange() {
+  __shared__ uint4 words[Bytes / 16];
+  return words;
+}
+
+/// A block covers a patch of a tile, line by line. This numbers the same patch by columns.
+template <int LineBits>
+inline i64 mirror(i64 number) {
+  constexpr int height_bits = block_bits - LineBits;
+  const int thread = threadIdx.x;
+  return number - thread + ((thread % (1 << height_bits) << LineBits) + (thread >> height_bits));
+}
+
+/// Every thread of the block gives its pack to the one that `mirror` names.
+template <int LineBits, class T, int Width>
+inline void exchange_with_mirror(Pack<T, Width>& pack) {
+  struct alignas(sizeof(pack) < 16 ? sizeof(pack) : 16) Slot {
+    Pack<T, Width> pack;
+  };
+  constexpr int length = 1 << LineBits;
+  constexpr int height = block_threads / length;
+  using Line = Slot[length + 1];  // The spare slot puts those of a column in different banks.
+  Line* const patch = static_cast<Line*>(lane_exchange<(height * sizeof(Line) + 15) / 16 * 16>());
+  patch[threadIdx.x % height][threadIdx.x / height] = {pack};
+  __syncthreads();
+  const Slot taken = patch[threadIdx.x / length][threadIdx.x % length];
+  pack = taken.pack;
+  __syncthreads();
+}
+
+/// A pack has `Width` elements that lie `Spread` apart along the packed axis. Unless `AllFull`, the last may be short.
+/// `Count` numbers the columns. It is `int` for rows that a block holds whole, which spares much of the arithmetic.
+template <Mode mode, int Width, int Spread, bool AllFull, int RowRank, int ColumnRank, int ThreadBits, class Count>
+class Walk {
+ public:
+  static constexpr int threads = 1 << ThreadBits;
+  static constexpr int row_width = mode == Mode::Across ? Width : 1;
+
+  Walk(const WalkPlan& plan, const Divisor* row_sizes, const Divisor* column_sizes, u32 block)
+      : plan_(plan), column_sizes_(column_sizes) {
+    lane_bits_ = mode == Mode::Flat ? ThreadBits : plan.lane_bits;
+    const int slot_bits = ThreadBits - lane_bits_;
+    const u32 parts = is_whole() || plan.stage == Stage::Join ? 1 : plan.parts;
+    const u32 group = mode == Mode::Flat ? 0 : block / parts;
+    const u32 slot = mode == Mode::Across ? threadIdx.x & ((1 << slot_bits) - 1) : threadIdx.x >> lane_bits_;
+    lane_ = mode == Mode::Across ? threadIdx.x >> slot_bits : threadIdx.x & ((1 << lane_bits_) - 1);
+    part_ = block - group * parts;
+    row_number_ = (i64{group} << slot_bits) + slot;
+    // Spare threads stay for the barriers. They read the first row's values, and sweep nothing.
+    inside_ = mode == Mode::Flat || row_number_ < plan.rows;
+    row = Point<RowRank>(inside_ ? row_number_ : 0, row_sizes);
+    if (mode == Mode::Across) row.at[RowRank - 1] = start_of(row.at[RowRank - 1]);
+    first = (static_cast<Count>(part_) << lane_bits_) + lane_;
+    stride = static_cast<Count>(parts) << lane_bits_;
+    end = inside_ && (is_whole() || plan.stage != Stage::Join) ? plan.columns : 0;
+    compute_now(first, stride, end, row.at[0], plan.packed_length);
+  }
+
+  Point<ColumnRank> column(Count number) const {
+    Point<ColumnRank> point(number, column_sizes_);
+    if (mode != Mode::Across) point.at[ColumnRank - 1] = static_cast<Count>(start_of(point.at[ColumnRank - 1]));
+    return point;
+  }
+
+  /// This thread's, given how many every thread makes.
+  int rounds(Count full) const {
+    int count = end == 0 ? 0 : full + (first + full * stride < end);
+    asm("" : "+r"(count));  // Or it would be worked out again for every sweep.
+    return count;
+  }
+  Point<ColumnRank> column_in(int round) const { return column(first + Count{round} * static_cast<int>(stride)); }
+
+  /// A patch at the edge reaches past the loops, so the point must be checked with `holds`.
+  Point<ColumnRank> column(i64 number, const TilePlan& tile) const {
+    const auto take = [&](int bits) {
+      const int taken = static_cast<int>(number) & ((1 << bits) - 1);
+      number >>= bits;
+      return taken;
+    };
+    const int pack = take(tile.line_bits);
+    const int step = take(tile.height_bits);
+    const int line = take(tile.lines_bits);
+    Point<ColumnRank> point(number, column_sizes_);
+    point.at[ColumnRank - 2] = (point.at[ColumnRank - 2] << tile.height_bits) + step;
+    point.at[ColumnRank - 1] =
+        start_of((((point.at[ColumnRank - 1] << tile.lines_bits) + line) << tile.line_bits) + pack);
+    return point;
+  }
+  bool holds(const Point<ColumnRank>& point, const TilePlan& tile) const {
+    return point.at[ColumnRank - 2] < tile.height && point.at[ColumnRank - 1] < plan_.packed_length;
+  }
+
+  /// A spare thread holds none: its totals are those of no row, and must not reach an index check.
+  int rows_held() const {
+    if (!inside_) return 0;
+    return mode == Mode::Across ? remaining(row.at[RowRank - 1]) : 1;
+  }
+  int elements_held(const Point<ColumnRank>& column) const {
+    return remaining(mode == Mode::Across ? row.at[RowRank - 1] : column.at[ColumnRank - 1]);
+  }
+
+  bool is_first_row() const { return threadIdx.x >> lane_bits_ == 0; }
+  bool leads() const { return inside_ && lane_ == 0; }
+  bool is_partial() const { return !is_whole() && plan_.stage == Stage::Split; }
+
+  /// Gives every lane of a row the row's total.
+  template <class Fold, class Kept, class T>
+  void combine(const Totals<Fold, row_width, Kept>& totals, T (&result)[row_width]) const {
+    // The lanes of a row differ in the bits of the thread's number from `low` up to `high`.
+    const int low = mode == Mode::Across ? threads >> lane_bits_ : 1;
+    const int high = low << lane_bits_;
+#pragma unroll
+    for (int i = 0; i < row_width; ++i) result[i] = static_cast<T>(totals.at[i]);
+#pragma unroll 1
+    for (int bit = low; bit < min(high, 32); bit *= 2) {
+#pragma unroll
+      for (int i = 0; i < row_width; ++i) result[i] = Fold::fold(result[i], __shfl_xor_sync(~0U, result[i], bit));
+    }
+    const int step = max(low, 32);
+    if (high <= step) return;
+
+    T* const exchange = static_cast<T*>(lane_exchange<sizeof(result) * threads>());
+#pragma unroll
+    for (int i = 0; i < row_width; ++i) {
+      exchange[i * threads + threadIdx.x] = result[i];
+      result[i] = Fold::identity();
+    }
+    __syncthreads();
+    const T* const peers = exchange + (threadIdx.x & ~(high - step));
+#pragma unroll 1
+    for (int peer = 0; peer < high; peer += step) {
+#pragma unroll
+      for (int i = 0; i < row_width; ++i) result[i] = Fold::fold(result[i], peers[i * threads + peer]);
+    }
+    __syncthreads();
+  }
+
+  /// The same for a row that may be in parts, whose totals pass through `partials`.
+  template <class Fold, class Kept, class T>
+  void combine(Totals<Fold, row_width, Kept>& totals, T (&result)[row_width], T* partials) const {
+    partials += row_number_ * row_width;
+    const i64 part_stride = plan_.rows * row_width;
+    Pack<T, row_width> pack;
+    if (plan_.stage == Stage::Join && inside_) {
+#pragma unroll 1
+      for (i64 part = lane_; part < plan_.parts; part += stride) {
+        pack.load(partials + part * part_stride);
+        totals.add(pack, row_width);
+      }
+    }
+    combine(totals, result);
+    if (!is_partial() || !leads()) return;
+#pragma unroll
+    for (int i = 0; i < row_width; ++i) pack.at[i] = result[i];
+    pack.store(partials + part_ * part_stride);
+  }
+
+  Point<RowRank> row;
+  Count first;
+  Count stride;
+  Count end;
+
+ private:
+  static constexpr bool is_whole() { return sizeof(Count) < sizeof(i64); }
+  static i64 start_of(u64 pack) { return pack / Spread * Spread * Width + pack % Spread; }
+  int remaining(i64 start) const {
+    if (Width == 1 || AllFull) return Width;
+    return min(static_cast<u64>(plan_.packed_length - start + Spread - 1) / Spread, u64{Width});
+  }
+
+  const WalkPlan& plan_;
+  const Divisor* column_sizes_;
+  i64 row_number_;
+  int lane_bits_;
+  u32 lane_;
+  u32 part_;
+  bool inside_;
+};
+
+/// The member of a batch that owns `block`. The first word counts the entries that follow it.
+inline BatchEntry find_member(const i64* words, u32 block) {
+  const BatchEntry* entries = &plan_at<BatchEntry>(words[1]);
+  int low = 0;
+  for (int high = words[0]; high - low > 1;) {
+    const int middle = (low + high) / 2;
+    if (entries[middle].first_block <= block) {
+      low = middle;
+    } else {
+      high = middle;
+    }
+  }
+  return entries[low];
+}
+
+}  // namespace tenon::detail::cuda

@@ -1,0 +1,188 @@
+// Matrix products: small ones by the tiled kernel, with any epilogue, and the rest by cuBLASLt.
+
+#include "core/fail.hpp"
+#include "kernels/cuda/program_writer.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tenon::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+/// A `Matmul` as the `FusedMatmul` that stores the product, or adds its third input to it.
+Op as_fused(Op op) {
+  const DType type = backend::register_type(op.outputs[0].dtype);
+  ProgramBuilder builder;
+  int result = builder.input(0, type);
+  if (op.inputs.size() == 3) result = builder.add({Opcode::Add, type, {result, builder.input(1, type)}});
+  op.kind = OpKind::FusedMatmul;
+  op.program = builder.finish(std::array{result});
+  return op;
+}
+
+/// Whether a `FusedMatmul` only adds a row vector, which cuBLASLt does as it stores.
+bool only_adds_bias(const Op& op) {
+  if (op.inputs.size() != 3 || op.outputs.size() != 1) return false;
+  const Operand& bias = op.inputs[2];
+  const Operand& out = op.outputs[0];
+  const DType dtype = op.inputs[0].dtype;
+  if (bias.source != Source::Memory || bias.dtype != dtype || out.dtype != dtype) return false;
+  if (reach(op.shape, bias.strides).size() != op.shape.back() || bias.strides.back() != 1) return false;
+  if (!matrix_layout(out.shape, out.strides)) return false;
+  const std::vector<Instruction>& code = op.program->code;
+  const auto is_input = [&](int value) { return code[value].opcode == Opcode::Input; };
+  const Instruction& sum = code[op.program->outputs[0]];
+  return code.size() == 3 && sum.opcode == Opcode::Add && sum.type == backend::register_type(dtype) &&
+         is_input(sum.args[0]) && is_input(sum.args[1]) && code[sum.args[0]].immediate != code[sum.args[1]].immediate;
+}
+
+void add_library_product(Recipe& recipe, const Op& op, Slots slots) {
+  if (op.kind == OpKind::FusedMatmul && !only_adds_bias(op)) {
+    recipe.refusal = "cuBLASLt and a separate map are faster at this size and dtype";
+    return;
+  }
+  recipe.library_product = op;
+  if (op.inputs.size() == 3) add_copy(recipe, op.inputs[2], op.outputs[0], slots[2], slots[3]);
+}
+
+class ProductPlanner {
+ public:
+  ProductPlanner(Recipe& recipe, const Op& op) : recipe_(recipe), op_(op), row_axis_(op.shape.size() - 2) {
+    std::vector<Strides> strides(argument_count(op));
+    for (std::size_t i = 0; i < strides.size(); ++i) strides[i] = operand_at(op, i).strides;
+    batches_ = make_loops(op.shape, axis_bit(row_axis_) - 1, strides);
+    plan_.depth = op.inputs[0].shape.back();
+    cut_into(32);
+    if (tiles() < recipe.card.multiprocessors / 2 || std::min(plan_.left.size, plan_.right.size) <= 16) cut_into(16);
+
+    constexpr int64_t panels_worth_a_launch = 16;
+    const int64_t panel_depth = panel_elements / tile_;
+    const int64_t panels = ceil_div(plan_.depth, panel_depth);
+    const int64_t room = std::max<int64_t>(2 * recipe.card.multiprocessors / tiles(), 1);
+    plan_.part_bits = panels <= panels_worth_a_launch ? 0 : bits_for(std::min(panels, room) + 1) - 1;
+    plan_.part_depth = panel_depth * ceil_div(panels, parts());
+    plan_.stage = parts() > 1 ? Stage::Split : Stage::Whole;
+  }
+
+  /// cuBLASLt has the higher rate, and the tiled kernel the lower latency.
+  bool beats_library() const {
+    const DType dtype = op_.inputs[0].dtype;
+    if (dtype != float32 && dtype != float64) return false;
+    if (std::max(tiles_along(plan_.left), tiles_along(plan_.right)) > max_tiles) return false;
+    constexpr double float32_steps_per_multiprocessor = 1 << 20;
+    const double limit = float32_steps_per_multiprocessor * static_cast<double>(recipe_.card.multiprocessors) /
+                         (dtype == float64 || op_.allow_tf32 ? 4 : 1);
+    // cuBLASLt needs a launch for each step of all batch axes but one.
+    const int64_t tiles_in_launch = tiles() / batches_.count() * std::ranges::max(batches_.sizes);
+    const auto depth = static_cast<double>(std::max<int64_t>(plan_.depth, 16));
+    return static_cast<double>(tiles_in_launch * tile_ * tile_) * depth <= limit;
+  }
+
+  void add_calls(Slots slots) {
+    write_body(slots);
+    call_.blocks = batches_.count() * parts();
+    call_.tiles = {tiles_along(plan_.left), tiles_along(plan_.right)};
+    recipe_.calls.push_back(call_);
+    if (plan_.stage != Stage::Split) return;
+    plan_.stage = Stage::Join;
+    call_.overwrite(0, plan_);
+    call_.blocks = batches_.count();
+    recipe_.calls.push_back(std::move(call_));
+  }
+
+ private:
+  int64_t parts() const { return int64_t{1} << plan_.part_bits; }
+  int64_t tiles_along(const Side& side) const { return ceil_div(side.size, tile_); }
+  int64_t tiles() const { return batches_.count() * tiles_along(plan_.left) * tiles_along(plan_.right); }
+
+  std::string_view lines(std::size_t factor) const {
+    const Operand& matrix = op_.inputs[factor];
+    const bool transposed = matrix_layout(matrix.shape, matrix.strides).value_or(MatrixLayout{}).transposed;
+    return transposed == (factor == 1) ? "Lines::AlongDepth" : "Lines::AcrossDepth";
+  }
+
+  void cut_into(int tile) {
+    const auto side = [&](const Operand& matrix, std::size_t axis, std::size_t depth_axis) {
+      return Side{op_.shape[axis], matrix.strides[axis], matrix.strides[depth_axis]};
+    };
+    tile_ = tile;
+    plan_.left = side(op_.inputs[0], row_axis_, row_axis_ + 1);
+    plan_.right = side(op_.inputs[1], row_axis_ + 1, row_axis_);
+  }
+
+  /// The places of the epilogue's operands, of which the first is the product.
+  std::vector<Place> pass_places(Slots slots) {
+    std::vector<Place> places(slots.size() - 1);
+    for (std::size_t i = 2; i < slots.size(); ++i) {
+      const Strides& strides = operand_at(op_, i).strides;
+      Place& place = places[i - 1];
+      place.word = call_.pass(slots[i]);
+      place.offset = call_.pass_offset("product.batch", batches_.strides[i]);
+      place.offset += call_.pass_offset("product.place", {strides[row_axis_], strides.back()});
+      place.step = pass_step(call_, strides.back());
+    }
+    return places;
+  }
+
+  void write_body(Slots slots) {
+    const DType dtype = op_.inputs[0].dtype;
+    const std::string_view type = stored_type(dtype);
+    call_.name = "tenon_product";
+    call_.header = "matmul.cuh";
+    const std::string plan = call_.pass_plan("ProductPlan", plan_);
+    call_.prelude =
+        text("const Product<{}, {}, {}, {}, {}> product({}, {}, block);\nconst int count = product.count;\n", type,
+             tile_, lines(0), lines(1), batches_.sizes.size(), plan, call_.pass_sizes(batches_.sizes));
+    std::string matrices;
+    for (std::size_t i = 0; i < 2; ++i) {
+      matrices += call_.pass_pointer(type, slots[i]);
+      matrices += call_.pass_offset("product.batch", batches_.strides[i]) + ", ";
+    }
+    const int64_t partials = parts() > 1 ? tiles() * parts() * tile_ * tile_ : 0;
+    matrices += call_.pass_pointer(type, recipe_.reserve(partials * static_cast<int64_t>(element_size(dtype))));
+
+    // A thread has few elements, so the whole epilogue runs for each of them.
+    const Op epilogue = epilogue_part(op_);
+    Schedule schedule(epilogue, LoopNest(epilogue), false);
+    std::ranges::fill(schedule.levels, Level::Element);
+    std::vector<int> values(schedule.levels.size());
+    std::vector<std::size_t> outputs(op_.outputs.size());
+    std::iota(values.begin(), values.end(), 0);
+    std::iota(outputs.begin(), outputs.end(), 0);
+    const Stretch stretch{Level::Element, values, outputs};
+    ProgramWriter writer(call_, epilogue, schedule, pass_places(slots), tile_ * tile_ / block_threads, 1);
+    writer.load(stretch);  // First, so that the product hides the wait.
+    call_.body += text("const auto m0 = product.compute({});\nif (!product.finishes) return;\n", matrices);
+    writer.compute_and_store(stretch);
+  }
+
+  Recipe& recipe_;
+  const Op& op_;
+  std::size_t row_axis_;
+  Loops batches_;
+  int tile_ = 0;
+  ProductPlan plan_{};
+  Call call_;
+};
+
+}  // namespace
+
+void add_product(Recipe& recipe, const Op& op, Slots slots) {
+  const DType dtype = op.inputs[0].dtype;
+  const Op fused = op.kind == OpKind::Matmul ? as_fused(op) : op;
+  recipe.refusal = is_floating_point(dtype) ? program_refusal(fused) : text("no product for {}", dtype);
+  for (const Operand& factor : std::span(op.inputs).first(2)) {
+    if (!matrix_layout(factor.shape, factor.strides)) recipe.refusal = "a factor has no contiguous axis";
+  }
+  if (!recipe.refusal.empty()) return;
+  ProductPlanner planner(recipe, fused);
+  if (planner.beats_library()) {
+    planner.add_calls(slots);
+  } else {
+    add_library_product(recipe, op, slots);
+  }
+}
+
+}  // namespace tenon::detail::cuda

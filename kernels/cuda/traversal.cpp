@@ -1,0 +1,308 @@
+#include "kernels/cuda/traversal.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+namespace tenon::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+constexpr int64_t most_small_elements = 1 << 20;
+constexpr int64_t most_resident_blocks = 8;  // On each multiprocessor.
+constexpr int warp_bits = 5;
+constexpr int line_bits = 2;  // Four packs side by side are 64 bytes, the least that memory moves at full speed.
+
+/// A map is one row.
+LoopNest make_nest(const Op& op) {
+  LoopNest nest(op);
+  if (op.kind == OpKind::Map) std::swap(nest.rows, nest.columns);
+  return nest;
+}
+
+class GeometryChooser {
+ public:
+  GeometryChooser(WalkGeometry& geometry, const Op& op, const CardLimits& card)
+      : g_(geometry), op_(op), card_(card), is_large_(element_count(op.shape) > most_small_elements) {}
+
+  void choose() {
+    if (op_.kind != OpKind::Map) g_.mode = g_.nest.rows_adjacent ? Mode::Across : Mode::Along;
+    choose_packs();
+    g_.plan.lane_bits = choose_lane_bits(g_.plan.columns);
+    g_.plan.parts = 1;
+    if (op_.kind == OpKind::RowsAndColumnSums) {
+      sum_columns();
+    } else if (!g_.schedule.splittable()) {
+      if (is_large_ && hold_rows()) return;
+      const bool is_serial = is_large_ ? g_.groups(g_.plan.lane_bits) < full_grid() / 2
+                                       : has_few_long_rows(LoopNest(op_), g_.schedule, card_.multiprocessors);
+      if (is_serial) g_.refusal = "a few long rows would leave most of the card idle";
+    } else if (is_large_ && g_.mode == Mode::Across && g_.reduces()) {
+      stream_across();
+    } else {
+      if (is_large_ && g_.mode == Mode::Along) share_short_rows_among_fewer_lanes();
+      split_among(full_grid());
+      g_.join_lane_bits = choose_lane_bits(g_.plan.parts);
+    }
+  }
+
+ private:
+  Loops& packed() { return g_.mode == Mode::Across ? g_.nest.rows : g_.nest.columns; }
+  int64_t full_grid() const { return card_.multiprocessors * most_resident_blocks; }
+  int64_t rounds(int64_t lane_bits) const { return ceil_div(g_.plan.columns, int64_t{1} << lane_bits); }
+
+  bool has_all_elements(std::size_t position) const {
+    const Operand& operand = operand_at(op_, position);
+    for (std::size_t axis = 0; axis < op_.shape.size(); ++axis) {
+      if (op_.shape[axis] > 1 && operand.strides[axis] == 0) return false;
+    }
+    return operand.source == Source::Memory;
+  }
+
+  /// The operands that set the pace, and are contiguous along the packed axis.
+  std::vector<std::size_t> packed_operands() const {
+    std::vector<std::size_t> found;
+    for (std::size_t i = 0; i < g_.packed().strides.size(); ++i) {
+      if (operand_at(op_, i).source != Source::Memory || !g_.nest.columns.moves(i)) continue;
+      if (g_.packed().strides[i].back() == 1 && (!is_large_ || has_all_elements(i))) found.push_back(i);
+    }
+    return found;
+  }
+
+  /// Whether some runs along the packed axis start between multiples of so many elements.
+  bool is_misaligned(int elements) const {
+    return std::ranges::any_of(streamed_, [&](std::size_t operand) {
+      int odd_strides = 0;
+      for (const Loops* loops : {&g_.nest.rows, &g_.nest.columns}) {
+        for (const int64_t stride : loops->strides[operand]) odd_strides += stride % elements != 0 ? 1 : 0;
+      }
+      return odd_strides > 1;  // The packed axis's own is one.
+    });
+  }
+
+  /// A pack moves 16 bytes of the widest operand.
+  void choose_packs() {
+    streamed_ = packed_operands();
+    std::size_t widest = 0;
+    for (const std::size_t i : streamed_) widest = std::max(widest, element_size(operand_at(op_, i).dtype));
+    g_.width = widest == 0 ? 1 : static_cast<int>(std::min<std::size_t>(16 / widest, 8));
+
+    const std::optional<std::size_t> crossing = is_large_ && g_.mode == Mode::Flat ? transposed_loop() : std::nullopt;
+    const int64_t length = g_.plan.packed_length = packed().sizes.back();
+    // In a tile, half a warp can go along the other axis.
+    const int spread = crossing && length < g_.width << warp_bits ? 16 : 32;
+    const int64_t span = int64_t{g_.width} * spread;
+    // Rows that are held side by side get too few lanes for spread packs.
+    const bool may_spread = is_large_ && length >= span && (g_.mode != Mode::Across || g_.schedule.splittable());
+    if (may_spread && is_misaligned(g_.width)) {
+      g_.spread = spread;
+      packed().sizes.back() = length / span * spread + std::min<int64_t>(length % span, spread);
+    } else {
+      packed().sizes.back() = ceil_div(length, g_.width);
+    }
+    g_.plan.rows = g_.nest.rows.count();
+    g_.plan.columns = g_.nest.columns.count();
+    if (crossing) cut_into_tiles(*crossing);
+  }
+
+  /// The loop along which an operand is contiguous, if that is not the packed one.
+  std::optional<std::size_t> transposed_loop() const {
+    const Loops& loops = g_.nest.columns;
+    for (std::size_t i = 0; i < loops.strides.size(); ++i) {
+      if (!has_all_elements(i) || std::abs(loops.strides[i].back()) == 1) continue;
+      for (std::size_t loop = 0; loop + 1 < loops.sizes.size(); ++loop) {
+        if (std::abs(loops.strides[i][loop]) == 1) return loop;
+      }
+    }
+    return {};
+  }
+
+  /// Neighbouring threads take a patch of both contiguous axes, so that the caches serve the transposed operand.
+  void cut_into_tiles(std::size_t crossing) {
+    Loops& loops = g_.nest.columns;
+    const auto move_inward = [&](Shape& values) {
+      std::rotate(values.begin() + crossing, values.begin() + crossing + 1, values.end() - 1);
+    };
+    move_inward(loops.sizes);
+    for (Strides& strides : loops.strides) move_inward(strides);
+
+    int64_t& height = loops.sizes[loops.sizes.size() - 2];
+    int64_t& packs = loops.sizes.back();
+    // Writing part of a 32-byte sector is slow, so lines that end inside one are made long.
+    const bool has_long_lines = packs >= 16 && is_misaligned(2 * g_.width);
+    const int low = std::min(bits_for(packs), has_long_lines ? warp_bits : line_bits);
+    constexpr int most_height_bits = 7;
+    const TilePlan tile{height, low, std::min(bits_for(height), most_height_bits),
+                        std::min(bits_for(packs) - low, warp_bits - low)};
+    height = ceil_div(height, int64_t{1} << tile.height_bits);
+    packs = ceil_div(packs, int64_t{1} << (tile.line_bits + tile.lines_bits));
+    g_.tile = tile;
+    g_.plan.columns = loops.count() << (tile.line_bits + tile.height_bits + tile.lines_bits);
+    // Along such a line, each thread would read a transposed input from a different line of the cache.
+    if (!has_long_lines || tile.line_bits + tile.height_bits < block_bits) return;
+    for (std::size_t i = 0; i < op_.inputs.size(); ++i) {
+      const Strides& strides = loops.strides[i];
+      if (has_all_elements(i) && std::abs(strides[strides.size() - 2]) == 1) g_.mirrored.push_back(i);
+    }
+  }
+
+  /// As many lanes as there are columns, less those that would only add to the cost of combining them.
+  int choose_lane_bits(int64_t columns) const {
+    if (g_.mode == Mode::Flat) return block_bits;
+    const bool across = g_.mode == Mode::Across;
+    // Across rows, a block keeps a line of packs side by side, and a whole warp's if the card is full anyway.
+    const int row_bits = bits_for(g_.plan.rows);
+    int bits = std::min(bits_for(columns), across ? block_bits - std::min(row_bits, line_bits) : block_bits);
+    const int fewest = across ? block_bits - std::min(row_bits, warp_bits) : warp_bits;
+    while (bits > fewest && g_.groups(bits - 1) >= full_grid() && (across || columns >> bits < 8)) --bits;
+    return bits;
+  }
+
+  int fewest_lane_bits_along() const {
+    return std::min(bits_for(g_.plan.columns), g_.spread > 1 ? warp_bits : line_bits);
+  }
+
+  /// One pack would not pay for a thread's share of setting out and combining.
+  void share_short_rows_among_fewer_lanes() {
+    const int for_four_rounds = std::max(bits_for(g_.plan.columns) - 2, fewest_lane_bits_along());
+    if (for_four_rounds < warp_bits) g_.plan.lane_bits = for_four_rounds;
+  }
+
+  int64_t choose_parts(int64_t blocks) const {
+    // With no reduction there is no join to write a row's outputs after all parts have read its inputs.
+    if (!g_.reduces() && !g_.schedule.row_outputs.empty()) return 1;
+    const int64_t all_rounds = rounds(g_.plan.lane_bits);
+    const int64_t room = std::max<int64_t>(blocks / g_.groups(g_.plan.lane_bits), 1);
+    if (!g_.reduces()) return std::clamp<int64_t>(all_rounds, 1, 8 * room);
+    constexpr int64_t rounds_worth_a_launch = 8;
+    return all_rounds <= rounds_worth_a_launch ? 1 : std::min(all_rounds / 2, room);
+  }
+
+  void split_among(int64_t blocks) {
+    g_.plan.parts = choose_parts(blocks);
+    if (g_.plan.parts > 1 && g_.reduces()) g_.plan.stage = Stage::Split;
+  }
+
+  void count_rounds() {
+    g_.counts_rounds = true;
+    g_.all_packs_full = g_.spread == 1 && g_.plan.packed_length % g_.width == 0;
+    // Terms of a half type carry far more rounding than their sum adds.
+    g_.has_short_sums = g_.full_rounds() <= (g_.width == 8 ? 2048 : 64);
+  }
+
+  std::vector<std::size_t> streamed_inputs() const {
+    std::vector<std::size_t> inputs = streamed_;
+    std::erase_if(inputs, [&](std::size_t operand) { return operand >= op_.inputs.size(); });
+    return inputs;
+  }
+
+  /// Of one pack of each.
+  int64_t streamed_input_bytes() const {
+    std::size_t bytes = 0;
+    for (const std::size_t operand : streamed_inputs()) bytes += element_size(op_.inputs[operand].dtype);
+    return static_cast<int64_t>(bytes) * g_.width;
+  }
+
+  /// The shared memory through which a thread's totals are combined.
+  int64_t exchange_bytes() const {
+    std::set<std::size_t> sizes;
+    for (const Sweep& sweep : g_.schedule.sweeps) {
+      for (const int value : sweep.reductions) sizes.insert(element_size(g_.schedule.program.code[value].type));
+    }
+    int64_t bytes = 0;
+    for (const std::size_t size : sizes) bytes += static_cast<int64_t>(size) * g_.row_width();
+    return bytes;
+  }
+
+  bool stage(Staging staging, int64_t packs, int thread_bits) {
+    packs = static_cast<int64_t>(round_up(packs, 16));  // Keeps each operand's part aligned.
+    const int64_t bytes = packs * streamed_input_bytes();
+    if (bytes == 0 || bytes + (exchange_bytes() << thread_bits) > card_.shared_bytes) return false;
+    g_.staging = staging;
+    g_.stashed = streamed_inputs();
+    g_.stash_packs = packs;
+    g_.shared_bytes = bytes;
+    return true;
+  }
+
+  /// False if the rows do not fit.
+  bool hold_rows() {
+    // With this much for each thread, shared memory has room for enough blocks to overlap loading with computing.
+    constexpr int64_t thread_bytes = 160;
+    const int64_t most_rounds = std::clamp<int64_t>(thread_bytes / std::max<int64_t>(streamed_input_bytes(), 1), 2, 8);
+    const bool across = g_.mode == Mode::Across;
+    const int slot_bits = across ? std::min(bits_for(g_.plan.rows), line_bits) : 0;
+    int bits = across ? 0 : fewest_lane_bits_along();
+    while (rounds(bits) > most_rounds && bits + slot_bits <= block_bits) ++bits;
+    const int thread_bits = std::max(block_bits, bits + slot_bits);
+    if (!stage(Staging::Row, bits == thread_bits ? g_.plan.columns : rounds(bits) << thread_bits, thread_bits)) {
+      return false;
+    }
+    g_.plan.lane_bits = bits;
+    g_.thread_bits = thread_bits;
+    // Left alone, the compiler would repeat arithmetic to save registers for more blocks than shared memory holds.
+    g_.resident_blocks = 1024 / g_.threads();
+    count_rounds();
+    return true;
+  }
+
+  /// Only with two blocks on each multiprocessor, of which one loads while the other computes.
+  void sum_columns() {
+    g_.refusal = "column sums are taken only beside short rows that lie along memory";
+    if (g_.mode != Mode::Along || !hold_rows()) return;
+    for (std::size_t i = 0; i < op_.outputs.size(); ++i) {
+      if (!is_column_sum(op_, op_.outputs[i])) continue;
+      g_.summed.push_back(op_.inputs.size() + i);
+      const auto size = static_cast<int64_t>(element_size(backend::register_type(op_.outputs[i].dtype)));
+      g_.shared_bytes += g_.stash_packs * g_.width * size;
+    }
+    constexpr int64_t reserved_bytes = 1024;
+    const int64_t room = card_.shared_bytes / (g_.shared_bytes + (exchange_bytes() << g_.thread_bits) + reserved_bytes);
+    if (room < 2) return;
+    g_.refusal = {};
+    g_.summing_blocks =
+        std::min(g_.groups(g_.plan.lane_bits), card_.multiprocessors * std::min<int64_t>(room, g_.resident_blocks));
+  }
+
+  /// The registers that a thread's rows take, in bytes.
+  int64_t row_state_bytes() const {
+    const Sweep& sweep = g_.schedule.sweeps[0];
+    std::size_t bytes = 0;
+    for (const std::vector<int>* values : {&sweep.row_code, &sweep.reductions}) {
+      for (const int value : *values) bytes += element_size(g_.schedule.program.code[value].type);
+    }
+    return static_cast<int64_t>(bytes) * g_.width;
+  }
+
+  /// Few blocks, which all run at once, leave few totals to join. The ring keeps enough of their loads in flight.
+  void stream_across() {
+    constexpr int64_t few_registers = 16 * sizeof(float);
+    g_.resident_blocks = row_state_bytes() > few_registers ? 2 : 4;
+    const int slot_bits = std::min(bits_for(g_.plan.rows), g_.spread > 1 ? warp_bits : warp_bits - 1);
+    const int for_eight_rounds = std::max(bits_for(g_.plan.columns) - 3, 0);
+    g_.plan.lane_bits = std::min(block_bits - slot_bits, for_eight_rounds);
+    split_among(card_.multiprocessors * g_.resident_blocks);
+    g_.join_lane_bits = std::clamp(bits_for(g_.plan.parts) - 1, 0, block_bits);
+    count_rounds();
+    if (g_.spread > 1) return;                     // Only whole packs load in the background.
+    constexpr int64_t bytes_in_flight = 96 << 10;  // On each multiprocessor.
+    const int64_t round_bytes = std::max<int64_t>(streamed_input_bytes(), 1) * block_threads * g_.resident_blocks;
+    g_.ring_depth = static_cast<int>(std::clamp<int64_t>(bytes_in_flight / round_bytes, 2, 8));
+    stage(Staging::Ring, int64_t{g_.ring_depth} * block_threads, block_bits);
+  }
+
+  WalkGeometry& g_;
+  const Op& op_;
+  const CardLimits& card_;
+  bool is_large_;
+  std::vector<std::size_t> streamed_;
+};
+
+}  // namespace
+
+WalkGeometry::WalkGeometry(const Op& op, const CardLimits& card) : nest(make_nest(op)), schedule(op, nest, false) {
+  GeometryChooser(*this, op, card).choose();
+}
+
+}  // namespace tenon::detail::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+// How threads share out the loops of a program. A small op is bound by latency and takes one plain form, whatever its
+// sizes. A large one is bound by memory, and takes the form that moves each byte once with many loads in flight.
+
+#include "kernels/cuda/recipe.hpp"
+#include "kernels/ir/schedule.hpp"
+
+namespace tenon::detail::cuda {
+
+/// What passes through shared memory.
+enum class Staging : std::uint8_t {
+  None,
+  Row,   ///< Whole rows, so that every sweep reads them from there.
+  Ring,  ///< The next few packs of each thread.
+};
+
+struct WalkGeometry {
+  WalkGeometry(const Op& op, const CardLimits& card);
+
+  const Loops& packed() const { return mode == Mode::Across ? nest.rows : nest.columns; }
+  int row_width() const { return mode == Mode::Across ? width : 1; }
+  int threads() const { return 1 << thread_bits; }
+  std::int64_t groups(std::int64_t lane_bits) const { return ceil_div(plan.rows, threads() >> lane_bits); }
+  /// The rounds that every thread makes; some make one more.
+  std::int64_t full_rounds() const { return plan.columns / (plan.parts << plan.lane_bits); }
+  bool reduces() const { return !schedule.sweeps[0].reductions.empty(); }
+
+  LoopNest nest;  ///< In packs, or in tiles.
+  Schedule schedule;
+  Mode mode = Mode::Flat;
+  int width = 1;
+  int spread = 1;  ///< Between a pack's elements. Above 1, neighbouring lanes move neighbours even in unaligned rows.
+  bool all_packs_full = false;
+  int thread_bits = block_bits;
+  int resident_blocks = 0;  ///< That the compiler must leave registers for, if not 0.
+  WalkPlan plan{};
+  std::int64_t join_lane_bits = 0;
+  std::optional<TilePlan> tile;
+  std::vector<std::size_t> mirrored;  ///< Transposed inputs, which a block reads along memory and then turns round.
+  bool counts_rounds = false;         ///< Loops count rounds, so that they can index the stash and be unrolled.
+  bool has_short_sums = false;        ///< A thread adds so few terms that float32 holds them.
+
+  Staging staging = Staging::None;
+  std::vector<std::size_t> stashed;  ///< Operands.
+  int ring_depth = 0;
+  std::int64_t stash_packs = 0;     ///< Of each operand, in a block.
+  std::vector<std::size_t> summed;  ///< The operands that take column sums, which grow beside the stash.
+  std::int64_t shared_bytes = 0;
+  std::int64_t summing_blocks = 0;  ///< Each takes many groups of rows in turn, and leaves its own column sums.
+
+  std::string_view refusal;
+};
+
+}  // namespace tenon::detail::cuda

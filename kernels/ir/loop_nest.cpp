@@ -1,0 +1,124 @@
+#include "kernels/ir/loop_nest.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace tenon::detail {
+namespace {
+
+bool belongs_outside(std::size_t axis, std::size_t other, const std::vector<Strides>& strides) {
+  for (const Strides& steps : strides) {
+    const std::int64_t own = std::abs(steps[axis]);
+    const std::int64_t others = std::abs(steps[other]);
+    if (own != 0 && others != 0 && own != others) return own > others;
+  }
+  return false;
+}
+
+Operand product_operand(const Op& fused) {
+  return {Source::Memory, fused.inputs[0].dtype, fused.shape, contiguous_strides(fused.shape)};
+}
+
+}  // namespace
+
+bool Loops::moves(std::size_t operand) const noexcept {
+  return std::ranges::any_of(strides[operand], [](std::int64_t step) { return step != 0; });
+}
+
+Loops Loops::split_innermost() {
+  Loops inner{{sizes.back()}, {}};
+  sizes.pop_back();
+  for (Strides& steps : strides) {
+    inner.strides.push_back({steps.back()});
+    steps.pop_back();
+    if (steps.empty()) steps.push_back(0);
+  }
+  if (sizes.empty()) sizes.push_back(1);
+  return inner;
+}
+
+Loops make_loops(const Shape& shape, AxisMask axes, const std::vector<Strides>& strides) {
+  // An insertion sort, because broadcast axes leave the order partial.
+  SmallVector<std::size_t, 8> order;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!has_axis(axes, axis) || shape[axis] == 1) continue;
+    std::size_t position = order.size();
+    while (position > 0 && belongs_outside(axis, order[position - 1], strides)) --position;
+    order.insert_at(position, axis);
+  }
+
+  Loops loops{{}, std::vector<Strides>(strides.size())};
+  for (const std::size_t axis : order) {
+    bool merges = !loops.sizes.empty();
+    for (std::size_t i = 0; merges && i < strides.size(); ++i) {
+      merges = loops.strides[i].back() == strides[i][axis] * shape[axis];
+    }
+    if (!merges) loops.sizes.push_back(1);
+    loops.sizes.back() *= shape[axis];
+    for (std::size_t i = 0; i < strides.size(); ++i) {
+      loops.strides[i].resize(loops.sizes.size());
+      loops.strides[i].back() = strides[i][axis];
+    }
+  }
+  if (loops.sizes.empty()) return {{1}, std::vector<Strides>(strides.size(), Strides{0})};
+  return loops;
+}
+
+LoopNest::LoopNest(const Op& op) {
+  // Outputs choose the order first: scattered writes cost more than scattered reads.
+  std::vector<Strides> strides;
+  strides.reserve(argument_count(op));
+  for (const Operand& output : op.outputs) strides.push_back(output.strides);
+  for (const Operand& input : op.inputs) strides.push_back(input.strides);
+  rows = make_loops(op.shape, ~op.reduced_axes, strides);
+  columns = make_loops(op.shape, op.reduced_axes, strides);
+  for (Loops* loops : {&rows, &columns}) {
+    std::ranges::rotate(loops->strides, loops->strides.begin() + std::ssize(op.outputs));
+  }
+
+  for (std::size_t i = 0; i < strides.size(); ++i) {
+    const std::int64_t across = std::abs(rows.strides[i].back());
+    const std::int64_t along = std::abs(columns.strides[i].back());
+    if (operand_at(op, i).source != Source::Memory || across == 0 || along == 0) continue;
+    rows_adjacent = across < along;
+    break;
+  }
+}
+
+bool is_column_sum(const Op& op, const Operand& output) noexcept {
+  for (std::size_t axis = 0; axis < op.shape.size(); ++axis) {
+    if (!has_axis(op.reduced_axes, axis) && op.shape[axis] > 1 && output.strides[axis] != 0) return false;
+  }
+  return op.kind == OpKind::RowsAndColumnSums;
+}
+
+std::size_t argument_count(const Op& op) noexcept {
+  std::size_t count = op.inputs.size() + op.outputs.size();
+  for (const Op& member : op.members) count += member.inputs.size() + member.outputs.size();
+  return count;
+}
+
+std::vector<Strides> indexing_strides(const Op& op) {
+  std::vector<Strides> strides{op.inputs[0].strides, op.inputs[1].strides, op.outputs[0].strides};
+  strides[op.kind == OpKind::Gather ? 0 : 2][op.axis] = 0;
+  return strides;
+}
+
+Op product_part(const Op& fused) {
+  Op product = fused;
+  product.kind = OpKind::Matmul;
+  product.program = nullptr;
+  product.inputs.resize(2);
+  product.outputs = {product_operand(fused)};
+  return product;
+}
+
+Op epilogue_part(const Op& fused) {
+  Op map = fused;
+  map.kind = OpKind::Map;
+  map.inputs.erase(map.inputs.begin());
+  map.inputs[0] = product_operand(fused);
+  return map;
+}
+
+}  // namespace tenon::detail

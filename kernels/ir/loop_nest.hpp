@@ -1,0 +1,57 @@
+#pragma once
+
+#include "core/layout.hpp"
+
+#include <tenon/backend/op.hpp>
+
+#include <vector>
+
+namespace tenon::detail {
+
+using backend::Op;
+using backend::Operand;
+using backend::OpKind;
+using backend::Source;
+
+/// Loops over some axes, outermost first, ordered for locality and merged where every operand allows. Never empty.
+struct Loops {
+  Shape sizes;
+  std::vector<Strides> strides;  ///< For each operand.
+
+  std::int64_t count() const noexcept { return element_count(sizes); }
+  bool moves(std::size_t operand) const noexcept;
+  /// Takes the innermost loop out, as loops of its own.
+  Loops split_innermost();
+};
+
+/// Loops over the `axes` of `shape`. Earlier operands have more say in the order.
+Loops make_loops(const Shape& shape, AxisMask axes, const std::vector<Strides>& strides);
+
+/// How to walk a program's operands, inputs then outputs: the kept axes make rows, the reduced ones columns.
+struct LoopNest {
+  explicit LoopNest(const Op& op);
+
+  Loops rows;
+  Loops columns;
+  bool rows_adjacent = false;  ///< Neighbours in memory are in different rows, as in a sum over the first axis.
+};
+
+/// Operand number `position`, counting inputs, then outputs.
+inline const Operand& operand_at(const Op& op, std::size_t position) {
+  return position < op.inputs.size() ? op.inputs[position] : op.outputs[position - op.inputs.size()];
+}
+
+/// Whether an output of a `RowsAndColumnSums` is one of the sums.
+bool is_column_sum(const Op& op, const Operand& output) noexcept;
+
+/// How many words launching `op` takes.
+std::size_t argument_count(const Op& op) noexcept;
+
+/// The loops of a gather or scatter over source, index and output; the indexed operand ignores `op.axis`.
+std::vector<Strides> indexing_strides(const Op& op);
+
+/// The two halves of a `FusedMatmul`, joined by a contiguous product.
+Op product_part(const Op& fused);
+Op epilogue_part(const Op& fused);
+
+}  // namespace tenon::detail

@@ -1,0 +1,96 @@
+#include "kernels/ir/program_builder.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+
+int ProgramBuilder::add(const Instruction& instruction) {
+  const auto position = static_cast<int>(std::ranges::find(code_, instruction) - code_.begin());
+  if (position == std::ssize(code_)) code_.push_back(instruction);
+  return position;
+}
+
+int ProgramBuilder::input(std::size_t operand, DType type) {
+  return add({Opcode::Input, type, {}, {static_cast<std::int64_t>(operand)}});
+}
+
+int ProgramBuilder::constant(Scalar value, DType type) {
+  if (type == bool_) return add({Opcode::Constant, type, {}, {value.to<bool>() ? 1 : 0}});
+  return add(
+      {Opcode::Constant, type, {}, type == int64 ? Word{value.to<std::int64_t>()} : Word::of(value.to<double>())});
+}
+
+int ProgramBuilder::convert(int value, DType type) {
+  return this->type(value) == type ? value : add({Opcode::Convert, type, {value}});
+}
+
+int ProgramBuilder::through(int value, DType dtype) {
+  const DType held = backend::register_type(dtype);
+  value = convert(value, held);
+  return held == dtype ? value : add({Opcode::Narrow, held, {value}, {static_cast<std::int64_t>(dtype)}});
+}
+
+std::vector<int> ProgramBuilder::splice(const Program& program, std::span<const int> inputs) {
+  std::vector<int> values;
+  for (Instruction instruction : program.code) {
+    for (int i = 0; i < backend::arity(instruction.opcode); ++i) instruction.args[i] = values[instruction.args[i]];
+    const bool reads = instruction.opcode == Opcode::Input;
+    values.push_back(reads ? convert(inputs[instruction.immediate.integer], instruction.type) : add(instruction));
+  }
+  std::vector<int> outputs = program.outputs;
+  for (int& output : outputs) output = values[output];
+  return outputs;
+}
+
+std::shared_ptr<Program> ProgramBuilder::finish(std::span<const int> outputs) const {
+  std::vector<bool> live(code_.size());
+  for (const int output : outputs) live[output] = true;
+  for (std::size_t value = code_.size(); value-- > 0;) {
+    if (code_[value].opcode == Opcode::CheckIndex) live[value] = true;
+    if (!live[value]) continue;
+    for (const int argument : arguments(code_[value])) live[argument] = true;
+  }
+
+  auto program = std::make_shared<Program>();
+  std::vector<int> renumbered(code_.size());
+  for (std::size_t value = 0; value < code_.size(); ++value) {
+    if (!live[value]) continue;
+    renumbered[value] = static_cast<int>(program->code.size());
+    Instruction& kept = program->code.emplace_back(code_[value]);
+    for (int i = 0; i < backend::arity(kept.opcode); ++i) kept.args[i] = renumbered[kept.args[i]];
+  }
+  for (const int output : outputs) program->outputs.push_back(renumbered[output]);
+  return program;
+}
+
+std::vector<std::size_t> compact_inputs(Program& program) {
+  std::vector<std::size_t> used;
+  for (Instruction& instruction : program.code) {
+    if (instruction.opcode != Opcode::Input) continue;
+    const auto operand = static_cast<std::size_t>(instruction.immediate.integer);
+    instruction.immediate.integer = std::ranges::find(used, operand) - used.begin();
+    if (instruction.immediate.integer == std::ssize(used)) used.push_back(operand);
+  }
+  return used;
+}
+
+bool contains(const Program& program, Opcode opcode) noexcept {
+  return std::ranges::find(program.code, opcode, &Instruction::opcode) != program.code.end();
+}
+
+std::vector<int> reduction_depths(const Program& program) {
+  std::vector<int> depths;
+  for (const Instruction& instruction : program.code) {
+    int depth = 0;
+    for (const int argument : arguments(instruction)) depth = std::max(depth, depths[argument]);
+    depths.push_back(depth + (backend::is_reduction(instruction.opcode) ? 1 : 0));
+  }
+  return depths;
+}
+
+int reduction_depth(const Program& program) {
+  const std::vector<int> depths = reduction_depths(program);
+  return depths.empty() ? 0 : std::ranges::max(depths);
+}
+
+}  // namespace tenon::detail

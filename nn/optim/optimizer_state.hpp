@@ -1,0 +1,66 @@
+#pragma once
+
+#include "nn/optim/learning_rates.hpp"
+#include "nn/optim/update_rule.hpp"
+#include "nn/state_loading.hpp"
+
+#include <tenon/optim/optimizers.hpp>
+
+namespace tenon::detail {
+
+/// What an `Optimizer` points to. Kinds of optimizer differ only in their groups' rules.
+class OptimizerState final : public Counted {
+ public:
+  struct Group {
+    TensorList parameters;
+    double lr;  ///< At construction.
+    UpdateRule rule;
+  };
+
+  OptimizerState(const char* name, std::vector<Group> groups);
+
+  void step();
+  void reset();
+  StateDict state_dict();
+  /// False while a parameter whose rule has moments has never had a gradient.
+  bool has_all_moments() const;
+
+  /// The tensors that a state dict is copied into. Those that the optimizer lacks join it in `finish_loading`.
+  struct Loading {
+    StateTargets targets;
+    std::vector<TensorList> moments;
+  };
+  /// Changes nothing but `values`, from which moments are dropped or to which zeros are added.
+  Loading plan_loading(StateDict& values);
+  void finish_loading(Loading loading) noexcept { moments_ = std::move(loading.moments); }
+
+  /// Moves the state of any parameter that has moved.
+  void follow_parameters() const;
+
+  const TensorList& parameters() const noexcept { return parameters_; }
+  std::size_t group_count() const noexcept { return groups_.size(); }
+  LearningRates& rates() noexcept { return rates_; }
+  Tensor step_count() const { return counts_[0]; }
+
+ private:
+  void add_parameters(const char* name, const Group& group);
+  const std::vector<const char*>& moment_names(std::size_t parameter) const;
+  TensorList zero_moments(std::size_t parameter) const;
+  /// All of `state_dict` but the moments.
+  StateDict counts_and_rates();
+  /// For the slots of `counts_` from `first` to `end`, all of one group.
+  void step_slots(const UpdateRule& rule, const UpdateRule::Shared& shared, const TensorList& gradients,
+                  std::int64_t first, std::int64_t end) const;
+
+  std::vector<Group> groups_;
+  TensorList parameters_;
+  std::vector<std::size_t> group_of_;  ///< For each parameter.
+  std::vector<TensorList> moments_;    ///< For each parameter; none until its first gradient.
+  LearningRates rates_;
+  Tensor counts_;  ///< The optimizer's own; then one for each parameter, since one without a gradient sits a step out.
+};
+
+/// Throws `ValueError` unless 0 <= `value` < `beyond`.
+void check_setting(const char* optimizer, const char* setting, double value, double beyond = __builtin_inf());
+
+}  // namespace tenon::detail

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "kernels/ir/program_builder.hpp"
+#include "runtime/view.hpp"
+
+namespace tenon::detail {
+
+class Session;
+struct Launch;
+
+/// Does a launch's work as simpler launches on the same device.
+using Decomposition = void (*)(Session& session, DeviceState& device, const Launch& launch);
+
+/// A launch without its operands.
+struct LaunchHeader {
+  OpKind kind = OpKind::Map;
+  const char* name = "";  ///< Lasts as long as the process.
+  Shape shape;
+  const Program* program = nullptr;  ///< From `intern`, so that equal programs have one address.
+  backend::OpAttributes attributes;
+  Decomposition decomposition = nullptr;
+  bool is_fallback = false;  ///< It is on the CPU because its own device refused it.
+};
+
+using ViewList = SmallVector<const View*, 8>;
+
+/// An op over views, which it borrows. A program's operands broadcast to `shape`.
+struct Launch : LaunchHeader {
+  Launch(LaunchHeader header, ViewList inputs = {}, ViewList outputs = {})
+      : LaunchHeader(std::move(header)), inputs(std::move(inputs)), outputs(std::move(outputs)) {}
+
+  ViewList inputs;
+  ViewList outputs;
+};
+
+/// The commonest launch, in short: a map whose operands are scalars, or contiguous and of the output's shape.
+struct DenseMap {
+  static constexpr std::size_t max_inputs = 8;
+
+  const char* name;
+  const Program& program;
+  const ViewList& inputs;
+  const View& output;
+};
+
+/// The kind that runs `program`, given whether any of its outputs has an element for each point of a row.
+OpKind program_kind(const Program& program, AxisMask reduced_axes, bool writes_elements);
+
+/// As plans and profiles show it.
+const char* kind_name(OpKind kind) noexcept;
+
+/// What the backend sees.
+Op describe(const Launch& launch);
+
+/// Everything in `describe(launch)`, flat, to look its kernel up by.
+using LaunchKey = SmallVector<std::int64_t, 96>;
+void write_key(const Launch& launch, LaunchKey& key);
+void write_key(const DenseMap& map, LaunchKey& key);
+
+std::uint64_t program_hash(const Program& program);
+/// The one shared copy of this program.
+std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program);
+
+constexpr std::uint64_t mix_hash(std::uint64_t hash, std::int64_t value) noexcept {
+  return (std::rotl(hash, 23) ^ static_cast<std::uint64_t>(value)) * 0x9E3779B97F4A7C15U;
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,256 @@
+#include "runtime/session.hpp"
+
+#include "autograd/loss_scale.hpp"
+#include "core/fail.hpp"
+#include "core/log.hpp"
+#include "runtime/profile_log.hpp"
+#include "runtime/provenance.hpp"
+#include "runtime/routing.hpp"
+#include "runtime/transaction.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tenon::detail {
+
+void require_values(const char* op) {
+  if (modes.recorder == nullptr) return;
+  fail<CompileError>(
+      "{}: this needs a tensor's values on the host, which a compiled step cannot give; return the tensor and read it "
+      "outside the step, or choose with where()",
+      op);
+}
+
+Session::Session(const Device& device, std::string reason, const SessionOptions& options)
+    : own_lane_(device.state()), reason_(std::move(reason)), options_(PackedOptions{options}) {}
+
+SessionSettings Session::settings() const {
+  if (!autocast()) return {options(), std::nullopt};
+  const std::scoped_lock lock(precision_mutex_);
+  return {options(), precision_->config};
+}
+
+void Session::set_mixed_precision(const std::optional<MixedPrecisionConfig>& config) {
+  if (modes.recorder != nullptr) {
+    fail<CompileError>("a compiled step cannot turn its session's mixed precision on or off; do it outside");
+  }
+  const std::scoped_lock lock(precision_mutex_);
+  if (!config) return autocast_.store({});
+  check_config(*config);
+  const DeviceSession::Activation active(*this);
+  auto next = precision_ ? std::make_shared<LossScale>(*precision_) : std::make_shared<LossScale>();
+  next->restart(*this, *config);
+  precision_ = std::move(next);
+  autocast_.store({config->dtype});
+}
+
+std::shared_ptr<const LossScale> Session::loss_scale() const {
+  if (!autocast()) return nullptr;
+  const std::scoped_lock lock(precision_mutex_);
+  const MixedPrecisionConfig& config = precision_->config;
+  return config.loss_scaling.value_or(config.dtype == float16) ? precision_ : nullptr;
+}
+
+Lane& Session::other_lane(DeviceState& device) {
+  const std::scoped_lock lock(mutex_);
+  for (Lane& lane : other_lanes_) {
+    if (&lane.device() == &device) return lane;
+  }
+  return other_lanes_.emplace_back(device);
+}
+
+Ref<Storage> Session::allocate_bytes(DeviceState& device, std::size_t bytes) {
+  auto storage = Ref<Storage>::make(device, bytes);
+  if (modes.recorder != nullptr) {
+    modes.recorder->adopt(storage);
+  } else {
+    storage->allocate(lane(device).queue());
+    if (modes.transaction != nullptr) modes.transaction->keep(storage);
+  }
+  return storage;
+}
+
+View Session::allocate(DeviceState& device, const Shape& shape, const Strides& strides, DType dtype) {
+  return {allocate_bytes(device, element_count(shape) * element_size(dtype)), shape, strides, 0, dtype};
+}
+
+View Session::upload(DeviceState& device, const void* values, const Shape& shape, DType dtype) {
+  View view = allocate(device, shape, dtype);
+  const std::size_t bytes = view.storage->bytes();
+  if (bytes == 0) return view;
+  if (modes.recorder != nullptr) {
+    // The step may write to its tensor, so each replay starts from a constant copy.
+    View constant = view.span(view.extent());
+    constant.storage = make_storage(host_device(), bytes, host_device().queue(0));
+    std::memcpy(constant.storage->data(), values, bytes);
+    modes.recorder->adopt(constant.storage);
+    transfer(view.span(view.extent()), constant);
+  } else {
+    upload_bytes(lane(device), view.storage->data(), values, bytes);
+  }
+  if (tracks_provenance()) {
+    set_provenance(*view.storage, std::hash<std::string_view>()({static_cast<const char*>(values), bytes}));
+  }
+  return view;
+}
+
+void Session::run(DeviceState& device, const Launch& launch) {
+  if (element_count(launch.shape) == 0) {
+    const auto is_empty = [](const View* output) { return output->numel() == 0; };
+    if (launch.program == nullptr || std::ranges::all_of(launch.outputs, is_empty)) return;
+  }
+  if (tracks_provenance()) [[unlikely]] {
+    track_launch(launch);
+  } else {
+    for (const View* output : launch.outputs) output->storage->bump_version();
+  }
+  if (modes.recorder != nullptr) return modes.recorder->launch(*this, device, launch);
+
+  Lane& target = lane(device);
+  std::shared_ptr<const Lane::Entry> entry = target.prepare(launch);
+  const backend::Prepared& prepared = entry->prepared;
+  if (!prepared.kernel) return fall_back(device, launch, prepared.refusal);
+
+  Queue& queue = target.queue();
+  Ref<Storage> workspace;
+  if (prepared.workspace_bytes > 0) workspace = allocate_bytes(device, prepared.workspace_bytes);
+  SmallVector<Word, 16> words;
+  for (const View* input : launch.inputs) {
+    words.push_back(input->word());
+    if (input->storage) input->storage->before_read(queue);
+  }
+  for (const View* output : launch.outputs) {
+    words.push_back(output->word());
+    output->storage->before_write(queue);
+  }
+  void* const scratch = workspace ? workspace->data() : nullptr;
+  if (modes.transaction != nullptr) {
+    return modes.transaction->add_launch(*this, target, launch, std::move(entry), {words.data(), words.size()},
+                                         scratch);
+  }
+  const auto enqueue = [&] { queue.launch(*prepared.kernel, {words.data(), words.size()}, scratch); };
+  profiled(target, [&] { return work_of(launch); }, enqueue);
+  count(&target == &own_lane_ ? DeviceLaunches : OtherLaunches);
+}
+
+void Session::run(const DenseMap& map) {
+  LaunchKey key;
+  write_key(map, key);
+  const std::shared_ptr<const Lane::Entry> entry = own_lane_.find(key);
+  if (!entry || modes.recorder != nullptr || modes.transaction != nullptr || is_profiling()) [[unlikely]] {
+    return run_in_full(map, key);
+  }
+  std::array<Word, DenseMap::max_inputs + 1> words;
+  for (std::size_t i = 0; i < map.inputs.size(); ++i) words[i] = map.inputs[i]->word();
+  words[map.inputs.size()] = map.output.word();
+  map.output.storage->bump_version();
+  own_lane_.queue().launch(*entry->prepared.kernel, {words.data(), map.inputs.size() + 1}, nullptr);
+  count(DeviceLaunches);
+}
+
+void Session::run_in_full(const DenseMap& map, const LaunchKey& key) {
+  const Launch launch{{OpKind::Map, map.name, map.output.shape, &map.program}, map.inputs, {&map.output}};
+  run(device(), launch);
+  if (modes.recorder != nullptr || map.output.numel() == 0) return;
+  auto entry = own_lane_.prepare(launch);
+  if (entry->prepared.workspace_bytes == 0) own_lane_.remember(key, std::move(entry));
+}
+
+void Session::fall_back(DeviceState& device, const Launch& launch, const std::string& refusal) {
+  if (launch.decomposition != nullptr) {
+    note_decomposition();
+    return launch.decomposition(*this, device, launch);
+  }
+  if (device.is_host()) fail<DeviceError>("{}: the CPU cannot run it: {}", launch.name, refusal);
+  note_round_trip(device, launch.name, refusal);
+  Launch on_host = launch;
+  on_host.is_fallback = true;
+  run_with_transfers(*this, host_device(), on_host);
+}
+
+void Session::note_round_trip(const DeviceState& device, const char* op, const std::string& refusal) {
+  const std::string cause = text("{}: {} cannot run it ({})", op, device.id(), refusal);
+  if (options().strict) fail<DeviceError>("{}, and strict mode forbids a round trip through the CPU", cause);
+  std::unique_lock lock(mutex_);
+  const auto known = std::ranges::find(fallbacks_, op, &SessionReport::Fallback::op);
+  if (known != fallbacks_.end()) {
+    ++known->count;
+    return;
+  }
+  fallbacks_.push_back({op, refusal, 1});
+  lock.unlock();
+  warn(text("{}, so it makes a round trip through the CPU", cause));
+}
+
+void Session::transfer(const View& to, const View& from) {
+  const std::size_t bytes = to.numel() * element_size(to.dtype);
+  if (bytes == 0) return;
+  if (!to.device()->is_host() && !from.device()->is_host()) {
+    const View relay = allocate(host_device(), to.shape, to.dtype);
+    transfer(relay, from);
+    return transfer(to, relay);
+  }
+  tracks_provenance() ? track_transfer(to, from) : to.storage->bump_version();
+  if (modes.recorder != nullptr) return modes.recorder->transfer(*this, to, from);
+  if (modes.transaction != nullptr) {
+    lane(from.device()->is_host() ? *to.device() : *from.device());  // Opening it later could fail.
+    return modes.transaction->add_transfer([this, to, from] { transfer(to, from); });
+  }
+  if (from.device()->is_host()) {
+    Lane& target = lane(*to.device());
+    to.storage->before_write(target.queue());
+    upload_bytes(target, to.word().pointer(), from.word().pointer(), bytes);
+  } else {
+    Lane& source = lane(*from.device());
+    from.storage->before_read(source.queue());
+    download_bytes(source, to.word().pointer(), from.word().pointer(), bytes);
+  }
+}
+
+void Session::upload_bytes(Lane& lane, void* to, const void* from, std::size_t bytes) {
+  const auto enqueue = [&] { lane.queue().upload(to, from, bytes); };
+  if (lane.device().is_host()) return enqueue();
+  profiled_transfer(lane, "upload", bytes, enqueue);
+  count(Uploads);
+  count(UploadedBytes, bytes);
+}
+
+void Session::download_bytes(Lane& lane, void* to, const void* from, std::size_t bytes) {
+  profiled_transfer(lane, "download", bytes, [&] { lane.queue().download(to, from, bytes); });
+  count(Downloads);
+  count(DownloadedBytes, bytes);
+}
+
+void Session::count_launches(const DeviceState& device, std::uint64_t kernels, std::uint64_t graphs) noexcept {
+  count(&device == &own_lane_.device() ? DeviceLaunches : OtherLaunches, kernels);
+  if (graphs > 0) count(GraphLaunches, graphs);
+}
+
+void Session::synchronize() {
+  own_lane_.queue().synchronize();
+  const std::scoped_lock lock(mutex_);
+  for (const Lane& lane : other_lanes_) lane.queue().synchronize();
+}
+
+SessionReport Session::report() const {
+  SessionReport report{.device = device().id(),
+                       .reason = reason_,
+                       .device_launches = counters_[DeviceLaunches],
+                       .other_launches = counters_[OtherLaunches],
+                       .decompositions = counters_[Decompositions],
+                       .graph_launches = counters_[GraphLaunches],
+                       .uploads = {counters_[Uploads], counters_[UploadedBytes]},
+                       .downloads = {counters_[Downloads], counters_[DownloadedBytes]}};
+  const std::scoped_lock lock(mutex_);
+  std::ranges::copy_if(fallbacks_, std::back_inserter(report.fallbacks),
+                       [](const auto& fallback) { return fallback.count > 0; });
+  return report;
+}
+
+void Session::reset_report() {
+  for (std::atomic<std::uint64_t>& counter : counters_) counter = 0;
+  const std::scoped_lock lock(mutex_);
+  for (SessionReport::Fallback& fallback : fallbacks_) fallback.count = 0;  // Kept, so that it warns only once.
+}
+
+}  // namespace tenon::detail

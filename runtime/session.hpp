@@ -1,0 +1,120 @@
+#pragma once
+
+#include "runtime/recorder.hpp"
+#include "runtime/stream_context.hpp"
+
+#include <tenon/session.hpp>
+
+#include <list>
+#include <optional>
+
+namespace tenon::detail {
+
+struct LossScale;
+
+/// All of a session's host state that decides what an op launches.
+struct SessionSettings {
+  SessionOptions options;
+  std::optional<MixedPrecisionConfig> mixed_precision;
+
+  friend bool operator==(const SessionSettings&, const SessionSettings&) = default;
+};
+
+/// What a `DeviceSession` points to. Every launch and transfer goes through it, to be counted or recorded.
+class Session final : public Counted {
+ public:
+  Session(const Device& device, std::string reason, const SessionOptions& options);
+
+  DeviceState& device() const noexcept { return own_lane_.device(); }
+  const std::string& reason() const noexcept { return reason_; }
+  SessionOptions options() const noexcept { return options_.load(std::memory_order_relaxed).values; }
+  void set_options(const SessionOptions& options) noexcept { options_ = {options}; }
+  SessionSettings settings() const;
+  void set_mixed_precision(const std::optional<MixedPrecisionConfig>& config);
+  std::optional<DType> autocast() const noexcept { return autocast_.load(std::memory_order_relaxed).dtype; }
+  /// Null without loss scaling.
+  std::shared_ptr<const LossScale> loss_scale() const;
+  Lane& lane(DeviceState& device) { return &device == &own_lane_.device() ? own_lane_ : other_lane(device); }
+
+  Ref<Storage> allocate_bytes(DeviceState& device, std::size_t bytes);
+  /// New elements with undefined values; `strides` must be dense.
+  View allocate(DeviceState& device, const Shape& shape, const Strides& strides, DType dtype);
+  View allocate(DeviceState& device, const Shape& shape, DType dtype) {
+    return allocate(device, shape, contiguous_strides(shape), dtype);
+  }
+  /// New elements that hold a copy of the host's.
+  View upload(DeviceState& device, const void* values, const Shape& shape, DType dtype);
+
+  /// All operands must be on `device`. Falls back if the backend refuses.
+  void run(DeviceState& device, const Launch& launch);
+  /// The same for a session on the host, where a map of as many elements has the same kernel in any shape.
+  void run(const DenseMap& map);
+  /// Copies one contiguous vector to another of its size and dtype, on a different device.
+  void transfer(const View& to, const View& from);
+  /// Both count the bytes, and leave ordering against other streams to the caller.
+  void upload_bytes(Lane& lane, void* to, const void* from, std::size_t bytes);
+  void download_bytes(Lane& lane, void* to, const void* from, std::size_t bytes);
+  void count_launches(const DeviceState& device, std::uint64_t kernels, std::uint64_t graphs = 0) noexcept;
+  void note_decomposition() noexcept { count(Decompositions); }
+  /// Counts it and warns once; throws in strict mode.
+  void note_round_trip(const DeviceState& device, const char* op, const std::string& refusal);
+
+  void synchronize();
+  SessionReport report() const;
+  void reset_report();
+
+  /// The generator: a key and a call counter, on the device from its first use.
+  struct Random {
+    std::mutex mutex;
+    std::optional<std::uint64_t> seed;
+    View state;
+  };
+  Random random;
+
+  /// The `DeviceSession` objects alive. Tapes and plans keep a session too, but do not keep it current.
+  std::atomic<int> handles = 0;
+
+ private:
+  struct alignas(8) PackedOptions {
+    SessionOptions values;
+  };
+  struct alignas(2) PackedAutocast {
+    std::optional<DType> dtype;
+  };
+  enum Counter : std::uint8_t {
+    DeviceLaunches,
+    OtherLaunches,
+    Decompositions,
+    GraphLaunches,
+    Uploads,
+    UploadedBytes,
+    Downloads,
+    DownloadedBytes,
+    CounterCount
+  };
+
+  Lane& other_lane(DeviceState& device);
+  /// As any launch, and keeps its kernel under the map's `key`.
+  [[gnu::noinline]] void run_in_full(const DenseMap& map, const LaunchKey& key);
+  /// Runs the launch's decomposition, or else makes a round trip through the CPU.
+  void fall_back(DeviceState& device, const Launch& launch, const std::string& refusal);
+  void count(Counter counter, std::uint64_t amount = 1) noexcept {
+    counters_[counter].fetch_add(amount, std::memory_order_relaxed);
+  }
+
+  Lane own_lane_;
+  std::string reason_;
+  std::atomic<PackedOptions> options_;
+  std::array<std::atomic<std::uint64_t>, CounterCount> counters_{};
+  mutable std::mutex mutex_;
+  std::list<Lane> other_lanes_;
+  std::vector<SessionReport::Fallback> fallbacks_;
+
+  std::atomic<PackedAutocast> autocast_{PackedAutocast{}};  ///< Tells without the lock whether mixed precision is on.
+  mutable std::mutex precision_mutex_;
+  std::shared_ptr<const LossScale> precision_;  ///< Kept while it is off, for the plans that hold its elements.
+};
+
+Session& current_session();
+
+}  // namespace tenon::detail

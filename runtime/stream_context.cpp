@@ -1,0 +1,57 @@
+#include "runtime/stream_context.hpp"
+
+#include "core/fail.hpp"
+#include "core/log.hpp"
+
+namespace tenon::detail {
+
+std::size_t Lane::KeyHash::operator()(const LaunchKey& key) const noexcept {
+  std::uint64_t hash = 0;
+  for (const std::int64_t word : key) hash = mix_hash(hash, word);
+  return hash;
+}
+
+Lane::Lane(DeviceState& device) : device_(&device), queue_(device.borrow_queue()) {}
+
+Lane::~Lane() {
+  if (device_->is_inherited()) return;
+  // The queue's next user must not inherit these kernels' errors.
+  try {
+    queue_.synchronize();
+  } catch (const Error& error) {
+    warn(text("a DeviceSession ended with an error that nobody had waited for: {}", error.what()));
+  }
+  device_->return_queue(queue_);
+}
+
+std::shared_ptr<const Lane::Entry> Lane::prepare(const Launch& launch) {
+  LaunchKey key;
+  write_key(launch, key);
+  if (std::shared_ptr<const Entry> known = find(key)) return known;
+  const Op op = describe(launch);
+  // Without the lock, since preparing may compile.
+  return remember(std::move(key), std::make_shared<const Entry>(Entry{device_->backend().prepare(op), op.program}));
+}
+
+std::shared_ptr<const Lane::Entry> Lane::find(const LaunchKey& key) {
+  const Kernels::value_type*& recent = recent_[KeyHash()(key) >> 56U];
+  const std::scoped_lock lock(mutex_);
+  if (recent == nullptr || recent->first != key) {
+    const auto found = kernels_.find(key);
+    if (found == kernels_.end()) return nullptr;
+    recent = &*found;
+  }
+  return recent->second;
+}
+
+std::shared_ptr<const Lane::Entry> Lane::remember(LaunchKey key, std::shared_ptr<const Entry> entry) {
+  const std::scoped_lock lock(mutex_);
+  if (kernels_.size() >= max_kernels) {
+    queue_.drain();
+    kernels_.clear();
+    recent_.fill(nullptr);
+  }
+  return kernels_.emplace(std::move(key), std::move(entry)).first->second;
+}
+
+}  // namespace tenon::detail

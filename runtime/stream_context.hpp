@@ -1,0 +1,47 @@
+#pragma once
+
+#include "runtime/launch.hpp"
+
+#include <mutex>
+#include <unordered_map>
+
+namespace tenon::detail {
+
+/// A session's way onto one device: a queue, and the kernels that it has prepared there.
+class Lane : Scope {
+ public:
+  struct Entry {
+    backend::Prepared prepared;
+    std::shared_ptr<const Program> program;  ///< Keeps the address in the key from being reused.
+  };
+
+  explicit Lane(DeviceState& device);
+  ~Lane();
+
+  DeviceState& device() const noexcept { return *device_; }
+  Queue& queue() const noexcept { return queue_; }
+
+  /// The kernel for `launch`, or the backend's refusal.
+  std::shared_ptr<const Entry> prepare(const Launch& launch);
+  /// Null if no kernel has this key.
+  std::shared_ptr<const Entry> find(const LaunchKey& key);
+  /// Gives the entry that has the key afterwards.
+  std::shared_ptr<const Entry> remember(LaunchKey key, std::shared_ptr<const Entry> entry);
+
+ private:
+  struct KeyHash {
+    std::size_t operator()(const LaunchKey& key) const noexcept;
+  };
+  /// Programs whose shapes never repeat must not grow without bound.
+  static constexpr std::size_t max_kernels = 8192;
+
+  Ref<DeviceState> device_;
+  Queue& queue_;
+  std::mutex mutex_;
+  using Kernels = std::unordered_map<LaunchKey, std::shared_ptr<const Entry>, KeyHash>;
+  Kernels kernels_;
+  /// By the top bits of the hash. The table itself divides by a prime, which costs as much as a small kernel.
+  std::array<const Kernels::value_type*, 256> recent_{};
+};
+
+}  // namespace tenon::detail

@@ -1,0 +1,49 @@
+#include "runtime/transaction.hpp"
+
+#include "runtime/session.hpp"
+
+namespace tenon::detail {
+
+Transaction::Transaction(std::size_t expected_launches) {
+  if (modes.recorder != nullptr) {
+    recorded_before_ = modes.recorder->launch_count();
+  } else if (!modes.detect_anomaly) {  // That reads each result as soon as it is launched.
+    constexpr std::size_t usual_arguments = 16;
+    steps_.reserve(expected_launches);
+    arguments_.reserve(expected_launches * usual_arguments);
+    modes.transaction = this;
+  }
+}
+
+Transaction::~Transaction() {
+  modes.transaction = nullptr;
+  if (recorded_before_) modes.recorder->forget_launches_after(*recorded_before_);
+}
+
+void Transaction::add_launch(Session& session, Lane& lane, const Launch& launch,
+                             std::shared_ptr<const Lane::Entry> kernel, std::span<const Word> arguments,
+                             void* workspace) {
+  arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
+  steps_.push_back({&session, &lane, std::move(kernel), arguments.size(), workspace,
+                    is_profiling() ? std::make_unique<Work>(work_of(launch)) : nullptr});
+}
+
+void Transaction::commit() {
+  modes.transaction = nullptr;
+  recorded_before_.reset();
+  const Word* arguments = arguments_.data();
+  for (const HeldStep& step : steps_) {
+    if (step.transfer) {
+      step.transfer();
+      continue;
+    }
+    const auto enqueue = [&] {
+      step.lane->queue().launch(*step.kernel->prepared.kernel, {arguments, step.argument_count}, step.workspace);
+    };
+    profiled(*step.lane, [&] { return *step.work; }, enqueue);
+    step.session->count_launches(step.lane->device(), 1);
+    arguments += step.argument_count;
+  }
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,78 @@
+#include "runtime/view.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+
+View View::scalar(Scalar value) {
+  const Word bits = value.dtype() == float64 ? Word::of(value.to<double>()) : Word{value.to<std::int64_t>()};
+  return {.offset = bits.integer, .dtype = value.dtype(), .source = Source::Scalar};
+}
+
+View View::positions(const Shape& shape, const Strides& strides, std::int64_t first) {
+  return {{}, shape, strides, first, int64, Source::Position};
+}
+
+Scalar View::scalar_value() const noexcept {
+  if (dtype == float64) return Word{offset}.real();
+  return dtype == bool_ ? Scalar(offset != 0) : Scalar(offset);
+}
+
+Extent View::extent() const noexcept {
+  const Extent relative = reach(shape, strides);
+  return relative.size() == 0 ? relative : Extent{offset + relative.begin, offset + relative.end};
+}
+
+View View::expanded(const Shape& target) const {
+  return {storage, target, broadcast_strides(shape, strides, target), offset, dtype, source};
+}
+
+View View::transposed(std::size_t a, std::size_t b) const {
+  View result = *this;
+  std::swap(result.shape[a], result.shape[b]);
+  std::swap(result.strides[a], result.strides[b]);
+  return result;
+}
+
+View View::sliced(std::size_t axis, std::int64_t start, std::int64_t count, std::int64_t step) const {
+  View result = *this;
+  if (count > 0) result.offset += start * strides[axis];
+  if (count > 1) result.strides[axis] *= step;
+  result.shape[axis] = count;
+  return result;
+}
+
+View View::selected(std::size_t axis, std::int64_t position) const {
+  View result = sliced(axis, position, 1);
+  result.shape.erase_at(axis);
+  result.strides.erase_at(axis);
+  return result;
+}
+
+View View::unsqueezed(std::size_t axis) const {
+  View result = *this;
+  result.strides.insert_at(axis, axis < shape.size() ? strides[axis] * shape[axis] : 1);
+  result.shape.insert_at(axis, 1);
+  return result;
+}
+
+View View::without_repeats() const {
+  View result = *this;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (strides[axis] == 0) result.shape[axis] = std::min<std::int64_t>(shape[axis], 1);
+  }
+  return result;
+}
+
+View View::span(const Extent& range) const { return {storage, {range.size()}, {1}, range.begin, dtype}; }
+
+bool same_elements(const View& input, const View& output) {
+  return input.storage == output.storage && input.offset == output.offset && broadcasts_to(input.shape, output.shape) &&
+         same_steps(output.shape, broadcast_strides(input.shape, input.strides, output.shape), output.strides);
+}
+
+bool may_overlap(const View& a, const View& b) noexcept {
+  return a.storage && a.storage == b.storage && a.extent().overlaps(b.extent());
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,132 @@
+// The forms that programs take over more than 2^20 elements.
+
+#include "core/fail.hpp"
+#include "tests/backends/cuda/programs.hpp"
+
+namespace tenon::test {
+namespace {
+
+using detail::AxisMask;
+using detail::text;
+using Inputs = const std::vector<int>&;
+using enum Opcode;
+
+void add_held_rows(Cases& cases) {
+  // Up to the last, rows are held in shared memory: short and long, aligned or not, along memory or across it.
+  for (const auto& [shape, axes] : std::vector<std::pair<Shape, AxisMask>>{{{400'001, 3}, 0b10},
+                                                                           {{20'001, 64}, 0b10},
+                                                                           {{1403, 768}, 0b10},
+                                                                           {{1100, 1001}, 0b10},
+                                                                           {{23, 50'304}, 0b10},
+                                                                           {{23, 50'257}, 0b10},
+                                                                           {{33, 40'000}, 0b01},
+                                                                           {{1301, 1001}, 0b01},
+                                                                           {{530, 120'008}, 0b10}}) {
+    for (const DType dtype : {bfloat16, float32}) {
+      if (dtype == bfloat16 && shape[0] == 530) continue;
+      Case& added = cases.emplace_back(
+          Case{text("shares of {} {} over {:b}", dtype, shape, axes), shares_op(dense(dtype, shape), axes), {-60, 60}});
+      if (dtype == float32) added.same_as = {{1, 0}};
+      if (shape[1] != 768) continue;
+      cases.push_back(added);
+      cases.back().misalignment = 1;
+    }
+  }
+}
+
+void add_mixed_operands(Cases& cases) {
+  // Operands of several widths, of which some repeat. With `centres`, a second sweep needs the first one's sum.
+  const auto add_mix = [&](const Shape& shape, AxisMask axes, bool centres) -> Case& {
+    const auto mix = [=](ProgramBuilder& builder, Inputs x) {
+      const int term = apply(builder, Add, {apply(builder, Mul, {x[0], x[2]}), x[3]});
+      const int total = apply(builder, ReduceSum, {apply(builder, Select, {x[4], term, x[0]})});
+      const int place = builder.convert(x[5], float32);
+      return std::vector{apply(builder, Add, {apply(builder, Sub, {x[1], place}), centres ? total : term}), total,
+                         apply(builder, ReduceMax, {term})};
+    };
+    const Operand row = repeated(float32, shape, axes);
+    const Operand position{Source::Position, int64, shape, dense(int64, shape).strides};
+    return cases.emplace_back(Case{text("mix {} over {:b}, centred: {}", shape, axes, centres),
+                                   program_op(OpKind::Rows, axes,
+                                              {dense(bfloat16, shape), dense(float32, shape),
+                                               repeated(float32, shape, ~axes), row, dense(bool_, shape), position},
+                                              {dense(float32, shape), row, row}, mix)});
+  };
+  for (const Shape& shape : {Shape{1403, 768}, Shape{1100, 1001}, Shape{90'001, 12}, Shape{12, 90'004}}) {
+    for (const AxisMask axes : {0b01, 0b10}) add_mix(shape, axes, false).same_as = {{6, 1}};
+  }
+  for (const Shape& shape : {Shape{1403, 768}, Shape{1100, 1001}}) add_mix(shape, 0b10, true);
+  add_mix({8, 2, 100, 768}, 0b0011, true);
+}
+
+void add_column_sums(Cases& cases) {
+  const auto with_column_sums = [](ProgramBuilder& builder, Inputs x) {
+    const int lowered = apply(builder, Sub, {x[0], apply(builder, ReduceMax, {x[0]})});
+    const int total = apply(builder, ReduceSum, {lowered});
+    return std::vector{lowered, apply(builder, Mul, {lowered, x[1]}), total, x[1]};
+  };
+  for (const Shape& shape : {Shape{3, 2001, 768}, Shape{1, 1100, 1001}, Shape{7, 20'001, 10}, Shape{2, 300, 4100}}) {
+    const DType dtype = shape[2] == 768 ? bfloat16 : float32;
+    const Operand x = dense(dtype, shape);
+    cases.push_back({.name = text("column sums beside rows of {}", shape),
+                     .op = program_op(OpKind::RowsAndColumnSums, 0b100, {x, dense(bfloat16, shape)},
+                                      {x, repeated(float32, shape, 0b011), repeated(float32, shape, 0b100),
+                                       repeated(bfloat16, shape, 0b011)},
+                                      with_column_sums),
+                     .same_as = {{2, 0}}});
+  }
+}
+
+void add_labels(Cases& cases) {
+  const auto at_label = [](ProgramBuilder& builder, Inputs x) {
+    return std::vector{
+        apply(builder, ReduceSum,
+              {apply(builder, Select, {apply(builder, Equal, {x[1], x[2]}), x[0], builder.constant(0, float32)})})};
+  };
+  const Shape scores{1100, 1001};
+  cases.push_back(
+      {.name = "the element at each row's label",
+       .op = program_op(
+           OpKind::Reduce, 0b10,
+           {dense(float32, scores), {Source::Position, int64, scores, {0, 1}}, repeated(int64, scores, 0b10)},
+           {repeated(float32, scores, 0b10)}, at_label),
+       .own_values = {{2, {-50, 1050, true, true}}}});
+}
+
+void add_tiles_and_odd_rows(Cases& cases) {
+  for (const DType dtype : {bfloat16, float32}) {
+    const auto add_map = [&](const char* name, const Operand& a, const Operand& b) {
+      cases.push_back({text("{} {} {}", name, dtype, a.shape),
+                       program_op(OpKind::Map, 0, {a, b}, {dense(dtype, a.shape)}, multiply_add), reals});
+    };
+    for (const Shape& shape : {Shape{1, 1024, 1032}, Shape{3, 517, 701}, Shape{2, 3, 200'001}, Shape{2, 200'001, 3}}) {
+      add_map("transposed", transposed(dtype, shape), dense(dtype, shape));
+      add_map("row", dense(dtype, shape), repeated(float32, shape, 0b011));
+    }
+    // Lines that start in the middle of a sector: on a pack's edge, and shorter than two of a tile's.
+    for (const Shape& shape : {Shape{1, 1024, 1028}, Shape{1, 1028, 1024}, Shape{1, 12'001, 99}, Shape{1, 99, 12'001}})
+      add_map("transposed", transposed(dtype, shape), dense(dtype, shape));
+    add_map("both transposed", transposed(dtype, {1, 1501, 707}), transposed(float64, {1, 1501, 707}));
+    Operand permuted = dense(dtype, {130, 70, 131});
+    permuted.strides = {-1, 130, 130 * 70};
+    add_map("permuted", permuted, repeated(dtype, permuted.shape, 0b100));
+  }
+}
+
+}  // namespace
+
+Cases large_cases() {
+  Cases cases;
+  add_held_rows(cases);
+  add_mixed_operands(cases);
+  add_column_sums(cases);
+  add_labels(cases);
+  add_tiles_and_odd_rows(cases);
+  const Operand x = dense(float32, {1403, 768});
+  cases.push_back({"members that fill the card",
+                   batch_op({shares_op(x, 0b10), reduce_op(ReduceSum, x, 0b11), reduce_op(ReduceSum, x, 0b01)}),
+                   {-60, 60}});
+  return cases;
+}
+
+}  // namespace tenon::test

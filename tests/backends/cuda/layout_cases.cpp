@@ -1,0 +1,166 @@
+// Products, gathers, scatters, scans and sorts.
+
+#include "core/fail.hpp"
+#include "tests/backends/cuda/cases.hpp"
+
+namespace tenon::test {
+namespace {
+
+using detail::text;
+using Inputs = const std::vector<int>&;
+
+struct ProductSize {
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+
+  Shape left() const { return {rows, depth}; }
+  Shape right() const { return {depth, columns}; }
+  Shape out() const { return {rows, columns}; }
+};
+
+Case& add_product(Cases& cases, const std::string& name, const Op& op) {
+  // cuBLASLt may round a product before it adds to it, so then the sums stay within bfloat16's whole numbers.
+  const Values values = op.inputs.size() > 2 && op.inputs[0].dtype == bfloat16 ? Values{-1, 2} : Values{};
+  return cases.emplace_back(
+      Case{text("{}: {} {} by {} times {} by {} into {}", name, op.inputs[0].dtype, op.inputs[0].shape,
+                op.inputs[0].strides, op.inputs[1].shape, op.inputs[1].strides, op.outputs[0].strides),
+           op, values});
+}
+
+void add_plain_products(Cases& cases, DType dtype, ProductSize size) {
+  for (const auto left : {dense, transposed, padded}) {
+    for (const auto right : {dense, transposed}) {
+      add_product(cases, "plain",
+                  product_op(left(dtype, size.left()), right(dtype, size.right()), dense(dtype, size.out())));
+    }
+  }
+  for (const auto layout : {dense, transposed}) {
+    const Operand out = layout(dtype, size.out());
+    const Op plain = product_op(dense(dtype, size.left()), transposed(dtype, size.right()), out);
+    for (const Operand& addend : {out, repeated(dtype, size.out(), 0b01), repeated(dtype, size.out(), 0b10)}) {
+      Op op = plain;
+      op.inputs.push_back(addend);
+      add_product(cases, text("adding by {}", addend.strides), op);
+      add_product(cases, text("misaligned, adding by {}", addend.strides), op).misalignment = 1;
+      if (addend.strides == out.strides) add_product(cases, "accumulating", op).same_as = {{3, 2}};
+    }
+  }
+}
+
+void add_batched_products(Cases& cases, DType dtype) {
+  const Operand left = dense(dtype, {2, 3, 17, 40});
+  const Operand right = transposed(dtype, {2, 3, 40, 24});
+  const Operand out = dense(dtype, {2, 3, 17, 24});
+  add_product(cases, "batched", product_op(left, right, out));
+  add_product(cases, "reversed batches", product_op(reversed(left, 1), right, out));
+  Op shared = product_op(padded(dtype, left.shape), repeated(dtype, right.shape, 0b01), out);
+  shared.inputs.push_back(repeated(dtype, out.shape, 0b0111));
+  add_product(cases, "broadcast batches", shared);
+  add_product(cases, "many batches",
+              product_op(dense(dtype, {70'000, 2, 3}), dense(dtype, {70'000, 3, 2}), dense(dtype, {70'000, 2, 2})));
+}
+
+Op fused_layer(DType dtype, ProductSize size) {
+  const Shape shape = size.out();
+  const auto layer = [](ProgramBuilder& builder, Inputs x) {
+    const int sum = apply(builder, Opcode::Add, {x[0], x[1]});
+    const int floor = builder.convert(x[3], builder.type(sum));
+    return std::vector{apply(builder, Opcode::Mul, {apply(builder, Opcode::Max, {sum, floor}), x[2]}),
+                       apply(builder, Opcode::Less, {floor, sum})};
+  };
+  return fused_product_op(dense(dtype, size.left()), transposed(dtype, size.right()),
+                          {repeated(dtype, shape, 0b01), transposed(dtype, shape), scalar(float64, shape)},
+                          {dense(dtype, shape), dense(bool_, shape)}, layer);
+}
+
+}  // namespace
+
+Cases product_cases() {
+  // From one element, through every tile size and a split depth, to what cuBLASLt takes over.
+  const std::vector<ProductSize> small{{1, 1, 1},      {32, 16, 64},  {129, 785, 250}, {4096, 64, 64},
+                                       {64, 4096, 64}, {1000, 33, 1}, {1, 5001, 7}};
+  Cases cases;
+  for (const DType dtype : {float16, bfloat16, float32, float64}) {
+    for (const ProductSize size : small) add_plain_products(cases, dtype, size);
+    add_plain_products(cases, dtype, {520, 600, 528});
+    add_batched_products(cases, dtype);
+    const auto add_bias = [](ProgramBuilder& builder, Inputs x) {
+      return std::vector{apply(builder, Opcode::Add, {x[0], x[1]})};
+    };
+    add_product(cases, "fused bias",
+                fused_product_op(dense(dtype, {520, 600}), dense(dtype, {600, 528}),
+                                 {repeated(dtype, {520, 528}, 0b01)}, {dense(dtype, {520, 528})}, add_bias));
+  }
+  for (const DType dtype : {float32, float64}) {
+    for (const ProductSize size : small) add_product(cases, "fused", fused_layer(dtype, size));
+  }
+  // Long enough for each of cuBLASLt's ways to be timed.
+  Op replayed =
+      product_op(dense(bfloat16, {2048, 4096}), transposed(bfloat16, {4096, 2048}), dense(bfloat16, {2048, 2048}));
+  replayed.is_replayed = true;
+  add_product(cases, "tuned", replayed);
+  // TF32 keeps 11 bits, and would round these factors.
+  Case& true_float32 =
+      add_product(cases, "not TF32",
+                  product_op(dense(float32, {1024, 512}), dense(float32, {512, 1024}), dense(float32, {1024, 1024})));
+  true_float32.own_values = {{0, {4096, 8192}}};
+  add_product(cases, "TF32 allowed", Op(true_float32.op)).op.allow_tf32 = true;
+  return cases;
+}
+
+Cases indexing_cases() {
+  Cases cases;
+  for (const Shape& shape : {Shape{1, 1}, Shape{5, 7}, Shape{3000, 33}}) {
+    for (const int axis : {0, 1}) {
+      Shape indexed = shape;
+      indexed[axis] = 11;
+      for (const Operand& index : {transposed(int64, shape), repeated(int64, shape, axis == 0 ? 0b10 : 0b01)}) {
+        const auto add = [&](const char* name, OpKind kind, DType dtype, backend::OpAttributes attributes) {
+          const bool gathers = kind == OpKind::Gather;
+          Op op = make_op(kind, shape, {padded(dtype, gathers ? indexed : shape), index},
+                          {dense(dtype, gathers ? shape : indexed)});
+          attributes.axis = axis;
+          static_cast<backend::OpAttributes&>(op) = attributes;
+          cases.push_back({.name = text("{} {} {} by {} on axis {}", name, dtype, shape, index.strides, axis),
+                           .op = op,
+                           .own_values = {{1, {0, 11}}}});
+          return &cases.back();
+        };
+        for (const DType dtype : {uint8, float16, float32, int64}) {
+          add("gather", OpKind::Gather, dtype, {});
+          add("ordered scatter", OpKind::Scatter, dtype, {.deterministic = true});
+          // Repeated indices race, so all carry one value.
+          add("scatter", OpKind::Scatter, dtype, {})->own_values[0] = {7, 8};
+        }
+        for (const DType dtype : {float32, float64, int64}) {
+          add("scatter-add", OpKind::Scatter, dtype, {.accumulate = true});
+          add("ordered scatter-add", OpKind::Scatter, dtype, {.accumulate = true, .deterministic = true})->values =
+              reals;
+        }
+      }
+    }
+  }
+  return cases;
+}
+
+Cases ordering_cases() {
+  Cases cases;
+  for (const DType dtype : {float32, float64, int64}) {
+    for (const Shape& shape : {Shape{1, 1, 1}, Shape{3, 7, 5}, Shape{700, 33, 1}, Shape{2, 2049, 1}, Shape{2, 1031, 37},
+                               Shape{1, 4'300'000, 1}}) {
+      cases.push_back({text("scan {} {}", dtype, shape),
+                       make_op(OpKind::Scan, shape, {dense(dtype, shape)}, {dense(dtype, shape)})});
+    }
+    for (const Shape& shape : {Shape{1, 1}, Shape{700, 5}, Shape{3, 1024}, Shape{3, 1025}, Shape{2, 70'001}}) {
+      for (const bool descending : {false, true}) {
+        Op op = make_op(OpKind::Sort, shape, {dense(dtype, shape)}, {dense(int64, shape)});
+        op.descending = descending;
+        cases.push_back({text("sort {} {}, descending: {}", dtype, shape, descending), op, awkward});
+      }
+    }
+  }
+  return cases;
+}
+
+}  // namespace tenon::test

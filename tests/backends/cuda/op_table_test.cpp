@@ -1,0 +1,52 @@
+// Compiles the kernels of the public operations, so that a machine without a GPU still finds one that is broken.
+
+#include "tests/ops/op_table.hpp"
+#include "tests/backends/cuda/compile_kernels.hpp"
+#include "tests/support/test.hpp"
+#include "tests/support/test_backend.hpp"
+
+#include <set>
+
+namespace tenon::test {
+namespace {
+
+void run_with_gradients(const Sample& sample) {
+  const Tensor result = sample.run(sample.tensors(true));
+  if (result.requires_grad()) sum(result).backward();
+}
+
+/// Every row runs in float32 and in a second dtype and layout, which the rows take in turn. Dtypes and layouts
+/// change how a kernel loads and stores, not what it computes, so all their combinations would only cost time.
+std::vector<backend::Op> launches_of(const std::string& family) {
+  std::vector<backend::Op> ops;
+  const TestDevice observed({.on_prepare = [&](const backend::Op& op) { ops.push_back(op); }});
+  run_in_session(observed.device, {.strict = true}, [&](DeviceSession& /*session*/) {
+    std::size_t turn = 0;
+    for (const OpRow& row : op_rows()) {
+      if (row.family != family) continue;
+      if (row.takes(float32)) run_with_gradients({row, float32, Layout::Contiguous});
+      const auto dtype = [&] { return all_dtypes.at(turn % all_dtypes.size()); };
+      for (++turn; !row.takes(dtype());) ++turn;
+      run_with_gradients({row, dtype(), all_layouts.at(turn % all_layouts.size())});
+    }
+  });
+  return ops;
+}
+
+bool add_compile_tests() {
+  std::set<std::string> families;
+  for (const OpRow& row : op_rows()) families.insert(row.family);
+  for (const std::string& family : families) {
+    add_test("nvrtc/" + family, [family] {
+      const std::size_t count = compile_kernels(launches_of(family), 90);
+      BOOST_TEST_MESSAGE(count << " kernels");
+      BOOST_CHECK_GT(count, 0U);
+    });
+  }
+  return true;
+}
+
+const bool compile_tests_added = add_compile_tests();
+
+}  // namespace
+}  // namespace tenon::test

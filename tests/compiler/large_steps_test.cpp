@@ -1,0 +1,100 @@
+// The passes that only steps over millions of elements get, and only on a device. Each plan's results are checked too.
+
+#include "tests/compiler/scenario.hpp"
+#include "tests/support/test_backend.hpp"
+
+#include <algorithm>
+
+namespace tenon::test {
+namespace {
+
+/// Sums of these are exact in any order.
+Tensor large_input(const Shape& shape = {4, 1366, 768}) { return randint(-2, 3, shape).to(float32); }
+
+Tensor below_maximum(const Tensor& x) { return x - amax(x, -1, {.keepdim = true}); }
+
+std::string checked_kinds(const StepFunction& function, const List& arguments) {
+  const List expected = function(arguments);
+  const auto step = compile(function);
+  const List results = step(arguments);
+  for (std::size_t i = 0; i < results.size(); ++i) BOOST_CHECK_MESSAGE(equal(results[i], expected[i]), "result " << i);
+  return kinds_of(step.plan());
+}
+
+bool add_device_test(const std::string& path, void (*body)()) {
+  const SessionBody in_session = [body](DeviceSession& /*session*/) { body(); };
+  add_test(path + "/test", [=] { run_in_session(TestDevice().device, {.strict = true}, in_session); });
+  return add_test(path + "/cuda", [=] { run_in_session(Device("cuda"), {.strict = true}, in_session); });
+}
+
+List with_column_sums(const List& x) {
+  const Tensor y = below_maximum(x[0]);
+  return {y, (y * x[1]).sum({0, 1}), y.flatten(0, 1).sum(0), x[0].sum({0, 1})};
+}
+
+void a_map_takes_its_sums() {
+  const auto function = [](const List& x) {
+    const Tensor y = x[0] * x[1];
+    return List{y, y.flatten(0, 1).sum(0) + 1};
+  };
+  BOOST_CHECK_EQUAL(checked_kinds(function, {large_input(), large_input()}), "rows");
+}
+
+void rows_take_column_sums() {
+  BOOST_CHECK_EQUAL(checked_kinds(with_column_sums, {large_input(), large_input()}), "rows+sums");
+}
+
+void other_reductions_stay_apart() {
+  const Tensor x = large_input();
+  const auto of_one_axis = [](const List& in) { return List{below_maximum(in[0]), in[0].sum(0)}; };
+  BOOST_CHECK_EQUAL(checked_kinds(of_one_axis, {x}), "rows reduce");
+  const auto needed_by_the_rows = [](const List& in) { return List{below_maximum(in[0] + in[0].sum({0, 1}))}; };
+  BOOST_CHECK_EQUAL(checked_kinds(needed_by_the_rows, {x}), "reduce rows");
+}
+
+void half_gradients_are_widened_once() {
+  const auto train = [](bool compiles) {
+    manual_seed(0);
+    List weights(3);
+    for (Tensor& weight : weights) weight = randn({1 << 19}, {.requires_grad = true});
+    const optim::AdamW optimizer(weights);
+    const Tensor x = large_input({3, 2, 1 << 19}).to(bfloat16);
+    const auto eager = [&] {
+      optimizer.zero_grad();
+      Tensor loss = zeros({});
+      for (int i = 0; i < 3; ++i) loss = loss + sum(x[i] * weights[i].to(bfloat16));
+      loss.backward();
+      clip_grad_norm_(weights, 1.0);
+      optimizer.step();
+    };
+    const auto step = compile(eager);
+    compiles ? step() : eager();
+    const Tensor gradient = weights[0].grad().clone();
+    if (!compiles) return gradient;
+    // The update reads the half gradients, and is the only kernel that writes the gradients.
+    const Plan plan = step.plan();
+    const auto does_all = [](const Plan::Kernel& kernel) {
+      const auto count = [&](const char* op) { return std::ranges::count(kernel.ops, op); };
+      return count("AdamW") >= 3 && count("to") == count("AdamW") && count("clip_grad_norm_") == count("AdamW");
+    };
+    BOOST_CHECK_MESSAGE(std::ranges::any_of(plan.kernels, does_all), plan);
+    return gradient;
+  };
+  check_close(train(true), train(false));
+}
+
+const std::array large_steps{
+    add_device_test("large_steps/a_map_takes_its_sums", a_map_takes_its_sums),
+    add_device_test("large_steps/rows_take_column_sums", rows_take_column_sums),
+    add_device_test("large_steps/other_reductions_stay_apart", other_reductions_stay_apart),
+    add_device_test("large_steps/half_gradients_are_widened_once", half_gradients_are_widened_once),
+};
+
+TENON_TEST(large_steps, a_refusal_of_column_sums_costs_no_other_fusion) {
+  const TestSession refusing({}, {.refused = {backend::OpKind::RowsAndColumnSums}});
+  const std::string kinds = checked_kinds(with_column_sums, {large_input(), large_input()});
+  BOOST_CHECK_EQUAL(kinds, "rows reduce batch");
+}
+
+}  // namespace
+}  // namespace tenon::test

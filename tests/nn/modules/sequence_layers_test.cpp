@@ -1,0 +1,140 @@
+// Recurrent and attention layers: dropout, half precision, higher derivatives, corners and mistakes.
+
+#include "tests/compiler/scenario.hpp"
+
+namespace tenon::test {
+namespace {
+
+struct SequenceModel : nn::Module {
+  explicit SequenceModel(double p, DType dtype = float32)
+      : lstm(register_module("lstm", nn::LSTM(2, 2, {.num_layers = 2, .dropout = p, .dtype = dtype}))),
+        gru(register_module("gru", nn::GRU(2, 2, {.bidirectional = true, .dtype = dtype}))),
+        block(register_module("block",
+                              nn::TransformerEncoderLayer(4, 2, {3, p, nn::Tanh(), 0.1, false, true, true, dtype}))) {}
+
+  Tensor operator()(const Tensor& x) const { return block(gru(lstm(x).output).output, {.is_causal = true}); }
+
+  nn::LSTM lstm;
+  nn::GRU gru;
+  nn::TransformerEncoderLayer block;
+};
+
+TENON_SCENARIO(sequence_layers, training_with_dropout) {
+  const SequenceModel model(0.25);
+  const optim::SGD optimizer(model.parameters(), {.lr = 0.1});
+  const StepFunction step = trial.step([&](const List& x) {
+    optimizer.zero_grad();
+    const Tensor loss = model(x[0]).square().mean();
+    loss.backward();
+    optimizer.step();
+    return List{loss};
+  });
+  for (int call = 0; call < 6; ++call) {
+    model.train(call != 4);
+    trial.see(step({randn({3, 2, 2})}));
+  }
+  trial.see(model.parameters());
+}
+
+TENON_BACKEND_TEST(sequence_layers, dropout_acts_only_while_training) {
+  const Tensor x = randn({3, 2, 4});
+  const Tensor other = randn({3, 2, 4});
+  // With all that passes between the layers dropped, the input no longer matters.
+  const nn::GRU deep(4, 2, {.num_layers = 2, .dropout = 1});
+  check_close(deep(x).output, deep(other).output, exact);
+  deep.eval();
+  BOOST_CHECK(!allclose(deep(x).output, deep(other).output));
+  const nn::LSTM shallow(4, 2, {.dropout = 1});
+  BOOST_CHECK(!allclose(shallow(x).output, shallow(other).output));
+
+  const nn::MultiheadAttention attention(4, 2, {.dropout = 1});
+  const nn::TransformerEncoderLayer block(4, 2, {.dim_feedforward = 2, .dropout = 1, .norm_first = true});
+  for (const bool training : {true, false}) {
+    attention.train(training);
+    block.train(training);
+    for (const bool need_weights : {true, false}) {
+      BOOST_CHECK_EQUAL(all(attention(x, x, x, {.need_weights = need_weights}).output == 0).item<bool>(), training);
+    }
+    BOOST_CHECK_EQUAL(equal(block(x), x), training);
+  }
+}
+
+TENON_BACKEND_TEST(sequence_layers, second_derivatives) {
+  const SequenceModel model(0, float64);
+  BOOST_CHECK(gradgradcheck([&](const TensorList& x) { return model(x[0]); }, {leaf({0.5, -1, 2, 0.25}, {2, 2})}));
+}
+
+TENON_BACKEND_TEST(sequence_layers, half_precision) {
+  const SequenceModel model(0);
+  const Tensor x = randn({4, 2, 2});
+  const Tensor expected = model(x);
+  const Tensor lowered = [&] {
+    const Autocast autocast(bfloat16);
+    return model(x);
+  }();
+  check_close(lowered.to(float32), expected, within(0.03));
+  BOOST_CHECK(!equal(lowered.to(float32), expected));
+  for (const Tensor& gradient : grad(lowered.sum(), model.parameters())) {
+    BOOST_CHECK(gradient.dtype() == float32 && all(isfinite(gradient)).item<bool>());
+  }
+  model.to(float16);
+  const Tensor half = model(x.to(float16));
+  BOOST_CHECK_EQUAL(half.dtype(), float16);
+  check_close(half.to(float32), expected, within(0.01));
+}
+
+TENON_BACKEND_TEST(sequence_layers, a_query_that_sees_no_key) {
+  const nn::MultiheadAttention attention(4, 2, {.batch_first = true});
+  const Tensor x = randn({2, 2, 4}).requires_grad_();
+  const Tensor padding = tensor({{true, true}, {false, true}});
+  for (const Tensor& mask : {padding, where(padding, -inf, 0.0)}) {
+    for (const bool need_weights : {false, true}) {
+      const auto [output, weights] = attention(x, x, x, {mask, need_weights});
+      check_values(output[0], Line(8, 0), exact);
+      BOOST_CHECK(all(isfinite(grad(output.sum(), {x})[0])).item<bool>());
+      BOOST_REQUIRE_EQUAL(weights.defined(), need_weights);
+      if (need_weights) check_values(weights, {0, 0, 0, 0, 1, 0, 1, 0});
+    }
+  }
+}
+
+TENON_BACKEND_TEST(sequence_layers, an_empty_batch) {
+  const SequenceModel model(0.5);
+  const Tensor output = model(zeros({3, 0, 2}));
+  BOOST_CHECK_EQUAL(output.shape(), (Shape{3, 0, 4}));
+  for (const Tensor& gradient : grad(output.sum(), model.parameters())) BOOST_CHECK(all(gradient == 0).item<bool>());
+}
+
+TENON_BACKEND_TEST(sequence_layers, recurrent_mistakes) {
+  TENON_CHECK_THROWS(ValueError, nn::LSTM(2, 0), "LSTM", "hidden_size", "0");
+  TENON_CHECK_THROWS(ValueError, nn::LSTM(2, int64_t{1} << 62), "hidden_size", "too large");
+  TENON_CHECK_THROWS(ValueError, nn::GRU(2, 2, {.num_layers = 0}), "GRU", "num_layers");
+  TENON_CHECK_THROWS(ValueError, nn::GRU(2, 2, {.dropout = 2}), "GRU", "dropout");
+  TENON_CHECK_THROWS(ValueError, nn::LSTM(2, 2, {.proj_size = 2}), "proj_size 2", "hidden_size 2");
+  const nn::LSTM lstm(2, 3, {.batch_first = true});
+  TENON_CHECK_THROWS(ShapeError, lstm(ones({4, 5, 3})), "[4, 5, 3]", "[batch, length, 2]");
+  TENON_CHECK_THROWS(ShapeError, lstm(ones({2})), "LSTM", "[2]");
+  TENON_CHECK_THROWS(ShapeError, lstm(ones({4, 0, 2})), "length of 0");
+  TENON_CHECK_THROWS(ShapeError, lstm(ones({4, 5, 2}), {.c = ones({4, 1, 3})}), "initial c", "[4, 1, 3]", "[1, 4, 3]");
+  TENON_CHECK_THROWS(ShapeError, lstm(ones({5, 2}), {.h = ones({1, 1, 3})}), "initial h", "[1, 3]");
+  TENON_CHECK_THROWS(DTypeError, lstm(ones({5, 2}, {float64})), "LSTM", "float64", "float32");
+  TENON_CHECK_THROWS(DTypeError, lstm(ones({5, 2}), {.c = ones({1, 3}, {float64})}), "initial c", "float64");
+}
+
+TENON_BACKEND_TEST(sequence_layers, attention_mistakes) {
+  TENON_CHECK_THROWS(ValueError, nn::MultiheadAttention(5, 2), "embed_dim 5", "num_heads 2");
+  TENON_CHECK_THROWS(ValueError, nn::TransformerEncoderLayer(4, 0), "num_heads", "0");
+  TENON_CHECK_THROWS(ValueError, nn::MultiheadAttention(4, 2, {.dropout = -1}), "dropout", "-1");
+  const nn::MultiheadAttention attention(4, 2);
+  const Tensor x = ones({3, 2, 4});
+  TENON_CHECK_THROWS(ShapeError, attention(ones({3, 2, 5}), x, x), "query [3, 2, 5]", "[length, batch, 4]");
+  TENON_CHECK_THROWS(ShapeError, attention(x, x, ones({5, 2, 4})), "key [3, 2, 4]", "value [5, 2, 4]");
+  TENON_CHECK_THROWS(ShapeError, attention(ones({3, 1, 4}), x, x), "batch", "batch_first=false");
+  TENON_CHECK_THROWS(ShapeError, attention(ones({3, 4}), x, x), "query [3, 4]");
+  TENON_CHECK_THROWS(ShapeError, attention(x, x, x, {.key_padding_mask = ones({3, 2})}), "key_padding_mask", "[2, 3]");
+  TENON_CHECK_THROWS(ShapeError, attention(x, x, x, {.attn_mask = ones({2, 3, 3})}), "[3, 3] or [4, 3, 3]");
+  TENON_CHECK_THROWS(DTypeError, attention(x, x, x, {.attn_mask = ones({3, 3}, {int64})}), "attn_mask", "int64");
+}
+
+}  // namespace
+}  // namespace tenon::test
