@@ -47,7 +47,7 @@ View count_overflows(const TensorList& gradients) {
 
 void check_config(const MixedPrecisionConfig& config) {
   const char* op = "enable_mixed_precision";
-  if (config.dtype != float16 && config.dtype != bfloat16) {
+  if (!is_half(config.dtype)) {
     fail<DTypeError>("{}: the dtype must be float16 or bfloat16, not {}", op, config.dtype);
   }
   if (config.growth_window < 1)

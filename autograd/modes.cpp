@@ -30,7 +30,7 @@ bool is_grad_enabled() noexcept { return modes.gradients; }
 
 Autocast::Autocast(std::optional<DType> dtype)
     : previous_(modes.autocast.dtype()), is_nested_(modes.autocast.is_chosen()) {
-  if (dtype && dtype != bfloat16 && dtype != float16) {
+  if (dtype && !detail::is_half(*dtype)) {
     detail::fail<DTypeError>("Autocast: the dtype must be bfloat16 or float16, not {}", *dtype);
   }
   modes.autocast = dtype;

@@ -76,7 +76,7 @@ Launch launch_of(const Step& step) {
 
 Op describe(const Step& step) {
   if (step.kind != OpKind::Batch) return describe(launch_of(step));
-  Op batch{step.attributes, OpKind::Batch, step.name};
+  Op batch{{}, OpKind::Batch, step.name};
   for (const Step& member : step.members) batch.members.push_back(describe(member));
   return batch;
 }

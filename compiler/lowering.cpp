@@ -4,7 +4,6 @@
 #include "compiler/trace/step_log.hpp"
 #include "core/fail.hpp"
 #include "kernels/cpu/thread_pool.hpp"
-#include "kernels/ir/windows.hpp"
 #include "runtime/routing.hpp"
 
 #include <algorithm>
@@ -61,9 +60,7 @@ class KernelTable {
 /// Only where a library has a choice: the other kernels stay shared with eager ops.
 void mark_as_replayed(Graph& graph) {
   for (Step& step : graph.steps) {
-    const bool has_choice = step.kind == OpKind::Attention || step.kind == OpKind::Matmul ||
-                            step.kind == OpKind::FusedMatmul || is_convolution(step.kind);
-    step.attributes.is_replayed = has_choice && !step.is_transfer && !step.device->is_host();
+    step.options.is_replayed = traits_of(step.kind).is_tunable && !step.is_transfer && !step.device->is_host();
   }
 }
 

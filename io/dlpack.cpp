@@ -50,12 +50,12 @@ struct Versioned {
 TypeCode code_of(DType dtype) {
   if (is_floating_point(dtype)) return dtype == bfloat16 ? Brain : Real;
   if (dtype == bool_) return Truth;
-  return dtype == uint8 || dtype == uint32 ? Unsigned : Signed;
+  return traits_of(dtype).category == DTypeClass::Unsigned ? Unsigned : Signed;
 }
 
 DType dtype_in(const Description& tensor) {
-  for (const DType dtype : {bool_, uint8, int32, uint32, int64, float16, bfloat16, float32, float64}) {
-    if (tensor.lanes == 1 && tensor.code == code_of(dtype) && tensor.bits == 8 * element_size(dtype)) return dtype;
+  for (const DTypeTraits& row : dtype_table) {
+    if (tensor.lanes == 1 && tensor.code == code_of(row.dtype) && tensor.bits == 8 * row.bytes) return row.dtype;
   }
   fail<DTypeError>("from_dlpack: Tenon has no dtype for type code {} with {} bits and {} lanes; convert it first",
                    int{tensor.code}, tensor.bits, tensor.lanes);

@@ -69,10 +69,10 @@ class Contraction {
       copy_elements(out, View::scalar(0), op);
       return out;
     }
-    const SessionOptions options = route.session().options();
-    const backend::OpAttributes attributes{
-        .allow_tf32 = options.allow_tf32, .deterministic = options.deterministic, .window = window};
-    route.run({{kinds.at(wanted), op, shape, nullptr, attributes, convolve_by_products}, {&a, &b}, {&out}});
+    route.run({{kinds.at(wanted), op, shape, nullptr, backend::WindowAttributes{window}, convolve_by_products,
+                route.session().kernel_options()},
+               {&a, &b},
+               {&out}});
     return out;
   }
 };

@@ -50,7 +50,7 @@ bool has_kernel(const Launch& launch) {
 
 /// The operands of both launches. Results start as layouts without storage.
 struct AttentionLaunches {
-  AttentionLaunches(const backend::OpAttributes& settings, const TensorList& operands)
+  AttentionLaunches(const backend::AttentionAttributes& settings, const TensorList& operands)
       : attributes(settings),
         query(view_of(operands[0])),
         key(view_of(operands[1])),
@@ -71,7 +71,8 @@ struct AttentionLaunches {
                   {gradients.data(), &gradients[1], &gradients[2]});
   }
 
-  backend::OpAttributes attributes;
+  backend::AttentionAttributes attributes;
+  backend::KernelOptions options = current_session().kernel_options();
   View query;
   View key;
   View value;
@@ -85,12 +86,13 @@ struct AttentionLaunches {
   Launch launch(OpKind kind, ViewList inputs, ViewList outputs) const {
     if (bias.storage) inputs.push_back(&bias);
     const char* name = kind == OpKind::Attention ? fused_attention_op : "scaled_dot_product_attention backward";
-    return {{kind, name, out.shape, nullptr, attributes}, std::move(inputs), std::move(outputs)};
+    return {{kind, name, out.shape, nullptr, attributes, nullptr, options}, std::move(inputs), std::move(outputs)};
   }
 };
 
 /// The kernel's statistics have no history, so a gradient that will be differentiated again comes from ordinary ops.
-void differentiate_in_blocks(const backend::OpAttributes& attributes, const TensorList& operands, Backward& pass) {
+void differentiate_in_blocks(const backend::AttentionAttributes& attributes, const TensorList& operands,
+                             Backward& pass) {
   const TensorList apart{cloned(operands[0]), cloned(operands[1]), cloned(operands[2])};
   const Tensor out =
       attend_in_blocks({apart[0], apart[1], apart[2], operands[3], attributes.scale, 0, attributes.causal});
@@ -100,7 +102,7 @@ void differentiate_in_blocks(const backend::OpAttributes& attributes, const Tens
   }
 }
 
-void attention_backward(const backend::OpAttributes& attributes, bool has_bias, Backward& pass) {
+void attention_backward(const backend::AttentionAttributes& attributes, bool has_bias, Backward& pass) {
   const TensorList operands{pass.input(0), pass.input(1), pass.input(2), has_bias ? pass.input(3) : Tensor()};
   if (modes.gradients) return differentiate_in_blocks(attributes, operands, pass);
   const Route route = Route::for_product();
@@ -157,9 +159,7 @@ Tensor attend_fused(const Attention& attention) {
   const auto [bias, sees_any] = attention.mask.defined() ? as_bias(attention) : std::pair<Tensor, Tensor>();
   const TensorList operands{as_heads(attention.query), as_heads(attention.key), as_heads(attention.value), bias};
   const Route route = Route::for_product();
-  const backend::OpAttributes attributes{.deterministic = route.session().options().deterministic,
-                                         .causal = attention.is_causal && !bias.defined(),
-                                         .scale = attention.scale};
+  const backend::AttentionAttributes attributes{attention.is_causal && !bias.defined(), attention.scale};
   AttentionLaunches launches(attributes, operands);
   const bool needs_backward = is_taped(borrow(operands));
   if (!has_kernel(launches.forward()) || (needs_backward && !has_kernel(launches.backward()))) return {};

@@ -22,7 +22,7 @@ struct PoolGeometry {
     if (taps.defined()) inputs.push_back(&view_of(taps));
     const Route route(inputs);
     const View out = allocate(route, kind == OpKind::SumPool ? result : image, dtype);
-    route.run({{kind, op, out.shape, nullptr, {.window = window}, sum_pool_by_maps}, inputs, {&out}});
+    route.run({{kind, op, out.shape, nullptr, backend::WindowAttributes{window}, sum_pool_by_maps}, inputs, {&out}});
     return on_tape(out, dense, taps, kind == OpKind::SumPool ? OpKind::SumPoolGradient : OpKind::SumPool);
   }
 
@@ -31,7 +31,7 @@ struct PoolGeometry {
     const Route route({&view_of(dense)});
     const View out = allocate(route, result, x.dtype());
     const View taps = allocate(route, result, tap_count(window) <= UINT8_MAX ? uint8 : int32);
-    route.run({{OpKind::MaxPool, op, result, nullptr, {.window = window}, max_pool_by_maps},
+    route.run({{OpKind::MaxPool, op, result, nullptr, backend::WindowAttributes{window}, max_pool_by_maps},
                {&view_of(dense)},
                {&out, &taps}});
     return on_tape(out, dense, make_tensor(taps), OpKind::SumPoolGradient);

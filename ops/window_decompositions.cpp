@@ -17,7 +17,7 @@ class WindowWork {
       : route(Route::exactly_on(session, device)),
         name(whole.name),
         wide(backend::register_type(whole.outputs[0]->dtype)),
-        window_(whole.attributes.window) {}
+        window_(whole.window()) {}
 
   void copy(const View& to, const View& from) const { route.run(copy_launch(to, from, name)); }
 
@@ -137,7 +137,7 @@ class UnfoldedTile {
 
 void convolve_by_products(Session& session, DeviceState& device, const Launch& launch) {
   const WindowWork work(session, device, launch);
-  const Window& window = launch.attributes.window;
+  const Window& window = launch.window();
   const ConvolutionRoles roles(launch.kind);
   const std::array operands{launch.inputs[0], launch.inputs[1], launch.outputs[0]};
   const View& image = *operands.at(roles.image);

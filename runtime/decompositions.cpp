@@ -21,7 +21,7 @@ class ProgramParts {
       : session_(session), device_(device), whole_(whole) {}
 
   void reduce(const std::vector<int>& reductions) {
-    const AxisMask axes = whole_.attributes.reduced_axes;
+    const AxisMask axes = whole_.reduced_axes();
     std::vector<View> totals;
     totals.reserve(reductions.size());
     for (const int value : reductions) {
@@ -39,8 +39,7 @@ class ProgramParts {
     std::vector<int> results = values;
     for (int& result : results) result = copy(result);
     const std::shared_ptr<const Program> program = intern(builder_.finish(results));
-    Launch part{
-        program_header(whole_.name, *program, shape, kind == OpKind::Map ? 0 : whole_.attributes.reduced_axes, kind)};
+    Launch part{program_header(whole_.name, *program, shape, kind == OpKind::Map ? 0 : whole_.reduced_axes(), kind)};
     for (const View& input : inputs_) part.inputs.push_back(&input);
     for (const View& output : outputs) part.outputs.push_back(&output);
     session_.run(device_, part);
@@ -90,7 +89,7 @@ void split_rows(Session& session, DeviceState& device, const Launch& launch) {
     parts.reduce(reductions);
   }
 
-  const Shape row_shape = reduced_shape(launch.shape, launch.attributes.reduced_axes);
+  const Shape row_shape = reduced_shape(launch.shape, launch.reduced_axes());
   for (const bool per_row : {false, true}) {
     std::vector<int> values;
     std::vector<View> outputs;

@@ -13,13 +13,55 @@ Operand describe(const View& view, const Shape* target) {
   return {view.source, view.dtype, *target, broadcast_strides(view.shape, view.strides, *target)};
 }
 
+template <class... Integers>
+void append_words(LaunchKey& key, Integers... values) {
+  key.append(std::array{static_cast<std::int64_t>(values)...});
+}
+
+/// Up to seven values, each of which fits a byte, as one word.
+template <class... Bytes>
+std::int64_t packed_bytes(Bytes... values) {
+  static_assert(sizeof...(values) < sizeof(std::int64_t));
+  std::int64_t word = 0;
+  ((word = word * 256 + static_cast<std::uint8_t>(values)), ...);
+  return word;
+}
+
+void append_fields(LaunchKey& key, const backend::ProgramAttributes& attributes) {
+  const auto& [reduced_axes] = attributes;
+  append_words(key, reduced_axes);
+}
+
+void append_fields(LaunchKey& key, const backend::IndexingAttributes& attributes) {
+  const auto& [axis, accumulate] = attributes;
+  append_words(key, axis, accumulate);
+}
+
+void append_fields(LaunchKey& key, const backend::SortAttributes& attributes) {
+  const auto& [descending] = attributes;
+  append_words(key, descending);
+}
+
+void append_fields(LaunchKey& key, const backend::AttentionAttributes& attributes) {
+  const auto& [causal, scale] = attributes;
+  append_words(key, causal, Word::of(scale).integer);
+}
+
+void append_fields(LaunchKey& key, const backend::WindowAttributes& attributes) {
+  const auto& [window] = attributes;
+  const auto& [down, along, groups, channels_last] = window;
+  for (const auto& [size, stride, padding, dilation] : {down, along})
+    append_words(key, size, stride, padding, dilation);
+  append_words(key, groups, channels_last);
+}
+
 }  // namespace
 
 std::uint64_t program_hash(const Program& program) {
   std::uint64_t hash = 0;
   for (const Instruction& instruction : program.code) {
     hash = mix_hash(mix_hash(hash, static_cast<int>(instruction.opcode)), instruction.immediate.integer);
-    hash = mix_hash(hash, instruction.args[0] * 8 + static_cast<int>(instruction.type));
+    hash = mix_hash(hash, std::int64_t{instruction.args[0]} * 256 + static_cast<int>(instruction.type));
     hash = mix_hash(hash, std::int64_t{instruction.args[1]} << 32U | instruction.args[2]);
   }
   return hash;
@@ -31,33 +73,9 @@ OpKind program_kind(const Program& program, AxisMask reduced_axes, bool writes_e
   return depth == 1 && !writes_elements ? OpKind::Reduce : OpKind::Rows;
 }
 
-const char* kind_name(OpKind kind) noexcept {
-  switch (kind) {
-    case OpKind::Map: return "map";
-    case OpKind::Reduce: return "reduce";
-    case OpKind::Matmul: return "matmul";
-    case OpKind::Gather: return "gather";
-    case OpKind::Scatter: return "scatter";
-    case OpKind::Scan: return "scan";
-    case OpKind::Sort: return "sort";
-    case OpKind::Rows: return "rows";
-    case OpKind::RowsAndColumnSums: return "rows+sums";
-    case OpKind::FusedMatmul: return "matmul+map";
-    case OpKind::Batch: return "batch";
-    case OpKind::Attention:
-    case OpKind::AttentionBackward: return "attention";
-    case OpKind::Convolution:
-    case OpKind::ConvolutionImageGradient:
-    case OpKind::ConvolutionWeightGradient: return "convolution";
-    case OpKind::MaxPool:
-    case OpKind::SumPool:
-    case OpKind::SumPoolGradient: return "pool";
-  }
-  return "unknown";
-}
-
 Op describe(const Launch& launch) {
-  Op op{launch.attributes, launch.kind, launch.name, launch.shape};
+  Op op{{launch.options}, launch.kind, launch.name, launch.shape};
+  std::visit([&]<class Family>(const Family& own) { static_cast<Family&>(op) = own; }, launch.attributes);
   if (launch.program != nullptr) op.program = launch.program->shared_from_this();
   const Shape* target = op.program ? &launch.shape : nullptr;
   for (const View* input : launch.inputs) {
@@ -69,41 +87,32 @@ Op describe(const Launch& launch) {
 }
 
 void write_key(const Launch& launch, LaunchKey& key) {
-  const backend::OpAttributes& attributes = launch.attributes;
-  const std::array<std::int8_t, 8> small{
-      static_cast<std::int8_t>(launch.kind),
-      static_cast<std::int8_t>(attributes.axis),
-      static_cast<std::int8_t>(attributes.accumulate),
-      static_cast<std::int8_t>(attributes.descending),
-      static_cast<std::int8_t>(attributes.allow_tf32),
-      static_cast<std::int8_t>(2 * attributes.deterministic + attributes.is_replayed),
-      static_cast<std::int8_t>(launch.shape.size()),
-      static_cast<std::int8_t>(launch.inputs.size())};
-  key.append(std::array{std::bit_cast<std::int64_t>(small), Word::of(launch.name).integer,
-                        Word::of(launch.program).integer, static_cast<std::int64_t>(attributes.reduced_axes)});
-  key.append(launch.shape);
-  if (launch.kind >= OpKind::Attention) {
-    key.append(std::array{static_cast<std::int64_t>(attributes.causal), Word::of(attributes.scale).integer});
-    const backend::Window& window = attributes.window;
-    key.append(std::bit_cast<std::array<std::int64_t, 4>>(std::array{window.down, window.along}));
-    key.push_back(std::int64_t{window.groups} * 2 + static_cast<int>(window.channels_last));
-  }
+  // Each structured binding here and in `append_fields` stops compiling if its struct gains a field.
+  const auto& [kind, name, shape, program, attributes, decomposition, options, is_fallback] =
+      static_cast<const LaunchHeader&>(launch);
+  const auto& [allow_tf32, deterministic, is_replayed] = options;
+  append_words(key, packed_bytes(kind, attributes.index(), shape.size(), allow_tf32, deterministic, is_replayed),
+               Word::of(name).integer, Word::of(program).integer, launch.inputs.size());
+  key.append(shape);
+  std::visit([&](const auto& own) { append_fields(key, own); }, attributes);
   for (const ViewList* views : {&launch.inputs, &launch.outputs}) {
     for (const View* view : *views) {
-      key.push_back(std::ssize(view->shape) * 256 + static_cast<std::int64_t>(view->source) * 16 +
-                    static_cast<int>(view->dtype));
+      key.push_back(packed_bytes(view->shape.size(), view->source, view->dtype));
       for (std::size_t axis = 0; axis < view->shape.size(); ++axis) {
-        key.append(std::array{view->shape[axis], view->strides[axis]});
+        append_words(key, view->shape[axis], view->strides[axis]);
       }
     }
   }
 }
 
 void write_key(const DenseMap& map, LaunchKey& key) {
-  std::int64_t types = static_cast<int>(map.output.dtype);
-  for (const View* input : map.inputs) types = types * 32 + (input->storage ? 16 : 0) + static_cast<int>(input->dtype);
+  static_assert(DenseMap::max_inputs <= sizeof(std::uint64_t) && dtype_table.size() <= 128, "an input takes one byte");
+  std::uint64_t inputs = 0;
+  for (const View* input : map.inputs)
+    inputs = inputs * 256 + (input->storage ? 128 : 0) + static_cast<std::uint8_t>(input->dtype);
   // Shorter than the key of any `Launch`.
-  key.append(std::array{types, Word::of(map.name).integer, Word::of(&map.program).integer, map.output.numel()});
+  append_words(key, inputs, map.output.dtype, Word::of(map.name).integer, Word::of(&map.program).integer,
+               map.output.numel());
 }
 
 std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program) {

@@ -3,6 +3,8 @@
 #include "kernels/ir/program_builder.hpp"
 #include "runtime/view.hpp"
 
+#include <variant>
+
 namespace tenon::detail {
 
 class Session;
@@ -11,15 +13,26 @@ struct Launch;
 /// Does a launch's work as simpler launches on the same device.
 using Decomposition = void (*)(Session& session, DeviceState& device, const Launch& launch);
 
+/// The attributes of one family of op kinds.
+using FamilyAttributes = std::variant<backend::ProgramAttributes, backend::IndexingAttributes, backend::SortAttributes,
+                                      backend::AttentionAttributes, backend::WindowAttributes>;
+
 /// A launch without its operands.
 struct LaunchHeader {
   OpKind kind = OpKind::Map;
   const char* name = "";  ///< Lasts as long as the process.
   Shape shape;
   const Program* program = nullptr;  ///< From `intern`, so that equal programs have one address.
-  backend::OpAttributes attributes;
+  FamilyAttributes attributes;       ///< A family that has none keeps the default.
   Decomposition decomposition = nullptr;
+  backend::KernelOptions options;
   bool is_fallback = false;  ///< It is on the CPU because its own device refused it.
+
+  AxisMask reduced_axes() const noexcept {
+    const auto* own = std::get_if<backend::ProgramAttributes>(&attributes);
+    return own != nullptr ? own->reduced_axes : 0;
+  }
+  const backend::Window& window() const { return std::get<backend::WindowAttributes>(attributes).window; }
 };
 
 using ViewList = SmallVector<const View*, 8>;
@@ -45,9 +58,6 @@ struct DenseMap {
 
 /// The kind that runs `program`, given whether any of its outputs has an element for each point of a row.
 OpKind program_kind(const Program& program, AxisMask reduced_axes, bool writes_elements);
-
-/// As plans and profiles show it.
-const char* kind_name(OpKind kind) noexcept;
 
 /// What the backend sees.
 Op describe(const Launch& launch);

@@ -10,7 +10,7 @@ namespace {
 /// Loads in the register type of `dtype`, which every other converts to as the dtype itself would.
 const Program& copy_program(DType dtype) {
   static const auto* const programs = [] {
-    auto* made = new std::array<std::shared_ptr<const Program>, static_cast<std::size_t>(float64) + 1>;
+    auto* made = new std::array<std::shared_ptr<const Program>, dtype_table.size()>;
     for (const DType type : {bool_, int64, float32, float64}) {
       ProgramBuilder builder;
       (*made)[static_cast<std::size_t>(type)] = intern(builder.finish(std::array{builder.input(0, type)}));
@@ -52,7 +52,12 @@ View blas_factor(const View& x, const Shape& out) {
 
 LaunchHeader program_header(const char* name, const Program& program, const Shape& shape, AxisMask reduced_axes,
                             OpKind kind) {
-  return {kind, name, shape, &program, {.reduced_axes = reduced_axes}, kind == OpKind::Rows ? split_rows : nullptr};
+  return {kind,
+          name,
+          shape,
+          &program,
+          backend::ProgramAttributes{reduced_axes},
+          kind == OpKind::Rows ? split_rows : nullptr};
 }
 
 Launch copy_launch(const View& to, const View& from, const char* name) {
@@ -118,20 +123,20 @@ void multiply(const Route& route, const char* name, const View& out, const View&
   const View left = blas_factor(a, out.shape);
   const View right = blas_factor(b, out.shape);
   const View added = addend != nullptr ? addend->expanded(out.shape) : View();
-  const SessionOptions options = route.session().options();
-  const backend::OpAttributes attributes{.allow_tf32 = options.allow_tf32, .deterministic = options.deterministic};
-  Launch launch{{OpKind::Matmul, name, out.shape, nullptr, attributes}, {&left, &right}, {&out}};
+  Launch launch{{OpKind::Matmul, name, out.shape}, {&left, &right}, {&out}};
+  launch.options = route.session().kernel_options();
   if (addend != nullptr) launch.inputs.push_back(&added);
   if (!is_floating_point(out.dtype)) launch.decomposition = multiply_by_reduction;
-  if (out.dtype == float16 || out.dtype == bfloat16) launch.decomposition = multiply_in_float32;
+  if (is_half(out.dtype)) launch.decomposition = multiply_in_float32;
   route.run(launch);
 }
 
 View gather_elements(const char* name, const View& source, std::size_t axis, const View& index) {
   const Route route({&source, &index});
   View out = route.allocate(index.shape, source.dtype);
-  route.run(
-      {{OpKind::Gather, name, index.shape, nullptr, {.axis = static_cast<int>(axis)}}, {&source, &index}, {&out}});
+  route.run({{OpKind::Gather, name, index.shape, nullptr, backend::IndexingAttributes{static_cast<int>(axis)}},
+             {&source, &index},
+             {&out}});
   return out;
 }
 
@@ -141,9 +146,8 @@ void scatter_elements(const char* name, const View& out, std::size_t axis, const
   const View own_source = may_overlap(source, out) ? packed(source) : source;
   const View own_index = may_overlap(index, out) ? packed(index) : index;
   Launch launch{{OpKind::Scatter, name, index.shape}, {&own_source, &own_index}, {&out}};
-  launch.attributes = {.axis = static_cast<int>(axis),
-                       .accumulate = accumulate,
-                       .deterministic = route.session().options().deterministic};
+  launch.attributes = backend::IndexingAttributes{static_cast<int>(axis), accumulate};
+  launch.options = route.session().kernel_options();
   if (accumulate && out.dtype != wide_type(out.dtype)) launch.decomposition = scatter_add_in_wide_type;
   route.run(launch);
 }
@@ -158,7 +162,7 @@ View running_sums(const char* name, const View& x, std::size_t axis) {
 View sorting_order(const char* name, const View& x, bool descending) {
   const AxisMask last = x.shape.empty() ? 0 : axis_bit(x.shape.size() - 1);
   const Shape rows{reduced_count(x.shape, ~last), reduced_count(x.shape, last)};
-  return run_on_rows({OpKind::Sort, name, rows, nullptr, {.descending = descending}}, x, int64);
+  return run_on_rows({OpKind::Sort, name, rows, nullptr, backend::SortAttributes{descending}}, x, int64);
 }
 
 }  // namespace tenon::detail

@@ -21,7 +21,7 @@ std::uint64_t bytes_touched(const View& operand) {
 }
 
 Work work_of(const Launch& launch) {
-  Work work{launch.name, kind_name(launch.kind), launch.shape, 0, launch.is_fallback ? 1U : 0U};
+  Work work{launch.name, traits_of(launch.kind).name, launch.shape, 0, launch.is_fallback ? 1U : 0U};
   for (const ViewList* operands : {&launch.inputs, &launch.outputs}) {
     for (const View* operand : *operands) work.bytes += bytes_touched(*operand);
   }

@@ -28,6 +28,10 @@ class Session final : public Counted {
   DeviceState& device() const noexcept { return own_lane_.device(); }
   const std::string& reason() const noexcept { return reason_; }
   SessionOptions options() const noexcept { return options_.load(std::memory_order_relaxed).values; }
+  backend::KernelOptions kernel_options() const noexcept {
+    const SessionOptions chosen = options();
+    return {.allow_tf32 = chosen.allow_tf32, .deterministic = chosen.deterministic};
+  }
   void set_options(const SessionOptions& options) noexcept { options_ = {options}; }
   SessionSettings settings() const;
   void set_mixed_precision(const std::optional<MixedPrecisionConfig>& config);

@@ -15,14 +15,16 @@ namespace {
 
 constexpr int max_depth = 1000;
 
-bool is_comparison(Opcode opcode) { return opcode >= Opcode::Less && opcode <= Opcode::Equal; }
-bool is_logic(Opcode opcode) { return opcode == Opcode::Not || opcode == Opcode::And || opcode == Opcode::Or; }
-bool is_rounding(Opcode opcode) { return opcode >= Opcode::Floor && opcode <= Opcode::Round; }
+using backend::OpcodeClass;
+
+bool is_comparison(Opcode opcode) { return traits_of(opcode).category == OpcodeClass::Comparison; }
+bool is_rounding(Opcode opcode) { return traits_of(opcode).category == OpcodeClass::Rounding; }
 
 Kind argument_kind(Opcode opcode, std::span<const Expr> args) {
-  if (is_logic(opcode)) return Kind::Truth;
-  if (opcode == Opcode::ShiftRight || opcode == Opcode::CheckIndex || opcode == Opcode::Philox) return Kind::Index;
-  Kind kind = opcode >= Opcode::Sqrt && opcode <= Opcode::Erf ? Kind::Value : Kind::Weak;
+  const OpcodeClass category = traits_of(opcode).category;
+  if (category == OpcodeClass::Logic) return Kind::Truth;
+  if (category == OpcodeClass::Integer) return Kind::Index;
+  Kind kind = category == OpcodeClass::Real ? Kind::Value : Kind::Weak;
   for (const Expr& arg : args.subspan(opcode == Opcode::Select ? 1 : 0)) {
     const ExprNode& node = arg.node();
     kind = std::max(kind, node.kind == Kind::Weak && node.constant.dtype() == float64 ? Kind::Value : node.kind);

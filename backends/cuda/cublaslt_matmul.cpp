@@ -160,7 +160,7 @@ std::vector<cublasLtMatmulHeuristicResult_t> LibraryProduct::best_algorithms(std
     set(preference, matrix, alignment);
   }
   // The other schemes would round the partial sums of a split product to a half type.
-  if (element_size(dtype_) == 2) {
+  if (is_half(dtype_)) {
     set(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   }
 

@@ -26,7 +26,7 @@ std::string counted(const std::vector<std::string>& names) {
 
 const char* kind_of_step(const Step& step) {
   if (step.collective) return "collective";
-  return step.is_transfer ? "transfer" : kind_name(step.kind);
+  return step.is_transfer ? "transfer" : traits_of(step.kind).name;
 }
 
 std::string heading(const Plan::Kernel& kernel) {

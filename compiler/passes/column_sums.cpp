@@ -40,7 +40,7 @@ std::optional<Step> terms_of(const Step& reduction) {
 
 std::vector<Access> sums_of(const Step& step) {
   std::vector<Access> sums;
-  const Shape columns = reduced_shape(step.shape, ~step.attributes.reduced_axes);
+  const Shape columns = reduced_shape(step.shape, ~step.reduced_axes());
   std::ranges::copy_if(step.outputs, std::back_inserter(sums), [&](const Access& x) { return x.shape == columns; });
   return sums;
 }

@@ -45,10 +45,9 @@ void install(Step& step, const ProgramBuilder& builder, const std::vector<int>& 
   step.set_program(intern(program));
 
   const bool writes_elements = !std::ranges::all_of(step.outputs, std::bind_front(is_per_row, std::cref(step)));
-  const bool has_rows = reduced_count(step.shape, step.attributes.reduced_axes) > 1;
-  const OpKind kind = program_kind(*program, step.attributes.reduced_axes, writes_elements && has_rows);
-  static_cast<LaunchHeader&>(step) =
-      program_header(step.name, *step.program, step.shape, step.attributes.reduced_axes, kind);
+  const bool has_rows = reduced_count(step.shape, step.reduced_axes()) > 1;
+  const OpKind kind = program_kind(*program, step.reduced_axes(), writes_elements && has_rows);
+  static_cast<LaunchHeader&>(step) = program_header(step.name, *step.program, step.shape, step.reduced_axes(), kind);
 }
 
 /// Writes the programs of several steps over one domain one after another.
@@ -138,8 +137,7 @@ std::optional<Step> joined(const Step& first, const Step& second, bool stores_fi
 
 /// `map` over the domain of `host`, where the two share `key` and `shared`, with each of its points visited once.
 std::optional<Step> moved_onto(const Step& map, const Access& key, const Step& host, const Access& shared) {
-  const bool spans_host =
-      shared.shape == host.shape || shared.shape == reduced_shape(host.shape, host.attributes.reduced_axes);
+  const bool spans_host = shared.shape == host.shape || shared.shape == reduced_shape(host.shape, host.reduced_axes());
   if (!map.is_map() || !spans_host || shared.numel() != element_count(map.shape) || !has_distinct_elements(shared))
     return {};
   return rebased(map, key, host.shape, shared);

@@ -9,12 +9,7 @@ namespace {
 /// Roughly in additions.
 int cost_of(const Program& program) {
   int cost = 0;
-  for (const Instruction& instruction : program.code) {
-    const Opcode opcode = instruction.opcode;
-    const bool is_slow = (opcode >= Opcode::Sqrt && opcode <= Opcode::Erf) ||
-                         (opcode >= Opcode::Div && opcode <= Opcode::Atan2) || opcode == Opcode::Philox;
-    if (opcode > Opcode::Convert) cost += is_slow ? 8 : 1;
-  }
+  for (const Instruction& instruction : program.code) cost += traits_of(instruction.opcode).cost;
   return cost;
 }
 

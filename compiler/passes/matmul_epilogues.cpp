@@ -15,7 +15,7 @@ Step epilogue_of(const Step& product) {
   const DType dtype = product.inputs[0].dtype;
   Step map = product;
   map.kind = OpKind::Map;
-  map.attributes = {};
+  map.options = {};
   map.inputs.erase(map.inputs.begin());
   map.inputs[0] = {{{}, product.shape, contiguous_strides(product.shape), 0, dtype}, product_buffer};
   for (Access& input : map.inputs) input = input.fitted(map.shape);
@@ -38,7 +38,7 @@ std::optional<Step> with_epilogue(const Step& product, Step map) {
   }
   map.kind = OpKind::FusedMatmul;
   map.name = product.name;
-  map.attributes = product.attributes;
+  map.options = product.options;
   map.inputs[0] = product.inputs[1];
   map.inputs.insert(map.inputs.begin(), product.inputs[0]);
   return map;

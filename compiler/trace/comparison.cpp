@@ -43,8 +43,8 @@ std::string step_difference(const Step& a, const Step& b) {
   if (a.session != b.session || a.device != b.device) return "ran in another DeviceSession; make it outside the step";
   if (a.shape != b.shape) return text("had shape {}, then {}; {}", a.shape, b.shape, pass_it);
   const bool is_same_op = a.is_transfer == b.is_transfer && a.kind == b.kind && a.program == b.program &&
-                          a.attributes == b.attributes && a.inputs.size() == b.inputs.size() &&
-                          a.outputs.size() == b.outputs.size();
+                          a.attributes == b.attributes && a.options == b.options &&
+                          a.inputs.size() == b.inputs.size() && a.outputs.size() == b.outputs.size();
   const bool is_same_exchange =
       a.collective && b.collective ? a.collective->equals(*b.collective) : a.collective == b.collective;
   if (!is_same_op || !is_same_exchange)

@@ -10,7 +10,7 @@ void write_tensor_key(const TensorImpl& tensor, std::vector<std::int64_t>& key) 
   key.insert(key.end(), {std::ssize(view.shape), static_cast<std::int64_t>(view.dtype), Word::of(view.device()).integer,
                          static_cast<std::int64_t>(autograd_state(tensor))});
   // Fused attention copies half-precision operands that its kernels could not read in place.
-  key.push_back(element_size(view.dtype) == 2 && !view.device()->is_host() && !view.is_aligned(16) ? 1 : 0);
+  key.push_back(is_half(view.dtype) && !view.device()->is_host() && !view.is_aligned(16) ? 1 : 0);
   key.insert(key.end(), view.shape.begin(), view.shape.end());
   key.insert(key.end(), view.strides.begin(), view.strides.end());
 }

@@ -2,6 +2,7 @@
 
 #include <tenon/detail/api.hpp>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
@@ -22,14 +23,47 @@ inline constexpr DType bfloat16 = DType::BFloat16;
 inline constexpr DType float32 = DType::Float32;
 inline constexpr DType float64 = DType::Float64;
 
-constexpr bool is_floating_point(DType dtype) noexcept { return dtype >= float16 && dtype <= float64; }
+namespace detail {
+
+enum class DTypeClass : std::uint8_t { Bool, Unsigned, Signed, Floating };
+
+struct DTypeTraits {
+  DType dtype;
+  const char* name;
+  std::uint8_t bytes;
+  DTypeClass category;
+  int digits;        ///< Binary ones, without the sign.
+  int max_exponent;  ///< All finite values lie below this power of two.
+};
+
+/// All that Tenon knows of a dtype, apart from its kernels and its names in files. Row i is for enumerator i.
+inline constexpr std::array dtype_table{
+    DTypeTraits{bool_, "bool", 1, DTypeClass::Bool, 1, 1},
+    DTypeTraits{uint8, "uint8", 1, DTypeClass::Unsigned, 8, 8},
+    DTypeTraits{int32, "int32", 4, DTypeClass::Signed, 31, 31},
+    DTypeTraits{uint32, "uint32", 4, DTypeClass::Unsigned, 32, 32},
+    DTypeTraits{int64, "int64", 8, DTypeClass::Signed, 63, 63},
+    DTypeTraits{float16, "float16", 2, DTypeClass::Floating, 11, 16},
+    DTypeTraits{bfloat16, "bfloat16", 2, DTypeClass::Floating, 8, 128},
+    DTypeTraits{float32, "float32", 4, DTypeClass::Floating, 24, 128},
+    DTypeTraits{float64, "float64", 8, DTypeClass::Floating, 53, 1024},
+};
+
+constexpr const DTypeTraits& traits_of(DType dtype) noexcept { return dtype_table[static_cast<std::size_t>(dtype)]; }
+
+/// Float16 or bfloat16.
+constexpr bool is_half(DType dtype) noexcept {
+  return traits_of(dtype).category == DTypeClass::Floating && traits_of(dtype).bytes == 2;
+}
+
+}  // namespace detail
+
+constexpr bool is_floating_point(DType dtype) noexcept {
+  return detail::traits_of(dtype).category == detail::DTypeClass::Floating;
+}
 
 /// Bytes in one element.
-constexpr std::size_t element_size(DType dtype) noexcept {
-  if (dtype == float32 || dtype == int32 || dtype == uint32) return 4;
-  if (dtype == float64 || dtype == int64) return 8;
-  return dtype == float16 || dtype == bfloat16 ? 2 : 1;
-}
+constexpr std::size_t element_size(DType dtype) noexcept { return detail::traits_of(dtype).bytes; }
 
 /// The smallest dtype that holds both, by PyTorch's table.
 TENON_API DType promote_types(DType a, DType b) noexcept;

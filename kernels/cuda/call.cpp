@@ -76,8 +76,18 @@ std::string Call::plan_text(std::string_view type, std::size_t first_word) {
 }
 
 std::string_view stored_type(DType dtype) {
-  constexpr std::array types{"Flag", "u8", "int", "u32", "i64", "Half", "BFloat", "float", "double"};
-  return types.at(static_cast<std::size_t>(dtype));
+  switch (dtype) {
+    case bool_: return "Flag";
+    case uint8: return "u8";
+    case int32: return "int";
+    case uint32: return "u32";
+    case int64: return "i64";
+    case float16: return "Half";
+    case bfloat16: return "BFloat";
+    case float32: return "float";
+    case float64: break;
+  }
+  return "double";
 }
 
 std::string_view held_type(DType type) { return type == bool_ ? "bool" : stored_type(type); }

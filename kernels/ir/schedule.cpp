@@ -94,7 +94,8 @@ std::string program_refusal(const Op& op) {
   constexpr std::size_t longest = 1000;
   if (op.program->code.size() > longest) return text("the program is longer than {} instructions", longest);
   for (const Instruction& instruction : op.program->code) {
-    if (instruction.opcode > Opcode::Philox) return text("unknown opcode {}", static_cast<int>(instruction.opcode));
+    if (traits_of(instruction.opcode).category == backend::OpcodeClass::Unknown)
+      return text("unknown opcode {}", static_cast<int>(instruction.opcode));
   }
   return {};
 }

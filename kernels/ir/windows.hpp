@@ -86,8 +86,6 @@ struct ConvolutionRoles {
       : image(image), weight(weight), result(result) {}
 };
 
-constexpr bool is_convolution(OpKind kind) noexcept {
-  return kind >= OpKind::Convolution && kind <= OpKind::ConvolutionWeightGradient;
-}
+constexpr bool is_convolution(OpKind kind) noexcept { return traits_of(kind).family == backend::OpFamily::Convolution; }
 
 }  // namespace tenon::detail

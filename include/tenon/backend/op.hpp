@@ -32,10 +32,9 @@ enum class OpKind : std::uint8_t {
   FusedMatmul,
   /// Composite: independent `members`, whose arguments follow each other in the launch.
   Batch,
-  /// Composite, in a half type: query [B, H, L, E], key [B, H / G, S, E], value [B, H / G, S, V] and an optional finite
-  /// bias that broadcasts to [B, H, L, S] give the result and the float32 logsumexp of each query's scores, [B, H, L,
-  /// 1].
-  /// Features are contiguous. If this or the next is refused, the op is done by primitives from the start.
+  /// Composite: query [B, H, L, E], key [B, H / G, S, E], value [B, H / G, S, V] and an optional finite bias that
+  /// broadcasts to [B, H, L, S] give the result and the float32 logsumexp of each query's scores, [B, H, L, 1].
+  /// Features are contiguous. If this or `AttentionBackward` is refused, primitives do both.
   Attention,
   /// From query, key, value, result, logsumexp, the result's gradient and the optional bias: the first three's
   /// gradients.
@@ -58,6 +57,52 @@ enum class OpKind : std::uint8_t {
   /// as a norm's weight gradient does. Those outputs are floating, and dense along the reduced axes.
   RowsAndColumnSums,
 };
+
+/// Kinds that share their attributes.
+enum class OpFamily : std::uint8_t {
+  Unknown,
+  Program,
+  Matmul,
+  Indexing,
+  Scan,
+  Sort,
+  Batch,
+  Attention,
+  Convolution,
+  Pool
+};
+
+struct OpKindTraits {
+  const char* name = "unknown";  ///< As plans and profiles show it.
+  OpFamily family = OpFamily::Unknown;
+  bool is_tunable = false;  ///< Libraries offer several kernels for it, which are worth timing for a compiled step.
+};
+
+/// The table of op kinds. It is a switch so that the compiler reports a missing row.
+constexpr OpKindTraits traits_of(OpKind kind) noexcept {
+  switch (kind) {
+    case OpKind::Map: return {"map", OpFamily::Program};
+    case OpKind::Reduce: return {"reduce", OpFamily::Program};
+    case OpKind::Rows: return {"rows", OpFamily::Program};
+    case OpKind::RowsAndColumnSums: return {"rows+sums", OpFamily::Program};
+    case OpKind::Matmul: return {"matmul", OpFamily::Matmul, true};
+    case OpKind::FusedMatmul: return {"matmul+map", OpFamily::Matmul, true};
+    case OpKind::Gather: return {"gather", OpFamily::Indexing};
+    case OpKind::Scatter: return {"scatter", OpFamily::Indexing};
+    case OpKind::Scan: return {"scan", OpFamily::Scan};
+    case OpKind::Sort: return {"sort", OpFamily::Sort};
+    case OpKind::Batch: return {"batch", OpFamily::Batch};
+    case OpKind::Attention: return {"attention", OpFamily::Attention, true};
+    case OpKind::AttentionBackward: return {"attention", OpFamily::Attention};
+    case OpKind::Convolution:
+    case OpKind::ConvolutionImageGradient:
+    case OpKind::ConvolutionWeightGradient: return {"convolution", OpFamily::Convolution, true};
+    case OpKind::MaxPool:
+    case OpKind::SumPool:
+    case OpKind::SumPoolGradient: return {"pool", OpFamily::Pool};
+  }
+  return {};
+}
 
 /// Where an operand's values come from, and so what its launch argument holds.
 enum class Source : std::uint8_t {
@@ -92,21 +137,55 @@ struct Window {
   friend bool operator==(const Window&, const Window&) = default;
 };
 
-/// The settings of an op that do not depend on its operands.
-struct OpAttributes {
+struct ProgramAttributes {
   std::uint64_t reduced_axes = 0;  ///< One bit for each axis of `shape`.
+
+  friend bool operator==(const ProgramAttributes&, const ProgramAttributes&) = default;
+};
+
+struct IndexingAttributes {
   int axis = 0;
   bool accumulate = false;
+
+  friend bool operator==(const IndexingAttributes&, const IndexingAttributes&) = default;
+};
+
+struct SortAttributes {
   bool descending = false;
-  bool allow_tf32 = false;
-  bool deterministic = false;
+
+  friend bool operator==(const SortAttributes&, const SortAttributes&) = default;
+};
+
+struct AttentionAttributes {
   bool causal = false;
-  bool is_replayed = false;  ///< By a compiled step, so that time spent on choosing its kernel pays.
-  double scale = 1;          ///< Of attention's scores.
+  double scale = 1;  ///< Of the scores.
+
+  friend bool operator==(const AttentionAttributes&, const AttentionAttributes&) = default;
+};
+
+/// Of convolutions and pools.
+struct WindowAttributes {
   Window window{};
 
-  friend bool operator==(const OpAttributes&, const OpAttributes&) = default;
+  friend bool operator==(const WindowAttributes&, const WindowAttributes&) = default;
 };
+
+/// What a kernel of any kind may or must do.
+struct KernelOptions {
+  bool allow_tf32 = false;
+  bool deterministic = false;
+  bool is_replayed = false;  ///< By a compiled step, so that time spent on choosing its kernel pays.
+
+  friend bool operator==(const KernelOptions&, const KernelOptions&) = default;
+};
+
+/// The settings of an op that do not depend on its operands. Those of other families keep their defaults.
+struct OpAttributes : KernelOptions,
+                      ProgramAttributes,
+                      IndexingAttributes,
+                      SortAttributes,
+                      AttentionAttributes,
+                      WindowAttributes {};
 
 /// One launch, as data. The operands of a program have the rank of `shape`; an output with one element for each row
 /// has stride 0 along the reduced axes. An output overlaps an input only element for element.

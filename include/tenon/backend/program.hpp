@@ -79,15 +79,55 @@ enum class Opcode : std::uint8_t {
   Philox,  ///< The low 64 bits of Philox4x32-10 for a key, the counter's low half and its high half.
 };
 
-constexpr int arity(Opcode opcode) noexcept {
-  if (opcode < Opcode::Convert) return 0;
-  if (opcode < Opcode::Add) return 1;
-  return opcode < Opcode::Select ? 2 : 3;
+/// What types an opcode takes and gives.
+enum class OpcodeClass : std::uint8_t {
+  Unknown,     ///< It is from a later release.
+  Transfer,    ///< Reads or converts a value.
+  Arithmetic,  ///< On numbers of one type.
+  Rounding,    ///< From a real to a whole real.
+  Real,        ///< On reals only.
+  Integer,     ///< On int64 only.
+  Comparison,  ///< From numbers to a bool.
+  Logic,       ///< On bools.
+  Reduction,
+};
+
+struct OpcodeTraits {
+  OpcodeClass category = OpcodeClass::Unknown;
+  int arity = 0;
+  int cost = 0;  ///< Roughly, in additions.
+};
+
+/// The table of opcodes. It is a switch so that the compiler reports a missing row.
+constexpr OpcodeTraits traits_of(Opcode opcode) noexcept {
+  using enum Opcode;
+  using enum OpcodeClass;
+  // clang-format off
+  switch (opcode) {
+    case Input: case Constant:                                        return {Transfer, 0, 0};
+    case Convert:                                                     return {Transfer, 1, 0};
+    case Narrow:                                                      return {Transfer, 1, 1};
+    case Neg: case Abs:                                               return {Arithmetic, 1, 1};
+    case Add: case Sub: case Mul: case Min: case Max:                 return {Arithmetic, 2, 1};
+    case Div: case Mod: case Pow: case Atan2:                         return {Arithmetic, 2, 8};
+    case Select:                                                      return {Arithmetic, 3, 1};
+    case Floor: case Ceil: case Round:                                return {Rounding, 1, 1};
+    case Sqrt: case Exp: case Expm1: case Log: case Log1p: case Erf:
+    case Sin: case Cos: case Tan: case Asin: case Acos: case Atan:
+    case Sinh: case Cosh: case Tanh:                                  return {Real, 1, 8};
+    case ShiftRight: case CheckIndex:                                 return {Integer, 2, 1};
+    case Philox:                                                      return {Integer, 3, 8};
+    case Less: case LessEqual: case Equal:                            return {Comparison, 2, 1};
+    case Not:                                                         return {Logic, 1, 1};
+    case And: case Or:                                                return {Logic, 2, 1};
+    case ReduceSum: case ReduceProd: case ReduceMin: case ReduceMax:  return {Reduction, 1, 1};
+  }
+  // clang-format on
+  return {};
 }
 
-constexpr bool is_reduction(Opcode opcode) noexcept {
-  return opcode >= Opcode::ReduceSum && opcode <= Opcode::ReduceMax;
-}
+constexpr int arity(Opcode opcode) noexcept { return traits_of(opcode).arity; }
+constexpr bool is_reduction(Opcode opcode) noexcept { return traits_of(opcode).category == OpcodeClass::Reduction; }
 
 /// The type that a dtype's values have inside a program: `bool_`, `int64`, `float32` or `float64`.
 constexpr DType register_type(DType dtype) noexcept {

@@ -138,8 +138,9 @@ auto visit_format(DType dtype, Visitor visitor) {
     case float16: return visitor(Half<from_float16, to_float16>());
     case bfloat16: return visitor(Half<from_bfloat16, to_bfloat16>());
     case float32: return visitor(Plain<float, float>());
-    default: return visitor(Plain<double, double>());
+    case float64: break;
   }
+  return visitor(Plain<double, double>());
 }
 
 template <class Visitor>

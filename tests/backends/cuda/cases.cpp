@@ -50,7 +50,7 @@ Operand scalar(DType dtype, const Shape& shape) {
 }
 
 int apply(ProgramBuilder& builder, Opcode opcode, std::initializer_list<int> arguments) {
-  const bool compares = opcode >= Opcode::Less && opcode <= Opcode::Equal;
+  const bool compares = traits_of(opcode).category == backend::OpcodeClass::Comparison;
   backend::Instruction instruction{opcode, compares ? bool_ : builder.type(*std::rbegin(arguments))};
   std::ranges::copy(arguments, instruction.args.begin());
   return builder.add(instruction);
