@@ -60,7 +60,8 @@ class Checkpoint final : public Recomputation {
     for (const Entry& entry : entries_) ++own_handles[entry.saved.view.storage.get()];
     for (Entry& entry : entries_) {
       const Storage* storage = entry.saved.view.storage.get();
-      entry.is_dropped = storage != nullptr && storage->use_count() == own_handles[storage] + storage->recorder_handles;
+      entry.is_dropped =
+          storage != nullptr && storage->use_count() == own_handles[storage] + storage->trace.recorder_handles;
     }
     for (Entry& entry : entries_) {
       if (entry.is_dropped) entry.saved.view.storage = {};

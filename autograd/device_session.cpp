@@ -1,68 +1,18 @@
-// The public handle, and which session is current on a thread.
+// `DeviceSession`, the public handle to a session, with its report and its CUDA handles.
 
-#include "autograd/random_state.hpp"
+#include "autograd/loss_scale.hpp"
 #include "core/fail.hpp"
-#include "core/log.hpp"
+#include "runtime/current_session.hpp"
 #include "runtime/session.hpp"
 
 #include <tenon/cuda_handles.hpp>
 
-#include <pthread.h>
-
-#include <algorithm>
-#include <functional>
 #include <ostream>
 
 namespace tenon {
 namespace detail {
 
-struct SessionStack {
-  struct Entry {
-    Ref<Session> session;
-    bool is_activation;
-
-    bool is_live() const noexcept { return is_activation || session->handles > 0; }
-  };
-
-  ~SessionStack();
-
-  std::vector<Entry> entries;
-  Ref<Session> fallback;                   ///< For a program that makes none. It counts as a handle.
-  SmallVector<Ref<Session>, 2> inherited;  ///< Earlier fallbacks, which a fork handler had better not destroy.
-};
-
 namespace {
-
-/// Behind a plain pointer, so that a static destructor that runs after the thread's clean-up gets a new one.
-SessionStack& session_stack() {
-  struct Cleanup {
-    ~Cleanup() { delete std::exchange(modes.sessions, nullptr); }
-  };
-  if (modes.sessions == nullptr) [[unlikely]] {
-    thread_local const Cleanup cleanup;
-    modes.sessions = new SessionStack;
-  }
-  return *modes.sessions;
-}
-
-Ref<Session> open_session(const DeviceChoice& choice, const SessionOptions& options) {
-  auto session = Ref<Session>::make(choice.device, choice.reason, options);
-  session->random.seed = seed_for_new_session();
-  return session;
-}
-
-/// In a forked child, a thread that never made a session gets a new automatic one in place of the parent's GPU.
-void drop_inherited_fallback() {
-  SessionStack* stack = modes.sessions;
-  if (stack != nullptr && stack->fallback && stack->fallback->device().is_inherited()) {
-    stack->inherited.push_back(std::exchange(stack->fallback, {}));
-  }
-}
-
-Ref<Session> make_current(Ref<Session> session) {
-  session_stack().entries.push_back({session, false});
-  return session;
-}
 
 void* cuda_handle(const char* name, DeviceState& device, Queue& queue) {
   const bool is_cuda = device.id().starts_with("cuda:");
@@ -76,67 +26,16 @@ void* cuda_handle(const char* name, Session& session) {
   return cuda_handle(name, session.device(), session.lane(session.device()).queue());
 }
 
-void redirect(Session& session, std::optional<void*> native) {
-  session.device().redirect_queue(session.lane(session.device()).queue(), native);
-}
-
 void choose_cuda_stream(const char* op, Session& session, std::optional<void*> native) {
   const std::string& id = session.device().id();
   if (!id.starts_with("cuda:")) fail<DeviceError>("cuda::{}: {} is not a CUDA device", op, id);
   if (modes.recorder != nullptr) fail<CompileError>("cuda::{}: a compiled step cannot do this; do it outside", op);
-  redirect(session, native);
-}
-
-/// Tapes and plans may keep the session for longer than the host program keeps its stream.
-void leave_host_stream(Session& session) noexcept {
-  if (session.device().is_inherited()) return;
-  try {
-    redirect(session, std::nullopt);
-  } catch (const Error& error) {
-    warn(text("a DeviceSession could not leave the host program's stream: {}", error.what()));
-  }
+  session.redirect(native);
 }
 
 }  // namespace
 
-SessionStack::~SessionStack() {
-  if (fallback && --fallback->handles == 0) leave_host_stream(*fallback);
-}
-
-std::optional<DType> session_autocast() noexcept {
-  const SessionStack* stack = modes.sessions;
-  if (stack == nullptr) return std::nullopt;
-  const auto current =
-      std::find_if(stack->entries.rbegin(), stack->entries.rend(), std::mem_fn(&SessionStack::Entry::is_live));
-  if (current != stack->entries.rend()) return current->session->autocast();
-  return stack->fallback ? stack->fallback->autocast() : std::nullopt;
-}
-
-Session& current_session() {
-  SessionStack& stack = session_stack();
-  // The last handle may have died on another thread.
-  while (!stack.entries.empty() && !stack.entries.back().is_live()) stack.entries.pop_back();
-  if (!stack.entries.empty()) return *stack.entries.back().session;
-  if (!stack.fallback) {
-    stack.fallback = open_session(choose_device("auto"), {});
-    ++stack.fallback->handles;
-    // After the device has been opened, so that the fork has been counted when this runs.
-    [[maybe_unused]] static const int watches_forks = pthread_atfork(nullptr, nullptr, drop_inherited_fallback);
-  }
-  return *stack.fallback;
-}
-
 }  // namespace detail
-
-DeviceSession::Activation::Activation(detail::Session& session) {
-  detail::session_stack().entries.push_back({detail::Ref(&session), true});
-}
-
-DeviceSession::Activation::~Activation() {
-  auto& entries = detail::session_stack().entries;
-  const auto newest = std::find_if(entries.rbegin(), entries.rend(), [](const auto& e) { return e.is_activation; });
-  if (newest != entries.rend()) entries.erase(std::next(newest).base());
-}
 
 DeviceSession::DeviceSession(detail::Ref<detail::Session> state) noexcept : state_(std::move(state)) {
   ++state_->handles;
@@ -144,9 +43,9 @@ DeviceSession::DeviceSession(detail::Ref<detail::Session> state) noexcept : stat
 DeviceSession::DeviceSession() : DeviceSession("auto") {}
 DeviceSession::DeviceSession(const SessionOptions& options) : DeviceSession("auto", options) {}
 DeviceSession::DeviceSession(std::string_view device, const SessionOptions& options)
-    : DeviceSession(detail::make_current(detail::open_session(detail::choose_device(device), options))) {}
+    : DeviceSession(detail::open_current_session(detail::choose_device(device), options)) {}
 DeviceSession::DeviceSession(const Device& device, const SessionOptions& options)
-    : DeviceSession(detail::make_current(detail::open_session({device, "the program chose it"}, options))) {}
+    : DeviceSession(detail::open_current_session({device, "the program chose it"}, options)) {}
 DeviceSession::DeviceSession(const DeviceSession& other) noexcept : DeviceSession(other.state_) {}
 
 DeviceSession& DeviceSession::operator=(DeviceSession other) noexcept {
@@ -154,12 +53,7 @@ DeviceSession& DeviceSession::operator=(DeviceSession other) noexcept {
   return *this;
 }
 
-DeviceSession::~DeviceSession() {
-  if (--state_->handles > 0) return;
-  detail::leave_host_stream(*state_);
-  if (detail::modes.sessions == nullptr) return;
-  std::erase_if(detail::modes.sessions->entries, [](const auto& entry) { return !entry.is_live(); });
-}
+DeviceSession::~DeviceSession() { detail::drop_session_handle(*state_); }
 
 DeviceSession DeviceSession::current() { return DeviceSession(detail::Ref(&detail::current_session())); }
 DeviceSession::Activation DeviceSession::activate() const { return Activation(*state_); }
@@ -178,10 +72,12 @@ void DeviceSession::set_options(const SessionOptions& options) {
   state_->set_options(options);
 }
 
-void DeviceSession::enable_mixed_precision(const MixedPrecisionConfig& config) { state_->set_mixed_precision(config); }
-void DeviceSession::disable_mixed_precision() { state_->set_mixed_precision(std::nullopt); }
+void DeviceSession::enable_mixed_precision(const MixedPrecisionConfig& config) {
+  detail::set_mixed_precision(*state_, config);
+}
+void DeviceSession::disable_mixed_precision() { detail::set_mixed_precision(*state_, std::nullopt); }
 std::optional<MixedPrecisionConfig> DeviceSession::mixed_precision() const {
-  return state_->settings().mixed_precision;
+  return detail::settings_of(*state_).mixed_precision;
 }
 
 std::ostream& operator<<(std::ostream& out, const SessionReport& report) {

@@ -4,7 +4,7 @@
 #include "autograd/core_ops.hpp"
 #include "autograd/loss_scale.hpp"
 #include "core/fail.hpp"
-#include "core/process_mutex.hpp"
+#include "core/fork.hpp"
 #include "runtime/primitives.hpp"
 
 #include <tenon/autograd.hpp>
@@ -25,7 +25,7 @@ bool is_private(const Tensor& x, const Strides& strides) {
   if (impl.use_count() > 1 || impl.node || (impl.base && impl.base->use_count() > 1)) return false;
   const View& view = impl.view;
   if (view.storage->is_borrowed()) return false;
-  const int own_handles = (impl.base ? 2 : 1) + view.storage->recorder_handles;
+  const int own_handles = (impl.base ? 2 : 1) + view.storage->trace.recorder_handles;
   return view.storage->use_count() == own_handles && same_steps(view.shape, view.strides, strides) &&
          view.numel() * element_size(view.dtype) == view.storage->bytes();
 }
@@ -65,7 +65,7 @@ void run_hooks(const Hooks* hooks, Tensor& gradient, const std::optional<PassSca
 std::mutex& gradient_mutex(const TensorImpl& leaf) {
   static const auto mutexes = [] {
     std::array<std::mutex*, 31> all{};
-    for (std::mutex*& mutex : all) mutex = &new_process_mutex();
+    for (std::mutex*& mutex : all) mutex = &new_fork_safe_mutex();
     return all;
   }();
   return *mutexes[std::bit_cast<std::uintptr_t>(&leaf) % mutexes.size()];
@@ -162,7 +162,7 @@ class Engine {
   }
 
   void begin_scaling() {
-    const auto loss_scale = current_session().loss_scale();
+    const auto loss_scale = loss_scale_of(current_session());
     if (!loss_scale) return;
     // Nothing tells whether such a pass starts from a gradient that is scaled already.
     if (modes.differentiating != nullptr) {

@@ -43,7 +43,10 @@ View count_overflows(const TensorList& gradients) {
   return counts;
 }
 
-}  // namespace
+/// Needs the attachment's lock. It is kept while mixed precision is off, for the plans that hold its elements.
+std::shared_ptr<const LossScale> attached_scale(const Session& session) {
+  return std::static_pointer_cast<const LossScale>(session.mixed_precision.state);
+}
 
 void check_config(const MixedPrecisionConfig& config) {
   const char* op = "enable_mixed_precision";
@@ -64,6 +67,36 @@ void check_config(const MixedPrecisionConfig& config) {
     fail<ValueError>("{}: initial_scale {} must lie between min_scale {} and max_scale {}", op, config.initial_scale,
                      config.min_scale, config.max_scale);
   }
+}
+
+}  // namespace
+
+SessionSettings settings_of(const Session& session) {
+  if (!session.autocast()) return {session.options(), std::nullopt};
+  const std::scoped_lock lock(session.mixed_precision.mutex);
+  return {session.options(), attached_scale(session)->config};
+}
+
+void set_mixed_precision(Session& session, const std::optional<MixedPrecisionConfig>& config) {
+  if (modes.recorder != nullptr) {
+    fail<CompileError>("a compiled step cannot turn its session's mixed precision on or off; do it outside");
+  }
+  const std::scoped_lock lock(session.mixed_precision.mutex);
+  if (!config) return session.set_autocast(std::nullopt);
+  check_config(*config);
+  const DeviceSession::Activation active(session);
+  const std::shared_ptr<const LossScale> last = attached_scale(session);
+  auto next = last ? std::make_shared<LossScale>(*last) : std::make_shared<LossScale>();
+  next->restart(session, *config);
+  session.mixed_precision.state = std::move(next);
+  session.set_autocast(config->dtype);
+}
+
+std::shared_ptr<const LossScale> loss_scale_of(const Session& session) {
+  if (!session.autocast()) return nullptr;
+  const std::scoped_lock lock(session.mixed_precision.mutex);
+  const std::shared_ptr<const LossScale> scale = attached_scale(session);
+  return scale->config.loss_scaling.value_or(scale->config.dtype == float16) ? scale : nullptr;
 }
 
 Tensor PassScale::scaled(const Tensor& gradient, DType dtype) const {
@@ -113,7 +146,7 @@ std::shared_ptr<const LossScale> loss_scale_of(const TensorList& parameters, con
     const TensorImpl& leaf = parameter.impl();
     if (leaf.loss_scale && leaf.grad.defined()) return leaf.loss_scale;
   }
-  return session.loss_scale();
+  return loss_scale_of(session);
 }
 
 View LossScale::judge(const TensorList& gradients) const {

@@ -10,8 +10,19 @@ namespace tenon::detail {
 
 class Session;
 
-/// Throws unless the settings can be used.
-void check_config(const MixedPrecisionConfig& config);
+/// All of a session's host state that decides what an op launches.
+struct SessionSettings {
+  SessionOptions options;
+  std::optional<MixedPrecisionConfig> mixed_precision;
+
+  friend bool operator==(const SessionSettings&, const SessionSettings&) = default;
+};
+
+SessionSettings settings_of(const Session& session);
+/// Throws unless the settings can be used. With none, it turns mixed precision off.
+void set_mixed_precision(Session& session, const std::optional<MixedPrecisionConfig>& config);
+/// Null without loss scaling.
+std::shared_ptr<const LossScale> loss_scale_of(const Session& session);
 
 /// The scale that one backward pass works with. It is a copy, since a hook may step an optimizer meanwhile.
 class PassScale {

@@ -1,7 +1,7 @@
 // Follows the members of a module through copies, moves and assignments of its object.
 
 #include "autograd/member_link.hpp"
-#include "core/process_mutex.hpp"
+#include "core/fork.hpp"
 
 #include <tenon/error.hpp>
 
@@ -14,7 +14,7 @@ namespace {
 
 /// Guards heirs and the lists of links, since several threads may copy one module.
 std::mutex& member_mutex() {
-  static std::mutex& mutex = new_process_mutex();
+  static std::mutex& mutex = new_fork_safe_mutex();
   return mutex;
 }
 

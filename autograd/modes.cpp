@@ -1,26 +1,13 @@
-#include "runtime/modes.hpp"
+// The public scopes that set a thread's modes.
 
 #include "autograd/host_access.hpp"
 #include "core/fail.hpp"
-#include "core/process_mutex.hpp"
 
 #include <tenon/autograd.hpp>
-
-#include <mutex>
-#include <set>
 
 namespace tenon {
 
 using detail::modes;
-
-constinit thread_local detail::Modes detail::modes;
-
-const char* detail::lasting_name(std::string_view name) {
-  static std::mutex& mutex = new_process_mutex();
-  static auto* const names = new std::set<std::string>;
-  const std::scoped_lock lock(mutex);
-  return names->emplace(name).first->c_str();
-}
 
 GradMode::GradMode(bool enabled) noexcept : previous_(std::exchange(modes.gradients, enabled)) {
   if (modes.host_access != nullptr && !enabled) modes.host_access->has_cut = true;

@@ -1,7 +1,7 @@
 #include "autograd/random_state.hpp"
 
 #include "autograd/formula/formula.hpp"
-#include "core/process_mutex.hpp"
+#include "runtime/current_session.hpp"
 #include "runtime/primitives.hpp"
 
 #include <random>
@@ -10,29 +10,12 @@ namespace tenon {
 namespace detail {
 namespace {
 
-std::optional<std::uint64_t> last_seed;
-std::uint64_t derived_seeds = 0;  ///< Those handed out since `last_seed` was set.
-constinit thread_local std::optional<std::uint64_t> own_seed;
-
-std::mutex& seed_mutex() {
-  static std::mutex& mutex = new_process_mutex();
-  return mutex;
-}
-
 View fresh_state(Session& session, DeviceState& device, std::uint64_t seed) {
   const std::array<std::uint64_t, 2> words{seed, 0};
   return session.upload(device, words.data(), {2}, int64);
 }
 
 }  // namespace
-
-std::optional<std::uint64_t> seed_for_new_session() {
-  if (own_seed) return own_seed;
-  const std::scoped_lock lock(seed_mutex());
-  if (!last_seed) return std::nullopt;
-  // Philox needs keys only to differ. These are far from the neighbouring seeds that other ranks and runs take.
-  return *last_seed ^ mix_hash(0, static_cast<std::int64_t>(++derived_seeds));
-}
 
 View random_state() {
   Session& session = current_session();
@@ -62,11 +45,7 @@ RandomCall next_random_call() {
 }  // namespace detail
 
 void manual_seed(std::uint64_t seed) {
-  {
-    const std::scoped_lock lock(detail::seed_mutex());
-    detail::last_seed = detail::own_seed = seed;
-    detail::derived_seeds = 0;
-  }
+  detail::seed_later_sessions(seed);
   detail::Session& session = detail::current_session();
   // In place, because plans hold the state's address.
   detail::copy_elements(detail::random_state(), detail::fresh_state(session, detail::host_device(), seed));

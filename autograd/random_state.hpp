@@ -13,9 +13,6 @@ struct RandomCall {
 /// Advances the current session's generator, on its device.
 RandomCall next_random_call();
 
-/// For a session that the program makes on this thread; none before the first `manual_seed`.
-std::optional<std::uint64_t> seed_for_new_session();
-
 /// The current session's key and counter, which later calls change in place.
 View random_state();
 

@@ -14,7 +14,7 @@ using detail::TensorImpl;
 TensorImpl& TensorImpl::checked(TensorImpl* impl) {
   if (impl == nullptr)
     fail<ValueError>("the tensor is undefined: it was default-constructed, or is a gradient not yet computed");
-  if (modes.recorder != nullptr && impl->recording != modes.recording) modes.recorder->touch(*impl);
+  if (modes.recorder != nullptr && impl->trace.recording != modes.recording) modes.recorder->touch(*impl);
   return *impl;
 }
 

@@ -15,6 +15,14 @@ struct Hooks {
   std::uint64_t revision = 0;  ///< Counts additions and removals.
 };
 
+/// All that compiled steps keep with a tensor. `Recorder::touch` is the only call that a tensor makes into them.
+struct TraceState {
+  std::uint64_t recording = modes.recording;  ///< The number of the recording that made it, or 0.
+  /// How many of the handles are plans', which tells a plan when the program has dropped a captured tensor.
+  std::atomic<int> plan_handles = 0;
+  Tensor gradient_slot;  ///< Where plans put a leaf's gradient; it outlasts `zero_grad`.
+};
+
 struct TensorImpl final : Counted {
   explicit TensorImpl(View elements) noexcept : view(std::move(elements)) {}
   /// Over the whole of `storage`, in row-major order.
@@ -35,9 +43,7 @@ struct TensorImpl final : Counted {
   }
 
   View view;
-  std::uint64_t recording = modes.recording;
-  /// How many of the handles are plans', which tells a plan when the program has dropped a captured tensor.
-  std::atomic<int> plan_handles = 0;
+  TraceState trace;
   bool is_number = false;  ///< Promotes as a number does: a floating argument of a compiled step.
 
   // The op that made it. A view's is stale once `rewrites` differs from its base's.
@@ -51,7 +57,6 @@ struct TensorImpl final : Counted {
   bool requires_grad = false;
   bool is_frozen = false;  ///< By `requires_grad_(false)`, which registering it as a parameter does not undo.
   Tensor grad;
-  Tensor gradient_slot;                         ///< Where compiled steps put `grad`; it outlasts `zero_grad`.
   std::shared_ptr<const LossScale> loss_scale;  ///< Of the backward passes that made `grad`, if they had one.
   std::shared_ptr<Hooks> hooks;
 };

@@ -2,7 +2,7 @@
 
 #include "backends/pool.hpp"
 #include "backends/queue.hpp"
-#include "core/process_mutex.hpp"
+#include "core/fork.hpp"
 
 #include <array>
 #include <atomic>

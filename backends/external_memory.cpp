@@ -3,7 +3,7 @@
 
 #include "backends/storage.hpp"
 #include "core/fail.hpp"
-#include "core/process_mutex.hpp"
+#include "core/fork.hpp"
 
 #include <bit>
 #include <map>
@@ -56,7 +56,7 @@ struct KnownStorages {
     return false;
   }
 
-  std::mutex& mutex = new_process_mutex();
+  std::mutex& mutex = new_fork_safe_mutex();
   std::multimap<ByteRange, KnownStorage> table;
 };
 

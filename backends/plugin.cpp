@@ -2,7 +2,7 @@
 
 #include "backends/plugin_files.hpp"
 #include "core/fail.hpp"
-#include "core/process_mutex.hpp"
+#include "core/fork.hpp"
 
 #include <map>
 
@@ -10,7 +10,7 @@ namespace tenon::detail {
 namespace {
 
 struct KnownPlugins {
-  std::mutex& mutex = new_process_mutex();
+  std::mutex& mutex = new_fork_safe_mutex();
   std::map<std::string, LoadedPlugin, std::less<>> by_name;
 };
 

@@ -1,8 +1,8 @@
 #include "backends/pool.hpp"
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "core/layout.hpp"
-#include "core/process_mutex.hpp"
 
 #include <algorithm>
 #include <tuple>
@@ -24,7 +24,7 @@ bool Pool::BestFit::operator()(const Block* a, const Block* b) const noexcept {
 Pool::Pool(BackendDevice& backend, std::function<void()> wait_for_device, bool outlives_fork)
     : backend_(backend),
       wait_for_device_(std::move(wait_for_device)),
-      mutex_(outlives_fork ? new_process_mutex() : own_mutex_) {}
+      mutex_(outlives_fork ? new_fork_safe_mutex() : own_mutex_) {}
 
 Pool::~Pool() {
   merge_recent();

@@ -22,7 +22,7 @@ class Storage final : public Counted {
   std::size_t bytes() const noexcept { return bytes_; }
   bool has_memory() const noexcept { return data_ != nullptr; }
   bool is_borrowed() const noexcept { return data_ != nullptr && block_ == nullptr; }
-  bool may_be_borrowed() const noexcept { return stands_for_loan || is_borrowed(); }
+  bool may_be_borrowed() const noexcept { return trace.stands_for_external || is_borrowed(); }
   bool is_read_only() const noexcept { return is_read_only_; }
   std::byte* data() const {
     if (data_ == nullptr) fail_without_memory();
@@ -86,10 +86,14 @@ class Storage final : public Counted {
   };
   HostWrites host_writes;
 
-  /// How many of the handles are a recorder's, which do not make the elements visible to the program.
-  std::atomic<int> recorder_handles = 0;
-  /// Without memory, it takes the place of a plan's buffer that may be the host program's.
-  bool stands_for_loan = false;
+  /// All that compiled steps keep with a storage.
+  struct TraceState {
+    /// How many of the handles are a recorder's, which do not make the elements visible to the program.
+    std::atomic<int> recorder_handles = 0;
+    /// Without memory, it takes the place of a plan's buffer that may be the host program's.
+    bool stands_for_external = false;
+  };
+  TraceState trace;
 
  private:
   static std::uint64_t bit(const Queue& queue) noexcept { return std::uint64_t{1} << queue.number(); }

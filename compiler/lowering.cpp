@@ -2,9 +2,7 @@
 
 #include "compiler/passes/passes.hpp"
 #include "compiler/trace/step_log.hpp"
-#include "core/fail.hpp"
 #include "kernels/cpu/thread_pool.hpp"
-#include "runtime/routing.hpp"
 
 #include <algorithm>
 #include <map>
@@ -80,29 +78,25 @@ void restrain(std::vector<Step>& recorded, const Step& refused) {
 }
 
 /// What an eager launch would do in place of `step`. New buffers are added to `buffers`.
-std::vector<Step> fallback_steps(Step step, std::vector<Buffer>& buffers) {
+std::vector<Step> fallback_steps(Step step, const Fallback& fallback, std::vector<Buffer>& buffers) {
   StepLog log;
   std::map<int, Ref<Storage>> placeholders;
   std::map<int, int> buffer_of;
   for_each_access(step, [&](Access& access, bool /*writes*/) {
     Ref<Storage>& storage = placeholders[access.buffer];
     if (!storage) storage = Ref<Storage>::make(*buffers[access.buffer].device, buffers[access.buffer].bytes);
-    storage->stands_for_loan = buffers[access.buffer].may_be_borrowed;
+    storage->trace.stands_for_external = buffers[access.buffer].may_be_borrowed;
     access.storage = storage;
     buffer_of[log.access_to(access).buffer] = access.buffer;
   });
   {
     const DeviceSession::Activation session(*step.session);
     const Override recorder(modes.recorder, &log);
-    if (step.decomposition != nullptr) {
-      step.decomposition(*step.session, *step.device, launch_of(step));
-    } else {
-      run_with_transfers(*step.session, host_device(), launch_of(step));
-    }
+    fallback.run(launch_of(step));
   }
   for (Step& part : log.steps) {
     part.is_recomputed = step.is_recomputed;
-    part.is_fallback = step.decomposition == nullptr && !part.is_transfer;
+    part.is_fallback = fallback.is_round_trip() && !part.is_transfer;
     for_each_access(part, [&](Access& access, bool /*writes*/) {
       const Storage& storage = *log.storages[access.buffer].storage;
       const auto [known, is_new] = buffer_of.try_emplace(access.buffer, buffers.size());
@@ -123,12 +117,8 @@ void fall_back(Graph& graph, const std::map<int, std::string>& refusals, std::ve
       steps.push_back(std::move(step));
       continue;
     }
-    const bool is_round_trip = step.decomposition == nullptr;
-    if (is_round_trip && step.device->is_host()) {
-      fail<DeviceError>("{}: the CPU cannot run it: {}", step.name, refusal->second);
-    }
-    fallbacks.push_back({step.session, step.device, step.name, refusal->second, is_round_trip});
-    std::ranges::move(fallback_steps(std::move(step), graph.buffers), std::back_inserter(steps));
+    const Fallback& fallback = fallbacks.emplace_back(*step.session, *step.device, step, refusal->second);
+    std::ranges::move(fallback_steps(std::move(step), fallback, graph.buffers), std::back_inserter(steps));
   }
   graph.steps = std::move(steps);
 }

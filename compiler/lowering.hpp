@@ -1,19 +1,9 @@
 #pragma once
 
 #include "compiler/graph.hpp"
-
-#include <string>
+#include "runtime/fallback.hpp"
 
 namespace tenon::detail {
-
-/// A recorded launch that its device refused, and that runs as other steps.
-struct Fallback {
-  Ref<Session> session;
-  DeviceState* device = nullptr;
-  const char* op = "";
-  std::string refusal;
-  bool is_round_trip = false;  ///< Else it is decomposed.
-};
 
 /// An optimised graph whose every launch has a kernel.
 struct LoweredGraph {

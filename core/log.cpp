@@ -1,6 +1,6 @@
 #include "core/log.hpp"
 
-#include "core/process_mutex.hpp"
+#include "core/fork.hpp"
 
 #include <tenon/log.hpp>
 
@@ -12,7 +12,7 @@ namespace tenon {
 namespace {
 
 struct Log {
-  std::mutex& mutex = detail::new_process_mutex();
+  std::mutex& mutex = detail::new_fork_safe_mutex();
   LogSink sink = [](std::string_view message) {
     std::fprintf(stderr, "tenon: %.*s\n", static_cast<int>(message.size()), message.data());
   };

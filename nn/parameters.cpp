@@ -24,7 +24,7 @@ void relocate(const Tensor& x, DeviceState& device, DType dtype, std::optional<M
   if (const Tensor gradient = x.grad(); gradient.defined()) relocate(gradient, device, dtype, format);
   impl.view = std::move(moved);
   impl.base = {};
-  impl.gradient_slot = Tensor();
+  impl.trace.gradient_slot = Tensor();
 }
 
 }  // namespace tenon::detail

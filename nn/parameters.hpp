@@ -13,7 +13,7 @@ TensorList without_duplicates(const TensorList& tensors);
 class LastingAs {
  public:
   explicit LastingAs(const Tensor& owner) {
-    if (owner.impl().recording != modes.recording) at_once_.emplace();
+    if (owner.impl().trace.recording != modes.recording) at_once_.emplace();
   }
 
  private:

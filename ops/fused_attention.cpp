@@ -1,6 +1,7 @@
 #include "autograd/core_ops.hpp"
 #include "autograd/tape.hpp"
 #include "ops/attention.hpp"
+#include "runtime/fallback.hpp"
 #include "runtime/routing.hpp"
 
 #include <tenon/autograd.hpp>
@@ -25,12 +26,28 @@ bool is_aligned(const View& x) {
   return x.strides[3] == 1 && x.is_aligned(aligned_elements * element_size(x.dtype));
 }
 
-/// As [batch, heads, length, features], in place if its layout allows.
-Tensor as_heads(const Tensor& x) {
-  const Tensor heads = reshaped(x, {element_count(x.shape()) / (x.dim() > 2 ? x.size(-3) : 1) / x.size(-2) / x.size(-1),
-                                    x.dim() > 2 ? x.size(-3) : 1, x.size(-2), x.size(-1)});
-  return is_aligned(view_of(heads)) ? heads : as_contiguous(cloned(heads));
+/// [batch, heads, length, features].
+Shape heads_shape(const Tensor& x) {
+  const std::int64_t heads = x.dim() > 2 ? x.size(-3) : 1;
+  return {x.numel() / heads / x.size(-2) / x.size(-1), heads, x.size(-2), x.size(-1)};
 }
+
+/// In the shape of `heads_shape`, if kernels can read it in place.
+std::optional<View> heads_in_place(const Tensor& x) {
+  View heads = view_of(x);
+  const std::optional<Strides> strides = reshaped_strides(heads.shape, heads.strides, heads_shape(x));
+  if (!strides) return std::nullopt;
+  if (heads.shape != heads_shape(x)) heads.strides = *strides;
+  heads.shape = heads_shape(x);
+  return is_aligned(heads) ? std::optional(heads) : std::nullopt;
+}
+
+Tensor as_heads(const Tensor& x) {
+  if (heads_in_place(x)) return reshaped(x, heads_shape(x));
+  return reshaped(x.is_contiguous() ? cloned(x) : as_contiguous(x), heads_shape(x));
+}
+
+View dense_layout(const Shape& shape, DType dtype) { return {{}, shape, contiguous_strides(shape), 0, dtype}; }
 
 /// The layout of a new tensor. Heads that were split from a projection stay side by side, so joining them is free.
 View layout_like(const View& x, std::int64_t features, DType dtype) {
@@ -43,25 +60,39 @@ View allocated(const Route& route, const View& layout) {
   return route.allocate(layout.shape, layout.strides, layout.dtype);
 }
 
-bool has_kernel(const Launch& launch) {
-  Session& session = current_session();
-  return session.lane(session.device()).prepare(launch)->prepared.kernel != nullptr;
+struct AttentionSettings {
+  backend::AttentionAttributes attributes;
+  backend::KernelOptions options;
+};
+
+std::array<View, 4> views_of(const TensorList& operands) {
+  return {view_of(operands[0]), view_of(operands[1]), view_of(operands[2]),
+          operands[3].defined() ? view_of(operands[3]) : View()};
+}
+
+/// What `as_heads` and `as_bias` will give, so that the backend is asked before anything is copied.
+std::array<View, 4> operand_layouts(const Attention& attention) {
+  const DType dtype = attention.query.dtype();
+  const auto heads = [&](const Tensor& x) { return heads_in_place(x).value_or(dense_layout(heads_shape(x), dtype)); };
+  Shape bias = attention.mask.defined() ? attention.mask.shape() : Shape();
+  while (!bias.empty() && bias.size() < 4) bias.insert_at(0, 1);
+  return {heads(attention.query), heads(attention.key), heads(attention.value), dense_layout(bias, dtype)};
 }
 
 /// The operands of both launches. Results start as layouts without storage.
 struct AttentionLaunches {
-  AttentionLaunches(const backend::AttentionAttributes& settings, const TensorList& operands)
-      : attributes(settings),
-        query(view_of(operands[0])),
-        key(view_of(operands[1])),
-        value(view_of(operands[2])),
+  /// The fourth operand is the bias, or has no axes.
+  AttentionLaunches(const AttentionSettings& chosen, const std::array<View, 4>& operands)
+      : settings(chosen),
+        query(operands[0]),
+        key(operands[1]),
+        value(operands[2]),
+        bias(operands[3]),
         out(layout_like(query, value.shape[3], query.dtype)),
-        grad(out) {
-    if (operands[3].defined()) bias = view_of(operands[3]);
-    const Shape rows{query.shape[0], query.shape[1], query.shape[2], 1};
-    statistics = {{}, rows, contiguous_strides(rows), 0, float32};
+        grad(out),
+        statistics(dense_layout({query.shape[0], query.shape[1], query.shape[2], 1}, float32)) {
     for (std::size_t i = 0; i < gradients.size(); ++i) {
-      gradients[i] = layout_like(view_of(operands[i]), operands[i].size(-1), query.dtype);
+      gradients[i] = layout_like(operands[i], operands[i].shape[3], query.dtype);
     }
   }
 
@@ -71,8 +102,7 @@ struct AttentionLaunches {
                   {gradients.data(), &gradients[1], &gradients[2]});
   }
 
-  backend::AttentionAttributes attributes;
-  backend::KernelOptions options = current_session().kernel_options();
+  AttentionSettings settings;
   View query;
   View key;
   View value;
@@ -84,9 +114,11 @@ struct AttentionLaunches {
 
  private:
   Launch launch(OpKind kind, ViewList inputs, ViewList outputs) const {
-    if (bias.storage) inputs.push_back(&bias);
+    if (!bias.shape.empty()) inputs.push_back(&bias);
     const char* name = kind == OpKind::Attention ? fused_attention_op : "scaled_dot_product_attention backward";
-    return {{kind, name, out.shape, nullptr, attributes, nullptr, options}, std::move(inputs), std::move(outputs)};
+    return {{kind, name, out.shape, nullptr, settings.attributes, nullptr, settings.options},
+            std::move(inputs),
+            std::move(outputs)};
   }
 };
 
@@ -102,11 +134,11 @@ void differentiate_in_blocks(const backend::AttentionAttributes& attributes, con
   }
 }
 
-void attention_backward(const backend::AttentionAttributes& attributes, bool has_bias, Backward& pass) {
+void attention_backward(const AttentionSettings& settings, bool has_bias, Backward& pass) {
   const TensorList operands{pass.input(0), pass.input(1), pass.input(2), has_bias ? pass.input(3) : Tensor()};
-  if (modes.gradients) return differentiate_in_blocks(attributes, operands, pass);
+  if (modes.gradients) return differentiate_in_blocks(settings.attributes, operands, pass);
   const Route route = Route::for_product();
-  AttentionLaunches launches(attributes, operands);
+  AttentionLaunches launches(settings, views_of(operands));
   launches.out = view_of(pass.output(0));
   launches.statistics = view_of(pass.output(1));
   const View& given = view_of(pass.grad());
@@ -125,11 +157,8 @@ void attention_backward(const backend::AttentionAttributes& attributes, bool has
 }
 
 bool may_be_fused(const Attention& attention) {
-  const Session& session = current_session();
-  const SessionOptions options = session.options();
-  const DType dtype = attention.query.dtype();
-  const bool suits_device = session.device().is_host() ? dtype == float32 : element_size(dtype) == 2;
-  if (!suits_device || attention.dropout_p > 0) return false;
+  if (attention.dropout_p > 0) return false;
+  const SessionOptions options = current_session().options();
   if (options.forward_on_cpu || options.backward_on_cpu || options.activations_on_host) return false;
   if (attention.query.numel() == 0 || attention.key.numel() == 0 || attention.value.numel() == 0) return false;
   const Tensor& mask = attention.mask;
@@ -156,23 +185,26 @@ std::pair<Tensor, Tensor> as_bias(const Attention& attention) {
 
 Tensor attend_fused(const Attention& attention) {
   if (!may_be_fused(attention)) return {};
+  const Route route = Route::for_product();
+  Session& session = route.session();
+  const AttentionSettings settings{{attention.is_causal && !attention.mask.defined(), attention.scale},
+                                   session.kernel_options()};
+  const bool needs_backward = is_taped({attention.query, attention.key, attention.value});
+  const AttentionLaunches asked(settings, operand_layouts(attention));
+  if (!has_kernel(session, asked.forward()) || (needs_backward && !has_kernel(session, asked.backward()))) return {};
+
   const auto [bias, sees_any] = attention.mask.defined() ? as_bias(attention) : std::pair<Tensor, Tensor>();
   const TensorList operands{as_heads(attention.query), as_heads(attention.key), as_heads(attention.value), bias};
-  const Route route = Route::for_product();
-  const backend::AttentionAttributes attributes{attention.is_causal && !bias.defined(), attention.scale};
-  AttentionLaunches launches(attributes, operands);
-  const bool needs_backward = is_taped(borrow(operands));
-  if (!has_kernel(launches.forward()) || (needs_backward && !has_kernel(launches.backward()))) return {};
-
+  AttentionLaunches launches(settings, views_of(operands));
   launches.out = allocated(route, launches.out);
   launches.statistics = allocated(route, launches.statistics);
   route.run(launches.forward());
   const Tensor out = make_tensor(launches.out);
   if (needs_backward) {
     const Tensor statistics = make_tensor(launches.statistics);
-    Node& node = tape(
-        out, fused_attention_op, borrow(operands),
-        [attributes, has_bias = bias.defined()](Backward& pass) { attention_backward(attributes, has_bias, pass); });
+    Node& node = tape(out, fused_attention_op, borrow(operands), [settings, has_bias = bias.defined()](Backward& pass) {
+      attention_backward(settings, has_bias, pass);
+    });
     node.add_output(statistics);
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (operands[i].defined()) node.save_input(i, operands[i]);

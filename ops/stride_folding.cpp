@@ -9,7 +9,9 @@
 namespace tenon::detail {
 namespace {
 
-constexpr std::int64_t channel_multiple = 8;
+std::int64_t channel_multiple(const Tensor& images) {
+  return current_session().device().backend().channel_multiple(images.dtype());
+}
 
 /// From contiguous `rows` [N, H, W, C] to [N, H, windows, width]: the elements under each window, and then zeros.
 /// The rows must be long enough for the last window to have `width` elements.
@@ -41,16 +43,16 @@ bool pays_to_fold_strides(const ConvOperands& given, const Shape& result) {
   constexpr std::int64_t most_copies = 4;
   const auto& [images, weight, window] = given;
   const WindowAxis& along = window.along;
-  return element_size(images.dtype()) == 2 && images.size(1) < channel_multiple && window.groups == 1 &&
-         window.channels_last && along.stride > 1 && along.dilation == 1 && along.size <= most_copies * along.stride &&
-         element_count(result) >= large && !current_session().device().is_host();
+  return images.size(1) < channel_multiple(images) && window.groups == 1 && window.channels_last && along.stride > 1 &&
+         along.dilation == 1 && along.size <= most_copies * along.stride && element_count(result) >= large;
 }
 
 ConvOperands with_folded_strides(const ConvOperands& given, const Shape& result) {
   const auto& [images, weight, window] = given;
   const WindowAxis& along = window.along;
   const std::int64_t channels = images.size(1);
-  const std::int64_t width = ceil_div(along.size * channels, channel_multiple) * channel_multiple;
+  const std::int64_t multiple = channel_multiple(images);
+  const std::int64_t width = ceil_div(along.size * channels, multiple) * multiple;
   const std::int64_t reach = (result[3] - 1) * along.stride + ceil_div(width, channels);
   const Tensor rows = pad(images.permute({0, 2, 3, 1}),
                           {0, 0, along.padding, std::max<std::int64_t>(reach - along.padding - images.size(3), 0)});

@@ -1,8 +1,9 @@
 #pragma once
 
-// Matrix units take channels eight at a time, so a network's first convolution, over three colours, leaves them mostly
-// idle. If it has a stride, the pixels under one row of the window can be one pixel with that many times the channels.
-// No pixel then meets a tap that is not its own, so an infinity or NaN spoils only the outputs whose window holds it.
+// Matrix units take several channels at a time, so a network's first convolution, over three colours, leaves them
+// mostly idle. If it has a stride, the pixels under one row of the window can be one pixel with that many times the
+// channels. No pixel then meets a tap that is not its own, so an infinity or NaN spoils only the outputs whose window
+// holds it.
 
 #include "ops/images.hpp"
 

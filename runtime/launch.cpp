@@ -1,6 +1,6 @@
 #include "runtime/launch.hpp"
 
-#include "core/process_mutex.hpp"
+#include "core/fork.hpp"
 
 #include <mutex>
 #include <unordered_map>
@@ -116,7 +116,7 @@ void write_key(const DenseMap& map, LaunchKey& key) {
 }
 
 std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program) {
-  static std::mutex& mutex = new_process_mutex();
+  static std::mutex& mutex = new_fork_safe_mutex();
   static auto* const known = new std::unordered_multimap<std::uint64_t, std::weak_ptr<const Program>>;
   static std::size_t sweep_at = 1024;
 

@@ -1,6 +1,9 @@
 core_sources += files(
+  'current_session.cpp',
   'decompositions.cpp',
+  'fallback.cpp',
   'launch.cpp',
+  'modes.cpp',
   'primitives.cpp',
   'profile_log.cpp',
   'profiler.cpp',

@@ -1,11 +1,10 @@
 #include "runtime/session.hpp"
 
-#include "autograd/loss_scale.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "runtime/fallback.hpp"
 #include "runtime/profile_log.hpp"
 #include "runtime/provenance.hpp"
-#include "runtime/routing.hpp"
 #include "runtime/transaction.hpp"
 
 #include <algorithm>
@@ -23,33 +22,6 @@ void require_values(const char* op) {
 
 Session::Session(const Device& device, std::string reason, const SessionOptions& options)
     : own_lane_(device.state()), reason_(std::move(reason)), options_(PackedOptions{options}) {}
-
-SessionSettings Session::settings() const {
-  if (!autocast()) return {options(), std::nullopt};
-  const std::scoped_lock lock(precision_mutex_);
-  return {options(), precision_->config};
-}
-
-void Session::set_mixed_precision(const std::optional<MixedPrecisionConfig>& config) {
-  if (modes.recorder != nullptr) {
-    fail<CompileError>("a compiled step cannot turn its session's mixed precision on or off; do it outside");
-  }
-  const std::scoped_lock lock(precision_mutex_);
-  if (!config) return autocast_.store({});
-  check_config(*config);
-  const DeviceSession::Activation active(*this);
-  auto next = precision_ ? std::make_shared<LossScale>(*precision_) : std::make_shared<LossScale>();
-  next->restart(*this, *config);
-  precision_ = std::move(next);
-  autocast_.store({config->dtype});
-}
-
-std::shared_ptr<const LossScale> Session::loss_scale() const {
-  if (!autocast()) return nullptr;
-  const std::scoped_lock lock(precision_mutex_);
-  const MixedPrecisionConfig& config = precision_->config;
-  return config.loss_scaling.value_or(config.dtype == float16) ? precision_ : nullptr;
-}
 
 Lane& Session::other_lane(DeviceState& device) {
   const std::scoped_lock lock(mutex_);
@@ -109,7 +81,11 @@ void Session::run(DeviceState& device, const Launch& launch) {
   Lane& target = lane(device);
   std::shared_ptr<const Lane::Entry> entry = target.prepare(launch);
   const backend::Prepared& prepared = entry->prepared;
-  if (!prepared.kernel) return fall_back(device, launch, prepared.refusal);
+  if (!prepared.kernel) [[unlikely]] {
+    const Fallback fallback(*this, device, launch, prepared.refusal);
+    fallback.count();
+    return fallback.run(launch);
+  }
 
   Queue& queue = target.queue();
   Ref<Storage> workspace;
@@ -154,18 +130,6 @@ void Session::run_in_full(const DenseMap& map, const LaunchKey& key) {
   if (modes.recorder != nullptr || map.output.numel() == 0) return;
   auto entry = own_lane_.prepare(launch);
   if (entry->prepared.workspace_bytes == 0) own_lane_.remember(key, std::move(entry));
-}
-
-void Session::fall_back(DeviceState& device, const Launch& launch, const std::string& refusal) {
-  if (launch.decomposition != nullptr) {
-    note_decomposition();
-    return launch.decomposition(*this, device, launch);
-  }
-  if (device.is_host()) fail<DeviceError>("{}: the CPU cannot run it: {}", launch.name, refusal);
-  note_round_trip(device, launch.name, refusal);
-  Launch on_host = launch;
-  on_host.is_fallback = true;
-  run_with_transfers(*this, host_device(), on_host);
 }
 
 void Session::note_round_trip(const DeviceState& device, const char* op, const std::string& refusal) {

@@ -10,16 +10,6 @@
 
 namespace tenon::detail {
 
-struct LossScale;
-
-/// All of a session's host state that decides what an op launches.
-struct SessionSettings {
-  SessionOptions options;
-  std::optional<MixedPrecisionConfig> mixed_precision;
-
-  friend bool operator==(const SessionSettings&, const SessionSettings&) = default;
-};
-
 /// What a `DeviceSession` points to. Every launch and transfer goes through it, to be counted or recorded.
 class Session final : public Counted {
  public:
@@ -33,11 +23,10 @@ class Session final : public Counted {
     return {.allow_tf32 = chosen.allow_tf32, .deterministic = chosen.deterministic};
   }
   void set_options(const SessionOptions& options) noexcept { options_ = {options}; }
-  SessionSettings settings() const;
-  void set_mixed_precision(const std::optional<MixedPrecisionConfig>& config);
   std::optional<DType> autocast() const noexcept { return autocast_.load(std::memory_order_relaxed).dtype; }
-  /// Null without loss scaling.
-  std::shared_ptr<const LossScale> loss_scale() const;
+  void set_autocast(std::optional<DType> dtype) noexcept { autocast_.store({dtype}); }
+  /// Puts its work on a stream of the host program, or with none, back on its own.
+  void redirect(std::optional<void*> native) { device().redirect_queue(own_lane_.queue(), native); }
   Lane& lane(DeviceState& device) { return &device == &own_lane_.device() ? own_lane_ : other_lane(device); }
 
   Ref<Storage> allocate_bytes(DeviceState& device, std::size_t bytes);
@@ -75,6 +64,13 @@ class Session final : public Counted {
   };
   Random random;
 
+  /// State that a layer above keeps with the session, and alone knows the type of.
+  struct Attachment {
+    mutable std::mutex mutex;
+    std::shared_ptr<const void> state;
+  };
+  Attachment mixed_precision;
+
   /// The `DeviceSession` objects alive. Tapes and plans keep a session too, but do not keep it current.
   std::atomic<int> handles = 0;
 
@@ -100,8 +96,6 @@ class Session final : public Counted {
   Lane& other_lane(DeviceState& device);
   /// As any launch, and keeps its kernel under the map's `key`.
   [[gnu::noinline]] void run_in_full(const DenseMap& map, const LaunchKey& key);
-  /// Runs the launch's decomposition, or else makes a round trip through the CPU.
-  void fall_back(DeviceState& device, const Launch& launch, const std::string& refusal);
   void count(Counter counter, std::uint64_t amount = 1) noexcept {
     counters_[counter].fetch_add(amount, std::memory_order_relaxed);
   }
@@ -113,10 +107,7 @@ class Session final : public Counted {
   mutable std::mutex mutex_;
   std::list<Lane> other_lanes_;
   std::vector<SessionReport::Fallback> fallbacks_;
-
-  std::atomic<PackedAutocast> autocast_{PackedAutocast{}};  ///< Tells without the lock whether mixed precision is on.
-  mutable std::mutex precision_mutex_;
-  std::shared_ptr<const LossScale> precision_;  ///< Kept while it is off, for the plans that hold its elements.
+  std::atomic<PackedAutocast> autocast_{PackedAutocast{}};
 };
 
 Session& current_session();

@@ -136,10 +136,16 @@ class CudaDevice final : public BackendDevice {
     return std::make_unique<CudaTimestamp>(card_, CudaStream::of(&stream));
   }
 
+  /// Tensor cores read 16 bytes of channels at a time.
+  int channel_multiple(DType dtype) const override { return is_half(dtype) ? 8 : 1; }
+
   std::string unusable_reason() const override { return card_->unusable_reason(); }
 
  private:
   Prepared prepare_with_cudnn(const Op& op) {
+    // Known without loading cuDNN, which is slow.
+    if (!is_convolution(op.kind) && !is_half(op.inputs[0].dtype))
+      return {.refusal = "attention is fused only in half types"};
     const auto [call, refusal] = plan_with_cudnn(card_, op);
     if (!call) return {.refusal = refusal};
     if (is_tuned(op)) tuner_.tune(*call, op);

@@ -183,9 +183,7 @@ void Executable::add_stages(const LoweredGraph& lowered, const std::vector<Locat
 }
 
 void Executable::start(Arenas& arenas) {
-  for (const auto& [session, device, op, refusal, is_round_trip] : fallbacks_) {
-    is_round_trip ? session->note_round_trip(*device, op, refusal) : session->note_decomposition();
-  }
+  for (const Fallback& fallback : fallbacks_) fallback.count();
   for (const auto& [session, device, bytes, slot] : arenas_) {
     bind(slot, arenas.at_least(bytes, *device, session->lane(*device).queue()));
   }

@@ -27,7 +27,7 @@ bool is_as_made(const TensorImpl& tensor, const Access& layout) {
 void run_recorded(const Recording& recording, Executable& executable, Arenas& arenas, const StepTensors& arguments) {
   const Boundary& boundary = recording.boundary;
   for (std::size_t i = 0; i < boundary.subjects.size(); ++i) {
-    if (boundary.subjects[i].sets_gradient) boundary.tensor(i, arguments).gradient_slot = Tensor();
+    if (boundary.subjects[i].sets_gradient) boundary.tensor(i, arguments).trace.gradient_slot = Tensor();
   }
   executable.start(arenas);
   for (std::size_t i = 0; i < boundary.externals.size(); ++i) {
@@ -84,7 +84,7 @@ Replay::Lease Replay::new_lease(const Target& target, const Buffer& buffer) cons
 
 std::span<const Tensor> Replay::lease(Target& target, const Buffer& buffer, const StepTensors& arguments) {
   if (target.sole_gradient) {
-    Tensor& slot = boundary_.tensor(*target.sole_gradient, arguments).gradient_slot;
+    Tensor& slot = boundary_.tensor(*target.sole_gradient, arguments).trace.gradient_slot;
     if (!is_free({&slot, 1}, target, buffer)) {
       slot = Tensor();
       slot = new_lease(target, buffer)[0];

@@ -2,7 +2,7 @@
 
 // How a recorded step meets the program around it: what it took for granted, and what it left changed.
 
-#include "autograd/tensor_impl.hpp"
+#include "autograd/loss_scale.hpp"
 #include "compiler/graph.hpp"
 
 #include <tenon/detail/step_values.hpp>
@@ -15,19 +15,19 @@ namespace tenon::detail {
 class Capture {
  public:
   Capture() = default;
-  explicit Capture(TensorImpl& tensor) noexcept : tensor_(&tensor) { ++tensor.plan_handles; }
+  explicit Capture(TensorImpl& tensor) noexcept : tensor_(&tensor) { ++tensor.trace.plan_handles; }
   Capture(Capture&&) noexcept = default;
   Capture& operator=(Capture other) noexcept {
     std::swap(tensor_, other.tensor_);
     return *this;
   }
   ~Capture() {
-    if (tensor_) --tensor_->plan_handles;
+    if (tensor_) --tensor_->trace.plan_handles;
   }
 
   TensorImpl* get() const noexcept { return tensor_.get(); }
   /// Whether only plans still hold it, so that the function would now reach another tensor.
-  bool is_dropped() const noexcept { return tensor_->plan_handles >= tensor_->use_count(); }
+  bool is_dropped() const noexcept { return tensor_->trace.plan_handles >= tensor_->use_count(); }
 
  private:
   Ref<TensorImpl> tensor_;

@@ -37,7 +37,7 @@ bool is_entangled(const Boundary& boundary, const Input& input, const StepTensor
 }
 
 bool is_captured(const Boundary& boundary, const Tensor& argument) {
-  if (!argument.defined() || argument.impl().plan_handles == 0) return false;
+  if (!argument.defined() || argument.impl().trace.plan_handles == 0) return false;
   return std::ranges::any_of(boundary.subjects, [&](const Subject& x) { return x.capture.get() == &argument.impl(); });
 }
 
@@ -88,7 +88,7 @@ bool has_dropped_capture(const Boundary& boundary) {
 
 Fit fit_of(const Boundary& boundary, const StepTensors& arguments) {
   for (const auto& [session, settings] : boundary.sessions) {
-    if (session->settings() != settings) return Fit::No;
+    if (settings_of(*session) != settings) return Fit::No;
   }
   for (const FlagUse& use : boundary.flags) {
     if (use.found && *use.found != use.flag->value) return Fit::No;

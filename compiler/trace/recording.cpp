@@ -20,7 +20,7 @@ bool leads_outside(const Tensor& result, std::uint64_t recording) {
   while (!waiting.empty()) {
     const Edge& edge = *waiting.back();
     waiting.pop_back();
-    if (edge.leaf && edge.leaf->recording != recording) return true;
+    if (edge.leaf && edge.leaf->trace.recording != recording) return true;
     if (!edge.node || edge.node->has_run || !seen.insert(edge.node.get()).second) continue;
     if (edge.node->recording != recording) return true;
     for (const Edge& next : edge.node->edges) waiting.push_back(&next);
@@ -46,7 +46,7 @@ class StepRecorder final : public StepLog {
   }
 
   void touch_gradient(TensorImpl& leaf, bool reads) override {
-    if (leaf.recording == number_) return;
+    if (leaf.trace.recording == number_) return;
     const std::size_t position = subject_for(leaf);
     Subject& subject = boundary_.subjects[position];
     notes_[position].sets_gradient |= !reads;
@@ -162,10 +162,10 @@ class StepRecorder final : public StepLog {
 
   void note_sessions() {
     auto& sessions = boundary_.sessions;
-    sessions.emplace_back(Ref(&current_session()), current_session().settings());
+    sessions.emplace_back(Ref(&current_session()), settings_of(current_session()));
     for (const Step& step : steps) {
       if (std::ranges::none_of(sessions, [&](const auto& known) { return known.first == step.session; })) {
-        sessions.emplace_back(step.session, step.session->settings());
+        sessions.emplace_back(step.session, settings_of(*step.session));
       }
     }
   }

@@ -6,7 +6,7 @@ namespace tenon::detail {
 
 StepLog::~StepLog() {
   for (const Seen& seen : storages) {
-    if (seen.is_adopted) --seen.storage->recorder_handles;
+    if (seen.is_adopted) --seen.storage->trace.recorder_handles;
   }
 }
 
@@ -18,7 +18,7 @@ int StepLog::number_of(const Ref<Storage>& storage) {
 
 void StepLog::adopt(const Ref<Storage>& storage) {
   storages[number_of(storage)].is_adopted = true;
-  ++storage->recorder_handles;
+  ++storage->trace.recorder_handles;
 }
 
 Access StepLog::access_to(const View& view) {

@@ -230,7 +230,8 @@ void add_with_column_sums(Recipe& recipe, const Op& op, const WalkGeometry& geom
   const int64_t count = reduced_count(op.shape, op.reduced_axes);
   Op sweep = op;
   std::vector<Slot> sweep_slots(slots.begin(), slots.end());
-  Op join{{.reduced_axes = axis_bit(0)}, OpKind::Reduce, op.name, {blocks, count}};
+  Op join{{}, OpKind::Reduce, op.name, {blocks, count}};
+  join.reduced_axes = axis_bit(0);
   std::vector<Slot> join_slots(2 * geometry.summed.size());
   ProgramBuilder builder;
   std::vector<int> sums;

@@ -11,15 +11,15 @@ using namespace detail;
 
 LossScaler::LossScaler(const DeviceSession& session) : session_(&session.state()) {}
 
-bool LossScaler::is_enabled() const { return session_->loss_scale() != nullptr; }
+bool LossScaler::is_enabled() const { return detail::loss_scale_of(*session_) != nullptr; }
 
 double LossScaler::scale() const {
-  const auto state = session_->loss_scale();
+  const auto state = detail::loss_scale_of(*session_);
   return state ? make_tensor(state->scale).item<double>() : 1;
 }
 
 std::int64_t LossScaler::skipped_steps() const {
-  const auto state = session_->loss_scale();
+  const auto state = detail::loss_scale_of(*session_);
   return state ? make_tensor(state->skipped_steps).item<std::int64_t>() : 0;
 }
 
@@ -34,7 +34,7 @@ Tensor LossScaler::update(const TensorList& parameters) const {
 }
 
 StateDict LossScaler::state_dict() const {
-  const auto state = session_->loss_scale();
+  const auto state = detail::loss_scale_of(*session_);
   if (!state) return {};
   return {{"scale", make_tensor(state->scale)},
           {"growth_tracker", make_tensor(state->growth_tracker)},

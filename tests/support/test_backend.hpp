@@ -72,6 +72,7 @@ class TestBackend final : public BackendDevice {
   void* native_handle(std::string_view name, backend::Stream* stream) override;
   bool redirect(backend::Stream& stream, std::optional<void*> native) override;
   bool can_address(const void* address) const override;
+  int channel_multiple(DType dtype) const override { return detail::is_half(dtype) ? 8 : 1; }
 
  private:
   using Task = std::function<void()>;

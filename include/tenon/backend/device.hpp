@@ -113,6 +113,10 @@ class TENON_API BackendDevice : detail::Scope {
   /// Enqueues a reading of the device's clock; null leaves the profiler to wait for each kernel and use the host's.
   virtual std::unique_ptr<backend::Timestamp> timestamp(backend::Stream& /*stream*/) { return nullptr; }
 
+  /// How many channels its convolutions take at a time. A large strided one over fewer, such as a network's first,
+  /// then arrives with the pixels under each row of its window as channels.
+  virtual int channel_multiple(DType /*dtype*/) const { return 1; }
+
   /// Why the device cannot be opened although it is listed, as when it is too old; empty if it can. It must be cheap.
   virtual std::string unusable_reason() const { return {}; }
 
