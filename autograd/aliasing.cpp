@@ -1,3 +1,5 @@
+// Keeps the histories of views and their bases right through writes in place.
+
 #include "autograd/aliasing.hpp"
 
 #include "autograd/core_ops.hpp"

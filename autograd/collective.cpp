@@ -1,3 +1,5 @@
+// Launches or records the exchanges that libtenon_distributed asks for.
+
 #include "runtime/collective.hpp"
 
 #include "autograd/random_state.hpp"
@@ -8,9 +10,10 @@ namespace tenon::detail {
 
 Collective::~Collective() = default;
 
-void run_collective(Lane& lane, const Collective& collective, const Work& work, const void* input, void* output) {
+void run_collective(StreamContext& context, const Collective& collective, const Work& work, const void* input,
+                    void* output) {
   const auto run = [&](backend::Stream* stream) { collective.run(input, output, stream); };
-  profiled(lane, [&] { return work; }, [&] { lane.queue().with_stream(run); });
+  profiled(context, [&] { return work; }, [&] { context.queue().with_stream(run); });
 }
 
 void launch_collective(const std::shared_ptr<const Collective>& collective, const Tensor& input, const Tensor& output) {
@@ -19,11 +22,11 @@ void launch_collective(const std::shared_ptr<const Collective>& collective, cons
   const View& to = view_of(output);
   to.storage->bump_version();
   if (modes.recorder != nullptr) return modes.recorder->collective(session, collective, to, from);
-  Lane& lane = session.lane(*to.device());
-  from.storage->before_read(lane.queue());
-  to.storage->before_write(lane.queue());
+  StreamContext& context = session.stream_context(*to.device());
+  from.storage->before_read(context.queue());
+  to.storage->before_write(context.queue());
   const Work work{collective->name(), "collective", to.shape, bytes_touched(from) + bytes_touched(to)};
-  run_collective(lane, *collective, work, from.word().pointer(), to.word().pointer());
+  run_collective(context, *collective, work, from.word().pointer(), to.word().pointer());
 }
 
 Tensor generator_key() { return make_tensor(random_state().selected(0, 0)); }

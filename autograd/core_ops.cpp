@@ -1,3 +1,5 @@
+// The few differentiable ops that autograd itself needs: casts, copies, reshapes and sums.
+
 #include "autograd/core_ops.hpp"
 
 #include "autograd/aliasing.hpp"

@@ -23,7 +23,7 @@ void* cuda_handle(const char* name, DeviceState& device, Queue& queue) {
 }
 
 void* cuda_handle(const char* name, Session& session) {
-  return cuda_handle(name, session.device(), session.lane(session.device()).queue());
+  return cuda_handle(name, session.device(), session.stream_context(session.device()).queue());
 }
 
 void choose_cuda_stream(const char* op, Session& session, std::optional<void*> native) {

@@ -39,16 +39,17 @@ std::int64_t checked_blob_reach(const char* op, const Shape& shape, const Stride
   return reach;
 }
 
-void check_blob_address(const char* op, const DeviceState& device, const Storage::Loan& loan) {
-  const std::size_t element = element_size(loan.dtype);
-  if (loan.address == nullptr) fail<ValueError>("{}: the pointer is null", op);
-  if (const std::size_t excess = std::bit_cast<std::uintptr_t>(loan.address) % element; excess != 0) {
-    fail<ValueError>("{}: {} needs an address aligned to {} bytes, and this one is {} past that", op, loan.dtype,
+void check_blob_address(const char* op, const DeviceState& device, const Storage::ExternalMemory& external) {
+  const std::size_t element = element_size(external.dtype);
+  if (external.address == nullptr) fail<ValueError>("{}: the pointer is null", op);
+  if (const std::size_t excess = std::bit_cast<std::uintptr_t>(external.address) % element; excess != 0) {
+    fail<ValueError>("{}: {} needs an address aligned to {} bytes, and this one is {} past that", op, external.dtype,
                      element, excess);
   }
-  if (!device.backend().can_address(loan.address) || !device.backend().can_address(loan.address + loan.bytes - 1)) {
-    fail<ValueError>("{}: these {} are not memory of {}; name the device that they are on", op, byte_text(loan.bytes),
-                     device.id());
+  if (!device.backend().can_address(external.address) ||
+      !device.backend().can_address(external.address + external.bytes - 1)) {
+    fail<ValueError>("{}: these {} are not memory of {}; name the device that they are on", op,
+                     byte_text(external.bytes), device.id());
   }
 }
 
@@ -88,9 +89,10 @@ Tensor wrap_memory(const char* op, const Blob& blob, const Shape& shape, const B
   if (strides.size() != shape.size()) fail<ShapeError>("{}: strides {} do not match shape {}", op, strides, shape);
 
   DeviceState& device = options.device ? options.device->state() : host_device();
-  Queue& queue = device.is_host() ? device.queue(0) : current_session().lane(device).queue();
+  Queue& queue = device.is_host() ? device.queue(0) : current_session().stream_context(device).queue();
   auto* const data = static_cast<std::byte*>(const_cast<void*>(blob.data));
-  Storage::Loan loan{data, 0, dtype, guarded_deleter(options.deleter, data), blob.is_counted, blob.is_read_only};
+  Storage::ExternalMemory external{
+      data, 0, dtype, guarded_deleter(options.deleter, data), blob.is_counted, blob.is_read_only};
   // Made first, so that nothing can fail once the storage has taken the deleter.
   Tensor tensor = make_tensor({{}, shape, contiguous_strides(shape), 0, dtype});
   TensorImpl& impl = tensor.impl();
@@ -98,15 +100,15 @@ Tensor wrap_memory(const char* op, const Blob& blob, const Shape& shape, const B
   if (count == 0) {
     impl.view.storage = make_storage(device, 0, queue);
   } else {
-    loan.bytes = checked_blob_reach(op, shape, strides) * element_size(dtype);
-    check_blob_address(op, device, loan);
+    external.bytes = checked_blob_reach(op, shape, strides) * element_size(dtype);
+    check_blob_address(op, device, external);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] > 1) impl.view.strides[axis] = strides[axis];
     }
-    impl.view.storage = Storage::borrow(device, queue, loan);
-    impl.view.offset = (loan.address - impl.view.storage->data()) / static_cast<std::int64_t>(element_size(dtype));
+    impl.view.storage = Storage::borrow(device, queue, external);
+    impl.view.offset = (external.address - impl.view.storage->data()) / static_cast<std::int64_t>(element_size(dtype));
   }
-  if (loan.give_back) loan.give_back();
+  if (external.deleter) external.deleter();
   return tensor;
 }
 
@@ -133,7 +135,7 @@ void* Tensor::address(std::optional<DType> expected, bool writes, bool as_span) 
   if (writes) detail::before_lending_for_writes(view);
   view.storage->expose(view.dtype);
   if (!device.is_host()) {
-    detail::Queue& queue = detail::current_session().lane(device).queue();
+    detail::Queue& queue = detail::current_session().stream_context(device).queue();
     writes ? view.storage->before_write(queue) : view.storage->before_read(queue);
   }
   return view.word().pointer();

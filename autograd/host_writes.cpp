@@ -1,3 +1,5 @@
+// Checksums of saved tensors whose address the host program has.
+
 #include "autograd/host_writes.hpp"
 
 #include "autograd/formula/formula.hpp"

@@ -1,3 +1,5 @@
+// A session's mixed precision, and the formulas that scale, unscale and check gradients.
+
 #include "autograd/loss_scale.hpp"
 
 #include "autograd/formula/formula.hpp"

@@ -31,7 +31,7 @@ class PassScale {
 
   const std::shared_ptr<const LossScale>& source() const noexcept { return source_; }
 
-  /// Both give new elements of `dtype`.
+  /// Scaling and unscaling give new elements of `dtype`.
   Tensor scaled(const Tensor& gradient, DType dtype) const;
   Tensor unscaled(const Tensor& gradient, DType dtype) const;
   void add_unscaled(const View& total, const View& gradient) const;

@@ -1,3 +1,5 @@
+// Seeds and advances a session's generator on its device.
+
 #include "autograd/random_state.hpp"
 
 #include "autograd/formula/formula.hpp"

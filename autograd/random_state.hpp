@@ -1,5 +1,7 @@
 #pragma once
 
+// A session's Philox key and counter.
+
 #include "autograd/tensor_impl.hpp"
 
 namespace tenon::detail {

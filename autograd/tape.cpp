@@ -1,3 +1,5 @@
+// Adds nodes to the tape, and checks saved tensors when backward reads them.
+
 #include "autograd/tape.hpp"
 
 #include "autograd/aliasing.hpp"

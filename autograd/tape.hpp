@@ -1,5 +1,7 @@
 #pragma once
 
+// The tape: one node for each differentiable op, with what its backward needs.
+
 #include "autograd/tensor_impl.hpp"
 #include "runtime/session.hpp"
 

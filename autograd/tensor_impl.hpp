@@ -1,5 +1,7 @@
 #pragma once
 
+// What a `Tensor` points to: a view with its history.
+
 #include "runtime/modes.hpp"
 #include "runtime/view.hpp"
 

@@ -1,3 +1,5 @@
+// The untyped part of `DeviceBuffer`.
+
 #include <tenon/buffer.hpp>
 
 #include "backends/storage.hpp"

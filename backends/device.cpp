@@ -1,3 +1,5 @@
+// The `Device` handle, and the pool and queues behind it.
+
 #include "backends/device_state.hpp"
 #include "core/fail.hpp"
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// What a `Device` points to: a backend with its pool and queues.
+
 #include "backends/pool.hpp"
 #include "backends/queue.hpp"
 #include "core/fork.hpp"

@@ -1,3 +1,5 @@
+// `GpuContext`, and from a device's name to the device.
+
 #include "backends/device_state.hpp"
 #include "backends/plugin.hpp"
 #include "backends/plugin_files.hpp"

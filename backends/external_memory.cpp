@@ -31,7 +31,7 @@ struct KnownStorage {
   Storage* storage = nullptr;
   DType dtype = float32;
   std::size_t home = 0;  ///< The queue in whose order the host program lent it.
-  std::function<void()> give_back{};
+  std::function<void()> deleter{};
 };
 
 struct KnownStorages {
@@ -65,24 +65,24 @@ KnownStorages& known_storages() {
   return *known;
 }
 
-/// Whether a storage that holds all of the loan's bytes can stand for it.
-bool can_serve(const KnownStorage& known, const Storage::Loan& loan) {
-  if (known.dtype != loan.dtype || (known.storage->is_read_only() && !loan.is_read_only)) return false;
+/// Whether a storage that holds all of the external bytes can stand for them.
+bool can_serve(const KnownStorage& known, const Storage::ExternalMemory& external) {
+  if (known.dtype != external.dtype || (known.storage->is_read_only() && !external.is_read_only)) return false;
   // Keeping a second deleter could form a cycle. It can be called at once if the storage keeps the memory alive anyway.
-  return !loan.give_back || (loan.is_counted && (known.give_back || !known.storage->is_borrowed()));
+  return !external.deleter || (external.is_counted && (known.deleter || !known.storage->is_borrowed()));
 }
 
 }  // namespace
 
-Ref<Storage> Storage::borrow(DeviceState& device, Queue& queue, Loan& loan) {
-  auto storage = Ref<Storage>::make(device, loan.bytes);
-  const ByteRange range(device, loan.address, loan.bytes);
+Ref<Storage> Storage::borrow(DeviceState& device, Queue& queue, ExternalMemory& external) {
+  auto storage = Ref<Storage>::make(device, external.bytes);
+  const ByteRange range(device, external.address, external.bytes);
   KnownStorages& all = known_storages();
   const std::scoped_lock lock(all.mutex);
   Storage* holder = nullptr;
   const auto holds_it = [&](const ByteRange& other, const KnownStorage& known) {
     holder = known.storage;
-    return other.begin <= range.begin && range.end <= other.end && can_serve(known, loan) && holder->try_retain();
+    return other.begin <= range.begin && range.end <= other.end && can_serve(known, external) && holder->try_retain();
   };
   if (all.any_overlap(range, holds_it)) {
     storage = Ref(holder);
@@ -95,11 +95,11 @@ Ref<Storage> Storage::borrow(DeviceState& device, Queue& queue, Loan& loan) {
     known.storage->may_overlap_ = storage->may_overlap_ = true;
     return false;
   });
-  const auto entry = all.table.emplace(range, KnownStorage{storage.get(), loan.dtype, queue.number()});
-  entry->second.give_back.swap(loan.give_back);
-  storage->data_ = loan.address;
+  const auto entry = all.table.emplace(range, KnownStorage{storage.get(), external.dtype, queue.number()});
+  entry->second.deleter.swap(external.deleter);
+  storage->data_ = external.address;
   storage->is_exposed_ = storage->host_writes.are_possible = true;
-  storage->is_read_only_ = loan.is_read_only;
+  storage->is_read_only_ = external.is_read_only;
   storage->writer_ = queue.number();
   storage->ordered_ = bit(queue);
   return storage;
@@ -149,10 +149,10 @@ void Storage::destroy() const noexcept {
   try {
     // The host program's next use comes in the order of the queue that it lent on, or at once after its deleter.
     if (is_borrowed()) own.storage->before_write(device_.queue(own.home));
-    if (own.give_back) device_.queue(own.home).drain();
+    if (own.deleter) device_.queue(own.home).drain();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing more.
   }
-  if (own.give_back) own.give_back();
+  if (own.deleter) own.deleter();
   delete this;
 }
 

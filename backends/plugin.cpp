@@ -1,3 +1,5 @@
+// Loads each plug-in once, and opens its devices.
+
 #include "backends/plugin.hpp"
 
 #include "backends/plugin_files.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// A loaded backend plug-in.
+
 #include <tenon/backend/device.hpp>
 
 #include <mutex>

@@ -1,3 +1,5 @@
+// Searches the plug-in folders, and says why a file cannot be loaded.
+
 #include "backends/plugin_files.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Finding and loading the files of plug-ins.
+
 #include <tenon/backend/device.hpp>
 
 #include <set>

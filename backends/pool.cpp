@@ -1,3 +1,5 @@
+// Best-fit allocation, with splitting, merging and reuse in stream order.
+
 #include "backends/pool.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// The caching allocator over a backend's raw memory.
+
 #include <tenon/backend/device.hpp>
 
 #include <array>

@@ -1,3 +1,5 @@
+// Orders streams against each other, and stages transfers through pinned memory.
+
 #include "backends/queue.hpp"
 
 #include "core/layout.hpp"

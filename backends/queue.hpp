@@ -1,5 +1,7 @@
 #pragma once
 
+// One of a device's streams, as the core uses it.
+
 #include <tenon/backend/device.hpp>
 
 #include <array>

@@ -1,3 +1,5 @@
+// Takes memory from the pool, and makes each stream wait for a storage's other users.
+
 #include "backends/storage.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// The bytes that tensors share.
+
 #include "backends/device_state.hpp"
 
 #include <atomic>
@@ -30,16 +32,16 @@ class Storage final : public Counted {
   }
 
   /// Memory of the host program, in the order of `queue`.
-  struct Loan {
+  struct ExternalMemory {
     std::byte* address = nullptr;
     std::size_t bytes = 0;
     DType dtype = float32;
-    std::function<void()> give_back;  ///< May be empty.
-    bool is_counted = false;          ///< `give_back` drops one of several references, and frees only with the last.
+    std::function<void()> deleter;  ///< May be empty.
+    bool is_counted = false;        ///< `deleter` drops one of several references, and frees only with the last.
     bool is_read_only = false;
   };
-  /// The storage that holds these bytes already, else a new one. Takes `give_back` from the loan if it will call it.
-  static Ref<Storage> borrow(DeviceState& device, Queue& queue, Loan& loan);
+  /// The storage that holds these bytes already, else a new one. Takes `deleter` from `external` if it will call it.
+  static Ref<Storage> borrow(DeviceState& device, Queue& queue, ExternalMemory& external);
   /// Notes that the host program has the address, and so may come back with it to `borrow`.
   void expose(DType dtype);
 

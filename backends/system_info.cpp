@@ -1,3 +1,5 @@
+// Gathers and prints what `tenon-info` shows.
+
 #include <tenon/system_info.hpp>
 
 #include "backends/plugin.hpp"

@@ -1,3 +1,5 @@
+// The models and losses of the benchmarks' workloads.
+
 #include "workloads.hpp"
 
 #include "gpt.hpp"

@@ -35,8 +35,8 @@ void run_eagerly(const StepArguments& arguments, const StepBody& body, StepResul
 
 /// The recorded call's gradients have no values.
 void clear_new_gradients(const Boundary& boundary, const StepTensors& arguments) {
-  for (std::size_t i = 0; i < boundary.subjects.size(); ++i) {
-    if (boundary.subjects[i].sets_gradient) boundary.tensor(i, arguments).grad = Tensor();
+  for (std::size_t i = 0; i < boundary.tracked_tensors.size(); ++i) {
+    if (boundary.tracked_tensors[i].sets_gradient) boundary.tensor(i, arguments).grad = Tensor();
   }
 }
 
@@ -54,9 +54,9 @@ class NumberArguments {
       for (std::int64_t i = 0; i < all.numel(); ++i) tensors_.push_back(as_number(all.selected(0, i)));
     }
     Storage& storage = *view_of(tensors_[0]).storage;
-    Lane& lane = session.lane(session.device());
-    storage.before_write(lane.queue());
-    session.upload_bytes(lane, storage.data(), arguments.numbers.data(), storage.bytes());
+    StreamContext& context = session.stream_context(session.device());
+    storage.before_write(context.queue());
+    session.upload_bytes(context, storage.data(), arguments.numbers.data(), storage.bytes());
     arguments.tensors.append(tensors_);
   }
 

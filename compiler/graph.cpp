@@ -1,3 +1,5 @@
+// Queries on the steps and buffers of a graph.
+
 #include "compiler/graph.hpp"
 
 #include <algorithm>

@@ -23,7 +23,7 @@ bool operator==(const Access& a, const Access& b);
 bool overlap(const Access& a, const Access& b) noexcept;
 
 /// How far the passes may change a step. It drops each time that a backend refuses what they made of it.
-enum class Freedom : std::uint8_t { None, Inline, Any };
+enum class FusionLimit : std::uint8_t { None, Inline, Any };
 
 struct Step : LaunchHeader {
   bool is_transfer = false;
@@ -34,7 +34,7 @@ struct Step : LaunchHeader {
   std::vector<Access> outputs;
   std::vector<Step> members;
   std::vector<int> origins;  ///< The recorded steps whose work it does.
-  Freedom freedom = Freedom::Any;
+  FusionLimit fusion_limit = FusionLimit::Any;
   bool may_batch = true;
   bool may_sum_columns = true;
   bool is_recomputed = false;  ///< By a checkpoint, to save memory; sharing the first run's work would undo that.

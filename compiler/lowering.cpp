@@ -1,3 +1,5 @@
+// Optimises and prepares a graph, again and again until its backends refuse nothing.
+
 #include "compiler/lowering.hpp"
 
 #include "compiler/passes/passes.hpp"
@@ -43,8 +45,9 @@ class KernelTable {
   struct Entry {
     /// Through the session's own cache where that can hold it, since other plans and eager ops use the same kernels.
     void prepare() {
-      prepared = op.kind == OpKind::Batch ? step->device->backend().prepare(op)
-                                          : step->session->lane(*step->device).prepare(launch_of(*step))->prepared;
+      prepared = op.kind == OpKind::Batch
+                     ? step->device->backend().prepare(op)
+                     : step->session->stream_context(*step->device).prepare(launch_of(*step))->prepared;
     }
 
     const Step* step = nullptr;  ///< Until it is prepared.
@@ -62,9 +65,9 @@ void mark_as_replayed(Graph& graph) {
   }
 }
 
-/// Takes from the recorded steps the freedom that led to `refused`.
-void restrain(std::vector<Step>& recorded, const Step& refused) {
-  const Freedom lower = refused.freedom == Freedom::Any ? Freedom::Inline : Freedom::None;
+/// Forbids the recorded steps the fusion that led to `refused`.
+void limit_fusion(std::vector<Step>& recorded, const Step& refused) {
+  const FusionLimit lower = refused.fusion_limit == FusionLimit::Any ? FusionLimit::Inline : FusionLimit::None;
   for (const int origin : refused.origins) {
     Step& step = recorded[origin];
     if (refused.kind == OpKind::Batch) {
@@ -72,7 +75,7 @@ void restrain(std::vector<Step>& recorded, const Step& refused) {
     } else if (refused.kind == OpKind::RowsAndColumnSums) {
       step.may_sum_columns = false;
     } else if (refused.kind != OpKind::FusedMatmul || step.kind == OpKind::Matmul) {
-      step.freedom = std::min(step.freedom, lower);
+      step.fusion_limit = std::min(step.fusion_limit, lower);
     }
   }
 }
@@ -148,7 +151,7 @@ LoweredGraph lower_graph(Graph recorded) {
       if (step.is_transfer || lowered.kernels[i].kernel) continue;
       is_refused = true;
       if (step.origins.size() > 1 || step.kind == OpKind::Batch) {
-        restrain(recorded.steps, step);
+        limit_fusion(recorded.steps, step);
       } else {
         refusals[step.origins[0]] = lowered.kernels[i].refusal;
       }

@@ -1,5 +1,7 @@
 #pragma once
 
+// From a recorded graph to one whose every launch has a kernel.
+
 #include "compiler/graph.hpp"
 #include "runtime/fallback.hpp"
 

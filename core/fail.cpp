@@ -1,3 +1,5 @@
+// Byte counts as text, for messages.
+
 #include "core/fail.hpp"
 
 #include <array>

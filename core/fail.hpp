@@ -1,5 +1,7 @@
 #pragma once
 
+// Formatting messages, and throwing Tenon's errors.
+
 #include <tenon/dtype.hpp>
 #include <tenon/error.hpp>
 #include <tenon/shape.hpp>

@@ -1,5 +1,7 @@
 #pragma once
 
+// What keeps the library usable in a forked child.
+
 #include <mutex>
 
 namespace tenon::detail {

@@ -1,3 +1,5 @@
+// Computes strides, broadcasts and extents, and prints shapes.
+
 #include "core/layout.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Arithmetic on shapes, strides and axes.
+
 #include <tenon/dtype.hpp>
 #include <tenon/shape.hpp>
 
@@ -31,7 +33,7 @@ Shape infer_shape(const char* op, Shape shape, std::int64_t count);
 
 /// Wraps a negative axis. A tensor without axes takes 0 and -1, as in PyTorch.
 std::size_t checked_axis(const char* op, std::int64_t axis, const Shape& shape);
-/// The same for the position of a new axis.
+/// Wraps a negative position of a new axis.
 std::size_t checked_new_axis(const char* op, std::int64_t axis, const Shape& shape);
 /// No axes means all of them.
 AxisMask checked_axes(const char* op, const Axes& axes, const Shape& shape);

@@ -1,3 +1,5 @@
+// The log sink, which takes all that the library has to say.
+
 #include "core/log.hpp"
 
 #include "core/fork.hpp"

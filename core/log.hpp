@@ -1,5 +1,7 @@
 #pragma once
 
+// Warnings, through the user's log sink.
+
 #include <string_view>
 
 namespace tenon::detail {

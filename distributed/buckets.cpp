@@ -1,3 +1,5 @@
+// Groups tensors into flat buffers of a bounded size.
+
 #include "distributed/buckets.hpp"
 
 #include <algorithm>

@@ -1,5 +1,7 @@
 #pragma once
 
+// What one collective does, apart from its data.
+
 #include <tenon/distributed.hpp>
 
 namespace tenon::detail {

@@ -1,3 +1,5 @@
+// Saving and loading a checkpoint on all ranks together.
+
 #include "core/fail.hpp"
 #include "distributed/rank_group.hpp"
 

@@ -1,3 +1,5 @@
+// `Communicator`: its collectives on tensors of any dtype, layout and device.
+
 #include "core/fail.hpp"
 #include "distributed/rank_group.hpp"
 

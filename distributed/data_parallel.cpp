@@ -1,3 +1,5 @@
+// `DistributedDataParallel`: averaging gradients in buckets during backward.
+
 #include "core/fail.hpp"
 #include "distributed/buckets.hpp"
 #include "distributed/rank_group.hpp"

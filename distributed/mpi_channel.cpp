@@ -1,3 +1,5 @@
+// Starts and ends MPI, lets threads take turns in it, and checks that the ranks agree.
+
 #include "distributed/mpi_channel.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// An MPI communicator with timeouts and checked calls.
+
 #include <tenon/detail/ref.hpp>
 
 #include <mpi.h>
@@ -33,7 +35,7 @@ class MpiChannel : Scope {
   MPI_Comm all() const noexcept { return all_; }
   int rank() const noexcept { return rank_; }
   int size() const noexcept { return size_; }
-  /// The same for all ranks on one machine.
+  /// Ranks on one machine get equal names.
   static std::string machine_name();
   /// A forked child must not speak for its parent.
   bool is_inherited() const noexcept { return getpid() != process_; }

@@ -1,3 +1,5 @@
+// Runs collectives as MPI calls, in messages of a bounded size.
+
 #include "distributed/mpi_link.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Collectives on host memory, through MPI.
+
 #include "distributed/call.hpp"
 
 #include <string>

@@ -1,3 +1,5 @@
+// Loads NCCL, and runs collectives on a stream of their own.
+
 #include "distributed/nccl_link.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Collectives on GPU memory, through NCCL.
+
 #include "distributed/mpi_link.hpp"
 #include "distributed/nccl_api.hpp"
 

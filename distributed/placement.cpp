@@ -1,3 +1,5 @@
+// Divides a machine's GPUs and cores among its ranks.
+
 #include "distributed/placement.hpp"
 
 #include "core/fail.hpp"

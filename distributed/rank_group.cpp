@@ -1,3 +1,5 @@
+// Chooses the transport, and launches each exchange on it.
+
 #include "distributed/rank_group.hpp"
 
 #include "core/fail.hpp"

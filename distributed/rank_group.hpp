@@ -1,5 +1,7 @@
 #pragma once
 
+// What a `Communicator` points to.
+
 #include "distributed/mpi_link.hpp"
 #include "distributed/nccl_link.hpp"
 

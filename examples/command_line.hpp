@@ -1,5 +1,7 @@
 #pragma once
 
+// The flags and error handling that the examples share.
+
 #include <tenon/io/summary_writer.hpp>
 
 #include <cxxopts.hpp>

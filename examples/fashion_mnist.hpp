@@ -1,5 +1,7 @@
 #pragma once
 
+// Loads Fashion-MNIST for the examples.
+
 #include "command_line.hpp"
 
 #include <tenon/tenon.hpp>

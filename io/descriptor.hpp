@@ -1,5 +1,7 @@
 #pragma once
 
+// An owned file descriptor.
+
 #include <tenon/detail/ref.hpp>
 
 #include <unistd.h>

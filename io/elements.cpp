@@ -1,3 +1,5 @@
+// Converts between the elements in files and those of tensors.
+
 #include "io/elements.hpp"
 
 #include "autograd/tensor_impl.hpp"

@@ -1,3 +1,5 @@
+// Recognises a file by its first bytes.
+
 #include "io/formats.hpp"
 
 #include "io/input_file.hpp"

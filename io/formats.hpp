@@ -1,5 +1,7 @@
 #pragma once
 
+// Naming the format of a file that was given to the wrong reader.
+
 #include <cstdint>
 #include <string_view>
 

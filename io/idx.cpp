@@ -1,3 +1,5 @@
+// Reads IDX files, gzipped or not.
+
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "io/formats.hpp"

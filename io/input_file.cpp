@@ -1,3 +1,5 @@
+// Reads ranges of a file, with errors that name it.
+
 #include "io/input_file.hpp"
 
 #include "io/formats.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// A file that is being read.
+
 #include "core/fail.hpp"
 #include "io/descriptor.hpp"
 

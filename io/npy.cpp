@@ -1,3 +1,5 @@
+// Reads and writes .npy files.
+
 #include "io/elements.hpp"
 #include "io/formats.hpp"
 #include "runtime/recorder.hpp"

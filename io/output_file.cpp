@@ -1,3 +1,5 @@
+// Writes a new file beside the old, and renames it into place.
+
 #include "io/output_file.hpp"
 
 #include "core/fail.hpp"

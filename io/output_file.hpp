@@ -1,5 +1,7 @@
 #pragma once
 
+// A file that is written atomically.
+
 #include "io/descriptor.hpp"
 
 #include <string>

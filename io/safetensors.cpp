@@ -1,3 +1,5 @@
+// Reads and writes the tensors of a safetensors file.
+
 #include "io/safetensors.hpp"
 
 #include "io/elements.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// The parts of safetensors that checkpoints build on.
+
 #include "io/safetensors_header.hpp"
 
 namespace tenon::detail {

@@ -1,3 +1,5 @@
+// Parses and checks the JSON header of a safetensors file.
+
 #include "io/safetensors_header.hpp"
 
 #include "core/layout.hpp"

@@ -1,3 +1,5 @@
+// Computes and verifies the CRC-32s of a checkpoint.
+
 #include "nn/checkpoint_checksums.hpp"
 
 #include "io/elements.hpp"

@@ -1,3 +1,5 @@
+// Removes duplicate parameters, and moves a tensor under all its handles.
+
 #include "nn/parameters.hpp"
 
 #include "runtime/primitives.hpp"

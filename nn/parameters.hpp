@@ -1,5 +1,7 @@
 #pragma once
 
+// What modules, optimizers and averages all do with parameters.
+
 #include "autograd/tensor_impl.hpp"
 
 #include <tenon/state_dict.hpp>

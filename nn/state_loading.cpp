@@ -1,3 +1,5 @@
+// Matches values to live tensors, and lists all that does not fit.
+
 #include "nn/state_loading.hpp"
 
 #include "autograd/tensor_impl.hpp"

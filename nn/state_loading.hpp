@@ -1,5 +1,7 @@
 #pragma once
 
+// Loading a state dict wholly or not at all.
+
 #include <tenon/nn/module.hpp>
 
 namespace tenon::detail {

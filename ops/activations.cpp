@@ -1,3 +1,5 @@
+// The activation functions.
+
 #include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 

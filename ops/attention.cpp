@@ -1,3 +1,5 @@
+// Attention's checks and its form in ordinary ops, and rotary embeddings.
+
 #include "ops/attention.hpp"
 #include "autograd/core_ops.hpp"
 #include "autograd/tape.hpp"

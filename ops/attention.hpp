@@ -1,5 +1,7 @@
 #pragma once
 
+// The two forms of attention: in ordinary ops, and by a backend's kernel.
+
 #include <tenon/ops/attention.hpp>
 
 namespace tenon::detail {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Batch norm with its momentum as a tensor, for the modules.
+
 #include <tenon/ops/layers.hpp>
 
 namespace tenon::detail {

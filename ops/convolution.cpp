@@ -1,3 +1,5 @@
+// Convolutions, their transposes and their gradients.
+
 #include "ops/convolution.hpp"
 
 #include "autograd/core_ops.hpp"
@@ -62,14 +64,14 @@ class Contraction {
   View run(Role wanted, const View& a, const View& b) const {
     constexpr std::array kinds{OpKind::ConvolutionImageGradient, OpKind::ConvolutionWeightGradient,
                                OpKind::Convolution};
-    const Route route = Route::for_product();
+    const Route route = Route::for_matmul();
     const Shape& shape = shapes.at(wanted);
     View out = route.allocate(shape, format_strides(shape, format_of(window)), a.dtype);
     if (a.numel() == 0 || b.numel() == 0) {
       copy_elements(out, View::scalar(0), op);
       return out;
     }
-    route.run({{kinds.at(wanted), op, shape, nullptr, backend::WindowAttributes{window}, convolve_by_products,
+    route.run({{kinds.at(wanted), op, shape, nullptr, backend::WindowAttributes{window}, convolve_by_im2col,
                 route.session().kernel_options()},
                {&a, &b},
                {&out}});

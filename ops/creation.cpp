@@ -1,3 +1,5 @@
+// Tensors of given values, constants and ranges.
+
 #include "ops/creation.hpp"
 
 #include "autograd/core_ops.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// The options and allocation that all factory functions share.
+
 #include "ops/elementwise.hpp"
 
 namespace tenon::detail {

@@ -1,3 +1,5 @@
+// Parses an einsum equation, and contracts its operands by matmuls.
+
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
 #include "ops/typing.hpp"

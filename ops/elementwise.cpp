@@ -1,3 +1,5 @@
+// Broadcasting, promotion and writing in place, for all elementwise ops.
+
 #include "ops/elementwise.hpp"
 
 #include "autograd/aliasing.hpp"

@@ -1,3 +1,5 @@
+// Attention by a backend's own kernels, forward and backward.
+
 #include "autograd/core_ops.hpp"
 #include "autograd/tape.hpp"
 #include "ops/attention.hpp"
@@ -137,7 +139,7 @@ void differentiate_in_blocks(const backend::AttentionAttributes& attributes, con
 void attention_backward(const AttentionSettings& settings, bool has_bias, Backward& pass) {
   const TensorList operands{pass.input(0), pass.input(1), pass.input(2), has_bias ? pass.input(3) : Tensor()};
   if (modes.gradients) return differentiate_in_blocks(settings.attributes, operands, pass);
-  const Route route = Route::for_product();
+  const Route route = Route::for_matmul();
   AttentionLaunches launches(settings, views_of(operands));
   launches.out = view_of(pass.output(0));
   launches.statistics = view_of(pass.output(1));
@@ -185,7 +187,7 @@ std::pair<Tensor, Tensor> as_bias(const Attention& attention) {
 
 Tensor attend_fused(const Attention& attention) {
   if (!may_be_fused(attention)) return {};
-  const Route route = Route::for_product();
+  const Route route = Route::for_matmul();
   Session& session = route.session();
   const AttentionSettings settings{{attention.is_causal && !attention.mask.defined(), attention.scale},
                                    session.kernel_options()};

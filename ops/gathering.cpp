@@ -1,3 +1,5 @@
+// Gather, scatter, and the ops that index whole slabs.
+
 #include "ops/gathering.hpp"
 
 #include "autograd/aliasing.hpp"

@@ -1,3 +1,5 @@
+// Compares gradients with finite differences.
+
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
 

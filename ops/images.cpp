@@ -1,3 +1,5 @@
+// The checks of images and windows that convolution and pooling share.
+
 #include "ops/images.hpp"
 
 #include "core/fail.hpp"

@@ -1,3 +1,5 @@
+// Max, average and adaptive pooling.
+
 #include <tenon/ops/pooling.hpp>
 
 #include "autograd/core_ops.hpp"

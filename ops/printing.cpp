@@ -1,3 +1,5 @@
+// Prints a tensor as NumPy does.
+
 #include "core/fail.hpp"
 #include "ops/typing.hpp"
 #include "runtime/recorder.hpp"

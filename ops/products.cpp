@@ -1,3 +1,5 @@
+// Matmul and linear, with their gradients.
+
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
@@ -48,7 +50,7 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
   broadcast_into(op, shape, batch_of(right.shape));
   shape.append(Shape{left.shape[left.shape.size() - 2], right.shape.back()});
   checked_count(op, shape);
-  const Route route = Route::for_product();
+  const Route route = Route::for_matmul();
   Tensor result = make_tensor(route.allocate(shape, left.dtype));
   multiply(route, op, view_of(result), left, right, bias.defined() ? &view_of(bias) : nullptr);
 
@@ -175,7 +177,7 @@ const Tensor& matmul_out(const Tensor& out, const Tensor& a, const Tensor& b) {
       may_overlap(target, view_of(b))) {
     assign(call.op, out, call.run(), OldValue::Discarded);
   } else {
-    multiply(Route::for_product(), call.op, target, view_of(a), view_of(b), nullptr);
+    multiply(Route::for_matmul(), call.op, target, view_of(a), view_of(b), nullptr);
   }
   return out;
 }

@@ -1,3 +1,5 @@
+// Turns Philox's bits into each distribution.
+
 #include "ops/random.hpp"
 
 #include "autograd/aliasing.hpp"

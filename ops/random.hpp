@@ -1,5 +1,7 @@
 #pragma once
 
+// Random bits as expressions, for ops that draw inside their own formula.
+
 #include "autograd/formula/expr.hpp"
 
 namespace tenon::detail {

@@ -1,3 +1,5 @@
+// Sums, extremes, variances and norms over axes.
+
 #include "autograd/core_ops.hpp"
 #include "autograd/tape.hpp"
 #include "core/fail.hpp"

@@ -1,3 +1,5 @@
+// Unfolds the rows of a strided convolution's images, as a partial im2col.
+
 #include "ops/stride_folding.hpp"
 
 #include "autograd/core_ops.hpp"

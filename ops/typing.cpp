@@ -1,3 +1,5 @@
+// Result types, autocast, and the checks of dtypes.
+
 #include "ops/typing.hpp"
 
 #include "autograd/core_ops.hpp"

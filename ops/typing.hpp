@@ -27,7 +27,7 @@ void require_numeric(const char* op, DType dtype, const char* role);
 void require_integer(const char* op, DType dtype, const char* role);
 void require_bool(const char* op, DType dtype, const char* role);
 void require_same_dtype(const char* op, const Tensor& a, const Tensor& b);
-/// The same, except that a half input may have float32 parameters.
+/// Requires the input's dtype, except that a half input may have float32 parameters.
 void require_parameter_dtype(const char* op, const Tensor& x, const Tensor& parameter);
 
 /// Throws `ValueError` for a number that an integer `dtype` cannot hold.

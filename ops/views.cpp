@@ -1,3 +1,5 @@
+// The view ops, and their gradients.
+
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"

@@ -1,3 +1,5 @@
+// Convolution by im2col and matmul, and pooling by maps.
+
 #include "ops/window_decompositions.hpp"
 
 #include "autograd/core_ops.hpp"
@@ -135,7 +137,7 @@ class UnfoldedTile {
 
 }  // namespace
 
-void convolve_by_products(Session& session, DeviceState& device, const Launch& launch) {
+void convolve_by_im2col(Session& session, DeviceState& device, const Launch& launch) {
   const WindowWork work(session, device, launch);
   const Window& window = launch.window();
   const ConvolutionRoles roles(launch.kind);

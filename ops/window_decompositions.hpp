@@ -7,7 +7,7 @@
 namespace tenon::detail {
 
 /// Products with the unfolded image, a bounded number of samples at a time.
-void convolve_by_products(Session& session, DeviceState& device, const Launch& launch);
+void convolve_by_im2col(Session& session, DeviceState& device, const Launch& launch);
 
 /// One map for each tap.
 void max_pool_by_maps(Session& session, DeviceState& device, const Launch& launch);

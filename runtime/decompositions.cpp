@@ -1,3 +1,5 @@
+// Does a refused launch's work by simpler launches.
+
 #include "runtime/decompositions.hpp"
 
 #include "runtime/primitives.hpp"

@@ -27,7 +27,7 @@ void Fallback::run(Launch launch) const {
 }
 
 bool has_kernel(Session& session, const Launch& launch) {
-  return session.lane(session.device()).prepare(launch)->prepared.kernel != nullptr;
+  return session.stream_context(session.device()).prepare(launch)->prepared.kernel != nullptr;
 }
 
 }  // namespace tenon::detail

@@ -1,3 +1,5 @@
+// Describes a launch to a backend, derives its key, and interns programs.
+
 #include "runtime/launch.hpp"
 
 #include "core/fork.hpp"

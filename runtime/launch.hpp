@@ -1,5 +1,7 @@
 #pragma once
 
+// A launch: one op over views, on its way to a device.
+
 #include "kernels/ir/program_builder.hpp"
 #include "runtime/view.hpp"
 

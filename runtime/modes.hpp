@@ -1,5 +1,7 @@
 #pragma once
 
+// The state that a thread's scopes set, and that every op reads.
+
 #include <tenon/detail/ref.hpp>
 #include <tenon/dtype.hpp>
 

@@ -1,3 +1,5 @@
+// Puts operands into the layouts that the primitives need, and launches them.
+
 #include "runtime/primitives.hpp"
 
 #include "runtime/decompositions.hpp"

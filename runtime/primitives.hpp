@@ -17,7 +17,7 @@ Launch copy_launch(const View& to, const View& from, const char* name = "copy");
 
 /// A contiguous copy on the same device.
 View copied(const View& x, DType dtype);
-/// The same, except that repeated elements stay repeated.
+/// A dense copy on the same device, in which repeated elements stay repeated.
 View packed(const View& x);
 /// Whether packing it before a transfer costs less than moving the gaps too, or those are the host program's.
 bool is_sparse(const View& x);

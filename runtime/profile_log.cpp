@@ -1,3 +1,5 @@
+// Times enqueued work by the device's clock, or else by waiting for it.
+
 #include "runtime/profile_log.hpp"
 
 #include <algorithm>
@@ -33,11 +35,11 @@ ProfileLog::Stamp ProfileLog::Track::stamp() const {
       [&](backend::Stream* stream) { return stream != nullptr ? device->backend().timestamp(*stream) : nullptr; });
 }
 
-ProfileLog::Track& ProfileLog::track_of(Lane& lane) {
-  if (const auto known = std::ranges::find(tracks_, &lane.queue(), &Track::queue); known != tracks_.end()) {
+ProfileLog::Track& ProfileLog::track_of(StreamContext& context) {
+  if (const auto known = std::ranges::find(tracks_, &context.queue(), &Track::queue); known != tracks_.end()) {
     return *known;
   }
-  Track track{Ref(&lane.device()), &lane.queue()};
+  Track track{Ref(&context.device()), &context.queue()};
   track.last = track.stamp();
   // Waiting for it ties the device's clock to the host's.
   if (track.last) track.last->seconds_since(*track.last);
@@ -75,17 +77,17 @@ void ProfileLog::settle(Track& track, std::size_t keep) {
   }
 }
 
-void ProfileLog::time(Lane& lane, const Work& work, const std::function<void()>& enqueue) {
+void ProfileLog::time(StreamContext& context, const Work& work, const std::function<void()>& enqueue) {
   const std::scoped_lock lock(mutex_);
   const Override unseen(modes.profiler, nullptr);  // A backend may itself run ops.
-  Track& track = track_of(lane);
-  ProfileRow& row = row_of(lane.device(), work);
-  Event event{&row, lane.queue().number(), {}, {}, work.bytes, work.fallbacks};
+  Track& track = track_of(context);
+  ProfileRow& row = row_of(context.device(), work);
+  Event event{&row, context.queue().number(), {}, {}, work.bytes, work.fallbacks};
   if (!track.last) {
-    lane.queue().drain();
+    context.queue().drain();
     const Time start = now();
     enqueue();
-    lane.queue().drain();
+    context.queue().drain();
     event.on_device = {start, now() - start};
     return add(row, event);
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// The measurements behind a `Profiler`.
+
 #include "runtime/modes.hpp"
 #include "runtime/stream_context.hpp"
 
@@ -45,12 +47,12 @@ class ProfileLog : Scope {
 
   explicit ProfileLog(const ProfilerOptions& options) : max_events_(options.max_trace_events) {}
 
-  /// Calls `enqueue`, which puts `work` on the lane's queue.
-  void time(Lane& lane, const Work& work, const std::function<void()>& enqueue);
+  /// Calls `enqueue`, which puts `work` on the context's queue.
+  void time(StreamContext& context, const Work& work, const std::function<void()>& enqueue);
   void stop() noexcept { is_stopped_ = true; }
   bool is_stopped() const noexcept { return is_stopped_; }
 
-  /// Both wait for the devices. Rows are grouped by shape; `visit_events` returns how many were left out.
+  /// Reading waits for the devices. Rows are grouped by shape; `visit_events` returns how many were left out.
   std::vector<ProfileRow> rows();
   std::uint64_t visit_events(const std::function<void(const Event&)>& visit);
 
@@ -74,7 +76,7 @@ class ProfileLog : Scope {
   };
 
   Time now() const { return std::chrono::steady_clock::now() - start_; }
-  Track& track_of(Lane& lane);
+  Track& track_of(StreamContext& context);
   ProfileRow& row_of(const DeviceState& device, const Work& work);
   void add(ProfileRow& row, const Event& event);
   void settle(Track& track, std::size_t keep);
@@ -93,16 +95,16 @@ inline bool is_profiling() noexcept { return modes.profiler != nullptr && !modes
 
 /// Calls `enqueue`; `describe` gives its `Work`, and is called only under a profiler.
 template <class Describe, class Enqueue>
-void profiled(Lane& lane, const Describe& describe, const Enqueue& enqueue) {
+void profiled(StreamContext& context, const Describe& describe, const Enqueue& enqueue) {
   if (is_profiling()) [[unlikely]] {
-    return modes.profiler->time(lane, describe(), enqueue);
+    return modes.profiler->time(context, describe(), enqueue);
   }
   enqueue();
 }
 
 template <class Enqueue>
-void profiled_transfer(Lane& lane, const char* op, std::size_t bytes, const Enqueue& enqueue) {
-  profiled(lane, [&] { return Work{.op = op, .shape = {bytes}, .bytes = bytes}; }, enqueue);
+void profiled_transfer(StreamContext& context, const char* op, std::size_t bytes, const Enqueue& enqueue) {
+  profiled(context, [&] { return Work{.op = op, .shape = {bytes}, .bytes = bytes}; }, enqueue);
 }
 
 }  // namespace tenon::detail

@@ -1,3 +1,5 @@
+// Folds each launch and its operands into a hash of its outputs.
+
 #include "runtime/provenance.hpp"
 
 namespace tenon::detail {

@@ -1,5 +1,7 @@
 #pragma once
 
+// The interface by which a compiled step takes a thread's launches.
+
 #include "runtime/launch.hpp"
 #include "runtime/modes.hpp"
 
@@ -22,11 +24,11 @@ class Recorder : Scope {
   /// New storage: either without memory, or a constant that the host has filled.
   virtual void adopt(const Ref<Storage>& storage) = 0;
 
-  /// Of all three kinds, for a `Transaction` that fails.
+  /// Counts launches, transfers and collectives, so that a `Transaction` that fails can take its own back.
   virtual std::size_t launch_count() const noexcept = 0;
   virtual void forget_launches_after(std::size_t count) noexcept = 0;
 
-  /// Each comes before the access. `touch` is for tensors made outside the recording.
+  /// The `touch` calls come before the access. `touch` is for tensors made outside the recording.
   virtual void touch(TensorImpl& tensor) = 0;
   virtual void touch_gradient(TensorImpl& leaf, bool reads) = 0;
   virtual void touch_flag(HostFlag& flag, bool reads) = 0;
@@ -51,7 +53,7 @@ class HostFlag final : public Counted {
 
 /// Throws `CompileError` inside a compiled step, where no value exists yet.
 void require_values(const char* op);
-/// The same for raw memory, whose use a replay would not repeat.
+/// Throws `CompileError` inside a compiled step, since a replay would not repeat the use of raw memory.
 void refuse_addresses_in_step(const char* op);
 
 }  // namespace tenon::detail

@@ -1,3 +1,5 @@
+// Chooses an op's device, and moves its operands there and its results back.
+
 #include "runtime/routing.hpp"
 
 #include "core/fail.hpp"
@@ -60,7 +62,7 @@ void transfer_runs(Session& session, const View& to, const View& from) {
 void write_back(Session& session, const View& to, const View& from) {
   if (!has_gaps(to)) return transfer_runs(session, to, from);
   const View layout{{}, to.shape, contiguous_strides(to.shape), 0, to.dtype};
-  if (session.lane(*to.device()).prepare(copy_launch(to, layout))->prepared.kernel) {
+  if (session.stream_context(*to.device()).prepare(copy_launch(to, layout))->prepared.kernel) {
     const View sent = session.allocate(*from.device(), to.shape, to.dtype);
     const View received = session.allocate(*to.device(), to.shape, to.dtype);
     session.run(*from.device(), copy_launch(sent, from));
@@ -101,7 +103,7 @@ Route::Route(Session& session, DeviceState& natural, bool in_place)
 }
 
 Route::Route(const ViewList& inputs) : Route(current_session(), device_of_operands(current_session(), inputs), false) {}
-Route Route::for_product() { return {current_session(), current_session().device(), false}; }
+Route Route::for_matmul() { return {current_session(), current_session().device(), false}; }
 Route Route::for_destination(DeviceState& device) { return {current_session(), device, true}; }
 
 void Route::run(const Launch& launch) const {

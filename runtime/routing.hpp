@@ -1,5 +1,7 @@
 #pragma once
 
+// Which device an op runs on.
+
 #include "runtime/session.hpp"
 
 namespace tenon::detail {
@@ -10,7 +12,7 @@ class Route {
   /// By the operands: on the session's device if any is there.
   explicit Route(const ViewList& inputs);
   /// On the session's device, wherever the operands are.
-  static Route for_product();
+  static Route for_matmul();
   /// Beside the tensor that the op writes to.
   static Route for_destination(DeviceState& device);
   /// For the parts of a launch that has been routed already.

@@ -1,3 +1,5 @@
+// Allocates, launches and transfers for a session, and counts it all.
+
 #include "runtime/session.hpp"
 
 #include "core/fail.hpp"
@@ -21,14 +23,14 @@ void require_values(const char* op) {
 }
 
 Session::Session(const Device& device, std::string reason, const SessionOptions& options)
-    : own_lane_(device.state()), reason_(std::move(reason)), options_(PackedOptions{options}) {}
+    : own_context_(device.state()), reason_(std::move(reason)), options_(PackedOptions{options}) {}
 
-Lane& Session::other_lane(DeviceState& device) {
+StreamContext& Session::other_context(DeviceState& device) {
   const std::scoped_lock lock(mutex_);
-  for (Lane& lane : other_lanes_) {
-    if (&lane.device() == &device) return lane;
+  for (StreamContext& context : other_contexts_) {
+    if (&context.device() == &device) return context;
   }
-  return other_lanes_.emplace_back(device);
+  return other_contexts_.emplace_back(device);
 }
 
 Ref<Storage> Session::allocate_bytes(DeviceState& device, std::size_t bytes) {
@@ -36,7 +38,7 @@ Ref<Storage> Session::allocate_bytes(DeviceState& device, std::size_t bytes) {
   if (modes.recorder != nullptr) {
     modes.recorder->adopt(storage);
   } else {
-    storage->allocate(lane(device).queue());
+    storage->allocate(stream_context(device).queue());
     if (modes.transaction != nullptr) modes.transaction->keep(storage);
   }
   return storage;
@@ -58,7 +60,7 @@ View Session::upload(DeviceState& device, const void* values, const Shape& shape
     modes.recorder->adopt(constant.storage);
     transfer(view.span(view.extent()), constant);
   } else {
-    upload_bytes(lane(device), view.storage->data(), values, bytes);
+    upload_bytes(stream_context(device), view.storage->data(), values, bytes);
   }
   if (tracks_provenance()) {
     set_provenance(*view.storage, std::hash<std::string_view>()({static_cast<const char*>(values), bytes}));
@@ -78,8 +80,8 @@ void Session::run(DeviceState& device, const Launch& launch) {
   }
   if (modes.recorder != nullptr) return modes.recorder->launch(*this, device, launch);
 
-  Lane& target = lane(device);
-  std::shared_ptr<const Lane::Entry> entry = target.prepare(launch);
+  StreamContext& target = stream_context(device);
+  std::shared_ptr<const StreamContext::Entry> entry = target.prepare(launch);
   const backend::Prepared& prepared = entry->prepared;
   if (!prepared.kernel) [[unlikely]] {
     const Fallback fallback(*this, device, launch, prepared.refusal);
@@ -106,13 +108,13 @@ void Session::run(DeviceState& device, const Launch& launch) {
   }
   const auto enqueue = [&] { queue.launch(*prepared.kernel, {words.data(), words.size()}, scratch); };
   profiled(target, [&] { return work_of(launch); }, enqueue);
-  count(&target == &own_lane_ ? DeviceLaunches : OtherLaunches);
+  count(&target == &own_context_ ? DeviceLaunches : OtherLaunches);
 }
 
 void Session::run(const DenseMap& map) {
   LaunchKey key;
   write_key(map, key);
-  const std::shared_ptr<const Lane::Entry> entry = own_lane_.find(key);
+  const std::shared_ptr<const StreamContext::Entry> entry = own_context_.find(key);
   if (!entry || modes.recorder != nullptr || modes.transaction != nullptr || is_profiling()) [[unlikely]] {
     return run_in_full(map, key);
   }
@@ -120,7 +122,7 @@ void Session::run(const DenseMap& map) {
   for (std::size_t i = 0; i < map.inputs.size(); ++i) words[i] = map.inputs[i]->word();
   words[map.inputs.size()] = map.output.word();
   map.output.storage->bump_version();
-  own_lane_.queue().launch(*entry->prepared.kernel, {words.data(), map.inputs.size() + 1}, nullptr);
+  own_context_.queue().launch(*entry->prepared.kernel, {words.data(), map.inputs.size() + 1}, nullptr);
   count(DeviceLaunches);
 }
 
@@ -128,8 +130,8 @@ void Session::run_in_full(const DenseMap& map, const LaunchKey& key) {
   const Launch launch{{OpKind::Map, map.name, map.output.shape, &map.program}, map.inputs, {&map.output}};
   run(device(), launch);
   if (modes.recorder != nullptr || map.output.numel() == 0) return;
-  auto entry = own_lane_.prepare(launch);
-  if (entry->prepared.workspace_bytes == 0) own_lane_.remember(key, std::move(entry));
+  auto entry = own_context_.prepare(launch);
+  if (entry->prepared.workspace_bytes == 0) own_context_.remember(key, std::move(entry));
 }
 
 void Session::note_round_trip(const DeviceState& device, const char* op, const std::string& refusal) {
@@ -157,43 +159,43 @@ void Session::transfer(const View& to, const View& from) {
   tracks_provenance() ? track_transfer(to, from) : to.storage->bump_version();
   if (modes.recorder != nullptr) return modes.recorder->transfer(*this, to, from);
   if (modes.transaction != nullptr) {
-    lane(from.device()->is_host() ? *to.device() : *from.device());  // Opening it later could fail.
+    stream_context(from.device()->is_host() ? *to.device() : *from.device());  // Opening it later could fail.
     return modes.transaction->add_transfer([this, to, from] { transfer(to, from); });
   }
   if (from.device()->is_host()) {
-    Lane& target = lane(*to.device());
+    StreamContext& target = stream_context(*to.device());
     to.storage->before_write(target.queue());
     upload_bytes(target, to.word().pointer(), from.word().pointer(), bytes);
   } else {
-    Lane& source = lane(*from.device());
+    StreamContext& source = stream_context(*from.device());
     from.storage->before_read(source.queue());
     download_bytes(source, to.word().pointer(), from.word().pointer(), bytes);
   }
 }
 
-void Session::upload_bytes(Lane& lane, void* to, const void* from, std::size_t bytes) {
-  const auto enqueue = [&] { lane.queue().upload(to, from, bytes); };
-  if (lane.device().is_host()) return enqueue();
-  profiled_transfer(lane, "upload", bytes, enqueue);
+void Session::upload_bytes(StreamContext& context, void* to, const void* from, std::size_t bytes) {
+  const auto enqueue = [&] { context.queue().upload(to, from, bytes); };
+  if (context.device().is_host()) return enqueue();
+  profiled_transfer(context, "upload", bytes, enqueue);
   count(Uploads);
   count(UploadedBytes, bytes);
 }
 
-void Session::download_bytes(Lane& lane, void* to, const void* from, std::size_t bytes) {
-  profiled_transfer(lane, "download", bytes, [&] { lane.queue().download(to, from, bytes); });
+void Session::download_bytes(StreamContext& context, void* to, const void* from, std::size_t bytes) {
+  profiled_transfer(context, "download", bytes, [&] { context.queue().download(to, from, bytes); });
   count(Downloads);
   count(DownloadedBytes, bytes);
 }
 
 void Session::count_launches(const DeviceState& device, std::uint64_t kernels, std::uint64_t graphs) noexcept {
-  count(&device == &own_lane_.device() ? DeviceLaunches : OtherLaunches, kernels);
+  count(&device == &own_context_.device() ? DeviceLaunches : OtherLaunches, kernels);
   if (graphs > 0) count(GraphLaunches, graphs);
 }
 
 void Session::synchronize() {
-  own_lane_.queue().synchronize();
+  own_context_.queue().synchronize();
   const std::scoped_lock lock(mutex_);
-  for (const Lane& lane : other_lanes_) lane.queue().synchronize();
+  for (const StreamContext& context : other_contexts_) context.queue().synchronize();
 }
 
 SessionReport Session::report() const {

@@ -1,5 +1,7 @@
 #pragma once
 
+// A session's state, through which all work reaches a device.
+
 #include "runtime/recorder.hpp"
 #include "runtime/stream_context.hpp"
 
@@ -15,7 +17,7 @@ class Session final : public Counted {
  public:
   Session(const Device& device, std::string reason, const SessionOptions& options);
 
-  DeviceState& device() const noexcept { return own_lane_.device(); }
+  DeviceState& device() const noexcept { return own_context_.device(); }
   const std::string& reason() const noexcept { return reason_; }
   SessionOptions options() const noexcept { return options_.load(std::memory_order_relaxed).values; }
   backend::KernelOptions kernel_options() const noexcept {
@@ -26,8 +28,10 @@ class Session final : public Counted {
   std::optional<DType> autocast() const noexcept { return autocast_.load(std::memory_order_relaxed).dtype; }
   void set_autocast(std::optional<DType> dtype) noexcept { autocast_.store({dtype}); }
   /// Puts its work on a stream of the host program, or with none, back on its own.
-  void redirect(std::optional<void*> native) { device().redirect_queue(own_lane_.queue(), native); }
-  Lane& lane(DeviceState& device) { return &device == &own_lane_.device() ? own_lane_ : other_lane(device); }
+  void redirect(std::optional<void*> native) { device().redirect_queue(own_context_.queue(), native); }
+  StreamContext& stream_context(DeviceState& device) {
+    return &device == &own_context_.device() ? own_context_ : other_context(device);
+  }
 
   Ref<Storage> allocate_bytes(DeviceState& device, std::size_t bytes);
   /// New elements with undefined values; `strides` must be dense.
@@ -40,13 +44,13 @@ class Session final : public Counted {
 
   /// All operands must be on `device`. Falls back if the backend refuses.
   void run(DeviceState& device, const Launch& launch);
-  /// The same for a session on the host, where a map of as many elements has the same kernel in any shape.
+  /// The fast path for a session on the host, where a map of as many elements has the same kernel in any shape.
   void run(const DenseMap& map);
   /// Copies one contiguous vector to another of its size and dtype, on a different device.
   void transfer(const View& to, const View& from);
-  /// Both count the bytes, and leave ordering against other streams to the caller.
-  void upload_bytes(Lane& lane, void* to, const void* from, std::size_t bytes);
-  void download_bytes(Lane& lane, void* to, const void* from, std::size_t bytes);
+  /// Raw copies count their bytes, and leave ordering against other streams to the caller.
+  void upload_bytes(StreamContext& context, void* to, const void* from, std::size_t bytes);
+  void download_bytes(StreamContext& context, void* to, const void* from, std::size_t bytes);
   void count_launches(const DeviceState& device, std::uint64_t kernels, std::uint64_t graphs = 0) noexcept;
   void note_decomposition() noexcept { count(Decompositions); }
   /// Counts it and warns once; throws in strict mode.
@@ -93,19 +97,19 @@ class Session final : public Counted {
     CounterCount
   };
 
-  Lane& other_lane(DeviceState& device);
+  StreamContext& other_context(DeviceState& device);
   /// As any launch, and keeps its kernel under the map's `key`.
   [[gnu::noinline]] void run_in_full(const DenseMap& map, const LaunchKey& key);
   void count(Counter counter, std::uint64_t amount = 1) noexcept {
     counters_[counter].fetch_add(amount, std::memory_order_relaxed);
   }
 
-  Lane own_lane_;
+  StreamContext own_context_;
   std::string reason_;
   std::atomic<PackedOptions> options_;
   std::array<std::atomic<std::uint64_t>, CounterCount> counters_{};
   mutable std::mutex mutex_;
-  std::list<Lane> other_lanes_;
+  std::list<StreamContext> other_contexts_;
   std::vector<SessionReport::Fallback> fallbacks_;
   std::atomic<PackedAutocast> autocast_{PackedAutocast{}};
 };

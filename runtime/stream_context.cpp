@@ -1,3 +1,5 @@
+// Looks a launch's kernel up by its key, and has the backend prepare a new one.
+
 #include "runtime/stream_context.hpp"
 
 #include "core/fail.hpp"
@@ -5,15 +7,15 @@
 
 namespace tenon::detail {
 
-std::size_t Lane::KeyHash::operator()(const LaunchKey& key) const noexcept {
+std::size_t StreamContext::KeyHash::operator()(const LaunchKey& key) const noexcept {
   std::uint64_t hash = 0;
   for (const std::int64_t word : key) hash = mix_hash(hash, word);
   return hash;
 }
 
-Lane::Lane(DeviceState& device) : device_(&device), queue_(device.borrow_queue()) {}
+StreamContext::StreamContext(DeviceState& device) : device_(&device), queue_(device.borrow_queue()) {}
 
-Lane::~Lane() {
+StreamContext::~StreamContext() {
   if (device_->is_inherited()) return;
   // The queue's next user must not inherit these kernels' errors.
   try {
@@ -24,7 +26,7 @@ Lane::~Lane() {
   device_->return_queue(queue_);
 }
 
-std::shared_ptr<const Lane::Entry> Lane::prepare(const Launch& launch) {
+std::shared_ptr<const StreamContext::Entry> StreamContext::prepare(const Launch& launch) {
   LaunchKey key;
   write_key(launch, key);
   if (std::shared_ptr<const Entry> known = find(key)) return known;
@@ -33,7 +35,7 @@ std::shared_ptr<const Lane::Entry> Lane::prepare(const Launch& launch) {
   return remember(std::move(key), std::make_shared<const Entry>(Entry{device_->backend().prepare(op), op.program}));
 }
 
-std::shared_ptr<const Lane::Entry> Lane::find(const LaunchKey& key) {
+std::shared_ptr<const StreamContext::Entry> StreamContext::find(const LaunchKey& key) {
   const Kernels::value_type*& recent = recent_[KeyHash()(key) >> 56U];
   const std::scoped_lock lock(mutex_);
   if (recent == nullptr || recent->first != key) {
@@ -44,7 +46,7 @@ std::shared_ptr<const Lane::Entry> Lane::find(const LaunchKey& key) {
   return recent->second;
 }
 
-std::shared_ptr<const Lane::Entry> Lane::remember(LaunchKey key, std::shared_ptr<const Entry> entry) {
+std::shared_ptr<const StreamContext::Entry> StreamContext::remember(LaunchKey key, std::shared_ptr<const Entry> entry) {
   const std::scoped_lock lock(mutex_);
   if (kernels_.size() >= max_kernels) {
     queue_.drain();

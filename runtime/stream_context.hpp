@@ -1,5 +1,7 @@
 #pragma once
 
+// A session's stream and kernel cache on one device.
+
 #include "runtime/launch.hpp"
 
 #include <mutex>
@@ -7,16 +9,16 @@
 
 namespace tenon::detail {
 
-/// A session's way onto one device: a queue, and the kernels that it has prepared there.
-class Lane : Scope {
+/// A queue, and the kernels that the session has prepared on its device.
+class StreamContext : Scope {
  public:
   struct Entry {
     backend::Prepared prepared;
     std::shared_ptr<const Program> program;  ///< Keeps the address in the key from being reused.
   };
 
-  explicit Lane(DeviceState& device);
-  ~Lane();
+  explicit StreamContext(DeviceState& device);
+  ~StreamContext();
 
   DeviceState& device() const noexcept { return *device_; }
   Queue& queue() const noexcept { return queue_; }

@@ -1,3 +1,5 @@
+// Holds launches and transfers back, and then enqueues them all.
+
 #include "runtime/transaction.hpp"
 
 #include "runtime/session.hpp"
@@ -20,11 +22,11 @@ Transaction::~Transaction() {
   if (recorded_before_) modes.recorder->forget_launches_after(*recorded_before_);
 }
 
-void Transaction::add_launch(Session& session, Lane& lane, const Launch& launch,
-                             std::shared_ptr<const Lane::Entry> kernel, std::span<const Word> arguments,
+void Transaction::add_launch(Session& session, StreamContext& context, const Launch& launch,
+                             std::shared_ptr<const StreamContext::Entry> kernel, std::span<const Word> arguments,
                              void* workspace) {
   arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
-  steps_.push_back({&session, &lane, std::move(kernel), arguments.size(), workspace,
+  steps_.push_back({&session, &context, std::move(kernel), arguments.size(), workspace,
                     is_profiling() ? std::make_unique<Work>(work_of(launch)) : nullptr});
 }
 
@@ -38,10 +40,10 @@ void Transaction::commit() {
       continue;
     }
     const auto enqueue = [&] {
-      step.lane->queue().launch(*step.kernel->prepared.kernel, {arguments, step.argument_count}, step.workspace);
+      step.context->queue().launch(*step.kernel->prepared.kernel, {arguments, step.argument_count}, step.workspace);
     };
-    profiled(*step.lane, [&] { return *step.work; }, enqueue);
-    step.session->count_launches(step.lane->device(), 1);
+    profiled(*step.context, [&] { return *step.work; }, enqueue);
+    step.session->count_launches(step.context->device(), 1);
     arguments += step.argument_count;
   }
 }

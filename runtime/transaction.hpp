@@ -19,15 +19,15 @@ class Transaction : Scope {
 
   /// For the session: new storage, which must last until its launches have been enqueued.
   void keep(Ref<Storage> storage) { storages_.push_back(std::move(storage)); }
-  void add_launch(Session& session, Lane& lane, const Launch& launch, std::shared_ptr<const Lane::Entry> kernel,
-                  std::span<const Word> arguments, void* workspace);
+  void add_launch(Session& session, StreamContext& context, const Launch& launch,
+                  std::shared_ptr<const StreamContext::Entry> kernel, std::span<const Word> arguments, void* workspace);
   void add_transfer(std::function<void()> transfer) { steps_.push_back({.transfer = std::move(transfer)}); }
 
  private:
   struct HeldStep {
     Session* session = nullptr;
-    Lane* lane = nullptr;
-    std::shared_ptr<const Lane::Entry> kernel{};
+    StreamContext* context = nullptr;
+    std::shared_ptr<const StreamContext::Entry> kernel{};
     std::size_t argument_count = 0;
     void* workspace = nullptr;
     std::unique_ptr<Work> work{};  ///< Only under a profiler.

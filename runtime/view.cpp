@@ -1,3 +1,5 @@
+// Derives views from views, and tests them for overlap.
+
 #include "runtime/view.hpp"
 
 #include <algorithm>

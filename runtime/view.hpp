@@ -1,5 +1,7 @@
 #pragma once
 
+// Strided elements of a storage.
+
 #include "backends/storage.hpp"
 #include "kernels/ir/loop_nest.hpp"
 

@@ -93,6 +93,7 @@ test_sources = files(
   'ops/selection_test.cpp',
   'ops/tensor_test.cpp',
   'ops/view_rows.cpp',
+  'runtime/backend_choices_test.cpp',
   'runtime/profiler_test.cpp',
   'runtime/session_test.cpp',
   'runtime/switches_test.cpp',
@@ -142,6 +143,10 @@ foreach shard : range(shards)
   )
 endforeach
 
+test(
+  'fork',
+  executable('fork_tests', 'core/fork_test.cpp', '../core/fork.cpp', dependencies: test_support_dep, override_options: ['optimization=0']),
+)
 test('exit', executable('exit_program', 'edge_cases/exit_program.cpp', dependencies: [tenon_dep, threads_dep]))
 
 fake_plugin = shared_module(

@@ -1,3 +1,5 @@
+// `tenon-info`, which prints the build's libraries and devices.
+
 #include <tenon/system_info.hpp>
 
 #include <iostream>

@@ -1,5 +1,7 @@
 #pragma once
 
+// The nodes of symbolic expressions, and what only the library's own formulas may use.
+
 #include "kernels/ir/program_builder.hpp"
 
 #include <tenon/expr.hpp>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Symbolic differentiation of expressions.
+
 #include "autograd/formula/expr.hpp"
 
 #include <optional>

@@ -1,3 +1,5 @@
+// Lowers a formula for each dtype, launches it, and tapes its derived gradients.
+
 #include "autograd/formula/formula.hpp"
 
 #include "autograd/core_ops.hpp"

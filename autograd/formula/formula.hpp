@@ -1,5 +1,7 @@
 #pragma once
 
+// An elementwise or row-wise op, written once as an expression.
+
 #include "autograd/formula/expr.hpp"
 #include "autograd/tensor_impl.hpp"
 #include "runtime/launch.hpp"

@@ -1,3 +1,5 @@
+// The CPU as a backend, and its thread counts.
+
 #include <tenon/backend/cpu_device.hpp>
 
 #include "core/fail.hpp"

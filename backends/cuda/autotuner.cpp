@@ -1,3 +1,5 @@
+// Times a library's algorithms on scratch operands, and remembers the fastest.
+
 #include "backends/cuda/autotuner.hpp"
 
 #include "backends/cuda/timestamp.hpp"
@@ -38,10 +40,10 @@ class Trial {
     }
   }
 
-  /// The number of the fastest way.
+  /// The number of the fastest algorithm.
   int run(LibraryCall& call) {
-    const int usual = call.way();
-    // A step keeps its workspace, so a way may not buy speed with much more of it.
+    const int usual = call.algorithm();
+    // A step keeps its workspace, so an algorithm may not buy speed with much more of it.
     const std::size_t most_workspace = std::max({call.workspace_bytes(), operand_bytes_, std::size_t{33} << 20U});
     workspace_ = allocate(most_workspace);
     seconds_each(call);
@@ -49,18 +51,18 @@ class Trial {
     if (seconds_each(call) < too_brief_to_time) return usual;
 
     std::map<int, double> times;
-    for (int way = 0; way < call.way_count(); ++way) {
-      if (!call.use_way(way) || call.workspace_bytes() > most_workspace) continue;
+    for (int algorithm = 0; algorithm < call.algorithm_count(); ++algorithm) {
+      if (!call.use_algorithm(algorithm) || call.workspace_bytes() > most_workspace) continue;
       try {
-        times.emplace(way, seconds_each(call));
+        times.emplace(algorithm, seconds_each(call));
       } catch (const DeviceError&) {
-        if (way == usual) throw;  // The library may list a way that it then declines to launch.
+        if (algorithm == usual) throw;  // The library may list an algorithm that it then declines to launch.
       }
     }
     // In turns, so that a change of the card's clock favours none. The first run also loaded the code.
     for (int turn = 0; turn < 4; ++turn) {
-      for (auto& [way, time] : times) {
-        call.use_way(way);
+      for (auto& [algorithm, time] : times) {
+        call.use_algorithm(algorithm);
         time = std::min(time, seconds_each(call));
       }
       std::erase_if(times, [limit = 1.2 * times[usual]](const auto& entry) { return entry.second > limit; });
@@ -102,12 +104,13 @@ class Trial {
 
 }  // namespace
 
-void Tuner::tune(LibraryCall& call, const Op& op) {
-  if (call.way_count() < 2) return;
+void Autotuner::tune(LibraryCall& call, const Op& op) {
+  if (call.algorithm_count() < 2) return;
   const ContextScope scope(*card_);
-  const std::string key = text("fastest way on {} by {}: {}", card_->facts().name, call.library(), description(op));
+  const std::string key =
+      text("fastest algorithm on {} by {}: {}", card_->facts().name, call.library(), description(op));
   const std::scoped_lock lock(mutex_);
-  const int usual = call.way();
+  const int usual = call.algorithm();
   if (!chosen_.contains(key)) {
     if (const std::optional<std::string> stored = disk_.find(key)) {
       chosen_[key] = std::stoi(*stored);
@@ -120,7 +123,7 @@ void Tuner::tune(LibraryCall& call, const Op& op) {
       }
     }
   }
-  if (!call.use_way(chosen_[key])) call.use_way(usual);
+  if (!call.use_algorithm(chosen_[key])) call.use_algorithm(usual);
 }
 
 }  // namespace tenon::detail::cuda

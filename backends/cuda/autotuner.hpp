@@ -1,5 +1,7 @@
 #pragma once
 
+// Autotuning of cuBLASLt's and cuDNN's algorithms.
+
 #include "backends/cuda/disk_cache.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/library_call.hpp"
@@ -10,13 +12,13 @@
 
 namespace tenon::detail::cuda {
 
-/// Picks among a library's ways to run an op by timing them, once for each op, card and library version.
-class Tuner {
+/// Picks among a library's algorithms for an op by timing them, once for each op, card and library version.
+class Autotuner {
  public:
-  Tuner(SharedCard card, BackendDevice& device) : card_(std::move(card)), device_(device) {}
+  Autotuner(SharedCard card, BackendDevice& device) : card_(std::move(card)), device_(device) {}
 
-  /// Leaves `call` in its fastest way. It keeps the library's own choice if the op is brief, or the pool has no room
-  /// for stand-ins of the operands.
+  /// Leaves `call` with its fastest algorithm. It keeps the library's own choice if the op is brief, or the pool has no
+  /// room for stand-ins of the operands.
   void tune(LibraryCall& call, const backend::Op& op);
 
  private:

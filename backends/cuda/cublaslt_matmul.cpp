@@ -85,8 +85,8 @@ Loops take_library_loop(Loops& batches) {
 }
 
 /// The ways to add the third input, fastest first.
-std::vector<LibraryProduct::Addend> ways_to_add(const Op& op) {
-  using enum LibraryProduct::Addend;
+std::vector<CublasLtMatmul::Addend> addend_choices(const Op& op) {
+  using enum CublasLtMatmul::Addend;
   if (op.inputs.size() == 2) return {None};
   const Strides& strides = op.inputs[2].strides;
   if (same_steps(op.shape, strides, op.outputs[0].strides)) return {Matrix};
@@ -107,16 +107,16 @@ Owned<cublasLtHandle_t> create_cublaslt(const SharedCard& card) {
   return own(card, handle, TENON_IMPORT(cublaslt(), cublasLtDestroy));
 }
 
-std::optional<LibraryProduct> LibraryProduct::plan(const Owned<cublasLtHandle_t>& library, const Op& op,
-                                                   bool lists_ways) {
-  for (const Addend addend : ways_to_add(op)) {
-    LibraryProduct product(library, op, addend);
-    if (product.choose_algorithms(lists_ways ? 16 : 1)) return product;
+std::optional<CublasLtMatmul> CublasLtMatmul::plan(const Owned<cublasLtHandle_t>& library, const Op& op,
+                                                   bool lists_algorithms) {
+  for (const Addend addend : addend_choices(op)) {
+    CublasLtMatmul product(library, op, addend);
+    if (product.choose_algorithms(lists_algorithms ? 16 : 1)) return product;
   }
   return std::nullopt;
 }
 
-LibraryProduct::LibraryProduct(Owned<cublasLtHandle_t> library, const Op& op, Addend addend)
+CublasLtMatmul::CublasLtMatmul(Owned<cublasLtHandle_t> library, const Op& op, Addend addend)
     : library_(std::move(library)), addend_(addend), dtype_(op.outputs[0].dtype), allow_tf32_(op.allow_tf32) {
   const Operand& out = op.outputs[0];
   batches_ = make_loops(op.shape, axis_bit(op.shape.size() - 2) - 1,
@@ -135,7 +135,7 @@ LibraryProduct::LibraryProduct(Owned<cublasLtHandle_t> library, const Op& op, Ad
 }
 
 // Made anew for each launch: it holds the bias's address, and threads may launch one product at the same time.
-Owned<cublasLtMatmulDesc_t> LibraryProduct::describe(const void* bias) const {
+Owned<cublasLtMatmulDesc_t> CublasLtMatmul::describe(const void* bias) const {
   cublasComputeType_t compute = dtype_ == float64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
   if (dtype_ == float32 && allow_tf32_) compute = CUBLAS_COMPUTE_32F_FAST_TF32;
   cublasLtMatmulDesc_t product = nullptr;
@@ -150,7 +150,7 @@ Owned<cublasLtMatmulDesc_t> LibraryProduct::describe(const void* bias) const {
   return owner;
 }
 
-std::vector<cublasLtMatmulHeuristicResult_t> LibraryProduct::best_algorithms(std::uint32_t alignment, int most) const {
+std::vector<cublasLtMatmulHeuristicResult_t> CublasLtMatmul::best_algorithms(std::uint32_t alignment, int most) const {
   cublasLtMatmulPreference_t preference = nullptr;
   TENON_CUBLASLT(cublasLtMatmulPreferenceCreate, &preference);
   const Owned<cublasLtMatmulPreference_t> owner(preference, TENON_IMPORT(cublaslt(), cublasLtMatmulPreferenceDestroy));
@@ -176,7 +176,7 @@ std::vector<cublasLtMatmulHeuristicResult_t> LibraryProduct::best_algorithms(std
   return best;
 }
 
-bool LibraryProduct::choose_algorithms(int most) {
+bool CublasLtMatmul::choose_algorithms(int most) {
   aligned_ = best_algorithms(vector_alignment, most);
   const auto unaligned = best_algorithms(static_cast<std::uint32_t>(element_size(dtype_)), 1);
   if (aligned_.empty() || unaligned.empty()) return false;
@@ -184,18 +184,18 @@ bool LibraryProduct::choose_algorithms(int most) {
   return true;
 }
 
-bool LibraryProduct::use_way(int way) {
-  if (way < 0 || way >= way_count()) return false;
-  way_ = way;
+bool CublasLtMatmul::use_algorithm(int algorithm) {
+  if (algorithm < 0 || algorithm >= algorithm_count()) return false;
+  algorithm_ = algorithm;
   return true;
 }
 
-std::size_t LibraryProduct::workspace_bytes() const noexcept {
-  const std::size_t bytes = std::max(aligned_[way_].workspaceSize, unaligned_.workspaceSize);
+std::size_t CublasLtMatmul::workspace_bytes() const noexcept {
+  const std::size_t bytes = std::max(aligned_[algorithm_].workspaceSize, unaligned_.workspaceSize);
   return bytes == 0 ? 0 : bytes + workspace_alignment;
 }
 
-void LibraryProduct::launch(std::span<const Word> arguments, void* workspace, CUstream stream) const {
+void CublasLtMatmul::launch(std::span<const Word> arguments, void* workspace, CUstream stream) const {
   const Word bias = addend_ == Addend::Bias ? arguments[2] : Word{};
   const Owned<cublasLtMatmulDesc_t> product = describe(bias.pointer());
   const Word scratch{static_cast<int64_t>(round_up(Word::of(workspace).integer, workspace_alignment))};
@@ -216,7 +216,8 @@ void LibraryProduct::launch(std::span<const Word> arguments, void* workspace, CU
     Word added = addend_ == Addend::Matrix ? at(arguments[2], 2) : out;
     if (addend_ == Addend::Row) added = arguments[2];
     const int64_t address_bits = left.integer | right.integer | out.integer | added.integer | bias.integer;
-    const cublasLtMatmulHeuristicResult_t& choice = address_bits % vector_alignment == 0 ? aligned_[way_] : unaligned_;
+    const cublasLtMatmulHeuristicResult_t& choice =
+        address_bits % vector_alignment == 0 ? aligned_[algorithm_] : unaligned_;
     TENON_CUBLASLT(cublasLtMatmul, library_.get(), product.get(), scale(true), left.pointer(), layouts_[0].get(),
                    right.pointer(), layouts_[1].get(), scale(addend_ != Addend::None && addend_ != Addend::Bias),
                    added.pointer(), added_layout_.get(), out.pointer(), layouts_[2].get(), &choice.algo,

@@ -1,5 +1,7 @@
 #pragma once
 
+// A matmul that cuBLASLt runs.
+
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/library_call.hpp"
 #include "kernels/ir/loop_nest.hpp"
@@ -17,7 +19,7 @@ Owned<cublasLtHandle_t> create_cublaslt(const SharedCard& card);
 std::string cublaslt_version();
 
 /// A `Matmul` by cuBLASLt.
-class LibraryProduct final : public LibraryCall {
+class CublasLtMatmul final : public LibraryCall {
  public:
   /// How the third input reaches the result.
   enum class Addend : std::uint8_t {
@@ -29,18 +31,19 @@ class LibraryProduct final : public LibraryCall {
   };
 
   /// Nothing if cuBLASLt has no kernel for the op.
-  static std::optional<LibraryProduct> plan(const Owned<cublasLtHandle_t>& library, const Op& op, bool lists_ways);
+  static std::optional<CublasLtMatmul> plan(const Owned<cublasLtHandle_t>& library, const Op& op,
+                                            bool lists_algorithms);
 
   Addend addend() const noexcept { return addend_; }
   std::size_t workspace_bytes() const noexcept override;
   void launch(std::span<const backend::Word> arguments, void* workspace, CUstream stream) const override;
   std::string library() const override { return "cuBLASLt " + cublaslt_version(); }
-  int way_count() const override { return static_cast<int>(aligned_.size()); }
-  int way() const override { return way_; }
-  bool use_way(int way) override;
+  int algorithm_count() const override { return static_cast<int>(aligned_.size()); }
+  int algorithm() const override { return algorithm_; }
+  bool use_algorithm(int algorithm) override;
 
  private:
-  LibraryProduct(Owned<cublasLtHandle_t> library, const Op& op, Addend addend);
+  CublasLtMatmul(Owned<cublasLtHandle_t> library, const Op& op, Addend addend);
 
   Owned<cublasLtMatmulDesc_t> describe(const void* bias) const;
   bool choose_algorithms(int most);
@@ -58,7 +61,7 @@ class LibraryProduct final : public LibraryCall {
   // Addresses are only known at launch, and the fast kernels need aligned ones.
   std::vector<cublasLtMatmulHeuristicResult_t> aligned_;
   cublasLtMatmulHeuristicResult_t unaligned_{};
-  int way_ = 0;  ///< Among the aligned ones.
+  int algorithm_ = 0;  ///< Among the aligned ones.
 };
 
 }  // namespace tenon::detail::cuda

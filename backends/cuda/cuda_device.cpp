@@ -27,7 +27,8 @@ bool is_tuned(const Op& op) { return op.is_replayed && !op.deterministic; }
 
 class CudaDevice final : public BackendDevice {
  public:
-  explicit CudaDevice(int ordinal) : card_(std::make_shared<Card>(ordinal)), functions_(card_), tuner_(card_, *this) {}
+  explicit CudaDevice(int ordinal)
+      : card_(std::make_shared<Card>(ordinal)), functions_(card_), autotuner_(card_, *this) {}
 
   DeviceInfo info() const override {
     DeviceInfo info = card_->facts();
@@ -75,15 +76,15 @@ class CudaDevice final : public BackendDevice {
     Recipe recipe(op, {card_->facts().multiprocessors, card_->shared_bytes()});
     if (!recipe.refusal.empty()) return {.refusal = recipe.refusal};
     const auto kernel = std::make_shared<CudaKernel>();
-    if (recipe.library_product) {
+    if (recipe.library_matmul) {
       const ContextScope scope(*card_);
       const auto& library = cublaslt_.get([&] { return create_cublaslt(card_); });
-      std::optional<LibraryProduct> product = LibraryProduct::plan(library, *recipe.library_product, is_tuned(op));
+      std::optional<CublasLtMatmul> product = CublasLtMatmul::plan(library, *recipe.library_matmul, is_tuned(op));
       if (!product) return {.refusal = "cuBLASLt has no kernel for these sizes and strides"};
-      if (is_tuned(op)) tuner_.tune(*product, op);
-      if (product->addend() != LibraryProduct::Addend::InOutput) recipe.calls.clear();
+      if (is_tuned(op)) autotuner_.tune(*product, op);
+      if (product->addend() != CublasLtMatmul::Addend::InOutput) recipe.calls.clear();
       recipe.workspace_bytes = product->workspace_bytes();
-      kernel->library_call = std::make_shared<LibraryProduct>(*product);
+      kernel->library_call = std::make_shared<CublasLtMatmul>(*product);
     }
     for (Call& call : recipe.calls) {
       const std::array grid{gsl::narrow<unsigned>(call.blocks), gsl::narrow<unsigned>(call.tiles[0]),
@@ -148,7 +149,7 @@ class CudaDevice final : public BackendDevice {
       return {.refusal = "attention is fused only in half types"};
     const auto [call, refusal] = plan_with_cudnn(card_, op);
     if (!call) return {.refusal = refusal};
-    if (is_tuned(op)) tuner_.tune(*call, op);
+    if (is_tuned(op)) autotuner_.tune(*call, op);
     const auto kernel = std::make_shared<CudaKernel>();
     kernel->library_call = call;
     return {kernel, call->workspace_bytes()};
@@ -156,7 +157,7 @@ class CudaDevice final : public BackendDevice {
 
   SharedCard card_;
   FunctionTable functions_;
-  Tuner tuner_;
+  Autotuner autotuner_;
   Lazy<Owned<cublasLtHandle_t>> cublaslt_;
 };
 

@@ -1,3 +1,5 @@
+// Loads libtenon_cudnn.so on first use.
+
 #include "backends/cuda/cudnn_link.hpp"
 
 #include "backends/cuda/cudnn/entry.hpp"

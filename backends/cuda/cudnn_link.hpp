@@ -1,5 +1,7 @@
 #pragma once
 
+// The plug-in's calls into its optional cuDNN module.
+
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/library_call.hpp"
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The cache of compiled kernels and autotuning results on disk.
+
 #include <atomic>
 #include <cstdint>
 #include <filesystem>

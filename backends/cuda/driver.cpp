@@ -1,3 +1,5 @@
+// Starts the NVIDIA driver, and keeps track of each card's primary context.
+
 #include "backends/cuda/driver.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Checked calls to the NVIDIA driver, cards, and handles that own driver objects.
+
 #include "backends/cuda/lazy.hpp"
 #include "backends/cuda/shared_library.hpp"
 

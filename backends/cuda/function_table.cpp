@@ -1,3 +1,5 @@
+// Compiles each distinct kernel source once, and loads it onto the card.
+
 #include "backends/cuda/function_table.hpp"
 
 namespace tenon::detail::cuda {

@@ -1,5 +1,7 @@
 #pragma once
 
+// The kernels that are loaded on one card.
+
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "kernels/cuda/call.hpp"

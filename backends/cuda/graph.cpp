@@ -1,3 +1,5 @@
+// Builds one CUDA graph from a plan's launches and their dependencies.
+
 #include "backends/cuda/graph.hpp"
 
 #include "backends/cuda/kernel.hpp"

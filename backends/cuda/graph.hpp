@@ -1,5 +1,7 @@
 #pragma once
 
+// CUDA graphs, as segments of a compiled plan.
+
 #include "backends/cuda/stream.hpp"
 
 namespace tenon::detail::cuda {

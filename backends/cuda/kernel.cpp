@@ -1,3 +1,5 @@
+// Binds addresses to a prepared op's launches, and enqueues them.
+
 #include "backends/cuda/kernel.hpp"
 
 namespace tenon::detail::cuda {

@@ -1,5 +1,7 @@
 #pragma once
 
+// An op that is prepared for a card: loaded functions, or a library's call.
+
 #include "backends/cuda/library_call.hpp"
 #include "backends/cuda/stream.hpp"
 #include "kernels/cuda/call.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Thread-safe initialisation on first use.
+
 #include <atomic>
 #include <mutex>
 

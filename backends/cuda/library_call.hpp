@@ -1,5 +1,7 @@
 #pragma once
 
+// What calls to cuBLASLt and to cuDNN have in common.
+
 #include <tenon/backend/op.hpp>
 
 #include <cuda.h>
@@ -17,13 +19,13 @@ class LibraryCall {
   /// Only enqueues, so that it can be captured.
   virtual void launch(std::span<const backend::Word> arguments, void* workspace, CUstream stream) const = 0;
 
-  /// Its name and version, which decide how the ways are numbered.
+  /// Its name and version, which decide how the algorithms are numbered.
   virtual std::string library() const = 0;
-  /// The library's ways to run the op, in the order that it expects to be best.
-  virtual int way_count() const = 0;
-  virtual int way() const = 0;
-  /// Only before the call is shared. False, with nothing changed, if that way cannot be used.
-  virtual bool use_way(int way) = 0;
+  /// The library's algorithms for the op, in the order that it expects to be best.
+  virtual int algorithm_count() const = 0;
+  virtual int algorithm() const = 0;
+  /// Only before the call is shared. False, with nothing changed, if that algorithm cannot be used.
+  virtual bool use_algorithm(int algorithm) = 0;
 };
 
 /// A call, or the reason why there is none.

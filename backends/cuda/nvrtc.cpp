@@ -1,3 +1,5 @@
+// Loads NVRTC, and compiles kernel sources through the disk cache.
+
 #include "backends/cuda/nvrtc.hpp"
 
 #include "backends/cuda/shared_library.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// From a kernel's source to machine code.
+
 #include "backends/cuda/disk_cache.hpp"
 
 #include <string>

@@ -1,3 +1,5 @@
+// Opens NVIDIA's libraries, and finds their symbols.
+
 #include "backends/cuda/shared_library.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Libraries that are loaded at run time, so that the plug-in links none of NVIDIA's.
+
 #include <string>
 #include <string_view>
 

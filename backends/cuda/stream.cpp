@@ -1,3 +1,5 @@
+// Creates, redirects and waits for CUDA streams, and throws the index errors that kernels report.
+
 #include "backends/cuda/stream.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// CUDA's streams, events and mapped host memory.
+
 #include "backends/cuda/driver.hpp"
 #include "kernels/cuda/device/plans.cuh"
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The card's clock, for the profiler.
+
 #include "backends/cuda/stream.hpp"
 
 namespace tenon::detail::cuda {

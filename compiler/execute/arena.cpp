@@ -1,3 +1,5 @@
+// Packs buffers whose lifetimes do not meet into the same bytes.
+
 #include "compiler/execute/arena.hpp"
 
 #include "core/layout.hpp"

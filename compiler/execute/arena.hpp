@@ -1,5 +1,7 @@
 #pragma once
 
+// Memory planning: one block for all of a plan's temporaries.
+
 #include "backends/storage.hpp"
 
 #include <span>

@@ -1,3 +1,5 @@
+// Builds a lowered graph into stages, and runs them.
+
 #include "compiler/execute/executable.hpp"
 
 #include "compiler/execute/kernel_segment.hpp"
@@ -18,7 +20,7 @@ class Transfer final : public Stage {
  public:
   Transfer(const Step& step, const std::vector<Location>& places)
       : session_(step.session),
-        lane_(session_->lane(*step.device)),
+        context_(session_->stream_context(*step.device)),
         to_(locate(step.outputs[0], places)),
         from_(locate(step.inputs[0], places)),
         bytes_(step.outputs[0].byte_extent().size()) {}
@@ -27,17 +29,17 @@ class Transfer final : public Stage {
     const Slot& to = slots[to_.slot];
     const Slot& from = slots[from_.slot];
     if (from.storage->device().is_host()) {
-      to.storage->before_write(lane_.queue());
-      session_->upload_bytes(lane_, to.address + to_.offset, from.address + from_.offset, bytes_);
+      to.storage->before_write(context_.queue());
+      session_->upload_bytes(context_, to.address + to_.offset, from.address + from_.offset, bytes_);
     } else {
-      from.storage->before_read(lane_.queue());
-      session_->download_bytes(lane_, to.address + to_.offset, from.address + from_.offset, bytes_);
+      from.storage->before_read(context_.queue());
+      session_->download_bytes(context_, to.address + to_.offset, from.address + from_.offset, bytes_);
     }
   }
 
  private:
   Ref<Session> session_;
-  Lane& lane_;
+  StreamContext& context_;
   Location to_;
   Location from_;
   std::size_t bytes_;
@@ -48,7 +50,7 @@ class CollectiveStage final : public Stage {
  public:
   CollectiveStage(const Step& step, const std::vector<Location>& places, Work work)
       : session_(step.session),
-        lane_(session_->lane(*step.device)),
+        context_(session_->stream_context(*step.device)),
         collective_(step.collective),
         to_(locate(step.outputs[0], places)),
         from_(locate(step.inputs[0], places)),
@@ -57,14 +59,14 @@ class CollectiveStage final : public Stage {
   void run(std::span<const Slot> slots, bool /*will_repeat*/) override {
     const Slot& to = slots[to_.slot];
     const Slot& from = slots[from_.slot];
-    from.storage->before_read(lane_.queue());
-    to.storage->before_write(lane_.queue());
-    run_collective(lane_, *collective_, work_, from.address + from_.offset, to.address + to_.offset);
+    from.storage->before_read(context_.queue());
+    to.storage->before_write(context_.queue());
+    run_collective(context_, *collective_, work_, from.address + from_.offset, to.address + to_.offset);
   }
 
  private:
   Ref<Session> session_;
-  Lane& lane_;
+  StreamContext& context_;
   std::shared_ptr<const Collective> collective_;
   Location to_;
   Location from_;
@@ -185,7 +187,7 @@ void Executable::add_stages(const LoweredGraph& lowered, const std::vector<Locat
 void Executable::start(Arenas& arenas) {
   for (const Fallback& fallback : fallbacks_) fallback.count();
   for (const auto& [session, device, bytes, slot] : arenas_) {
-    bind(slot, arenas.at_least(bytes, *device, session->lane(*device).queue()));
+    bind(slot, arenas.at_least(bytes, *device, session->stream_context(*device).queue()));
   }
 }
 

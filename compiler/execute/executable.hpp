@@ -1,5 +1,7 @@
 #pragma once
 
+// A plan that is ready to run.
+
 #include "compiler/execute/arena.hpp"
 #include "compiler/execute/stage.hpp"
 #include "compiler/lowering.hpp"

@@ -1,3 +1,5 @@
+// Finds which steps must wait for which, from what they read and write.
+
 #include "compiler/execute/hazards.hpp"
 
 #include <algorithm>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Dependencies between steps.
+
 #include "compiler/graph.hpp"
 
 #include <map>

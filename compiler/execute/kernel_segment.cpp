@@ -1,3 +1,5 @@
+// Captures a run of kernels on the device, and follows its buffers when they move.
+
 #include "compiler/execute/kernel_segment.hpp"
 
 #include <algorithm>
@@ -12,12 +14,13 @@ constexpr double forgiven_per_run = 1.0 / 256;
 
 }  // namespace
 
-KernelSegment::KernelSegment(Session& session, DeviceState& device) : session_(&session), lane_(session.lane(device)) {}
+KernelSegment::KernelSegment(Session& session, DeviceState& device)
+    : session_(&session), context_(session.stream_context(device)) {}
 
 KernelSegment::~KernelSegment() {
   try {
-    lane_.queue().drain();  // Its kernels may still be waiting there.
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing more.
+    context_.queue().drain();  // Its kernels may still be waiting there.
+  } catch (const Error&) {     // NOLINT(bugprone-empty-catch): a failed device runs nothing more.
   }
 }
 
@@ -59,7 +62,7 @@ void KernelSegment::find_addresses(std::span<const Slot> slots) {
 void KernelSegment::stage_moving_slots(std::span<const Slot> slots) {
   for (Use& use : uses_) {
     if (!use.has_moved || use.staged_bytes == 0) continue;
-    use.stand_in = make_storage(lane_.device(), use.staged_bytes, lane_.queue());
+    use.stand_in = make_storage(context_.device(), use.staged_bytes, context_.queue());
     recent_misses_ = tolerated_misses - 2;
   }
   find_addresses(slots);
@@ -77,12 +80,12 @@ backend::Segment* KernelSegment::capture() {
   for (const auto& [kernel, first_word, count, after] : calls_) {
     steps.push_back({kernel.get(), {&words_[first_word], count}, words_[first_word + count].pointer(), after});
   }
-  std::unique_ptr<backend::Segment> segment = lane_.queue().with_stream(
-      [&](backend::Stream* stream) { return lane_.device().backend().capture(steps, stream); });
+  std::unique_ptr<backend::Segment> segment = context_.queue().with_stream(
+      [&](backend::Stream* stream) { return context_.device().backend().capture(steps, stream); });
   backend_captures_ = segment != nullptr;
   if (!segment) return nullptr;
   if (captures_.size() == max_captures) {
-    lane_.queue().drain();
+    context_.queue().drain();
     captures_.pop_back();
   }
   captures_.push_front({addresses_, std::move(segment)});
@@ -103,8 +106,8 @@ backend::Segment* KernelSegment::captured(std::span<const Slot> slots) {
 
 void KernelSegment::launch_one_by_one() {
   relocate();
-  BackendDevice& backend = lane_.device().backend();
-  lane_.queue().with_stream([&](backend::Stream* stream) {
+  BackendDevice& backend = context_.device().backend();
+  context_.queue().with_stream([&](backend::Stream* stream) {
     for (const auto& [kernel, first_word, count, after] : calls_) {
       backend.launch(*kernel, {&words_[first_word], count}, words_[first_word + count].pointer(), stream);
     }
@@ -116,18 +119,18 @@ void KernelSegment::launch_profiled() {
   for (std::size_t i = 0; i < calls_.size(); ++i) {
     const Call& call = calls_[i];
     const Word* words = &words_[call.first_word];
-    modes.profiler->time(lane_, work_[i], [&] {
-      lane_.queue().launch(*call.kernel, {words, call.argument_count}, words[call.argument_count].pointer());
+    modes.profiler->time(context_, work_[i], [&] {
+      context_.queue().launch(*call.kernel, {words, call.argument_count}, words[call.argument_count].pointer());
     });
   }
 }
 
 void KernelSegment::copy(void* to, const void* from, std::size_t bytes) {
-  profiled_transfer(lane_, "copy", bytes, [&] { lane_.queue().copy(to, from, bytes); });
+  profiled_transfer(context_, "copy", bytes, [&] { context_.queue().copy(to, from, bytes); });
 }
 
 void KernelSegment::run(std::span<const Slot> slots, bool will_repeat) {
-  Queue& queue = lane_.queue();
+  Queue& queue = context_.queue();
   find_addresses(slots);
   const bool is_timed = is_profiling();
   backend::Segment* segment = will_repeat && backend_captures_ && !is_timed ? captured(slots) : nullptr;
@@ -146,7 +149,7 @@ void KernelSegment::run(std::span<const Slot> slots, bool will_repeat) {
   for (const Use& use : uses_) {
     if (use.stand_in && use.writes) copy(slots[use.slot].address, use.stand_in->data(), use.staged_bytes);
   }
-  session_->count_launches(lane_.device(), calls_.size(), segment != nullptr ? 1 : 0);
+  session_->count_launches(context_.device(), calls_.size(), segment != nullptr ? 1 : 0);
 }
 
 }  // namespace tenon::detail

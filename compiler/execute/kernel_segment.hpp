@@ -1,5 +1,7 @@
 #pragma once
 
+// A run of a plan's kernels that the backend replays as one.
+
 #include "compiler/execute/hazards.hpp"
 #include "compiler/execute/stage.hpp"
 #include "runtime/profile_log.hpp"
@@ -23,7 +25,7 @@ class KernelSegment final : public Stage {
   KernelSegment(Session& session, DeviceState& device);
   ~KernelSegment() override;
 
-  bool takes(const Step& step) const noexcept { return step.session == session_ && step.device == &lane_.device(); }
+  bool takes(const Step& step) const noexcept { return step.session == session_ && step.device == &context_.device(); }
   /// The last argument is the workspace.
   void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, Work work);
   /// Lets the first `bytes` of a slot be copied. If it `may_have_gaps` that are the host program's, it is copied back
@@ -67,7 +69,7 @@ class KernelSegment final : public Stage {
   void copy(void* to, const void* from, std::size_t bytes);
 
   Ref<Session> session_;
-  Lane& lane_;
+  StreamContext& context_;
   std::vector<Call> calls_;
   std::vector<Work> work_;  ///< For each call.
   std::vector<Word> words_;

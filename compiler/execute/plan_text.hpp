@@ -1,5 +1,7 @@
 #pragma once
 
+// Describes a plan, for `plan()` and for the profiler.
+
 #include "compiler/lowering.hpp"
 #include "runtime/profile_log.hpp"
 

@@ -1,3 +1,5 @@
+// Binds a call's tensors to a plan, runs it, and repeats the recording's effects on the host.
+
 #include "compiler/execute/replay.hpp"
 
 #include <algorithm>
@@ -26,15 +28,15 @@ bool is_as_made(const TensorImpl& tensor, const Access& layout) {
 
 void run_recorded(const Recording& recording, Executable& executable, Arenas& arenas, const StepTensors& arguments) {
   const Boundary& boundary = recording.boundary;
-  for (std::size_t i = 0; i < boundary.subjects.size(); ++i) {
-    if (boundary.subjects[i].sets_gradient) boundary.tensor(i, arguments).trace.gradient_slot = Tensor();
+  for (std::size_t i = 0; i < boundary.tracked_tensors.size(); ++i) {
+    if (boundary.tracked_tensors[i].sets_gradient) boundary.tensor(i, arguments).trace.gradient_slot = Tensor();
   }
   executable.start(arenas);
   for (std::size_t i = 0; i < boundary.externals.size(); ++i) {
     const External& external = boundary.externals[i];
     const View& place = recording.places[i];
     const bool is_new = external.role == Role::Output || external.role == Role::Escaped;
-    if (is_new) place.storage->allocate(current_session().lane(*place.device()).queue());
+    if (is_new) place.storage->allocate(current_session().stream_context(*place.device()).queue());
     executable.bind(external.buffer, *place.storage, in_bytes(place.offset, place.dtype));
   }
   executable.run(false);
@@ -46,8 +48,8 @@ Replay::Replay(const Recording& recording)
       layouts_(boundary_.results),
       targets_(boundary_.externals.size()) {
   std::vector<std::optional<std::size_t>> owners(layouts_.size());
-  for (std::size_t i = 0; i < boundary_.subjects.size(); ++i) {
-    const std::optional<Access>& gradient = boundary_.subjects[i].sets_gradient;
+  for (std::size_t i = 0; i < boundary_.tracked_tensors.size(); ++i) {
+    const std::optional<Access>& gradient = boundary_.tracked_tensors[i].sets_gradient;
     if (!gradient) continue;
     layouts_.push_back(*gradient);
     owners.emplace_back(i);
@@ -73,31 +75,31 @@ bool Replay::is_free(std::span<const Tensor> tensors, const Target& target, cons
   return &storage->device() == buffer.device.get();
 }
 
-Replay::Lease Replay::new_lease(const Target& target, const Buffer& buffer) const {
+Replay::OutputTensors Replay::new_outputs(const Target& target, const Buffer& buffer) const {
   const Ref<Storage> storage =
-      make_storage(*buffer.device, buffer.bytes, current_session().lane(*buffer.device).queue());
-  Lease tensors;
+      make_storage(*buffer.device, buffer.bytes, current_session().stream_context(*buffer.device).queue());
+  OutputTensors tensors;
   for (const std::size_t made : target.made) tensors.push_back(tensor_at(storage, layouts_[made]));
   if (tensors.empty()) tensors.push_back(tensor_at(storage, {}));
   return tensors;
 }
 
-std::span<const Tensor> Replay::lease(Target& target, const Buffer& buffer, const StepTensors& arguments) {
+std::span<const Tensor> Replay::outputs_for(Target& target, const Buffer& buffer, const StepTensors& arguments) {
   if (target.sole_gradient) {
     Tensor& slot = boundary_.tensor(*target.sole_gradient, arguments).trace.gradient_slot;
     if (!is_free({&slot, 1}, target, buffer)) {
       slot = Tensor();
-      slot = new_lease(target, buffer)[0];
+      slot = new_outputs(target, buffer)[0];
     }
     return {&slot, 1};
   }
   // Two serve `y = step(x)`, and the third a loop that also keeps the result before.
-  constexpr std::size_t max_leases = 3;
-  for (const Lease& known : target.leases) {
+  constexpr std::size_t max_reusable = 3;
+  for (const OutputTensors& known : target.reusable) {
     if (is_free({known.data(), known.size()}, target, buffer)) return {known.data(), known.size()};
   }
-  if (target.leases.size() == max_leases) target.leases.erase(target.leases.begin());
-  const Lease& fresh = target.leases.emplace_back(new_lease(target, buffer));
+  if (target.reusable.size() == max_reusable) target.reusable.erase(target.reusable.begin());
+  const OutputTensors& fresh = target.reusable.emplace_back(new_outputs(target, buffer));
   return {fresh.data(), fresh.size()};
 }
 
@@ -105,7 +107,7 @@ void Replay::bind(std::size_t external, Executable& executable, const StepTensor
   const auto& [buffer, role, fixed, input, begin, is_written] = boundary_.externals[external];
   Target& target = targets_[external];
   if (role == Role::Output) {
-    const std::span<const Tensor> tensors = lease(target, buffers_[buffer], arguments);
+    const std::span<const Tensor> tensors = outputs_for(target, buffers_[buffer], arguments);
     for (std::size_t i = 0; i < target.made.size(); ++i) made_[target.made[i]] = tensors[i];
     return executable.bind(buffer, *view_of(tensors[0]).storage);
   }
@@ -121,15 +123,15 @@ void Replay::apply_effects(const StepTensors& arguments, StepResults& results) {
   auto made = made_.begin();
   for (std::size_t i = 0; i < boundary_.results.size(); ++i) results.tensors.push_back(std::move(*made++));
   results.list_sizes = boundary_.list_sizes;
-  for (std::size_t i = 0; i < boundary_.subjects.size(); ++i) {
-    const Subject& subject = boundary_.subjects[i];
-    if (subject.sets_gradient) {
+  for (std::size_t i = 0; i < boundary_.tracked_tensors.size(); ++i) {
+    const TrackedTensor& tracked = boundary_.tracked_tensors[i];
+    if (tracked.sets_gradient) {
       TensorImpl& leaf = boundary_.tensor(i, arguments);
       leaf.grad = std::move(*made++);
-      leaf.loss_scale = subject.sets_loss_scale;
+      leaf.loss_scale = tracked.sets_loss_scale;
     }
-    if (subject.sets_requires_grad)
-      Tensor(Ref(&boundary_.tensor(i, arguments))).requires_grad_(*subject.sets_requires_grad);
+    if (tracked.sets_requires_grad)
+      Tensor(Ref(&boundary_.tensor(i, arguments))).requires_grad_(*tracked.sets_requires_grad);
   }
   for (const FlagUse& use : boundary_.flags) {
     if (use.sets) use.flag->value = *use.sets;
@@ -142,8 +144,9 @@ void Replay::run(Executable& executable, Arenas& arenas, const StepTensors& argu
   });
   executable.start(arenas);
   // A gradient that the step discards unread frees its slot for the new one.
-  for (std::size_t i = 0; i < boundary_.subjects.size(); ++i) {
-    if (boundary_.subjects[i].gradient == Subject::Gradient::Replaced) boundary_.tensor(i, arguments).grad = Tensor();
+  for (std::size_t i = 0; i < boundary_.tracked_tensors.size(); ++i) {
+    if (boundary_.tracked_tensors[i].gradient == TrackedTensor::Gradient::Replaced)
+      boundary_.tensor(i, arguments).grad = Tensor();
   }
   for (std::size_t external = 0; external < targets_.size(); ++external) bind(external, executable, arguments);
   executable.run(true);

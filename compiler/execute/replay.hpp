@@ -1,5 +1,7 @@
 #pragma once
 
+// Running a recorded step on the tensors of a call.
+
 #include "compiler/execute/executable.hpp"
 #include "compiler/trace/recording.hpp"
 
@@ -18,24 +20,24 @@ class Replay {
 
  private:
   /// The tensors on one storage.
-  using Lease = SmallVector<Tensor, 2>;
+  using OutputTensors = SmallVector<Tensor, 2>;
 
   struct Target {
     std::vector<std::size_t> made;             ///< The results and gradients that lie in this external.
-    std::optional<std::size_t> sole_gradient;  ///< The subject whose gradient slot it is.
-    std::vector<Lease> leases;
+    std::optional<std::size_t> sole_gradient;  ///< The tracked tensor whose gradient slot it is.
+    std::vector<OutputTensors> reusable;
   };
 
   void bind(std::size_t external, Executable& executable, const StepTensors& arguments);
-  std::span<const Tensor> lease(Target& target, const Buffer& buffer, const StepTensors& arguments);
+  std::span<const Tensor> outputs_for(Target& target, const Buffer& buffer, const StepTensors& arguments);
   bool is_free(std::span<const Tensor> tensors, const Target& target, const Buffer& buffer) const;
-  Lease new_lease(const Target& target, const Buffer& buffer) const;
+  OutputTensors new_outputs(const Target& target, const Buffer& buffer) const;
   void apply_effects(const StepTensors& arguments, StepResults& results);
 
   const Boundary& boundary_;
   const std::vector<Buffer>& buffers_;
   std::vector<Access> layouts_;  ///< Of the results, then of the gradients that the step sets.
-  std::vector<Tensor> made_;     ///< The same, during a call.
+  std::vector<Tensor> made_;     ///< The results and gradients of the call in progress.
   std::vector<Target> targets_;  ///< For each external.
 };
 

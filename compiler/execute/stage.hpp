@@ -1,5 +1,7 @@
 #pragma once
 
+// The parts of a plan that run one after another, and where their operands lie.
+
 #include "runtime/session.hpp"
 
 #include <span>

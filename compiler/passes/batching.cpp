@@ -1,3 +1,5 @@
+// Runs one program over many tensors in one launch.
+
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
 

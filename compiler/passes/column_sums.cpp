@@ -12,8 +12,8 @@ namespace {
 
 bool may_take_part(const Step& step) {
   constexpr std::int64_t large = 1 << 22;
-  return step.program != nullptr && step.freedom == Freedom::Any && step.may_sum_columns && !step.device->is_host() &&
-         element_count(step.shape) >= large;
+  return step.program != nullptr && step.fusion_limit == FusionLimit::Any && step.may_sum_columns &&
+         !step.device->is_host() && element_count(step.shape) >= large;
 }
 
 /// A reduction whose outputs are plain sums, as the map that gives each term to its output.

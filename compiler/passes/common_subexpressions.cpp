@@ -1,3 +1,5 @@
+// Drops steps that repeat an earlier step's work.
+
 #include "compiler/passes/passes.hpp"
 
 #include <algorithm>
@@ -20,7 +22,7 @@ std::vector<std::int64_t> work_key(const Step& step, const std::vector<int>& wri
 
 }  // namespace
 
-void drop_repeated_work(Graph& graph) {
+void eliminate_common_subexpressions(Graph& graph) {
   std::vector<int> writes(graph.buffers.size());
   for (const Step& step : graph.steps) {
     for (const Access& output : step.outputs) ++writes[output.buffer];

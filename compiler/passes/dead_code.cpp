@@ -1,3 +1,5 @@
+// Drops steps whose results nothing reads.
+
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 
@@ -5,7 +7,7 @@
 
 namespace tenon::detail {
 
-void drop_dead_work(Graph& graph) {
+void eliminate_dead_code(Graph& graph) {
   std::vector<bool> is_needed;
   is_needed.reserve(graph.buffers.size());
   for (const Buffer& buffer : graph.buffers) is_needed.push_back(!buffer.is_temporary);
@@ -14,7 +16,7 @@ void drop_dead_work(Graph& graph) {
   std::vector<Step> kept;
   for (auto step = graph.steps.rbegin(); step != graph.steps.rend(); ++step) {
     if (std::ranges::all_of(step->outputs, is_dead) && !step->checks_indices() && !step->collective) continue;
-    if (step->is_program() && step->freedom != Freedom::None) drop_outputs(*step, is_dead);
+    if (step->is_program() && step->fusion_limit != FusionLimit::None) drop_outputs(*step, is_dead);
     for (const Access& output : step->outputs) {
       if (step->kind != OpKind::Scatter && graph.fills_buffer(output)) is_needed[output.buffer] = false;
     }

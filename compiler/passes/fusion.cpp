@@ -1,3 +1,5 @@
+// Joins the programs of two steps into one.
+
 #include "compiler/passes/fusion.hpp"
 
 #include "runtime/primitives.hpp"
@@ -127,7 +129,7 @@ std::optional<Step> joined(const Step& first, const Step& second, bool stores_fi
   joint.origins.insert(joint.origins.begin(), first.origins.begin(), first.origins.end());
   std::ranges::sort(joint.origins);
   joint.origins.erase(std::unique(joint.origins.begin(), joint.origins.end()), joint.origins.end());
-  joint.freedom = std::min(first.freedom, second.freedom);
+  joint.fusion_limit = std::min(first.fusion_limit, second.fusion_limit);
   joint.may_batch = first.may_batch && second.may_batch;
   joint.may_sum_columns = first.may_sum_columns && second.may_sum_columns;
   Joiner joiner(joint);

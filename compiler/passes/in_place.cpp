@@ -1,3 +1,5 @@
+// Lets a result take the memory of an input that is not read again.
+
 #include "compiler/passes/passes.hpp"
 
 #include <algorithm>
@@ -31,7 +33,7 @@ void overwrite_dead_inputs(Graph& graph) {
     Step& step = graph.steps[position];
     for_each_access(step, rename);
     for (Step& member : step.members) for_each_access(member, rename);
-    if (!step.is_program() || step.freedom == Freedom::None) continue;
+    if (!step.is_program() || step.fusion_limit == FusionLimit::None) continue;
     for (Access& output : step.outputs) {
       const auto reads_it = [&](const Access& input) { return input.buffer == output.buffer; };
       if (!graph.is_temporary(output) || !graph.fills_buffer(output) || users[output.buffer].front() != position ||

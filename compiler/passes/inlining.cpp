@@ -1,3 +1,5 @@
+// Computes a cheap map inside its readers, in place of storing it.
+
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 
@@ -51,7 +53,7 @@ class Inliner {
     std::vector<std::pair<int, Extent>> writes;
   };
 
-  static bool can_inline_into(const Step& step) { return step.is_program() && step.freedom != Freedom::None; }
+  static bool can_inline_into(const Step& step) { return step.is_program() && step.fusion_limit != FusionLimit::None; }
 
   void count_reads(const Step& step, int change) {
     for (auto input = step.inputs.begin(); input != step.inputs.end(); ++input) {
@@ -101,7 +103,7 @@ class Inliner {
       const int position = last_writer(input);
       if (position < 0) continue;
       const Step& producer = graph_.steps[position];
-      if (!producer.is_map() || producer.freedom == Freedom::None || producer.outputs.size() != 1) continue;
+      if (!producer.is_map() || producer.fusion_limit == FusionLimit::None || producer.outputs.size() != 1) continue;
       if (!producer.runs_beside(consumer) || producer.checks_indices() || !pays(position, consumer, input)) continue;
       if (!is_cheap(producer) && graph_.is_costly_to_delay(producer, now - position)) continue;
       const auto has_changed = [&](const Access& source) { return last_writer(source) >= position; };

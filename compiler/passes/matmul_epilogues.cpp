@@ -1,3 +1,5 @@
+// Fuses the map that follows a matmul into it.
+
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
@@ -47,7 +49,7 @@ std::optional<Step> with_epilogue(const Step& product, Step map) {
 bool try_to_fuse(StepDag& dag, int product, int map) {
   const Step& first = dag[product];
   const bool is_product = first.kind == OpKind::Matmul || first.kind == OpKind::FusedMatmul;
-  if (!is_product || first.freedom != Freedom::Any || !first.runs_beside(dag[map])) return false;
+  if (!is_product || first.fusion_limit != FusionLimit::Any || !first.runs_beside(dag[map])) return false;
   const auto is_read = [&](const Access& output) {
     return std::ranges::any_of(dag[map].inputs, [&](const Access& input) { return overlap(input, output); });
   };
@@ -69,10 +71,10 @@ bool try_to_fuse(StepDag& dag, int product, int map) {
 
 }  // namespace
 
-void fuse_product_epilogues(Graph& graph) {
+void fuse_matmul_epilogues(Graph& graph) {
   StepDag dag(graph);
   for (int step = 0; step < dag.size(); ++step) {
-    if (!dag[step].is_map() || dag[step].freedom == Freedom::None || dag[step].checks_indices()) continue;
+    if (!dag[step].is_map() || dag[step].fusion_limit == FusionLimit::None || dag[step].checks_indices()) continue;
     for (const int earlier : dag.predecessors(step)) {
       if (try_to_fuse(dag, earlier, step)) break;
     }

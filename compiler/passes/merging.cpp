@@ -1,3 +1,5 @@
+// Chooses which chains and siblings of steps to fuse.
+
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
@@ -9,7 +11,7 @@
 namespace tenon::detail {
 namespace {
 
-bool can_merge(const Step& step) { return step.is_program() && step.freedom == Freedom::Any; }
+bool can_merge(const Step& step) { return step.is_program() && step.fusion_limit == FusionLimit::Any; }
 
 /// A `Rows` kernel gives each row to one worker, which suits it only if rows are short and lie along memory.
 bool suits_rows(const Step& step) {

@@ -1,18 +1,20 @@
+// The order of the passes.
+
 #include "compiler/passes/passes.hpp"
 
 namespace tenon::detail {
 
 void optimise(Graph& graph) {
-  drop_dead_work(graph);
-  drop_repeated_work(graph);
+  eliminate_dead_code(graph);
+  eliminate_common_subexpressions(graph);
   inline_maps(graph);
-  drop_dead_work(graph);
+  eliminate_dead_code(graph);
   write_through_copies(graph);
   // Twice: a map that follows a product needs no launch at all, and some follow one only once they are merged.
-  fuse_product_epilogues(graph);
+  fuse_matmul_epilogues(graph);
   merge_chains(graph);
-  drop_dead_work(graph);
-  fuse_product_epilogues(graph);
+  eliminate_dead_code(graph);
+  fuse_matmul_epilogues(graph);
   merge_siblings(graph);
   recompute_saved_maps(graph);
   fold_reductions_into_maps(graph);

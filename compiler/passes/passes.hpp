@@ -7,9 +7,9 @@
 namespace tenon::detail {
 
 /// Drops the steps and outputs that nothing reads.
-void drop_dead_work(Graph& graph);
+void eliminate_dead_code(Graph& graph);
 /// Lets the readers of a step that repeats an earlier one read that one's outputs.
-void drop_repeated_work(Graph& graph);
+void eliminate_common_subexpressions(Graph& graph);
 /// Computes a map inside the programs that read it, through any view, where that is cheaper than storing it.
 void inline_maps(Graph& graph);
 /// Lets a product or attention write straight to where its result would be copied.
@@ -19,7 +19,7 @@ void merge_chains(Graph& graph);
 /// Joins programs that read the same elements.
 void merge_siblings(Graph& graph);
 /// Joins a product with the maps that follow it.
-void fuse_product_epilogues(Graph& graph);
+void fuse_matmul_epilogues(Graph& graph);
 /// Drops a large map's result after its early uses, where a later kernel that reads its inputs anyway can make it
 /// again.
 void recompute_saved_maps(Graph& graph);

@@ -26,7 +26,8 @@ bool writes_to(const Step& step, int buffer) { return std::ranges::count(step.ou
 std::optional<Repetition> find_repetition(const Graph& graph, const std::vector<std::vector<int>>& users,
                                           int position) {
   const Step& map = graph.steps[position];
-  if (!map.is_map() || map.freedom != Freedom::Any || map.outputs.size() != 1 || map.checks_indices()) return {};
+  if (!map.is_map() || map.fusion_limit != FusionLimit::Any || map.outputs.size() != 1 || map.checks_indices())
+    return {};
   const Access& output = map.outputs[0];
   if (!graph.is_temporary(output) || !graph.fills_buffer(output) || graph.buffers[output.buffer].bytes < least_saving)
     return {};
@@ -43,7 +44,7 @@ std::optional<Repetition> find_repetition(const Graph& graph, const std::vector<
   const Access& source = *std::ranges::find_if(map.inputs, is_large);
   const int host = users[source.buffer].back();
   const Step& later = graph.steps[host];
-  if (is_rewritten || !later.is_map() || later.freedom != Freedom::Any || !later.runs_beside(map) ||
+  if (is_rewritten || !later.is_map() || later.fusion_limit != FusionLimit::Any || !later.runs_beside(map) ||
       std::ranges::count(later.inputs, source) == 0) {
     return {};
   }

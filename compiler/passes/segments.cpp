@@ -1,3 +1,5 @@
+// Reorders steps so that each device's kernels form long runs.
+
 #include "compiler/execute/hazards.hpp"
 #include "compiler/passes/passes.hpp"
 

@@ -1,3 +1,5 @@
+// Keeps the steps' dependencies acyclic while passes merge them.
+
 #include "compiler/passes/step_dag.hpp"
 
 #include "compiler/execute/hazards.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// A graph's steps with their dependencies, for the passes that merge them.
+
 #include "compiler/graph.hpp"
 
 #include <set>

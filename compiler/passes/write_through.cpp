@@ -1,3 +1,5 @@
+// Removes a copy by writing its source straight to its destination.
+
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 
@@ -7,8 +9,8 @@ namespace tenon::detail {
 namespace {
 
 bool is_plain_copy(const Step& step) {
-  return step.is_map() && step.freedom != Freedom::None && step.inputs.size() == 1 && step.outputs.size() == 1 &&
-         step.inputs[0].is_memory() && step.inputs[0].dtype == step.outputs[0].dtype &&
+  return step.is_map() && step.fusion_limit != FusionLimit::None && step.inputs.size() == 1 &&
+         step.outputs.size() == 1 && step.inputs[0].is_memory() && step.inputs[0].dtype == step.outputs[0].dtype &&
          step.program->code.size() == 1 && step.program->code[0].type == backend::register_type(step.inputs[0].dtype);
 }
 
@@ -53,7 +55,8 @@ void write_through_copies(Graph& graph) {
     const Access& source = copy.inputs[0];
     const int start = std::ranges::min(users[source.buffer]);
     Step& producer = graph.steps[start];
-    if (users[source.buffer].size() != 2 || producer.freedom != Freedom::Any || !producer.runs_beside(copy)) continue;
+    if (users[source.buffer].size() != 2 || producer.fusion_limit != FusionLimit::Any || !producer.runs_beside(copy))
+      continue;
     const auto output = std::ranges::find(producer.outputs, source.buffer, &Access::buffer);
     if (output == producer.outputs.end() || output->numel() != element_count(copy.shape) ||
         !graph.fills_buffer(*output))

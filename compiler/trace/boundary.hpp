@@ -34,7 +34,7 @@ class Capture {
 };
 
 /// An argument or a captured tensor.
-struct Subject {
+struct TrackedTensor {
   enum class Gradient : std::uint8_t { Untouched, Replaced, Undefined, Defined };
 
   Capture capture;  ///< Empty for an argument.
@@ -55,7 +55,7 @@ struct Input {
   /// to where an input lay, until a recording with it elsewhere has matched.
   enum class Pin : std::uint8_t { None, UntilSeenElsewhere, Always };
 
-  std::size_t subject = 0;
+  std::size_t tracked = 0;
   bool is_gradient = false;
   std::uint64_t storage_serial = 0;
   std::int64_t offset = 0;
@@ -90,7 +90,7 @@ struct FlagUse {
 };
 
 struct Boundary {
-  std::vector<Subject> subjects;  ///< One for each argument, then the captured ones.
+  std::vector<TrackedTensor> tracked_tensors;  ///< One for each argument, then the captured ones.
   std::vector<Input> inputs;
   std::vector<External> externals;
   std::vector<FlagUse> flags;
@@ -98,11 +98,11 @@ struct Boundary {
   std::vector<Access> results;  ///< Without a buffer if undefined.
   SmallVector<std::size_t, 4> list_sizes;
 
-  TensorImpl& tensor(std::size_t subject, const StepTensors& arguments) const {
-    return subject < arguments.size() ? arguments[subject].impl() : *subjects[subject].capture.get();
+  TensorImpl& tensor(std::size_t tracked, const StepTensors& arguments) const {
+    return tracked < arguments.size() ? arguments[tracked].impl() : *tracked_tensors[tracked].capture.get();
   }
   const View& view(const Input& input, const StepTensors& arguments) const {
-    const TensorImpl& owner = tensor(input.subject, arguments);
+    const TensorImpl& owner = tensor(input.tracked, arguments);
     return input.is_gradient ? view_of(owner.grad) : owner.view;
   }
 };

@@ -1,3 +1,5 @@
+// Sorts a recording's storages into inputs, results, constants and temporaries.
+
 #include "compiler/trace/buffer_roles.hpp"
 
 #include <algorithm>
@@ -60,8 +62,8 @@ class BufferAssigner {
     for (Access& result : boundary_.results) {
       if (result.buffer >= 0) visit(result, false);
     }
-    for (Subject& subject : boundary_.subjects) {
-      if (subject.sets_gradient && subject.sets_gradient->buffer >= 0) visit(*subject.sets_gradient, false);
+    for (TrackedTensor& tracked : boundary_.tracked_tensors) {
+      if (tracked.sets_gradient && tracked.sets_gradient->buffer >= 0) visit(*tracked.sets_gradient, false);
     }
   }
 

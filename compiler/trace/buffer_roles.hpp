@@ -1,5 +1,7 @@
 #pragma once
 
+// From the storages that a recording has seen to the buffers of its graph.
+
 #include "compiler/trace/recording.hpp"
 #include "compiler/trace/step_log.hpp"
 

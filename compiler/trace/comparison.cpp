@@ -1,3 +1,5 @@
+// Finds and words the first difference between two recordings.
+
 #include "compiler/trace/comparison.hpp"
 
 #include "core/fail.hpp"
@@ -94,19 +96,19 @@ std::string memory_difference(const Recording& earlier, const Recording& later) 
   return same_sizes && b == later.boundary.externals.end() ? "" : text("it used other tensors; {}", keep_it);
 }
 
-/// The subjects that the step changes or takes an input from, by position if arguments, else by address.
+/// The tracked tensors that the step changes or takes an input from, by position if arguments, else by address.
 auto changes_of(const Boundary& boundary) {
   std::vector<std::tuple<std::int64_t, bool, std::optional<bool>, std::optional<Access>>> changes;
-  const auto identity = [&](std::size_t subject) {
-    const TensorImpl* captured = boundary.subjects[subject].capture.get();
-    return captured != nullptr ? Word::of(captured).integer : static_cast<std::int64_t>(subject);
+  const auto identity = [&](std::size_t tracked) {
+    const TensorImpl* captured = boundary.tracked_tensors[tracked].capture.get();
+    return captured != nullptr ? Word::of(captured).integer : static_cast<std::int64_t>(tracked);
   };
   for (const Input& input : boundary.inputs)
-    changes.emplace_back(identity(input.subject), input.is_gradient, std::nullopt, std::nullopt);
-  for (std::size_t i = 0; i < boundary.subjects.size(); ++i) {
-    const Subject& subject = boundary.subjects[i];
-    if (!subject.sets_requires_grad && !subject.sets_gradient) continue;
-    changes.emplace_back(identity(i), false, subject.sets_requires_grad, subject.sets_gradient);
+    changes.emplace_back(identity(input.tracked), input.is_gradient, std::nullopt, std::nullopt);
+  for (std::size_t i = 0; i < boundary.tracked_tensors.size(); ++i) {
+    const TrackedTensor& tracked = boundary.tracked_tensors[i];
+    if (!tracked.sets_requires_grad && !tracked.sets_gradient) continue;
+    changes.emplace_back(identity(i), false, tracked.sets_requires_grad, tracked.sets_gradient);
   }
   return changes;
 }

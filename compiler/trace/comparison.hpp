@@ -1,5 +1,7 @@
 #pragma once
 
+// Whether two recordings of a step are the same.
+
 #include "compiler/trace/recording.hpp"
 
 #include <string>

@@ -1,3 +1,5 @@
+// Checks a call's arguments and host state against those of a recording.
+
 #include "compiler/trace/guards.hpp"
 
 #include <algorithm>
@@ -15,12 +17,12 @@ void write_tensor_key(const TensorImpl& tensor, std::vector<std::int64_t>& key) 
   key.insert(key.end(), view.strides.begin(), view.strides.end());
 }
 
-bool state_holds(const Subject& subject, const TensorImpl& tensor) {
-  if (subject.capture.get() != nullptr && autograd_state(tensor) != subject.autograd_state) return false;
-  if (subject.gradient == Subject::Gradient::Undefined) return !tensor.grad.defined();
-  if (subject.gradient != Subject::Gradient::Defined) return true;
-  return tensor.grad.defined() && tensor.grad.strides() == subject.gradient_strides &&
-         tensor.loss_scale == subject.found_loss_scale;
+bool state_holds(const TrackedTensor& tracked, const TensorImpl& tensor) {
+  if (tracked.capture.get() != nullptr && autograd_state(tensor) != tracked.autograd_state) return false;
+  if (tracked.gradient == TrackedTensor::Gradient::Undefined) return !tensor.grad.defined();
+  if (tracked.gradient != TrackedTensor::Gradient::Defined) return true;
+  return tensor.grad.defined() && tensor.grad.strides() == tracked.gradient_strides &&
+         tensor.loss_scale == tracked.found_loss_scale;
 }
 
 /// Whether an input that has moved now meets something that it was apart from in the recording.
@@ -38,7 +40,8 @@ bool is_entangled(const Boundary& boundary, const Input& input, const StepTensor
 
 bool is_captured(const Boundary& boundary, const Tensor& argument) {
   if (!argument.defined() || argument.impl().trace.plan_handles == 0) return false;
-  return std::ranges::any_of(boundary.subjects, [&](const Subject& x) { return x.capture.get() == &argument.impl(); });
+  return std::ranges::any_of(boundary.tracked_tensors,
+                             [&](const TrackedTensor& x) { return x.capture.get() == &argument.impl(); });
 }
 
 }  // namespace
@@ -75,14 +78,14 @@ void write_call_key(const StepArguments& arguments, std::vector<std::int64_t>& k
 }
 
 bool has_moved_capture(const Boundary& boundary) {
-  return std::ranges::any_of(boundary.subjects, [](const Subject& subject) {
-    return subject.storage_serial != 0 && subject.capture.get()->view.storage->serial() != subject.storage_serial;
+  return std::ranges::any_of(boundary.tracked_tensors, [](const TrackedTensor& tracked) {
+    return tracked.storage_serial != 0 && tracked.capture.get()->view.storage->serial() != tracked.storage_serial;
   });
 }
 
 bool has_dropped_capture(const Boundary& boundary) {
-  return std::ranges::any_of(boundary.subjects, [](const Subject& subject) {
-    return subject.capture.get() != nullptr && subject.capture.is_dropped();
+  return std::ranges::any_of(boundary.tracked_tensors, [](const TrackedTensor& tracked) {
+    return tracked.capture.get() != nullptr && tracked.capture.is_dropped();
   });
 }
 
@@ -93,10 +96,10 @@ Fit fit_of(const Boundary& boundary, const StepTensors& arguments) {
   for (const FlagUse& use : boundary.flags) {
     if (use.found && *use.found != use.flag->value) return Fit::No;
   }
-  for (std::size_t i = 0; i < boundary.subjects.size(); ++i) {
+  for (std::size_t i = 0; i < boundary.tracked_tensors.size(); ++i) {
     if (i < arguments.size() && !arguments[i].defined()) continue;
     if (i < arguments.size() && is_captured(boundary, arguments[i])) return Fit::No;
-    if (!state_holds(boundary.subjects[i], boundary.tensor(i, arguments))) return Fit::No;
+    if (!state_holds(boundary.tracked_tensors[i], boundary.tensor(i, arguments))) return Fit::No;
   }
   Fit fit = Fit::Yes;
   for (const Input& input : boundary.inputs) {

@@ -1,3 +1,5 @@
+// Runs a step's function under a recorder, and notes all host state that it touches.
+
 #include "compiler/trace/recording.hpp"
 
 #include "autograd/tape.hpp"
@@ -32,31 +34,31 @@ class StepRecorder final : public StepLog {
  public:
   explicit StepRecorder(const StepTensors& arguments) : arguments_(arguments) {
     for (const Tensor& argument : arguments) {
-      const std::size_t subject = boundary_.subjects.size();
-      boundary_.subjects.emplace_back();
+      const std::size_t tracked = boundary_.tracked_tensors.size();
+      boundary_.tracked_tensors.emplace_back();
       notes_.push_back({argument.defined() && argument.impl().requires_grad});
       if (!argument.defined()) continue;
-      subject_of_.emplace(&argument.impl(), subject);
-      add_input(subject, false, view_of(argument));
+      position_of_.emplace(&argument.impl(), tracked);
+      add_input(tracked, false, view_of(argument));
     }
   }
 
   void touch(TensorImpl& tensor) override {
-    if (!gradients_.contains(&tensor)) subject_for(tensor);
+    if (!gradients_.contains(&tensor)) position_for(tensor);
   }
 
   void touch_gradient(TensorImpl& leaf, bool reads) override {
     if (leaf.trace.recording == number_) return;
-    const std::size_t position = subject_for(leaf);
-    Subject& subject = boundary_.subjects[position];
+    const std::size_t position = position_for(leaf);
+    TrackedTensor& tracked = boundary_.tracked_tensors[position];
     notes_[position].sets_gradient |= !reads;
-    if (subject.gradient != Subject::Gradient::Untouched) return;
-    subject.gradient = reads ? Subject::Gradient::Undefined : Subject::Gradient::Replaced;
+    if (tracked.gradient != TrackedTensor::Gradient::Untouched) return;
+    tracked.gradient = reads ? TrackedTensor::Gradient::Undefined : TrackedTensor::Gradient::Replaced;
     if (!reads || !leaf.grad.defined()) return;
     const Unrecorded unwatched;
-    subject.gradient = Subject::Gradient::Defined;
-    subject.gradient_strides = leaf.grad.strides();
-    subject.found_loss_scale = leaf.loss_scale;
+    tracked.gradient = TrackedTensor::Gradient::Defined;
+    tracked.gradient_strides = leaf.grad.strides();
+    tracked.found_loss_scale = leaf.loss_scale;
     gradients_.emplace(&leaf.grad.impl(), leaf.grad);
     add_input(position, true, view_of(leaf.grad));
   }
@@ -89,8 +91,8 @@ class StepRecorder final : public StepLog {
       assign_buffers(recording, *this, input_views_, handed_out_);
     } catch (...) {
       // The launches that would give the new gradients their values will never run.
-      for (const auto& [tensor, subject] : subject_of_) {
-        if (notes_[subject].sets_gradient) tensor->grad = Tensor();
+      for (const auto& [tensor, tracked] : position_of_) {
+        if (notes_[tracked].sets_gradient) tensor->grad = Tensor();
       }
       throw;
     }
@@ -103,24 +105,24 @@ class StepRecorder final : public StepLog {
     bool sets_gradient = false;
   };
 
-  std::size_t subject_for(TensorImpl& tensor) {
-    if (const auto known = subject_of_.find(&tensor); known != subject_of_.end()) return known->second;
+  std::size_t position_for(TensorImpl& tensor) {
+    if (const auto known = position_of_.find(&tensor); known != position_of_.end()) return known->second;
     const std::size_t position = notes_.size();
     const std::uint64_t serial = tensor.view.storage ? tensor.view.storage->serial() : 0;
-    boundary_.subjects.push_back({Capture(tensor), serial, autograd_state(tensor)});
+    boundary_.tracked_tensors.push_back({Capture(tensor), serial, autograd_state(tensor)});
     try {
       notes_.push_back({tensor.requires_grad});
-      subject_of_.emplace(&tensor, position);
+      position_of_.emplace(&tensor, position);
     } catch (const std::bad_alloc&) {
       notes_.resize(position);
-      boundary_.subjects.pop_back();
+      boundary_.tracked_tensors.pop_back();
       throw;
     }
     return position;
   }
 
-  void add_input(std::size_t subject, bool is_gradient, const View& view) {
-    boundary_.inputs.push_back({subject, is_gradient, view.storage->serial(), view.offset});
+  void add_input(std::size_t tracked, bool is_gradient, const View& view) {
+    boundary_.inputs.push_back({tracked, is_gradient, view.storage->serial(), view.offset});
     input_views_.push_back(view);
   }
 
@@ -128,7 +130,7 @@ class StepRecorder final : public StepLog {
     for (const Tensor& result : results) {
       if (modes.gradients && result.defined() && leads_outside(result, number_)) fail_graph_crosses_step("compile");
     }
-    for (const auto& [tensor, subject] : subject_of_) {
+    for (const auto& [tensor, tracked] : position_of_) {
       if (tensor->node && tensor->node->recording == number_) fail_graph_crosses_step("an in-place write");
     }
   }
@@ -145,14 +147,14 @@ class StepRecorder final : public StepLog {
   void note_effects() {
     for (std::size_t position = 0; position < notes_.size(); ++position) {
       if (position < arguments_.size() && !arguments_[position].defined()) continue;
-      Subject& subject = boundary_.subjects[position];
+      TrackedTensor& tracked = boundary_.tracked_tensors[position];
       TensorImpl& tensor = boundary_.tensor(position, arguments_);
-      const bool is_own = subject_of_.at(&tensor) == position;
+      const bool is_own = position_of_.at(&tensor) == position;
       if (is_own && tensor.requires_grad != notes_[position].required_grad)
-        subject.sets_requires_grad = tensor.requires_grad;
+        tracked.sets_requires_grad = tensor.requires_grad;
       if (!notes_[position].sets_gradient) continue;
-      subject.sets_gradient = hand_out(tensor.grad);
-      subject.sets_loss_scale = tensor.loss_scale;
+      tracked.sets_gradient = hand_out(tensor.grad);
+      tracked.sets_loss_scale = tensor.loss_scale;
     }
     std::erase_if(boundary_.flags, [](const FlagUse& use) { return use.flag->use_count() == 1; });
     for (FlagUse& use : boundary_.flags) {
@@ -173,10 +175,10 @@ class StepRecorder final : public StepLog {
   const std::uint64_t number_ = ++last_recording;
   const StepTensors& arguments_;
   Boundary boundary_;
-  std::vector<Note> notes_;  ///< For each subject.
+  std::vector<Note> notes_;  ///< For each tracked tensor.
   std::vector<View> input_views_;
   std::vector<int> handed_out_;
-  std::unordered_map<TensorImpl*, std::size_t> subject_of_;
+  std::unordered_map<TensorImpl*, std::size_t> position_of_;
   std::unordered_map<const TensorImpl*, Tensor> gradients_;
   std::unordered_map<const HostFlag*, std::size_t> flag_of_;
 };

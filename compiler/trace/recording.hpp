@@ -1,5 +1,7 @@
 #pragma once
 
+// One recorded call of a step.
+
 #include "compiler/trace/boundary.hpp"
 
 #include <exception>

@@ -1,3 +1,5 @@
+// Turns each recorded launch into a step over numbered storages.
+
 #include "compiler/trace/step_log.hpp"
 
 #include <tenon/detail/collective.hpp>
@@ -34,7 +36,7 @@ void StepLog::launch(Session& session, DeviceState& device, const Launch& launch
   step.device = &device;
   step.is_recomputed = modes.recomputing;
   const bool is_empty = element_count(launch.shape) == 0;
-  if (is_empty) step.freedom = Freedom::None;
+  if (is_empty) step.fusion_limit = FusionLimit::None;
   const auto operand = [&](const View* view) {
     const Access access = access_to(*view);
     return step.is_program() && !is_empty ? access.fitted(launch.shape) : access;
@@ -53,7 +55,7 @@ void StepLog::transfer(Session& session, const View& to, const View& from) {
   step.device = from.device()->is_host() ? to.device() : from.device();
   step.inputs = {access_to(from)};
   step.outputs = {access_to(to)};
-  step.freedom = Freedom::None;
+  step.fusion_limit = FusionLimit::None;
   steps.push_back(std::move(step));
 }
 

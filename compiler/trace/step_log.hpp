@@ -1,5 +1,7 @@
 #pragma once
 
+// The recorder that lists launches.
+
 #include "compiler/graph.hpp"
 
 #include <unordered_map>

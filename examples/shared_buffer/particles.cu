@@ -1,3 +1,5 @@
+// The simulation's own CUDA kernels.
+
 #include "particles.hpp"
 
 namespace {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Gradient modes, derivatives of functions, activation checkpointing and custom ops.
+
 #include <tenon/tensor.hpp>
 
 #include <functional>
@@ -91,7 +93,7 @@ struct GradcheckOptions {
 /// Compares gradients with central differences, for each input that requires them. Those must be float64.
 TENON_API bool gradcheck(const TensorListFunction& function, const TensorList& inputs,
                          const GradcheckOptions& options = {});
-/// The same for second derivatives.
+/// `gradcheck` for second derivatives.
 TENON_API bool gradgradcheck(const TensorListFunction& function, const TensorList& inputs,
                              const GradcheckOptions& options = {});
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Typed device memory from the pool, for your own kernels.
+
 #include <tenon/device.hpp>
 
 #include <span>

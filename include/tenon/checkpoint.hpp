@@ -1,5 +1,7 @@
 #pragma once
 
+// Saving and resuming a whole training run.
+
 #include <tenon/data.hpp>
 #include <tenon/io/safetensors.hpp>
 #include <tenon/nn/module.hpp>

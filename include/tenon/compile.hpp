@@ -1,5 +1,7 @@
 #pragma once
 
+// `compile`: records a step, fuses it and replays it.
+
 #include <tenon/detail/step_values.hpp>
 
 #include <iosfwd>

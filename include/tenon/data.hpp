@@ -1,5 +1,7 @@
 #pragma once
 
+// Datasets, and the loader that shuffles, batches and prefetches them.
+
 #include <tenon/state_dict.hpp>
 
 #include <concepts>
@@ -129,7 +131,7 @@ class TENON_API DataLoader {
   /// loaded position has begun it. What the dataset throws is thrown when the turn of its batch comes.
   Iterator begin() const { return Iterator(state()); }
   std::default_sentinel_t end() const noexcept { return {}; }
-  /// The same batches one by one, epoch after epoch without end. A batch that throws counts as taken.
+  /// The batches one by one, epoch after epoch without end. A batch that throws counts as taken.
   Batch next() const;
 
   /// Counts from 0. Between loops, the one that the next loop will take.

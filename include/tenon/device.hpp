@@ -1,5 +1,7 @@
 #pragma once
 
+// Devices, their memory pools, finding GPUs, and the CPU's threads.
+
 #include <tenon/detail/api.hpp>
 #include <tenon/detail/ref.hpp>
 

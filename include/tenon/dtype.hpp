@@ -1,5 +1,7 @@
 #pragma once
 
+// Element types, their traits and promotion, and scalars.
+
 #include <tenon/detail/api.hpp>
 
 #include <array>

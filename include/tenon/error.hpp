@@ -1,5 +1,7 @@
 #pragma once
 
+// The exceptions that Tenon throws.
+
 #include <tenon/detail/api.hpp>
 
 #include <stdexcept>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Symbolic expressions, for elementwise ops of your own.
+
 #include <tenon/tensor.hpp>
 
 #include <functional>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Your own memory as a tensor.
+
 #include <tenon/error.hpp>
 #include <tenon/tensor.hpp>
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The name and version of a library that Tenon uses.
+
 #include <string>
 
 namespace tenon {

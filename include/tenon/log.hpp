@@ -1,5 +1,7 @@
 #pragma once
 
+// Where Tenon's warnings go.
+
 #include <tenon/detail/api.hpp>
 
 #include <functional>

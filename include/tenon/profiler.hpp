@@ -1,5 +1,7 @@
 #pragma once
 
+// Timing each op on its device.
+
 #include <tenon/detail/api.hpp>
 #include <tenon/detail/ref.hpp>
 

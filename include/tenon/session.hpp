@@ -1,5 +1,7 @@
 #pragma once
 
+// `DeviceSession`, which decides where work runs, and its options.
+
 #include <tenon/device.hpp>
 #include <tenon/dtype.hpp>
 

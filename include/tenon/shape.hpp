@@ -1,5 +1,7 @@
 #pragma once
 
+// Shapes, strides, lists of axes and memory formats.
+
 #include <tenon/detail/api.hpp>
 #include <tenon/detail/small_vector.hpp>
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Tensors by name, as modules and optimizers save them.
+
 #include <tenon/tensor.hpp>
 
 #include <map>

@@ -1,5 +1,7 @@
 #pragma once
 
+// What this build of Tenon is made of, and which devices it can use.
+
 #include <tenon/device.hpp>
 #include <tenon/library_info.hpp>
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The one header that most programs need.
+
 #include <tenon/autograd.hpp>
 #include <tenon/buffer.hpp>
 #include <tenon/checkpoint.hpp>

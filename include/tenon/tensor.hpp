@@ -1,5 +1,7 @@
 #pragma once
 
+// `Tensor`, and the ways to index it.
+
 #include <tenon/detail/membership.hpp>
 #include <tenon/device.hpp>
 #include <tenon/dtype.hpp>
@@ -110,7 +112,7 @@ class TENON_API Tensor {
   /// Assigning to a temporary, as in `x[i] = y`, copies elements.
   Tensor& operator=(const Tensor& source) &&;
   Tensor& operator=(Scalar value) &&;
-  /// So does `x[picks] = y`; see `operator[]`.
+  /// `x[picks] = y` copies elements into `x`; see `operator[]`.
   void operator=(const Tensor& source) const&&;  // NOLINT(misc-unconventional-assign-operator)
   void operator=(Scalar value) const&&;          // NOLINT(misc-unconventional-assign-operator)
 
@@ -164,7 +166,7 @@ class TENON_API Tensor {
   T* data_ptr() const {
     return static_cast<T*>(address(dtype_of<std::remove_const_t<T>>, !std::is_const_v<T>, false));
   }
-  /// The same as a range. Throws `DeviceError` unless the tensor is on the CPU, and `ValueError` unless contiguous.
+  /// The elements as a range. Throws `DeviceError` unless the tensor is on the CPU, and `ValueError` unless contiguous.
   template <class T>
     requires Element<std::remove_const_t<T>>
   std::span<T> span() const {

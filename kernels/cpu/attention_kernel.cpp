@@ -31,7 +31,7 @@ class AttentionKernel final : public Kernel {
   void run(const Word* arguments, void* /*workspace*/) const override {
     // The queries that share keys add to one gradient, so one thread takes them all.
     const int64_t together = is_backward_ ? group_ * blocks_ : 1;
-    const int64_t cost = together * product_cost(keys_, step_, (features_ + values_) * (is_backward_ ? 3 : 1));
+    const int64_t cost = together * gemm_cost(keys_, step_, (features_ + values_) * (is_backward_ ? 3 : 1));
     parallel_for(op_.shape[0] * heads_ * blocks_ / together, cost, [&](int64_t begin, int64_t end) {
       auto* scores = static_cast<float*>(thread_scratch(ScratchUse::Kernel, 2 * keys_ * step_ * sizeof(float)));
       for (int64_t item = begin * together; item < end * together; ++item) {
@@ -124,7 +124,7 @@ class AttentionKernel final : public Kernel {
   }
 
   Op op_;
-  const ProductLoopSet* products_ = product_loops();
+  const GemmLoopSet* products_ = gemm_loops();
   const AttentionLoops* loops_ = attention_loops();
   bool is_backward_;
   bool has_bias_;

@@ -1,5 +1,7 @@
 #pragma once
 
+// The vector loops of attention's softmax, for one instruction set.
+
 #include <cstdint>
 
 namespace tenon::detail::cpu {

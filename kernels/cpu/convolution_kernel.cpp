@@ -42,7 +42,7 @@ class ConvolutionKernel final : public Kernel {
     T* const weight = arguments[roles_.weight].pointer<T>();
     T* const partials = static_cast<T*>(workspace);
     // With few batches, or with OpenBLAS, the threads share each product instead.
-    const int64_t threads = threads_for(product_cost(pixels_, result_[1], depth_));
+    const int64_t threads = threads_for(gemm_cost(pixels_, result_[1], depth_));
     share_among(loops_ != nullptr && 2 * batches_ > threads ? threads : 1, batches_, [&](int64_t begin, int64_t end) {
       for (int64_t batch = begin; batch < end; ++batch) {
         const bool is_partial = kind_ == OpKind::ConvolutionWeightGradient && batch > 0;
@@ -257,7 +257,7 @@ class ConvolutionKernel final : public Kernel {
   int64_t tile_;
   int64_t unit_;  ///< The pixels that a batch holds a multiple of.
   int64_t batches_;
-  const ProductLoopSet* loops_ = loops_for_product(pixels_, filters_, depth_);
+  const GemmLoopSet* loops_ = loops_for_gemm(pixels_, filters_, depth_);
   LineLoop move_lines_ = vector_loops().lines(dtype_of<T>, kind_ == OpKind::ConvolutionImageGradient);
 };
 

@@ -1,3 +1,5 @@
+// Gather and scatter on the CPU.
+
 #include "core/fail.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/thread_pool.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Prepares a CPU kernel for each kind of op.
+
 #include "kernels/ir/loop_nest.hpp"
 
 #include <tenon/backend/device.hpp>

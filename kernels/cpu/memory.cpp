@@ -1,3 +1,5 @@
+// Allocates aligned host memory, and keeps each thread's scratch.
+
 #include "kernels/cpu/memory.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Host memory for tensors and for kernels' scratch.
+
 #include <cstddef>
 #include <cstdint>
 
@@ -8,7 +10,7 @@ namespace tenon::detail::cpu {
 /// For `std::free`: aligned to 64 bytes or more, and on huge pages if it is large. Null if there is not enough.
 void* allocate_aligned(std::size_t bytes) noexcept;
 
-/// A kernel that calls `Multiplier` keeps its own values apart from that one's copies.
+/// A kernel that calls `GemmRunner` keeps its own values apart from that one's copies.
 enum class ScratchUse : std::uint8_t { Packing, Kernel };
 
 /// Memory that the calling thread keeps until it ends, valid until its next call for the same use. A workspace will not

@@ -1,3 +1,5 @@
+// Max and sum pooling on the CPU, with their gradient.
+
 #include "core/fail.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/thread_pool.hpp"

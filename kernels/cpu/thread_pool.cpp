@@ -1,3 +1,5 @@
+// The worker threads of the CPU's kernels.
+
 #include "kernels/cpu/thread_pool.hpp"
 
 #include <pthread.h>

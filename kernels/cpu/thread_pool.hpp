@@ -1,5 +1,7 @@
 #pragma once
 
+// Parallel loops on the CPU.
+
 #include <algorithm>
 #include <cstdint>
 
@@ -34,7 +36,7 @@ void share_among(std::int64_t threads, std::int64_t count, const Body& body) {
       &body);
 }
 
-/// The same, on as many threads as items of `cost` simple operations each repay.
+/// Shares the items among as many threads as items of `cost` simple operations each repay.
 template <class Body>
 void parallel_for(std::int64_t count, std::int64_t cost, const Body& body) {
   share_among(threads_for(count * cost), count, body);

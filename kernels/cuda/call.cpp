@@ -1,3 +1,5 @@
+// Writes a kernel's source around its body, and packs its arguments.
+
 #include "kernels/cuda/call.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// One launch of a generated CUDA kernel, before it is compiled.
+
 #include "kernels/cuda/device/plans.cuh"
 #include "kernels/ir/loop_nest.hpp"
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The device code, embedded as text for NVRTC.
+
 #include <span>
 
 namespace tenon::detail::cuda {

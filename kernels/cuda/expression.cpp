@@ -1,3 +1,5 @@
+// The CUDA spelling of each opcode.
+
 #include "kernels/cuda/expression.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// From an instruction of the scalar IR to a CUDA expression.
+
 #include "kernels/ir/program_builder.hpp"
 
 #include <array>

@@ -38,18 +38,18 @@ bool only_adds_bias(const Op& op) {
          is_input(sum.args[0]) && is_input(sum.args[1]) && code[sum.args[0]].immediate != code[sum.args[1]].immediate;
 }
 
-void add_library_product(Recipe& recipe, const Op& op, Slots slots) {
+void add_library_matmul(Recipe& recipe, const Op& op, Slots slots) {
   if (op.kind == OpKind::FusedMatmul && !only_adds_bias(op)) {
     recipe.refusal = "cuBLASLt and a separate map are faster at this size and dtype";
     return;
   }
-  recipe.library_product = op;
+  recipe.library_matmul = op;
   if (op.inputs.size() == 3) add_copy(recipe, op.inputs[2], op.outputs[0], slots[2], slots[3]);
 }
 
-class ProductPlanner {
+class MatmulPlanner {
  public:
-  ProductPlanner(Recipe& recipe, const Op& op) : recipe_(recipe), op_(op), row_axis_(op.shape.size() - 2) {
+  MatmulPlanner(Recipe& recipe, const Op& op) : recipe_(recipe), op_(op), row_axis_(op.shape.size() - 2) {
     std::vector<Strides> strides(argument_count(op));
     for (std::size_t i = 0; i < strides.size(); ++i) strides[i] = operand_at(op, i).strides;
     batches_ = make_loops(op.shape, axis_bit(row_axis_) - 1, strides);
@@ -129,11 +129,11 @@ class ProductPlanner {
   void write_body(Slots slots) {
     const DType dtype = op_.inputs[0].dtype;
     const std::string_view type = stored_type(dtype);
-    call_.name = "tenon_product";
+    call_.name = "tenon_matmul";
     call_.header = "matmul.cuh";
-    const std::string plan = call_.pass_plan("ProductPlan", plan_);
+    const std::string plan = call_.pass_plan("MatmulPlan", plan_);
     call_.prelude =
-        text("const Product<{}, {}, {}, {}, {}> product({}, {}, block);\nconst int count = product.count;\n", type,
+        text("const MatmulTile<{}, {}, {}, {}, {}> product({}, {}, block);\nconst int count = product.count;\n", type,
              tile_, lines(0), lines(1), batches_.sizes.size(), plan, call_.pass_sizes(batches_.sizes));
     std::string matrices;
     for (std::size_t i = 0; i < 2; ++i) {
@@ -163,13 +163,13 @@ class ProductPlanner {
   std::size_t row_axis_;
   Loops batches_;
   int tile_ = 0;
-  ProductPlan plan_{};
+  MatmulPlan plan_{};
   Call call_;
 };
 
 }  // namespace
 
-void add_product(Recipe& recipe, const Op& op, Slots slots) {
+void add_matmul(Recipe& recipe, const Op& op, Slots slots) {
   const DType dtype = op.inputs[0].dtype;
   const Op fused = op.kind == OpKind::Matmul ? as_fused(op) : op;
   recipe.refusal = is_floating_point(dtype) ? program_refusal(fused) : text("no product for {}", dtype);
@@ -177,11 +177,11 @@ void add_product(Recipe& recipe, const Op& op, Slots slots) {
     if (!matrix_layout(factor.shape, factor.strides)) recipe.refusal = "a factor has no contiguous axis";
   }
   if (!recipe.refusal.empty()) return;
-  ProductPlanner planner(recipe, fused);
+  MatmulPlanner planner(recipe, fused);
   if (planner.beats_library()) {
     planner.add_calls(slots);
   } else {
-    add_library_product(recipe, op, slots);
+    add_library_matmul(recipe, op, slots);
   }
 }
 

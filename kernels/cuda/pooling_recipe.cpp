@@ -1,3 +1,5 @@
+// The launches of max and sum pooling.
+
 #include "core/fail.hpp"
 #include "kernels/cuda/recipe.hpp"
 #include "kernels/ir/windows.hpp"

@@ -17,27 +17,27 @@ std::string_view fold_name(Opcode opcode) {
   return opcode == Opcode::ReduceMin ? "Min" : "Max";
 }
 
-class WalkWriter {
+class TraversalWriter {
  public:
-  WalkWriter(Recipe& recipe, const Op& op, const WalkGeometry& geometry)
+  TraversalWriter(Recipe& recipe, const Op& op, const TraversalGeometry& geometry)
       : recipe_(recipe), op_(op), geometry_(geometry), schedule_(geometry.schedule) {}
 
   void add_calls(Slots slots) {
-    WalkPlan plan = geometry_.plan;
+    TraversalPlan plan = geometry_.plan;
     call_.name = geometry_.mode == Mode::Flat ? "tenon_map" : "tenon_rows";
     call_.header = "traversal.cuh";
     call_.threads = geometry_.threads();
     call_.resident_blocks = geometry_.resident_blocks;
     call_.shared_bytes = geometry_.shared_bytes;
     call_.blocks = geometry_.groups(plan.lane_bits) * plan.parts;
-    call_.prelude = walk_text();
-    const std::string stashes = stash_text();
+    call_.prelude = traversal_text();
+    const std::string row_caches = row_cache_text();
     ProgramWriter writer(call_, op_, schedule_, pass_places(slots), geometry_.width, geometry_.row_width());
     if (geometry_.summed.empty()) {
-      call_.prelude += stashes;
+      call_.prelude += row_caches;
       write_rows(writer);
     } else {
-      write_rows_in_turn(writer, std::exchange(call_.prelude, stashes));
+      write_rows_in_turn(writer, std::exchange(call_.prelude, row_caches));
     }
     recipe_.calls.push_back(call_);
     if (plan.stage != Stage::Split) return;
@@ -49,31 +49,31 @@ class WalkWriter {
   }
 
  private:
-  /// Defines `walk` for the rows of `block`.
-  std::string walk_text() {
+  /// Defines `traversal` for the rows of `block`.
+  std::string traversal_text() {
     constexpr std::array mode_names{"Flat", "Along", "Across"};
     const LoopNest& nest = geometry_.nest;
-    const std::string plan = call_.pass_plan("WalkPlan", geometry_.plan);
+    const std::string plan = call_.pass_plan("TraversalPlan", geometry_.plan);
     const std::string row_sizes = call_.pass_sizes(nest.rows.sizes);
     const std::string column_sizes = call_.pass_sizes(nest.columns.sizes);
     std::string code =
-        text("const Walk<Mode::{}, {}, {}, {}, {}, {}, {}, {}> walk({}, {}, {}, block);\n",
+        text("const Traversal<Mode::{}, {}, {}, {}, {}, {}, {}, {}> traversal({}, {}, {}, block);\n",
              mode_names.at(static_cast<int>(geometry_.mode)), geometry_.width, geometry_.spread,
              geometry_.all_packs_full, nest.rows.sizes.size(), nest.columns.sizes.size(), geometry_.thread_bits,
              geometry_.staging == Staging::Row ? "int" : "i64", plan, row_sizes, column_sizes);
     if (geometry_.counts_rounds)
-      code += text("const int rounds = walk.rounds({});\n", call_.pass(geometry_.full_rounds()));
+      code += text("const int rounds = traversal.rounds({});\n", call_.pass(geometry_.full_rounds()));
     return code;
   }
 
-  std::string stash_text() {
-    if (geometry_.stashed.empty()) return {};
-    std::string code = text("const u32 stash_packs = {};\n", call_.pass(geometry_.stash_packs));
+  std::string row_cache_text() {
+    if (geometry_.cached.empty()) return {};
+    std::string code = text("const u32 cached_packs = {};\n", call_.pass(geometry_.cached_packs));
     std::size_t earlier_bytes = 0;
-    for (const std::vector<std::size_t>* operands : {&geometry_.stashed, &geometry_.summed}) {
+    for (const std::vector<std::size_t>* operands : {&geometry_.cached, &geometry_.summed}) {
       for (const std::size_t operand : *operands) {
         const DType dtype = operand_at(op_, operand).dtype;
-        code += text("const Stash<{}, {}, {}> s{}(stash_packs * {});\n", stored_type(dtype), geometry_.width,
+        code += text("const RowCache<{}, {}, {}> s{}(cached_packs * {});\n", stored_type(dtype), geometry_.width,
                      geometry_.threads(), operand, earlier_bytes);
         earlier_bytes += element_size(dtype) * geometry_.width;
       }
@@ -86,13 +86,13 @@ class WalkWriter {
     for (std::size_t i = 0; i < slots.size(); ++i) {
       const int64_t stride = geometry_.packed().strides[i].back();
       places[i].word = call_.pass(slots[i]);
-      places[i].offset = call_.pass_offset("walk.row", geometry_.nest.rows.strides[i]);
+      places[i].offset = call_.pass_offset("traversal.row", geometry_.nest.rows.strides[i]);
       places[i].offset += call_.pass_offset("column", geometry_.nest.columns.strides[i]);
       places[i].step = stride == 1 ? std::to_string(geometry_.spread) : pass_step(call_, stride * geometry_.spread);
     }
-    for (const std::size_t operand : geometry_.stashed) places[operand].is_stashed = true;
+    for (const std::size_t operand : geometry_.cached) places[operand].is_cached = true;
     for (const std::size_t operand : geometry_.summed) {
-      places[operand].is_stashed = true;
+      places[operand].is_cached = true;
       places[operand].offset += text(" + block * {}", call_.pass(reduced_count(op_.shape, op_.reduced_axes)));
     }
     for (const std::size_t operand : geometry_.mirrored) mirrored_.push_back(std::exchange(places[operand], {}));
@@ -100,19 +100,19 @@ class WalkWriter {
   }
 
   /// Each block leaves its column sums as one row of the summed operands.
-  void write_rows_in_turn(ProgramWriter& writer, const std::string& walk) {
+  void write_rows_in_turn(ProgramWriter& writer, const std::string& traversal) {
     std::string& body = call_.body;
-    for (const std::size_t operand : geometry_.summed) call_.prelude += text("s{}.clear(stash_packs);\n", operand);
-    body += text("for (; block < {}; block += gridDim.x) {{\n{}", call_.pass(call_.blocks), walk);
+    for (const std::size_t operand : geometry_.summed) call_.prelude += text("s{}.clear(cached_packs);\n", operand);
+    body += text("for (; block < {}; block += gridDim.x) {{\n{}", call_.pass(call_.blocks), traversal);
     call_.blocks = geometry_.summing_blocks;
     write_rows(writer);
-    body += "}\nblock = blockIdx.x;\n" + walk;
+    body += "}\nblock = blockIdx.x;\n" + traversal;
     for (const std::size_t operand : geometry_.summed) {
-      body += text("s{}.add_up_rows(stash_packs, walk.stride);\n", operand);
+      body += text("s{}.add_up_rows(cached_packs, traversal.stride);\n", operand);
     }
-    body += "if (!walk.is_first_row()) return;\n";
+    body += "if (!traversal.is_first_row()) return;\n";
     open_loop(writer);
-    writer.store_sums("walk.elements_held(column)");
+    writer.store_sums("traversal.elements_held(column)");
     body += "}\n";
   }
 
@@ -127,8 +127,8 @@ class WalkWriter {
     if (schedule_.final_code.empty() && schedule_.row_outputs.empty()) return;
     // An output may be an input that other lanes read; combining totals is otherwise the barrier.
     if (!geometry_.reduces()) call_.body += "__syncthreads();\n";
-    call_.body += "if (walk.leads() && !walk.is_partial()) {\n";
-    writer.write({Level::Row, schedule_.final_code, schedule_.row_outputs}, "walk.rows_held()");
+    call_.body += "if (traversal.leads() && !traversal.is_partial()) {\n";
+    writer.write({Level::Row, schedule_.final_code, schedule_.row_outputs}, "traversal.rows_held()");
     call_.body += "}\n";
   }
 
@@ -136,8 +136,8 @@ class WalkWriter {
   int loads_ahead() const { return geometry_.spread > 1 ? 4 : 1; }
 
   void write_fetch(ProgramWriter& writer, std::string_view round, std::string_view slot) {
-    call_.body += text("const auto column = walk.column_in({});\nconst int slot = {};\n", round, slot);
-    writer.fetch("walk.elements_held(column)");
+    call_.body += text("const auto column = traversal.column_in({});\nconst int slot = {};\n", round, slot);
+    writer.fetch("traversal.elements_held(column)");
   }
 
   /// Defines the packs of the mirrored operands, each loaded by the thread's mirror image.
@@ -148,27 +148,31 @@ class WalkWriter {
     for (auto place = mirrored_.begin(); const std::size_t operand : geometry_.mirrored) {
       const std::string_view type = stored_type(op_.inputs[operand].dtype);
       call_.body += text("Pack<{}, {}> m{}{{}};\n", type, geometry_.width, operand);
-      loads += text("m{}.load(pointer<{}>({}){}, {}, walk.elements_held(column));\n", operand, type, place->word,
+      loads += text("m{}.load(pointer<{}>({}){}, {}, traversal.elements_held(column));\n", operand, type, place->word,
                     place->offset, place->step);
       exchanges += text("exchange_with_mirror<{}>(m{});\n", geometry_.tile->line_bits, operand);
       ++place;
     }
-    call_.body +=
-        text("if (const auto column = walk.column(mirror<{3}>(number), {0}); walk.holds(column, {0})) {{\n{1}}}\n{2}",
-             tile, loads, exchanges, geometry_.tile->line_bits);
+    call_.body += text(
+        "if (const auto column = traversal.column(mirror<{3}>(number), {0}); traversal.holds(column, {0})) "
+        "{{\n{1}}}\n{2}",
+        tile, loads, exchanges, geometry_.tile->line_bits);
   }
 
-  /// Defines `column`, and `slot` if there is a stash.
+  /// Defines `column`, and `slot` if there is a row cache.
   void open_loop(ProgramWriter& writer) {
     std::string& body = call_.body;
     if (!geometry_.counts_rounds) {
-      body += "#pragma unroll 1\nfor (i64 number = walk.first; number < walk.end; number += walk.stride) {\n";
+      body +=
+          "#pragma unroll 1\nfor (i64 number = traversal.first; number < traversal.end; number += traversal.stride) "
+          "{\n";
       if (geometry_.tile) {
         const std::string tile = call_.pass_plan("TilePlan", *geometry_.tile);
         load_mirrored(tile);
-        body += text("const auto column = walk.column(number, {0});\nif (!walk.holds(column, {0})) continue;\n", tile);
+        body += text(
+            "const auto column = traversal.column(number, {0});\nif (!traversal.holds(column, {0})) continue;\n", tile);
       } else {
-        body += "const auto column = walk.column(number);\n";
+        body += "const auto column = traversal.column(number);\n";
       }
       return;
     }
@@ -186,13 +190,13 @@ class WalkWriter {
     } else {
       body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
     }
-    body += "const auto column = walk.column_in(round);\n";
+    body += "const auto column = traversal.column_in(round);\n";
   }
 
   void write_sweep(ProgramWriter& writer, const Sweep& sweep) {
     const std::vector<Instruction>& code = schedule_.program.code;
-    const WalkPlan& plan = geometry_.plan;
-    writer.write({Level::Row, sweep.row_code}, "walk.rows_held()");
+    const TraversalPlan& plan = geometry_.plan;
+    writer.write({Level::Row, sweep.row_code}, "traversal.rows_held()");
     for (const int value : sweep.reductions) {
       const std::string_view type = held_type(code[value].type);
       call_.body += text("Totals<{}<{}>, {}{}> totals{};\n", fold_name(code[value].opcode), type, geometry_.row_width(),
@@ -201,7 +205,7 @@ class WalkWriter {
     open_loop(writer);
     Stretch elements{Level::Element, sweep.element_code, {}, sweep.reductions};
     if (sweep.stores) elements.outputs = schedule_.element_outputs;
-    writer.write(elements, "walk.elements_held(column)");
+    writer.write(elements, "traversal.elements_held(column)");
     call_.body += "}\n";
 
     for (const int value : sweep.reductions) {
@@ -212,20 +216,20 @@ class WalkWriter {
         partials = ", " + call_.pass_pointer(held_type(code[value].type), recipe_.reserve(count * bytes));
       }
       writer.declare(value);
-      call_.body += text("walk.combine(totals{0}, v{0}{1});\n", value, partials);
+      call_.body += text("traversal.combine(totals{0}, v{0}{1});\n", value, partials);
     }
   }
 
   Recipe& recipe_;
   const Op& op_;
-  const WalkGeometry& geometry_;
+  const TraversalGeometry& geometry_;
   const Schedule& schedule_;
   Call call_;
   std::vector<Place> mirrored_;
 };
 
 /// The blocks' own sums go to the workspace, and a reduction adds them up.
-void add_with_column_sums(Recipe& recipe, const Op& op, const WalkGeometry& geometry, Slots slots) {
+void add_with_column_sums(Recipe& recipe, const Op& op, const TraversalGeometry& geometry, Slots slots) {
   const int64_t blocks = geometry.summing_blocks;
   const int64_t count = reduced_count(op.shape, op.reduced_axes);
   Op sweep = op;
@@ -246,7 +250,7 @@ void add_with_column_sums(Recipe& recipe, const Op& op, const WalkGeometry& geom
     sums.push_back(builder.add({Opcode::ReduceSum, partial.dtype, {builder.input(sums.size(), partial.dtype)}}));
   }
   join.program = builder.finish(sums);
-  WalkWriter(recipe, sweep, geometry).add_calls(sweep_slots);
+  TraversalWriter(recipe, sweep, geometry).add_calls(sweep_slots);
   add_program(recipe, join, join_slots);
 }
 
@@ -257,11 +261,11 @@ void add_program(Recipe& recipe, const Op& op, Slots slots) {
     recipe.refusal = std::move(reason);
     return;
   }
-  const WalkGeometry geometry(op, recipe.card);
+  const TraversalGeometry geometry(op, recipe.card);
   if (!geometry.refusal.empty()) {
     recipe.refusal = geometry.refusal;
   } else if (geometry.summed.empty()) {
-    WalkWriter(recipe, op, geometry).add_calls(slots);
+    TraversalWriter(recipe, op, geometry).add_calls(slots);
   } else {
     add_with_column_sums(recipe, op, geometry, slots);
   }

@@ -1,3 +1,5 @@
+// Writes a program's loads, arithmetic and stores as CUDA statements.
+
 #include "kernels/cuda/program_writer.hpp"
 
 #include "core/fail.hpp"
@@ -78,14 +80,14 @@ std::vector<std::size_t> ProgramWriter::loaded_operands(const Stretch& stretch) 
 std::vector<std::size_t> ProgramWriter::stored_operands(const Stretch& stretch) const {
   std::vector<std::size_t> operands(stretch.outputs.begin(), stretch.outputs.end());
   for (std::size_t& operand : operands) operand += op_.inputs.size();
-  std::erase_if(operands, [&](std::size_t operand) { return places_[operand].is_stashed; });
+  std::erase_if(operands, [&](std::size_t operand) { return places_[operand].is_cached; });
   return operands;
 }
 
-std::vector<std::size_t> ProgramWriter::stashed_among(std::size_t begin, std::size_t end) const {
+std::vector<std::size_t> ProgramWriter::cached_among(std::size_t begin, std::size_t end) const {
   std::vector<std::size_t> operands;
   for (std::size_t operand = begin; operand < end; ++operand) {
-    if (places_[operand].is_stashed) operands.push_back(operand);
+    if (places_[operand].is_cached) operands.push_back(operand);
   }
   return operands;
 }
@@ -124,14 +126,14 @@ void ProgramWriter::locate(const std::vector<std::size_t>& operands, Level level
 }
 
 void ProgramWriter::fetch(std::string_view count) {
-  const std::vector<std::size_t> inputs = stashed_among(0, op_.inputs.size());
+  const std::vector<std::size_t> inputs = cached_among(0, op_.inputs.size());
   call_.body += text("const int count = {};\n", count);
   locate(inputs, Level::Element);
   transfer("s{0}.fetch(slot, p{0}", inputs, Level::Element);
 }
 
 void ProgramWriter::store_sums(std::string_view count) {
-  const std::vector<std::size_t> outputs = stashed_among(op_.inputs.size(), places_.size());
+  const std::vector<std::size_t> outputs = cached_among(op_.inputs.size(), places_.size());
   call_.body += text("const int count = {};\n", count);
   locate(outputs, Level::Element);
   transfer("s{0}[slot].store(p{0}", outputs, Level::Element);
@@ -140,7 +142,7 @@ void ProgramWriter::store_sums(std::string_view count) {
 void ProgramWriter::load(const Stretch& stretch) {
   std::vector<std::size_t> loaded;
   for (const std::size_t operand : loaded_operands(stretch)) {
-    if (places_[operand].is_stashed) {
+    if (places_[operand].is_cached) {
       call_.body += text("const auto m{0} = s{0}[slot];\n", operand);
     } else {
       loaded.push_back(operand);
@@ -161,7 +163,7 @@ void ProgramWriter::compute_and_store(const Stretch& stretch) {
   std::string additions;
   for (const std::size_t output : stretch.outputs) {
     const std::size_t operand = op_.inputs.size() + output;
-    if (!places_[operand].is_stashed) continue;
+    if (!places_[operand].is_cached) continue;
     body += text("Pack<{}, {}> m{};\n", stored_type(op_.outputs[output].dtype), width_, operand);
     additions += text("s{0}.add(slot, m{0});\n", operand);
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Code generation for the body of a map or reduction.
+
 #include "kernels/cuda/recipe.hpp"
 #include "kernels/ir/schedule.hpp"
 
@@ -7,10 +9,10 @@ namespace tenon::detail::cuda {
 
 /// Where a thread finds its pack of an operand.
 struct Place {
-  std::string word;         ///< The launch argument.
-  std::string offset;       ///< Terms to add to it.
-  std::string step;         ///< The distance between the pack's elements.
-  bool is_stashed = false;  ///< It is read from, or added to, `slot` of the stash `s<n>`.
+  std::string word;        ///< The launch argument.
+  std::string offset;      ///< Terms to add to it.
+  std::string step;        ///< The distance between the pack's elements.
+  bool is_cached = false;  ///< It is read from, or added to, `slot` of the row cache `s<n>`.
 };
 
 /// `step` as code: 0 and 1 are written out, so that the loads can be merged or widened.
@@ -38,9 +40,9 @@ class ProgramWriter {
   void compute_and_store(const Stretch& stretch);
   /// Both, in a scope of their own.
   void write(const Stretch& stretch, std::string_view count);
-  /// Brings the packs of the stashed operands into `slot`.
+  /// Brings the packs of the cached operands into `slot`.
   void fetch(std::string_view count);
-  /// Writes out `slot` of the stashed outputs.
+  /// Writes out `slot` of the cached outputs.
   void store_sums(std::string_view count);
 
  private:
@@ -49,7 +51,7 @@ class ProgramWriter {
   std::string value_of(int value);
   std::vector<std::size_t> loaded_operands(const Stretch& stretch) const;
   std::vector<std::size_t> stored_operands(const Stretch& stretch) const;
-  std::vector<std::size_t> stashed_among(std::size_t begin, std::size_t end) const;
+  std::vector<std::size_t> cached_among(std::size_t begin, std::size_t end) const;
   std::string position_test(const Instruction& equal) const;
   bool is_packed(std::size_t operand, Level level) const;
   void locate(const std::vector<std::size_t>& operands, Level level);

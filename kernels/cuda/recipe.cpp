@@ -1,3 +1,5 @@
+// Picks the recipe for each kind of op.
+
 #include "kernels/cuda/recipe.hpp"
 
 #include "core/fail.hpp"
@@ -16,7 +18,7 @@ Recipe::Recipe(const Op& op, const CardLimits& limits) : card(limits) {
     case OpKind::RowsAndColumnSums:
     case OpKind::Rows: add_program(*this, op, slots); break;
     case OpKind::Matmul:
-    case OpKind::FusedMatmul: add_product(*this, op, slots); break;
+    case OpKind::FusedMatmul: add_matmul(*this, op, slots); break;
     case OpKind::Gather:
     case OpKind::Scatter: add_indexing(*this, op, slots); break;
     case OpKind::Scan: add_scan(*this, op, slots); break;

@@ -26,7 +26,7 @@ struct Recipe {
   CardLimits card;
   std::vector<Call> calls;
   /// A `Matmul` for cuBLASLt. The only call, if there is one, copies its third input to the output.
-  std::optional<Op> library_product;
+  std::optional<Op> library_matmul;
   std::size_t workspace_bytes = 0;
   std::string refusal;
 };
@@ -34,7 +34,7 @@ struct Recipe {
 // Each adds the launches of an op whose inputs, then outputs, are in `slots`, or sets the refusal.
 void add_program(Recipe& recipe, const Op& op, Slots slots);
 void add_batch(Recipe& recipe, const Op& op, Slots slots);
-void add_product(Recipe& recipe, const Op& op, Slots slots);
+void add_matmul(Recipe& recipe, const Op& op, Slots slots);
 void add_indexing(Recipe& recipe, const Op& op, Slots slots);
 void add_scan(Recipe& recipe, const Op& op, Slots slots);
 void add_sort(Recipe& recipe, const Op& op, Slots slots);

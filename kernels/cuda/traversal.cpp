@@ -1,3 +1,5 @@
+// Chooses how threads and blocks share a program's rows and columns.
+
 #include "kernels/cuda/traversal.hpp"
 
 #include <algorithm>
@@ -23,7 +25,7 @@ LoopNest make_nest(const Op& op) {
 
 class GeometryChooser {
  public:
-  GeometryChooser(WalkGeometry& geometry, const Op& op, const CardLimits& card)
+  GeometryChooser(TraversalGeometry& geometry, const Op& op, const CardLimits& card)
       : g_(geometry), op_(op), card_(card), is_large_(element_count(op.shape) > most_small_elements) {}
 
   void choose() {
@@ -220,8 +222,8 @@ class GeometryChooser {
     const int64_t bytes = packs * streamed_input_bytes();
     if (bytes == 0 || bytes + (exchange_bytes() << thread_bits) > card_.shared_bytes) return false;
     g_.staging = staging;
-    g_.stashed = streamed_inputs();
-    g_.stash_packs = packs;
+    g_.cached = streamed_inputs();
+    g_.cached_packs = packs;
     g_.shared_bytes = bytes;
     return true;
   }
@@ -255,7 +257,7 @@ class GeometryChooser {
       if (!is_column_sum(op_, op_.outputs[i])) continue;
       g_.summed.push_back(op_.inputs.size() + i);
       const auto size = static_cast<int64_t>(element_size(backend::register_type(op_.outputs[i].dtype)));
-      g_.shared_bytes += g_.stash_packs * g_.width * size;
+      g_.shared_bytes += g_.cached_packs * g_.width * size;
     }
     constexpr int64_t reserved_bytes = 1024;
     const int64_t room = card_.shared_bytes / (g_.shared_bytes + (exchange_bytes() << g_.thread_bits) + reserved_bytes);
@@ -292,7 +294,7 @@ class GeometryChooser {
     stage(Staging::Ring, int64_t{g_.ring_depth} * block_threads, block_bits);
   }
 
-  WalkGeometry& g_;
+  TraversalGeometry& g_;
   const Op& op_;
   const CardLimits& card_;
   bool is_large_;
@@ -301,7 +303,8 @@ class GeometryChooser {
 
 }  // namespace
 
-WalkGeometry::WalkGeometry(const Op& op, const CardLimits& card) : nest(make_nest(op)), schedule(op, nest, false) {
+TraversalGeometry::TraversalGeometry(const Op& op, const CardLimits& card)
+    : nest(make_nest(op)), schedule(op, nest, false) {
   GeometryChooser(*this, op, card).choose();
 }
 

@@ -15,8 +15,8 @@ enum class Staging : std::uint8_t {
   Ring,  ///< The next few packs of each thread.
 };
 
-struct WalkGeometry {
-  WalkGeometry(const Op& op, const CardLimits& card);
+struct TraversalGeometry {
+  TraversalGeometry(const Op& op, const CardLimits& card);
 
   const Loops& packed() const { return mode == Mode::Across ? nest.rows : nest.columns; }
   int row_width() const { return mode == Mode::Across ? width : 1; }
@@ -34,18 +34,18 @@ struct WalkGeometry {
   bool all_packs_full = false;
   int thread_bits = block_bits;
   int resident_blocks = 0;  ///< That the compiler must leave registers for, if not 0.
-  WalkPlan plan{};
+  TraversalPlan plan{};
   std::int64_t join_lane_bits = 0;
   std::optional<TilePlan> tile;
   std::vector<std::size_t> mirrored;  ///< Transposed inputs, which a block reads along memory and then turns round.
-  bool counts_rounds = false;         ///< Loops count rounds, so that they can index the stash and be unrolled.
+  bool counts_rounds = false;         ///< Loops count rounds, so that they can index the row cache and be unrolled.
   bool has_short_sums = false;        ///< A thread adds so few terms that float32 holds them.
 
   Staging staging = Staging::None;
-  std::vector<std::size_t> stashed;  ///< Operands.
+  std::vector<std::size_t> cached;  ///< Operands.
   int ring_depth = 0;
-  std::int64_t stash_packs = 0;     ///< Of each operand, in a block.
-  std::vector<std::size_t> summed;  ///< The operands that take column sums, which grow beside the stash.
+  std::int64_t cached_packs = 0;    ///< Of each operand, in a block.
+  std::vector<std::size_t> summed;  ///< The operands that take column sums, which grow beside the row cache.
   std::int64_t shared_bytes = 0;
   std::int64_t summing_blocks = 0;  ///< Each takes many groups of rows in turn, and leaves its own column sums.
 

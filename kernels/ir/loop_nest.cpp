@@ -1,3 +1,5 @@
+// Orders and merges an op's axes into as few loops as its strides allow.
+
 #include "kernels/ir/loop_nest.hpp"
 
 #include <algorithm>
@@ -104,7 +106,7 @@ std::vector<Strides> indexing_strides(const Op& op) {
   return strides;
 }
 
-Op product_part(const Op& fused) {
+Op matmul_part(const Op& fused) {
   Op product = fused;
   product.kind = OpKind::Matmul;
   product.program = nullptr;

@@ -1,5 +1,7 @@
 #pragma once
 
+// An op's shape as loops over rows and columns.
+
 #include "core/layout.hpp"
 
 #include <tenon/backend/op.hpp>
@@ -51,7 +53,7 @@ std::size_t argument_count(const Op& op) noexcept;
 std::vector<Strides> indexing_strides(const Op& op);
 
 /// The two halves of a `FusedMatmul`, joined by a contiguous product.
-Op product_part(const Op& fused);
+Op matmul_part(const Op& fused);
 Op epilogue_part(const Op& fused);
 
 }  // namespace tenon::detail

@@ -1,3 +1,5 @@
+// Adds instructions without repeating any, and drops those that no output needs.
+
 #include "kernels/ir/program_builder.hpp"
 
 #include <algorithm>

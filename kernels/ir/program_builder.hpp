@@ -1,5 +1,7 @@
 #pragma once
 
+// Building and inspecting programs of the scalar IR.
+
 #include <tenon/backend/program.hpp>
 
 #include <memory>

@@ -1,3 +1,5 @@
+// Assigns each instruction to a loop level, and to a pass over the row.
+
 #include "kernels/ir/schedule.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// When each instruction of a program runs, for every backend.
+
 #include "kernels/ir/loop_nest.hpp"
 #include "kernels/ir/program_builder.hpp"
 

@@ -1,3 +1,5 @@
+// Fetches the samples at a position, and sends their batch to the device.
+
 #include "nn/data/batch_source.hpp"
 
 #include "autograd/random_state.hpp"
@@ -55,8 +57,8 @@ Tensor BatchMaker::delivered(const Tensor& field) {
   const Tensor dense = field.detach().contiguous();
   if (device.is_cpu() || !dense.device().is_cpu() || dense.numel() == 0) return dense.to(device);
   View uploaded = session_->allocate(device.state(), dense.shape(), dense.dtype());
-  source_.owner->upload_bytes(session_->lane(device.state()), uploaded.storage->data(), view_of(dense).word().pointer(),
-                              uploaded.storage->bytes());
+  source_.owner->upload_bytes(session_->stream_context(device.state()), uploaded.storage->data(),
+                              view_of(dense).word().pointer(), uploaded.storage->bytes());
   return make_tensor(std::move(uploaded));
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// From a position in an epoch to its batch.
+
 #include "runtime/session.hpp"
 
 #include <tenon/data.hpp>

@@ -1,3 +1,5 @@
+// `DataLoader`: its position, its loops and its state.
+
 #include "nn/data/data_loader.hpp"
 
 #include "core/fail.hpp"

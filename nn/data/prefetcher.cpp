@@ -1,3 +1,5 @@
+// The worker threads that load batches ahead.
+
 #include "nn/data/prefetcher.hpp"
 
 namespace tenon::detail {

@@ -1,3 +1,5 @@
+// The activation modules.
+
 #include "core/fail.hpp"
 
 #include <tenon/nn/activations.hpp>

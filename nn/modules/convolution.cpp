@@ -1,3 +1,5 @@
+// The convolution modules, and their initial weights.
+
 #include <tenon/nn/convolution.hpp>
 
 #include "nn/modules/construction.hpp"

@@ -1,3 +1,5 @@
+// `Linear`, `Embedding`, `Dropout`, `Flatten` and `Sequential`.
+
 #include "nn/modules/construction.hpp"
 
 #include <tenon/nn/layers.hpp>

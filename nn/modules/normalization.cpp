@@ -1,3 +1,5 @@
+// The norm modules.
+
 #include "nn/modules/construction.hpp"
 #include "ops/batch_norm.hpp"
 

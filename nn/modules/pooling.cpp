@@ -1,3 +1,5 @@
+// The pooling and upsampling modules.
+
 #include <tenon/nn/pooling.hpp>
 
 #include "core/fail.hpp"

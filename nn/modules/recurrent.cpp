@@ -1,3 +1,5 @@
+// LSTM and GRU, as loops of ordinary ops.
+
 #include "nn/modules/construction.hpp"
 #include "runtime/modes.hpp"
 

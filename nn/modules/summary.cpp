@@ -1,3 +1,5 @@
+// Lays out the table of `nn::summary`.
+
 #include "core/fail.hpp"
 
 #include <tenon/nn/summary.hpp>

@@ -1,3 +1,5 @@
+// `MultiheadAttention` and `TransformerEncoderLayer`.
+
 #include "nn/modules/construction.hpp"
 
 #include <tenon/autograd.hpp>

@@ -1,3 +1,5 @@
+// Clipping gradients by norm and by value.
+
 #include "autograd/formula/formula.hpp"
 #include "core/fail.hpp"
 #include "nn/parameters.hpp"

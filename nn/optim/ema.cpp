@@ -1,3 +1,5 @@
+// Updates a weight average, and swaps it with the weights.
+
 #include "autograd/formula/formula.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"

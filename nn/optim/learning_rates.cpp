@@ -1,3 +1,5 @@
+// Computes the rates from the schedules, and traces `set_lr` back through them.
+
 #include "nn/optim/learning_rates.hpp"
 
 #include "autograd/formula/formula.hpp"

@@ -1,3 +1,5 @@
+// `LossScaler`, the public handle to a session's loss scale.
+
 #include "autograd/loss_scale.hpp"
 #include "nn/parameters.hpp"
 #include "nn/state_loading.hpp"

@@ -1,3 +1,5 @@
+// What all optimizers share: the step, the moments and the state dict.
+
 #include "nn/optim/optimizer_state.hpp"
 
 #include "autograd/loss_scale.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// What an `Optimizer` points to.
+
 #include "nn/optim/learning_rates.hpp"
 #include "nn/optim/update_rule.hpp"
 #include "nn/state_loading.hpp"

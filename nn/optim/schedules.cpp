@@ -1,3 +1,5 @@
+// The curves of the learning-rate schedules, and their counts.
+
 #include "core/fail.hpp"
 #include "nn/optim/schedule_state.hpp"
 #include "runtime/primitives.hpp"

@@ -1,3 +1,5 @@
+// Launches an optimizer's formula on one parameter.
+
 #include "nn/optim/update_rule.hpp"
 
 namespace tenon::detail {

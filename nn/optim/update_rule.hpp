@@ -1,5 +1,7 @@
 #pragma once
 
+// An optimizer's update, as one formula over a parameter and its moments.
+
 #include "autograd/formula/formula.hpp"
 
 namespace tenon::detail {

@@ -1,3 +1,5 @@
+// Choosing a device, and the reasons that are given.
+
 #include <tenon/cuda_handles.hpp>
 
 #include "tests/support/scopes.hpp"

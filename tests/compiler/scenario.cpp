@@ -1,3 +1,5 @@
+// Runs a scenario eagerly and compiled, and compares the two.
+
 #include "tests/compiler/scenario.hpp"
 
 namespace tenon::test {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Programs that must give the same results with and without `compile`.
+
 #include "tests/support/test.hpp"
 
 #include <deque>

@@ -1,3 +1,5 @@
+// Collectives, data-parallel training and failures, on any number of ranks.
+
 #include "tests/distributed/rank_cases.hpp"
 
 #include "tests/support/child_process.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// The cases that every rank runs, on real devices and on a stand-in for NCCL.
+
 #include <tenon/distributed.hpp>
 
 #include "tests/support/test.hpp"

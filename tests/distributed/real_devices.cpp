@@ -1,3 +1,5 @@
+// Runs the ranks' cases on the machine's own devices.
+
 #include "tests/distributed/rank_cases.hpp"
 
 namespace tenon::test {

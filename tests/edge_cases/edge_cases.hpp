@@ -1,5 +1,7 @@
 #pragma once
 
+// The tables of edge cases, with their expected results.
+
 #include "tests/support/checks.hpp"
 
 #include <string>

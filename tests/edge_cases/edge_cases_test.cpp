@@ -1,3 +1,5 @@
+// Runs the tables of edge cases on every backend.
+
 #include "tests/edge_cases/edge_cases.hpp"
 
 #include "tests/support/test.hpp"

@@ -1,3 +1,5 @@
+// Edge cases of gradients.
+
 #include <tenon/tenon.hpp>
 
 #include "tests/edge_cases/edge_cases.hpp"

@@ -1,3 +1,5 @@
+// Edge cases of values.
+
 #include <tenon/tenon.hpp>
 
 #include "tests/edge_cases/edge_cases.hpp"

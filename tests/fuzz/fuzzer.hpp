@@ -1,5 +1,7 @@
 #pragma once
 
+// Gives a fuzzer's bytes to a reader as a file.
+
 #include <tenon/error.hpp>
 #include <tenon/session.hpp>
 #include <tenon/tensor.hpp>

@@ -1,3 +1,5 @@
+// Fuzzes the IDX reader.
+
 #include <tenon/io/idx.hpp>
 
 #include "tests/fuzz/fuzzer.hpp"

@@ -1,3 +1,5 @@
+// Fuzzes the .npy reader.
+
 #include <tenon/io/npy.hpp>
 
 #include "tests/fuzz/fuzzer.hpp"

@@ -1,3 +1,5 @@
+// Fuzzes the safetensors reader.
+
 #include <tenon/io/safetensors.hpp>
 
 #include "tests/fuzz/fuzzer.hpp"

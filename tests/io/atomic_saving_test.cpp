@@ -1,3 +1,5 @@
+// A save that fails or is killed leaves the old file whole.
+
 #include "tests/io/file_support.hpp"
 
 #include <fcntl.h>

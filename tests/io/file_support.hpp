@@ -1,5 +1,7 @@
 #pragma once
 
+// Scratch files for the tests of readers and writers.
+
 #include "tests/support/scopes.hpp"
 #include "tests/support/test.hpp"
 

@@ -1,3 +1,5 @@
+// Reading IDX files, good and bad.
+
 #include "tests/support/scopes.hpp"
 #include "tests/support/test.hpp"
 

@@ -1,3 +1,5 @@
+// Reading and writing .npy files, good and bad.
+
 #include "tests/io/file_support.hpp"
 
 namespace tenon::test {

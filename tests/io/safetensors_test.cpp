@@ -1,3 +1,5 @@
+// Reading and writing safetensors files, good and bad.
+
 #include "tests/io/file_support.hpp"
 
 #include <sys/stat.h>

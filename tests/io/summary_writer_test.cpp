@@ -1,3 +1,5 @@
+// TensorBoard's event files.
+
 #include "tests/io/file_support.hpp"
 
 #include <sys/resource.h>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Runs a test with each instruction set that the processor has.
+
 #include "tests/support/scopes.hpp"
 #include "tests/support/test.hpp"
 

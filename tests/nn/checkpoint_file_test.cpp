@@ -1,3 +1,5 @@
+// Saving, resuming, damaged files and the stored formats of checkpoints.
+
 #include "tests/io/file_support.hpp"
 #include "tests/support/test_backend.hpp"
 

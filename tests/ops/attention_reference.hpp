@@ -1,5 +1,7 @@
 #pragma once
 
+// Attention in plain doubles.
+
 #include <tenon/ops/attention.hpp>
 
 #include "tests/support/array.hpp"

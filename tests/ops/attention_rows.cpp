@@ -1,3 +1,5 @@
+// The op table's rows for attention.
+
 #include <tenon/ops/attention.hpp>
 
 #include "tests/ops/attention_reference.hpp"

@@ -1,3 +1,5 @@
+// The op table's rows for making tensors.
+
 #include <tenon/ops/creation.hpp>
 
 #include "tests/ops/op_table.hpp"

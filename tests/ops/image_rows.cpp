@@ -1,3 +1,5 @@
+// The op table's rows for images.
+
 #include <tenon/ops/convolution.hpp>
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/layers.hpp>

@@ -1,3 +1,5 @@
+// The op table's rows for joining and indexing.
+
 #include <tenon/ops/indexing.hpp>
 
 #include "tests/ops/op_table.hpp"

@@ -1,3 +1,5 @@
+// The op table's rows for layers.
+
 #include <tenon/ops/layers.hpp>
 
 #include "tests/ops/op_table.hpp"

@@ -1,3 +1,5 @@
+// The op table's rows for losses.
+
 #include <tenon/ops/losses.hpp>
 
 #include "tests/ops/op_table.hpp"

@@ -1,3 +1,5 @@
+// The op table's rows for elementwise ops.
+
 #include <tenon/ops/maps.hpp>
 
 #include "tests/ops/op_table.hpp"

@@ -1,3 +1,5 @@
+// Gathers the op table, and makes each row's inputs.
+
 #include "tests/ops/op_table.hpp"
 
 #include <algorithm>

@@ -1,5 +1,7 @@
 #pragma once
 
+// The op table: a row for each op, with its inputs and a float64 reference.
+
 #include "tests/support/array.hpp"
 #include "tests/support/layouts.hpp"
 

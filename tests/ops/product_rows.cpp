@@ -1,3 +1,5 @@
+// The op table's rows for matmuls and einsum.
+
 #include <tenon/ops/products.hpp>
 
 #include "tests/ops/op_table.hpp"

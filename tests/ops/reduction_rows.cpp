@@ -1,3 +1,5 @@
+// The op table's rows for reductions and sorting.
+
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/reductions.hpp>
 

@@ -1,3 +1,5 @@
+// The op table's rows for views.
+
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/views.hpp>
 

@@ -1,3 +1,5 @@
+// The profiler's rows, tables and traces.
+
 #include "tests/io/file_support.hpp"
 #include "tests/support/test_backend.hpp"
 

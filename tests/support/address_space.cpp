@@ -1,3 +1,5 @@
+// Maps the test backend's addresses to host memory, and checks each access.
+
 #include "tests/support/address_space.hpp"
 
 #include <bit>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Device memory that the host cannot reach by accident.
+
 #include <cstddef>
 #include <cstdint>
 #include <map>

@@ -1,3 +1,5 @@
+// The arithmetic of the references' arrays.
+
 #include "tests/support/array.hpp"
 
 #include <tenon/ops/creation.hpp>

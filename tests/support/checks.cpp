@@ -1,3 +1,5 @@
+// Compares tensors within tolerances, and words the differences.
+
 #include "tests/support/checks.hpp"
 
 #include <tenon/ops/creation.hpp>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Checks of values and errors.
+
 #include <tenon/error.hpp>
 
 #include "tests/support/array.hpp"

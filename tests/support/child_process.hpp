@@ -1,5 +1,7 @@
 #pragma once
 
+// Running part of a test in a forked child.
+
 #include <sys/wait.h>
 #include <unistd.h>
 

@@ -1,3 +1,5 @@
+// Estimates derivatives by finite differences.
+
 #include "tests/support/differences.hpp"
 
 #include <cmath>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Finite differences, to check gradients against.
+
 #include "tests/support/array.hpp"
 
 namespace tenon::test {

@@ -1,3 +1,5 @@
+// Copies a tensor into each of the tested layouts.
+
 #include "tests/support/layouts.hpp"
 
 namespace tenon::test {

@@ -1,5 +1,7 @@
 #pragma once
 
+// The memory layouts that every op is tested in.
+
 #include "tests/support/array.hpp"
 
 namespace tenon::test {

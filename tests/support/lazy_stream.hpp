@@ -1,5 +1,7 @@
 #pragma once
 
+// A stream that runs its work as late as it may.
+
 #include <tenon/backend/device.hpp>
 
 #include <deque>

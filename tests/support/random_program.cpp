@@ -1,3 +1,5 @@
+// Draws programs of ops from a seed.
+
 #include "tests/support/random_program.hpp"
 
 #include <tenon/tenon.hpp>

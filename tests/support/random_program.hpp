@@ -1,5 +1,7 @@
 #pragma once
 
+// Seeded random programs, for property-based tests.
+
 #include "tests/support/array.hpp"
 
 #include <memory>

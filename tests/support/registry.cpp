@@ -1,3 +1,5 @@
+// Registers each case for each backend, and picks this process's shard.
+
 #include "tests/support/registry.hpp"
 
 #include <tenon/log.hpp>

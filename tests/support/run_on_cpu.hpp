@@ -1,5 +1,7 @@
 #pragma once
 
+// Runs an op's descriptor on the CPU, also kinds that it refuses.
+
 #include <tenon/backend/cpu_device.hpp>
 #include <tenon/error.hpp>
 
@@ -31,8 +33,9 @@ inline void run_on_cpu(backend::Op op, std::vector<backend::Word> arguments) {
     const std::uint64_t rows = ~op.reduced_axes & ((std::uint64_t{1} << op.shape.size()) - 1);
     Word& output = arguments[op.inputs.size() + i];
     const Word address = Word::of(terms.emplace_back(count).data());
-    launches.push_back(
-        {{{.reduced_axes = rows}, OpKind::Reduce, op.name, op.shape, sum, {kept}, {op.outputs[i]}}, {address, output}});
+    Op over_rows{{}, OpKind::Reduce, op.name, op.shape, sum, {kept}, {op.outputs[i]}};
+    over_rows.reduced_axes = rows;
+    launches.push_back({over_rows, {address, output}});
     output = address;
     op.outputs[i] = kept;
   }

@@ -1,3 +1,5 @@
+// The test backend's streams, memory and kernels.
+
 #include "tests/support/test_backend.hpp"
 
 #include "tests/support/lazy_stream.hpp"

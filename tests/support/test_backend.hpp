@@ -1,5 +1,7 @@
 #pragma once
 
+// A backend with a GPU's habits, for testing without one.
+
 #include <tenon/backend/cpu_device.hpp>
 #include <tenon/session.hpp>
 

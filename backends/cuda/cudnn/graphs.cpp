@@ -84,7 +84,7 @@ class GraphCall final : public LibraryCall {
       : name_(op.name),
         handle_(handle),
         format_(op.window.channels_last ? channels_last : contiguous_format),
-        most_ways_(is_convolution(op.kind) ? 24 : 3) {
+        most_algorithms_(is_convolution(op.kind) ? 24 : 3) {
     graph_.set_io_data_type(graph_type(op.inputs[0].dtype))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -107,21 +107,21 @@ class GraphCall final : public LibraryCall {
     if (status.is_good())
       status = graph_.deselect_numeric_notes(unwanted_notes(op)).deselect_engines(unwanted_engines(op)).check_support();
     if (status.is_bad()) return text("cuDNN has no kernel for it: {}", status.get_message());
-    for (int way = 0; way < graph_.get_execution_plan_count(); ++way) {
-      if (build_way(way)) return {};
+    for (int algorithm = 0; algorithm < graph_.get_execution_plan_count(); ++algorithm) {
+      if (build_algorithm(algorithm)) return {};
     }
     return "cuDNN could build none of its kernels for it";
   }
 
   std::string library() const override { return text("cuDNN {}", cudnnGetVersion()); }
-  int way_count() const override {
-    return std::max(std::min<int>(graph_.get_execution_plan_count(), most_ways_), way_ + 1);
+  int algorithm_count() const override {
+    return std::max(std::min<int>(graph_.get_execution_plan_count(), most_algorithms_), algorithm_ + 1);
   }
-  int way() const override { return way_; }
-  bool use_way(int way) override {
+  int algorithm() const override { return algorithm_; }
+  bool use_algorithm(int algorithm) override {
     const std::scoped_lock lock(handle_.mutex);
     handle_.leave_stream();
-    return build_way(way);
+    return build_algorithm(algorithm);
   }
 
   std::size_t workspace_bytes() const noexcept override {
@@ -146,7 +146,7 @@ class GraphCall final : public LibraryCall {
     const std::scoped_lock lock(handle_.mutex);
     require(cudnnSetStream(handle_.native, stream), "cudnnSetStream");
     fe::error_t status =
-        graph_.execute_plan_at_index(handle_.native, addresses, scratch.pointer() + lengths_bytes(), way_);
+        graph_.execute_plan_at_index(handle_.native, addresses, scratch.pointer() + lengths_bytes(), algorithm_);
     if (status.is_bad()) fail<DeviceError>("{}: cuDNN failed: {}", name_, status.get_message());
   }
 
@@ -155,10 +155,10 @@ class GraphCall final : public LibraryCall {
   static constexpr std::int64_t first_number = 1;
   static constexpr std::int64_t first_lengths_number = 1000;
 
-  bool build_way(int way) {
-    if (graph_.build_plan_at_index(way).is_bad()) return false;
-    way_ = way;
-    workspace_bytes_ = graph_.get_workspace_size_plan_at_index(way);
+  bool build_algorithm(int algorithm) {
+    if (graph_.build_plan_at_index(algorithm).is_bad()) return false;
+    algorithm_ = algorithm;
+    workspace_bytes_ = graph_.get_workspace_size_plan_at_index(algorithm);
     return true;
   }
 
@@ -240,8 +240,8 @@ class GraphCall final : public LibraryCall {
   MemoryFormat format_;
   fe::graph::Graph graph_;
   std::int64_t next_number_ = first_number;
-  int most_ways_;  ///< The late ones are rarely fast, and each of attention's takes a compiler's run.
-  int way_ = 0;
+  int most_algorithms_;  ///< The late ones are rarely fast, and each of attention's takes a compiler's run.
+  int algorithm_ = 0;
   std::int64_t workspace_bytes_ = 0;
   std::vector<std::int32_t> lengths_;  ///< Of each batch's queries, then of its keys; or none.
 };

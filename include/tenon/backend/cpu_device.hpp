@@ -1,5 +1,7 @@
 #pragma once
 
+// The CPU backend, whose kernels other backends may borrow.
+
 #include <tenon/backend/device.hpp>
 
 namespace tenon {

@@ -1,5 +1,7 @@
 #pragma once
 
+// The interface that a backend implements, and the entry point of a plug-in.
+
 #include <tenon/backend/op.hpp>
 #include <tenon/device.hpp>
 #include <tenon/error.hpp>

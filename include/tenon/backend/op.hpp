@@ -1,5 +1,7 @@
 #pragma once
 
+// The descriptor of a launch, which is all that a backend sees of an op.
+
 #include <tenon/backend/program.hpp>
 #include <tenon/shape.hpp>
 

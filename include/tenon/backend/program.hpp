@@ -1,5 +1,7 @@
 #pragma once
 
+// The scalar IR in which maps and reductions reach a backend.
+
 #include <tenon/dtype.hpp>
 
 #include <array>

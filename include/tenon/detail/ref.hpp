@@ -1,5 +1,7 @@
 #pragma once
 
+// Intrusive reference counting.
+
 #include <atomic>
 #include <utility>
 

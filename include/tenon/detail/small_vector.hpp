@@ -1,5 +1,7 @@
 #pragma once
 
+// The vector behind shapes and lists of operands.
+
 #include <array>
 #include <cstddef>
 #include <cstdint>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reading IDX files, such as MNIST's.
+
 #include <tenon/tensor.hpp>
 
 #include <string>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reading and writing NumPy's .npy files.
+
 #include <tenon/tensor.hpp>
 
 #include <string>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reading and writing safetensors files.
+
 #include <tenon/state_dict.hpp>
 
 namespace tenon {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Logging for TensorBoard.
+
 #include <tenon/tensor.hpp>
 
 #include <cstdint>

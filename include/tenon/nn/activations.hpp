@@ -1,5 +1,7 @@
 #pragma once
 
+// Activation functions as modules.
+
 #include <tenon/nn/module.hpp>
 #include <tenon/ops/maps.hpp>
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The basic layers, and `Sequential`.
+
 #include <tenon/nn/activations.hpp>
 #include <tenon/nn/module.hpp>
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// `Module`, the base of all layers and models.
+
 #include <tenon/state_dict.hpp>
 
 #include <concepts>

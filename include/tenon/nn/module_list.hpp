@@ -1,5 +1,7 @@
 #pragma once
 
+// A list of modules that registers its elements.
+
 #include <tenon/error.hpp>
 #include <tenon/nn/module.hpp>
 

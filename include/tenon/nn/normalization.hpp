@@ -1,5 +1,7 @@
 #pragma once
 
+// Layer, RMS, group and batch norm as modules.
+
 #include <tenon/nn/module.hpp>
 
 namespace tenon::nn {
@@ -21,7 +23,7 @@ class TENON_API LayerNorm : public Module {
   Tensor operator()(const Tensor& x) const;
 
   Tensor weight;  ///< `normalized_shape`, or undefined.
-  Tensor bias;    ///< The same.
+  Tensor bias;    ///< `normalized_shape`, or undefined.
 
  private:
   Shape normalized_shape_;
@@ -64,7 +66,7 @@ class TENON_API GroupNorm : public Module {
   Tensor operator()(const Tensor& x) const;
 
   Tensor weight;  ///< [num_channels], or undefined.
-  Tensor bias;    ///< The same.
+  Tensor bias;    ///< [num_channels], or undefined.
 
  private:
   std::int64_t num_groups_;

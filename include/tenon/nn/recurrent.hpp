@@ -1,5 +1,7 @@
 #pragma once
 
+// LSTM and GRU.
+
 #include <tenon/nn/module.hpp>
 
 // Inputs are [L, N, input_size], or [N, L, input_size] with `batch_first`, or [L, input_size]. Outputs are laid out

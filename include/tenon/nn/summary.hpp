@@ -1,5 +1,7 @@
 #pragma once
 
+// A table of a module's tensors.
+
 #include <tenon/nn/module.hpp>
 
 namespace tenon::nn {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Multi-head attention, and the transformer's encoder layer.
+
 #include <tenon/nn/activations.hpp>
 #include <tenon/nn/layers.hpp>
 #include <tenon/nn/normalization.hpp>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Scaled dot-product attention, and rotary embeddings.
+
 #include <tenon/tensor.hpp>
 
 #include <optional>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Making tensors from values, constants and ranges.
+
 #include <tenon/tensor.hpp>
 
 #include <initializer_list>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Joining, padding, gathering, scattering and masking.
+
 #include <tenon/tensor.hpp>
 
 // An index outside its axis is an `IndexError`. A GPU skips it, and throws at the next synchronize or host read.

@@ -1,5 +1,7 @@
 #pragma once
 
+// Softmax, norms, embedding and dropout as functions.
+
 #include <tenon/tensor.hpp>
 
 namespace tenon {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Loss functions.
+
 #include <tenon/tensor.hpp>
 
 namespace tenon {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Elementwise ops, and their operators.
+
 #include <tenon/tensor.hpp>
 
 // Elementwise operations. Operands broadcast, and their dtypes are promoted as in PyTorch.

@@ -1,5 +1,7 @@
 #pragma once
 
+// Matmul, linear and einsum.
+
 #include <tenon/tensor.hpp>
 
 #include <string_view>
@@ -23,7 +25,7 @@ struct MatmulGradients {
 
 /// The gradients of `matmul(a, b)`, for a program that runs its own backward pass.
 TENON_API MatmulGradients matmul_backward(const Tensor& grad_output, const Tensor& a, const Tensor& b);
-/// The same, written into the tensors of `out`; an undefined one is skipped.
+/// `matmul_backward`, written into the tensors of `out`; an undefined one is skipped.
 TENON_API void matmul_backward_out(const MatmulGradients& out, const Tensor& grad_output, const Tensor& a,
                                    const Tensor& b);
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Random tensors.
+
 #include <tenon/tensor.hpp>
 
 // All draws come from the current session's Philox stream: a seed gives the same numbers on every backend.

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reductions, sorting, and comparing whole tensors.
+
 #include <tenon/tensor.hpp>
 
 // With no axes, a reduction runs over all of them. Half types accumulate in float32.

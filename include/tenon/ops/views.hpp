@@ -1,5 +1,7 @@
 #pragma once
 
+// Ops whose result shares its input's elements.
+
 #include <tenon/tensor.hpp>
 
 // A view shares its elements with `x`: writing to one changes the other, and gradients follow.

@@ -1,5 +1,7 @@
 #pragma once
 
+// An exponential moving average of weights.
+
 #include <tenon/state_dict.hpp>
 
 #include <cstdint>

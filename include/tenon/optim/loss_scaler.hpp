@@ -1,5 +1,7 @@
 #pragma once
 
+// A session's loss scale, for optimizers of your own.
+
 #include <tenon/session.hpp>
 #include <tenon/state_dict.hpp>
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// SGD, Adam, AdamW and RMSprop.
+
 #include <tenon/state_dict.hpp>
 
 #include <cstdint>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Learning-rate schedules.
+
 #include <tenon/optim/optimizers.hpp>
 
 #include <functional>

@@ -1,3 +1,5 @@
+// Calls OpenBLAS's GEMM, in pieces that fit its integers.
+
 #include "kernels/cpu/gemm/blas_gemm.hpp"
 
 #include "kernels/cpu/gemm/blas_threads.hpp"
@@ -45,7 +47,7 @@ struct BlasMatrix {
 };
 
 template <class T>
-void call_blas(const Product<T>& product) {
+void call_blas(const Gemm<T>& product) {
   const BlasCall call;
   const auto& [rows, columns, depth, a, b, out, addend] = product;
   if (rows > 1 && columns > 1) {
@@ -71,7 +73,7 @@ InstructionSet blas_instruction_set() {
 }
 
 template <class T>
-void multiply_with_blas(const Product<T>& product) {
+void multiply_with_blas(const Gemm<T>& product) {
   constexpr std::int64_t thinnest = 32;
   constexpr std::int64_t least_work = 1 << 20;
   const auto& [rows, columns, depth, a, b, out, addend] = product;
@@ -83,7 +85,7 @@ void multiply_with_blas(const Product<T>& product) {
     const std::int64_t first = length * begin / parts;
     const bool by_rows = product.rows == length;
     const auto [row, column] = by_rows ? std::pair(first, 0L) : std::pair(0L, first);
-    Product<T> part = product;
+    Gemm<T> part = product;
     (by_rows ? part.rows : part.columns) = length * end / parts - first;
     part.a = product.a.from(row, 0);
     part.b = product.b.from(0, column);
@@ -93,7 +95,7 @@ void multiply_with_blas(const Product<T>& product) {
   });
 }
 
-template void multiply_with_blas(const Product<float>& product);
-template void multiply_with_blas(const Product<double>& product);
+template void multiply_with_blas(const Gemm<float>& product);
+template void multiply_with_blas(const Gemm<double>& product);
 
 }  // namespace tenon::detail::cpu

@@ -1,5 +1,7 @@
 #pragma once
 
+// GEMM by OpenBLAS.
+
 #include "kernels/cpu/gemm/gemm.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 
@@ -12,6 +14,6 @@ InstructionSet blas_instruction_set();
 
 /// The rows of `out` must be contiguous, and an addend must be `out` itself.
 template <class T>
-void multiply_with_blas(const Product<T>& product);
+void multiply_with_blas(const Gemm<T>& product);
 
 }  // namespace tenon::detail::cpu

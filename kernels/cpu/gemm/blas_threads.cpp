@@ -1,3 +1,5 @@
+// Tells OpenBLAS's builds apart, and holds a fork back until their calls have ended.
+
 #include "kernels/cpu/gemm/blas_threads.hpp"
 
 #include "kernels/cpu/thread_pool.hpp"

@@ -36,7 +36,7 @@ int64_t even_piece(int64_t size, int64_t limit, int64_t granule) {
 }
 
 template <class T>
-void start_from_addend(Product<T>& product, const Rectangle& part) {
+void start_from_addend(Gemm<T>& product, const Rectangle& part) {
   parallel_for(part.rows, part.columns, [&](int64_t begin, int64_t end) {
     for (int64_t row = part.row + begin; row < part.row + end; ++row) {
       T* const line = product.out.at(row, part.column);
@@ -55,14 +55,14 @@ void write_line(const Matrix<T>& out, const Matrix<T>& addend, const T* sums, in
 
 }  // namespace
 
-const ProductLoopSet* loops_for_product(int64_t rows, int64_t columns, int64_t depth) {
+const GemmLoopSet* loops_for_gemm(int64_t rows, int64_t columns, int64_t depth) {
   constexpr int64_t long_side = 1536;
   const bool is_long = std::min({rows, columns, depth}) >= long_side;
-  return is_long && blas_instruction_set() >= instruction_set() ? nullptr : product_loops();
+  return is_long && blas_instruction_set() >= instruction_set() ? nullptr : gemm_loops();
 }
 
 template <class T>
-Multiplier<T>::Multiplier(const ProductLoopSet* loops, const Product<T>& product) {
+GemmRunner<T>::GemmRunner(const GemmLoopSet* loops, const Gemm<T>& product) {
   if (loops == nullptr) return;
   loops_ = std::get<sizeof(T) / 8>(std::pair(&loops->floats, &loops->doubles));
   const auto& [rows, columns, depth, a, b, out, addend] = product;
@@ -83,8 +83,8 @@ Multiplier<T>::Multiplier(const ProductLoopSet* loops, const Product<T>& product
 }
 
 template <class T>
-void Multiplier<T>::run(const Product<T>& whole, const Rectangle& part, const BlockSink* sink) const {
-  Product<T> product = whole;
+void GemmRunner<T>::run(const Gemm<T>& whole, const Rectangle& part, const BlockSink* sink) const {
+  Gemm<T> product = whole;
   const bool reads_addend = method_ != Method::Blas && product.addend.column_step == 1;
   if (product.addend.first != nullptr && !reads_addend) start_from_addend(product, part);
   if (method_ == Method::Blocks) return run_blocks(product, part, sink);
@@ -100,7 +100,7 @@ void Multiplier<T>::run(const Product<T>& whole, const Rectangle& part, const Bl
 }
 
 template <class T>
-void Multiplier<T>::run_dots(const Product<T>& product, const Rectangle& part) const {
+void GemmRunner<T>::run_dots(const Gemm<T>& product, const Rectangle& part) const {
   const bool has_few_rows = product.rows < product.columns;
   const auto turned = [&](const Matrix<T>& x) { return has_few_rows ? x.transposed() : x; };
   const Matrix<T> a = product.a.from(part.row, 0);
@@ -120,7 +120,7 @@ void Multiplier<T>::run_dots(const Product<T>& product, const Rectangle& part) c
 }
 
 template <class T>
-void Multiplier<T>::run_turned(const Product<T>& product, const Rectangle& part) const {
+void GemmRunner<T>::run_turned(const Gemm<T>& product, const Rectangle& part) const {
   constexpr int64_t width = 256;
   constexpr int64_t depth = 64;
   const auto& [rows, columns, whole_depth, a, b, out, addend] = product;
@@ -149,7 +149,7 @@ void Multiplier<T>::run_turned(const Product<T>& product, const Rectangle& part)
 }
 
 template <class T>
-void Multiplier<T>::run_blocks(const Product<T>& product, const Rectangle& part, const BlockSink* sink) const {
+void GemmRunner<T>::run_blocks(const Gemm<T>& product, const Rectangle& part, const BlockSink* sink) const {
   const int64_t panel = loops_->panel_columns;
   const int64_t width = even_piece(part.columns, block_columns_, panel);
   const int64_t panel_elements = packs_b_ ? round_up(width, panel) * block_depth_ : 0;
@@ -174,14 +174,14 @@ void Multiplier<T>::run_blocks(const Product<T>& product, const Rectangle& part,
     const int64_t column = part.column + (keeps_strips ? number % across : number / deep) * width;
     const int64_t k = (keeps_strips ? number / across : number % deep) * block_depth_;
     const Matrix<T>& addend = k > 0 ? product.out : product.addend;
-    BlockProduct<T> block{.columns = std::min(width, part.column + part.columns - column),
-                          .depth = std::min(block_depth_, product.depth - k),
-                          .a_row_step = packs_a_ ? 1 : product.a.row_step,
-                          .a_depth_step = packs_a_ ? strip_rows : product.a.column_step,
-                          .b = packs_b_ ? panels : product.b.at(k, column),
-                          .b_depth_step = packs_b_ ? panel : product.b.row_step,
-                          .addend_row_step = addend.row_step,
-                          .out_row_step = product.out.row_step};
+    GemmBlock<T> block{.columns = std::min(width, part.column + part.columns - column),
+                       .depth = std::min(block_depth_, product.depth - k),
+                       .a_row_step = packs_a_ ? 1 : product.a.row_step,
+                       .a_depth_step = packs_a_ ? strip_rows : product.a.column_step,
+                       .b = packs_b_ ? panels : product.b.at(k, column),
+                       .b_depth_step = packs_b_ ? panel : product.b.row_step,
+                       .addend_row_step = addend.row_step,
+                       .out_row_step = product.out.row_step};
     block.a_strip_step = packs_a_ ? strip_step : strip_rows * block.a_row_step;
     block.b_panel_step = panel * (packs_b_ ? block.depth : 1);
     if (packs_b_) {
@@ -207,7 +207,7 @@ void Multiplier<T>::run_blocks(const Product<T>& product, const Rectangle& part,
 
 /// Finishes a few strips at a time in `values`, which stays in cache for the sink.
 template <class T>
-void Multiplier<T>::run_rows(BlockProduct<T> block, const Rectangle& where, const BlockSink& sink, T* values) const {
+void GemmRunner<T>::run_rows(GemmBlock<T> block, const Rectangle& where, const BlockSink& sink, T* values) const {
   constexpr int64_t cached_elements = (24 << 10) / sizeof(T);
   const int64_t strips = std::max<int64_t>(cached_elements / strip_rows / block.columns, 1);
   block.out = values;
@@ -221,7 +221,7 @@ void Multiplier<T>::run_rows(BlockProduct<T> block, const Rectangle& where, cons
   }
 }
 
-template class Multiplier<float>;
-template class Multiplier<double>;
+template class GemmRunner<float>;
+template class GemmRunner<double>;
 
 }  // namespace tenon::detail::cpu

@@ -1,5 +1,7 @@
 #pragma once
 
+// GEMM on the CPU, by Tenon's own loops or by OpenBLAS.
+
 #include "kernels/cpu/gemm/gemm_loops.hpp"
 
 #include <cstdint>
@@ -30,7 +32,7 @@ struct Rectangle {
 /// out = a times b, plus the addend unless that is null. The addend may be `out`, and have any steps; each of the
 /// others has a step of 1, and another that keeps its lines apart. No size is 0.
 template <class T>
-struct Product {
+struct Gemm {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
@@ -39,8 +41,8 @@ struct Product {
   Matrix<T> out;
   Matrix<T> addend{};
 
-  /// The same sums, turned so that they suit `Multiplier`.
-  Product oriented() const {
+  /// This GEMM or its transpose, whichever suits `GemmRunner`.
+  Gemm oriented() const {
     const bool is_vector_times_matrix = columns == 1 && out.row_step == 1 && a.column_step != 1;
     if (out.column_step == 1 && !is_vector_times_matrix) return *this;
     return {columns, rows, depth, b.transposed(), a.transposed(), out.transposed(), addend.transposed()};
@@ -57,18 +59,18 @@ struct BlockSink {
 
 /// Null where OpenBLAS is to multiply. Tenon's own loops win by copying less and by fusing, which gains nothing once
 /// every side of a product is long, unless OpenBLAS has narrower vectors.
-const ProductLoopSet* loops_for_product(std::int64_t rows, std::int64_t columns, std::int64_t depth);
+const GemmLoopSet* loops_for_gemm(std::int64_t rows, std::int64_t columns, std::int64_t depth);
 
 /// Computes products whose `out` has contiguous rows, on the calling thread. The order of each sum follows from the
 /// product that it was made for alone, so threads may divide one in any way.
 template <class T>
-class Multiplier {
+class GemmRunner {
  public:
   /// Reads only the sizes and steps. Without `loops` it calls OpenBLAS, which has threads of its own.
-  Multiplier(const ProductLoopSet* loops, const Product<T>& product);
+  GemmRunner(const GemmLoopSet* loops, const Gemm<T>& product);
 
   /// With a `sink` the result goes there, and `out` is scratch memory, needed only if `has_partial_sums`.
-  void run(const Product<T>& whole, const Rectangle& part, const BlockSink* sink = nullptr) const;
+  void run(const Gemm<T>& whole, const Rectangle& part, const BlockSink* sink = nullptr) const;
   bool has_partial_sums(std::int64_t depth) const { return method_ != Method::Blocks || depth > block_depth_; }
   bool uses_blas() const { return method_ == Method::Blas; }
   /// Parts that start at a multiple of it waste nothing.
@@ -84,12 +86,12 @@ class Multiplier {
     Blocks,
   };
 
-  void run_dots(const Product<T>& product, const Rectangle& part) const;
-  void run_turned(const Product<T>& product, const Rectangle& part) const;
-  void run_blocks(const Product<T>& product, const Rectangle& part, const BlockSink* sink) const;
-  void run_rows(BlockProduct<T> block, const Rectangle& where, const BlockSink& sink, T* values) const;
+  void run_dots(const Gemm<T>& product, const Rectangle& part) const;
+  void run_turned(const Gemm<T>& product, const Rectangle& part) const;
+  void run_blocks(const Gemm<T>& product, const Rectangle& part, const BlockSink* sink) const;
+  void run_rows(GemmBlock<T> block, const Rectangle& where, const BlockSink& sink, T* values) const;
 
-  const ProductLoops<T>* loops_ = nullptr;
+  const GemmLoops<T>* loops_ = nullptr;
   Method method_ = Method::Blas;
   bool packs_a_ = false;
   bool packs_b_ = false;

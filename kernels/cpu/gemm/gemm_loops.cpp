@@ -29,7 +29,7 @@ struct Crossing {
 
 /// Unless the panel `is_whole`, its last vector is cut short.
 template <class T, int rows, int vectors, bool is_whole>
-[[gnu::noinline]] void multiply_in_registers(const BlockProduct<T>& block, const Crossing<T>& at) {
+[[gnu::noinline]] void multiply_in_registers(const GemmBlock<T>& block, const Crossing<T>& at) {
   const int last_lanes = at.columns - (vectors - 1) * lanes<T>;
   const auto load = [&](const T* line, int v) {
     return is_whole || v + 1 < vectors ? load_vector(line + v * lanes<T>) : load_first(line + v * lanes<T>, last_lanes);
@@ -85,7 +85,7 @@ template <class T, int rows, int vectors, bool is_whole>
 }
 
 template <class T, int rows, int vectors = panel_vectors>
-void multiply_crossing(const BlockProduct<T>& block, const Crossing<T>& at) {
+void multiply_crossing(const GemmBlock<T>& block, const Crossing<T>& at) {
   if constexpr (vectors > 1) {
     if (at.columns <= (vectors - 1) * lanes<T>) return multiply_crossing<T, rows, vectors - 1>(block, at);
   }
@@ -97,7 +97,7 @@ void multiply_crossing(const BlockProduct<T>& block, const Crossing<T>& at) {
 
 /// Rows of one strip, from `first` on, against every panel. Each panel fetches a row of the next strip.
 template <class T, int rows>
-void multiply_rows(const BlockProduct<T>& block, int64_t first) {
+void multiply_rows(const GemmBlock<T>& block, int64_t first) {
   const T* strip = block.a + first / strip_rows * block.a_strip_step;
   Crossing<T> at{strip + first % strip_rows * block.a_row_step, block.b};
   for (int64_t panel = 0, column = 0; column < block.columns; ++panel, column += panel_columns<T>) {
@@ -111,7 +111,7 @@ void multiply_rows(const BlockProduct<T>& block, int64_t first) {
 }
 
 template <class T>
-void multiply_block(const BlockProduct<T>& block) {
+void multiply_block(const GemmBlock<T>& block) {
   int64_t row = 0;
   for (; row + strip_rows <= block.rows; row += strip_rows) multiply_rows<T, strip_rows>(block, row);
   for (; row + 2 <= block.rows; row += 2) multiply_rows<T, 2>(block, row);
@@ -172,11 +172,10 @@ void dot_rows(T* out, const T* matrix, int64_t row_step, const T* vector, int64_
 }
 
 template <class T>
-constexpr ProductLoops<T> product_loops_of{panel_columns<T>, multiply_block<T>, pack_panels<T>, pack_strips<T>,
-                                           dot_rows<T>};
+constexpr GemmLoops<T> gemm_loops_of{panel_columns<T>, multiply_block<T>, pack_panels<T>, pack_strips<T>, dot_rows<T>};
 
 }  // namespace
 
-const ProductLoopSet TENON_PRODUCTS{product_loops_of<float>, product_loops_of<double>};
+const GemmLoopSet TENON_PRODUCTS{gemm_loops_of<float>, gemm_loops_of<double>};
 
 }  // namespace tenon::detail::cpu

@@ -1,5 +1,7 @@
 #pragma once
 
+// GEMM's micro-kernels and packing, for one instruction set.
+
 #include <cstdint>
 
 namespace tenon::detail::cpu {
@@ -10,7 +12,7 @@ inline constexpr std::int64_t strip_rows = 6;
 /// out = a times b, plus the addend if there is one, over operands that fit in the cache. `a` is read as strips of rows
 /// and `b` as panels of columns, which may be packed copies or the matrices themselves. Steps are in elements.
 template <class T>
-struct BlockProduct {
+struct GemmBlock {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
@@ -29,9 +31,9 @@ struct BlockProduct {
 
 /// The inner loops of matrix products, for one instruction set.
 template <class T>
-struct ProductLoops {
+struct GemmLoops {
   std::int64_t panel_columns;
-  void (*multiply)(const BlockProduct<T>& block);
+  void (*multiply)(const GemmBlock<T>& block);
   /// Copies [depth, columns], which has a unit step on either axis, as panels of [depth, panel_columns].
   void (*pack_panels)(T* to, const T* from, std::int64_t depth_step, std::int64_t column_step, std::int64_t depth,
                       std::int64_t columns);
@@ -43,12 +45,12 @@ struct ProductLoops {
                    std::int64_t depth);
 };
 
-struct ProductLoopSet {
-  ProductLoops<float> floats;
-  ProductLoops<double> doubles;
+struct GemmLoopSet {
+  GemmLoops<float> floats;
+  GemmLoops<double> doubles;
 };
 
-extern const ProductLoopSet avx2_products;
-extern const ProductLoopSet avx512_products;
+extern const GemmLoopSet avx2_products;
+extern const GemmLoopSet avx512_products;
 
 }  // namespace tenon::detail::cpu

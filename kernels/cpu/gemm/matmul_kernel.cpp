@@ -22,17 +22,17 @@ Matrix<T> steps_of(const Operand& operand) {
 }
 
 template <class T>
-Product<T> product_of(const Op& op) {
+Gemm<T> gemm_of(const Op& op) {
   const std::size_t last = op.shape.size() - 1;
-  Product<T> product{op.shape[last - 1],        op.shape[last],
-                     op.inputs[0].shape[last],  steps_of<T>(op.inputs[0]),
-                     steps_of<T>(op.inputs[1]), steps_of<T>(op.outputs[0])};
+  Gemm<T> product{op.shape[last - 1],        op.shape[last],
+                  op.inputs[0].shape[last],  steps_of<T>(op.inputs[0]),
+                  steps_of<T>(op.inputs[1]), steps_of<T>(op.outputs[0])};
   if (op.inputs.size() == 3) product.addend = {nullptr, op.inputs[2].strides[last - 1], op.inputs[2].strides[last]};
   return product;
 }
 
-const ProductLoopSet* loops_for(const Op& op) {
-  return loops_for_product(op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back());
+const GemmLoopSet* loops_for(const Op& op) {
+  return loops_for_gemm(op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back());
 }
 
 /// The map of a `FusedMatmul`, on one matrix of the stack.
@@ -58,39 +58,39 @@ class MatmulKernel final : public Kernel {
   MatmulKernel(const Op& op, std::unique_ptr<BlockMap> epilogue)
       : op_(op),
         epilogue_(std::move(epilogue)),
-        given_(product_of<T>(op)),
+        given_(gemm_of<T>(op)),
         shape_(epilogue_ ? given_ : given_.oriented()),
-        multiplier_(loops_for(op), shape_),
+        runner_(loops_for(op), shape_),
         area_(shape_.rows * shape_.columns),
         matrices_(element_count(op.shape) / area_) {
     // A small result of long sums, such as a weight's gradient, has too little area to share out.
     constexpr int64_t least_depth = 512;
-    if (!multiplier_.uses_blas() && matrices_ == 1 && area_ <= 1 << 14) {
+    if (!runner_.uses_blas() && matrices_ == 1 && area_ <= 1 << 14) {
       layers_ = std::clamp<int64_t>(shape_.depth / least_depth, 1, 16);
     }
   }
 
   std::size_t workspace_bytes() const {
     if (layers_ > 1) return layers_ * area_ * sizeof(T);
-    return epilogue_ && multiplier_.has_partial_sums(shape_.depth) ? matrices_ * area_ * sizeof(T) : 0;
+    return epilogue_ && runner_.has_partial_sums(shape_.depth) ? matrices_ * area_ * sizeof(T) : 0;
   }
 
   void run(const Word* arguments, void* workspace) const override {
-    Product<T> each = shape_;
+    Gemm<T> each = shape_;
     each.depth /= layers_;
-    share_products(multiplier_, each, matrices_ * layers_, [&](int64_t sum, const Rectangle& part) {
+    share_gemms(runner_, each, matrices_ * layers_, [&](int64_t sum, const Rectangle& part) {
       run_part(arguments, static_cast<T*>(workspace), sum, part);
     });
     if (layers_ > 1) join_layers(arguments, static_cast<T*>(workspace));
   }
 
  private:
-  Product<T> bound(const Word* arguments, T* workspace, int64_t matrix) const {
+  Gemm<T> bound(const Word* arguments, T* workspace, int64_t matrix) const {
     const auto at = [&](T* first, std::size_t operand) {
       return first + offset_at(matrix, op_.shape, operand_at(op_, operand).strides, op_.shape.size() - 2);
     };
     const std::size_t output = op_.inputs.size();
-    Product<T> product = given_;
+    Gemm<T> product = given_;
     product.a.first = at(arguments[0].pointer<T>(), 0);
     product.b.first = at(arguments[1].pointer<T>(), 1);
     if (output == 3) product.addend.first = at(arguments[2].pointer<T>(), 2);
@@ -101,19 +101,19 @@ class MatmulKernel final : public Kernel {
   /// `sum` numbers the layers if there are several, else the matrices.
   void run_part(const Word* arguments, T* workspace, int64_t sum, const Rectangle& part) const {
     if (layers_ > 1) {
-      const Product<T> whole = bound(arguments, workspace, 0);
+      const Gemm<T> whole = bound(arguments, workspace, 0);
       const int64_t first = whole.depth * sum / layers_;
-      return multiplier_.run({whole.rows,
-                              whole.columns,
-                              whole.depth * (sum + 1) / layers_ - first,
-                              whole.a.from(0, first),
-                              whole.b.from(first, 0),
-                              {workspace + sum * area_, whole.columns}},
-                             part);
+      return runner_.run({whole.rows,
+                          whole.columns,
+                          whole.depth * (sum + 1) / layers_ - first,
+                          whole.a.from(0, first),
+                          whole.b.from(first, 0),
+                          {workspace + sum * area_, whole.columns}},
+                         part);
     }
-    if (!epilogue_) return multiplier_.run(bound(arguments, workspace, sum), part);
+    if (!epilogue_) return runner_.run(bound(arguments, workspace, sum), part);
     const Epilogue sink(*epilogue_, arguments + 1, sum);
-    multiplier_.run(bound(arguments, workspace, sum), part, &sink);
+    runner_.run(bound(arguments, workspace, sum), part, &sink);
   }
 
   void join_layers(const Word* arguments, T* totals) const {
@@ -132,9 +132,9 @@ class MatmulKernel final : public Kernel {
 
   Op op_;
   std::unique_ptr<BlockMap> epilogue_;
-  Product<T> given_;
-  Product<T> shape_;  ///< As it is run.
-  Multiplier<T> multiplier_;
+  Gemm<T> given_;
+  Gemm<T> shape_;  ///< As it is run.
+  GemmRunner<T> runner_;
   int64_t area_;
   int64_t matrices_;
   int64_t layers_ = 1;  ///< Ranges of the depth that are summed apart. The shape alone decides them.
@@ -149,7 +149,7 @@ bool fits_blas(const Op& op) {
   return true;
 }
 
-Prepared prepare_product(const Op& op, std::unique_ptr<BlockMap> epilogue) {
+Prepared prepare_gemm(const Op& op, std::unique_ptr<BlockMap> epilogue) {
   const auto prepare = [&]<class T>(T /*element*/) {
     const auto kernel = std::make_shared<MatmulKernel<T>>(op, std::move(epilogue));
     return Prepared{kernel, kernel->workspace_bytes()};
@@ -162,12 +162,12 @@ Prepared prepare_product(const Op& op, std::unique_ptr<BlockMap> epilogue) {
 
 }  // namespace
 
-Prepared prepare_matmul(const Op& op) { return prepare_product(op, nullptr); }
+Prepared prepare_matmul(const Op& op) { return prepare_gemm(op, nullptr); }
 
 Prepared prepare_fused_matmul(const Op& op) {
   const Op map = epilogue_part(op);
   if (std::string reason = refusal_of_program(map); !reason.empty()) return {.refusal = std::move(reason)};
-  return prepare_product(product_part(op), prepare_block_map(map));
+  return prepare_gemm(matmul_part(op), prepare_block_map(map));
 }
 
 }  // namespace tenon::detail::cpu

@@ -33,20 +33,20 @@ struct ProductGrid {
 };
 
 /// As `parallel_for` counts. Reading a factor's element costs some multiplications, which matters to a thin product.
-constexpr std::int64_t product_cost(std::int64_t rows, std::int64_t columns, std::int64_t depth) {
+constexpr std::int64_t gemm_cost(std::int64_t rows, std::int64_t columns, std::int64_t depth) {
   return (rows + 8) * (columns + 8) * depth / 8;
 }
 
 /// Calls `body(number, rectangle)` for the parts of `count` products of the sizes of `shape`.
 template <class T, class Body>
-void share_products(const Multiplier<T>& multiplier, const Product<T>& shape, std::int64_t count, const Body& body) {
+void share_gemms(const GemmRunner<T>& runner, const Gemm<T>& shape, std::int64_t count, const Body& body) {
   const std::int64_t threads =
-      multiplier.uses_blas() ? 1 : threads_for(count * product_cost(shape.rows, shape.columns, shape.depth));
+      runner.uses_blas() ? 1 : threads_for(count * gemm_cost(shape.rows, shape.columns, shape.depth));
   ProductGrid grid{shape.rows, shape.columns};
   if (threads > 1 && count < 4 * threads) {
     // Spare parts let the others make up for a slow thread, where they are large enough to cost little.
     const std::int64_t spare = std::clamp<std::int64_t>(count * shape.rows * shape.columns / threads >> 17, 1, 4);
-    grid = grid.split(ceil_div(threads * spare, count), multiplier.column_granule(), multiplier.block_columns());
+    grid = grid.split(ceil_div(threads * spare, count), runner.column_granule(), runner.block_columns());
   }
   const std::int64_t parts = grid.down * grid.across;
   share_among(threads, count * parts, [&](std::int64_t begin, std::int64_t end) {
@@ -61,11 +61,10 @@ void share_products(const Multiplier<T>& multiplier, const Product<T>& shape, st
 
 /// For a kernel that multiplies as one of its steps.
 template <class T>
-void multiply(const ProductLoopSet* loops, const Product<T>& product) {
-  const Product<T> turned = product.oriented();
-  const Multiplier<T> multiplier(loops, turned);
-  share_products(multiplier, turned, 1,
-                 [&](std::int64_t /*number*/, const Rectangle& part) { multiplier.run(turned, part); });
+void multiply(const GemmLoopSet* loops, const Gemm<T>& product) {
+  const Gemm<T> turned = product.oriented();
+  const GemmRunner<T> runner(loops, turned);
+  share_gemms(runner, turned, 1, [&](std::int64_t /*number*/, const Rectangle& part) { runner.run(turned, part); });
 }
 
 }  // namespace tenon::detail::cpu

@@ -1,3 +1,5 @@
+// Finds the runs of arithmetic whose running value can stay in registers.
+
 #include "kernels/cpu/map/chaining.hpp"
 
 #include <algorithm>

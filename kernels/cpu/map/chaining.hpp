@@ -1,5 +1,7 @@
 #pragma once
 
+// Joining tile steps into chains.
+
 #include "kernels/cpu/map/tile_code.hpp"
 
 namespace tenon::detail::cpu {

@@ -1,3 +1,5 @@
+// Spreads the prefetches of the next tile over the steps of this one.
+
 #include "kernels/cpu/map/prefetching.hpp"
 
 #include <algorithm>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Prefetching for tiled programs.
+
 #include "kernels/cpu/map/tiling.hpp"
 
 namespace tenon::detail::cpu {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Maps that other CPU kernels run on a block of their result, as epilogues.
+
 #include "kernels/cpu/gemm/gemm.hpp"
 #include "kernels/cpu/kernels.hpp"
 

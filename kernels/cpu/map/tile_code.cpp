@@ -1,3 +1,5 @@
+// Picks a vector loop and a slot for each instruction of a program.
+
 #include "kernels/cpu/map/tile_code.hpp"
 
 #include "kernels/cpu/map/chaining.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// A program as steps over tiles that stay in the L1 cache.
+
 #include "kernels/cpu/map/vector_loops.hpp"
 #include "kernels/ir/schedule.hpp"
 

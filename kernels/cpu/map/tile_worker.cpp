@@ -1,3 +1,5 @@
+// Runs tile code over one thread's share of the rows.
+
 #include "kernels/cpu/map/tile_worker.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// The interpreter of tile code.
+
 #include "kernels/cpu/gemm/gemm.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/map/tiling.hpp"

@@ -1,3 +1,5 @@
+// Chooses the size of a program's tiles.
+
 #include "kernels/cpu/map/tiling.hpp"
 
 #include <algorithm>

@@ -1,5 +1,7 @@
 #pragma once
 
+// How a program's rows and columns are cut into tiles.
+
 #include "kernels/cpu/map/tile_code.hpp"
 
 namespace tenon::detail::cpu {

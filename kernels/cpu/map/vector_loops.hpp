@@ -1,5 +1,7 @@
 #pragma once
 
+// The vector loops of the opcodes, for one instruction set.
+
 #include <tenon/backend/program.hpp>
 
 #include <cstdint>

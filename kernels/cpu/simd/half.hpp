@@ -1,5 +1,7 @@
 #pragma once
 
+// Conversions between float32 and the half types.
+
 #include <cstdint>
 
 // Branch-free, so that loops over them vectorise. They are static because this header is compiled for several

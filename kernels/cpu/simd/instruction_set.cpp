@@ -1,3 +1,5 @@
+// Detects the processor's instruction set, and picks its tables of loops.
+
 #include "kernels/cpu/simd/instruction_set.hpp"
 
 #include "core/fail.hpp"
@@ -30,7 +32,7 @@ InstructionSet best_supported() noexcept {
 
 struct LoopTables {
   const VectorLoops* vectors;
-  const ProductLoopSet* products;
+  const GemmLoopSet* products;
   const AttentionLoops* attention;
 };
 
@@ -47,7 +49,7 @@ LoopTables chosen_loops() {
 InstructionSet instruction_set() { return std::min(best_supported(), best_allowed()); }
 
 const VectorLoops& vector_loops() { return *chosen_loops().vectors; }
-const ProductLoopSet* product_loops() { return chosen_loops().products; }
+const GemmLoopSet* gemm_loops() { return chosen_loops().products; }
 const AttentionLoops* attention_loops() { return chosen_loops().attention; }
 
 }  // namespace tenon::detail::cpu

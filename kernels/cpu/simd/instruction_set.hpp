@@ -1,5 +1,7 @@
 #pragma once
 
+// The choice among the baseline, AVX2 and AVX-512 at run time.
+
 #include "kernels/cpu/attention_loops.hpp"
 #include "kernels/cpu/gemm/gemm_loops.hpp"
 #include "kernels/cpu/map/vector_loops.hpp"
@@ -13,7 +15,7 @@ InstructionSet instruction_set();
 
 const VectorLoops& vector_loops();
 /// These two are null for the baseline, which leaves products to OpenBLAS.
-const ProductLoopSet* product_loops();
+const GemmLoopSet* gemm_loops();
 const AttentionLoops* attention_loops();
 
 }  // namespace tenon::detail::cpu

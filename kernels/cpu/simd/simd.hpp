@@ -115,7 +115,7 @@ static inline void store_first(T* to, Vector<T> values, int count) {
 }
 #endif
 
-// The same two, with plain moves for a whole vector: AVX2's masked ones are slow on AMD's processors.
+// Partial loads and stores that use plain moves for a whole vector: AVX2's masked ones are slow on AMD's processors.
 template <class T>
 static inline Vector<T> load_some(const T* from, int count) {
   return count == lanes<T> ? load_vector(from) : load_first(from, count);

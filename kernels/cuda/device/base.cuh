@@ -1,5 +1,7 @@
 #pragma once
 
+// What every kernel uses: its arguments, its thread's position, and index checks.
+
 #include "plans.cuh"
 
 namespace tenon::detail::cuda {

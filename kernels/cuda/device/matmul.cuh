@@ -10,12 +10,12 @@ namespace tenon::detail::cuda {
 
 /// The grid's first axis counts the matrices and the parts of their depth; the other two count tiles.
 template <class T, int Tile, Lines left_lines, Lines right_lines, int BatchRank>
-class Product {
+class MatmulTile {
  public:
   static constexpr int width = Tile * Tile / block_threads;
   using Result = Pack<T, width>;
 
-  Product(const ProductPlan& plan, const Divisor* batch_sizes, u32 block) : plan_(plan) {
+  MatmulTile(const MatmulPlan& plan, const Divisor* batch_sizes, u32 block) : plan_(plan) {
     const int part_bits = plan.stage == Stage::Split ? plan.part_bits : 0;
     matrix_ = block >> part_bits;
     part_ = block - (matrix_ << part_bits);
@@ -114,7 +114,7 @@ class Product {
     return sum(shared + threadIdx.x * width, groups);
   }
 
-  const ProductPlan& plan_;
+  const MatmulPlan& plan_;
   u32 matrix_;
   u32 part_;
 };

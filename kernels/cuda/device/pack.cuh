@@ -1,5 +1,7 @@
 #pragma once
 
+// Vector loads and stores of neighbouring elements.
+
 #include "scalar.cuh"
 
 namespace tenon::detail::cuda {

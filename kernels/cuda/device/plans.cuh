@@ -27,7 +27,7 @@ enum class Mode : unsigned char {
 };
 
 /// Rows and columns are counted in packs along the packed axis.
-struct WalkPlan {
+struct TraversalPlan {
   i64 rows;
   i64 columns;
   i64 packed_length;  ///< Elements along the packed axis.
@@ -57,7 +57,7 @@ inline constexpr int panel_elements = 4 * block_threads;
 /// Which way a factor's contiguous lines run.
 enum class Lines : unsigned char { AlongDepth, AcrossDepth };
 
-struct ProductPlan {
+struct MatmulPlan {
   Side left;
   Side right;
   i64 depth;

@@ -6,7 +6,7 @@
 
 namespace tenon::detail::cuda {
 
-extern __shared__ uint4 stash_memory[];
+extern __shared__ uint4 row_cache_memory[];
 
 /// Closes a group of fetches.
 inline void end_fetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -19,10 +19,10 @@ inline void await_fetches() {
 
 /// One thread's slots for one operand.
 template <class T, int Width, int Threads>
-class Stash {
+class RowCache {
  public:
-  explicit Stash(u32 byte_offset)
-      : first_(reinterpret_cast<Slot*>(reinterpret_cast<char*>(stash_memory) + byte_offset) + threadIdx.x) {}
+  explicit RowCache(u32 byte_offset)
+      : first_(reinterpret_cast<Slot*>(reinterpret_cast<char*>(row_cache_memory) + byte_offset) + threadIdx.x) {}
 
   /// A whole, aligned pack, in the background.
   void fetch(int slot, const T* from) const {

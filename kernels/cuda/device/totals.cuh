@@ -1,5 +1,7 @@
 #pragma once
 
+// The accumulators of reductions.
+
 #include "pack.cuh"
 
 namespace tenon::detail::cuda {

@@ -43,12 +43,12 @@ inline void exchange_with_mirror(Pack<T, Width>& pack) {
 /// A pack has `Width` elements that lie `Spread` apart along the packed axis. Unless `AllFull`, the last may be short.
 /// `Count` numbers the columns. It is `int` for rows that a block holds whole, which spares much of the arithmetic.
 template <Mode mode, int Width, int Spread, bool AllFull, int RowRank, int ColumnRank, int ThreadBits, class Count>
-class Walk {
+class Traversal {
  public:
   static constexpr int threads = 1 << ThreadBits;
   static constexpr int row_width = mode == Mode::Across ? Width : 1;
 
-  Walk(const WalkPlan& plan, const Divisor* row_sizes, const Divisor* column_sizes, u32 block)
+  Traversal(const TraversalPlan& plan, const Divisor* row_sizes, const Divisor* column_sizes, u32 block)
       : plan_(plan), column_sizes_(column_sizes) {
     lane_bits_ = mode == Mode::Flat ? ThreadBits : plan.lane_bits;
     const int slot_bits = ThreadBits - lane_bits_;
@@ -147,7 +147,7 @@ class Walk {
     __syncthreads();
   }
 
-  /// The same for a row that may be in parts, whose totals pass through `partials`.
+  /// Totals a row that may be in parts, whose totals pass through `partials`.
   template <class Fold, class Kept, class T>
   void combine(Totals<Fold, row_width, Kept>& totals, T (&result)[row_width], T* partials) const {
     partials += row_number_ * row_width;
@@ -180,7 +180,7 @@ class Walk {
     return min(static_cast<u64>(plan_.packed_length - start + Spread - 1) / Spread, u64{Width});
   }
 
-  const WalkPlan& plan_;
+  const TraversalPlan& plan_;
   const Divisor* column_sizes_;
   i64 row_number_;
   int lane_bits_;

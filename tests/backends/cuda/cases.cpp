@@ -1,3 +1,5 @@
+// Builds the operands and ops of the CUDA backend's cases.
+
 #include "tests/backends/cuda/cases.hpp"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Runs NVRTC on the kernels of a list of ops.
+
 #include "tests/backends/cuda/compile_kernels.hpp"
 
 #include "backends/cuda/nvrtc.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Compiling CUDA kernels without a GPU.
+
 #include "kernels/cuda/recipe.hpp"
 
 #include <functional>

@@ -1,3 +1,5 @@
+// The kernel cache on disk: keys, damage, sharing and its bound.
+
 #include "backends/cuda/nvrtc.hpp"
 #include "tests/backends/cuda/compile_kernels.hpp"
 #include "tests/support/scopes.hpp"

@@ -1,3 +1,5 @@
+// CUDA graphs, as segments of launches.
+
 #include "tests/backends/cuda/harness.hpp"
 
 #include <deque>

@@ -1,3 +1,5 @@
+// Runs a case on a card and on the CPU, and compares the memory.
+
 #include "tests/backends/cuda/harness.hpp"
 
 #include "core/fail.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+// Testing the CUDA backend directly, below sessions and tensors.
+
 #include "tests/backends/cuda/cases.hpp"
 
 #include <tenon/backend/device.hpp>

@@ -110,18 +110,23 @@ Cases product_cases() {
 }
 
 Cases indexing_cases() {
+  struct Scattering {
+    bool accumulate = false;
+    bool deterministic = false;
+  };
   Cases cases;
   for (const Shape& shape : {Shape{1, 1}, Shape{5, 7}, Shape{3000, 33}}) {
     for (const int axis : {0, 1}) {
       Shape indexed = shape;
       indexed[axis] = 11;
       for (const Operand& index : {transposed(int64, shape), repeated(int64, shape, axis == 0 ? 0b10 : 0b01)}) {
-        const auto add = [&](const char* name, OpKind kind, DType dtype, backend::OpAttributes attributes) {
+        const auto add = [&](const char* name, OpKind kind, DType dtype, Scattering how) {
           const bool gathers = kind == OpKind::Gather;
           Op op = make_op(kind, shape, {padded(dtype, gathers ? indexed : shape), index},
                           {dense(dtype, gathers ? shape : indexed)});
-          attributes.axis = axis;
-          static_cast<backend::OpAttributes&>(op) = attributes;
+          op.axis = axis;
+          op.accumulate = how.accumulate;
+          op.deterministic = how.deterministic;
           cases.push_back({.name = text("{} {} {} by {} on axis {}", name, dtype, shape, index.strides, axis),
                            .op = op,
                            .own_values = {{1, {0, 11}}}});

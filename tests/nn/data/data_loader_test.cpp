@@ -1,3 +1,5 @@
+// The loader's order, epochs, workers and state.
+
 #include "tests/io/file_support.hpp"
 #include "tests/support/test_backend.hpp"
 

@@ -1,3 +1,5 @@
+// The modules for images.
+
 #include "tests/compiler/scenario.hpp"
 
 namespace tenon::test {

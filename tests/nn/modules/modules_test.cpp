@@ -1,3 +1,5 @@
+// Registering, listing, moving and printing modules.
+
 #include "tests/support/test.hpp"
 
 #include <cmath>

@@ -1,3 +1,5 @@
+// Saving and loading a module's state dict.
+
 #include "tests/io/file_support.hpp"
 
 namespace tenon::test {
