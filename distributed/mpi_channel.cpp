@@ -20,8 +20,9 @@ using distributed::DistError;
 namespace {
 
 [[nodiscard]] std::unique_lock<std::recursive_mutex> mpi_turn() noexcept {
-  static auto* const mutex = new std::recursive_mutex;  // Used as the program exits.
-  return std::unique_lock(*mutex);
+  static_assert(std::is_trivially_destructible_v<std::recursive_mutex>, "it is used as the program exits");
+  static std::recursive_mutex mutex;
+  return std::unique_lock(mutex);
 }
 
 void check_mpi(int status, const char* function) {

@@ -57,7 +57,8 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
 }
 
 void DiskCache::make_room(std::uint64_t bytes) const {
-  if ((allowance_ -= static_cast<std::int64_t>(bytes)) >= 0) return;
+  const std::int64_t left = allowance_ -= static_cast<std::int64_t>(bytes);
+  if (left >= 0) return;
   // Listing the folder takes about as long as compiling a kernel, so it makes room for many.
   const std::uint64_t spare = limit_ / 16;
   allowance_ = static_cast<std::int64_t>(spare / 2);

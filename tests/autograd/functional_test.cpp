@@ -132,7 +132,7 @@ TENON_BACKEND_TEST(checkpoint, notices_a_change_to_what_it_captured) {
     change();
     TENON_CHECK_THROWS(AutogradError, output.backward(), "checkpoint", "changed");
   };
-  const Tensor in_place = zeros({1}, {.device = Device::cpu()});
+  Tensor in_place = zeros({1}, {.device = Device::cpu()});
   check_noticed([&] { return in_place; }, [&] { in_place.fill_(2); });
   Tensor rebound = zeros({1});
   check_noticed([&] { return rebound; }, [&] { rebound = full({1}, 2.0); });

@@ -39,7 +39,7 @@ struct Training {
     return loss.item<float>();
   }
 
-  tn::nn::Sequential model{tn::nn::Conv2d(8, 16, 3), tn::nn::Flatten(), tn::nn::Linear(16 * 30 * 30, 1024)};
+  tn::nn::Sequential model{tn::nn::Conv2d(8, 16, 3), tn::nn::Flatten(), tn::nn::Linear(16L * 30 * 30, 1024)};
   tn::optim::AdamW optimizer{model.parameters()};
   tn::data::DataLoader loader{{tn::randn({1024, 8, 32, 32}).cpu()}, {.batch_size = 64}};
   tn::Compiled<std::function<tn::Tensor(const tn::Tensor&)>> step{
