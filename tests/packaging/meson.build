@@ -39,6 +39,7 @@ test(
   timeout: 600,
 )
 
+test('layers', find_program('layers.sh'), suite: 'packaging')
 test(
   'configuration',
   find_program('configuration.sh'),
