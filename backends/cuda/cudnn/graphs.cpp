@@ -27,15 +27,21 @@ struct Handle {
     static auto* const handles = new std::map<CUcontext, Handle>;
     const std::scoped_lock lock(mutex);
     Handle& handle = (*handles)[context];
+    if (handle.idle == nullptr) {
+      const cudaError_t created = cudaStreamCreateWithFlags(&handle.idle, cudaStreamNonBlocking);
+      if (created != cudaSuccess) fail<DeviceError>("cudaStreamCreate failed: {}", cudaGetErrorString(created));
+    }
     if (handle.native == nullptr) require(cudnnCreate(&handle.native), "cudnnCreate");
     return handle;
   }
 
-  /// The last stream may have been destroyed, and the legacy one is barred while the program captures a blocking one.
-  void leave_stream() const { require(cudnnSetStream(native, cudaStreamPerThread), "cudnnSetStream"); }
+  /// The last stream may have been destroyed. The legacy one is barred while the program captures a blocking one, and
+  /// the driver frees a per-thread one as its thread ends, which crashes a forked child.
+  void leave_stream() const { require(cudnnSetStream(native, idle), "cudnnSetStream"); }
 
   std::mutex mutex;
   cudnnHandle_t native = nullptr;
+  cudaStream_t idle = nullptr;
 };
 
 fe::DataType_t graph_type(DType dtype) {
