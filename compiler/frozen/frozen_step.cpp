@@ -1,8 +1,8 @@
 // Decides for each call whether to replay or to record, and keeps the plans.
 
-#include "compiler/execute/replay.hpp"
-#include "compiler/trace/comparison.hpp"
-#include "compiler/trace/guards.hpp"
+#include "compiler/frozen/comparison.hpp"
+#include "compiler/frozen/guards.hpp"
+#include "compiler/frozen/replay.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"
 #include "runtime/primitives.hpp"

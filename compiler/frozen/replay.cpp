@@ -1,6 +1,6 @@
 // Binds a call's tensors to a plan, runs it, and repeats the recording's effects on the host.
 
-#include "compiler/execute/replay.hpp"
+#include "compiler/frozen/replay.hpp"
 
 #include <algorithm>
 #include <gsl/util>

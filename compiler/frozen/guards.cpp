@@ -1,6 +1,6 @@
 // Checks a call's arguments and host state against those of a recording.
 
-#include "compiler/trace/guards.hpp"
+#include "compiler/frozen/guards.hpp"
 
 #include <algorithm>
 

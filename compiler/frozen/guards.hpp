@@ -2,7 +2,7 @@
 
 // Whether a call may use a recording.
 
-#include "compiler/trace/boundary.hpp"
+#include "compiler/frozen/boundary.hpp"
 
 namespace tenon::detail {
 

@@ -1,10 +1,10 @@
 // Runs a step's function under a recorder, and notes all host state that it touches.
 
-#include "compiler/trace/recording.hpp"
+#include "compiler/frozen/recording.hpp"
 
 #include "autograd/tape.hpp"
-#include "compiler/trace/buffer_roles.hpp"
-#include "compiler/trace/guards.hpp"
+#include "compiler/frozen/buffer_roles.hpp"
+#include "compiler/frozen/guards.hpp"
 
 #include <algorithm>
 #include <unordered_set>

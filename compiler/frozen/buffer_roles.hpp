@@ -2,7 +2,7 @@
 
 // From the storages that a recording has seen to the buffers of its graph.
 
-#include "compiler/trace/recording.hpp"
+#include "compiler/frozen/recording.hpp"
 #include "compiler/trace/step_log.hpp"
 
 namespace tenon::detail {

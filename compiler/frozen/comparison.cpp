@@ -1,6 +1,6 @@
 // Finds and words the first difference between two recordings.
 
-#include "compiler/trace/comparison.hpp"
+#include "compiler/frozen/comparison.hpp"
 
 #include "core/fail.hpp"
 

@@ -1,6 +1,6 @@
 // Sorts a recording's storages into inputs, results, constants and temporaries.
 
-#include "compiler/trace/buffer_roles.hpp"
+#include "compiler/frozen/buffer_roles.hpp"
 
 #include <algorithm>
 #include <map>

@@ -3,7 +3,7 @@
 // Running a recorded step on the tensors of a call.
 
 #include "compiler/execute/executable.hpp"
-#include "compiler/trace/recording.hpp"
+#include "compiler/frozen/recording.hpp"
 
 namespace tenon::detail {
 

@@ -2,7 +2,7 @@
 
 // Whether two recordings of a step are the same.
 
-#include "compiler/trace/recording.hpp"
+#include "compiler/frozen/recording.hpp"
 
 #include <string>
 

@@ -2,7 +2,7 @@
 
 // One recorded call of a step.
 
-#include "compiler/trace/boundary.hpp"
+#include "compiler/frozen/boundary.hpp"
 
 #include <exception>
 
