@@ -61,7 +61,7 @@ class Checkpoint final : public Recomputation {
     for (Entry& entry : entries_) {
       const Storage* storage = entry.saved.view.storage.get();
       entry.is_dropped =
-          storage != nullptr && storage->use_count() == own_handles[storage] + storage->trace.recorder_handles;
+          storage != nullptr && visible_handles(*storage) == own_handles[storage];
     }
     for (Entry& entry : entries_) {
       if (entry.is_dropped) entry.saved.view.storage = {};

@@ -3,17 +3,23 @@
 #include "runtime/collective.hpp"
 
 #include "autograd/random_state.hpp"
-#include "core/fail.hpp"
 #include "runtime/session.hpp"
 
 namespace tenon::detail {
 
 Collective::~Collective() = default;
 
-void run_collective(StreamContext& context, const Collective& collective, const Work& work, const void* input,
-                    void* output) {
+void run_collective(Session& session, const Collective& collective, const View& to, const View& from) {
+  StreamContext& context = session.stream_context(*to.device());
+  const void* const input = from.word().pointer();
+  from.storage->before_read(context.queue());
+  to.storage->before_write(context.queue());
+  void* const output = to.word().pointer();
+  const auto work = [&] {
+    return Work{collective.name(), "collective", to.shape, bytes_touched(from) + bytes_touched(to)};
+  };
   const auto run = [&](backend::Stream* stream) { collective.run(input, output, stream); };
-  profiled(context, [&] { return work; }, [&] { context.queue().with_stream(run); });
+  profiled(context, work, [&] { context.queue().with_stream(run); });
 }
 
 void launch_collective(const std::shared_ptr<const Collective>& collective, const Tensor& input, const Tensor& output) {
@@ -22,19 +28,13 @@ void launch_collective(const std::shared_ptr<const Collective>& collective, cons
   const View& to = view_of(output);
   to.storage->bump_version();
   if (modes.recorder != nullptr) return modes.recorder->collective(session, collective, to, from);
-  StreamContext& context = session.stream_context(*to.device());
-  from.storage->before_read(context.queue());
-  to.storage->before_write(context.queue());
-  const Work work{collective->name(), "collective", to.shape, bytes_touched(from) + bytes_touched(to)};
-  run_collective(context, *collective, work, from.word().pointer(), to.word().pointer());
+  run_collective(session, *collective, to, from);
 }
 
 Tensor generator_key() { return make_tensor(random_state().selected(0, 0)); }
 
-bool is_inside_step() noexcept { return modes.recorder != nullptr; }
+bool is_inside_frozen_step() noexcept { return is_freezing(); }
 
-void require_outside_step(const char* op) {
-  if (is_inside_step()) fail<CompileError>("{}: a compiled step cannot do this; do it outside", op);
-}
+void finish_pending_launches(const char* op) { end_piece(op); }
 
 }  // namespace tenon::detail

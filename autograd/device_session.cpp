@@ -23,13 +23,14 @@ void* cuda_handle(const char* name, DeviceState& device, Queue& queue) {
 }
 
 void* cuda_handle(const char* name, Session& session) {
+  Claimant::settle_own("a CUDA handle");  // What the program enqueues with it comes after the launches so far.
   return cuda_handle(name, session.device(), session.stream_context(session.device()).queue());
 }
 
 void choose_cuda_stream(const char* op, Session& session, std::optional<void*> native) {
   const std::string& id = session.device().id();
   if (!id.starts_with("cuda:")) fail<DeviceError>("cuda::{}: {} is not a CUDA device", op, id);
-  if (modes.recorder != nullptr) fail<CompileError>("cuda::{}: a compiled step cannot do this; do it outside", op);
+  end_piece(op);
   session.redirect(native);
 }
 
@@ -66,9 +67,7 @@ void DeviceSession::reset_report() { state_->reset_report(); }
 void DeviceSession::synchronize() const { state_->synchronize(); }
 
 void DeviceSession::set_options(const SessionOptions& options) {
-  if (detail::modes.recorder != nullptr) {
-    detail::fail<CompileError>("set_options: a compiled step cannot change its session's options; do it outside");
-  }
+  detail::end_piece("set_options");
   state_->set_options(options);
 }
 

@@ -25,8 +25,7 @@ bool is_private(const Tensor& x, const Strides& strides) {
   if (impl.use_count() > 1 || impl.node || (impl.base && impl.base->use_count() > 1)) return false;
   const View& view = impl.view;
   if (view.storage->is_borrowed()) return false;
-  const int own_handles = (impl.base ? 2 : 1) + view.storage->trace.recorder_handles;
-  return view.storage->use_count() == own_handles && same_steps(view.shape, view.strides, strides) &&
+  return visible_handles(*view.storage) == (impl.base ? 2 : 1) && same_steps(view.shape, view.strides, strides) &&
          view.numel() * element_size(view.dtype) == view.storage->bytes();
 }
 
@@ -262,6 +261,7 @@ class Engine {
 
     node.has_run.store(true, std::memory_order_relaxed);
     const TensorList grad_outputs = task.is_wanted ? task.gradients : std::move(task.gradients);
+    if (!options_.retain_graph) node.is_spent.store(true, std::memory_order_relaxed);
     if (node.region() != nullptr && !modes.gradients) return add_to_region(node, grad_outputs[0]);
     Backward pass{node, grad_outputs};
     for (const Edge& edge : node.edges) pass.needs.push_back(is_needed(edge));

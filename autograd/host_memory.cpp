@@ -67,14 +67,8 @@ std::function<void()> guarded_deleter(const std::function<void(void*)>& deleter,
 
 }  // namespace
 
-void refuse_addresses_in_step(const char* op) {
-  if (modes.recorder == nullptr) return;
-  fail<CompileError>(
-      "{}: a replay would not repeat what a compiled step does with an address; call it outside the step", op);
-}
-
 Tensor wrap_memory(const char* op, const Blob& blob, const Shape& shape, const BlobOptions& options) {
-  refuse_addresses_in_step(op);
+  refuse_in_frozen_step(op);
   const std::optional<DType>& pointee = blob.pointee;
   if (!pointee && !options.dtype) fail<DTypeError>("{}: the pointer's type names no dtype; give the option dtype", op);
   const DType dtype = options.dtype ? *options.dtype : *pointee;
@@ -117,7 +111,7 @@ Tensor wrap_memory(const char* op, const Blob& blob, const Shape& shape, const B
 void* Tensor::address(std::optional<DType> expected, bool writes, bool as_span) const {
   using detail::fail;
   const char* op = as_span ? "span" : "data_ptr";
-  detail::refuse_addresses_in_step(op);
+  detail::refuse_in_frozen_step(op);
   const detail::View& view = impl().view;
   if (expected && *expected != view.dtype) fail<DTypeError>("{}: the tensor is {}, not {}", op, view.dtype, *expected);
   if (expected && writes && view.storage->is_read_only()) {
@@ -132,6 +126,8 @@ void* Tensor::address(std::optional<DType> expected, bool writes, bool as_span) 
                      view.shape, view.strides);
   }
   detail::note_host_access(*this);
+  const detail::HostRead reading(op);
+  detail::Claimant::settle(view.storage->claims);
   if (writes) detail::before_lending_for_writes(view);
   view.storage->expose(view.dtype);
   if (!device.is_host()) {

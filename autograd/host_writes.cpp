@@ -24,6 +24,7 @@ Ref<Storage> checksum_of(const View& view) {
     // Irrational weights, so that no exchange of elements cancels. One NaN must not hide all other changes.
     return row_sum(where(isfinite(x), x, sign(x) + 0.3) * sqrt(position + 2));
   });
+  const Unrecorded at_once;
   const View distinct = view.without_repeats();
   const View positions = View::positions(distinct.shape);
   const Route route = Route::exactly_on(current_session(), *view.device());
@@ -37,8 +38,8 @@ Ref<Storage> checksum_of(const View& view) {
 Ref<Storage> checksum_for_backward(const View& view) {
   Storage::HostWrites& known = view.storage->host_writes;
   if (!known.has_been_saved.load(std::memory_order_relaxed)) known.has_been_saved = true;
-  // No host code runs between a compiled step's forward and backward passes.
-  const bool is_needed = known.are_possible && modes.recorder == nullptr && view.numel() > 0;
+  // No host code runs between a frozen step's forward and backward passes.
+  const bool is_needed = known.are_possible && !is_freezing() && view.numel() > 0;
   return is_needed ? checksum_of(view) : Ref<Storage>();
 }
 
@@ -54,7 +55,8 @@ void check_no_host_writes(const char* op, const View& view, const Ref<Storage>& 
       builtin(lasting_name(text("backward: a tensor that it needs {}", host_write_advice)),
               [](const Expr& a, const Expr& b) { return zero_if_valid(a == b || (isnan(a) && isnan(b))); });
   const Storage::HostWrites& known = view.storage->host_writes;
-  if (!checksum && (!known.has_first_checksum || modes.recorder != nullptr || view.numel() == 0)) return;
+  if (!checksum && (!known.has_first_checksum || is_freezing() || view.numel() == 0)) return;
+  const Unrecorded at_once;
   const View before = checksum_view(checksum ? checksum : known.first_checksum);
   const View now = checksum_view(checksum_of(checksum ? view : all_of(view)));
   const Route route = Route::exactly_on(current_session(), *view.device());

@@ -80,9 +80,8 @@ SessionSettings settings_of(const Session& session) {
 }
 
 void set_mixed_precision(Session& session, const std::optional<MixedPrecisionConfig>& config) {
-  if (modes.recorder != nullptr) {
-    fail<CompileError>("a compiled step cannot turn its session's mixed precision on or off; do it outside");
-  }
+  end_piece("turning mixed precision on or off");
+  const Unrecorded at_once;
   const std::scoped_lock lock(session.mixed_precision.mutex);
   if (!config) return session.set_autocast(std::nullopt);
   check_config(*config);

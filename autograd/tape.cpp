@@ -24,8 +24,8 @@ Tensor with_history(View view, Ref<Node> node, int output) {
 
 void fail_graph_crosses_step(const char* op) {
   fail<CompileError>(
-      "{}: the autograd graph crosses the boundary of a compiled step; call backward inside the step, or use NoGrad or "
-      "detach()",
+      "{}: the autograd graph crosses the boundary of a frozen step; call backward inside the step, or use NoGrad or "
+      "detach(), or compile without freeze",
       op);
 }
 

@@ -79,6 +79,7 @@ class Node : public Counted {
   std::uint64_t sequence = 0;  ///< Greater than that of every node that the edges reach.
   std::size_t output_count = 0;
   std::atomic<bool> has_run = false;
+  std::atomic<bool> is_spent = false;  ///< It has run in a pass that did not retain the graph.
 
  private:
   friend struct Backward;

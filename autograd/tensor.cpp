@@ -14,7 +14,7 @@ using detail::TensorImpl;
 TensorImpl& TensorImpl::checked(TensorImpl* impl) {
   if (impl == nullptr)
     fail<ValueError>("the tensor is undefined: it was default-constructed, or is a gradient not yet computed");
-  if (modes.recorder != nullptr && impl->trace.recording != modes.recording) modes.recorder->touch(*impl);
+  if (detail::is_freezing() && impl->trace.recording != modes.recording) modes.recorder->touch(*impl);
   return *impl;
 }
 
@@ -41,7 +41,7 @@ std::int64_t Tensor::size(std::int64_t axis) const {
 }
 
 void Tensor::read(void* to, DType dtype, bool single) const {
-  detail::require_values(single ? "item" : "to_vector");
+  const detail::HostRead reading(single ? "item" : "to_vector");
   if (single && numel() != 1) fail<ShapeError>("item: shape {} has {} elements, not one", shape(), numel());
   detail::note_host_access(*this);
   detail::read_values(impl().view, to, dtype);
@@ -71,7 +71,7 @@ Tensor Tensor::requires_grad_(bool required) const {
 
 Tensor Tensor::grad() const {
   TensorImpl& self = impl();
-  if (modes.recorder != nullptr) modes.recorder->touch_gradient(self, true);
+  if (detail::is_freezing()) modes.recorder->touch_gradient(self, true);
   return self.grad;
 }
 

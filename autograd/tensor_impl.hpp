@@ -17,7 +17,7 @@ struct Hooks {
   std::uint64_t revision = 0;  ///< Counts additions and removals.
 };
 
-/// All that compiled steps keep with a tensor. `Recorder::touch` is the only call that a tensor makes into them.
+/// All that frozen steps keep with a tensor. `Recorder::touch` is the only call that a tensor makes into them.
 struct TraceState {
   std::uint64_t recording = modes.recording;  ///< The number of the recording that made it, or 0.
   /// How many of the handles are plans', which tells a plan when the program has dropped a captured tensor.
@@ -34,7 +34,7 @@ struct TensorImpl final : Counted {
   /// `Tensor::impl`, inline: every op asks for it many times.
   static TensorImpl& of(const Tensor& x) {
     TensorImpl* const impl = x.impl_.get();
-    return impl != nullptr && modes.recorder == nullptr ? *impl : checked(impl);
+    return impl != nullptr && !is_freezing() ? *impl : checked(impl);
   }
   [[gnu::noinline]] static TensorImpl& checked(TensorImpl* impl);
   static const Tensor& unwrap(const TensorOrScalar& value) noexcept { return value.tensor_; }

@@ -1,5 +1,6 @@
 // The `Device` handle, and the pool and queues behind it.
 
+#include "backends/claims.hpp"
 #include "backends/device_state.hpp"
 #include "core/fail.hpp"
 
@@ -89,7 +90,12 @@ const std::string& Device::id() const noexcept { return state_->id(); }
 bool Device::is_cpu() const noexcept { return state_->is_host(); }
 DeviceInfo Device::info() const { return backend().info(); }
 BackendDevice& Device::backend() const noexcept { return state_->backend(); }
-void Device::synchronize() const { state_->synchronize(); }
+
+void Device::synchronize() const {
+  detail::Claimant::settle_own("synchronize");
+  state_->synchronize();
+}
+
 PoolStats Device::pool_stats() const { return state_->pool().stats(); }
 void Device::reset_peak_stats() const { state_->pool().reset_peak(); }
 void Device::empty_cache() const { state_->pool().empty_cache(); }

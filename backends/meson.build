@@ -1,5 +1,6 @@
 core_sources += files(
   'buffer.cpp',
+  'claims.cpp',
   'cpu/cpu_device.cpp',
   'device.cpp',
   'discovery.cpp',

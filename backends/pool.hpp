@@ -54,9 +54,10 @@ class Pool : Scope {
   void set_limit(std::optional<std::size_t> bytes);
   std::optional<std::size_t> limit() const;
   /// For tests, since most requests never reach the backend: the one after `successes` more throws `OutOfMemory`.
-  void fail_after(std::optional<std::uint64_t> successes) {
+  /// True if the failure that the call before asked for has happened.
+  bool fail_after(std::optional<std::int64_t> successes) {
     const std::scoped_lock lock(mutex_);
-    successes_left_ = successes;
+    return std::exchange(successes_left_, successes).value_or(0) < 0;
   }
 
  private:
@@ -88,7 +89,7 @@ class Pool : Scope {
   std::optional<std::size_t> limit_;
   std::size_t highest_use_ = 0;  ///< The peak, never reset.
   PoolStats stats_;
-  std::optional<std::uint64_t> successes_left_;
+  std::optional<std::int64_t> successes_left_;
 };
 
 }  // namespace tenon::detail

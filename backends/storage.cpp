@@ -32,15 +32,32 @@ Storage::Storage(DeviceState& device, std::size_t bytes) noexcept
 }
 
 Storage::~Storage() {
-  if (block_ != nullptr && !device_.is_inherited()) {
-    try {
-      before_write(device_.queue(block_->stream));  // The block's next user writes to it there.
-    } catch (const std::exception&) {               // NOLINT(bugprone-empty-catch): a failed device runs nothing more.
-    }
+  if (block_ != nullptr) deallocate();
+  if (!device_.is_host()) device_.release();
+}
+
+void Storage::deallocate() noexcept {
+  if (block_ == nullptr || device_.is_inherited()) return;
+  try {
+    Queue& home = device_.queue(block_->stream);  // The block's next user writes to it there.
+    if (ordered_.load(std::memory_order_acquire) != bit(home)) take_over(home);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing more.
+  }
+  if (!lender_) {
     if (device_.is_host()) mark_used(*block_, 0);
     device_.pool().release(block_);
   }
-  if (!device_.is_host()) device_.release();
+  lender_ = {};
+  block_ = nullptr;
+  data_ = nullptr;
+}
+
+void Storage::allocate_from(Ref<Storage> lender) {
+  lender_ = std::move(lender);
+  block_ = lender_->block_;
+  data_ = block_->address;
+  writer_.store(block_->stream, std::memory_order_relaxed);
+  ordered_.store(bit(device_.queue(block_->stream)), std::memory_order_release);
 }
 
 void Storage::allocate(const Queue& queue) {
@@ -74,7 +91,7 @@ void Storage::take_over(Queue& queue) {
 }
 
 void Storage::fail_without_memory() {
-  fail<CompileError>("this tensor has no values: it was made by a compiled step that has not run, or that failed");
+  fail<CompileError>("this tensor has no values: a compiled step made it, and failed before computing them");
 }
 
 Ref<Storage> make_storage(DeviceState& device, std::size_t bytes, const Queue& queue) {

@@ -2,6 +2,7 @@
 
 // The bytes that tensors share.
 
+#include "backends/claims.hpp"
 #include "backends/device_state.hpp"
 
 #include <atomic>
@@ -19,14 +20,25 @@ class Storage final : public Counted {
 
   /// Takes memory that `queue` may use at once.
   void allocate(const Queue& queue);
+  /// Takes the memory of `lender`, which has the same size and no other use until this storage lets go of it.
+  void allocate_from(Ref<Storage> lender);
+  /// Gives back memory that `allocate` or `allocate_from` took. Its values are lost.
+  void deallocate() noexcept;
 
   DeviceState& device() const noexcept { return device_; }
   std::size_t bytes() const noexcept { return bytes_; }
   bool has_memory() const noexcept { return data_ != nullptr; }
   bool is_borrowed() const noexcept { return data_ != nullptr && block_ == nullptr; }
-  bool may_be_borrowed() const noexcept { return trace.stands_for_external || is_borrowed(); }
+  bool may_be_borrowed() const noexcept { return stands_for_borrowed_ || is_borrowed(); }
+  /// For a storage without memory, which takes the place of one that may be the host program's.
+  void stand_for_borrowed() noexcept { stands_for_borrowed_ = true; }
+  /// Whether the host program has had its address.
+  bool is_exposed() const noexcept { return is_exposed_.load(std::memory_order_acquire); }
   bool is_read_only() const noexcept { return is_read_only_; }
+  /// Runs pending work that writes to it first.
   std::byte* data() const {
+    if (claims.load(std::memory_order_acquire) >= claimed_for_writing) [[unlikely]]
+      settle();
     if (data_ == nullptr) fail_without_memory();
     return data_;
   }
@@ -49,7 +61,10 @@ class Storage final : public Counted {
   void before_read(Queue& queue) {
     if ((ordered_.load(std::memory_order_acquire) & bit(queue)) == 0) join_readers(queue);
   }
+  /// This one also runs pending work that uses it.
   void before_write(Queue& queue) {
+    if (claims.load(std::memory_order_acquire) != 0) [[unlikely]]
+      settle();
     if (ordered_.load(std::memory_order_acquire) != bit(queue)) take_over(queue);
   }
 
@@ -89,13 +104,9 @@ class Storage final : public Counted {
   HostWrites host_writes;
 
   /// All that compiled steps keep with a storage.
-  struct TraceState {
-    /// How many of the handles are a recorder's, which do not make the elements visible to the program.
-    std::atomic<int> recorder_handles = 0;
-    /// Without memory, it takes the place of a plan's buffer that may be the host program's.
-    bool stands_for_external = false;
-  };
-  TraceState trace;
+  std::atomic<Claims> claims = 0;
+
+  [[noreturn]] static void fail_without_memory();
 
  private:
   static std::uint64_t bit(const Queue& queue) noexcept { return std::uint64_t{1} << queue.number(); }
@@ -105,14 +116,16 @@ class Storage final : public Counted {
   std::uint64_t take_serial() noexcept;
   void join_readers(Queue& queue);
   void take_over(Queue& queue);
-  [[noreturn]] static void fail_without_memory();
+  void settle() const { Claimant::settle(claims.load(std::memory_order_acquire)); }
 
   DeviceState& device_;
   std::size_t bytes_;
   std::uint64_t generation_;
   Pool::Block* block_ = nullptr;
+  Ref<Storage> lender_;
   std::byte* data_ = nullptr;
   bool is_read_only_ = false;
+  bool stands_for_borrowed_ = false;
   std::atomic<bool> is_exposed_ = false;
   std::atomic<bool> may_overlap_ = false;
   std::atomic<std::uint64_t> version_ = 0;

@@ -9,6 +9,13 @@ step_time = executable(
   build_rpath: beside_program,
 )
 
+changing_steps = executable(
+  'changing_steps',
+  'changing_steps.cpp',
+  dependencies: [tenon_dep, command_line_dep, json_dep],
+  build_rpath: beside_program,
+)
+
 bandwidth = executable(
   'bandwidth',
   'bandwidth.cpp',

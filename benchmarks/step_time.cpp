@@ -67,11 +67,11 @@ std::vector<double> first_losses(const TrainingStep& training, const Action& ste
 
 /// Throws unless the compiled losses follow the eager ones. The tolerance is a share of the distance that the loss
 /// travels, not of the loss itself, which would let a step that never updates pass wherever training is slow.
-void check_compiled_loss(const Workload& workload, const tn::Device& device) {
+void check_compiled_loss(const Workload& workload, bool freezes, const tn::Device& device) {
   const TrainingStep eager(workload, device);
   const std::vector<double> expected = first_losses(eager, eager);
   const TrainingStep compiled(workload, device);
-  const std::vector<double> actual = first_losses(compiled, tn::compile(compiled));
+  const std::vector<double> actual = first_losses(compiled, tn::compile(compiled, {.freeze = freezes}));
 
   const auto [lowest, highest] = std::ranges::minmax(expected);
   const double tolerance = (eager.autocasts() ? 5e-2 : 1e-3) * (highest - lowest);
@@ -82,14 +82,15 @@ void check_compiled_loss(const Workload& workload, const tn::Device& device) {
   }
 }
 
-Row measure(const Workload& workload, bool compiled, const cxxopts::ParseResult& flags,
+Row measure(const Workload& workload, const std::string& mode, const cxxopts::ParseResult& flags,
             const tn::DeviceSession& session) {
+  const bool compiled = mode != "eager";
   const tn::Device device = session.device();
   device.empty_cache();
   device.reset_peak_stats();
 
   const TrainingStep eager_step(workload, device);
-  const auto compiled_step = tn::compile(eager_step);
+  const auto compiled_step = tn::compile(eager_step, {.freeze = mode == "frozen"});
   const Action step = compiled ? Action(compiled_step) : Action(eager_step);
   Row row = time_steps(step, [&] { session.synchronize(); });
   row["peak_mib"] = device.pool_stats().peak_allocated_bytes >> 20U;
@@ -116,8 +117,8 @@ void run(const cxxopts::ParseResult& flags) {
   }
   const auto modes = flags["modes"].as<std::vector<std::string>>();
   for (const std::string& mode : modes) {
-    if (mode != "eager" && mode != "compiled") {
-      throw std::invalid_argument("there is no mode '" + mode + "'; choose from eager compiled");
+    if (mode != "eager" && mode != "compiled" && mode != "frozen") {
+      throw std::invalid_argument("there is no mode '" + mode + "'; choose from eager compiled frozen");
     }
   }
   if (flags.count("threads") > 0) {
@@ -132,11 +133,11 @@ void run(const cxxopts::ParseResult& flags) {
     for (const std::string& mode : modes) {
       Row row{{"workload", name}, {"mode", mode}, {"device", device}};
       try {
-        const bool compiled = mode == "compiled";
+        const bool compiled = mode != "eager";
         const Row figures = is_addition(name) ? measure_addition(name == "add-grad", compiled, session)
-                                              : measure(find_workload(name), compiled, flags, session);
+                                              : measure(find_workload(name), mode, flags, session);
         // After the timing, so that the check does not warm the caches for the first step.
-        if (compiled) check_compiled_loss(find_workload(name), session.device());
+        if (compiled) check_compiled_loss(find_workload(name), mode == "frozen", session.device());
         row.update(figures);
       } catch (const std::runtime_error& error) {
         row["error"] = error.what();
@@ -157,7 +158,7 @@ int main(int argc, char** argv) {
       {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
        {"workloads", "From tiny, mlp, mlp64, pinn, wide, gpt-mini, gpt2 and resnet18; in eager mode, add and add-grad",
         list_or("tiny,mlp,mlp64,pinn"), "A,B"},
-       {"modes", "From eager and compiled", list_or("eager,compiled"), "A,B"},
+       {"modes", "From eager, compiled and frozen", list_or("eager,compiled,frozen"), "A,B"},
        {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
        {"plan", "Print each compiled plan to standard error"},
        {"profile", "Print the time of each kernel to standard error"}},

@@ -7,7 +7,7 @@
 namespace tenon::detail {
 
 Access Access::fitted(const Shape& domain) const {
-  Access result{expanded(domain), buffer};
+  Access result{expanded(domain), buffer, node};
   for (std::size_t axis = 0; axis < domain.size(); ++axis) {
     if (domain[axis] == 1) result.strides[axis] = 0;
     if (result.strides[axis] == 0) result.shape[axis] = 1;
@@ -30,9 +30,36 @@ bool overlap(const Access& a, const Access& b) noexcept {
   return a.buffer >= 0 && a.buffer == b.buffer && a.extent().overlaps(b.extent());
 }
 
+Step Step::of(Session& session, DeviceState& device, const LaunchHeader& header) {
+  Step step;
+  static_cast<LaunchHeader&>(step) = header;
+  step.code_ = header.code();
+  step.session = Ref(&session);
+  step.device = &device;
+  step.is_recomputed = modes.recomputing;
+  return step;
+}
+
+Step Step::transfer(Session& session, const View& to, const View& from) {
+  Step step = of(session, from.device()->is_host() ? *to.device() : *from.device(), {OpKind::Map, "transfer", to.shape});
+  step.is_transfer = true;
+  step.is_recomputed = false;
+  step.fusion_limit = FusionLimit::None;
+  return step;
+}
+
 void Step::set_program(std::shared_ptr<const Program> code) {
+  program = code.get();
   code_ = std::move(code);
-  program = code_.get();
+}
+
+void Step::fit_operands() {
+  if (element_count(shape) == 0) {
+    fusion_limit = FusionLimit::None;
+  } else if (is_program()) {
+    for (Access& input : inputs) input = input.fitted(shape);
+    for (Access& output : outputs) output = output.fitted(shape);
+  }
 }
 
 bool Step::checks_indices() const {

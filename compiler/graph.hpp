@@ -8,10 +8,13 @@
 
 namespace tenon::detail {
 
+class Lineage;
+
 /// A view that names a buffer of its graph, and no storage. The operands of a program over a shape that is not empty
 /// have that shape's rank, with size 1 and stride 0 wherever they repeat: equal accesses name equal elements.
 struct Access : View {
   int buffer = -1;
+  int node = -1;  ///< In the `Lineage` of its step, if that has one.
 
   bool is_memory() const noexcept { return source == Source::Memory; }
   /// In the form that a program over `domain` takes.
@@ -38,8 +41,16 @@ struct Step : LaunchHeader {
   bool may_batch = true;
   bool may_sum_columns = true;
   bool is_recomputed = false;  ///< By a checkpoint, to save memory; sharing the first run's work would undo that.
+  Lineage* lineage = nullptr;  ///< Null unless the plan is to take other sizes too.
+  int shape_node = -1;         ///< The node there whose shape is the step's.
+
+  /// A step without operands.
+  static Step of(Session& session, DeviceState& device, const LaunchHeader& header);
+  static Step transfer(Session& session, const View& to, const View& from);
 
   void set_program(std::shared_ptr<const Program> code);
+  /// Brings operands as a launch has them into the form that `Access` describes.
+  void fit_operands();
   bool is_map() const noexcept { return !is_transfer && kind == OpKind::Map; }
   /// A map, a reduction or a mix of both.
   bool is_program() const noexcept { return is_map() || kind == OpKind::Reduce || kind == OpKind::Rows; }
@@ -51,7 +62,7 @@ struct Step : LaunchHeader {
   }
 
  private:
-  std::shared_ptr<const Program> code_;
+  std::shared_ptr<const void> code_;
 };
 
 /// Memory that no other buffer of the graph overlaps, unless both are only read.
@@ -60,12 +71,22 @@ struct Buffer {
   std::size_t bytes = 0;
   bool is_temporary = true;      ///< Nothing outside the step sees it.
   bool may_be_borrowed = false;  ///< From the host program, in some call: it may be unaligned, and have gaps in use.
+  int original = -1;             ///< The recorded buffer whose size it has, if there is a `Lineage`.
 };
 
 struct Graph {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
+  /// How many numbers each run is given. A scalar that takes one holds `number_tag` plus its position as its value,
+  /// so that the passes merge only scalars that take the same.
+  std::int64_t number_count = 0;
+  static constexpr std::int64_t number_tag = 0x7FF5'7E40'0000'0000;  ///< A NaN that no decomposition uses.
 
+  /// The position of the number that it takes, or -1.
+  int number_of(const Access& access) const noexcept {
+    const bool is_tag = access.offset >= number_tag && access.offset < number_tag + number_count;
+    return access.source == Source::Scalar && is_tag ? static_cast<int>(access.offset - number_tag) : -1;
+  }
   bool is_temporary(const Access& access) const { return buffers[access.buffer].is_temporary; }
   /// For an access without repeated elements, such as an output.
   bool fills_buffer(const Access& access) const {

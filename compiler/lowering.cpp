@@ -2,6 +2,7 @@
 
 #include "compiler/lowering.hpp"
 
+#include "compiler/lineage.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/trace/step_log.hpp"
 #include "kernels/cpu/thread_pool.hpp"
@@ -24,7 +25,7 @@ class KernelTable {
       std::vector<std::int64_t> key{Word::of(step.device).integer};
       write_key(step, key);
       const auto [entry, is_new] = entries_.try_emplace(std::move(key));
-      if (is_new) missing.push_back(&(entry->second = {&step, describe(step)}));
+      if (is_new) missing.push_back(&(entry->second = {&step, step.members.empty() ? step.code() : step.members[0].code()}));
       entries.back() = &entry->second;
     }
 
@@ -32,7 +33,7 @@ class KernelTable {
     const bool compiles =
         std::ranges::any_of(missing, [](const Entry* entry) { return !entry->step->device->is_host(); });
     cpu::parallel_for(std::ssize(missing), compiles ? 1 << 20 : 1, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) missing[i]->prepare();
+      for (std::int64_t i = begin; i < end; ++i) missing[i]->prepared = prepare_step(*missing[i]->step);
     });
 
     std::vector<backend::Prepared> kernels;
@@ -43,27 +44,14 @@ class KernelTable {
 
  private:
   struct Entry {
-    /// Through the session's own cache where that can hold it, since other plans and eager ops use the same kernels.
-    void prepare() {
-      prepared = op.kind == OpKind::Batch
-                     ? step->device->backend().prepare(op)
-                     : step->session->stream_context(*step->device).prepare(launch_of(*step))->prepared;
-    }
 
     const Step* step = nullptr;  ///< Until it is prepared.
-    Op op;                       ///< Keeps the programs in the key from giving their addresses away.
+    std::shared_ptr<const void> code;  ///< Its address is in the key.
     backend::Prepared prepared;
   };
 
   std::map<std::vector<std::int64_t>, Entry> entries_;
 };
-
-/// Only where a library has a choice: the other kernels stay shared with eager ops.
-void mark_as_replayed(Graph& graph) {
-  for (Step& step : graph.steps) {
-    step.options.is_replayed = traits_of(step.kind).is_tunable && !step.is_transfer && !step.device->is_host();
-  }
-}
 
 /// Forbids the recorded steps the fusion that led to `refused`.
 void limit_fusion(std::vector<Step>& recorded, const Step& refused) {
@@ -88,7 +76,7 @@ std::vector<Step> fallback_steps(Step step, const Fallback& fallback, std::vecto
   for_each_access(step, [&](Access& access, bool /*writes*/) {
     Ref<Storage>& storage = placeholders[access.buffer];
     if (!storage) storage = Ref<Storage>::make(*buffers[access.buffer].device, buffers[access.buffer].bytes);
-    storage->trace.stands_for_external = buffers[access.buffer].may_be_borrowed;
+    if (buffers[access.buffer].may_be_borrowed) storage->stand_for_borrowed();
     access.storage = storage;
     buffer_of[log.access_to(access).buffer] = access.buffer;
   });
@@ -123,12 +111,22 @@ void fall_back(Graph& graph, const std::map<int, std::string>& refusals, std::ve
     const Fallback& fallback = fallbacks.emplace_back(*step.session, *step.device, step, refusal->second);
     std::ranges::move(fallback_steps(std::move(step), fallback, graph.buffers), std::back_inserter(steps));
   }
+  // A decomposition decides by sizes, in ways that no lineage sees.
+  for (Step& step : steps) step.lineage = nullptr;
   graph.steps = std::move(steps);
 }
 
 }  // namespace
 
-LoweredGraph lower_graph(Graph recorded) {
+backend::Prepared prepare_step(const Step& step) {
+  // Through the session's own cache where that can hold it, since other plans and eager ops use the same kernels.
+  if (step.kind == OpKind::Batch) return step.device->backend().prepare(describe(step));
+  return step.session->stream_context(*step.device).prepare(launch_of(step))->prepared;
+}
+
+bool is_tunable(const Step& step) { return traits_of(step.kind).is_tunable && !step.device->is_host(); }
+
+LoweredGraph lower_graph(Graph recorded, bool tunes) {
   KernelTable table;
   LoweredGraph lowered;
   for (bool is_refused = true; is_refused;) {
@@ -139,9 +137,10 @@ LoweredGraph lower_graph(Graph recorded) {
       lowered.origin_names.push_back(step.name);
       lowered.origin_is_fallback.push_back(step.is_fallback);
     }
+    if (!recorded.steps.empty() && recorded.steps[0].lineage != nullptr) recorded.steps[0].lineage->forget_passes();
     lowered.graph = recorded;
     optimise(lowered.graph);
-    mark_as_replayed(lowered.graph);
+    for (Step& step : lowered.graph.steps) step.options.is_replayed = tunes && is_tunable(step);
     lowered.kernels = table.prepare(lowered.graph.steps);
 
     is_refused = false;
@@ -156,7 +155,7 @@ LoweredGraph lower_graph(Graph recorded) {
         refusals[step.origins[0]] = lowered.kernels[i].refusal;
       }
     }
-    fall_back(recorded, refusals, lowered.fallbacks);
+    if (!refusals.empty()) fall_back(recorded, refusals, lowered.fallbacks);
   }
   return lowered;
 }

@@ -17,6 +17,11 @@ struct LoweredGraph {
 };
 
 /// Optimises as far as the backends accept. What one refuses is tried again less fused, and then falls back.
-LoweredGraph lower_graph(Graph recorded);
+/// With `tunes`, libraries time their kernels.
+LoweredGraph lower_graph(Graph recorded, bool tunes);
+
+backend::Prepared prepare_step(const Step& step);
+/// Whether a library has a choice of kernels for it. The other kernels stay shared with eager ops.
+bool is_tunable(const Step& step);
 
 }  // namespace tenon::detail

@@ -38,14 +38,14 @@ std::uint64_t current_key() { return static_cast<std::uint64_t>(detail::generato
 
 void save_checkpoint(const Communicator& communicator, const std::string& path, const TrainingState& state,
                      const SaveCheckpointOptions& options) {
-  detail::require_outside_step("save_checkpoint");
+  detail::finish_pending_launches("save_checkpoint");
   succeed_together(communicator, "save_checkpoint", [&] {
     if (communicator.rank() == 0) tenon::save_checkpoint(path, state, options);
   });
 }
 
 io::Metadata load_checkpoint(const Communicator& communicator, const std::string& path, const TrainingState& state) {
-  detail::require_outside_step("load_checkpoint");
+  detail::finish_pending_launches("load_checkpoint");
   // The file has rank 0's generator alone, with which all ranks would drop the same units.
   const std::uint64_t key = current_key();
   const std::uint64_t distance =

@@ -20,7 +20,7 @@ using Kind = detail::CollectiveCall::Kind;
 namespace {
 
 std::shared_ptr<detail::RankGroup> open_group(std::span<const std::byte> mpi_comm, const CommunicatorOptions& options) {
-  detail::require_outside_step("Communicator");
+  detail::finish_pending_launches("Communicator");
   if (!(options.timeout.count() > 0)) {
     fail<ValueError>("Communicator: the timeout must be positive, not {} s", options.timeout.count());
   }
@@ -114,6 +114,7 @@ Tensor Communicator::all_gather(const Tensor& x) const {
 void Communicator::barrier() const {
   const Tensor token = empty({1}, {.dtype = uint8, .device = Device::cpu()});
   group_->run({"barrier", "barrier", {.kind = Kind::Barrier}, token, token});
+  if (!detail::is_inside_frozen_step()) detail::finish_pending_launches("barrier");
 }
 
 }  // namespace tenon::distributed

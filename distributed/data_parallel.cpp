@@ -115,8 +115,8 @@ class GradientAveraging : Scope {
       for (std::size_t i = 0; i < slots.size(); ++i) {
         const Tensor& parameter = bucket.members[i].tensor;
         if (!parameter.grad().defined()) {
-          // A gradient of zeros would decay the weight. A compiled step cannot read the count, and has to accept that.
-          if (!is_inside_step() && flat[bucket.count + static_cast<std::int64_t>(i)].item<int>() == group_.mpi.size())
+          // A gradient of zeros would decay the weight. A frozen step cannot read the count, and has to accept that.
+          if (!is_inside_frozen_step() && flat[bucket.count + static_cast<std::int64_t>(i)].item<int>() == group_.mpi.size())
             continue;
           parameter.set_grad(empty_like(parameter));
         }
@@ -174,7 +174,7 @@ DistributedDataParallel::DistributedDataParallel(const nn::Module& model, const 
                                                  const DistributedDataParallelOptions& options)
     : model_(model), communicator_(communicator), options_(options) {
   using namespace detail;
-  require_outside_step(parallel_op);
+  finish_pending_launches(parallel_op);
   if (!(options.bucket_cap_mb > 0)) {
     fail<ValueError>("{}: bucket_cap_mb must be positive, not {}", parallel_op, options.bucket_cap_mb);
   }

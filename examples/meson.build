@@ -21,6 +21,9 @@ pinn = executable('pinn', 'pinn.cpp', kwargs: example_options)
 fit_sine = executable('fit_sine', 'fit_sine.cpp', kwargs: example_options)
 cart_pole = executable('cart_pole', 'cart_pole/main.cpp', kwargs: example_options)
 subdir('gpt2')
+# Not through Meson's CUDA language, whose set-up would slow down every configuration for the sake of two files.
+nvcc_compile = cuda_enabled ? [nvcc, '-O2', '-gencode', 'arch=compute_80,code=[sm_80,sm_90,compute_80]', '-c'] : []
+subdir('molecular_dynamics')
 subdir('shared_buffer')
 if mpi_enabled
   train_mlp_mpi = executable(

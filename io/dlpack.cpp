@@ -74,7 +74,7 @@ Managed* lend(const Tensor& x) {
     View view;
     Managed managed;
   };
-  refuse_addresses_in_step("to_dlpack");
+  refuse_in_frozen_step("to_dlpack");
   auto lent = std::make_unique<Lent>(Lent{view_of(x)});
   View& view = lent->view;
   constexpr std::string_view prefix = "cuda:";

@@ -93,6 +93,7 @@ std::uint64_t stored_count(const InputFile& file, std::string_view owner, const 
 Tensor read_array(const InputFile& file, const StoredArray& array) {
   const std::size_t count = element_count(array.shape);
   file.require(array.offset, count * array.type->bytes, "elements");
+  const Unrecorded at_once;
   View view = current_session().allocate(host_device(), array.shape, array.type->dtype);
   if (count == 0) return make_tensor(std::move(view));
 

@@ -150,7 +150,7 @@ std::string npy_header(const StoredType& type, const Shape& shape) {
 }  // namespace detail
 
 Tensor io::load_npy(const std::string& path) {
-  detail::require_values("load_npy");
+  const detail::HostRead reading("load_npy");
   const detail::InputFile file("load_npy", path);
   const detail::StoredArray array = detail::read_npy_header(file);
   const std::uint64_t bytes = detail::stored_count(file, "array", array.shape) * array.type->bytes;
@@ -161,7 +161,7 @@ Tensor io::load_npy(const std::string& path) {
 }
 
 void io::save_npy(const std::string& path, const Tensor& x) {
-  detail::require_values("save_npy");
+  const detail::HostRead reading("save_npy");
   const detail::StoredType& type = detail::stored_type(x.dtype());
   if (type.npy_name.empty()) {
     detail::fail<DTypeError>("save_npy: NumPy has no {}; save x.to(float32), or use save_safetensors", x.dtype());

@@ -73,7 +73,7 @@ OpenSafetensors::OpenSafetensors(const char* op, const std::string& path) : file
 }
 
 Tensor OpenSafetensors::read(const std::string& name) const {
-  require_values("reading a safetensors file");
+  const HostRead reading("reading a safetensors file");
   const auto found = header.entries.find(name);
   if (found == header.entries.end()) file.refuse("has no tensor \"{}\"", excerpt(name));
   const SafetensorsHeader::Entry& entry = found->second;
@@ -87,7 +87,7 @@ Tensor OpenSafetensors::read(const std::string& name) const {
 
 void write_safetensors(const char* op, const std::string& path, const StateDict& tensors, const io::Metadata& metadata,
                        const LateMetadata* late) {
-  require_values(op);
+  const HostRead reading(op);
   std::vector<const StateDict::value_type*> order;
   for (const StateDict::value_type& item : tensors) {
     if (item.first == safetensors_metadata_key) fail<ValueError>("{}: the name {} is reserved", op, item.first);

@@ -121,9 +121,7 @@ const std::string& SummaryWriter::path() const noexcept { return file_->path(); 
 
 void SummaryWriter::add_scalar(std::string_view tag, double value, std::int64_t step) const {
   namespace proto = detail::proto;
-  if (detail::modes.recorder != nullptr) {
-    detail::fail<CompileError>("add_scalar: a replayed step would not write it; return the value and add it outside");
-  }
+  detail::refuse_in_frozen_step("add_scalar");
   detail::check_scalar_tag(tag);
   const std::string scalar =
       proto::field(proto::Tag, tag) + proto::field(proto::SimpleValue, static_cast<float>(value));
@@ -137,7 +135,7 @@ void SummaryWriter::add_scalar(std::string_view tag, const Tensor& value, std::i
     detail::fail<ShapeError>("add_scalar: '{}' has shape {}, not one element; reduce it, as with mean()", tag,
                              value.shape());
   }
-  detail::require_values("add_scalar");
+  const detail::HostRead reading("add_scalar");
   add_scalar(tag, value.item<double>(), step);
 }
 

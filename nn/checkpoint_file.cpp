@@ -219,7 +219,7 @@ std::string deeper_misfits(const OpenSafetensors& saved, const CheckpointSection
 
 void save_checkpoint(const std::string& path, const TrainingState& state, const SaveCheckpointOptions& options) {
   using namespace detail;
-  require_values("save_checkpoint");
+  const HostRead reading("save_checkpoint");
   io::Metadata metadata = options.metadata;
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(reserved_metadata)) fail<ValueError>("save_checkpoint: the metadata key {} is reserved", key);
@@ -252,7 +252,7 @@ void save_checkpoint(const std::string& path, const TrainingState& state, const 
 
 io::Metadata load_checkpoint(const std::string& path, const TrainingState& state) {
   using namespace detail;
-  require_values("load_checkpoint");
+  const HostRead reading("load_checkpoint");
   const OpenSafetensors saved("load_checkpoint", path);
   check_checkpoint_version(saved);
   verify_metadata(saved);

@@ -11,11 +11,11 @@ namespace tenon::detail {
 /// In order, with a tied tensor listed once.
 TensorList without_duplicates(const TensorList& tensors);
 
-/// What is made in this scope lasts as long as `owner`: beyond a compiled step, unless that step has made `owner` too.
+/// What is made in this scope lasts as long as `owner`: beyond a compiled step, unless a frozen one has made `owner`.
 class LastingAs {
  public:
   explicit LastingAs(const Tensor& owner) {
-    if (owner.impl().trace.recording != modes.recording) at_once_.emplace();
+    if (!is_freezing() || owner.impl().trace.recording != modes.recording) at_once_.emplace();
   }
 
  private:

@@ -20,7 +20,7 @@ bool hold_same_values(const Tensor& a, const Tensor& b, DType dtype) {
   const View& first = view_of(a);
   const View& second = view_of(b);
   if (first.storage == second.storage && same_elements(first, second)) return true;
-  require_values("load_state_dict with two values for a tied tensor");
+  const HostRead reading("load_state_dict with two values for a tied tensor");
   const auto bytes_of = [&](const View& x) {
     std::string bytes(x.numel() * element_size(dtype), '\0');
     read_values(x, bytes.data(), dtype);

@@ -193,7 +193,7 @@ Tensor one_hot(const Tensor& labels, std::int64_t classes) {
   });
   require_integer("one_hot", labels.dtype(), "the labels");
   if (classes == -1) {
-    require_values("one_hot without a number of classes");
+    const HostRead reading("one_hot without a number of classes");
     if (labels.numel() == 0) fail<ValueError>("one_hot: there are no labels to count the classes from");
     classes = std::max<std::int64_t>(amax(labels).item<std::int64_t>(), 0) + 1;
   }

@@ -139,12 +139,12 @@ Tensor isclose(const Tensor& a, const Tensor& b, const CloseOptions& options) {
 }
 
 bool allclose(const Tensor& a, const Tensor& b, const CloseOptions& options) {
-  require_values("allclose");
+  const HostRead reading("allclose");
   return all(isclose(a, b, options)).item<bool>();
 }
 
 bool equal(const Tensor& a, const Tensor& b) {
-  require_values("equal");
+  const HostRead reading("equal");
   return a.shape() == b.shape() && all(eq(a, b)).item<bool>();
 }
 

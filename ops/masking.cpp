@@ -50,7 +50,7 @@ Tensor detail::true_positions(const char* op, const Tensor& mask) {
   static const Formula& slot = builtin("nonzero", [](const Expr& is_kept, const Expr& seen, const Expr& spare) {
     return choose(is_kept, seen - 1, spare);
   });
-  require_values(op);
+  const HostRead reading(op);
   const Tensor flat = mask.flatten();
   const Tensor seen = cumsum(flat, 0);
   const std::int64_t count = flat.numel() == 0 ? 0 : seen[-1].item<std::int64_t>();

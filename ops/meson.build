@@ -16,6 +16,7 @@ core_sources += files(
   'gathering.cpp',
   'gradcheck.cpp',
   'images.cpp',
+  'kernel_op.cpp',
   'layers.cpp',
   'logic.cpp',
   'masking.cpp',

@@ -149,7 +149,7 @@ class Printer {
 
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "undefined";
-  require_values("printing");
+  const HostRead reading("printing");
   return tensor.numel() == 0 ? "[]" : Printer(tensor).text();
 }
 

@@ -8,8 +8,7 @@
 
 namespace tenon::detail {
 
-/// On the context's stream, which the caller has ordered against the others. `work` is for a profiler.
-void run_collective(StreamContext& context, const Collective& collective, const Work& work, const void* input,
-                    void* output);
+/// At once, on the session's stream.
+void run_collective(Session& session, const Collective& collective, const View& to, const View& from);
 
 }  // namespace tenon::detail

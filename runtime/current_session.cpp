@@ -121,6 +121,7 @@ Ref<Session> open_current_session(const DeviceChoice& choice, const SessionOptio
 
 void drop_session_handle(Session& session) noexcept {
   if (--session.handles > 0) return;
+  Claimant::settle_own_quietly("the end of a DeviceSession");
   leave_host_stream(session);
   if (modes.sessions == nullptr) return;
   std::erase_if(modes.sessions->entries, [](const auto& entry) { return !entry.is_live(); });

@@ -17,7 +17,7 @@ using Decomposition = void (*)(Session& session, DeviceState& device, const Laun
 
 /// The attributes of one family of op kinds.
 using FamilyAttributes = std::variant<backend::ProgramAttributes, backend::IndexingAttributes, backend::SortAttributes,
-                                      backend::AttentionAttributes, backend::WindowAttributes>;
+                                      backend::AttentionAttributes, backend::WindowAttributes, backend::UserAttributes>;
 
 /// A launch without its operands.
 struct LaunchHeader {
@@ -33,6 +33,15 @@ struct LaunchHeader {
   AxisMask reduced_axes() const noexcept {
     const auto* own = std::get_if<backend::ProgramAttributes>(&attributes);
     return own != nullptr ? own->reduced_axes : 0;
+  }
+  const backend::UserKernel* user_kernel() const noexcept {
+    const auto* own = std::get_if<backend::UserAttributes>(&attributes);
+    return own != nullptr ? own->user_kernel : nullptr;
+  }
+  /// Keeps the program or the user's kernel alive, and so its address from being reused.
+  std::shared_ptr<const void> code() const {
+    if (program != nullptr) return program->shared_from_this();
+    return user_kernel() != nullptr ? user_kernel()->shared_from_this() : nullptr;
   }
   const backend::Window& window() const { return std::get<backend::WindowAttributes>(attributes).window; }
 };

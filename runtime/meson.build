@@ -8,6 +8,7 @@ core_sources += files(
   'profile_log.cpp',
   'profiler.cpp',
   'provenance.cpp',
+  'recorder.cpp',
   'routing.cpp',
   'session.cpp',
   'stream_context.cpp',

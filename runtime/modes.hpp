@@ -47,6 +47,7 @@ struct Modes {
   bool gradients = true;
   bool detect_anomaly = false;
   bool recomputing = false;  ///< A checkpoint is running its function again.
+  bool runs_deferred = false;  ///< The launches are a compiled step's, whose writes have been counted already.
   Phase phase = Phase::Forward;
   AutocastMode autocast;
   const char* differentiating = nullptr;    ///< The op whose backward is running.
@@ -55,13 +56,16 @@ struct Modes {
   HostAccessLog* host_access = nullptr;
   Transaction* transaction = nullptr;
   Recorder* recorder = nullptr;
-  std::uint64_t recording = 0;  ///< The recorder's number, which marks what is made meanwhile.
+  std::uint64_t recording = 0;  ///< The number of a frozen step's recording, which marks what is made meanwhile.
   SessionStack* sessions = nullptr;
   ProfileLog* profiler = nullptr;
 };
 
 // Every op reads these several times, and the default model would make each read a call.
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Modes modes;
+
+/// Whether the running code is being recorded for a frozen step, whose replays will not run it.
+inline bool is_freezing() noexcept { return modes.recording != 0; }
 
 /// Sets a variable until the end of the scope.
 template <class T>

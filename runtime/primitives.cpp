@@ -106,6 +106,8 @@ View filled(DeviceState& device, const Shape& shape, const Strides& strides, Sca
 
 void read_values(const View& x, void* to, DType dtype) {
   if (x.numel() == 0) return;
+  x.storage->data();  // Runs what is pending for it, so that the rest can run at once.
+  const Unrecorded at_once;
   View host = x;
   if (!x.device()->is_host() || !x.is_contiguous() || x.dtype != dtype) {
     host = current_session().allocate(host_device(), x.shape, dtype);

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "runtime/profile_log.hpp"
+#include "runtime/recorder.hpp"
 
 #include <algorithm>
 
@@ -68,9 +69,7 @@ std::string table_row(const ProfileRow& row, double all_seconds) {
 }  // namespace detail
 
 Profiler::Profiler(const ProfilerOptions& options) : log_(std::make_shared<detail::ProfileLog>(options)) {
-  if (detail::modes.recorder != nullptr) {
-    detail::fail<CompileError>("Profiler: a compiled step's code runs only to be recorded; profile the call instead");
-  }
+  detail::end_piece("Profiler");
   if (detail::is_profiling()) detail::fail<ValueError>("Profiler: another is running on this thread; stop() it first");
   detail::set_thread_profiler(log_);
 }
@@ -78,11 +77,13 @@ Profiler::Profiler(const ProfilerOptions& options) : log_(std::make_shared<detai
 Profiler::~Profiler() { stop(); }
 
 void Profiler::stop() noexcept {
+  if (!log_->is_stopped()) detail::Claimant::settle_own_quietly("Profiler");
   log_->stop();
   if (detail::modes.profiler == log_.get()) detail::set_thread_profiler(nullptr);
 }
 
 std::vector<ProfileRow> Profiler::rows(const ProfileTableOptions& options) const {
+  if (!log_->is_stopped()) detail::Claimant::settle_own("Profiler");
   std::vector<ProfileRow> all = options.group_by_shape ? log_->rows() : detail::without_shapes(log_->rows());
   std::ranges::stable_sort(all, std::greater(), &ProfileRow::seconds);
   if (options.row_limit > 0 && all.size() > options.row_limit) all.resize(options.row_limit);

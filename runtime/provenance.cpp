@@ -50,7 +50,7 @@ void track_launch(const Launch& launch) {
   for (const View* input : launch.inputs) hash = folded(hash, provenance_of(*input));
   for (const View* output : launch.outputs) {
     hash = folded(hash, 1);
-    track_write(*output, hash, launch.kind == OpKind::Scatter);
+    track_write(*output, hash, traits_of(launch.kind).updates);
   }
 }
 

@@ -11,8 +11,7 @@ struct TensorImpl;
 class Collective;
 class HostFlag;
 
-/// While `modes.recorder` is set, it takes the thread's launches instead of the device, and hears of all host state
-/// that they depend on.
+/// While `modes.recorder` is set, it takes the thread's launches instead of the device.
 class Recorder : Scope {
  public:
   virtual ~Recorder() = default;
@@ -21,39 +20,57 @@ class Recorder : Scope {
   virtual void transfer(Session& session, const View& to, const View& from) = 0;
   virtual void collective(Session& session, const std::shared_ptr<const Collective>& exchange, const View& to,
                           const View& from) = 0;
-  /// New storage: either without memory, or a constant that the host has filled.
-  virtual void adopt(const Ref<Storage>& storage) = 0;
+  /// New storage: either without memory, or for a frozen step a constant that the host has filled.
+  virtual void adopt(Session& session, const Ref<Storage>& storage) = 0;
+  /// Whether one of the storage's handles is the recorder's, which does not make the elements visible to the program.
+  virtual bool holds(const Storage& storage) const noexcept = 0;
 
-  /// Counts launches, transfers and collectives, so that a `Transaction` that fails can take its own back.
-  virtual std::size_t launch_count() const noexcept = 0;
-  virtual void forget_launches_after(std::size_t count) noexcept = 0;
+  /// The launches in between happen all or not at all; see `Transaction`.
+  virtual void begin_transaction() = 0;
+  virtual void end_transaction(bool commits) = 0;
 
-  /// The `touch` calls come before the access. `touch` is for tensors made outside the recording.
-  virtual void touch(TensorImpl& tensor) = 0;
-  virtual void touch_gradient(TensorImpl& leaf, bool reads) = 0;
-  virtual void touch_flag(HostFlag& flag, bool reads) = 0;
+  /// Each `touch` comes before the access. Unless `is_freezing()`, only the replacement of a gradient is reported.
+  /// `touch` is for tensors made outside the recording.
+  virtual void touch(TensorImpl& /*tensor*/) {}
+  virtual void touch_gradient(TensorImpl& /*leaf*/, bool /*reads*/) {}
+  virtual void touch_flag(HostFlag& /*flag*/, bool /*reads*/) {}
 };
 
-/// A switch on the host that a compiled step may depend on or set, such as a module's train or eval.
+/// How many handles the program has on `storage`, as far as this thread can tell.
+inline int visible_handles(const Storage& storage) noexcept {
+  return storage.use_count() - (modes.recorder != nullptr && modes.recorder->holds(storage) ? 1 : 0);
+}
+
+/// A switch on the host that a frozen step may depend on or set, such as a module's train or eval.
 class HostFlag final : public Counted {
  public:
   explicit HostFlag(bool initial) noexcept : value(initial) {}
 
   bool get() {
-    if (modes.recorder != nullptr) modes.recorder->touch_flag(*this, true);
+    if (is_freezing()) modes.recorder->touch_flag(*this, true);
     return value;
   }
   void set(bool wanted) {
-    if (modes.recorder != nullptr) modes.recorder->touch_flag(*this, false);
+    if (is_freezing()) modes.recorder->touch_flag(*this, false);
     value = wanted;
   }
 
   std::atomic<bool> value;
 };
 
-/// Throws `CompileError` inside a compiled step, where no value exists yet.
-void require_values(const char* op);
-/// Throws `CompileError` inside a compiled step, since a replay would not repeat the use of raw memory.
-void refuse_addresses_in_step(const char* op);
+/// The scope of an `op` that reads values on the host. `plan()` names the outermost one as what split a step.
+class HostRead {
+ public:
+  /// Throws `CompileError` inside a frozen step, where no values exist yet.
+  explicit HostRead(const char* op);
+
+ private:
+  Override<const char*> reader_;
+};
+
+/// Throws `CompileError` inside a frozen step, whose replays would not repeat `op`.
+void refuse_in_frozen_step(const char* op);
+/// For `op` that must come after all earlier launches: runs those that are pending, or refuses in a frozen step.
+void end_piece(const char* op);
 
 }  // namespace tenon::detail

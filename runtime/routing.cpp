@@ -108,7 +108,7 @@ Route Route::for_destination(DeviceState& device) { return {current_session(), d
 
 void Route::run(const Launch& launch) const {
   run_with_transfers(session_, *where_, launch);
-  if (modes.detect_anomaly && modes.recorder == nullptr) [[unlikely]]
+  if (modes.detect_anomaly && !is_freezing()) [[unlikely]]
     check_for_nan(launch);
 }
 
@@ -128,7 +128,7 @@ void run_with_transfers(Session& session, DeviceState& device, const Launch& lau
   }
   for (const View* output : local.outputs) {
     if (!is_remote(output)) continue;
-    mirror_for(mirrors, *output).needs_values |= launch.kind == OpKind::Scatter;
+    mirror_for(mirrors, *output).needs_values |= traits_of(launch.kind).updates;
   }
   for (Mirror& mirror : mirrors) {
     mirror.copy = session.allocate(device, mirror.original.shape, mirror.original.dtype);

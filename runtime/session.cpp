@@ -14,14 +14,6 @@
 
 namespace tenon::detail {
 
-void require_values(const char* op) {
-  if (modes.recorder == nullptr) return;
-  fail<CompileError>(
-      "{}: this needs a tensor's values on the host, which a compiled step cannot give; return the tensor and read it "
-      "outside the step, or choose with where()",
-      op);
-}
-
 Session::Session(const Device& device, std::string reason, const SessionOptions& options)
     : own_context_(device.state()), reason_(std::move(reason)), options_(PackedOptions{options}) {}
 
@@ -36,7 +28,7 @@ StreamContext& Session::other_context(DeviceState& device) {
 Ref<Storage> Session::allocate_bytes(DeviceState& device, std::size_t bytes) {
   auto storage = Ref<Storage>::make(device, bytes);
   if (modes.recorder != nullptr) {
-    modes.recorder->adopt(storage);
+    modes.recorder->adopt(*this, storage);
   } else {
     storage->allocate(stream_context(device).queue());
     if (modes.transaction != nullptr) modes.transaction->keep(storage);
@@ -49,15 +41,16 @@ View Session::allocate(DeviceState& device, const Shape& shape, const Strides& s
 }
 
 View Session::upload(DeviceState& device, const void* values, const Shape& shape, DType dtype) {
+  const Override recorder(modes.recorder, is_freezing() ? modes.recorder : nullptr);  // `values` will not last.
   View view = allocate(device, shape, dtype);
   const std::size_t bytes = view.storage->bytes();
   if (bytes == 0) return view;
-  if (modes.recorder != nullptr) {
+  if (is_freezing()) {
     // The step may write to its tensor, so each replay starts from a constant copy.
     View constant = view.span(view.extent());
     constant.storage = make_storage(host_device(), bytes, host_device().queue(0));
     std::memcpy(constant.storage->data(), values, bytes);
-    modes.recorder->adopt(constant.storage);
+    modes.recorder->adopt(*this, constant.storage);
     transfer(view.span(view.extent()), constant);
   } else {
     upload_bytes(stream_context(device), view.storage->data(), values, bytes);
@@ -75,7 +68,7 @@ void Session::run(DeviceState& device, const Launch& launch) {
   }
   if (tracks_provenance()) [[unlikely]] {
     track_launch(launch);
-  } else {
+  } else if (!modes.runs_deferred) {
     for (const View* output : launch.outputs) output->storage->bump_version();
   }
   if (modes.recorder != nullptr) return modes.recorder->launch(*this, device, launch);
@@ -98,8 +91,8 @@ void Session::run(DeviceState& device, const Launch& launch) {
     if (input->storage) input->storage->before_read(queue);
   }
   for (const View* output : launch.outputs) {
-    words.push_back(output->word());
     output->storage->before_write(queue);
+    words.push_back(output->word());
   }
   void* const scratch = workspace ? workspace->data() : nullptr;
   if (modes.transaction != nullptr) {
@@ -112,10 +105,13 @@ void Session::run(DeviceState& device, const Launch& launch) {
 }
 
 void Session::run(const DenseMap& map) {
+  if (modes.recorder != nullptr) {
+    return run(device(), {{OpKind::Map, map.name, map.output.shape, &map.program}, map.inputs, {&map.output}});
+  }
   LaunchKey key;
   write_key(map, key);
   const std::shared_ptr<const StreamContext::Entry> entry = own_context_.find(key);
-  if (!entry || modes.recorder != nullptr || modes.transaction != nullptr || is_profiling()) [[unlikely]] {
+  if (!entry || modes.transaction != nullptr || is_profiling()) [[unlikely]] {
     return run_in_full(map, key);
   }
   std::array<Word, DenseMap::max_inputs + 1> words;
@@ -129,7 +125,7 @@ void Session::run(const DenseMap& map) {
 void Session::run_in_full(const DenseMap& map, const LaunchKey& key) {
   const Launch launch{{OpKind::Map, map.name, map.output.shape, &map.program}, map.inputs, {&map.output}};
   run(device(), launch);
-  if (modes.recorder != nullptr || map.output.numel() == 0) return;
+  if (map.output.numel() == 0) return;
   auto entry = own_context_.prepare(launch);
   if (entry->prepared.workspace_bytes == 0) own_context_.remember(key, std::move(entry));
 }
@@ -149,27 +145,29 @@ void Session::note_round_trip(const DeviceState& device, const char* op, const s
 }
 
 void Session::transfer(const View& to, const View& from) {
-  const std::size_t bytes = to.numel() * element_size(to.dtype);
-  if (bytes == 0) return;
+  if (to.numel() == 0) return;
   if (!to.device()->is_host() && !from.device()->is_host()) {
     const View relay = allocate(host_device(), to.shape, to.dtype);
     transfer(relay, from);
     return transfer(to, relay);
   }
-  tracks_provenance() ? track_transfer(to, from) : to.storage->bump_version();
+  if (!modes.runs_deferred) tracks_provenance() ? track_transfer(to, from) : to.storage->bump_version();
   if (modes.recorder != nullptr) return modes.recorder->transfer(*this, to, from);
-  if (modes.transaction != nullptr) {
-    stream_context(from.device()->is_host() ? *to.device() : *from.device());  // Opening it later could fail.
-    return modes.transaction->add_transfer([this, to, from] { transfer(to, from); });
-  }
+  StreamContext& context = stream_context(from.device()->is_host() ? *to.device() : *from.device());
+  if (modes.transaction == nullptr) return transfer_now(context, to, from);
+  modes.transaction->add_transfer([this, &context, to, from] { transfer_now(context, to, from); });
+}
+
+void Session::transfer_now(StreamContext& context, const View& to, const View& from) {
+  const std::size_t bytes = to.numel() * element_size(to.dtype);
+  const void* const source = from.word().pointer();
   if (from.device()->is_host()) {
-    StreamContext& target = stream_context(*to.device());
-    to.storage->before_write(target.queue());
-    upload_bytes(target, to.word().pointer(), from.word().pointer(), bytes);
+    to.storage->before_write(context.queue());
+    upload_bytes(context, to.word().pointer(), source, bytes);
   } else {
-    StreamContext& source = stream_context(*from.device());
-    from.storage->before_read(source.queue());
-    download_bytes(source, to.word().pointer(), from.word().pointer(), bytes);
+    to.storage->before_write(to.device()->queue(0));
+    from.storage->before_read(context.queue());
+    download_bytes(context, to.word().pointer(), source, bytes);
   }
 }
 
@@ -193,12 +191,14 @@ void Session::count_launches(const DeviceState& device, std::uint64_t kernels, s
 }
 
 void Session::synchronize() {
+  Claimant::settle_own("synchronize");
   own_context_.queue().synchronize();
   const std::scoped_lock lock(mutex_);
   for (const StreamContext& context : other_contexts_) context.queue().synchronize();
 }
 
 SessionReport Session::report() const {
+  Claimant::settle_own("report");
   SessionReport report{.device = device().id(),
                        .reason = reason_,
                        .device_launches = counters_[DeviceLaunches],
@@ -214,6 +214,7 @@ SessionReport Session::report() const {
 }
 
 void Session::reset_report() {
+  Claimant::settle_own("reset_report");
   for (std::atomic<std::uint64_t>& counter : counters_) counter = 0;
   const std::scoped_lock lock(mutex_);
   for (SessionReport::Fallback& fallback : fallbacks_) fallback.count = 0;  // Kept, so that it warns only once.

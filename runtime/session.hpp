@@ -48,6 +48,8 @@ class Session final : public Counted {
   void run(const DenseMap& map);
   /// Copies one contiguous vector to another of its size and dtype, on a different device.
   void transfer(const View& to, const View& from);
+  /// The last part of `transfer`, which enqueues it. One side is the host, and `context` is the other's.
+  void transfer_now(StreamContext& context, const View& to, const View& from);
   /// Raw copies count their bytes, and leave ordering against other streams to the caller.
   void upload_bytes(StreamContext& context, void* to, const void* from, std::size_t bytes);
   void download_bytes(StreamContext& context, void* to, const void* from, std::size_t bytes);

@@ -32,7 +32,7 @@ std::shared_ptr<const StreamContext::Entry> StreamContext::prepare(const Launch&
   if (std::shared_ptr<const Entry> known = find(key)) return known;
   const Op op = describe(launch);
   // Without the lock, since preparing may compile.
-  return remember(std::move(key), std::make_shared<const Entry>(Entry{device_->backend().prepare(op), op.program}));
+  return remember(std::move(key), std::make_shared<const Entry>(Entry{device_->backend().prepare(op), launch.code()}));
 }
 
 std::shared_ptr<const StreamContext::Entry> StreamContext::find(const LaunchKey& key) {

@@ -14,7 +14,7 @@ class StreamContext : Scope {
  public:
   struct Entry {
     backend::Prepared prepared;
-    std::shared_ptr<const Program> program;  ///< Keeps the address in the key from being reused.
+    std::shared_ptr<const void> code;  ///< Its address is in the key.
   };
 
   explicit StreamContext(DeviceState& device);

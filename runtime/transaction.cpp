@@ -8,7 +8,8 @@ namespace tenon::detail {
 
 Transaction::Transaction(std::size_t expected_launches) {
   if (modes.recorder != nullptr) {
-    recorded_before_ = modes.recorder->launch_count();
+    modes.recorder->begin_transaction();
+    recorder_ = modes.recorder;
   } else if (!modes.detect_anomaly) {  // That reads each result as soon as it is launched.
     constexpr std::size_t usual_arguments = 16;
     steps_.reserve(expected_launches);
@@ -19,7 +20,7 @@ Transaction::Transaction(std::size_t expected_launches) {
 
 Transaction::~Transaction() {
   modes.transaction = nullptr;
-  if (recorded_before_) modes.recorder->forget_launches_after(*recorded_before_);
+  if (recorder_ != nullptr) recorder_->end_transaction(false);
 }
 
 void Transaction::add_launch(Session& session, StreamContext& context, const Launch& launch,
@@ -32,7 +33,7 @@ void Transaction::add_launch(Session& session, StreamContext& context, const Lau
 
 void Transaction::commit() {
   modes.transaction = nullptr;
-  recorded_before_.reset();
+  if (recorder_ != nullptr) return std::exchange(recorder_, nullptr)->end_transaction(true);
   const Word* arguments = arguments_.data();
   for (const HeldStep& step : steps_) {
     if (step.transfer) {

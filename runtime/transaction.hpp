@@ -34,7 +34,7 @@ class Transaction : Scope {
     std::function<void()> transfer{};
   };
 
-  std::optional<std::size_t> recorded_before_;  ///< A compiled step's recorder holds the launches back itself.
+  Recorder* recorder_ = nullptr;  ///< A compiled step's recorder holds the launches back itself.
   std::vector<HeldStep> steps_;
   std::vector<Word> arguments_;
   SmallVector<Ref<Storage>, 4> storages_;

@@ -76,6 +76,7 @@ test_sources = files(
   'ops/image_rows.cpp',
   'ops/images_test.cpp',
   'ops/indexing_rows.cpp',
+  'ops/kernel_op_test.cpp',
   'ops/large_test.cpp',
   'ops/layer_rows.cpp',
   'ops/loss_rows.cpp',

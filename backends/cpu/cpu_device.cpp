@@ -34,6 +34,17 @@ struct BatchKernel final : detail::cpu::Kernel {
   }
 };
 
+struct UserCall final : detail::cpu::Kernel {
+  explicit UserCall(backend::Op described) : op(std::move(described)) {}
+
+  void run(const Word* arguments, void* /*workspace*/) const override {
+    user->cpu(op, {arguments, detail::argument_count(op)}, nullptr);
+  }
+
+  backend::Op op;
+  std::shared_ptr<const backend::UserKernel> user = op.user_kernel->shared_from_this();
+};
+
 Prepared prepare_batch(CpuDevice& device, const backend::Op& op) {
   auto batch = std::make_shared<BatchKernel>();
   std::size_t workspace = 0;
@@ -103,6 +114,9 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::MaxPool:
     case OpKind::SumPool:
     case OpKind::SumPoolGradient: return detail::cpu::prepare_pooling(op);
+    case OpKind::User:
+      if (!op.user_kernel->cpu) return {.refusal = "the KernelOp has no cpu function"};
+      return {std::make_shared<UserCall>(op)};
     default: return {.refusal = detail::text("no kernel for op kind {}", static_cast<int>(op.kind))};
   }
 }

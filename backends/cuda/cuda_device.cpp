@@ -7,6 +7,7 @@
 #include "backends/cuda/graph.hpp"
 #include "backends/cuda/kernel.hpp"
 #include "backends/cuda/timestamp.hpp"
+#include "backends/cuda/user_call.hpp"
 #include "kernels/cuda/recipe.hpp"
 #include "kernels/ir/windows.hpp"
 
@@ -73,6 +74,7 @@ class CudaDevice final : public BackendDevice {
     if (op.kind == OpKind::Attention || op.kind == OpKind::AttentionBackward || is_convolution(op.kind)) {
       return prepare_with_cudnn(op);
     }
+    if (op.kind == OpKind::User) return prepare_user_call(op);
     Recipe recipe(op, {card_->facts().multiprocessors, card_->shared_bytes()});
     if (!recipe.refusal.empty()) return {.refusal = recipe.refusal};
     const auto kernel = std::make_shared<CudaKernel>();
@@ -143,6 +145,13 @@ class CudaDevice final : public BackendDevice {
   std::string unusable_reason() const override { return card_->unusable_reason(); }
 
  private:
+  static Prepared prepare_user_call(const Op& op) {
+    if (!op.user_kernel->cuda) return {.refusal = "the KernelOp has no cuda function"};
+    const auto kernel = std::make_shared<CudaKernel>();
+    kernel->library_call = std::make_shared<UserCall>(op);
+    return {kernel};
+  }
+
   Prepared prepare_with_cudnn(const Op& op) {
     // Known without loading cuDNN, which is slow.
     if (!is_convolution(op.kind) && !is_half(op.inputs[0].dtype))

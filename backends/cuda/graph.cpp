@@ -41,6 +41,15 @@ bool is_kernel(CUgraphNode node) {
   return type == CU_GRAPH_NODE_TYPE_KERNEL;
 }
 
+/// Calls `use` with the parameters of a kernel node.
+template <class Use>
+void with_node_parameters(const LoadedCall& call, const Addresses& addresses, const Use& use) {
+  LoadedCall::Parameter parameter = call.parameter(addresses);
+  void* address = parameter.data();
+  const auto [x, y, z] = call.grid;
+  use(CUDA_KERNEL_NODE_PARAMS{call.function.get(), x, y, z, call.threads, 1, 1, call.shared_bytes, &address});
+}
+
 class GraphBuilder {
  public:
   explicit GraphBuilder(const SharedCard& card) : card_(card) {
@@ -51,7 +60,8 @@ class GraphBuilder {
 
   /// Returns the nodes that end the step.
   Nodes add(const CudaKernel& kernel, const Addresses& addresses, Nodes after) {
-    for (const LoadedCall& call : kernel.calls) after = {add_call(call, addresses, after)};
+    Nodes& own = kernel_nodes.emplace_back();
+    for (const LoadedCall& call : kernel.calls) after = {own.emplace_back(add_call(call, addresses, after))};
     return kernel.library_call ? add_library_call(*kernel.library_call, addresses, after) : after;
   }
 
@@ -60,15 +70,16 @@ class GraphBuilder {
     TENON_CUDA(cuGraphInstantiateWithFlags, &ready, graph_.get(), 0);
     return own(card_, ready, TENON_DRIVER(cuGraphExecDestroy));
   }
+  const Owned<CUgraph>& graph() const noexcept { return graph_; }
+
+  std::vector<Nodes> kernel_nodes;  ///< For each step, one for each of its calls.
 
  private:
   CUgraphNode add_call(const LoadedCall& call, const Addresses& addresses, const Nodes& after) {
-    LoadedCall::Parameter parameter = call.parameter(addresses);
-    void* address = parameter.data();
-    const auto [x, y, z] = call.grid;
-    const CUDA_KERNEL_NODE_PARAMS launch{call.function.get(), x, y, z, call.threads, 1, 1, call.shared_bytes, &address};
     CUgraphNode node = nullptr;
-    TENON_CUDA(cuGraphAddKernelNode, &node, graph_.get(), nullptr, 0, &launch);
+    with_node_parameters(call, addresses, [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
+      TENON_CUDA(cuGraphAddKernelNode, &node, graph_.get(), nullptr, 0, &launch);
+    });
     for (CUgraphNode earlier : after) {
       // Tenon's kernels wait for their predecessors themselves, so they may be launched while those still run.
       CUgraphEdgeData edge{};
@@ -115,16 +126,37 @@ class GraphBuilder {
 
 class Graph final : public backend::Segment {
  public:
-  Graph(SharedCard card, Owned<CUgraphExec> ready) : card_(std::move(card)), ready_(std::move(ready)) {}
+  Graph(SharedCard card, GraphBuilder& built, IndexErrorRecord* index_errors)
+      : card_(std::move(card)),
+        graph_(built.graph()),
+        ready_(built.instantiate()),
+        kernel_nodes_(std::move(built.kernel_nodes)),
+        index_errors_(index_errors) {}
 
   void launch(backend::Stream* stream) override {
     const ContextScope scope(*card_);
     TENON_CUDA(cuGraphLaunch, ready_.get(), CudaStream::of(stream).handle());
   }
 
+  bool update(std::size_t position, const SegmentStep& step) override {
+    const CudaKernel& kernel = CudaKernel::of(*step.kernel);
+    if (kernel.library_call) return false;
+    const ContextScope scope(*card_);
+    for (std::size_t i = 0; i < kernel.calls.size(); ++i) {
+      with_node_parameters(kernel.calls[i], {step.arguments, step.workspace, index_errors_},
+                           [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
+                             TENON_CUDA(cuGraphExecKernelNodeSetParams, ready_.get(), kernel_nodes_[position][i], &launch);
+                           });
+    }
+    return true;
+  }
+
  private:
   SharedCard card_;
+  Owned<CUgraph> graph_;  ///< An update names its nodes.
   Owned<CUgraphExec> ready_;
+  std::vector<Nodes> kernel_nodes_;
+  IndexErrorRecord* index_errors_;
 };
 
 }  // namespace
@@ -141,7 +173,7 @@ std::unique_ptr<backend::Segment> make_graph(const SharedCard& card, std::span<c
     ends.push_back(builder.add(CudaKernel::of(*step.kernel), {step.arguments, step.workspace, stream.index_errors()},
                                {after.begin(), after.end()}));
   }
-  return std::make_unique<Graph>(card, builder.instantiate());
+  return std::make_unique<Graph>(card, builder, stream.index_errors());
 }
 
 }  // namespace tenon::detail::cuda

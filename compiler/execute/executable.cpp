@@ -1,91 +1,15 @@
-// Builds a lowered graph into stages, and runs them.
+// Builds a lowered graph into stages, fits them to new sizes, and runs them.
 
 #include "compiler/execute/executable.hpp"
 
-#include "compiler/execute/kernel_segment.hpp"
 #include "compiler/execute/plan_text.hpp"
-#include "runtime/collective.hpp"
+#include "compiler/execute/transfer_stage.hpp"
+#include "compiler/lineage.hpp"
 
 #include <algorithm>
 
 namespace tenon::detail {
 namespace {
-
-Location locate(const Access& access, const std::vector<Location>& places) {
-  const auto [slot, offset] = places[access.buffer];
-  return {slot, offset + access.offset * static_cast<std::int64_t>(element_size(access.dtype))};
-}
-
-class Transfer final : public Stage {
- public:
-  Transfer(const Step& step, const std::vector<Location>& places)
-      : session_(step.session),
-        context_(session_->stream_context(*step.device)),
-        to_(locate(step.outputs[0], places)),
-        from_(locate(step.inputs[0], places)),
-        bytes_(step.outputs[0].byte_extent().size()) {}
-
-  void run(std::span<const Slot> slots, bool /*will_repeat*/) override {
-    const Slot& to = slots[to_.slot];
-    const Slot& from = slots[from_.slot];
-    if (from.storage->device().is_host()) {
-      to.storage->before_write(context_.queue());
-      session_->upload_bytes(context_, to.address + to_.offset, from.address + from_.offset, bytes_);
-    } else {
-      from.storage->before_read(context_.queue());
-      session_->download_bytes(context_, to.address + to_.offset, from.address + from_.offset, bytes_);
-    }
-  }
-
- private:
-  Ref<Session> session_;
-  StreamContext& context_;
-  Location to_;
-  Location from_;
-  std::size_t bytes_;
-};
-
-/// It lies between segments, so that no backend has to capture another library's calls.
-class CollectiveStage final : public Stage {
- public:
-  CollectiveStage(const Step& step, const std::vector<Location>& places, Work work)
-      : session_(step.session),
-        context_(session_->stream_context(*step.device)),
-        collective_(step.collective),
-        to_(locate(step.outputs[0], places)),
-        from_(locate(step.inputs[0], places)),
-        work_(std::move(work)) {}
-
-  void run(std::span<const Slot> slots, bool /*will_repeat*/) override {
-    const Slot& to = slots[to_.slot];
-    const Slot& from = slots[from_.slot];
-    from.storage->before_read(context_.queue());
-    to.storage->before_write(context_.queue());
-    run_collective(context_, *collective_, work_, from.address + from_.offset, to.address + to_.offset);
-  }
-
- private:
-  Ref<Session> session_;
-  StreamContext& context_;
-  std::shared_ptr<const Collective> collective_;
-  Location to_;
-  Location from_;
-  Work work_;
-};
-
-void add_arguments(const Step& step, const std::vector<Location>& places, std::vector<KernelSegment::Argument>& to) {
-  for (const Step& member : step.members) add_arguments(member, places, to);
-  if (step.kind == OpKind::Batch) return;
-  const auto add = [&](const Access& access, bool writes) {
-    if (!access.is_memory()) return to.push_back({access.word()});
-    const std::int64_t start = places[access.buffer].offset;
-    const Extent bytes = access.byte_extent();
-    const bool is_dense = access.extent().size() == access.without_repeats().numel();
-    to.push_back({{}, locate(access, places), {start + bytes.begin, start + bytes.end}, writes, is_dense});
-  };
-  for (const Access& input : step.inputs) add(input, false);
-  for (const Access& output : step.outputs) add(output, true);
-}
 
 /// Reusing memory makes a kernel wait for the last one that used it. Small kernels gain more from running side by side.
 Lifetime with_slack(Lifetime block, const DeviceState& device) {
@@ -95,40 +19,130 @@ Lifetime with_slack(Lifetime block, const DeviceState& device) {
   return block;
 }
 
-}  // namespace
+enum class Change : std::uint8_t { None, Offsets, Sizes };
 
-Executable::Executable(const Graph& recorded) {
-  LoweredGraph lowered = lower_graph(recorded);
-  plan_ = describe_plan(lowered);
-  plan_.recorded_launches = recorded.steps.size();
-  add_stages(lowered, place(lowered));
-  fallbacks_ = std::move(lowered.fallbacks);
+/// Gives `step` what has changed in `lineage`.
+Change follow(Step& step, const Lineage& lineage) {
+  Change change = Change::None;
+  for (Step& member : step.members) change = std::max(change, follow(member, lineage));
+  if (step.shape_node >= 0 && lineage.has_changed(step.shape_node)) {
+    const Shape& shape = lineage[step.shape_node].shape;
+    change = std::max(change, step.shape == shape ? Change::Offsets : Change::Sizes);
+    step.shape = shape;
+  }
+  for (std::vector<Access>* side : {&step.inputs, &step.outputs}) {
+    for (Access& operand : *side) {
+      if (!lineage.has_changed(operand.node)) continue;
+      const Access& now = lineage[operand.node];
+      const bool is_alike = operand.shape == now.shape && operand.strides == now.strides;
+      change = std::max(change, is_alike ? Change::Offsets : Change::Sizes);
+      operand.shape = now.shape;
+      operand.strides = now.strides;
+      operand.offset = now.offset;
+    }
+  }
+  return change;
 }
 
-std::vector<Location> Executable::place(const LoweredGraph& lowered) {
-  const auto& [buffers, steps] = lowered.graph;
-  std::vector<Location> places(buffers.size() + steps.size());
-  for (int buffer = 0; buffer < std::ssize(buffers); ++buffer) places[buffer].slot = buffer;
-  slots_.resize(buffers.size());
+}  // namespace
 
-  std::vector<std::map<std::size_t, Lifetime>> blocks;  // For each arena, by position in `places`.
-  for (int position = 0; position < std::ssize(steps); ++position) {
-    const Step& step = steps[position];
-    const auto need = [&](std::size_t place, DeviceState& device, std::size_t bytes) {
+Executable::Executable(Graph recorded, bool tunes)
+    : recorded_launches_(recorded.steps.size()), lowered_(lower_graph(std::move(recorded), tunes)) {
+  capacities_.resize(graph().buffers.size() + graph().steps.size());
+  for (std::size_t place = 0; place < capacities_.size(); ++place) capacities_[place] = need(place);
+  build();
+}
+
+std::size_t Executable::need(std::size_t place) const {
+  const std::vector<Buffer>& buffers = graph().buffers;
+  if (place >= buffers.size()) return lowered_.kernels[place - buffers.size()].workspace_bytes;
+  return buffers[place].is_temporary ? buffers[place].bytes : 0;
+}
+
+void Executable::tune() {
+  for (std::size_t position = 0; position < graph().steps.size(); ++position) {
+    Step& step = lowered_.graph.steps[position];
+    if (!is_tunable(step) || std::exchange(step.options.is_replayed, true)) continue;
+    backend::Prepared tuned = prepare_step(step);
+    if (!tuned.kernel) continue;
+    is_built_ = false;
+    capacities_[graph().buffers.size() + position] = tuned.workspace_bytes;
+    lowered_.kernels[position] = std::move(tuned);
+  }
+  if (!is_built_) build();
+}
+
+bool Executable::resize(const Lineage& lineage) {
+  work_.clear();
+  std::vector<std::size_t> changed;
+  for (std::size_t position = 0; position < graph().steps.size(); ++position) {
+    Step& step = lowered_.graph.steps[position];
+    const Change change = follow(step, lineage);
+    if (change == Change::None || step.is_transfer) continue;
+    changed.push_back(position);
+    if (change == Change::Sizes) lowered_.kernels[position] = {};
+  }
+  for (const std::size_t position : changed) {
+    backend::Prepared& prepared = lowered_.kernels[position];
+    if (!prepared.kernel) prepared = prepare_step(graph().steps[position]);
+    if (!prepared.kernel) return false;
+  }
+
+  std::vector<std::size_t> moving;
+  for (Buffer& buffer : lowered_.graph.buffers) {
+    const std::size_t bytes = lineage.bytes(buffer.original);
+    if (std::exchange(buffer.bytes, bytes) != bytes) moving.push_back(&buffer - graph().buffers.data());
+  }
+  for (const std::size_t position : changed) moving.push_back(graph().buffers.size() + position);
+  if (std::ranges::any_of(moving, [&](std::size_t place) { return need(place) > capacities_[place]; })) {
+    for (const std::size_t place : moving) capacities_[place] = std::max(capacities_[place], need(place) * 9 / 8);
+    is_built_ = false;
+  }
+  if (!is_built_) {
+    build();
+    return true;
+  }
+  for (const std::size_t position : changed) {
+    list_arguments(position);
+    segment_of_[position]->replace(position, lowered_.kernels[position].kernel, arguments_);
+  }
+  return true;
+}
+
+void Executable::build() {
+  segments_.clear();
+  segment_of_.clear();
+  stages_.clear();
+  numbers_.clear();
+  place();
+  add_stages();
+  is_built_ = true;
+}
+
+void Executable::place() {
+  const std::vector<Buffer>& buffers = graph().buffers;
+  places_.assign(capacities_.size(), {});
+  for (int buffer = 0; buffer < std::ssize(buffers); ++buffer) places_[buffer].slot = buffer;
+  slots_.resize(buffers.size());
+  arenas_.clear();
+
+  std::vector<std::map<std::size_t, Lifetime>> blocks;  // For each arena, by place.
+  for (int position = 0; position < std::ssize(graph().steps); ++position) {
+    const Step& step = graph().steps[position];
+    const auto use = [&](std::size_t place, DeviceState& device) {
       const auto arena = std::ranges::find(arenas_, &device, &Arena::device) - arenas_.begin();
       if (arena == std::ssize(arenas_)) {
         arenas_.push_back({step.session, &device, 0, static_cast<int>(slots_.size())});
         slots_.emplace_back();
         blocks.emplace_back();
       }
-      blocks[arena].try_emplace(place, Lifetime{bytes, position}).first->second.last = position;
+      blocks[arena].try_emplace(place, Lifetime{capacities_[place], position}).first->second.last = position;
     };
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
-      const Buffer& buffer = lowered.graph.buffers[access.buffer];
-      if (buffer.is_temporary) need(access.buffer, *buffer.device, buffer.bytes);
+      const Buffer& buffer = buffers[access.buffer];
+      if (buffer.is_temporary) use(access.buffer, *buffer.device);
     });
-    const std::size_t workspace = lowered.kernels[position].workspace_bytes;
-    if (workspace > 0) need(buffers.size() + position, *step.device, workspace);
+    if (capacities_[buffers.size() + position] > 0) use(buffers.size() + position, *step.device);
   }
 
   for (std::size_t i = 0; i < arenas_.size(); ++i) {
@@ -137,62 +151,89 @@ std::vector<Location> Executable::place(const LoweredGraph& lowered) {
     const ArenaLayout layout = lay_out(lifetimes);
     auto offset = layout.offsets.begin();
     for (const auto& [place, block] : blocks[i])
-      places[place] = {arenas_[i].slot, static_cast<std::int64_t>(*offset++)};
+      places_[place] = {arenas_[i].slot, static_cast<std::int64_t>(*offset++)};
     arenas_[i].bytes = layout.bytes;
-    plan_.arena_bytes += layout.bytes;
   }
-  return places;
 }
 
-void Executable::add_stages(const LoweredGraph& lowered, const std::vector<Location>& places) {
+void Executable::add_arguments(const Step& step) {
+  for (const Step& member : step.members) add_arguments(member);
+  if (step.kind == OpKind::Batch) return;
+  const auto add = [&](const Access& access, bool writes) {
+    if (!access.is_memory()) return arguments_.push_back({.value = access.word(), .number = graph().number_of(access)});
+    const std::int64_t start = places_[access.buffer].offset;
+    const Extent bytes = access.byte_extent();
+    const bool is_dense = writes && access.extent().size() == access.without_repeats().numel();
+    arguments_.push_back({{}, locate(access, places_), {start + bytes.begin, start + bytes.end}, writes, is_dense});
+  };
+  for (const Access& input : step.inputs) add(input, false);
+  for (const Access& output : step.outputs) add(output, true);
+}
+
+void Executable::list_arguments(std::size_t position) {
+  arguments_.clear();
+  add_arguments(graph().steps[position]);
+  arguments_.emplace_back();
+  const std::size_t place = graph().buffers.size() + position;
+  if (const auto bytes = static_cast<std::int64_t>(capacities_[place]); bytes > 0) {
+    const Location workspace = places_[place];
+    arguments_.back() = {{}, workspace, {workspace.offset, workspace.offset + bytes}, true};
+  }
+}
+
+void Executable::add_stages() {
   // Beyond this, copying a buffer costs more than launching the kernels one by one.
   constexpr std::size_t max_staged_bytes = 32 << 20;
-  const Graph& graph = lowered.graph;
-  std::vector<Work> work = describe_work(lowered);
   KernelSegment* segment = nullptr;
-  for (std::size_t position = 0; position < graph.steps.size(); ++position) {
-    const Step& step = graph.steps[position];
+  for (std::size_t position = 0; position < graph().steps.size(); ++position) {
+    const Step& step = graph().steps[position];
     if (step.is_transfer) {
-      if (step.collective) {
-        stages_.push_back(std::make_unique<CollectiveStage>(step, places, std::move(work[position])));
-      } else {
-        stages_.push_back(std::make_unique<Transfer>(step, places));
-      }
-      segment = nullptr;
+      stages_.push_back(std::make_unique<TransferStage>(step, places_));
+      segment_of_.push_back(segment = nullptr);
       continue;
     }
     if (segment == nullptr || !segment->takes(step)) {
-      auto fresh = std::make_unique<KernelSegment>(*step.session, *step.device);
+      auto fresh = std::make_unique<KernelSegment>(step, position);
       segment = fresh.get();
       stages_.push_back(std::move(fresh));
-      ++plan_.segments;
+      segments_.push_back(segment);
     }
-    const backend::Prepared& prepared = lowered.kernels[position];
-    std::vector<KernelSegment::Argument> arguments;
-    add_arguments(step, places, arguments);
-    arguments.emplace_back();
-    if (const auto bytes = static_cast<std::int64_t>(prepared.workspace_bytes); bytes > 0) {
-      const Location workspace = places[graph.buffers.size() + position];
-      arguments.back() = {{}, workspace, {workspace.offset, workspace.offset + bytes}, true};
-    }
-    segment->add(prepared.kernel, arguments, std::move(work[position]));
+    segment_of_.push_back(segment);
+    list_arguments(position);
+    segment->add(lowered_.kernels[position].kernel, arguments_);
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
-      const Buffer& buffer = graph.buffers[access.buffer];
+      const Buffer& buffer = graph().buffers[access.buffer];
       if (buffer.is_temporary || buffer.bytes > max_staged_bytes) return;
       segment->allow_staging(access.buffer, buffer.bytes, buffer.may_be_borrowed);
     });
   }
 }
 
+void Executable::set_numbers(std::span<const Word> numbers) {
+  if (std::ranges::equal(numbers, numbers_)) return;
+  numbers_.assign(numbers.begin(), numbers.end());
+  for (KernelSegment* segment : segments_) segment->set_numbers(numbers);
+}
+
 void Executable::start(Arenas& arenas) {
-  for (const Fallback& fallback : fallbacks_) fallback.count();
+  if (!is_built_) build();
   for (const auto& [session, device, bytes, slot] : arenas_) {
     bind(slot, arenas.at_least(bytes, *device, session->stream_context(*device).queue()));
   }
+  for (const Fallback& fallback : lowered_.fallbacks) fallback.count();
 }
 
 void Executable::run(bool will_repeat) {
-  for (const std::unique_ptr<Stage>& stage : stages_) stage->run(slots_, will_repeat);
+  if (is_profiling() && work_.empty()) work_ = describe_work(lowered_);
+  for (const std::unique_ptr<Stage>& stage : stages_) stage->run({slots_, will_repeat, work_});
+}
+
+Plan Executable::plan() const {
+  Plan plan = describe_plan(lowered_);
+  plan.recorded_launches = recorded_launches_;
+  plan.segments = segments_.size();
+  for (const Arena& arena : arenas_) plan.arena_bytes += arena.bytes;
+  return plan;
 }
 
 }  // namespace tenon::detail

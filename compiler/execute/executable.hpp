@@ -3,7 +3,7 @@
 // A plan that is ready to run.
 
 #include "compiler/execute/arena.hpp"
-#include "compiler/execute/stage.hpp"
+#include "compiler/execute/kernel_segment.hpp"
 #include "compiler/lowering.hpp"
 
 #include <tenon/compile.hpp>
@@ -11,10 +11,16 @@
 namespace tenon::detail {
 
 /// A recorded graph, optimised, with kernels and a place for every temporary.
-class Executable {
+class Executable : Scope {
  public:
-  explicit Executable(const Graph& recorded);
+  /// With `tunes`, libraries time their kernels now; else when `tune` is called.
+  Executable(Graph recorded, bool tunes);
 
+  void tune();
+  /// Takes the sizes that `lineage` has worked out. False if a backend refuses them; it then cannot run until a later
+  /// call succeeds.
+  bool resize(const Lineage& lineage);
+  void set_numbers(std::span<const Word> numbers);
   /// Says where a buffer that is not temporary lies in the next run.
   void bind(int buffer, Storage& storage, std::int64_t byte_offset = 0) {
     slots_[buffer] = {&storage, storage.data() + byte_offset};
@@ -23,7 +29,9 @@ class Executable {
   void start(Arenas& arenas);
   void run(bool will_repeat);
 
-  const Plan& plan() const noexcept { return plan_; }
+  const Graph& graph() const noexcept { return lowered_.graph; }
+  bool has_fallbacks() const noexcept { return !lowered_.fallbacks.empty(); }
+  Plan plan() const;
 
  private:
   struct Arena {
@@ -33,15 +41,27 @@ class Executable {
     int slot;
   };
 
-  /// Where each buffer lies, and after them each step's workspace.
-  std::vector<Location> place(const LoweredGraph& lowered);
-  void add_stages(const LoweredGraph& lowered, const std::vector<Location>& places);
+  /// The bytes that a place must have: a temporary, or after those a step's workspace.
+  std::size_t need(std::size_t place) const;
+  void build();
+  void place();
+  void add_stages();
+  void list_arguments(std::size_t position);
+  void add_arguments(const Step& step);
 
+  std::size_t recorded_launches_;
+  LoweredGraph lowered_;
+  std::vector<std::size_t> capacities_;  ///< For each place. They grow ahead of the need if sizes change.
+  std::vector<Location> places_;
   std::vector<Slot> slots_;  ///< One for each buffer, then the arenas.
   std::vector<Arena> arenas_;
   std::vector<std::unique_ptr<Stage>> stages_;
-  std::vector<Fallback> fallbacks_;
-  Plan plan_;
+  std::vector<KernelSegment*> segments_;
+  std::vector<KernelSegment*> segment_of_;  ///< For each step; null for a transfer.
+  bool is_built_ = false;
+  std::vector<Word> numbers_;
+  std::vector<Work> work_;  ///< Empty until a profiler asks.
+  std::vector<KernelSegment::Argument> arguments_;
 };
 
 }  // namespace tenon::detail

@@ -2,6 +2,8 @@
 
 #include "compiler/execute/kernel_segment.hpp"
 
+#include "compiler/execute/hazards.hpp"
+
 #include <algorithm>
 
 namespace tenon::detail {
@@ -12,10 +14,21 @@ constexpr std::size_t max_captures = 8;
 constexpr double tolerated_misses = 6;
 constexpr double forgiven_per_run = 1.0 / 256;
 
+bool may_be_captured(const Step& step) { return step.user_kernel() == nullptr || step.user_kernel()->may_be_captured; }
+
 }  // namespace
 
-KernelSegment::KernelSegment(Session& session, DeviceState& device)
-    : session_(&session), context_(session.stream_context(device)) {}
+KernelSegment::KernelSegment(const Step& first, std::size_t position)
+    : session_(first.session),
+      context_(session_->stream_context(*first.device)),
+      first_position_(position),
+      may_be_captured_(may_be_captured(first)),
+      backend_captures_(may_be_captured_ && !first.device->is_host()) {}
+
+bool KernelSegment::takes(const Step& step) const noexcept {
+  return step.session == session_ && step.device == &context_.device() &&
+         (step.device->is_host() || may_be_captured(step) == may_be_captured_);
+}
 
 KernelSegment::~KernelSegment() {
   try {
@@ -24,9 +37,11 @@ KernelSegment::~KernelSegment() {
   }
 }
 
-void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, Work work) {
-  const std::size_t first_word = words_.size();
-  for (const auto& [value, location, reach, writes, is_dense] : arguments) {
+void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments) {
+  calls_.push_back({std::move(kernel), words_.size(), arguments.size() - 1, relocations_.size()});
+  arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
+  for (const auto& [value, location, reach, writes, is_dense, number] : arguments) {
+    if (number >= 0) number_uses_.push_back({calls_.size() - 1, words_.size()});
     if (location) {
       const auto [use, is_new] = use_of_slot_.try_emplace(location->slot, uses_.size());
       if (is_new) uses_.push_back({location->slot});
@@ -34,13 +49,39 @@ void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span
       known.writes |= writes;
       if (writes && is_dense) known.longest_write = std::max<std::size_t>(known.longest_write, reach.size());
       relocations_.push_back({words_.size(), use->second, location->offset});
-      hazards_.touch(location->slot, reach, writes);
     }
     words_.push_back(value);
   }
-  calls_.push_back({std::move(kernel), first_word, arguments.size() - 1, hazards_.next_step()});
-  work_.push_back(std::move(work));
   addresses_.resize(uses_.size());
+  numbers_.resize(number_uses_.size());
+}
+
+void KernelSegment::replace(std::size_t position, std::shared_ptr<const backend::Kernel> kernel,
+                            std::span<const Argument> arguments) {
+  constexpr std::size_t max_retired = 256;
+  Call& call = calls_[position - first_position_];
+  if (retired_.size() == max_retired) {
+    context_.queue().drain();
+    retired_.clear();
+  }
+  if (call.kernel.use_count() == 1 && context_.queue().is_asynchronous()) retired_.push_back(call.kernel);
+  call.kernel = std::move(kernel);
+  std::size_t relocation = call.first_relocation;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (const std::optional<Location>& location = arguments[i].location) {
+      relocations_[relocation++].offset = location->offset;
+    } else if (arguments[i].number < 0) {
+      words_[call.first_word + i] = arguments[i].value;
+    }
+  }
+  words_are_current_ = false;
+}
+
+void KernelSegment::set_numbers(std::span<const Word> numbers) {
+  for (std::size_t i = 0; i < number_uses_.size(); ++i) {
+    const std::size_t word = number_uses_[i].word;
+    words_[word] = numbers_[i] = numbers[arguments_[word].number];
+  }
 }
 
 void KernelSegment::allow_staging(int slot, std::size_t bytes, bool may_have_gaps) {
@@ -73,13 +114,39 @@ void KernelSegment::relocate() {
   for (const auto& [word, use, offset] : relocations_) words_[word] = {Word::of(addresses_[use]).integer + offset};
 }
 
+backend::SegmentStep KernelSegment::step_at(std::size_t call) const {
+  const Word* words = &words_[calls_[call].first_word];
+  const std::size_t count = calls_[call].argument_count;
+  return {calls_[call].kernel.get(), {words, count}, words[count].pointer(), after_[call]};
+}
+
+bool KernelSegment::update_numbers(Capture& capture) {
+  relocate();
+  std::size_t updated = calls_.size();
+  for (std::size_t i = 0; i < numbers_.size(); ++i) {
+    const std::size_t call = number_uses_[i].call;
+    if (capture.numbers[i] == numbers_[i] || std::exchange(updated, call) == call) continue;
+    if (!capture.segment->update(call, step_at(call))) return false;
+  }
+  capture.numbers = numbers_;
+  return true;
+}
+
 backend::Segment* KernelSegment::capture() {
   relocate();
+  if (after_.size() != calls_.size()) {
+    Hazards hazards;
+    after_.clear();
+    for (const Call& call : calls_) {
+      for (const Argument& argument : std::span(arguments_).subspan(call.first_word, call.argument_count + 1)) {
+        if (argument.location) hazards.touch(argument.location->slot, argument.reach, argument.writes);
+      }
+      after_.push_back(hazards.next_step());
+    }
+  }
   std::vector<backend::SegmentStep> steps;
   steps.reserve(calls_.size());
-  for (const auto& [kernel, first_word, count, after] : calls_) {
-    steps.push_back({kernel.get(), {&words_[first_word], count}, words_[first_word + count].pointer(), after});
-  }
+  for (std::size_t call = 0; call < calls_.size(); ++call) steps.push_back(step_at(call));
   std::unique_ptr<backend::Segment> segment = context_.queue().with_stream(
       [&](backend::Stream* stream) { return context_.device().backend().capture(steps, stream); });
   backend_captures_ = segment != nullptr;
@@ -88,7 +155,7 @@ backend::Segment* KernelSegment::capture() {
     context_.queue().drain();
     captures_.pop_back();
   }
-  captures_.push_front({addresses_, std::move(segment)});
+  captures_.push_front({addresses_, std::move(segment), numbers_});
   return captures_.front().segment.get();
 }
 
@@ -96,7 +163,9 @@ backend::Segment* KernelSegment::captured(std::span<const Slot> slots) {
   recent_misses_ = std::max(recent_misses_ - forgiven_per_run, 0.0);
   if (const auto known = std::ranges::find(captures_, addresses_, &Capture::addresses); known != captures_.end()) {
     captures_.splice(captures_.begin(), captures_, known);
-    return known->segment.get();
+    if (known->numbers == numbers_ || update_numbers(*known)) return known->segment.get();
+    context_.queue().drain();
+    captures_.pop_front();
   }
   if (recent_misses_ >= tolerated_misses) stage_moving_slots(slots);
   if (recent_misses_ >= tolerated_misses) return nullptr;
@@ -108,18 +177,18 @@ void KernelSegment::launch_one_by_one() {
   relocate();
   BackendDevice& backend = context_.device().backend();
   context_.queue().with_stream([&](backend::Stream* stream) {
-    for (const auto& [kernel, first_word, count, after] : calls_) {
+    for (const auto& [kernel, first_word, count, first_relocation] : calls_) {
       backend.launch(*kernel, {&words_[first_word], count}, words_[first_word + count].pointer(), stream);
     }
   });
 }
 
-void KernelSegment::launch_profiled() {
+void KernelSegment::launch_profiled(std::span<const Work> work) {
   relocate();
   for (std::size_t i = 0; i < calls_.size(); ++i) {
     const Call& call = calls_[i];
     const Word* words = &words_[call.first_word];
-    modes.profiler->time(context_, work_[i], [&] {
+    modes.profiler->time(context_, work[first_position_ + i], [&] {
       context_.queue().launch(*call.kernel, {words, call.argument_count}, words[call.argument_count].pointer());
     });
   }
@@ -129,10 +198,11 @@ void KernelSegment::copy(void* to, const void* from, std::size_t bytes) {
   profiled_transfer(context_, "copy", bytes, [&] { context_.queue().copy(to, from, bytes); });
 }
 
-void KernelSegment::run(std::span<const Slot> slots, bool will_repeat) {
+void KernelSegment::run(const Run& run) {
+  const auto& [slots, will_repeat, work] = run;
   Queue& queue = context_.queue();
   find_addresses(slots);
-  const bool is_timed = is_profiling();
+  const bool is_timed = !work.empty() && is_profiling();
   backend::Segment* segment = will_repeat && backend_captures_ && !is_timed ? captured(slots) : nullptr;
   for (const Use& use : uses_) {
     const Slot& slot = slots[use.slot];
@@ -142,7 +212,7 @@ void KernelSegment::run(std::span<const Slot> slots, bool will_repeat) {
   if (segment != nullptr) {
     queue.with_stream([&](backend::Stream* stream) { segment->launch(stream); });
   } else if (is_timed) {
-    launch_profiled();
+    launch_profiled(work);
   } else {
     launch_one_by_one();
   }

@@ -2,11 +2,11 @@
 
 // A run of a plan's kernels that the backend replays as one.
 
-#include "compiler/execute/hazards.hpp"
+#include "compiler/graph.hpp"
 #include "compiler/execute/stage.hpp"
-#include "runtime/profile_log.hpp"
 
 #include <list>
+#include <map>
 
 namespace tenon::detail {
 
@@ -20,26 +20,31 @@ class KernelSegment final : public Stage {
     Extent reach;  ///< The bytes of the slot that it touches.
     bool writes = false;
     bool is_dense = false;  ///< It touches all of those bytes.
+    int number = -1;        ///< The one of the plan's numbers that is its value.
   };
 
-  KernelSegment(Session& session, DeviceState& device);
+  /// For `first` and the steps that follow it, from `position` in their plan.
+  KernelSegment(const Step& first, std::size_t position);
   ~KernelSegment() override;
 
-  bool takes(const Step& step) const noexcept { return step.session == session_ && step.device == &context_.device(); }
+  bool takes(const Step& step) const noexcept;
   /// The last argument is the workspace.
-  void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, Work work);
+  void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments);
+  /// For the same step with other sizes. Only in a segment that is never run with `will_repeat`.
+  void replace(std::size_t position, std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments);
+  void set_numbers(std::span<const Word> numbers);
   /// Lets the first `bytes` of a slot be copied. If it `may_have_gaps` that are the host program's, it is copied back
   /// only where a kernel writes all of it.
   void allow_staging(int slot, std::size_t bytes, bool may_have_gaps);
 
-  void run(std::span<const Slot> slots, bool will_repeat) override;
+  void run(const Run& run) override;
 
  private:
   struct Call {
     std::shared_ptr<const backend::Kernel> kernel;
     std::size_t first_word = 0;
     std::size_t argument_count = 0;
-    std::vector<int> after;
+    std::size_t first_relocation = 0;
   };
   struct Use {
     int slot = 0;
@@ -57,6 +62,11 @@ class KernelSegment final : public Stage {
   struct Capture {
     std::vector<std::byte*> addresses;
     std::unique_ptr<backend::Segment> segment;
+    std::vector<Word> numbers;  ///< For each of `number_uses_`.
+  };
+  struct NumberUse {
+    std::size_t call;
+    std::size_t word;
   };
 
   void find_addresses(std::span<const Slot> slots);
@@ -64,24 +74,31 @@ class KernelSegment final : public Stage {
   void relocate();
   backend::Segment* captured(std::span<const Slot> slots);
   backend::Segment* capture();
+  backend::SegmentStep step_at(std::size_t call) const;
+  bool update_numbers(Capture& capture);
   void launch_one_by_one();
-  void launch_profiled();
+  void launch_profiled(std::span<const Work> work);
   void copy(void* to, const void* from, std::size_t bytes);
 
   Ref<Session> session_;
   StreamContext& context_;
   std::vector<Call> calls_;
-  std::vector<Work> work_;  ///< For each call.
+  std::size_t first_position_;
+  bool may_be_captured_;
   std::vector<Word> words_;
+  std::vector<Argument> arguments_;  ///< For each word.
+  std::vector<NumberUse> number_uses_;
+  std::vector<Word> numbers_;  ///< For each of those.
   std::vector<Relocation> relocations_;
   std::vector<Use> uses_;
   std::map<int, std::size_t> use_of_slot_;
-  Hazards hazards_;
+  std::vector<std::vector<int>> after_;  ///< For each call, from the first capture on.
+  std::vector<std::shared_ptr<const backend::Kernel>> retired_;  ///< Replaced, but perhaps still in the queue.
 
   std::vector<std::byte*> addresses_;  ///< For each use.
   bool words_are_current_ = false;
   std::list<Capture> captures_;  ///< Most recently used first.
-  bool backend_captures_ = true;
+  bool backend_captures_;
   double recent_misses_ = 0;
 };
 

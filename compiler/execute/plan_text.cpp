@@ -33,6 +33,14 @@ std::string heading(const Plan::Kernel& kernel) {
   return kernel.kind == "batch" ? kernel.kind : text("{} {}", kernel.kind, kernel.shape);
 }
 
+std::string summary(const Plan::Piece& piece) {
+  constexpr std::array ways{"planned", "replayed", "resized", "unplanned"};
+  std::string line = text("{} launches up to {}", piece.launches, piece.last_op);
+  if (!piece.ended_by.empty()) line += text(", ended by {}", piece.ended_by);
+  line += text("; {}", ways.at(static_cast<std::size_t>(piece.how)));
+  return piece.why_planned.empty() ? line : text("{} (a plan of its own, since {})", line, piece.why_planned);
+}
+
 /// Users name their own ops, and Graphviz reads escapes and HTML entities in a label.
 std::string escaped(std::string_view label) {
   std::string result;
@@ -89,7 +97,13 @@ std::ostream& operator<<(std::ostream& out, const Plan& plan) {
   for (const Plan::Kernel& kernel : plan.kernels) kinds.push_back(kernel.kind);
   out << text("kernels: {} ({}), recorded launches: {}, segments: {}, arena: {}", kinds.size(), detail::counted(kinds),
               plan.recorded_launches, plan.segments, detail::byte_text(plan.arena_bytes));
-  for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
+  const bool is_plain = plan.pieces.size() == 1 && plan.pieces[0].why_planned.empty() && !plan.kernels.empty();
+  std::size_t piece = is_plain ? 1 : 0;
+  for (std::size_t i = 0; i <= plan.kernels.size(); ++i) {
+    for (; piece < plan.pieces.size() && plan.pieces[piece].first_kernel == i; ++piece) {
+      out << text("\npiece {}: {}", piece, detail::summary(plan.pieces[piece]));
+    }
+    if (i == plan.kernels.size()) break;
     const Plan::Kernel& kernel = plan.kernels[i];
     out << text("\n{:4} {:7} {:28} {}", i, kernel.device, detail::heading(kernel), detail::counted(kernel.ops));
   }

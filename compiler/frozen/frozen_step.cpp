@@ -1,11 +1,11 @@
-// Decides for each call whether to replay or to record, and keeps the plans.
+// Decides for each call of a frozen step whether to replay or to record, and keeps the plans.
 
 #include "compiler/frozen/comparison.hpp"
 #include "compiler/frozen/guards.hpp"
 #include "compiler/frozen/replay.hpp"
+#include "compiler/step_runner.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"
-#include "runtime/primitives.hpp"
 
 #include <algorithm>
 #include <list>
@@ -16,23 +16,6 @@ namespace {
 /// State that is made on first use takes one or two calls to settle.
 constexpr int max_mismatches = 3;
 
-Tensor as_number(View element) {
-  Tensor tensor = make_tensor(std::move(element));
-  tensor.impl().is_number = true;
-  return tensor;
-}
-
-/// Inside another compiled step, and while anomalies are sought, the function simply runs.
-void run_eagerly(const StepArguments& arguments, const StepBody& body, StepResults& results) {
-  StepTensors numbers;
-  for (const double value : arguments.numbers) {
-    numbers.push_back(as_number(filled(current_session().device(), {}, value, float64)));
-  }
-  body(numbers.data(), results);
-  if (modes.recorder != nullptr) return;
-  for (Tensor& result : results.tensors) result = result.defined() ? result.detach() : result;
-}
-
 /// The recorded call's gradients have no values.
 void clear_new_gradients(const Boundary& boundary, const StepTensors& arguments) {
   for (std::size_t i = 0; i < boundary.tracked_tensors.size(); ++i) {
@@ -40,45 +23,11 @@ void clear_new_gradients(const Boundary& boundary, const StepTensors& arguments)
   }
 }
 
-}  // namespace
-
-/// The device scalars that real arguments arrive in. They stay in place from call to call.
-class NumberArguments {
+class FrozenStep final : public StepRunner {
  public:
-  void append_to(StepArguments& arguments) {
-    if (arguments.numbers.empty()) return;
-    Session& session = current_session();
-    if (!can_reuse(arguments.numbers.size(), session.device())) {
-      const View all = session.allocate(session.device(), {arguments.numbers.size()}, float64);
-      tensors_.clear();
-      for (std::int64_t i = 0; i < all.numel(); ++i) tensors_.push_back(as_number(all.selected(0, i)));
-    }
-    Storage& storage = *view_of(tensors_[0]).storage;
-    StreamContext& context = session.stream_context(session.device());
-    storage.before_write(context.queue());
-    session.upload_bytes(context, storage.data(), arguments.numbers.data(), storage.bytes());
-    arguments.tensors.append(tensors_);
-  }
+  explicit FrozenStep(const CompileOptions& options) : options_(options) {}
 
- private:
-  bool can_reuse(std::size_t count, const DeviceState& device) const {
-    return tensors_.size() == count && std::ranges::all_of(tensors_, [&](const Tensor& number) {
-             const TensorImpl& impl = number.impl();
-             return impl.use_count() == 1 && !impl.requires_grad && impl.view.device() == &device &&
-                    impl.view.storage->use_count() == std::ssize(tensors_);
-           });
-  }
-
-  StepTensors tensors_;
-};
-
-class PlanCache final : public Counted {
- public:
-  explicit PlanCache(const CompileOptions& options) : options_(options) {
-    if (options.max_plans == 0) fail<ValueError>("compile: max_plans must be at least 1");
-  }
-
-  void call(StepArguments& arguments, const StepBody& body, StepResults& results) {
+  void call(StepArguments& arguments, const StepBody& body, StepResults& results) override {
     const std::scoped_lock lock(mutex_);
     numbers_.append_to(arguments);
     write_call_key(arguments, key_);
@@ -93,19 +42,19 @@ class PlanCache final : public Counted {
     record_and_run(arguments, body, results);
   }
 
-  Plan plan() const {
+  Plan plan() const override {
     const std::scoped_lock lock(mutex_);
     if (entries_.empty()) fail<CompileError>("plan: there is none yet; call the compiled step first");
     return entries_.front().executable->plan();
   }
 
-  CompileStats stats() const {
+  CompileStats stats() const override {
     const std::scoped_lock lock(mutex_);
-    return {stats_.recordings, stats_.replays, entries_.size()};
+    return {stats_.recordings, stats_.replays, entries_.size(), stats_.plannings};
   }
 
-  void clear() {
-    if (modes.recorder != nullptr) fail<CompileError>("clear: call it outside any compiled step");
+  void clear() override {
+    refuse_in_frozen_step("clear");
     const std::scoped_lock lock(mutex_);
     entries_.clear();
     arenas_.clear();
@@ -141,7 +90,10 @@ class PlanCache final : public Counted {
     std::string complaint;
     try {
       if (!fresh.recording.error) complaint = compare(fresh, candidates);
-      if (!fresh.executable) fresh.executable = std::make_unique<Executable>(fresh.recording.graph);
+      if (!fresh.executable) {
+        fresh.executable = std::make_unique<Executable>(fresh.recording.graph, true);
+        ++stats_.plannings;
+      }
       run_recorded(fresh.recording, *fresh.executable, arenas_, arguments.tensors);
     } catch (...) {
       clear_new_gradients(fresh.recording.boundary, arguments.tensors);
@@ -205,14 +157,8 @@ class PlanCache final : public Counted {
   std::size_t evictions_ = 0;
 };
 
-CompiledStep::CompiledStep(const CompileOptions& options) : cache_(Ref<PlanCache>::make(options)) {}
-Plan CompiledStep::plan() const { return cache_->plan(); }
-CompileStats CompiledStep::stats() const { return cache_->stats(); }
-void CompiledStep::clear() const { cache_->clear(); }
+}  // namespace
 
-void CompiledStep::call(StepArguments& arguments, const StepBody& body, StepResults& results) const {
-  if (modes.recorder != nullptr || modes.detect_anomaly) return run_eagerly(arguments, body, results);
-  cache_->call(arguments, body, results);
-}
+Ref<StepRunner> make_frozen_step(const CompileOptions& options) { return Ref<StepRunner>::make<FrozenStep>(options); }
 
 }  // namespace tenon::detail

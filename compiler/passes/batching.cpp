@@ -29,6 +29,7 @@ Step with_member(Step batch, const Step& member) {
     batch.members = {batch};
     batch.kind = OpKind::Batch;
     batch.shape = {};
+    batch.shape_node = -1;
     batch.attributes = {};
     batch.set_program(nullptr);
   }

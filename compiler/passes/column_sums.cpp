@@ -1,6 +1,7 @@
 // A norm's backward works along rows, while the gradients of its weight and of the bias before it are sums down the
 // columns of the same elements. Taken beside the rows, they cost no second reading.
 
+#include "compiler/lineage.hpp"
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
@@ -16,6 +17,10 @@ bool may_take_part(const Step& step) {
          !step.device->is_host() && element_count(step.shape) >= large;
 }
 
+bool is_one_run(const Access& x, const Access& /*same*/) {
+  return x.extent().size() == x.numel() && x.extent().begin == x.offset;
+}
+
 /// A reduction whose outputs are plain sums, as the map that gives each term to its output.
 std::optional<Step> terms_of(const Step& reduction) {
   auto terms = std::make_shared<Program>();
@@ -23,9 +28,8 @@ std::optional<Step> terms_of(const Step& reduction) {
   for (std::size_t i = 0; i < reduction.outputs.size(); ++i) {
     const Instruction& sum = terms->code[reduction.program->outputs[i]];
     const Access& output = reduction.outputs[i];
-    const bool is_dense = output.extent().size() == output.numel() && output.extent().begin == output.offset;
     if (sum.opcode != Opcode::ReduceSum || !is_floating_point(sum.type) ||
-        sum.type != backend::register_type(output.dtype) || !is_dense) {
+        sum.type != backend::register_type(output.dtype) || !holds(reduction, is_one_run, output, output)) {
       return {};
     }
     if (reduction_depths(*reduction.program)[sum.args[0]] > 0) return {};

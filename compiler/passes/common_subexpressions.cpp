@@ -1,5 +1,6 @@
 // Drops steps that repeat an earlier step's work.
 
+#include "compiler/lineage.hpp"
 #include "compiler/passes/passes.hpp"
 
 #include <algorithm>
@@ -20,6 +21,12 @@ std::vector<std::int64_t> work_key(const Step& step, const std::vector<int>& wri
   return key;
 }
 
+/// The operands' own equality follows from their sharing buffers.
+void note_equal_work(Lineage& lineage, const Step& step, const Step& twin) {
+  lineage.require(same_shape, step.shape_node, twin.shape_node);
+  for (std::size_t i = 0; i < step.outputs.size(); ++i) lineage.identify(step.outputs[i].buffer, twin.outputs[i].buffer);
+}
+
 }  // namespace
 
 void eliminate_common_subexpressions(Graph& graph) {
@@ -38,13 +45,13 @@ void eliminate_common_subexpressions(Graph& graph) {
   std::vector<Step> kept;
   for (Step& step : graph.steps) {
     for_each_access(step, [&](Access& access, bool /*writes*/) { access.buffer = stand_in[access.buffer]; });
-    if (step.kind != OpKind::Scatter && !step.is_recomputed && !step.collective &&
+    if (!traits_of(step.kind).updates && !step.is_recomputed && !step.collective &&
         std::ranges::all_of(step.outputs, is_written_once) && std::ranges::all_of(step.outputs, fills_buffer)) {
       const auto [earlier, is_new] = done.try_emplace(work_key(step, writes_so_far), kept.size());
       if (!is_new && std::ranges::all_of(step.outputs, is_temporary)) {
-        for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-          stand_in[step.outputs[i].buffer] = kept[earlier->second].outputs[i].buffer;
-        }
+        const Step& twin = kept[earlier->second];
+        for (std::size_t i = 0; i < step.outputs.size(); ++i) stand_in[step.outputs[i].buffer] = twin.outputs[i].buffer;
+        if (step.lineage != nullptr) note_equal_work(*step.lineage, step, twin);
         continue;
       }
     }

@@ -18,7 +18,7 @@ void eliminate_dead_code(Graph& graph) {
     if (std::ranges::all_of(step->outputs, is_dead) && !step->checks_indices() && !step->collective) continue;
     if (step->is_program() && step->fusion_limit != FusionLimit::None) drop_outputs(*step, is_dead);
     for (const Access& output : step->outputs) {
-      if (step->kind != OpKind::Scatter && graph.fills_buffer(output)) is_needed[output.buffer] = false;
+      if (!traits_of(step->kind).updates && graph.fills_buffer(output)) is_needed[output.buffer] = false;
     }
     for (const Access& input : step->inputs) {
       if (input.buffer >= 0) is_needed[input.buffer] = true;

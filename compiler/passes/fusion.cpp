@@ -2,6 +2,7 @@
 
 #include "compiler/passes/fusion.hpp"
 
+#include "compiler/lineage.hpp"
 #include "runtime/primitives.hpp"
 
 #include <algorithm>
@@ -34,6 +35,10 @@ bool has_distinct_elements(const Access& access) {
     reached += (loops.sizes[loop] - 1) * stride;
   }
   return true;
+}
+
+bool visits_once(const Access& access, const Access& domain) {
+  return same_count(access, domain) && has_distinct_elements(access);
 }
 
 bool is_per_row(const Step& step, const Access& output) { return output.numel() < element_count(step.shape); }
@@ -134,51 +139,41 @@ std::optional<Step> joined(const Step& first, const Step& second, bool stores_fi
   joint.may_sum_columns = first.may_sum_columns && second.may_sum_columns;
   Joiner joiner(joint);
   if (!joiner.append(first, stores_first) || !joiner.append(second, true) || !joiner.finish()) return {};
+  if (!holds(first, same_shape, shape_of(first), shape_of(second))) return {};
   return joint;
 }
 
 /// `map` over the domain of `host`, where the two share `key` and `shared`, with each of its points visited once.
 std::optional<Step> moved_onto(const Step& map, const Access& key, const Step& host, const Access& shared) {
   const bool spans_host = shared.shape == host.shape || shared.shape == reduced_shape(host.shape, host.reduced_axes());
-  if (!map.is_map() || !spans_host || shared.numel() != element_count(map.shape) || !has_distinct_elements(shared))
-    return {};
-  return rebased(map, key, host.shape, shared);
+  if (!map.is_map() || !spans_host || !holds(map, visits_once, shared, shape_of(map))) return {};
+  return rebased(map, key, shape_of(host), shared);
 }
 
-}  // namespace
-
-std::optional<Step> rebased(const Step& map, const Access& key, const Shape& domain, const Access& target) {
-  if (key.shape != map.shape || !has_distinct_elements(key)) return {};
-  Step result = map;
-  result.shape = domain;
-  if (map.shape == domain && key == target) return result;
-
-  std::vector<Access*> operands;
-  std::vector<Strides> strides{key.strides};
-  for (std::vector<Access>* side : {&result.inputs, &result.outputs}) {
-    for (Access& operand : *side) {
-      operands.push_back(&operand);
-      strides.push_back(operand.strides);
-    }
-  }
-  const Loops loops = make_loops(map.shape, ~AxisMask{0}, strides);
+/// Moves `operands`, which have the domain of `key`, onto `domain`, just as `key` becomes `target`.
+bool rebase(const Access& key, const Shape& domain, const Access& target, std::span<Access* const> operands) {
+  std::vector<Strides> strides;
+  strides.reserve(operands.size() + 1);
+  strides.push_back(key.strides);
+  for (const Access* operand : operands) strides.push_back(operand->strides);
+  const Loops loops = make_loops(key.shape, ~AxisMask{0}, strides);
 
   // The target's corner and steps, as coordinates of the loops; it must stay inside them.
   const std::optional<Shape> corner = coordinates_at(loops, target.offset - key.offset);
-  if (!corner) return {};
+  if (!corner) return false;
   Shape lowest = *corner;
   Shape highest = *corner;
   std::vector<Shape> steps;
   for (std::size_t axis = 0; axis < domain.size(); ++axis) {
     const std::optional<Shape> step = coordinates_at(loops, target.strides[axis]);
-    if (!step) return {};
+    if (!step) return false;
     for (std::size_t loop = 0; loop < step->size(); ++loop) {
       ((*step)[loop] < 0 ? lowest : highest)[loop] += (*step)[loop] * (domain[axis] - 1);
     }
     steps.push_back(*step);
   }
   for (std::size_t loop = 0; loop < loops.sizes.size(); ++loop) {
-    if (lowest[loop] < 0 || highest[loop] >= loops.sizes[loop]) return {};
+    if (lowest[loop] < 0 || highest[loop] >= loops.sizes[loop]) return false;
   }
 
   for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -189,6 +184,30 @@ std::optional<Step> rebased(const Step& map, const Access& key, const Shape& dom
     for (const Shape& step : steps) operand.strides.push_back(dot(step, loops.strides[i + 1]));
     operand = operand.fitted(domain);
   }
+  return true;
+}
+
+bool rebase_again(std::span<const Access* const> given, std::span<Access> results) {
+  SmallVector<Access*, 24> operands;
+  for (Access& result : results) operands.push_back(&result);
+  return rebase(*given[0], given[1]->shape, *given[2], operands);
+}
+
+}  // namespace
+
+std::optional<Step> rebased(const Step& map, const Access& key, const Access& domain, const Access& target) {
+  if (key.shape != map.shape || !holds(map, visits_once, key, shape_of(map))) return {};
+  Step result = map;
+  result.shape = domain.shape;
+  result.shape_node = domain.node;
+  if (key == target && holds(map, same_shape, shape_of(map), domain) && holds(map, same_layout, key, target)) {
+    return result;
+  }
+  SmallVector<Access*, 24> operands;
+  for (Access& input : result.inputs) operands.push_back(&input);
+  for (Access& output : result.outputs) operands.push_back(&output);
+  if (!rebase(key, domain.shape, target, operands)) return {};
+  if (map.lineage != nullptr) map.lineage->derive(rebase_again, {key.node, domain.node, target.node}, operands);
   return result;
 }
 

@@ -1,5 +1,6 @@
 // Lets a result take the memory of an input that is not read again.
 
+#include "compiler/lineage.hpp"
 #include "compiler/passes/passes.hpp"
 
 #include <algorithm>
@@ -43,7 +44,7 @@ void overwrite_dead_inputs(Graph& graph) {
       const auto dying = std::ranges::find_if(step.inputs, [&](const Access& input) {
         return can_overwrite(graph, step, input, output) && users[input.buffer].back() == position;
       });
-      if (dying == step.inputs.end()) continue;
+      if (dying == step.inputs.end() || !holds(step, same_layout, *dying, output)) continue;
       users[dying->buffer].push_back(users[output.buffer].back());
       output.buffer = stand_in[output.buffer] = dying->buffer;
     }

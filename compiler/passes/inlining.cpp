@@ -1,5 +1,6 @@
 // Computes a cheap map inside its readers, in place of storing it.
 
+#include "compiler/lineage.hpp"
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 
@@ -109,7 +110,7 @@ class Inliner {
       const auto has_changed = [&](const Access& source) { return last_writer(source) >= position; };
       if (std::ranges::any_of(producer.inputs, has_changed)) continue;
 
-      const std::optional<Step> moved = rebased(producer, producer.outputs[0], consumer.shape, input);
+      const std::optional<Step> moved = rebased(producer, producer.outputs[0], shape_of(consumer), input);
       std::optional<Step> joint = moved ? inlined(*moved, consumer) : std::nullopt;
       if (!joint || !fits_one_kernel(*joint)) continue;
       count_reads(consumer, -1);

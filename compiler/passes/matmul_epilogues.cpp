@@ -1,5 +1,6 @@
 // Fuses the map that follows a matmul into it.
 
+#include "compiler/lineage.hpp"
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
@@ -12,6 +13,11 @@ namespace {
 /// Stands for the product, which lies in no buffer, among the inputs of its epilogue.
 constexpr int product_buffer = -2;
 
+bool lay_out_densely(std::span<const Access* const> /*given*/, std::span<Access> results) {
+  results[0].strides = contiguous_strides(results[0].shape);
+  return true;
+}
+
 /// What a product does after multiplying, as a map.
 Step epilogue_of(const Step& product) {
   const DType dtype = product.inputs[0].dtype;
@@ -19,9 +25,10 @@ Step epilogue_of(const Step& product) {
   map.kind = OpKind::Map;
   map.options = {};
   map.inputs.erase(map.inputs.begin());
-  map.inputs[0] = {{{}, product.shape, contiguous_strides(product.shape), 0, dtype}, product_buffer};
-  for (Access& input : map.inputs) input = input.fitted(map.shape);
-  for (Access& output : map.outputs) output = output.fitted(map.shape);
+  map.inputs[0] = {{{}, product.shape, contiguous_strides(product.shape), 0, dtype}, product_buffer, map.shape_node};
+  if (map.lineage != nullptr) map.lineage->derive(lay_out_densely, {}, std::array{map.inputs.data()});
+  for (Access& input : map.inputs) input = fitted(map, input, shape_of(map));
+  for (Access& output : map.outputs) output = fitted(map, output, shape_of(map));
   if (product.kind == OpKind::FusedMatmul) return map;
 
   const DType type = backend::register_type(dtype);
@@ -34,7 +41,8 @@ Step epilogue_of(const Step& product) {
 
 std::optional<Step> with_epilogue(const Step& product, Step map) {
   // The product's instruction is the first, so it is operand 0 unless nothing reads it.
-  if (map.inputs.empty() || map.inputs[0].buffer != product_buffer || map.shape != product.shape) return {};
+  if (map.inputs.empty() || map.inputs[0].buffer != product_buffer) return {};
+  if (!holds(map, same_shape, shape_of(map), shape_of(product))) return {};
   for (const Access& output : map.outputs) {
     if (overlap(output, product.inputs[0]) || overlap(output, product.inputs[1])) return {};
   }

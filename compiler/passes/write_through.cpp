@@ -1,5 +1,6 @@
 // Removes a copy by writing its source straight to its destination.
 
+#include "compiler/lineage.hpp"
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 
@@ -30,18 +31,27 @@ bool may_meet(const Access& a, const Access& b) {
          });
 }
 
+bool lie_apart(const Access& a, const Access& b) { return !may_meet(a, b); }
+
+bool is_matrix(const Access& x, const Access& /*same*/) { return matrix_layout(x.shape, x.strides).has_value(); }
+
+bool has_aligned_rows(const Access& x, const Access& /*same*/) {
+  const auto is_aligned = [](std::int64_t elements) { return elements >= 0 && elements % 8 == 0; };
+  return x.strides.back() == 1 && is_aligned(x.offset) && std::all_of(x.strides.begin(), x.strides.end() - 1, is_aligned);
+}
+
 /// Whether the step's kind of op can write to that layout.
 bool suits(const Step& producer, const Access& destination, const Buffer& buffer) {
-  if (producer.kind == OpKind::Matmul) return matrix_layout(destination.shape, destination.strides).has_value();
-  const auto is_aligned = [](std::int64_t elements) { return elements >= 0 && elements % 8 == 0; };
-  return producer.kind == OpKind::AttentionBackward && destination.strides.back() == 1 && !buffer.may_be_borrowed &&
-         is_aligned(destination.offset) &&
-         std::all_of(destination.strides.begin(), destination.strides.end() - 1, is_aligned);
+  if (producer.kind == OpKind::Matmul) return holds(producer, is_matrix, destination, destination);
+  return producer.kind == OpKind::AttentionBackward && !buffer.may_be_borrowed &&
+         holds(producer, has_aligned_rows, destination, destination);
 }
 
 bool touches(const Step& step, const Access& elements) {
   bool found = false;
-  for_each_access(step, [&](const Access& access, bool /*writes*/) { found = found || may_meet(access, elements); });
+  for_each_access(step, [&](const Access& access, bool /*writes*/) { 
+    found = found || (overlap(access, elements) && !holds(step, lie_apart, access, elements));
+  });
   return found;
 }
 
@@ -58,11 +68,10 @@ void write_through_copies(Graph& graph) {
     if (users[source.buffer].size() != 2 || producer.fusion_limit != FusionLimit::Any || !producer.runs_beside(copy))
       continue;
     const auto output = std::ranges::find(producer.outputs, source.buffer, &Access::buffer);
-    if (output == producer.outputs.end() || output->numel() != element_count(copy.shape) ||
-        !graph.fills_buffer(*output))
+    if (output == producer.outputs.end() || !graph.fills_buffer(*output) || !holds(copy, same_count, *output, shape_of(copy)))
       continue;
 
-    const std::optional<Step> moved = rebased(copy, source, output->shape, output->fitted(output->shape));
+    const std::optional<Step> moved = rebased(copy, source, *output, fitted(copy, *output, *output));
     if (!moved) continue;
     const Access& destination = moved->outputs[0];
     std::vector<int>& others = users[destination.buffer];

@@ -6,21 +6,23 @@
 
 namespace tenon::detail {
 
-StepLog::~StepLog() {
-  for (const Seen& seen : storages) {
-    if (seen.is_adopted) --seen.storage->trace.recorder_handles;
-  }
-}
-
 int StepLog::number_of(const Ref<Storage>& storage) {
   if (const auto known = numbers_.find(storage.get()); known != numbers_.end()) return known->second;
   storages.push_back({storage});
   return numbers_[storage.get()] = static_cast<int>(storages.size()) - 1;
 }
 
-void StepLog::adopt(const Ref<Storage>& storage) {
+void StepLog::adopt(Session& /*session*/, const Ref<Storage>& storage) {
   storages[number_of(storage)].is_adopted = true;
-  ++storage->trace.recorder_handles;
+}
+
+bool StepLog::holds(const Storage& storage) const noexcept {
+  const auto known = numbers_.find(&storage);
+  return known != numbers_.end() && storages[known->second].is_adopted;
+}
+
+void StepLog::end_transaction(bool commits) {
+  while (!commits && steps.size() > before_transaction_) steps.pop_back();
 }
 
 Access StepLog::access_to(const View& view) {
@@ -29,33 +31,17 @@ Access StepLog::access_to(const View& view) {
 }
 
 void StepLog::launch(Session& session, DeviceState& device, const Launch& launch) {
-  Step step;
-  static_cast<LaunchHeader&>(step) = launch;
-  if (launch.program != nullptr) step.set_program(launch.program->shared_from_this());
-  step.session = Ref(&session);
-  step.device = &device;
-  step.is_recomputed = modes.recomputing;
-  const bool is_empty = element_count(launch.shape) == 0;
-  if (is_empty) step.fusion_limit = FusionLimit::None;
-  const auto operand = [&](const View* view) {
-    const Access access = access_to(*view);
-    return step.is_program() && !is_empty ? access.fitted(launch.shape) : access;
-  };
-  for (const View* input : launch.inputs) step.inputs.push_back(operand(input));
-  for (const View* output : launch.outputs) step.outputs.push_back(operand(output));
+  Step step = Step::of(session, device, launch);
+  for (const View* input : launch.inputs) step.inputs.push_back(access_to(*input));
+  for (const View* output : launch.outputs) step.outputs.push_back(access_to(*output));
+  step.fit_operands();
   steps.push_back(std::move(step));
 }
 
 void StepLog::transfer(Session& session, const View& to, const View& from) {
-  Step step;
-  step.is_transfer = true;
-  step.name = "transfer";
-  step.shape = to.shape;
-  step.session = Ref(&session);
-  step.device = from.device()->is_host() ? to.device() : from.device();
+  Step step = Step::transfer(session, to, from);
   step.inputs = {access_to(from)};
   step.outputs = {access_to(to)};
-  step.fusion_limit = FusionLimit::None;
   steps.push_back(std::move(step));
 }
 

@@ -16,20 +16,14 @@ class StepLog : public Recorder {
     bool is_adopted = false;  ///< Made while this log was recording.
   };
 
-  ~StepLog() override;
-
   void launch(Session& session, DeviceState& device, const Launch& launch) override;
   void transfer(Session& session, const View& to, const View& from) override;
   void collective(Session& session, const std::shared_ptr<const Collective>& exchange, const View& to,
                   const View& from) override;
-  void adopt(const Ref<Storage>& storage) override;
-  std::size_t launch_count() const noexcept override { return steps.size(); }
-  void forget_launches_after(std::size_t count) noexcept override {
-    while (steps.size() > count) steps.pop_back();
-  }
-  void touch(TensorImpl& /*tensor*/) override {}
-  void touch_gradient(TensorImpl& /*leaf*/, bool /*reads*/) override {}
-  void touch_flag(HostFlag& /*flag*/, bool /*reads*/) override {}
+  void adopt(Session& session, const Ref<Storage>& storage) override;
+  bool holds(const Storage& storage) const noexcept override;
+  void begin_transaction() override { before_transaction_ = steps.size(); }
+  void end_transaction(bool commits) override;
 
   Access access_to(const View& view);
 
@@ -40,6 +34,7 @@ class StepLog : public Recorder {
   int number_of(const Ref<Storage>& storage);
 
   std::unordered_map<const Storage*, int> numbers_;
+  std::size_t before_transaction_ = 0;
 };
 
 }  // namespace tenon::detail

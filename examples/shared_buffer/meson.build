@@ -2,12 +2,11 @@ if not cuda_enabled or not nvcc.found()
   subdir_done()
 endif
 
-# Not through Meson's CUDA language, whose set-up would slow down every configuration for the sake of one file.
 particle_kernels = custom_target(
   input: 'particles.cu',
   output: 'particles.o',
   depend_files: 'particles.hpp',
-  command: [nvcc, '-O2', '-gencode', 'arch=compute_80,code=[sm_80,sm_90,compute_80]', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+  command: [nvcc_compile, '@INPUT@', '-o', '@OUTPUT@'],
 )
 shared_buffer = executable(
   'shared_buffer',

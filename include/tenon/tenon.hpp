@@ -15,6 +15,7 @@
 #include <tenon/io/npy.hpp>
 #include <tenon/io/safetensors.hpp>
 #include <tenon/io/summary_writer.hpp>
+#include <tenon/kernel_op.hpp>
 #include <tenon/log.hpp>
 #include <tenon/nn/activations.hpp>
 #include <tenon/nn/convolution.hpp>

@@ -38,11 +38,6 @@ void check_loader_options(std::int64_t size, const data::DataLoaderOptions& opti
   }
 }
 
-void refuse_batches_in_step() {
-  if (modes.recorder == nullptr) return;
-  fail<CompileError>("DataLoader: a compiled step would replay one batch; take it outside and pass it in");
-}
-
 }  // namespace
 
 /// Hands out epochs: one to each loop, and one after another to `next()`.
@@ -64,7 +59,8 @@ class LoaderState final : public Counted {
   }
 
   data::Batch next() {
-    refuse_batches_in_step();
+    refuse_in_frozen_step("DataLoader");
+    const Unrecorded at_once;
     if (!open_ || open_->is_at_end()) open_ = begin_epoch();
     latest_ = nullptr;
     is_loaded_ = false;
@@ -72,7 +68,8 @@ class LoaderState final : public Counted {
   }
 
   void enter(Loop& loop) {
-    refuse_batches_in_step();
+    refuse_in_frozen_step("DataLoader");
+    const Unrecorded at_once;
     // A run that was saved after its last batch resumes with an empty loop, and so with whatever follows that loop.
     if (!open_ || (open_->is_at_end() && !is_loaded_)) open_ = begin_epoch();
     loops_.push_back(&loop);
@@ -81,7 +78,8 @@ class LoaderState final : public Counted {
 
   /// Empty at the end of the loop's epoch.
   data::Batch next_in(Loop& loop) {
-    refuse_batches_in_step();
+    refuse_in_frozen_step("DataLoader");
+    const Unrecorded at_once;
     if (is_loaded_) give_open_epoch(loop);
     latest_ = &loop;
     if (!loop.reader->is_at_end()) return loop.reader->take();
@@ -211,7 +209,7 @@ DataLoader::DataLoader(const TensorList& tensors, const DataLoaderOptions& optio
     : DataLoader(TensorDataset(tensors), options) {}
 
 void DataLoader::open(detail::DatasetCalls dataset, const DataLoaderOptions& options) {
-  detail::require_values("DataLoader");
+  const detail::HostRead reading("DataLoader");
   detail::check_loader_options(dataset.size(), options);
   detail::BatchSource source{std::move(dataset), options, detail::Ref(&detail::current_session())};
   if (!options.device) source.options.device = DeviceSession::current().device();

@@ -77,7 +77,7 @@ Tensor LearningRates::scheduled(Tensor rates, const Term* stepping, const Tensor
 }
 
 void LearningRates::watch_terms() {
-  if (modes.recorder == nullptr) return;
+  if (!is_freezing()) return;
   if (!terms_token_.defined()) {
     const LastingAs lifetime(current_);
     terms_token_ = number(0);

@@ -27,7 +27,7 @@ TENON_TEST(replay, allocates_nothing_on_the_cpu) {
   const DeviceSession session("cpu");
   const nn::Sequential model{nn::Linear(300, 700), nn::ReLU(), nn::Dropout(0.1), nn::Linear(700, 3)};
   const optim::AdamW optimizer(model.parameters());
-  const auto step = compile([&](const Tensor& x, const Tensor& labels, const Tensor& weight) {
+  const auto step = frozen([&](const Tensor& x, const Tensor& labels, const Tensor& weight) {
     optimizer.zero_grad();
     Tensor loss = cross_entropy(model(x), labels) * weight;
     loss.backward();

@@ -27,11 +27,11 @@ TENON_BACKEND_TEST(compiled_arguments, kinds_of_arguments_and_results) {
     check_values(pair.second, {4, 4});
   }
   BOOST_CHECK_EQUAL(step.stats().plans, 2);
-  BOOST_CHECK_EQUAL(step.stats().replays, 12);
+  BOOST_CHECK_EQUAL(step.stats().replays, 14);
 }
 
-TENON_BACKEND_TEST(compiled_arguments, a_real_parameter_gets_a_plan_for_each_value) {
-  const auto step = compile([](const Tensor& x, double factor) { return x * factor; });
+TENON_BACKEND_TEST(compiled_arguments, a_real_parameter_gets_a_frozen_plan_for_each_value) {
+  const auto step = frozen([](const Tensor& x, double factor) { return x * factor; });
   for (int i = 0; i < 8; ++i) check_values(step(ones({1}), i % 2 + 0.5), {i % 2 + 0.5});
   BOOST_CHECK_EQUAL(step.stats().plans, 2);
 }

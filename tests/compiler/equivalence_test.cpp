@@ -107,7 +107,7 @@ void add_equivalence_tests() {
     add_backend_test("compiled_edge_cases/" + edge_case.name, [&edge_case](DeviceSession& /*session*/) {
       const auto step = compile(edge_case.compute);
       for (int call = 0; call < 3; ++call) edge_case.check(step());
-      BOOST_CHECK_EQUAL(step.stats().replays, 1);
+      BOOST_CHECK_EQUAL(step.stats().replays, 2);
     });
   }
 }

@@ -1,12 +1,16 @@
 test_sources += files(
   'arguments_test.cpp',
   'equivalence_test.cpp',
+  'host_state_test.cpp',
   'large_steps_test.cpp',
   'passes_test.cpp',
+  'pieces_test.cpp',
+  'random_programs_test.cpp',
   'random_steps_test.cpp',
   'refusals_test.cpp',
   'replay_test.cpp',
   'scenario.cpp',
+  'sizes_test.cpp',
   'training_test.cpp',
 )
 

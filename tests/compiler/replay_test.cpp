@@ -13,7 +13,7 @@ TENON_BACKEND_TEST(replay, a_training_step_is_one_segment) {
   const List batch = Learner::batch();
   for (int call = 0; call < 4; ++call) step(batch);
   const Plan plan = step.plan();
-  BOOST_CHECK_EQUAL(step.stats().replays, 2);
+  BOOST_CHECK_EQUAL(step.stats().replays, 3);
   if (!has_every_kernel()) return;
   BOOST_CHECK_EQUAL(plan.segments, 1);
   BOOST_CHECK_LT(plan.kernels.size(), plan.recorded_launches / 2);
@@ -33,7 +33,7 @@ TENON_TEST(replay, host_inputs_do_not_wait_for_the_device) {
   const TestSession test;
   const Tensor total = zeros({3});
   const Tensor host = zeros({3}, {.device = Device::cpu()});
-  const auto step = compile([&](const Tensor& x) { total.add_(1).add_(x * total); });
+  const auto step = frozen([&](const Tensor& x) { total.add_(1).add_(x * total); });
   const TestBackendCounters before = test.backend->counters();
   for (const double value : {1.0, 2.0, 0.0, 3.0, 1.0}) step(host.fill_(value));
   host.fill_(99);
@@ -50,7 +50,7 @@ TENON_TEST(replay, moving_inputs_and_results_stop_causing_captures) {
   List sums;
   for (int i = 0; i < 100; ++i) sums.push_back(step(data.select(0, i)));
   BOOST_CHECK_LE(test.backend->counters().captures, 8);
-  BOOST_CHECK_EQUAL(test.backend->counters().segment_launches, 98);
+  BOOST_CHECK_EQUAL(test.backend->counters().segment_launches, 99);
   check_close(stack(sums), arange(100) * 16 + 10);
   check_close(data.flatten(), arange(400) + 1);
 }
@@ -93,7 +93,7 @@ TENON_BACKEND_TEST(replay, waits_for_other_streams) {
 
 TENON_BACKEND_TEST(replay, a_plan_for_each_shape_in_a_bounded_cache) {
   const CapturedLog log;
-  const auto step = compile([](const Tensor& x) { return exp(x * 0).sum(); }, {.max_plans = 2});
+  const auto step = frozen([](const Tensor& x) { return exp(x * 0).sum(); }, {.max_plans = 2});
   for (int epoch = 0; epoch < 4; ++epoch) {
     for (const int rows : {8, 8, 8, 3}) check_values(step(ones({rows})), {1.0 * rows});
   }

@@ -5,28 +5,28 @@
 namespace tenon::test {
 
 StepFunction Trial::step(const StepFunction& function) {
-  if (!compiles_) return function;
-  return steps_.emplace_back(compile(function));
+  if (mode_ == Eager) return function;
+  return steps_.emplace_back(compile(function, {.freeze = mode_ == Frozen}));
 }
 
 void Trial::see(const List& tensors) {
   for (const Tensor& x : tensors) seen_.push_back(x.defined() ? std::optional(to_array(x)) : std::nullopt);
 }
 
-std::uint64_t Trial::replays() const {
-  std::uint64_t count = 0;
-  for (const Compiled<StepFunction>& step : steps_) count += step.stats().replays;
-  return count;
+std::uint64_t Trial::total(std::uint64_t CompileStats::* count) const {
+  std::uint64_t sum = 0;
+  for (const Compiled<StepFunction>& step : steps_) sum += step.stats().*count;
+  return sum;
 }
 
-void check_as_eager(const std::function<void(Trial&)>& scenario, Tolerance tolerance) {
-  Trial eager(false);
-  Trial compiled(true);
+Trial compared_with_eager(const Scenario& scenario, Trial::Mode mode, Tolerance tolerance) {
+  BOOST_TEST_INFO_SCOPE((mode == Trial::Frozen ? "frozen" : "traced"));
+  Trial eager(Trial::Eager);
+  Trial compiled(mode);
   for (Trial* trial : {&eager, &compiled}) {
     manual_seed(7);
     scenario(*trial);
   }
-  BOOST_CHECK_GT(compiled.replays(), 0);
   BOOST_REQUIRE(!eager.seen().empty());
   BOOST_REQUIRE_EQUAL(compiled.seen().size(), eager.seen().size());
   for (std::size_t i = 0; i < eager.seen().size(); ++i) {
@@ -35,6 +35,13 @@ void check_as_eager(const std::function<void(Trial&)>& scenario, Tolerance toler
     const std::optional<Array>& expected = eager.seen()[i];
     BOOST_REQUIRE_EQUAL(actual.has_value(), expected.has_value());
     if (actual && expected) check_close(*actual, *expected, tolerance);
+  }
+  return compiled;
+}
+
+void check_as_eager(const Scenario& scenario, Tolerance tolerance) {
+  for (const Trial::Mode mode : {Trial::Traced, Trial::Frozen}) {
+    BOOST_CHECK_GT(compared_with_eager(scenario, mode, tolerance).total(&CompileStats::replays), 0);
   }
 }
 
@@ -73,7 +80,7 @@ Plan checked_plan(const StepFunction& function, const List& arguments) {
     for (std::size_t i = 0; i < results.size(); ++i) check_close(results[i], expected[i]);
     for (std::size_t i = 0; i < given.size(); ++i) check_close(given[i], eager_arguments[i]);
   }
-  BOOST_CHECK_EQUAL(step.stats().replays, 1);
+  BOOST_CHECK_EQUAL(step.stats().replays, 2);
   return step.plan();
 }
 

@@ -14,23 +14,31 @@ using StepFunction = std::function<List(const List&)>;
 /// One run of a scenario, with its steps either compiled or left as they are.
 class Trial {
  public:
-  explicit Trial(bool compiles) : compiles_(compiles) {}
+  enum Mode : std::uint8_t { Eager, Traced, Frozen };
+
+  explicit Trial(Mode mode) : mode_(mode) {}
 
   StepFunction step(const StepFunction& function);
   /// Notes the present values, which both runs must agree on.
   void see(const List& tensors);
 
-  std::uint64_t replays() const;
+  Mode mode() const noexcept { return mode_; }
+  /// Over all its steps.
+  std::uint64_t total(std::uint64_t CompileStats::* count) const;
   const std::vector<std::optional<Array>>& seen() const { return seen_; }
 
  private:
-  bool compiles_;
+  Mode mode_;
   std::deque<Compiled<StepFunction>> steps_;
   std::vector<std::optional<Array>> seen_;
 };
 
-/// Runs `scenario` eagerly and compiled, from one seed. At least one call must be a replay.
-void check_as_eager(const std::function<void(Trial&)>& scenario, Tolerance tolerance = within(2e-5));
+using Scenario = std::function<void(Trial&)>;
+
+/// Runs `scenario` eagerly and in `mode`, from one seed, and gives the second run.
+Trial compared_with_eager(const Scenario& scenario, Trial::Mode mode, Tolerance tolerance = within(2e-5));
+/// The same in both modes, in each of which at least one call must be a replay.
+void check_as_eager(const Scenario& scenario, Tolerance tolerance = within(2e-5));
 
 /// A small classifier, with what trains it.
 struct Learner {
@@ -55,6 +63,14 @@ Plan checked_plan(const StepFunction& function, const List& arguments);
 std::string kinds_of(const Plan& plan);
 
 }  // namespace tenon::test
+
+/// As `TENON_SCENARIO`, for a function that breaks a frozen step's promise.
+#define TENON_TRACED_SCENARIO(suite, name)                                                                      \
+  void suite##_##name##_scenario(::tenon::test::Trial& trial);                                                  \
+  TENON_BACKEND_TEST(suite, name) {                                                                             \
+    BOOST_CHECK_GT(compared_with_eager(suite##_##name##_scenario, Trial::Traced).total(&CompileStats::replays), 0); \
+  }                                                                                                             \
+  void suite##_##name##_scenario(::tenon::test::Trial& trial)
 
 /// A scenario that must give the same values eager and compiled, on each backend.
 #define TENON_SCENARIO(suite, name)                                              \

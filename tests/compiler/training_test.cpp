@@ -38,7 +38,7 @@ TENON_BACKEND_TEST(compiled_training, sgd_follows_its_rate) {
   optimizer.set_lr(0.01);
   step();
   check_values(w, {0.69});
-  BOOST_CHECK_EQUAL(step.stats().replays, 2);
+  BOOST_CHECK_EQUAL(step.stats().replays, 3);
 }
 
 TENON_BACKEND_TEST(compiled_training, rate_as_an_argument) {
@@ -52,7 +52,7 @@ TENON_BACKEND_TEST(compiled_training, rate_as_an_argument) {
   });
   for (const double rate : {0.1, 0.2, 0.3, 0.05}) step(rate);
   check_values(w, {0.35});
-  BOOST_CHECK_EQUAL(step.stats().replays, 2);
+  BOOST_CHECK_EQUAL(step.stats().replays, 3);
   TENON_CHECK_THROWS(ShapeError, optimizer.set_lr(ones({2})), "set_lr", "[2]");
 }
 
@@ -115,7 +115,7 @@ TENON_SCENARIO(compiled_training, no_grad_toggled) {
 TENON_BACKEND_TEST(compiled_training, autocast_toggled) {
   const Tensor w = randn({8, 8});
   const auto product = [&](const Tensor& x) { return matmul(x, w); };
-  const auto step = compile(product);
+  const auto step = frozen(product);
   for (int i = 0; i < 12; ++i) {
     const Autocast autocast(std::array<std::optional<DType>, 3>{std::nullopt, bfloat16, float16}[i % 3]);
     const Tensor x = randn({4, 8});

@@ -54,7 +54,7 @@ void collectives_in_a_compiled_step(const Communicator& world) {
     const int total = 2 * 10 * call * ranks + ranks * (ranks - 1);
     check_close(found, arange(ranks, {float32}) + total + 2 * 10 * call + ranks);
   }
-  BOOST_CHECK_EQUAL(step.stats().replays, 2);
+  BOOST_CHECK_EQUAL(step.stats().replays, 3);
 }
 
 struct Run {
@@ -124,6 +124,18 @@ void parameters_that_only_some_ranks_use(const Communicator& world) {
   if (world.size() > 1) check_values(heads[1].bias.grad(), {1 - 1.0 / world.size()});
   BOOST_CHECK_EQUAL(heads[1].bias.grad().defined(), world.size() > 1);
   BOOST_CHECK(!heads[2].weight.grad().defined() && !heads[2].bias.grad().defined());
+
+  const optim::AdamW optimizer(heads.parameters(), {.weight_decay = 0.5});
+  const Tensor unused = heads[2].weight.detach().clone();
+  const auto step = compile([&] {
+    optimizer.zero_grad();
+    parallel.backward(heads[world.rank() == 0 ? 0 : 1](ones({1})).sum(), 1);
+    optimizer.step();
+    world.barrier();
+  });
+  for (int call = 0; call < 3; ++call) step();
+  BOOST_CHECK(!heads[2].weight.grad().defined());
+  check_close(heads[2].weight, unused, exact);
 }
 
 void buffers_follow_rank_0(const Communicator& world) {

@@ -106,7 +106,7 @@ TENON_TEST(dlpack, what_is_refused_stays_the_callers) {
   alignas(8) std::array<std::uint32_t, 32> newer{2, 1};  // Only the version's place is known.
   TENON_CHECK_THROWS(ValueError, from_dlpack(reinterpret_cast<DLManagedTensorVersioned*>(newer.data())), "2.1");
   const Tensor x = ones({1}, {.device = Device::cpu()});
-  TENON_CHECK_THROWS(CompileError, compile([&] { static_cast<void>(to_dlpack(x)); })(), "to_dlpack");
+  TENON_CHECK_THROWS(CompileError, frozen([&] { static_cast<void>(to_dlpack(x)); })(), "to_dlpack");
 }
 
 }  // namespace

@@ -142,7 +142,7 @@ void it_is_never_shared(const Device& device, const HostStream& host) {
 void misuse_is_refused(const Device& device, const HostStream& host) {
   TENON_CHECK_THROWS(DeviceError, cuda::set_stream(DeviceSession("cpu"), host.native()), "not a CUDA device");
   const DeviceSession session(device);
-  TENON_CHECK_THROWS(CompileError, compile([&] { cuda::set_stream(session, host.native()); })(), "set_stream");
+  TENON_CHECK_THROWS(CompileError, frozen([&] { cuda::set_stream(session, host.native()); })(), "set_stream");
   float on_host = 0;
   TENON_CHECK_THROWS(ValueError, from_blob(&on_host, {1}, {.device = device}), "not memory of", device.id());
 }

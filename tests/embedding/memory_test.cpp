@@ -67,14 +67,16 @@ struct PromptDevice final : CpuDevice {
   }
 };
 
+enum class Mode : std::uint8_t { Eager, Traced, Frozen };
+
 /// Forward, backward, clipping and an update, on a batch in the host program's memory.
 class Training : detail::Scope {
  public:
-  Training(const Device& device, bool compiles) : session_(device), compiles_(compiles) {}
+  Training(const Device& device, Mode mode) : session_(device), mode_(mode) {}
 
   Tensor step() {
     const Tensor x = from_blob(batch_.data(), {2, 2});
-    return compiles_ ? compiled_(x) : train(x);
+    return mode_ != Mode::Eager ? compiled_(x) : train(x);
   }
 
   /// A step that failed may have got past its update.
@@ -98,12 +100,12 @@ class Training : detail::Scope {
   }
 
   DeviceSession session_;
-  bool compiles_;
+  Mode mode_;
   std::array<float, 4> batch_{1, 2, -1, 0.5};
   Tensor labels_ = tensor({2, 0});
   nn::Linear layer_{2, 3};
   optim::AdamW optimizer_{layer_.parameters(), {.lr = 0.1}};
-  Compiled<std::function<Tensor(const Tensor&)>> compiled_{[this](const Tensor& x) { return train(x); }, {}};
+  Compiled<std::function<Tensor(const Tensor&)>> compiled_{[this](const Tensor& x) { return train(x); }, {.freeze = mode_ == Mode::Frozen}};
 };
 
 enum class Failing : std::uint8_t { OperatorNew, Pool };
@@ -114,8 +116,8 @@ struct Outcome {
 };
 
 /// In a new session, fails allocation number `allocation` of call number `call`, and trains on.
-Outcome survive(const Device& device, bool compiles, Failing failing, int call, std::int64_t allocation) {
-  Training training(device, compiles);
+Outcome survive(const Device& device, Mode mode, Failing failing, int call, std::int64_t allocation) {
+  Training training(device, mode);
   for (int earlier = 0; earlier < call; ++earlier) training.step();
   detail::Pool& pool = device.state().pool();
   Outcome outcome;
@@ -130,19 +132,19 @@ Outcome survive(const Device& device, bool compiles, Failing failing, int call, 
     outcome.was_reached = true;
   }
   successes_left = -1;
-  pool.fail_after(std::nullopt);
+  outcome.was_reached |= pool.fail_after(std::nullopt);  // A compiled step may get by without its plan.
   training.start_over();
   training.step();
   outcome.later_loss = training.step().item<float>();
   return outcome;
 }
 
-void fail_each_allocation(const Device& device, bool compiles, Failing failing) {
+void fail_each_allocation(const Device& device, Mode mode, Failing failing) {
   const std::size_t pool_bytes = device.pool_stats().allocated_bytes;
-  const float expected = survive(device, compiles, failing, 0, INT64_MAX).later_loss;
-  // A compiled step records twice, then captures, then only launches.
-  for (int call = 0; call < (compiles ? 4 : 2); ++call) {
-    const bool is_long = failing == Failing::OperatorNew && (call == 0 || (compiles && call == 1));
+  const float expected = survive(device, mode, failing, 0, INT64_MAX).later_loss;
+  // A frozen step records twice, then captures, then only launches.
+  for (int call = 0; call < (mode != Mode::Eager ? 4 : 2); ++call) {
+    const bool is_long = failing == Failing::OperatorNew && (call == 0 || (mode != Mode::Eager && call == 1));
     const std::int64_t stride = is_long && !is_thorough() ? 29 : 1;
     std::int64_t allocation = 0;
     for (bool was_reached = true; was_reached; allocation += stride) {
@@ -151,7 +153,7 @@ void fail_each_allocation(const Device& device, bool compiles, Failing failing) 
         std::int64_t growth = 1;
         for (int attempt = 0; attempt < 4 && growth > 0; ++attempt) {
           const std::int64_t before = live_allocations;
-          const Outcome outcome = survive(device, compiles, failing, call, allocation);
+          const Outcome outcome = survive(device, mode, failing, call, allocation);
           growth = live_allocations - before;
           was_reached = outcome.was_reached;
           BOOST_REQUIRE_EQUAL(outcome.later_loss, expected);
@@ -167,12 +169,15 @@ void fail_each_allocation(const Device& device, bool compiles, Failing failing) 
 
 Device prompt_device() { return Device(std::make_shared<PromptDevice>()); }
 
-TENON_BACKEND_TEST(pool_failures, eager) { fail_each_allocation(session.device(), false, Failing::Pool); }
-TENON_BACKEND_TEST(pool_failures, compiled) { fail_each_allocation(session.device(), true, Failing::Pool); }
-TENON_TEST(host_failures, eager) { fail_each_allocation(Device::cpu(), false, Failing::OperatorNew); }
-TENON_TEST(host_failures, compiled) { fail_each_allocation(Device::cpu(), true, Failing::OperatorNew); }
-TENON_TEST(host_failures, eager_with_streams) { fail_each_allocation(prompt_device(), false, Failing::OperatorNew); }
-TENON_TEST(host_failures, compiled_with_streams) { fail_each_allocation(prompt_device(), true, Failing::OperatorNew); }
+TENON_BACKEND_TEST(pool_failures, eager) { fail_each_allocation(session.device(), Mode::Eager, Failing::Pool); }
+TENON_BACKEND_TEST(pool_failures, compiled) { fail_each_allocation(session.device(), Mode::Traced, Failing::Pool); }
+TENON_BACKEND_TEST(pool_failures, frozen) { fail_each_allocation(session.device(), Mode::Frozen, Failing::Pool); }
+TENON_TEST(host_failures, eager) { fail_each_allocation(Device::cpu(), Mode::Eager, Failing::OperatorNew); }
+TENON_TEST(host_failures, compiled) { fail_each_allocation(Device::cpu(), Mode::Traced, Failing::OperatorNew); }
+TENON_TEST(host_failures, frozen) { fail_each_allocation(Device::cpu(), Mode::Frozen, Failing::OperatorNew); }
+TENON_TEST(host_failures, eager_with_streams) { fail_each_allocation(prompt_device(), Mode::Eager, Failing::OperatorNew); }
+TENON_TEST(host_failures, compiled_with_streams) { fail_each_allocation(prompt_device(), Mode::Traced, Failing::OperatorNew); }
+TENON_TEST(host_failures, frozen_with_streams) { fail_each_allocation(prompt_device(), Mode::Frozen, Failing::OperatorNew); }
 
 TENON_TEST(host_failures, a_loader_goes_on_with_the_same_batch) {
   const DeviceSession session("cpu");
@@ -200,11 +205,11 @@ std::int64_t resident_bytes() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
-/// Without TENON_TEST_THOROUGH, only the compiled steps on the CPU are quick enough for a million.
-void check_memory_stays_flat(const Device& device, bool compiles) {
-  const bool is_quick = compiles && device.is_cpu() && !is_sanitized;
+/// Without TENON_TEST_THOROUGH, only the frozen steps on the CPU are quick enough for a million.
+void check_memory_stays_flat(const Device& device, Mode mode) {
+  const bool is_quick = mode == Mode::Frozen && device.is_cpu() && !is_sanitized;
   const int steps = is_quick || is_thorough() ? 1'000'000 : 2'000;
-  Training training(device, compiles);
+  Training training(device, mode);
   const auto use_after = [&](int count) {
     for (int step = 1; step < count; ++step) training.step();
     BOOST_CHECK(std::isfinite(training.step().item<float>()));
@@ -228,12 +233,15 @@ void check_memory_stays_flat(const Device& device, bool compiles) {
 }
 
 const std::array long_runs{
-    add_test("long_runs/eager/cpu", [] { check_memory_stays_flat(Device::cpu(), false); }),
-    add_test("long_runs/eager/streams", [] { check_memory_stays_flat(prompt_device(), false); }),
-    add_test("long_runs/eager/cuda", [] { check_memory_stays_flat(Device("cuda"), false); }),
-    add_test("long_runs/compiled/cpu", [] { check_memory_stays_flat(Device::cpu(), true); }),
-    add_test("long_runs/compiled/streams", [] { check_memory_stays_flat(prompt_device(), true); }),
-    add_test("long_runs/compiled/cuda", [] { check_memory_stays_flat(Device("cuda"), true); }),
+    add_test("long_runs/eager/cpu", [] { check_memory_stays_flat(Device::cpu(), Mode::Eager); }),
+    add_test("long_runs/eager/streams", [] { check_memory_stays_flat(prompt_device(), Mode::Eager); }),
+    add_test("long_runs/eager/cuda", [] { check_memory_stays_flat(Device("cuda"), Mode::Eager); }),
+    add_test("long_runs/compiled/cpu", [] { check_memory_stays_flat(Device::cpu(), Mode::Traced); }),
+    add_test("long_runs/frozen/cpu", [] { check_memory_stays_flat(Device::cpu(), Mode::Frozen); }),
+    add_test("long_runs/compiled/streams", [] { check_memory_stays_flat(prompt_device(), Mode::Traced); }),
+    add_test("long_runs/frozen/streams", [] { check_memory_stays_flat(prompt_device(), Mode::Frozen); }),
+    add_test("long_runs/compiled/cuda", [] { check_memory_stays_flat(Device("cuda"), Mode::Traced); }),
+    add_test("long_runs/frozen/cuda", [] { check_memory_stays_flat(Device("cuda"), Mode::Frozen); }),
 };
 
 /// Each allocation of a step fails in turn. `fail_after` arms the failure, or with -1 disarms it.

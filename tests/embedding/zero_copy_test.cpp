@@ -198,12 +198,12 @@ TENON_BACKEND_TEST(zero_copy, a_gradient_never_takes_over_wrapped_memory) {
   host.check_holds({0, 1});
 }
 
-TENON_BACKEND_TEST(zero_copy, compiled_steps_capture_it_and_take_it) {
+TENON_BACKEND_TEST(zero_copy, frozen_steps_capture_it_and_take_it) {
   Lender state(session, 2);
   const Lender inputs(session, 64);
   const Tensor weight = state.wrap(0, {2}, {.requires_grad = true});
   const optim::SGD optimizer({weight}, {.lr = 1});
-  const auto step = compile([&](const Tensor& x) {
+  const auto step = frozen([&](const Tensor& x) {
     optimizer.zero_grad();
     sum(weight * x).backward();
     optimizer.step();
@@ -232,8 +232,8 @@ TENON_BACKEND_TEST(zero_copy, compiled_steps_see_aliases_and_let_arguments_go) {
     BOOST_CHECK_EQUAL(deletions, call + 1);
   }
   check_values(step(host.wrap(0, {2}), host.wrap(0, {2})), {5, 6});
-  TENON_CHECK_THROWS(CompileError, compile([&] { return host.wrap(0, {2}); })(), "from_blob", "outside the step");
-  TENON_CHECK_THROWS(CompileError, compile([](const Tensor& x) { x.data_ptr(); })(ones({1})), "data_ptr");
+  TENON_CHECK_THROWS(CompileError, frozen([&] { return host.wrap(0, {2}); })(), "from_blob", "do it outside");
+  TENON_CHECK_THROWS(CompileError, frozen([](const Tensor& x) { x.data_ptr(); })(ones({1})), "data_ptr");
 }
 
 /// Each runs first on aligned memory, so that kernels and plans made for that meet the other.

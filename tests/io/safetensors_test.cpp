@@ -142,8 +142,8 @@ TENON_BACKEND_TEST(safetensors, what_cannot_be_saved) {
   TENON_CHECK_THROWS(ValueError, io::save_safetensors(scratch.path, {{"__metadata__", x}}), "reserved");
   TENON_CHECK_THROWS(ValueError, io::save_safetensors(scratch.path, {{"caf\xe9", x}}), "UTF-8");
   TENON_CHECK_THROWS(ValueError, io::save_safetensors(scratch.path, {}, {.metadata = {{"k", "\xff"}}}), "UTF-8");
-  TENON_CHECK_THROWS(CompileError, compile([&] { io::save_safetensors(scratch.path, {{"a", x}}); })(), "outside");
-  TENON_CHECK_THROWS(CompileError, compile([] { io::load_safetensors(fixture_file("odd.safetensors")); })(), "outside");
+  TENON_CHECK_THROWS(CompileError, frozen([&] { io::save_safetensors(scratch.path, {{"a", x}}); })(), "outside");
+  TENON_CHECK_THROWS(CompileError, frozen([] { io::load_safetensors(fixture_file("odd.safetensors")); })(), "outside");
   BOOST_CHECK_EQUAL(scratch.files_in_folder(), 0);
 }
 

@@ -113,8 +113,8 @@ TENON_TEST(summary_writer, refusals) {
   TENON_CHECK_THROWS(ValueError, writer.add_scalar("caf\xe9", 1, 0), "UTF-8");
   TENON_CHECK_THROWS(ValueError, writer.add_scalar("loss", Tensor(), 0), "'loss'", "undefined");
   TENON_CHECK_THROWS(ShapeError, writer.add_scalar("loss", ones({2}), 0), "'loss'", "[2]");
-  TENON_CHECK_THROWS(CompileError, compile([&] { writer.add_scalar("loss", 1, 0); })(), "add_scalar", "outside");
-  TENON_CHECK_THROWS(CompileError, compile([&] { writer.add_scalar("loss", ones({}), 0); })(), "add_scalar", "outside");
+  TENON_CHECK_THROWS(CompileError, frozen([&] { writer.add_scalar("loss", 1, 0); })(), "add_scalar", "outside");
+  TENON_CHECK_THROWS(CompileError, frozen([&] { writer.add_scalar("loss", ones({}), 0); })(), "add_scalar", "outside");
   BOOST_CHECK_EQUAL(events_of(writer).size(), 1);
 }
 

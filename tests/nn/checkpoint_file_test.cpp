@@ -369,8 +369,8 @@ TENON_BACKEND_TEST(checkpoint_file, extra_parts_load_together_or_alone) {
   TENON_CHECK_THROWS(ValueError, save_checkpoint(scratch.path, {.extra = {{"a.b", best}}}), "a.b", "dot");
   TENON_CHECK_THROWS(ValueError, save_checkpoint(scratch.path, {.extra = {{"a", Tensor()}}}), "extra.a is undefined");
   TENON_CHECK_THROWS(ValueError, save_checkpoint(scratch.path, {}, {.metadata = {{"tenon.x", ""}}}), "reserved");
-  TENON_CHECK_THROWS(CompileError, compile([&] { save_checkpoint(scratch.path, {}); })(), "outside");
-  TENON_CHECK_THROWS(CompileError, compile([&] { load_checkpoint(scratch.path, {}); })(), "outside");
+  TENON_CHECK_THROWS(CompileError, frozen([&] { save_checkpoint(scratch.path, {}); })(), "outside");
+  TENON_CHECK_THROWS(CompileError, frozen([&] { load_checkpoint(scratch.path, {}); })(), "outside");
 }
 
 TENON_BACKEND_TEST(checkpoint_file, a_loss_scale_on_one_side_only_warns) {

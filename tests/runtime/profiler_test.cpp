@@ -105,7 +105,7 @@ TENON_BACKEND_TEST(profiler, sees_each_kernel_of_a_compiled_step) {
   profiler.stop();
   step();
   check_close(total, (arange(8) + 1) * 10.0);
-  BOOST_CHECK_EQUAL(step.stats().replays, 8);
+  BOOST_CHECK_EQUAL(step.stats().replays, 9);
 
   std::uint64_t calls = 0;
   for (const ProfileRow& row : profiler.rows()) calls += row.calls;
@@ -222,7 +222,7 @@ TENON_TEST(profiler, belongs_to_one_thread_and_outlasts_its_devices) {
 
 TENON_TEST(profiler, refusals) {
   const TestSession test;
-  TENON_CHECK_THROWS(CompileError, compile([] { const Profiler inside; })(), "Profiler", "profile the call");
+  TENON_CHECK_THROWS(CompileError, frozen([] { const Profiler inside; })(), "Profiler", "do it outside");
   const Tensor x = ones({1});
   const Profiler profiler;
   TENON_CHECK_THROWS(ValueError, Profiler(), "another is running");

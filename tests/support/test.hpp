@@ -19,4 +19,10 @@ std::string printed(const T& value) {
   return out.str();
 }
 
+template <class F>
+Compiled<F> frozen(F function, CompileOptions options = {}) {
+  options.freeze = true;
+  return compile(std::move(function), options);
+}
+
 }  // namespace tenon::test

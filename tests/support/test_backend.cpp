@@ -43,6 +43,7 @@ struct CheckedKernel final : backend::Kernel, std::enable_shared_from_this<Check
   }
 
   std::string name;
+  bool is_users = false;
   backend::Prepared on_cpu;
   std::optional<backend::Op> in_parts;  ///< What the CPU has no one kernel for.
   std::vector<Reach> arguments;
@@ -50,8 +51,10 @@ struct CheckedKernel final : backend::Kernel, std::enable_shared_from_this<Check
 
 struct CapturedSegment final : backend::Segment {
   void launch(backend::Stream* stream) override { replay(*stream); }
+  bool update(std::size_t position, const backend::SegmentStep& step) override { return rebind(position, step); }
 
   std::function<void(backend::Stream&)> replay;
+  std::function<bool(std::size_t, const backend::SegmentStep&)> rebind;
 };
 
 /// Always takes the latest step that is free to run, so that a missing dependency shows.
@@ -162,6 +165,7 @@ backend::Prepared TestBackend::prepare(const backend::Op& op) {
   if (op.kind == OpKind::RowsAndColumnSums) kernel->in_parts = op;
   if (!kernel->on_cpu.kernel && !kernel->in_parts) return kernel->on_cpu;
   kernel->name = op.name;
+  kernel->is_users = op.kind == OpKind::User;
   kernel->describe_arguments(op);
   return {kernel, kernel->on_cpu.workspace_bytes};
 }
@@ -213,15 +217,20 @@ std::unique_ptr<backend::Segment> TestBackend::capture(std::span<const backend::
   if (!options_.captures) return nullptr;
   const std::scoped_lock lock(mutex_);
   ++counters_.captures;
-  std::vector<Task> tasks;
-  for (const std::size_t step : most_reordered(steps)) {
-    tasks.push_back(bind(*steps[step].kernel, steps[step].arguments, steps[step].workspace));
-  }
+  const auto tasks = std::make_shared<std::vector<Task>>();
+  for (const backend::SegmentStep& step : steps) tasks->push_back(bind(*step.kernel, step.arguments, step.workspace));
   auto segment = std::make_unique<CapturedSegment>();
-  segment->replay = [this, tasks = std::move(tasks)](backend::Stream& stream) {
+  segment->replay = [this, tasks, order = most_reordered(steps)](backend::Stream& stream) {
     const std::scoped_lock replay_lock(mutex_);
     ++counters_.segment_launches;
-    for (const Task& task : tasks) LazyStream::queue_of(stream).push(task);
+    for (const std::size_t step : order) LazyStream::queue_of(stream).push((*tasks)[step]);
+  };
+  segment->rebind = [this, tasks](std::size_t position, const backend::SegmentStep& step) {
+    const std::scoped_lock rebind_lock(mutex_);
+    // As on CUDA, a user's kernel keeps the arguments that it was captured with.
+    if (dynamic_cast<const CheckedKernel&>(*step.kernel).is_users) return false;
+    (*tasks)[position] = bind(*step.kernel, step.arguments, step.workspace);
+    return true;
   };
   return segment;
 }

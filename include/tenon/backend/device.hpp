@@ -61,6 +61,8 @@ struct SegmentStep {
 /// A run of launches that the backend replays as one.
 struct TENON_API Segment : Resource {
   virtual void launch(Stream* stream) = 0;
+  /// Gives the step at `position` other scalars, from the next launch on. False, with nothing changed, if it cannot.
+  virtual bool update(std::size_t /*position*/, const SegmentStep& /*step*/) { return false; }
 };
 
 enum class Direction : std::uint8_t { HostToDevice, DeviceToHost, DeviceToDevice };

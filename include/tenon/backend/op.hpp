@@ -5,7 +5,9 @@
 #include <tenon/backend/program.hpp>
 #include <tenon/shape.hpp>
 
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -58,6 +60,8 @@ enum class OpKind : std::uint8_t {
   /// Composite: as `Rows`, but an output with stride 0 along every kept axis takes the sum of its value over all rows,
   /// as a norm's weight gradient does. Those outputs are floating, and dense along the reduced axes.
   RowsAndColumnSums,
+  /// A function of the user's, over contiguous operands and scalars. It may read its outputs, or leave parts unwritten.
+  User,
 };
 
 /// Kinds that share their attributes.
@@ -71,13 +75,15 @@ enum class OpFamily : std::uint8_t {
   Batch,
   Attention,
   Convolution,
-  Pool
+  Pool,
+  User
 };
 
 struct OpKindTraits {
   const char* name = "unknown";  ///< As plans and profiles show it.
   OpFamily family = OpFamily::Unknown;
   bool is_tunable = false;  ///< Libraries offer several kernels for it, which are worth timing for a compiled step.
+  bool updates = false;     ///< What its outputs held before matters.
 };
 
 /// The table of op kinds. It is a switch so that the compiler reports a missing row.
@@ -90,7 +96,7 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::Matmul: return {"matmul", OpFamily::Matmul, true};
     case OpKind::FusedMatmul: return {"matmul+map", OpFamily::Matmul, true};
     case OpKind::Gather: return {"gather", OpFamily::Indexing};
-    case OpKind::Scatter: return {"scatter", OpFamily::Indexing};
+    case OpKind::Scatter: return {"scatter", OpFamily::Indexing, false, true};
     case OpKind::Scan: return {"scan", OpFamily::Scan};
     case OpKind::Sort: return {"sort", OpFamily::Sort};
     case OpKind::Batch: return {"batch", OpFamily::Batch};
@@ -102,6 +108,7 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::MaxPool:
     case OpKind::SumPool:
     case OpKind::SumPoolGradient: return {"pool", OpFamily::Pool};
+    case OpKind::User: return {"user", OpFamily::User, false, true};
   }
   return {};
 }
@@ -172,6 +179,24 @@ struct WindowAttributes {
   friend bool operator==(const WindowAttributes&, const WindowAttributes&) = default;
 };
 
+struct Op;
+
+/// A user's kernel, for each kind of device. A backend that has no function here refuses the op.
+struct UserKernel : std::enable_shared_from_this<UserKernel> {
+  /// `stream` is the device's native one, or null.
+  using Function = std::function<void(const Op& op, std::span<const Word> arguments, void* stream)>;
+
+  Function cpu;
+  Function cuda;
+  bool may_be_captured = true;  ///< Into a `Segment`, which then repeats what one call of the function has enqueued.
+};
+
+struct UserAttributes {
+  const UserKernel* user_kernel = nullptr;  ///< A backend keeps it alive with `shared_from_this`.
+
+  friend bool operator==(const UserAttributes&, const UserAttributes&) = default;
+};
+
 /// What a kernel of any kind may or must do.
 struct KernelOptions {
   bool allow_tf32 = false;
@@ -187,7 +212,8 @@ struct OpAttributes : KernelOptions,
                       IndexingAttributes,
                       SortAttributes,
                       AttentionAttributes,
-                      WindowAttributes {};
+                      WindowAttributes,
+                      UserAttributes {};
 
 /// One launch, as data. The operands of a program have the rank of `shape`; an output with one element for each row
 /// has stride 0 along the reduced axes. An output overlaps an input only element for element.

@@ -35,9 +35,10 @@ TENON_API void backward_reporting(const Tensor& loss, const BackwardOptions& opt
 /// The live int64 key of the current session's generator.
 TENON_API Tensor generator_key();
 
-TENON_API bool is_inside_step() noexcept;
-/// Throws `CompileError` inside a compiled step.
-TENON_API void require_outside_step(const char* op);
+TENON_API bool is_inside_frozen_step() noexcept;
+/// For `op` that meets the other ranks on the host: runs what a compiled step has put off. Throws `CompileError`
+/// inside a frozen step.
+TENON_API void finish_pending_launches(const char* op);
 
 }  // namespace detail
 }  // namespace tenon

@@ -15,15 +15,52 @@ using StepTensors = SmallVector<Tensor, 16>;
 template <class T>
 concept TensorRange = std::is_same_v<typename T::value_type, Tensor>;
 
-template <bool on_device, class T>
-using AsPassed = std::conditional_t<on_device && std::is_floating_point_v<T>, const Tensor&, const T&>;
+template <class T>
+concept TupleLike = requires { std::tuple_size<T>::value; };
+
+template <class T>
+concept Real = std::is_floating_point_v<std::remove_cvref_t<T>>;
+
+/// What a frozen step can tell its plans apart by.
+template <class T>
+concept FlatArgument = std::is_same_v<T, Tensor> || TensorRange<T> || std::is_arithmetic_v<T> || std::is_enum_v<T>;
+
+/// Whether a frozen step can make one without its function.
+template <class T>
+constexpr bool is_flat_result() {
+  if constexpr (TupleLike<T>) {
+    return []<std::size_t... i>(std::index_sequence<i...>) {
+      return (is_flat_result<std::tuple_element_t<i, T>>() && ...);
+    }(std::make_index_sequence<std::tuple_size_v<T>>());
+  } else {
+    return std::is_void_v<T> || std::is_same_v<T, Tensor> || (TensorRange<T> && requires(T list) { list.resize(0); });
+  }
+}
 
 template <bool on_device, class T>
-AsPassed<on_device, T> pass(const T& argument, const Tensor*& numbers) {
-  if constexpr (on_device && std::is_floating_point_v<T>) {
+using AsPassed = std::conditional_t<on_device && Real<T>, const Tensor&, T&&>;
+
+template <bool on_device, class T>
+AsPassed<on_device, T> pass(std::remove_reference_t<T>& argument, const Tensor*& numbers) {
+  if constexpr (on_device && Real<T>) {
     return *numbers++;
   } else {
-    return argument;  // NOLINT(bugprone-return-const-ref-from-parameter): it outlives the call.
+    return static_cast<T&&>(argument);
+  }
+}
+
+/// Drops the history of a tensor from which no backward pass can reach a leaf any more.
+TENON_API void detach_if_spent(Tensor& result);
+
+/// The same for the tensors that a list, pair, tuple or array owns. Anything else is left as it is.
+template <class T>
+void detach_if_spent(T& result) {
+  if constexpr (TupleLike<T> && requires { std::get<0>(result); }) {
+    [&]<std::size_t... i>(std::index_sequence<i...>) {
+      ((std::is_reference_v<std::tuple_element_t<i, T>> ? void() : detach_if_spent(std::get<i>(result))), ...);
+    }(std::make_index_sequence<std::tuple_size_v<T>>());
+  } else if constexpr (TensorRange<T> && requires { result.resize(0); }) {
+    for (Tensor& tensor : result) detach_if_spent(tensor);
   }
 }
 
@@ -31,6 +68,11 @@ struct StepArguments {
   StepTensors tensors;
   SmallVector<std::int64_t, 16> values;  ///< What tells plans apart, besides the tensors.
   SmallVector<double, 8> numbers;        ///< To become device scalars.
+
+  template <class T>
+  void add_if_real(const T& argument) {
+    if constexpr (Real<T>) numbers.push_back(argument);
+  }
 
   template <bool on_device, class T>
   void add(const T& argument) {
@@ -44,8 +86,6 @@ struct StepArguments {
       values.append(std::array<std::int64_t, 2>{-2, on_device ? 0 : std::bit_cast<std::int64_t>(double{argument})});
       if (on_device) numbers.push_back(argument);
     } else {
-      static_assert(std::is_integral_v<T> || std::is_enum_v<T>,
-                    "a compiled step takes tensors, lists of tensors, bools, integers, enums and reals");
       values.append(std::array<std::int64_t, 2>{-3, static_cast<std::int64_t>(argument)});
     }
   }
@@ -59,10 +99,9 @@ struct StepResults {
   void put(const T& result) {
     if constexpr (std::is_same_v<T, Tensor>) {
       tensors.push_back(result);
-    } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    } else if constexpr (TupleLike<T>) {
       std::apply([&](const auto&... parts) { (put(parts), ...); }, result);
     } else {
-      static_assert(TensorRange<T>, "a compiled step returns tensors: alone, or in vectors, pairs, tuples and arrays");
       list_sizes.push_back(result.size());
       tensors.append(result);
     }
@@ -72,7 +111,7 @@ struct StepResults {
   void take(T& result) {
     if constexpr (std::is_same_v<T, Tensor>) {
       result = std::move(tensors[tensors_taken++]);
-    } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    } else if constexpr (TupleLike<T>) {
       std::apply([&](auto&... parts) { (take(parts), ...); }, result);
     } else {
       result.resize(list_sizes[lists_taken++]);

@@ -257,7 +257,7 @@ TENON_BACKEND_TEST(data_loader, mistakes) {
   TENON_CHECK_THROWS(ValueError, first_batch([](int64_t /*index*/) { return Batch(); }), "without tensors");
 
   const DataLoader loader({x});
-  TENON_CHECK_THROWS(CompileError, compile([&] { return loader.next(); })(), "take it outside");
+  TENON_CHECK_THROWS(CompileError, frozen([&] { return loader.next(); })(), "do it outside");
 }
 
 }  // namespace

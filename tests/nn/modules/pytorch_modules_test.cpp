@@ -223,7 +223,7 @@ TENON_BACKEND_TEST(pytorch_modules, compiled) {
     const FixtureCase expected(name, make(), float64);
     const auto step = compile([&] { return expected.run(); });
     for (int call = 0; call < 3; ++call) expected.check(step(), within(1e-11));
-    BOOST_CHECK_EQUAL(step.stats().replays, 1);
+    BOOST_CHECK_EQUAL(step.stats().replays, 2);
   }
 }
 

@@ -45,7 +45,7 @@ TENON_BACKEND_TEST(learning_rates, two_schedules_combine_at_their_own_counts) {
     const optim::SGD optimizer = unit_rate();
     const optim::LinearLR each_step(optimizer, {.start_factor = 0.25, .total_iters = 3});
     const optim::StepLR each_epoch(optimizer, 1, 0.5);
-    const auto compiled = compile([&] { each_step.step(); });
+    const auto compiled = frozen([&] { each_step.step(); });
     const auto advance = [&](int step) {
       compiles ? compiled() : each_step.step();
       if (step % 2 == 1) each_epoch.step();
@@ -59,7 +59,7 @@ TENON_BACKEND_TEST(learning_rates, only_live_outermost_schedules_count) {
   {
     const optim::WarmupLR warmup(optimizer, 2);
     const optim::SequentialLR both(optimizer, {warmup, optim::StepLR(optimizer, 1, 0.5)}, {2});
-    const auto step = compile([&] { both.step(); });
+    const auto step = frozen([&] { both.step(); });
     check_values(rates_of(optimizer, [&](int /*step*/) { step(); }), {0.5, 1, 1, 0.5, 0.25, 0.125, 0.0625, 0.03125});
     TENON_CHECK_THROWS(ValueError, warmup.step(), "SequentialLR");
     {

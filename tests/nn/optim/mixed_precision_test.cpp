@@ -102,7 +102,7 @@ TENON_BACKEND_TEST(mixed_precision, a_skipped_step_changes_only_the_scale) {
                                                 optim::AdamW({{.params = {fine}}, {.params = {model.w}}}),
                                                 optim::RMSprop(parameters, {.momentum = 0.5, .centered = true})};
     const optim::Optimizer& optimizer = kinds.at(variant / 2);
-    Trial trial(variant % 2 == 1);
+    Trial trial(variant % 2 == 1 ? Trial::Traced : Trial::Eager);
     const StepFunction step = trial.step([&](const List& slope) {
       optimizer.zero_grad();
       (model.loss(slope[0]) + sum(fine)).backward();
@@ -130,7 +130,7 @@ TENON_BACKEND_TEST(mixed_precision, a_skipped_step_changes_only_the_scale) {
     }
     BOOST_CHECK_EQUAL(optimizer.step_count(), 6);
     BOOST_CHECK_EQUAL(scaler.skipped_steps(), 3);
-    BOOST_CHECK_EQUAL(trial.replays(), variant % 2 == 1 ? 7 : 0);
+    BOOST_CHECK_EQUAL(trial.total(&CompileStats::replays), variant % 2 == 1 ? 8 : 0);
   }
 }
 
@@ -141,7 +141,7 @@ TENON_BACKEND_TEST(mixed_precision, the_scale_stays_inside_its_bounds) {
       const Tensor w = zeros({1}, {.requires_grad = true});
       const Tensor seed = tensor({slope});
       const optim::SGD optimizer({w});
-      Trial trial(compiles);
+      Trial trial(compiles ? Trial::Traced : Trial::Eager);
       const StepFunction step = trial.step([&](const List&) {
         optimizer.zero_grad();
         w.backward({.gradient = seed});
@@ -309,7 +309,7 @@ TENON_BACKEND_TEST(mixed_precision, mistakes) {
   TENON_CHECK_THROWS(ValueError, session.enable_mixed_precision({.min_scale = 0}), "min_scale");
   TENON_CHECK_THROWS(ValueError, session.enable_mixed_precision({.max_scale = inf}), "max_scale");
   TENON_CHECK_THROWS(ValueError, session.enable_mixed_precision({.max_scale = 1024}), "65536", "1024");
-  TENON_CHECK_THROWS(CompileError, compile([&] { session.disable_mixed_precision(); })(), "outside");
+  TENON_CHECK_THROWS(CompileError, frozen([&] { session.disable_mixed_precision(); })(), "outside");
   BOOST_CHECK(session.mixed_precision() == config);
   BOOST_CHECK_EQUAL(optim::LossScaler().scale(), 4);
 

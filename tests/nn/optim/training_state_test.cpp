@@ -69,8 +69,8 @@ TENON_BACKEND_TEST(training_state, of_another_kind_is_refused_whole) {
 TENON_BACKEND_TEST(training_state, loading_it_resumes_even_a_compiled_step) {
   const StatefulRun saved(0.1);
   const StatefulRun resumed(0.11);
-  const auto step_saved = compile([&] { saved.step(); });
-  const auto step_resumed = compile([&] { resumed.step(); });
+  const auto step_saved = frozen([&] { saved.step(); });
+  const auto step_resumed = frozen([&] { resumed.step(); });
   for (int i = 0; i < 3; ++i) step_saved();
   for (int i = 0; i < 5; ++i) step_resumed();
 

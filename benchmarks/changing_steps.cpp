@@ -1,0 +1,244 @@
+// Compiled steps whose sizes, traces or arguments change, each against its yardstick, as one JSON line.
+
+#include "command_line.hpp"
+#include "gpt.hpp"
+#include "timing.hpp"
+
+#include <tenon/tenon.hpp>
+
+#include <iostream>
+#include <map>
+#include <random>
+
+namespace tn = tenon;
+
+namespace benchmarks {
+namespace {
+
+/// The mean of `count` calls, in microseconds. Plans that are made meanwhile count.
+double mean_time(int count, const Action& call) {
+  tn::DeviceSession::current().synchronize();
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < count; ++i) call();
+  tn::DeviceSession::current().synchronize();
+  return rounded(1e6 * std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / count, 1);
+}
+
+/// Warms each up, and times them in turns, so that a change of the machine's speed favours none. Each figure is the
+/// median of five turns.
+Row in_turns(int count, const std::vector<std::pair<std::string, Action>>& calls) {
+  std::vector<std::array<double, 5>> times(calls.size());
+  for (const auto& [name, call] : calls) mean_time(count, call);
+  for (std::size_t turn = 0; turn < 5; ++turn) {
+    for (std::size_t i = 0; i < calls.size(); ++i) times[i].at(turn) = mean_time(count, calls[i].second);
+  }
+  Row row;
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    std::ranges::sort(times[i]);
+    row[calls[i].first + "_us"] = times[i][2];
+  }
+  return row;
+}
+
+void update(const tn::optim::AdamW& optimizer, const tn::Tensor& loss) {
+  const std::vector<tn::Tensor> parameters = optimizer.parameters();
+  loss.backward({.inputs = parameters});
+  tn::clip_grad_norm_(parameters, 1.0);
+  optimizer.step();
+}
+
+tn::nn::Sequential two_layers(int in, int hidden, int out) {
+  return {tn::nn::Linear(in, hidden), tn::nn::SiLU(), tn::nn::Linear(hidden, out)};
+}
+
+/// A message-passing potential that is trained on forces, with 30 edges for each atom on average.
+Row forces(bool on_gpu) {
+  constexpr int width = 128;
+  const std::int64_t atoms = on_gpu ? 4000 : 300;
+  const std::int64_t edges = 30 * atoms;
+  const tn::nn::Embedding embed(10, width);
+  const tn::nn::Sequential head = two_layers(width, 64, 1);
+  tn::nn::Sequential all{embed, head};
+  std::vector<std::tuple<tn::nn::Sequential, tn::nn::Linear, tn::nn::Sequential>> layers;
+  for (int layer = 0; layer < 3; ++layer) {
+    layers.emplace_back(two_layers(32, width, width), tn::nn::Linear(width, width), two_layers(width, width, width));
+    std::apply([&](const auto&... parts) { (all.push_back(parts), ...); }, layers.back());
+  }
+  const tn::optim::AdamW optimizer(all.parameters(), {.lr = 3e-4});
+  const tn::Tensor positions = tn::randn({atoms, 3}, {.requires_grad = true});
+  const tn::Tensor target = tn::randn({atoms, 3});
+  const tn::Tensor kinds = tn::randint(10, {atoms});
+  const tn::Tensor all_to = tn::remainder(tn::floor_divide(tn::arange(2 * edges), 30), atoms);
+  const tn::Tensor all_from = tn::remainder(all_to + tn::randint(1, 100, {2 * edges}), atoms);
+  const tn::Tensor centres = tn::linspace(0, 5, 32);
+
+  const auto train = [&](std::int64_t count) {
+    const tn::Tensor to = all_to.narrow(0, 0, count);
+    const tn::Tensor from = all_from.narrow(0, 0, count);
+    optimizer.zero_grad();
+    const tn::Tensor apart = index_select(positions, 0, from) - index_select(positions, 0, to);
+    const tn::Tensor basis = exp(-4 * square(sqrt(apart.square().sum(1, {.keepdim = true})) - centres));
+    tn::Tensor h = embed(kinds);
+    for (const auto& [weigh, project, mix] : layers) {
+      h = h + mix(index_add(zeros_like(h), 0, to, index_select(project(h), 0, from) * weigh(basis)) / 30);
+    }
+    update(optimizer, mse_loss(-tn::grad(head(h).sum(), {positions}, {.create_graph = true})[0], target));
+  };
+  const auto fixed = tn::compile(train);
+  const auto changing = tn::compile(train);
+  std::mt19937 random;  // NOLINT(cert-msc51-cpp): every run times the same sizes.
+  const auto near = [&] { return edges - edges / 20 + static_cast<std::int64_t>(random() % (edges / 10)); };
+  Row row = in_turns(on_gpu ? 40 : 10, {{"fixed", [&] { fixed(edges); }},
+                                        {"changing", [&] { changing(near()); }},
+                                        {"eager_changing", [&] { train(near()); }}});
+  row["plannings"] = changing.stats().plannings;
+  return row;
+}
+
+/// A small language model, trained on a length from 32 to 287.
+Row lengths(bool on_gpu) {
+  constexpr int longest = 288;
+  const Gpt model({.vocabulary = 256, .length = longest, .width = 128, .heads = 4, .depth = 4});
+  const tn::optim::AdamW optimizer(model.parameters(), {.lr = 3e-4});
+  const tn::Tensor ids = tn::randint(256, {on_gpu ? 16 : 2, longest + 1});
+  const auto train = [&](std::int64_t length) {
+    optimizer.zero_grad();
+    update(optimizer, cross_entropy(model(ids.narrow(1, 0, length)).flatten(0, 1), ids.narrow(1, 1, length).flatten()));
+  };
+  const auto step = tn::compile(train);
+  // Both meet the same lengths, and none twice.
+  const auto next = [](int& calls) { return 32 + calls++ * 97 % 256; };
+  int compiled_calls = 0;
+  int eager_calls = 0;
+  Row row = in_turns(on_gpu ? 40 : 12, {{"compiled", [&] { step(next(compiled_calls)); }}, {"eager", [&] { train(next(eager_calls)); }}});
+  row["plannings"] = step.stats().plannings;
+  return row;
+}
+
+/// One token at a time through eight layers, with keys and values that grow by `cat`.
+Row decode(bool /*on_gpu*/) {
+  constexpr std::int64_t width = 256;
+  constexpr std::size_t depth = 8;
+  struct Layer {
+    tn::nn::RMSNorm norm{width};
+    tn::nn::Linear qkv{width, 3 * width};
+    tn::nn::Linear out{width, width};
+    tn::nn::Linear gate{width, 4 * width};
+    tn::nn::Linear down{2 * width, width};
+  };
+  const std::vector<Layer> layers(depth);
+  const tn::NoGrad no_grad;
+  const tn::Tensor token = tn::randn({1, 1, width});
+  const auto advance = [&](std::vector<tn::Tensor>& cache) {
+    tn::Tensor x = token;
+    for (std::size_t i = 0; i < depth; ++i) {
+      const Layer& layer = layers[i];
+      const std::vector<tn::Tensor> parts = layer.qkv(layer.norm(x)).view({1, 12, 1, 64}).split(4, 1);
+      cache[2 * i] = tn::cat({cache[2 * i], parts[1]}, 2);
+      cache[2 * i + 1] = tn::cat({cache[2 * i + 1], parts[2]}, 2);
+      x = x + layer.out(scaled_dot_product_attention(parts[0], cache[2 * i], cache[2 * i + 1]).view({1, 1, width}));
+      const std::vector<tn::Tensor> halves = layer.gate(layer.norm(x)).chunk(2, 2);
+      x = x + layer.down(silu(halves[0]) * halves[1]);
+    }
+    return x;
+  };
+  const auto step = tn::compile(advance);
+  std::vector<tn::Tensor> compiled_cache(2 * depth, tn::randn({1, 4, 8, 64}));
+  std::vector<tn::Tensor> eager_cache = compiled_cache;
+  // Each in a session of its own, so that neither finds kernels that the other has prepared.
+  const tn::DeviceSession main = tn::DeviceSession::current();
+  const tn::DeviceSession other(main.device(), main.options());
+  const auto in = [](const tn::DeviceSession& session, const Action& action) {
+    const auto active = session.activate();
+    action();
+    session.synchronize();
+  };
+  Row row = in_turns(40, {{"compiled", [&] { in(main, [&] { step(compiled_cache); }); }},
+                          {"eager", [&] { in(other, [&] { advance(eager_cache); }); }}});
+  row["plannings"] = step.stats().plannings;
+  return row;
+}
+
+/// Forty small ops, chosen at random in each call.
+Row never_repeats(bool /*on_gpu*/) {
+  std::mt19937 random;  // NOLINT(cert-msc51-cpp): as above.
+  const tn::Tensor start = tn::randn({256});
+  const auto walk = [&] {
+    tn::Tensor x = start;
+    for (int op = 0; op < 40; ++op) x = random() % 2 == 0 ? tanh(x) : x + start;
+    return x;
+  };
+  return in_turns(2000, {{"compiled", tn::compile(walk)}, {"eager", walk}});
+}
+
+/// The sum of a list's first and last tensors, and the sum of them all.
+Row long_lists(bool /*on_gpu*/) {
+  Row row;
+  for (const std::size_t count : {1000, 30000}) {
+    std::vector<tn::Tensor> list;
+    while (list.size() < count) list.push_back(tn::ones({4}));
+    const auto ends = [](const std::vector<tn::Tensor>& all) { return all.front() + all.back(); };
+    const auto total = [](const std::vector<tn::Tensor>& all) { return tn::stack(all).sum(0); };
+    const auto time = [&](const std::string& name, const auto& step) {
+      mean_time(3, [&] { step(list); });
+      row[name + "_" + std::to_string(count) + "_us"] = mean_time(5, [&] { step(list); });
+    };
+    time("ends", tn::compile(ends));
+    time("frozen_ends", tn::compile(ends, {.freeze = true}));
+    time("total", tn::compile(total));
+    time("frozen_total", tn::compile(total, {.freeze = true}));
+    time("eager_total", total);
+  }
+  return row;
+}
+
+/// The first call of two steps of about 100,000 launches: a chain of maps, and a recurrence with its backward.
+Row planning(bool /*on_gpu*/) {
+  const tn::Tensor weight = tn::randn({8, 8}, {.requires_grad = true});
+  const tn::Tensor inputs = tn::randn({12500, 4, 8});
+  const auto chain = tn::compile([&] {
+    tn::Tensor x = inputs[0];
+    for (int i = 0; i < 33334; ++i) x = sin(x) * 0.5 + x;
+    return x;
+  });
+  const auto recurrence = tn::compile([&] {
+    tn::Tensor h = inputs[0];
+    for (std::int64_t t = 0; t < inputs.size(0); ++t) h = tanh(matmul(h, weight) * 0.1 + inputs[t]);
+    h.sum().backward();
+  });
+  Row row{{"chain_s", rounded(mean_time(1, chain) / 1e6, 2)}, {"recurrence_s", rounded(mean_time(1, recurrence) / 1e6, 2)}};
+  row["launches"] = {chain.plan().recorded_launches, recurrence.plan().recorded_launches};
+  return row;
+}
+
+void run(const cxxopts::ParseResult& flags) {
+  const std::map<std::string, Row (*)(bool)> cases{{"forces", forces},       {"lengths", lengths},   {"decode", decode},
+                                                   {"never", never_repeats}, {"lists", long_lists}, {"planning", planning}};
+  const auto names = flags["cases"].as<std::vector<std::string>>();
+  for (const std::string& name : names) {
+    if (!cases.contains(name)) throw std::invalid_argument("there is no case '" + name + "'; see --help");
+  }
+  if (flags.count("threads") > 0) {
+    tn::set_num_threads(positive_flag(flags, "threads"));
+    tn::set_num_blas_threads(positive_flag(flags, "threads"));
+  }
+  const tn::DeviceSession session(flags["device"].as<std::string>(), {.strict = true});
+  for (const std::string& name : names) {
+    tn::manual_seed(0);
+    Row row{{"case", name}, {"device", session.device().id()}};
+    row.update(cases.at(name)(!session.device().is_cpu()));
+    std::cout << row << std::endl;
+  }
+}
+
+}  // namespace
+}  // namespace benchmarks
+
+int main(int argc, char** argv) {
+  return run_program("changing_steps", "Times compiled steps whose sizes, traces or arguments change.",
+                     {device_option(),
+                      {"cases", "From forces, lengths, decode, never, lists and planning",
+                       list_or("forces,lengths,decode,never,lists,planning"), "A,B"},
+                      {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"}},
+                     {argv, argv + argc}, benchmarks::run);
+}

@@ -1,0 +1,108 @@
+// Finds the writes that precede a plan's last check, and saves and restores their elements.
+
+#include "compiler/execute/journal.hpp"
+
+#include "compiler/execute/unplanned.hpp"
+#include "runtime/primitives.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+namespace tenon::detail {
+namespace {
+
+int axis_of(const Step& step) { return std::get<backend::IndexingAttributes>(step.attributes).axis; }
+
+/// Equal for two gathers or scatters that check the same values against the same size, if nothing writes between them.
+std::vector<std::int64_t> check_key(const Step& step) {
+  const Access& index = step.inputs[1];
+  const Access& indexed = step.kind == OpKind::Gather ? step.inputs[0] : step.outputs[0];
+  std::vector<std::int64_t> key{index.buffer, index.offset, indexed.shape[axis_of(step)]};
+  for (std::size_t axis = 0; axis < index.shape.size(); ++axis) {
+    if (index.shape[axis] != 1 && index.strides[axis] != 0) key.insert(key.end(), {index.shape[axis], index.strides[axis]});
+  }
+  return key;
+}
+
+/// How many steps have started once the last one that may throw has.
+std::size_t steps_at_risk(const Graph& graph) {
+  std::set<std::vector<std::int64_t>> checked;
+  std::size_t count = 0;
+  for (std::size_t position = 0; position < graph.steps.size(); ++position) {
+    const Step& step = graph.steps[position];
+    const bool indexes = traits_of(step.kind).family == backend::OpFamily::Indexing;
+    if (indexes ? checked.insert(check_key(step)).second : step.checks_indices() || step.kind == OpKind::User) {
+      count = position + 1;
+    }
+    for (const Access& output : step.outputs) {
+      if (checked.empty()) break;
+      checked.erase(checked.lower_bound({output.buffer}), checked.lower_bound({output.buffer + 1}));
+    }
+  }
+  return count;
+}
+
+View located(const Piece& piece, Access access) {
+  locate_in(piece, access);
+  return access;
+}
+
+}  // namespace
+
+Journal::Journal(const Graph& lowered) {
+  if (!std::ranges::all_of(lowered.steps, [](const Step& step) { return step.device->is_host(); })) return;
+  const std::span risked(lowered.steps.data(), steps_at_risk(lowered));
+  if (risked.empty() || std::ranges::any_of(risked, &Step::is_transfer)) return;
+  constexpr std::int64_t few_bytes = 16 << 10;
+  can_restore_ = true;
+  std::vector<bool> is_written(lowered.buffers.size());
+  const auto is_older = [&](const Access& access) { return lowered.buffers[access.buffer].may_be_borrowed; };
+  for (const Step& step : risked) {
+    const bool scatters = step.kind == OpKind::Scatter;
+    if (scatters && &step == &risked.back()) break;  // It checks all its indices before it writes.
+    const bool knows_index = scatters && step.inputs[1].is_memory() && is_older(step.inputs[1]) && !is_written[step.inputs[1].buffer];
+    for (const Access& output : step.outputs) {
+      is_written[output.buffer] = true;
+      if (!is_older(output)) continue;
+      Entry& entry = entries_.emplace_back(Entry{&output, knows_index ? &step : nullptr});
+      const std::int64_t bytes = output.byte_extent().size();
+      if (bytes <= few_bytes && output.extent().size() == output.numel()) entry.bytes.resize(bytes);
+    }
+  }
+}
+
+void Journal::save(const Piece& piece) {
+  for (auto& [written, scatter, bytes, saved] : entries_) {
+    const View elements = located(piece, *written);
+    if (!bytes.empty()) {
+      std::memcpy(bytes.data(), elements.span(elements.extent()).word().pointer(), bytes.size());
+    } else if (scatter == nullptr) {
+      saved = copied(elements, elements.dtype);
+    } else {
+      saved = gather_elements(scatter->name, elements, axis_of(*scatter), located(piece, scatter->inputs[1]));
+    }
+  }
+}
+
+void Journal::restore(const Piece& piece) {
+  // In reverse, so that each index has its first values again when its scatter is undone.
+  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+    const auto& [written, scatter, bytes, saved] = *entry;
+    const View elements = located(piece, *written);
+    if (!bytes.empty()) {
+      std::memcpy(elements.span(elements.extent()).word().pointer(), bytes.data(), bytes.size());
+    } else if (scatter == nullptr) {
+      copy_elements(elements, saved);
+    } else {
+      scatter_elements(scatter->name, elements, axis_of(*scatter), located(piece, scatter->inputs[1]), saved, false);
+    }
+  }
+  forget();
+}
+
+void Journal::forget() noexcept {
+  for (Entry& entry : entries_) entry.saved.storage = {};
+}
+
+}  // namespace tenon::detail

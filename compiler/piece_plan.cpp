@@ -1,0 +1,102 @@
+// Plans a piece, compares later pieces with it, and carries new sizes into it.
+
+#include "compiler/piece_plan.hpp"
+
+#include "core/fail.hpp"
+
+#include <tenon/detail/collective.hpp>
+
+#include <algorithm>
+#include <map>
+
+namespace tenon::detail {
+namespace {
+
+std::string launch_text(const Piece& piece, std::size_t launch) {
+  return text("launch {} ({})", launch + 1, piece[launch].type->step.name);
+}
+
+std::size_t first_mismatch(std::span<const std::int64_t> words, const std::vector<std::int64_t>& known) {
+  return std::ranges::mismatch(words, known).in1 - words.begin();
+}
+
+}  // namespace
+
+PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* relative, std::string why)
+    : structure_(piece.structure().begin(), piece.structure().end()),
+      sizes_(piece.sizes().begin(), piece.sizes().end()),
+      collectives_(piece.collectives()),
+      sessions_(piece.sessions()),
+      why_(std::move(why)) {
+  // In a deterministic session all stay apart, so that the plan does not depend on what earlier calls have shown.
+  const bool merges = !piece.is_deterministic();
+  std::map<std::pair<std::int64_t, int>, int> firsts;
+  for (int i = 0; i < std::ssize(piece.numbers()); ++i) {
+    const std::pair key(piece.numbers()[i].integer, relative != nullptr ? relative->number_sources_[i] : 0);
+    number_sources_.push_back(merges ? firsts.try_emplace(key, i).first->second : i);
+  }
+  Graph graph = piece.graph(number_sources_);
+  if (is_resizable) lineage_ = std::make_unique<Lineage>(graph);
+  executable_ = std::make_unique<Executable>(std::move(graph), false);
+  if (!structure_can_resize()) lineage_.reset();
+  if (lineage_) lineage_->seal();
+  journal_.emplace(executable_->graph());
+}
+
+bool PiecePlan::has_structure_of(const Piece& piece) const { return std::ranges::equal(piece.structure(), structure_); }
+
+bool PiecePlan::has_sizes_of(const Piece& piece) const {
+  const auto is_same = [](const auto& a, const auto& b) { return a.first == b.first && a.second->equals(*b.second); };
+  return fits_sizes_ && std::ranges::equal(piece.sizes(), sizes_) &&
+         std::ranges::equal(piece.collectives(), collectives_, is_same);
+}
+
+int PiecePlan::first_parted_number(const Piece& piece) const {
+  const std::span<const Word> numbers = piece.numbers();
+  for (int i = 0; i < std::ssize(numbers); ++i) {
+    if (numbers[i] != numbers[number_sources_[i]]) return i;
+  }
+  return -1;
+}
+
+bool PiecePlan::resize(const Piece& piece) {
+  if (has_sizes_of(piece)) return true;
+  fits_sizes_ = false;
+  const std::span<const std::int64_t> sizes = piece.sizes();
+  Step step;
+  for (std::size_t launch = 0; launch < piece.size(); ++launch) {
+    const auto own = sizes.subspan(piece[launch].sizes_at, piece.sizes_end(launch) - piece[launch].sizes_at);
+    std::int64_t* const known = sizes_.data() + piece[launch].sizes_at;
+    if (std::equal(own.begin(), own.end(), known)) continue;
+    piece.read(launch, step);
+    step.fit_operands();
+    lineage_->update(launch, step);
+    std::ranges::copy(own, known);
+  }
+  for (int buffer = 0; buffer < std::ssize(piece.buffers()); ++buffer) {
+    const Piece::Buffer& each = piece.buffers()[buffer];
+    if (each.is_new()) lineage_->set_bytes(buffer, each.storage->bytes());
+  }
+  std::ranges::copy(sizes, sizes_.begin());
+  if (!lineage_->propagate() || !executable_->resize(*lineage_)) return false;
+  lineage_->forget_changes();
+  if (piece.may_throw()) journal_.emplace(executable_->graph());
+  return fits_sizes_ = true;
+}
+
+std::string PiecePlan::difference(const Piece& piece) const {
+  if (!has_structure_of(piece)) {
+    const std::size_t launch = piece.launch_at(&Piece::Entry::structure_at, first_mismatch(piece.structure(), structure_));
+    if (launch == piece.size()) return "it has fewer launches, or other tensors outlive it";
+    return text("{} is another op, or has other operands", launch_text(piece, launch));
+  }
+  if (const int number = first_parted_number(piece); number >= 0) {
+    return text("a number of {} has changed", launch_text(piece, piece.launch_at(&Piece::Entry::numbers_at, number)));
+  }
+  const std::size_t launch = piece.launch_at(&Piece::Entry::sizes_at, first_mismatch(piece.sizes(), sizes_));
+  return launch == piece.size() ? "its sizes have come back" : text("{} has other sizes or offsets", launch_text(piece, launch));
+}
+
+bool PiecePlan::uses(const Session& session) const { return std::ranges::count(sessions_, &session) > 0; }
+
+}  // namespace tenon::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+// The plan for one piece of a step, with all that a later piece must have in common with it.
+
+#include "compiler/execute/executable.hpp"
+#include "compiler/execute/journal.hpp"
+#include "compiler/lineage.hpp"
+
+namespace tenon::detail {
+
+class PiecePlan : Scope {
+ public:
+  /// A fixed plan is for these sizes alone, and is tuned and captured once it is used again. A resizable one launches
+  /// its kernels directly. Numbers that have differed for `relative`, which has the same structure, stay apart.
+  PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* relative, std::string why);
+
+  bool has_structure_of(const Piece& piece) const;
+  bool has_sizes_of(const Piece& piece) const;
+  /// The first number that the plan takes from an earlier one, but that now differs from it; -1 if there is none.
+  int first_parted_number(const Piece& piece) const;
+  /// For a piece with the same structure. False if the plan cannot take its sizes.
+  bool resize(const Piece& piece);
+  /// Where and how `piece` differs, in words.
+  std::string difference(const Piece& piece) const;
+
+  bool is_resizable() const noexcept { return lineage_ != nullptr; }
+  /// False if no plan of this structure can be resized.
+  bool structure_can_resize() const noexcept { return collectives_.empty() && !executable_->has_fallbacks(); }
+  bool uses(const Session& session) const;
+  const std::string& why() const noexcept { return why_; }
+  Executable& executable() const noexcept { return *executable_; }
+  Journal& journal() noexcept { return *journal_; }
+
+  std::uint64_t structure_hash = 0;
+  std::uint64_t runs = 0;
+  std::uint64_t last_call = 0;
+
+ private:
+  std::vector<std::int64_t> structure_;
+  std::vector<std::int64_t> sizes_;
+  std::vector<int> number_sources_;  ///< For each number, the first that is equal to it, so that both can be one operand.
+  std::vector<std::pair<std::size_t, std::shared_ptr<const Collective>>> collectives_;
+  SmallVector<Session*, 2> sessions_;
+  std::string why_;
+  std::unique_ptr<Lineage> lineage_;
+  std::unique_ptr<Executable> executable_;
+  std::optional<Journal> journal_;
+  bool fits_sizes_ = true;
+};
+
+}  // namespace tenon::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+// The gradients that a piece has replaced, to put back those that eager code would not have got to.
+
+#include "autograd/tensor_impl.hpp"
+#include "compiler/trace/piece.hpp"
+
+namespace tenon::detail {
+
+class GradientLog {
+ public:
+  /// Comes before the gradient of `leaf` is replaced.
+  void note(TensorImpl& leaf, const Piece& piece) {
+    if (piece.size() == 0) return;
+    Change& change = changes_.emplace_back(Change{Ref(&leaf), piece.size(), leaf.loss_scale});
+    if (!leaf.grad.defined()) return;
+    const View& old = view_of(leaf.grad);
+    change.buffer = piece.buffer_of(*old.storage);
+    // A handle would make the plan store a temporary, and only a launch that may throw is worth the memory of another.
+    if (change.buffer < 0 && !piece.may_throw()) return;
+    change.old = std::make_unique<View>(old);
+    if (change.buffer >= 0) change.old->storage = {};
+  }
+
+  /// So that their gradients need not outlive the piece.
+  void forget_dropped_leaves() {
+    std::erase_if(changes_, [](const Change& change) { return change.leaf->use_count() == 1; });
+  }
+
+  /// Those of the piece that `undo_after` may need.
+  std::vector<int> buffers() const {
+    std::vector<int> all;
+    for (const Change& change : changes_) {
+      if (change.buffer >= 0) all.push_back(change.buffer);
+    }
+    return all;
+  }
+
+  void undo_after(std::size_t launch, const Piece& piece) {
+    for (; !changes_.empty() && changes_.back().launches_before > launch; changes_.pop_back()) {
+      Change& change = changes_.back();
+      if (change.buffer >= 0) change.old->storage = piece.buffers()[change.buffer].storage;
+      change.leaf->grad = Tensor();
+      change.leaf->loss_scale = change.loss_scale;
+      if (change.old && change.old->storage->has_memory()) change.leaf->grad = make_tensor(*change.old);
+    }
+  }
+
+  /// For a failure that leaves no memory to undo anything with.
+  void drop_those_without_values() noexcept {
+    for (const Change& change : changes_) {
+      Tensor& gradient = change.leaf->grad;
+      if (gradient.defined() && !view_of(gradient).storage->has_memory()) gradient = Tensor();
+    }
+  }
+
+  void clear() noexcept { changes_.clear(); }
+
+ private:
+  struct Change {
+    Ref<TensorImpl> leaf;
+    std::size_t launches_before;
+    std::shared_ptr<const LossScale> loss_scale;
+    std::unique_ptr<View> old{};
+    int buffer = -1;  ///< Of `old`, in place of its storage.
+  };
+
+  std::vector<Change> changes_;
+};
+
+}  // namespace tenon::detail

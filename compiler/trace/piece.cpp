@@ -1,0 +1,313 @@
+// Writes launches as words, and reads them back as steps.
+
+#include "compiler/trace/piece.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace tenon::detail {
+namespace {
+
+/// In the structure, followed by one `OperandWord` for each operand. In the sizes, a launch has its shape, and then
+/// each operand's offset, shape and strides.
+struct LaunchWord {
+  std::uint32_t type;
+  std::uint32_t inputs : 12;
+  std::uint32_t outputs : 12;
+  std::uint32_t rank : 8;
+};
+
+struct OperandWord {
+  std::int32_t buffer;
+  std::uint8_t rank;
+  Source source;
+  DType dtype;
+  bool is_on_host;
+};
+
+void read_shape(const std::int64_t*& words, std::size_t rank, Shape& shape) {
+  shape.clear();
+  shape.append(std::span(std::exchange(words, words + rank), rank));
+}
+
+}  // namespace
+
+std::size_t Piece::position_of(const Storage& storage) const noexcept {
+  for (std::size_t at = mix_hash(0, Word::of(&storage).integer) >> 32U;; ++at) {
+    at &= table_.size() - 1;
+    if (table_[at] == 0 || buffers_[table_[at] - 1].storage.get() == &storage) return at;
+  }
+}
+
+int Piece::add_buffer(const Ref<Storage>& storage) {
+  const auto index = [&](std::size_t buffer) {
+    const std::size_t position = position_of(*buffers_[buffer].storage);
+    buffers_[buffer].table_position = static_cast<std::uint32_t>(position);
+    return (table_[position] = static_cast<int>(buffer) + 1) - 1;
+  };
+  if (4 * buffers_.size() >= table_.size()) [[unlikely]] {
+    table_ = std::vector<int>(2 * table_.size());
+    for (std::size_t buffer = 0; buffer < buffers_.size(); ++buffer) index(buffer);
+  }
+  buffers_.push_back({storage});
+  return index(buffers_.size() - 1);
+}
+
+void Piece::adopt(const Ref<Storage>& storage, Queue& queue) {
+  Buffer& buffer = buffers_[add_buffer(storage)];
+  buffer.queue = &queue;
+  buffer.is_written = true;
+  storage->claims.store(claim_ | claimed_for_writing, std::memory_order_relaxed);
+}
+
+int Piece::hold_older(const View& view) {
+  const int number = add_buffer(view.storage);
+  buffers_[number].anchor = view.offset;
+  buffers_[number].element_bytes = static_cast<std::uint32_t>(element_size(view.dtype));
+  held_bytes_ += view.storage->bytes();
+  view.storage->claims.fetch_or(claim_, std::memory_order_acq_rel);
+  return number;
+}
+
+inline void Piece::write_operand(const View& view, bool writes, std::int64_t*& structure, std::int64_t*& sizes) {
+  const std::size_t rank = view.shape.size();
+  OperandWord word{-1, static_cast<std::uint8_t>(rank), view.source, view.dtype, false};
+  std::int64_t offset = view.offset;
+  std::int64_t signs = 0;
+  bool is_empty = false;
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    is_empty |= (sizes[1 + axis] = view.shape[axis]) == 0;
+    signs |= sizes[1 + rank + axis] = view.strides[axis];
+  }
+  if (view.storage) {
+    word.is_on_host = view.storage->device().is_host();
+    word.buffer = buffer_of(*view.storage);
+    if (word.buffer < 0) word.buffer = hold_older(view);
+    if (Buffer& buffer = buffers_[word.buffer]; !buffer.is_new()) {
+      offset = is_empty ? 0 : offset - buffer.anchor;
+      if (offset != 0 || signs < 0) buffer.is_scattered = has_scattered_ = true;
+      if (writes && !std::exchange(buffer.is_written, true)) view.storage->claims |= claimed_for_writing;
+      uses_.push_back({static_cast<std::uint32_t>(structure - &structure_[0]), static_cast<std::uint32_t>(sizes - &sizes_[0])});
+    }
+  } else if (view.source == Source::Scalar) {
+    numbers_.push_back({std::exchange(offset, 0)});
+  }
+  *structure++ = std::bit_cast<std::int64_t>(word);
+  *sizes = offset;
+  sizes += 1 + 2 * rank;
+}
+
+void Piece::add(const LaunchType& type, const Shape& shape, Views inputs, Views outputs) {
+  std::size_t size_words = shape.size();
+  for (const View* input : inputs) size_words += 1 + 2 * input->shape.size();
+  for (const View* output : outputs) size_words += 1 + 2 * output->shape.size();
+  entries_.push_back({&type, static_cast<std::uint32_t>(structure_.size()), static_cast<std::uint32_t>(sizes_.size()),
+                      static_cast<std::uint32_t>(numbers_.size())});
+  try {
+    Session* const session = type.step.session.get();
+    if (std::ranges::find(sessions_, session) == sessions_.end()) sessions_.push_back(session);
+    std::int64_t* structure = structure_.extend(1 + inputs.size() + outputs.size());
+    std::int64_t* sizes = sizes_.extend(size_words);
+    *structure++ = std::bit_cast<std::int64_t>(LaunchWord{type.serial, static_cast<std::uint32_t>(inputs.size()),
+                                                          static_cast<std::uint32_t>(outputs.size()),
+                                                          static_cast<std::uint32_t>(shape.size())});
+    for (const std::int64_t size : shape) *sizes++ = size;
+    for (const View* input : inputs) write_operand(*input, false, structure, sizes);
+    for (const View* output : outputs) write_operand(*output, true, structure, sizes);
+  } catch (...) {
+    truncate(size() - 1);
+    throw;
+  }
+  may_throw_ |= type.may_throw;
+}
+
+void Piece::attach(std::shared_ptr<const Collective> collective) {
+  try {
+    collectives_.emplace_back(size() - 1, std::move(collective));
+  } catch (...) {
+    truncate(size() - 1);
+    throw;
+  }
+}
+
+void Piece::join_from(std::size_t first) noexcept {
+  for (std::size_t launch = first + 1; launch < size(); ++launch) entries_[launch].joins_previous = true;
+}
+
+void Piece::truncate(std::size_t launch_count) noexcept {
+  if (launch_count >= size()) return;
+  const Entry& first = entries_[launch_count];
+  structure_.truncate(first.structure_at);
+  sizes_.truncate(first.sizes_at);
+  numbers_.resize(first.numbers_at);
+  while (!uses_.empty() && uses_.back().structure_at >= first.structure_at) uses_.pop_back();
+  while (!collectives_.empty() && collectives_.back().first >= launch_count) collectives_.pop_back();
+  entries_.resize(launch_count);
+}
+
+void Piece::split_scattered_buffers() {
+  struct Reach {
+    int buffer;
+    Extent extent;
+    Use use;
+    std::size_t cluster = 0;
+  };
+  SmallVector<Reach, 16> reaches;
+  Shape shape;
+  Strides strides;
+  for (const Use& use : uses_) {
+    const auto word = std::bit_cast<OperandWord>(structure_[use.structure_at]);
+    if (!buffers_[word.buffer].is_scattered) continue;
+    const std::int64_t* sizes = &sizes_[use.sizes_at];
+    const std::int64_t offset = *sizes++;
+    read_shape(sizes, word.rank, shape);
+    read_shape(sizes, word.rank, strides);
+    const Extent extent = reach(shape, strides);
+    if (extent.size() > 0) reaches.push_back({word.buffer, {offset + extent.begin, offset + extent.end}, use});
+  }
+
+  struct Cluster {
+    int source;
+    Extent extent;
+    std::int64_t old_anchor;
+    int buffer = -1;
+  };
+  SmallVector<Cluster, 8> clusters;
+  SmallVector<Reach*, 16> order;
+  for (Reach& each : reaches) order.push_back(&each);
+  std::ranges::sort(order, {}, [](const Reach* each) { return std::pair(each->buffer, each->extent.begin); });
+  for (Reach* each : order) {
+    if (clusters.empty() || clusters.back().source != each->buffer || clusters.back().extent.end < each->extent.begin) {
+      clusters.push_back({each->buffer, each->extent, buffers_[each->buffer].anchor});
+    }
+    clusters.back().extent.end = std::max(clusters.back().extent.end, each->extent.end);
+    each->cluster = clusters.size() - 1;
+  }
+
+  // Numbered by first use, so that it does not matter which part lies first in memory.
+  buffers_.reserve(buffers_.size() + clusters.size());
+  for (const Reach& each : reaches) {
+    Cluster& cluster = clusters[each.cluster];
+    if (cluster.buffer < 0) {
+      const bool is_first = std::exchange(buffers_[cluster.source].is_scattered, false);
+      cluster.buffer = is_first ? cluster.source : static_cast<int>(buffers_.size());
+      if (!is_first) buffers_.push_back(buffers_[cluster.source]);
+      buffers_[cluster.buffer].anchor = cluster.old_anchor + cluster.extent.begin;
+    }
+    auto word = std::bit_cast<OperandWord>(structure_[each.use.structure_at]);
+    word.buffer = cluster.buffer;
+    structure_[each.use.structure_at] = std::bit_cast<std::int64_t>(word);
+    sizes_[each.use.sizes_at] -= cluster.extent.begin;
+  }
+}
+
+void Piece::close() {
+  if (has_scattered_) split_scattered_buffers();
+  std::int64_t* structure = structure_.extend(buffers_.size() + 1);
+  std::int64_t* sizes = sizes_.extend(buffers_.size());
+  for (Buffer& buffer : buffers_) {
+    buffer.is_temporary = buffer.is_new() && buffer.storage->use_count() == 1;
+    *structure++ = static_cast<int>(buffer.is_new()) + static_cast<int>(buffer.is_temporary);
+    *sizes++ = buffer.is_new() ? static_cast<std::int64_t>(buffer.storage->bytes()) : 0;
+  }
+  *structure = 2 * std::ssize(buffers_) + static_cast<int>(is_deterministic());
+}
+
+void Piece::clear() noexcept {
+  for (const Buffer& buffer : buffers_) {
+    table_[buffer.table_position] = 0;
+    std::atomic<Claims>& claims = buffer.storage->claims;
+    if (buffer.is_new()) {
+      claims.store(0, std::memory_order_release);
+    } else {
+      claims.fetch_and(~(buffer.is_written ? claim_ | claimed_for_writing : claim_), std::memory_order_acq_rel);
+    }
+  }
+  buffers_.clear();
+  entries_.clear();
+  structure_.truncate(0);
+  sizes_.truncate(0);
+  numbers_.clear();
+  collectives_.clear();
+  uses_.clear();
+  sessions_.clear();
+  held_bytes_ = 0;
+  has_scattered_ = may_throw_ = false;
+}
+
+bool Piece::is_deterministic() const noexcept {
+  return std::ranges::any_of(sessions_, [](const Session* session) { return session->options().deterministic; });
+}
+
+std::size_t Piece::abandoned_bytes() const noexcept {
+  std::size_t bytes = 0;
+  for (const Buffer& buffer : buffers_) {
+    if (!buffer.is_new() && buffer.storage->use_count() == 1) bytes += buffer.storage->bytes();
+  }
+  return bytes;
+}
+
+void Piece::read(std::size_t launch, Step& step) const {
+  const Entry& entry = entries_[launch];
+  const std::int64_t* structure = &structure_.all()[entry.structure_at];
+  const std::int64_t* sizes = sizes_.all().data() + entry.sizes_at;
+  const Word* number = numbers_.data() + entry.numbers_at;
+  const auto header = std::bit_cast<LaunchWord>(*structure++);
+  step = entry.type->step;
+  read_shape(sizes, header.rank, step.shape);
+  step.inputs.resize(header.inputs);
+  step.outputs.resize(header.outputs);
+  for (std::vector<Access>* side : {&step.inputs, &step.outputs}) {
+    for (Access& operand : *side) {
+      const auto word = std::bit_cast<OperandWord>(*structure++);
+      operand.buffer = word.buffer;
+      operand.source = word.source;
+      operand.dtype = word.dtype;
+      operand.offset = *sizes++;
+      if (word.source == Source::Scalar) operand.offset = (number++)->integer;
+      read_shape(sizes, word.rank, operand.shape);
+      read_shape(sizes, word.rank, operand.strides);
+    }
+  }
+  const auto attached = std::ranges::lower_bound(collectives_, launch, {}, [](const auto& each) { return each.first; });
+  if (attached != collectives_.end() && attached->first == launch) step.collective = attached->second;
+}
+
+void Piece::for_each_buffer(std::size_t launch, const std::function<void(int buffer)>& visit) const {
+  const auto words = structure().subspan(entries_[launch].structure_at);
+  const auto header = std::bit_cast<LaunchWord>(words[0]);
+  for (const std::int64_t word : words.subspan(1, header.inputs + header.outputs)) {
+    if (const int buffer = std::bit_cast<OperandWord>(word).buffer; buffer >= 0) visit(buffer);
+  }
+}
+
+std::size_t Piece::launch_at(std::uint32_t Entry::* part, std::size_t word) const {
+  if (part == &Entry::structure_at && word + buffers_.size() + 1 >= structure_.size()) return size();
+  if (part == &Entry::sizes_at && word + buffers_.size() >= sizes_.size()) return size();
+  return std::ranges::upper_bound(entries_, word, {}, part) - entries_.begin() - 1;
+}
+
+Graph Piece::graph(std::span<const int> number_sources) const {
+  Graph graph{.number_count = std::ssize(numbers_)};
+  for (const Buffer& buffer : buffers_) {
+    const std::size_t bytes = buffer.is_new() ? buffer.storage->bytes() : 0;
+    graph.buffers.push_back({Ref(&buffer.storage->device()), bytes, buffer.is_temporary, !buffer.is_new()});
+  }
+  graph.steps.resize(size());
+  const int* source = number_sources.data();
+  for (std::size_t launch = 0; launch < size(); ++launch) {
+    Step& step = graph.steps[launch];
+    read(launch, step);
+    step.fit_operands();
+    for (Access& input : step.inputs) {
+      if (input.source == Source::Scalar) input.offset = Graph::number_tag + *source++;
+    }
+    for_each_access(step, [&](const Access& access, bool /*writes*/) {
+      std::size_t& bytes = graph.buffers[access.buffer].bytes;
+      if (!buffers_[access.buffer].is_new()) bytes = std::max<std::size_t>(bytes, access.byte_extent().end);
+    });
+  }
+  return graph;
+}
+
+}  // namespace tenon::detail

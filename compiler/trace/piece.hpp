@@ -1,0 +1,126 @@
+#pragma once
+
+// The launches that a step has put off since the host last needed a value.
+
+#include "compiler/trace/launch_types.hpp"
+
+#include <span>
+
+namespace tenon::detail {
+
+/// A list of words that grows without filling what it adds.
+class WordList {
+ public:
+  std::int64_t* extend(std::size_t count) {
+    if (size_ + count > words_.size()) [[unlikely]]
+      words_.resize(2 * (size_ + count));
+    return &words_[std::exchange(size_, size_ + count)];
+  }
+  void truncate(std::size_t size) noexcept { size_ = size; }
+  std::size_t size() const noexcept { return size_; }
+  std::int64_t& operator[](std::size_t at) noexcept { return words_[at]; }
+  std::span<const std::int64_t> all() const noexcept { return {words_.data(), size_}; }
+
+ private:
+  std::vector<std::int64_t> words_ = std::vector<std::int64_t>(256);
+  std::size_t size_ = 0;
+};
+
+/// Launches as flat words, in three parts that a plan depends on in different ways:
+/// - the structure decides what can fuse: launch types, dtypes, ranks, buffers by first use, and which outlive it;
+/// - the sizes are shapes, strides, and offsets within a buffer;
+/// - the numbers are the values of scalars, which are data, as addresses are.
+class Piece : Scope {
+ public:
+  /// A new storage, or the part of an older one that some overlapping or adjacent accesses reach.
+  struct Buffer {
+    Ref<Storage> storage;
+    Queue* queue = nullptr;       ///< Only for a new storage: the one to allocate it for.
+    std::int64_t anchor = 0;      ///< The element that offsets count from.
+    std::uint32_t element_bytes = 0;
+    std::uint32_t table_position = 0;
+    bool is_written = false;
+    bool is_scattered = false;  ///< Not all accesses start at the anchor and go up from it.
+    bool is_temporary = false;  ///< Known once the piece is closed.
+
+    bool is_new() const noexcept { return queue != nullptr; }
+  };
+  struct Entry {
+    const LaunchType* type;
+    std::uint32_t structure_at;
+    std::uint32_t sizes_at;
+    std::uint32_t numbers_at;
+    bool joins_previous = false;  ///< In a transaction.
+  };
+  using Views = std::span<const View* const>;
+
+  /// Until `clear`, it claims each storage that it holds under `claim`.
+  void begin(Claims claim) noexcept { claim_ = claim; }
+  void adopt(const Ref<Storage>& storage, Queue& queue);
+  void add(const LaunchType& type, const Shape& shape, Views inputs, Views outputs);
+  /// For the launch that was added last.
+  void attach(std::shared_ptr<const Collective> collective);
+  void join_from(std::size_t first) noexcept;
+  void truncate(std::size_t launch_count) noexcept;
+  /// Ends the trace: sorts accesses into buffers, and notes which storages the program still holds.
+  void close();
+  void clear() noexcept;
+
+  std::size_t size() const noexcept { return entries_.size(); }
+  const Entry& operator[](std::size_t launch) const noexcept { return entries_[launch]; }
+  std::span<const Buffer> buffers() const noexcept { return buffers_; }
+  /// -1 if it does not hold the storage.
+  int buffer_of(const Storage& storage) const noexcept { return table_[position_of(storage)] - 1; }
+  std::span<const std::int64_t> structure() const noexcept { return structure_.all(); }
+  std::span<const std::int64_t> sizes() const noexcept { return sizes_.all(); }
+  std::span<const Word> numbers() const noexcept { return numbers_; }
+  const auto& collectives() const noexcept { return collectives_; }
+  const SmallVector<Session*, 2>& sessions() const noexcept { return sessions_; }
+  bool is_deterministic() const noexcept;
+  bool may_throw() const noexcept { return may_throw_; }
+  /// Of the older storages that it holds.
+  std::size_t held_bytes() const noexcept { return held_bytes_; }
+  /// Of those that nothing else holds.
+  std::size_t abandoned_bytes() const noexcept;
+
+  /// Fills `step` with a launch as it was made, but with buffers and their offsets in place of storages.
+  void read(std::size_t launch, Step& step) const;
+  void for_each_buffer(std::size_t launch, const std::function<void(int buffer)>& visit) const;
+  /// The launch that a word of `part` belongs to; `size()` for the words about buffers, which come last.
+  std::size_t launch_at(std::uint32_t Entry::* part, std::size_t word) const;
+  /// Where the sizes of a launch end.
+  std::size_t sizes_end(std::size_t launch) const noexcept {
+    return launch + 1 < size() ? entries_[launch + 1].sizes_at : sizes_.size() - buffers_.size();
+  }
+  /// Each scalar takes the number that `number_sources` names for it.
+  Graph graph(std::span<const int> number_sources) const;
+
+ private:
+  /// An access to an older storage.
+  struct Use {
+    std::uint32_t structure_at;
+    std::uint32_t sizes_at;
+  };
+
+  std::size_t position_of(const Storage& storage) const noexcept;
+  int add_buffer(const Ref<Storage>& storage);
+  int hold_older(const View& view);
+  void write_operand(const View& view, bool writes, std::int64_t*& structure, std::int64_t*& sizes);
+  void split_scattered_buffers();
+
+  Claims claim_ = 0;
+  std::vector<Entry> entries_;
+  WordList structure_;
+  WordList sizes_;
+  std::vector<Word> numbers_;
+  std::vector<std::pair<std::size_t, std::shared_ptr<const Collective>>> collectives_;
+  std::vector<Buffer> buffers_;
+  std::vector<int> table_ = std::vector<int>(256);  ///< Open addressing by storage: 0, or 1 more than its buffer.
+  std::vector<Use> uses_;
+  SmallVector<Session*, 2> sessions_;
+  std::size_t held_bytes_ = 0;
+  bool has_scattered_ = false;
+  bool may_throw_ = false;
+};
+
+}  // namespace tenon::detail

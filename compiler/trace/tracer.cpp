@@ -1,0 +1,175 @@
+// Adds launches to the pending piece, and decides when that must end.
+
+#include "compiler/trace/tracer.hpp"
+
+#include "runtime/primitives.hpp"
+
+#include <tenon/detail/collective.hpp>
+
+#include <algorithm>
+#include <list>
+
+namespace tenon::detail {
+
+void Tracer::trace(const StepBody& body, const Tensor* numbers) {
+  StepResults unused;
+  if (!enter()) return body(numbers, unused);
+  piece_.begin(bit());
+  std::exception_ptr thrown;
+  try {
+    const Override<Recorder*> recorder(modes.recorder, this);
+    body(numbers, unused);
+  } catch (...) {
+    thrown = std::current_exception();
+  }
+  settle_own_quietly(nullptr);
+  leave();
+  throw_kept_error();
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+void Tracer::adopt(Session& session, const Ref<Storage>& storage) {
+  Queue& queue = session.stream_context(storage->device()).queue();
+  const std::scoped_lock lock(mutex());
+  piece_.adopt(storage, queue);
+}
+
+bool Tracer::holds(const Storage& storage) const noexcept {
+  return (storage.claims.load(std::memory_order_acquire) & bit()) != 0;
+}
+
+void Tracer::launch(Session& session, DeviceState& device, const Launch& launch) {
+  add(types_.of_launch(session, device, launch), launch.shape, {launch.inputs.data(), launch.inputs.size()},
+      {launch.outputs.data(), launch.outputs.size()}, nullptr);
+}
+
+void Tracer::transfer(Session& session, const View& to, const View& from) { collective(session, nullptr, to, from); }
+
+void Tracer::collective(Session& session, const std::shared_ptr<const Collective>& exchange, const View& to,
+                        const View& from) {
+  add(types_.of_transfer(session, to, from, exchange ? exchange->name() : nullptr), to.shape, std::array{&from},
+      std::array{&to}, exchange);
+}
+
+inline bool Tracer::make_ready(const View& operand, bool writes) const {
+  if (!operand.storage) return false;
+  const Storage& storage = *operand.storage;
+  const Claims claims = storage.claims.load(std::memory_order_acquire);
+  if (claims != (bit() | claimed_for_writing) && claims != bit()) {
+    if (claims != 0 && (writes || claims >= claimed_for_writing)) settle(claims & ~bit());
+    if ((claims & bit()) == 0 && !storage.has_memory()) Storage::fail_without_memory();
+  }
+  return storage.is_exposed();
+}
+
+void Tracer::add(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
+                 const std::shared_ptr<const Collective>& exchange) {
+  bool is_exposed = false;
+  for (const View* input : inputs) is_exposed |= make_ready(*input, false);
+  for (const View* output : outputs) is_exposed |= make_ready(*output, true);
+  if (is_exposed && !uses_exposed_memory_) [[unlikely]]
+    return add_with_exposed(type, shape, inputs, outputs, exchange);
+  std::unique_lock lock(mutex());
+  piece_.add(type, shape, inputs, outputs);
+  if (exchange) piece_.attach(exchange);
+  const char* const reason = reason_to_end();
+  lock.unlock();
+  if (reason != nullptr) settle_own(reason);
+}
+
+/// The host program may touch such memory as soon as it has control again. A small input is copied at once; any other
+/// use ends the piece.
+void Tracer::add_with_exposed(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
+                              const std::shared_ptr<const Collective>& exchange) {
+  constexpr std::int64_t max_copied_bytes = 1 << 20;
+  const auto is_exposed = [](const View* view) { return view->storage && view->storage->is_exposed(); };
+  const auto is_large = [&](const View* view) {
+    return is_exposed(view) && view->without_repeats().numel() * element_size(view->dtype) > max_copied_bytes;
+  };
+  if (std::ranges::any_of(outputs, is_exposed) || std::ranges::any_of(inputs, is_large)) {
+    uses_exposed_memory_ = true;
+    return add(type, shape, inputs, outputs, exchange);
+  }
+
+  std::list<View> copies;
+  ViewList used;
+  for (const View* input : inputs) {
+    used.push_back(input);
+    if (!is_exposed(input)) continue;
+    const Unrecorded at_once;
+    const Override<Recomputation*> untracked(modes.checkpoint, nullptr);
+    Session& session = *type.step.session;
+    const DeviceSession::Activation active(session);
+    const View distinct = input->without_repeats();
+    const View copy = session.allocate(*input->device(), distinct.shape, dense_strides(distinct.shape, distinct.strides), input->dtype);
+    session.run(*input->device(), copy_launch(copy, distinct));
+    used.back() = &copies.emplace_back(copy.expanded(input->shape));
+  }
+  add(type, shape, {used.data(), used.size()}, outputs, exchange);
+}
+
+const char* Tracer::reason_to_end() {
+  constexpr std::size_t max_launches = 1 << 18;
+  constexpr std::size_t max_abandoned_bytes = 256 << 20;
+  if (transaction_start_) return nullptr;
+  if (std::exchange(uses_exposed_memory_, false)) return "memory that the program has the address of";
+  if (piece_.size() >= max_launches) return "its length";
+  // Such as the batches of a loop inside the step, which eager code would have freed.
+  if (piece_.held_bytes() < bytes_at_last_check_ + max_abandoned_bytes) return nullptr;
+  bytes_at_last_check_ = piece_.held_bytes();
+  return piece_.abandoned_bytes() >= max_abandoned_bytes ? "the memory of inputs that the program has dropped" : nullptr;
+}
+
+void Tracer::begin_transaction() {
+  const std::scoped_lock lock(mutex());
+  transaction_start_ = piece_.size();
+}
+
+void Tracer::end_transaction(bool commits) {
+  std::unique_lock lock(mutex());
+  const std::size_t start = std::exchange(transaction_start_, std::nullopt).value_or(0);
+  if (!commits) return piece_.truncate(start);
+  piece_.join_from(start);
+  const char* const reason = reason_to_end();
+  lock.unlock();
+  if (reason != nullptr) settle_own(reason);
+}
+
+void Tracer::touch_gradient(TensorImpl& leaf, bool /*reads*/) {
+  const std::scoped_lock lock(mutex());
+  gradients_.note(leaf, piece_);
+}
+
+void Tracer::run_pending(const char* reason) noexcept {
+  if (piece_.buffers().empty()) return;
+  const Unrecorded at_once;
+  const Override deferred(modes.runs_deferred, true);
+  const Override unchecked(modes.detect_anomaly, false);
+  const Override<Recomputation*> untracked(modes.checkpoint, nullptr);
+  const Override<Transaction*> not_held_back(modes.transaction, nullptr);
+  try {
+    gradients_.forget_dropped_leaves();
+    piece_.close();
+    // After an error that has not been thrown yet, eager code would have done none of this.
+    const std::optional<Failure> failure = error_ ? run_unplanned(piece_, {}, Failure{0, error_})
+                                                  : runner_.run(piece_, gradients_, reason);
+    if (failure) {
+      error_ = failure->error;
+      gradients_.undo_after(failure->launch, piece_);
+    }
+  } catch (...) {
+    if (!error_) error_ = std::current_exception();
+    discard_results(piece_);
+    gradients_.drop_those_without_values();
+  }
+  gradients_.clear();
+  piece_.clear();
+  bytes_at_last_check_ = 0;
+  if (transaction_start_) transaction_start_ = 0;
+}
+
+void Tracer::throw_kept_error() {
+  if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+// The recorder of a step that runs on every call: it puts launches off until something needs their results.
+
+#include "compiler/piece_runner.hpp"
+#include "compiler/trace/gradient_log.hpp"
+
+#include <tenon/detail/step_values.hpp>
+
+namespace tenon::detail {
+
+class Tracer final : public Recorder, Claimant {
+ public:
+  Tracer(PieceRunner& runner, LaunchTypes& types) : runner_(runner), types_(types) {}
+
+  /// Runs `body` and all its launches, also if it throws. The error that eager code would have met first is thrown.
+  void trace(const StepBody& body, const Tensor* numbers);
+
+  void launch(Session& session, DeviceState& device, const Launch& launch) override;
+  void transfer(Session& session, const View& to, const View& from) override;
+  void collective(Session& session, const std::shared_ptr<const Collective>& exchange, const View& to,
+                  const View& from) override;
+  void adopt(Session& session, const Ref<Storage>& storage) override;
+  bool holds(const Storage& storage) const noexcept override;
+  void begin_transaction() override;
+  void end_transaction(bool commits) override;
+  void touch_gradient(TensorImpl& leaf, bool reads) override;
+
+ private:
+  void add(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
+           const std::shared_ptr<const Collective>& exchange);
+  /// Runs other threads' work that must come first. True if the host program can reach the storage by itself.
+  bool make_ready(const View& operand, bool writes) const;
+  void add_with_exposed(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
+                        const std::shared_ptr<const Collective>& exchange);
+  const char* reason_to_end();
+
+  void run_pending(const char* reason) noexcept override;
+  void throw_kept_error() override;
+
+  PieceRunner& runner_;
+  LaunchTypes& types_;
+  Piece piece_;
+  GradientLog gradients_;
+  std::exception_ptr error_;
+  std::optional<std::size_t> transaction_start_;
+  bool uses_exposed_memory_ = false;
+  std::size_t bytes_at_last_check_ = 0;
+};
+
+}  // namespace tenon::detail

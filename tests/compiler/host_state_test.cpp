@@ -1,0 +1,162 @@
+// The function's own variables, branches and types, which a compiled step follows.
+
+#include "tests/compiler/scenario.hpp"
+#include "tests/support/test_backend.hpp"
+
+#include <map>
+#include <thread>
+
+namespace tenon::test {
+namespace {
+
+TENON_TRACED_SCENARIO(host_state, a_counter_decides_when_to_update) {
+  const Learner learner;
+  int calls = 0;
+  const StepFunction step = trial.step([&](const List& batch) {
+    const Tensor loss = learner.loss(batch);
+    loss.backward();
+    if (++calls % 4 == 0) learner.optimizer.step(), learner.optimizer.zero_grad();
+    return List{loss};
+  });
+  for (int call = 0; call < 13; ++call) trial.see(step(Learner::batch()));
+  trial.see(learner.model.parameters());
+  BOOST_CHECK_EQUAL(learner.optimizer.step_count(), 3);
+}
+
+TENON_BACKEND_TEST(host_state, a_changing_number_costs_one_more_plan_at_most) {
+  double weight = 1;
+  const Tensor x = arange(3.0);
+  const auto step = compile([&] { return x * weight + x * 1.0; });
+  for (int call = 0; call < 20; ++call, weight += 0.5) check_values(step(), {0, weight + 1, 2 * weight + 2});
+  BOOST_CHECK_EQUAL(step.stats().plannings, 2);
+  BOOST_CHECK_EQUAL(step.stats().plans, 1);
+  check_mentions(step.stats().last_replanning, {"a number of launch 2 (mul)"});
+}
+
+TENON_TEST(host_state, a_changing_number_keeps_its_captured_segment) {
+  const TestSession test;
+  const Tensor total = zeros({2});
+  int count = 0;
+  const auto step = compile([&] { total.mul_(2).add_(++count); });
+  for (int call = 0; call < 10; ++call) step();
+  check_values(total, {2036, 2036});
+  BOOST_CHECK_EQUAL(test.backend->counters().captures, 1);
+  BOOST_CHECK_EQUAL(test.backend->counters().segment_launches, 9);
+}
+
+TENON_BACKEND_TEST(host_state, rebound_and_swapped_tensors) {
+  Tensor state = zeros({1});
+  Tensor other = ones({1});
+  const Tensor still_held = other;
+  const auto step = compile([&] {
+    state = state + other;
+    std::swap(state, other);
+  });
+  for (int call = 0; call < 8; ++call) step();
+  check_values(cat({state, other, still_held}), {21, 34, 1});
+  BOOST_CHECK_LE(step.stats().plannings, 2);
+}
+
+TENON_TRACED_SCENARIO(host_state, modules_optimizers_and_hooks_that_change) {
+  Learner learner;
+  double scale = 1;
+  learner.model.parameters()[0].register_hook([&](const Tensor& gradient) { return gradient * scale; });
+  const StepFunction step = trial.step(learner.training());
+  for (int call = 0; call < 12; ++call, scale *= -0.9) {
+    if (call == 4) learner.model.push_back(nn::Linear(3, 3));
+    if (call == 8) learner.optimizer = optim::AdamW(learner.model.parameters(), {.lr = 0.01});
+    trial.see(step(Learner::batch()));
+    trial.see(learner.model.parameters());
+  }
+}
+
+TENON_BACKEND_TEST(host_state, arguments_and_results_of_any_type) {
+  struct Metrics {
+    Tensor total;
+    std::string label;
+  };
+  const auto function = [](const std::map<std::string, Tensor>& batch, std::unique_ptr<int> times, int& calls) {
+    return Metrics{batch.at("x").sum() * *times, std::to_string(++calls)};
+  };
+  const auto step = compile(function);
+  const std::map<std::string, Tensor> batch{{"x", ones({3})}};
+  int calls = 0;
+  for (int call = 1; call < 4; ++call) {
+    const Metrics metrics = step(batch, std::make_unique<int>(call), calls);
+    check_values(metrics.total, {3.0 * call});
+    BOOST_CHECK_EQUAL(metrics.label, std::to_string(call));
+  }
+  BOOST_CHECK_EQUAL(compile([](const Tensor& x) { return (x * 2).item<int>(); })(ones({})), 2);
+  TENON_CHECK_THROWS(CompileError, frozen(function)(batch, std::make_unique<int>(1), calls), "without freeze");
+}
+
+TENON_BACKEND_TEST(host_state, moving_slices_share_a_plan) {
+  const Tensor table = arange(40.0).reshape({20, 2});
+  int64_t first = 0;
+  int64_t second = 0;
+  const auto step = compile([&] { return table[first].add_(1) * 100 + table[second]; });
+  for (int call = 0; call < 8; ++call) {
+    first = call;
+    second = 19 - call;
+    const double expected = 200.0 * call + 100 + 38 - 2 * call;
+    check_values(step(), {expected, expected + 101});
+  }
+  BOOST_CHECK_EQUAL(step.stats().plannings, 1);
+}
+
+TENON_BACKEND_TEST(host_state, another_thread_sees_pending_work_and_is_seen) {
+  const Tensor shared = ones({2});
+  const auto step = compile([&] {
+    const Tensor before = shared * 2;
+    std::thread([&] { shared.add_(10); }).join();
+    const Tensor after = shared * 3;
+    double seen = 0;
+    std::thread([&] { seen = after.sum().item<double>(); }).join();
+    return before + seen;
+  });
+  for (const double expected : {68, 148, 228}) check_values(step(), {expected, expected});
+  BOOST_CHECK_EQUAL(step.stats().splits.at(0).reason, "another thread");
+}
+
+TENON_TEST(host_state, threads_that_only_read_a_tensor_do_not_split_each_other) {
+  const DeviceSession session("cpu");
+  const Tensor weight = ones({2});
+  const auto inner = compile([&] { return weight * 3; });
+  const auto outer = compile([&] {
+    const Tensor own = weight * 2;
+    Tensor theirs;
+    std::thread([&] { theirs = inner().cpu(); }).join();
+    return own + theirs;
+  });
+  for (int call = 0; call < 3; ++call) check_values(outer(), {5, 5});
+  BOOST_CHECK(outer.stats().splits.empty());
+}
+
+TENON_TEST(host_state, traces_that_never_repeat_run_as_eager_code_until_they_do) {
+  const DeviceSession session("cpu");
+  unsigned bits = 0;
+  const auto function = [&](Tensor x) {
+    for (unsigned bit = 0; bit < 12; ++bit) x = (bits >> bit & 1U) != 0 ? sin(x) : cos(x);
+    return x;
+  };
+  const auto step = compile(function);
+  const Tensor x = rand({3});
+  for (bits = 0; bits < 400; ++bits) check_close(step(x), function(x));
+  BOOST_CHECK_LE(step.stats().plannings, 4);
+  BOOST_CHECK_GT(step.stats().eager_calls, 360);
+  for (int call = 0; call < 200; ++call) step(x);
+  BOOST_CHECK_GT(step.stats().replays, 90);
+}
+
+TENON_TEST(host_state, a_session_made_inside_is_let_go_of) {
+  const TestDevice test;
+  const auto step = compile([&] {
+    const DeviceSession own(test.device);
+    return (ones({2}) * 2).cpu();
+  });
+  for (int call = 0; call < 3; ++call) check_values(step(), {2, 2});
+  BOOST_CHECK_EQUAL(step.stats().plans, 1);
+}
+
+}  // namespace
+}  // namespace tenon::test

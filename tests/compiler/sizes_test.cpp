@@ -1,0 +1,109 @@
+// Steps whose sizes change from call to call.
+
+#include "tests/compiler/scenario.hpp"
+#include "tests/support/test_backend.hpp"
+
+namespace tenon::test {
+namespace {
+
+void check_is_resized(const Scenario& scenario, std::uint64_t most_plannings) {
+  const Trial trial = compared_with_eager(scenario, Trial::Traced, within(1e-8));
+  if (!has_every_kernel()) return;
+  BOOST_CHECK_LE(trial.total(&CompileStats::plannings), most_plannings);
+  BOOST_CHECK_EQUAL(trial.total(&CompileStats::unplanned_pieces), 0);
+}
+
+TENON_BACKEND_TEST(changing_sizes, a_potential_with_a_new_edge_count_in_each_call) {
+  const auto scenario = [](Trial& trial) {
+    const nn::Sequential pair{nn::Linear(1, 8, {.dtype = float64}), nn::SiLU(), nn::Linear(8, 1, {.dtype = float64})};
+    const optim::Adam optimizer(pair.parameters());
+    const StepFunction step = trial.step([&](const List& x) {
+      const Tensor positions = x[0].detach().requires_grad_();
+      const Tensor apart = index_select(positions, 0, x[1]) - index_select(positions, 0, x[2]);
+      const Tensor energy = pair(apart.square().sum(1, {.keepdim = true})).sum();
+      const Tensor loss = grad(energy, {positions}, {.create_graph = true})[0].square().mean();
+      optimizer.zero_grad();
+      loss.backward({.inputs = pair.parameters()});
+      optimizer.step();
+      return List{loss};
+    });
+    for (int call = 0; call < 12; ++call) {
+      const int64_t edges = 20 + call * 7 % 23;
+      trial.see(step({randn({9, 3}, {float64}), randint(9, {edges}), randint(9, {edges})}));
+    }
+  };
+  check_is_resized(scenario, 2);
+}
+
+TENON_BACKEND_TEST(changing_sizes, a_transformer_with_a_new_length_in_each_call) {
+  const auto scenario = [](Trial& trial) {
+    const nn::TransformerEncoderLayer layer(8, 2, {.dim_feedforward = 12});
+    layer.to(float64);
+    const optim::SGD optimizer(layer.parameters(), {.lr = 0.01});
+    const StepFunction step = trial.step([&](const List& x) {
+      optimizer.zero_grad();
+      const Tensor loss = mse_loss(layer(x[0]), flip(x[0], 0));
+      loss.backward();
+      optimizer.step();
+      return List{loss};
+    });
+    for (int length = 3; length < 14; ++length) trial.see(step({randn({length, 3, 8}, {float64})}));
+  };
+  check_is_resized(scenario, 4);
+}
+
+TENON_BACKEND_TEST(changing_sizes, caches_that_grow_or_fill) {
+  const auto scenario = [](Trial& trial) {
+    Tensor grown = randn({2, 2, 4}, {float64});
+    const Tensor filled = zeros({2, 20, 4}, {float64});
+    int64_t position = 0;
+    const StepFunction step = trial.step([&](const List& x) {
+      grown = cat({grown, tanh(x[0])}, 1);
+      filled.narrow(1, position++, 1).copy_(x[0] * 2);
+      return List{scaled_dot_product_attention(x[0], grown, grown), softmax(filled, 1).square().sum(1)};
+    });
+    for (int call = 0; call < 16; ++call) trial.see(step({randn({2, 1, 4}, {float64})}));
+  };
+  check_is_resized(scenario, 4);
+}
+
+TENON_TEST(changing_sizes, only_sizes_that_come_back_are_captured_and_tuned) {
+  int tuned = 0;
+  const TestSession test({}, {.on_prepare = [&](const backend::Op& op) { tuned += op.is_replayed ? 1 : 0; }});
+  const auto step = compile([](const Tensor& x) { return cumsum(matmul(x.t(), x), 0); });
+  for (int rows = 2; rows < 30; ++rows) check_values(step(ones({rows, 1})), {1.0 * rows});
+  BOOST_CHECK_EQUAL(test.backend->counters().captures + tuned, 0);
+  BOOST_CHECK(step.plan().pieces.at(0).how == Plan::Piece::How::Resized);
+  const Tensor steady = ones({40, 1});
+  for (int call = 0; call < 8; ++call) check_values(step(steady), {40});
+  BOOST_CHECK_EQUAL(test.backend->counters().captures, 1);
+  BOOST_CHECK_EQUAL(tuned, 1);
+}
+
+TENON_BACKEND_TEST(changing_sizes, memory_stays_flat) {
+  const auto step = compile([](const Tensor& x) { return cumsum(exp(x), 0) * 2; });
+  const auto allocated_after = [&](int first, int last) {
+    for (int call = first; call < last; ++call) step(zeros({30000 + call * 37 % 5000}));
+    return session.device().pool_stats().allocated_bytes;
+  };
+  const std::size_t early = allocated_after(0, 150);
+  BOOST_CHECK_LE(allocated_after(150, 300), early);
+}
+
+TENON_BACKEND_TEST(changing_sizes, a_deterministic_call_does_not_depend_on_those_before) {
+  SessionOptions options = session.options();
+  options.deterministic = true;
+  session.set_options(options);
+  double factor = 0;
+  const auto function = [&](const Tensor& x) { return (softmax(x * factor, 0) * 0.5 + x * 0.5).sum(0); };
+  const auto veteran = compile(function);
+  for (int call = 0; call < 24; ++call) {
+    factor = call % 3 * 0.25;
+    const Tensor x = randn({5 + call % 20, 3});
+    check_close(veteran(x), compile(function)(x), exact);
+  }
+  BOOST_CHECK_EQUAL(veteran.stats().resized_pieces + veteran.stats().unplanned_pieces + veteran.stats().eager_calls, 0);
+}
+
+}  // namespace
+}  // namespace tenon::test
