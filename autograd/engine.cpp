@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -214,6 +215,7 @@ class Engine {
 
   std::vector<Task*> plan(const std::vector<Edge>& roots) {
     std::vector<Task*> order;
+    order.reserve(32);
     const auto discover = [&](const Edge& edge) {
       if (!edge.node) return;
       if (edge.node->recording != modes.recording) fail_graph_crosses_step(op_);
@@ -295,9 +297,11 @@ class Engine {
   Override<Phase> phase_{modes.phase, Phase::Backward};
   Override<AutocastMode> autocast_{modes.autocast, std::nullopt};
   Ref<Session> first_session_;
-  std::unordered_map<const Node*, Task> tasks_;
-  std::deque<Leaf> leaves_;  ///< In the order met, so that launches do not depend on addresses.
-  std::unordered_map<const TensorImpl*, Leaf*> leaf_index_;
+  std::array<std::byte, 4096> first_block_;
+  std::pmr::monotonic_buffer_resource memory_{first_block_.data(), first_block_.size()};
+  std::pmr::unordered_map<const Node*, Task> tasks_{&memory_};
+  std::pmr::deque<Leaf> leaves_{&memory_};  ///< In the order met, so that launches do not depend on addresses.
+  std::pmr::unordered_map<const TensorImpl*, Leaf*> leaf_index_{&memory_};
 };
 
 void run_backward(const Tensor& loss, const BackwardOptions& options,

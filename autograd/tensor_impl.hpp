@@ -25,7 +25,7 @@ struct TraceState {
   Tensor gradient_slot;  ///< Where plans put a leaf's gradient; it outlasts `zero_grad`.
 };
 
-struct TensorImpl final : Counted {
+struct TensorImpl final : Counted, Recycled<TensorImpl> {
   explicit TensorImpl(View elements) noexcept : view(std::move(elements)) {}
   /// Over the whole of `storage`, in row-major order.
   TensorImpl(Ref<Storage> storage, const Shape& shape, DType dtype)

@@ -4,6 +4,7 @@
 
 #include "backends/claims.hpp"
 #include "backends/device_state.hpp"
+#include "core/recycled.hpp"
 
 #include <atomic>
 #include <cstdint>
@@ -13,7 +14,7 @@ namespace tenon::detail {
 
 /// Bytes on a device, which return to its pool with the last handle. A compiled step makes them without memory, and
 /// `from_blob` over memory of the host program. Storages that overlap are only read.
-class Storage final : public Counted {
+class Storage final : public Counted, public Recycled<Storage> {
  public:
   Storage(DeviceState& device, std::size_t bytes) noexcept;
   ~Storage() override;

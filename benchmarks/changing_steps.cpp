@@ -25,12 +25,17 @@ double mean_time(int count, const Action& call) {
 }
 
 /// Warms each up, and times them in turns, so that a change of the machine's speed favours none. Each figure is the
-/// median of five turns.
+/// median of five turns. Each call has a session of its own, so that it finds no kernel that another has prepared.
 Row in_turns(int count, const std::vector<std::pair<std::string, Action>>& calls) {
   std::vector<std::array<double, 5>> times(calls.size());
-  for (const auto& [name, call] : calls) mean_time(count, call);
-  for (std::size_t turn = 0; turn < 5; ++turn) {
-    for (std::size_t i = 0; i < calls.size(); ++i) times[i].at(turn) = mean_time(count, calls[i].second);
+  const tn::DeviceSession outer = tn::DeviceSession::current();
+  std::vector<tn::DeviceSession> sessions;
+  while (sessions.size() < calls.size()) sessions.emplace_back(outer.device(), outer.options());
+  for (std::size_t turn = 0; turn <= 5; ++turn) {
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      const auto active = sessions[i].activate();
+      times[i].at(turn % 5) = mean_time(count, calls[i].second);
+    }
   }
   Row row;
   for (std::size_t i = 0; i < calls.size(); ++i) {
@@ -145,16 +150,9 @@ Row decode(bool /*on_gpu*/) {
   const auto step = tn::compile(advance);
   std::vector<tn::Tensor> compiled_cache(2 * depth, tn::randn({1, 4, 8, 64}));
   std::vector<tn::Tensor> eager_cache = compiled_cache;
-  // Each in a session of its own, so that neither finds kernels that the other has prepared.
-  const tn::DeviceSession main = tn::DeviceSession::current();
-  const tn::DeviceSession other(main.device(), main.options());
-  const auto in = [](const tn::DeviceSession& session, const Action& action) {
-    const auto active = session.activate();
-    action();
-    session.synchronize();
-  };
-  Row row = in_turns(40, {{"compiled", [&] { in(main, [&] { step(compiled_cache); }); }},
-                          {"eager", [&] { in(other, [&] { advance(eager_cache); }); }}});
+  // A decoder waits for each token.
+  const auto wait = [](const tn::Tensor& x) { x[0][0][0].item<float>(); };
+  Row row = in_turns(40, {{"compiled", [&] { wait(step(compiled_cache)); }}, {"eager", [&] { wait(advance(eager_cache)); }}});
   row["plannings"] = step.stats().plannings;
   return row;
 }

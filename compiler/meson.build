@@ -34,6 +34,7 @@ core_sources += files(
   'piece_plan.cpp',
   'piece_runner.cpp',
   'trace/launch_types.cpp',
+  'trace/loop_memo.cpp',
   'trace/piece.cpp',
   'trace/step_log.cpp',
   'trace/tracer.cpp',

@@ -36,6 +36,11 @@ PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* rel
     number_sources_.push_back(merges ? firsts.try_emplace(key, i).first->second : i);
   }
   Graph graph = piece.graph(number_sources_);
+  for (std::size_t launch = 0; launch < piece.size(); ++launch) {
+    has_varied_.push_back(relative != nullptr && (relative->has_varied_[launch] || relative->differs_at(piece, launch)));
+    // A batch would be prepared anew in each call, member by member, where equal launches share one kernel.
+    if (is_resizable && has_varied_.back()) graph.steps[launch].may_batch = false;
+  }
   if (is_resizable) lineage_ = std::make_unique<Lineage>(graph);
   executable_ = std::make_unique<Executable>(std::move(graph), false);
   if (!structure_can_resize()) lineage_.reset();
@@ -59,25 +64,28 @@ int PiecePlan::first_parted_number(const Piece& piece) const {
   return -1;
 }
 
+bool PiecePlan::differs_at(const Piece& piece, std::size_t launch) const {
+  const std::int64_t* sizes = piece.sizes().data();
+  const std::size_t first = piece[launch].sizes_at;
+  return !std::equal(sizes + first, sizes + piece.sizes_end(launch), sizes_.data() + first);
+}
+
 bool PiecePlan::resize(const Piece& piece) {
   if (has_sizes_of(piece)) return true;
   fits_sizes_ = false;
-  const std::span<const std::int64_t> sizes = piece.sizes();
   Step step;
   for (std::size_t launch = 0; launch < piece.size(); ++launch) {
-    const auto own = sizes.subspan(piece[launch].sizes_at, piece.sizes_end(launch) - piece[launch].sizes_at);
-    std::int64_t* const known = sizes_.data() + piece[launch].sizes_at;
-    if (std::equal(own.begin(), own.end(), known)) continue;
+    if (!differs_at(piece, launch)) continue;
+    has_varied_[launch] = true;
     piece.read(launch, step);
     step.fit_operands();
     lineage_->update(launch, step);
-    std::ranges::copy(own, known);
   }
   for (int buffer = 0; buffer < std::ssize(piece.buffers()); ++buffer) {
     const Piece::Buffer& each = piece.buffers()[buffer];
     if (each.is_new()) lineage_->set_bytes(buffer, each.storage->bytes());
   }
-  std::ranges::copy(sizes, sizes_.begin());
+  std::ranges::copy(piece.sizes(), sizes_.begin());
   if (!lineage_->propagate() || !executable_->resize(*lineage_)) return false;
   lineage_->forget_changes();
   if (piece.may_throw()) journal_.emplace(executable_->graph());

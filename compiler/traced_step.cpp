@@ -46,10 +46,12 @@ class TracedStep final : public StepRunner {
     constexpr std::size_t max_launch_types = 1 << 13;
     if (std::exchange(should_clear_, false) || types_.size() > max_launch_types) {
       pieces_.clear();
+      tracer_.forget_loops();
       types_.clear();
     }
     while (const Ref<Session> session = types_.ended_session()) {
       pieces_.forget(*session);
+      tracer_.forget_loops();
       types_.forget(*session);
     }
   }

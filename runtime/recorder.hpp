@@ -11,6 +11,14 @@ struct TensorImpl;
 class Collective;
 class HostFlag;
 
+/// One of the library's own loops, such as an optimizer's step. Its launches depend on nothing but these fields, the
+/// thread's modes and its session, so a recorder that has seen them before can add the launches by itself.
+struct LibraryLoop {
+  std::array<std::int64_t, 2> key{};    ///< Which loop it is, and its settings.
+  SmallVector<const View*, 64> operands;  ///< All that it uses but does not make. Their layouts matter; null is one too.
+  View* result = nullptr;               ///< What it makes for its caller, if anything.
+};
+
 /// While `modes.recorder` is set, it takes the thread's launches instead of the device.
 class Recorder : Scope {
  public:
@@ -29,12 +37,27 @@ class Recorder : Scope {
   virtual void begin_transaction() = 0;
   virtual void end_transaction(bool commits) = 0;
 
+  /// True if it has done all that `loop` would. Otherwise the caller runs the loop, and then calls `end_loop`.
+  virtual bool repeat_loop(const LibraryLoop& /*loop*/) { return false; }
+  virtual void end_loop(const LibraryLoop& /*loop*/) {}
+
   /// Each `touch` comes before the access. Unless `is_freezing()`, only the replacement of a gradient is reported.
   /// `touch` is for tensors made outside the recording.
   virtual void touch(TensorImpl& /*tensor*/) {}
   virtual void touch_gradient(TensorImpl& /*leaf*/, bool /*reads*/) {}
   virtual void touch_flag(HostFlag& /*flag*/, bool /*reads*/) {}
 };
+
+/// Calls `run`, unless a recorder can stand in for it. `describe` fills in the `LibraryLoop`.
+template <class Describe, class Run>
+void run_loop(const Describe& describe, const Run& run) {
+  if (modes.recorder == nullptr) return run();
+  LibraryLoop loop;
+  describe(loop);
+  if (modes.recorder->repeat_loop(loop)) return;
+  run();
+  modes.recorder->end_loop(loop);
+}
 
 /// How many handles the program has on `storage`, as far as this thread can tell.
 inline int visible_handles(const Storage& storage) noexcept {

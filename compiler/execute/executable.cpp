@@ -19,6 +19,12 @@ Lifetime with_slack(Lifetime block, const DeviceState& device) {
   return block;
 }
 
+/// Room to grow in, so that the arena is seldom laid out again.
+std::size_t with_headroom(std::size_t bytes) {
+  constexpr std::size_t negligible = 64 << 10;
+  return bytes + std::max(bytes / 8, std::min(3 * bytes, negligible));
+}
+
 enum class Change : std::uint8_t { None, Offsets, Sizes };
 
 /// Gives `step` what has changed in `lineage`.
@@ -95,7 +101,7 @@ bool Executable::resize(const Lineage& lineage) {
   }
   for (const std::size_t position : changed) moving.push_back(graph().buffers.size() + position);
   if (std::ranges::any_of(moving, [&](std::size_t place) { return need(place) > capacities_[place]; })) {
-    for (const std::size_t place : moving) capacities_[place] = std::max(capacities_[place], need(place) * 9 / 8);
+    for (const std::size_t place : moving) capacities_[place] = std::max(capacities_[place], with_headroom(need(place)));
     is_built_ = false;
   }
   if (!is_built_) {

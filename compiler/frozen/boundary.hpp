@@ -8,6 +8,7 @@
 #include <tenon/detail/step_values.hpp>
 
 #include <optional>
+#include <unordered_map>
 
 namespace tenon::detail {
 
@@ -93,6 +94,7 @@ struct Boundary {
   std::vector<TrackedTensor> tracked_tensors;  ///< One for each argument, then the captured ones.
   std::vector<Input> inputs;
   std::vector<External> externals;
+  std::unordered_map<const Storage*, bool> is_capture_written;  ///< For the externals that have a storage.
   std::vector<FlagUse> flags;
   std::vector<std::pair<Ref<Session>, SessionSettings>> sessions;
   std::vector<Access> results;  ///< Without a buffer if undefined.

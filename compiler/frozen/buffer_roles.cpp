@@ -13,21 +13,20 @@ using Role = External::Role;
 /// The part of a storage that some overlapping inputs reach. It moves with them from call to call.
 struct Stretch {
   Extent range;
-  std::vector<std::size_t> inputs;
+  std::vector<std::size_t> inputs{};  ///< The earliest comes first, and the latest last.
   int buffer = -1;
 };
 
 struct Parts {
-  std::vector<Stretch> stretches;
+  std::map<std::int64_t, Stretch> stretches;  ///< By where they end.
   int whole_buffer = -1;
   int handed_out = 0;
   bool is_written = false;
   bool is_reached_otherwise = false;
 
   Stretch* stretch_around(const Access& access) {
-    const auto found =
-        std::ranges::find_if(stretches, [&](const Stretch& x) { return x.range.contains(access.extent()); });
-    return found == stretches.end() ? nullptr : &*found;
+    const auto found = stretches.lower_bound(access.extent().end);
+    return found != stretches.end() && found->second.range.contains(access.extent()) ? &found->second : nullptr;
   }
 };
 
@@ -53,6 +52,9 @@ class BufferAssigner {
     for (int storage = 0; storage < std::ssize(parts_); ++storage) {
       if (role_of(storage) == Role::Escaped) whole_buffer(storage);
     }
+    for (const External& external : boundary_.externals) {
+      if (external.storage) boundary_.is_capture_written[external.storage.get()] = external.is_written;
+    }
   }
 
  private:
@@ -71,26 +73,29 @@ class BufferAssigner {
     const Access access = log_.access_to(input_views_[input]);
     if (access.numel() == 0) return;
     parts_.resize(log_.storages.size());
-    std::vector<Stretch>& stretches = parts_[access.buffer].stretches;
-    Stretch joint{access.extent(), {input}};
-    std::erase_if(stretches, [&](const Stretch& other) {
-      if (!other.range.overlaps(access.extent())) return false;
-      joint.range.include(other.range);
-      joint.inputs.insert(joint.inputs.end(), other.inputs.begin(), other.inputs.end());
-      return true;
-    });
-    std::ranges::sort(joint.inputs);
-    stretches.push_back(std::move(joint));
+    std::map<std::int64_t, Stretch>& stretches = parts_[access.buffer].stretches;
+    Stretch joint{access.extent()};
+    auto other = stretches.upper_bound(joint.range.begin);
+    for (; other != stretches.end() && other->second.range.overlaps(access.extent()); other = stretches.erase(other)) {
+      joint.range.include(other->second.range);
+      std::vector<std::size_t>& theirs = other->second.inputs;
+      if (joint.inputs.empty() || theirs[0] < joint.inputs[0]) joint.inputs.swap(theirs);
+      joint.inputs.insert(joint.inputs.end(), theirs.begin(), theirs.end());
+    }
+    joint.inputs.push_back(input);
+    const std::int64_t end = joint.range.end;
+    stretches.emplace(end, std::move(joint));
   }
 
   /// The key says how arguments overlap each other. Any other overlap that matters holds only where it was recorded.
   void pin_if_entangled(Parts& parts) {
-    const auto shares_gradient = [&](const Stretch& stretch) {
-      return stretch.inputs.size() > 1 && boundary_.inputs[stretch.inputs.back()].is_gradient;
+    const auto shares_gradient = [&](const auto& entry) {
+      const std::vector<std::size_t>& inputs = entry.second.inputs;
+      return inputs.size() > 1 && boundary_.inputs[inputs.back()].is_gradient;
     };
     if (!(parts.is_written && parts.is_reached_otherwise) && std::ranges::none_of(parts.stretches, shares_gradient))
       return;
-    for (const Stretch& stretch : std::exchange(parts.stretches, {})) {
+    for (const auto& [end, stretch] : std::exchange(parts.stretches, {})) {
       for (const std::size_t input : stretch.inputs) boundary_.inputs[input].pin = Input::Pin::Always;
     }
   }

@@ -25,17 +25,60 @@ bool state_holds(const TrackedTensor& tracked, const TensorImpl& tensor) {
          tensor.loss_scale == tracked.found_loss_scale;
 }
 
-/// Whether an input that has moved now meets something that it was apart from in the recording.
-bool is_entangled(const Boundary& boundary, const Input& input, const StepTensors& arguments) {
-  const View& view = boundary.view(input, arguments);
-  const auto meets_capture = [&](const External& other) {
-    return other.storage == view.storage && (other.is_written || input.is_written);
+/// For each argument that overlaps others or comes twice: the first of those, its distance from it, and its first twin.
+void write_aliasing_key(const StepTensors& tensors, std::vector<std::int64_t>& key) {
+  struct Place {
+    const Storage* storage;
+    std::int64_t begin;
+    const TensorImpl* tensor;
+    std::int64_t position;
+    std::int64_t end;
+
+    auto operator<=>(const Place&) const = default;
   };
-  const auto meets_input = [&](const Input& other) {
-    const bool is_in_key = &other == &input || (!other.is_gradient && !input.is_gradient);
-    return !is_in_key && may_overlap(view, boundary.view(other, arguments));
-  };
-  return std::ranges::any_of(boundary.externals, meets_capture) || std::ranges::any_of(boundary.inputs, meets_input);
+  SmallVector<Place, 16> places;
+  for (std::int64_t i = 0; i < std::ssize(tensors); ++i) {
+    if (!tensors[i].defined()) continue;
+    const View& view = view_of(tensors[i]);
+    const Extent extent = view.extent();
+    places.push_back({view.storage.get(), extent.begin, &tensors[i].impl(), i, std::max(extent.end, extent.begin + 1)});
+  }
+  std::ranges::sort(places);
+  const std::size_t start = key.size();
+  key.resize(start + 3 * tensors.size());
+  for (const Place *first = places.begin(), *last = first; first != places.end(); first = last) {
+    for (std::int64_t end = first->end; last != places.end() && last->storage == first->storage && last->begin < end; ++last) {
+      end = std::max(end, last->end);
+    }
+    const Place& earliest = *std::ranges::min_element(first, last, {}, &Place::position);
+    const Place* twin = first;
+    for (const Place& place : std::span(first, last)) {
+      if (place.tensor != twin->tensor) twin = &place;
+      std::ranges::copy(std::array{earliest.position, place.begin - earliest.begin, twin->position},
+                        &key[start + 3 * place.position]);
+    }
+  }
+}
+
+bool has_moved(const Boundary& boundary, const Input& input, const StepTensors& arguments) {
+  return !input.lies_at(boundary.view(input, arguments));
+}
+
+/// Whether a gradient now meets an input that it was apart from in the recording. The key covers the arguments.
+bool is_entangled_gradient(const Boundary& boundary, const Input& input, const StepTensors& arguments) {
+  if (!input.is_gradient) return false;
+  const TensorImpl& gradient = boundary.tensor(input.tracked, arguments).grad.impl();
+  // Its leaf and its slot have handles, and an argument would have two more.
+  if (gradient.view.storage->use_count() == 1 && gradient.use_count() <= 2) return false;
+  return std::ranges::any_of(boundary.inputs, [&](const Input& other) {
+    return &other != &input && may_overlap(gradient.view, boundary.view(other, arguments)) &&
+           (has_moved(boundary, input, arguments) || has_moved(boundary, other, arguments));
+  });
+}
+
+bool meets_capture(const Boundary& boundary, const Input& input, const StepTensors& arguments) {
+  const auto capture = boundary.is_capture_written.find(boundary.view(input, arguments).storage.get());
+  return capture != boundary.is_capture_written.end() && (capture->second || input.is_written);
 }
 
 bool is_captured(const Boundary& boundary, const Tensor& argument) {
@@ -66,15 +109,9 @@ void write_call_key(const StepArguments& arguments, std::vector<std::int64_t>& k
   key.insert(key.end(), arguments.values.begin(), arguments.values.end());
   for (const Tensor& argument : arguments.tensors) {
     key.push_back(argument.defined() ? -1 : -2);
-    if (!argument.defined()) continue;
-    write_tensor_key(argument.impl(), key);
-    const View& view = view_of(argument);
-    for (const Tensor* earlier = arguments.tensors.begin(); earlier != &argument; ++earlier) {
-      if (!earlier->defined() || !(earlier->is_same(argument) || may_overlap(view, view_of(*earlier)))) continue;
-      key.insert(key.end(), {earlier - arguments.tensors.begin(), view.offset - view_of(*earlier).offset,
-                             static_cast<std::int64_t>(earlier->is_same(argument))});
-    }
+    if (argument.defined()) write_tensor_key(argument.impl(), key);
   }
+  write_aliasing_key(arguments.tensors, key);
 }
 
 bool has_moved_capture(const Boundary& boundary) {
@@ -103,8 +140,9 @@ Fit fit_of(const Boundary& boundary, const StepTensors& arguments) {
   }
   Fit fit = Fit::Yes;
   for (const Input& input : boundary.inputs) {
-    if (input.lies_at(boundary.view(input, arguments))) continue;
-    if (input.pin == Input::Pin::Always || is_entangled(boundary, input, arguments)) return Fit::No;
+    if (is_entangled_gradient(boundary, input, arguments)) return Fit::No;
+    if (!has_moved(boundary, input, arguments)) continue;
+    if (input.pin == Input::Pin::Always || meets_capture(boundary, input, arguments)) return Fit::No;
     if (input.pin == Input::Pin::UntilSeenElsewhere) fit = Fit::IfRecordedAlike;
   }
   return fit;

@@ -2,28 +2,12 @@
 
 #include "compiler/trace/piece.hpp"
 
+#include "compiler/trace/words.hpp"
+
 #include <algorithm>
-#include <bit>
 
 namespace tenon::detail {
 namespace {
-
-/// In the structure, followed by one `OperandWord` for each operand. In the sizes, a launch has its shape, and then
-/// each operand's offset, shape and strides.
-struct LaunchWord {
-  std::uint32_t type;
-  std::uint32_t inputs : 12;
-  std::uint32_t outputs : 12;
-  std::uint32_t rank : 8;
-};
-
-struct OperandWord {
-  std::int32_t buffer;
-  std::uint8_t rank;
-  Source source;
-  DType dtype;
-  bool is_on_host;
-};
 
 void read_shape(const std::int64_t*& words, std::size_t rank, Shape& shape) {
   shape.clear();
@@ -56,13 +40,14 @@ int Piece::add_buffer(const Ref<Storage>& storage) {
 void Piece::adopt(const Ref<Storage>& storage, Queue& queue) {
   Buffer& buffer = buffers_[add_buffer(storage)];
   buffer.queue = &queue;
+  buffer.made_before = static_cast<std::uint32_t>(size());
   buffer.is_written = true;
   storage->claims.store(claim_ | claimed_for_writing, std::memory_order_relaxed);
 }
 
-int Piece::hold_older(const View& view) {
+int Piece::hold_older(const View& view, std::int64_t anchor) {
   const int number = add_buffer(view.storage);
-  buffers_[number].anchor = view.offset;
+  buffers_[number].anchor = anchor;
   buffers_[number].element_bytes = static_cast<std::uint32_t>(element_size(view.dtype));
   held_bytes_ += view.storage->bytes();
   view.storage->claims.fetch_or(claim_, std::memory_order_acq_rel);
@@ -82,12 +67,10 @@ inline void Piece::write_operand(const View& view, bool writes, std::int64_t*& s
   if (view.storage) {
     word.is_on_host = view.storage->device().is_host();
     word.buffer = buffer_of(*view.storage);
-    if (word.buffer < 0) word.buffer = hold_older(view);
+    if (word.buffer < 0) word.buffer = hold_older(view, offset);
     if (Buffer& buffer = buffers_[word.buffer]; !buffer.is_new()) {
-      offset = is_empty ? 0 : offset - buffer.anchor;
-      if (offset != 0 || signs < 0) buffer.is_scattered = has_scattered_ = true;
-      if (writes && !std::exchange(buffer.is_written, true)) view.storage->claims |= claimed_for_writing;
-      uses_.push_back({static_cast<std::uint32_t>(structure - &structure_[0]), static_cast<std::uint32_t>(sizes - &sizes_[0])});
+      const Use use{static_cast<std::uint32_t>(structure - &structure_[0]), static_cast<std::uint32_t>(sizes - &sizes_[0])};
+      offset = note_older(buffer, use, is_empty ? buffer.anchor : offset, signs < 0, writes);
     }
   } else if (view.source == Source::Scalar) {
     numbers_.push_back({std::exchange(offset, 0)});
@@ -104,8 +87,7 @@ void Piece::add(const LaunchType& type, const Shape& shape, Views inputs, Views 
   entries_.push_back({&type, static_cast<std::uint32_t>(structure_.size()), static_cast<std::uint32_t>(sizes_.size()),
                       static_cast<std::uint32_t>(numbers_.size())});
   try {
-    Session* const session = type.step.session.get();
-    if (std::ranges::find(sessions_, session) == sessions_.end()) sessions_.push_back(session);
+    note_session(*type.step.session);
     std::int64_t* structure = structure_.extend(1 + inputs.size() + outputs.size());
     std::int64_t* sizes = sizes_.extend(size_words);
     *structure++ = std::bit_cast<std::int64_t>(LaunchWord{type.serial, static_cast<std::uint32_t>(inputs.size()),
@@ -231,7 +213,7 @@ void Piece::clear() noexcept {
   collectives_.clear();
   uses_.clear();
   sessions_.clear();
-  held_bytes_ = 0;
+  held_bytes_ = last_stamp_ = 0;
   has_scattered_ = may_throw_ = false;
 }
 

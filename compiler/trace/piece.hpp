@@ -4,6 +4,7 @@
 
 #include "compiler/trace/launch_types.hpp"
 
+#include <algorithm>
 #include <span>
 
 namespace tenon::detail {
@@ -39,6 +40,8 @@ class Piece : Scope {
     std::int64_t anchor = 0;      ///< The element that offsets count from.
     std::uint32_t element_bytes = 0;
     std::uint32_t table_position = 0;
+    std::uint32_t made_before = 0;  ///< For a new storage: the launch that came next.
+    std::uint32_t stamp = 0;        ///< Of the last `LoopMemo` that has used it.
     bool is_written = false;
     bool is_scattered = false;  ///< Not all accesses start at the anchor and go up from it.
     bool is_temporary = false;  ///< Known once the piece is closed.
@@ -96,15 +99,28 @@ class Piece : Scope {
   Graph graph(std::span<const int> number_sources) const;
 
  private:
+  friend class LoopMemo;
+
   /// An access to an older storage.
   struct Use {
     std::uint32_t structure_at;
     std::uint32_t sizes_at;
   };
 
+  void note_session(Session& session) {
+    if (std::find(sessions_.begin(), sessions_.end(), &session) == sessions_.end()) sessions_.push_back(&session);
+  }
   std::size_t position_of(const Storage& storage) const noexcept;
   int add_buffer(const Ref<Storage>& storage);
-  int hold_older(const View& view);
+  int hold_older(const View& view, std::int64_t anchor);
+  /// For the operand whose words are at `use`. Gives its offset within the buffer.
+  std::int64_t note_older(Buffer& buffer, Use use, std::int64_t offset, bool goes_down, bool writes) {
+    offset -= buffer.anchor;
+    if (offset != 0 || goes_down) buffer.is_scattered = has_scattered_ = true;
+    if (writes && !std::exchange(buffer.is_written, true)) buffer.storage->claims |= claimed_for_writing;
+    uses_.push_back(use);
+    return offset;
+  }
   void write_operand(const View& view, bool writes, std::int64_t*& structure, std::int64_t*& sizes);
   void split_scattered_buffers();
 
@@ -119,6 +135,7 @@ class Piece : Scope {
   std::vector<Use> uses_;
   SmallVector<Session*, 2> sessions_;
   std::size_t held_bytes_ = 0;
+  std::uint32_t last_stamp_ = 0;
   bool has_scattered_ = false;
   bool may_throw_ = false;
 };

@@ -3,6 +3,7 @@
 #include "compiler/trace/tracer.hpp"
 
 #include "runtime/primitives.hpp"
+#include "runtime/provenance.hpp"
 
 #include <tenon/detail/collective.hpp>
 
@@ -15,6 +16,7 @@ void Tracer::trace(const StepBody& body, const Tensor* numbers) {
   StepResults unused;
   if (!enter()) return body(numbers, unused);
   piece_.begin(bit());
+  loops_run_ = 0;
   std::exception_ptr thrown;
   try {
     const Override<Recorder*> recorder(modes.recorder, this);
@@ -135,6 +137,29 @@ void Tracer::end_transaction(bool commits) {
   if (reason != nullptr) settle_own(reason);
 }
 
+bool Tracer::repeat_loop(const LibraryLoop& loop) {
+  constexpr std::size_t max_loops = 64;
+  const std::size_t number = loops_run_++;
+  bool is_plain = number < max_loops && !tracks_provenance() && !modes.detect_anomaly;
+  for (const View* operand : loop.operands) is_plain &= operand == nullptr || !make_ready(*operand, true);
+  const std::scoped_lock lock(mutex());
+  loop_start_.reset();
+  if (!is_plain) return false;
+  if (number < loops_.size() && loops_[number].matches(loop)) return loops_[number].repeat(piece_, loop);
+  loop_start_ = {piece_.size(), piece_.buffers().size()};
+  return false;
+}
+
+void Tracer::end_loop(const LibraryLoop& loop) {
+  const std::scoped_lock lock(mutex());
+  if (!loop_start_) return;
+  try {
+    loops_.resize(std::max(loops_.size(), loops_run_));
+    loops_[loops_run_ - 1].record(piece_, *loop_start_, loop);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the loop has done its work, and can run again.
+  }
+}
+
 void Tracer::touch_gradient(TensorImpl& leaf, bool /*reads*/) {
   const std::scoped_lock lock(mutex());
   gradients_.note(leaf, piece_);
@@ -165,6 +190,7 @@ void Tracer::run_pending(const char* reason) noexcept {
   gradients_.clear();
   piece_.clear();
   bytes_at_last_check_ = 0;
+  loop_start_.reset();
   if (transaction_start_) transaction_start_ = 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "compiler/piece_runner.hpp"
 #include "compiler/trace/gradient_log.hpp"
+#include "compiler/trace/loop_memo.hpp"
 
 #include <tenon/detail/step_values.hpp>
 
@@ -15,6 +16,8 @@ class Tracer final : public Recorder, Claimant {
 
   /// Runs `body` and all its launches, also if it throws. The error that eager code would have met first is thrown.
   void trace(const StepBody& body, const Tensor* numbers);
+  /// For when launch types are forgotten.
+  void forget_loops() noexcept { loops_.clear(); }
 
   void launch(Session& session, DeviceState& device, const Launch& launch) override;
   void transfer(Session& session, const View& to, const View& from) override;
@@ -24,6 +27,8 @@ class Tracer final : public Recorder, Claimant {
   bool holds(const Storage& storage) const noexcept override;
   void begin_transaction() override;
   void end_transaction(bool commits) override;
+  bool repeat_loop(const LibraryLoop& loop) override;
+  void end_loop(const LibraryLoop& loop) override;
   void touch_gradient(TensorImpl& leaf, bool reads) override;
 
  private:
@@ -42,6 +47,9 @@ class Tracer final : public Recorder, Claimant {
   LaunchTypes& types_;
   Piece piece_;
   GradientLog gradients_;
+  std::vector<LoopMemo> loops_;  ///< In the order in which a call runs them.
+  std::size_t loops_run_ = 0;
+  std::optional<LoopMemo::Start> loop_start_;  ///< While a loop is being recorded, unless the piece has ended meanwhile.
   std::exception_ptr error_;
   std::optional<std::size_t> transaction_start_;
   bool uses_exposed_memory_ = false;

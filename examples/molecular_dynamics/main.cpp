@@ -59,7 +59,7 @@ void simulate(const cxxopts::ParseResult& flags) {
   std::cout << "device " << session.device() << ": " << session.reason() << std::endl;
   tn::manual_seed(0);
 
-  const Attraction reference = [](const tn::Tensor& distances) { return -2 * exp(-3 * square(distances - 1.2)); };
+  const Attraction reference = [](const tn::Tensor& distances) { return -0.5 * exp(-3 * square(distances - 1.2)); };
   const tn::nn::Sequential network{tn::nn::Linear(1, 16), tn::nn::Tanh(), tn::nn::Linear(16, 1)};
   const Attraction learned = [&](const tn::Tensor& distances) { return network(3 * (distances - 1.4)); };
   const tn::optim::Adam optimizer(network.parameters());
@@ -85,9 +85,10 @@ void simulate(const cxxopts::ParseResult& flags) {
             << "relative force error " << error.item<double>() << std::endl;
 
   const auto advance = tn::compile([&] { return atoms.advance(potential_at(atoms.positions, learned)); });
+  const auto count = static_cast<double>(atoms.positions.size(0));
   const double first = advance().item<double>();
   for (int step = 0; step < steps; ++step) advance();
-  std::cout << "relative energy drift " << std::abs(advance().item<double>() / first - 1) << '\n';
+  std::cout << "energy drift for each atom " << std::abs(advance().item<double>() - first) / count << '\n';
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 #define ON_BOTH
 #endif
 
-inline constexpr std::int64_t max_neighbours = 48;
+inline constexpr std::int64_t max_neighbours = 48;  ///< Over twice what this fluid has on average.
 inline constexpr float cutoff = 2;
 
 /// Atoms in a periodic cube, and room for their neighbours.

@@ -7,8 +7,13 @@
 namespace tenon::detail {
 
 int ProgramBuilder::add(const Instruction& instruction) {
-  const auto position = static_cast<int>(std::ranges::find(code_, instruction) - code_.begin());
-  if (position == std::ssize(code_)) code_.push_back(instruction);
+  int position = 0;  // An equal one comes after its arguments.
+  for (const int argument : arguments(instruction)) position = std::max(position, argument + 1);
+  for (; position < std::ssize(code_); ++position) {
+    const Instruction& known = code_[position];
+    if (known.opcode == instruction.opcode && known.immediate == instruction.immediate && known == instruction) return position;
+  }
+  code_.push_back(instruction);
   return position;
 }
 
@@ -34,6 +39,8 @@ int ProgramBuilder::through(int value, DType dtype) {
 
 std::vector<int> ProgramBuilder::splice(const Program& program, std::span<const int> inputs) {
   std::vector<int> values;
+  values.reserve(program.code.size());
+  code_.reserve(code_.size() + program.code.size());
   for (Instruction instruction : program.code) {
     for (int i = 0; i < backend::arity(instruction.opcode); ++i) instruction.args[i] = values[instruction.args[i]];
     const bool reads = instruction.opcode == Opcode::Input;
@@ -54,6 +61,7 @@ std::shared_ptr<Program> ProgramBuilder::finish(std::span<const int> outputs) co
   }
 
   auto program = std::make_shared<Program>();
+  program->code.reserve(code_.size());
   std::vector<int> renumbered(code_.size());
   for (std::size_t value = 0; value < code_.size(); ++value) {
     if (!live[value]) continue;
@@ -82,6 +90,7 @@ bool contains(const Program& program, Opcode opcode) noexcept {
 
 std::vector<int> reduction_depths(const Program& program) {
   std::vector<int> depths;
+  depths.reserve(program.code.size());
   for (const Instruction& instruction : program.code) {
     int depth = 0;
     for (const int argument : arguments(instruction)) depth = std::max(depth, depths[argument]);

@@ -25,29 +25,39 @@ Tensor clip_grad_norm_(const TensorList& parameters, double max_norm) {
   const Override phase(modes.phase, Phase::Optimizer);
   TensorList gradients;
   ViewList views;
+  gradients.reserve(parameters.size());
   DType dtype = float32;
   for (const Tensor& parameter : without_duplicates(parameters)) {
-    const Tensor gradient = parameter.grad();
+    Tensor gradient = parameter.grad();
     if (!gradient.defined()) continue;
-    gradients.push_back(gradient);
     views.push_back(&view_of(gradient));
-    dtype = promote_types(dtype, gradient.dtype());
+    dtype = promote_types(dtype, views.back()->dtype);
+    gradients.push_back(std::move(gradient));
   }
 
-  const Route route(views);
-  const View parts = route.allocate({views.size()}, dtype);
-  for (std::size_t i = 0; i < views.size(); ++i) {
-    const View part = parts.selected(0, static_cast<std::int64_t>(i));
-    squares.run(route, {views[i]->shape, dtype, axis_bit(views[i]->shape.size()) - 1}, {views[i]}, {&part});
-  }
-  const View limit = View::scalar(max_norm);
-  const View norm = route.allocate({}, dtype);
-  const View factor = route.allocate({}, dtype);
-  norm_and_factor.run(route, {parts.shape, dtype, axis_bit(0)}, {&parts, &limit}, {&norm, &factor});
-  Tensor result = make_tensor(norm);
-  Transaction all_or_none(views.size());
-  for (const View* gradient : views) scale.write(gradient->dtype, {gradient, &factor}, {gradient});
-  all_or_none.commit();
+  Tensor result = make_tensor({});  // First, so that nothing can fail once the gradients have changed.
+  View norm;
+  const auto describe = [&](LibraryLoop& loop) {
+    loop.key = {-1, Word::of(max_norm).integer};
+    loop.operands.append(views);
+    loop.result = &norm;
+  };
+  run_loop(describe, [&] {
+    const Route route(views);
+    const View parts = route.allocate({views.size()}, dtype);
+    for (std::size_t i = 0; i < views.size(); ++i) {
+      const View part = parts.selected(0, static_cast<std::int64_t>(i));
+      squares.run(route, {views[i]->shape, dtype, axis_bit(views[i]->shape.size()) - 1}, {views[i]}, {&part});
+    }
+    const View limit = View::scalar(max_norm);
+    norm = route.allocate({}, dtype);
+    const View factor = route.allocate({}, dtype);
+    norm_and_factor.run(route, {parts.shape, dtype, axis_bit(0)}, {&parts, &limit}, {&norm, &factor});
+    Transaction all_or_none(views.size());
+    for (const View* gradient : views) scale.write(gradient->dtype, {gradient, &factor}, {gradient});
+    all_or_none.commit();
+  });
+  result.impl().view = std::move(norm);
   return result;
 }
 

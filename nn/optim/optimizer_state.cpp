@@ -47,6 +47,8 @@ void check_setting(const char* optimizer, const char* setting, double value, dou
 }
 
 OptimizerState::OptimizerState(const char* name, std::vector<Group> groups) : groups_(std::move(groups)) {
+  static std::atomic<std::int64_t> last_serial = 0;
+  serial_ = ++last_serial;
   check_groups_are_apart(name, groups_);
   std::vector<double> rates;
   for (Group& group : groups_) {
@@ -110,6 +112,7 @@ void OptimizerState::step() {
   const Override phase(modes.phase, Phase::Optimizer);
   follow_parameters();
   TensorList gradients;
+  gradients.reserve(parameters_.size());
   for (const Tensor& parameter : parameters_) gradients.push_back(parameter.grad());
   SmallVector<std::size_t, 8> newcomers;
   const auto undo = gsl::finally([&] {
@@ -123,8 +126,25 @@ void OptimizerState::step() {
   const View& rates = view_of(rates_.current());
   const auto loss_scale = loss_scale_of(parameters_, current_session());
 
+  const auto describe = [&](LibraryLoop& loop) {
+    loop.key = {serial_, 0};
+    loop.operands = {&rates, &view_of(counts_)};
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      loop.operands.push_back(gradients[i].defined() ? &view_of(gradients[i]) : nullptr);
+      if (!gradients[i].defined()) continue;
+      loop.operands.push_back(&view_of(parameters_[i]));
+      for (const Tensor& moment : moments_[i]) loop.operands.push_back(&view_of(moment));
+    }
+  };
+  const auto update = [&] { update_all(gradients, rates, loss_scale.get(), [&] { newcomers.clear(); }); };
+  loss_scale ? update() : run_loop(describe, update);
+  newcomers.clear();
+}
+
+void OptimizerState::update_all(const TensorList& gradients, const View& rates, const LossScale* loss_scale,
+                                const std::function<void()>& before_commit) const {
   Transaction all_or_none(parameters_.size() + groups_.size());
-  const View proceeds = loss_scale ? loss_scale->judge(gradients) : View();
+  const View proceeds = loss_scale != nullptr ? loss_scale->judge(gradients) : View();
 
   // The optimizer's own count goes along with the first group's.
   std::int64_t first = 0;
@@ -132,10 +152,10 @@ void OptimizerState::step() {
   for (std::int64_t i = 0; i < std::ssize(groups_); ++i) {
     end += std::ssize(groups_[i].parameters);
     const View lr = rates.selected(0, i);
-    step_slots(groups_[i].rule, {lr, loss_scale ? &proceeds : nullptr}, gradients, first, end);
+    step_slots(groups_[i].rule, {lr, loss_scale != nullptr ? &proceeds : nullptr}, gradients, first, end);
     first = end;
   }
-  newcomers.clear();
+  before_commit();
   all_or_none.commit();
 }
 

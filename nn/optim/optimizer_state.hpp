@@ -50,10 +50,13 @@ class OptimizerState final : public Counted {
   TensorList zero_moments(std::size_t parameter) const;
   /// All of `state_dict` but the moments.
   StateDict counts_and_rates();
+  void update_all(const TensorList& gradients, const View& rates, const LossScale* loss_scale,
+                  const std::function<void()>& before_commit) const;
   /// For the slots of `counts_` from `first` to `end`, all of one group.
   void step_slots(const UpdateRule& rule, const UpdateRule::Shared& shared, const TensorList& gradients,
                   std::int64_t first, std::int64_t end) const;
 
+  std::int64_t serial_ = 0;  ///< Stands for the groups and their rules, which never change.
   std::vector<Group> groups_;
   TensorList parameters_;
   std::vector<std::size_t> group_of_;  ///< For each parameter.

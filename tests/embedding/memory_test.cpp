@@ -281,7 +281,7 @@ TENON_BACKEND_TEST(pool_failures, an_optimizer_moves_all_parameters_or_none) {
     for (const Device& failing : {session.device(), Device::cpu()}) {
       if (!on_cpu && failing != session.device()) continue;
       check_steps_are_whole(session.device(), {.optimizer_on_cpu = on_cpu}, false, [&](std::int64_t successes) {
-        failing.state().pool().fail_after(successes < 0 ? std::nullopt : std::optional<std::uint64_t>(successes));
+        failing.state().pool().fail_after(successes < 0 ? std::nullopt : std::optional(successes));
       });
     }
   }
