@@ -17,6 +17,11 @@ class PartNode final : public Node {
   const View* region() const noexcept override { return &region_; }
 
  private:
+  bool describe_rule(LibraryLoop& loop) const override {
+    loop.add_view(region_);
+    return true;
+  }
+
   View region_;
 };
 

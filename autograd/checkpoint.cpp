@@ -60,8 +60,7 @@ class Checkpoint final : public Recomputation {
     for (const Entry& entry : entries_) ++own_handles[entry.saved.view.storage.get()];
     for (Entry& entry : entries_) {
       const Storage* storage = entry.saved.view.storage.get();
-      entry.is_dropped =
-          storage != nullptr && visible_handles(*storage) == own_handles[storage];
+      entry.is_dropped = storage != nullptr && visible_handles(*storage) == own_handles[storage];
     }
     for (Entry& entry : entries_) {
       if (entry.is_dropped) entry.saved.view.storage = {};

@@ -71,9 +71,15 @@ std::mutex& gradient_mutex(const TensorImpl& leaf) {
   return *mutexes[std::bit_cast<std::uintptr_t>(&leaf) % mutexes.size()];
 }
 
+bool is_plain(const TensorImpl& x) {
+  return !x.base && !x.requires_grad && !x.is_untracked_view && !x.is_number && !x.is_frozen && !x.grad.defined();
+}
+
 void accumulate(const Tensor& leaf, Tensor gradient, const std::optional<PassScale>& scale) {
   TensorImpl& impl = leaf.impl();
-  gradient = cast(moved(gradient, *impl.view.device()), impl.view.dtype);
+  if (view_of(gradient).device() != impl.view.device() || view_of(gradient).dtype != impl.view.dtype) {
+    gradient = cast(moved(gradient, *impl.view.device()), impl.view.dtype);
+  }
   const std::scoped_lock lock(gradient_mutex(impl));
   const Tensor total = leaf.grad();
   if (scale || !total.defined()) impl.loss_scale = scale ? scale->source() : nullptr;
@@ -83,7 +89,9 @@ void accumulate(const Tensor& leaf, Tensor gradient, const std::optional<PassSca
   if (scale) gradient = scale->unscaled(gradient, gradient.dtype());
   // Laid out as the leaf is, so that an optimizer walks both in order.
   make_private(gradient, dense_strides(impl.view.shape, impl.view.strides));
-  leaf.set_grad(gradient);
+  if (!is_plain(gradient.impl()) || is_freezing()) return leaf.set_grad(gradient);
+  if (modes.recorder != nullptr) modes.recorder->touch_gradient(impl, false);
+  impl.grad = std::move(gradient);
 }
 
 class Engine {
@@ -112,6 +120,10 @@ class Engine {
     for (const Tensor& input : inputs) want(edge_of(input, "an input"));
     const std::vector<Task*> order = plan(roots);
     if (options_.may_scale) begin_scaling();
+    LibraryLoop loop;
+    const bool may_repeat = may_repeat_loops() && describe(loop, outputs, seeds, roots, order);
+    if (may_repeat && modes.recorder->repeat_loop(loop)) return take_results(loop, order);
+
     for (std::size_t i = 0; i < roots.size(); ++i) {
       Tensor start = seed(outputs[i], seeds.empty() ? Tensor() : seeds[i]);
       if (scale_) start = scale_->scaled(start, start.dtype());
@@ -123,6 +135,9 @@ class Engine {
       for (const Edge* edge : task->last_leaves) deliver(*edge);
     }
     for (Leaf& leaf : leaves_) run_hooks(leaf.tensor->hooks.get(), leaf.gradient, scale_);
+    if (!may_repeat) return;
+    for (const Leaf& leaf : leaves_) loop.results.push_back(leaf.gradient.defined() ? view_of(leaf.gradient) : View());
+    modes.recorder->end_loop(loop);
   }
 
   Tensor result_for(const Tensor& input) {
@@ -141,6 +156,7 @@ class Engine {
   struct Task {
     Ref<Node> node;
     TensorList gradients;
+    int position = 0;  ///< In the order of the pass.
     bool is_discovered = false;
     bool is_wanted = false;                ///< The caller asked for the gradient of one of its outputs.
     bool runs = false;                     ///< Something wanted lies beyond it.
@@ -149,6 +165,7 @@ class Engine {
   struct Leaf {
     Ref<TensorImpl> tensor;
     Tensor gradient;
+    int position = 0;
   };
 
   Edge edge_of(const Tensor& x, const char* role) const {
@@ -196,10 +213,13 @@ class Engine {
   }
 
   Tensor& total_for(const Edge& edge) {
-    if (edge.node) return task_for(edge.node).gradients[edge.output];
+    return edge.node ? task_for(edge.node).gradients[edge.output] : leaf_for(edge).gradient;
+  }
+
+  Leaf& leaf_for(const Edge& edge) {
     Leaf*& leaf = leaf_index_[edge.leaf.get()];
-    if (leaf == nullptr) leaf = &leaves_.emplace_back(Leaf{edge.leaf});
-    return leaf->gradient;
+    if (leaf == nullptr) leaf = &leaves_.emplace_back(Leaf{edge.leaf, {}, static_cast<int>(leaves_.size())});
+    return *leaf;
   }
 
   void want(const Edge& edge) {
@@ -232,7 +252,51 @@ class Engine {
       task->runs = std::ranges::any_of(task->node->edges, [&](const Edge& edge) { return is_needed(edge); });
     }
     std::ranges::reverse(order);
+    for (int position = 0; position < std::ssize(order); ++position) order[position]->position = position;
     return order;
+  }
+
+  void describe(LibraryLoop& loop, const Edge& edge) {
+    if (!is_needed(edge)) return loop.add_to_key(-1);
+    loop.add_to_key(edge.node ? task_for(edge.node).position : -2 - leaf_for(edge).position, edge.output, edge.dtype);
+    loop.add_to_key(edge.shape);
+  }
+
+  /// The pass up to the leaves' gradients. False unless it is a plain one, in which none of the user's code runs.
+  bool describe(LibraryLoop& loop, const TensorList& outputs, const TensorList& seeds, const std::vector<Edge>& roots,
+                const std::vector<Task*>& order) {
+    if (options_.create_graph || options_.report != nullptr || scale_) return false;
+    loop.add_to_key(Word::of("backward").integer, roots.size(), order.size());
+    for (std::size_t i = 0; i < roots.size(); ++i) {
+      const bool has_seed = !seeds.empty() && seeds[i].defined();
+      loop.add_to_key(has_seed, Word::of(view_of(outputs[i]).device()).integer);
+      describe(loop, roots[i]);
+      if (has_seed) loop.add_view(view_of(seeds[i]));
+    }
+    for (const Task* task : order) {
+      loop.add_to_key(task->runs);
+      if (task->is_wanted || !task->node->describe(loop)) return false;
+      for (const Edge& edge : task->node->edges) describe(loop, edge);
+    }
+    loop.add_to_key(leaves_.size());
+    return std::ranges::none_of(leaves_, [](const Leaf& leaf) { return leaf.tensor->hooks != nullptr; });
+  }
+
+  void take_results(LibraryLoop& loop, const std::vector<Task*>& order) {
+    for (Leaf& leaf : leaves_) {
+      View& gradient = loop.results[leaf.position];
+      if (gradient.storage) leaf.gradient = make_tensor(std::move(gradient));
+    }
+    for (const Task* task : order) {
+      if (task->runs) finish(*task->node);
+    }
+  }
+
+  void finish(Node& node) const {
+    node.has_run.store(true, std::memory_order_relaxed);
+    if (options_.retain_graph) return;
+    node.is_spent.store(true, std::memory_order_relaxed);
+    node.release_saved();
   }
 
   void note_last_leaves(const std::vector<Task*>& order) {
@@ -261,10 +325,11 @@ class Engine {
     for (std::size_t i = 0; i < node.output_count; ++i) run_hooks(node.hooks_if_any(i), task.gradients[i], scale_);
     if (!task.runs) return;
 
-    node.has_run.store(true, std::memory_order_relaxed);
     const TensorList grad_outputs = task.is_wanted ? task.gradients : std::move(task.gradients);
-    if (!options_.retain_graph) node.is_spent.store(true, std::memory_order_relaxed);
-    if (node.region() != nullptr && !modes.gradients) return add_to_region(node, grad_outputs[0]);
+    if (node.region() != nullptr && !modes.gradients) {
+      add_to_region(node, grad_outputs[0]);
+      return finish(node);
+    }
     Backward pass{node, grad_outputs};
     for (const Edge& edge : node.edges) pass.needs.push_back(is_needed(edge));
     pass.gradients.resize(node.edges.size());
@@ -274,7 +339,7 @@ class Engine {
       const Edge& edge = node.edges[i];
       add_gradient(total_for(edge), cast(sum_to(std::exchange(pass.gradients[i], Tensor()), edge.shape), edge.dtype));
     }
-    if (!options_.retain_graph) node.release_saved();
+    finish(node);
   }
 
   /// All slices of a tensor write into one buffer.

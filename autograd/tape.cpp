@@ -92,6 +92,17 @@ View Node::fetch(int position) const {
   return checkpoint_ ? checkpoint_->fetch(slot->ticket, name) : slot->saved.checked(name);
 }
 
+bool Node::describe(LibraryLoop& loop) const {
+  if (checkpoint_ || !hooks_.empty() || session.get() != &current_session() || !describe_rule(loop)) return false;
+  loop.add_to_key(Word::of(name).integer, output_count, edges.size(), slots_.size());
+  for (const auto& [position, saved, ticket] : slots_) {
+    if (saved.view.storage && saved.view.storage->version() != saved.version) return false;
+    loop.add_to_key(position);
+    loop.add_view(saved.view);
+  }
+  return true;
+}
+
 void Node::release_saved() noexcept {
   if (slots_.empty()) return;
   if (checkpoint_) {

@@ -5,6 +5,9 @@
 #include "autograd/tensor_impl.hpp"
 #include "runtime/session.hpp"
 
+#include <cstring>
+#include <typeinfo>
+
 namespace tenon::detail {
 
 /// Where an input's gradient goes: to an output of an earlier node, to a leaf, or nowhere.
@@ -61,6 +64,9 @@ class Node : public Counted {
   virtual void backward(Backward& pass) const = 0;
   /// For a view of a part of its input: where that part lies, if the input is laid out contiguously.
   virtual const View* region() const noexcept { return nullptr; }
+  /// Adds all that decides what `backward` launches, but the edges. False if the node cannot tell, if it would run
+  /// the user's code, or if it would throw.
+  bool describe(LibraryLoop& loop) const;
 
   /// Makes this node the history of the next output.
   void add_output(const Tensor& tensor);
@@ -75,7 +81,7 @@ class Node : public Counted {
   const char* const name;
   const Ref<Session> session;
   const std::uint64_t recording = modes.recording;
-  SmallVector<Edge, 2> edges;
+  SmallVector<Edge, 3> edges;
   std::uint64_t sequence = 0;  ///< Greater than that of every node that the edges reach.
   std::size_t output_count = 0;
   std::atomic<bool> has_run = false;
@@ -90,6 +96,7 @@ class Node : public Counted {
     std::size_t ticket;
   };
 
+  virtual bool describe_rule(LibraryLoop& /*loop*/) const { return false; }
   void save(int position, const Tensor& tensor);
   View fetch(int position) const;
   void destroy() const noexcept override;
@@ -113,17 +120,35 @@ inline bool is_taped(const Operands& inputs) {
   return false;
 }
 
+/// Adds a rule's type and captures to a key, if they are plain words or the rule can do so itself.
+template <class Rule>
+bool add_rule_to_key(const Rule& rule, LibraryLoop& loop) {
+  loop.add_to_key(Word::of(&typeid(Rule)).integer);
+  if constexpr (requires { rule.describe(loop); }) {
+    return rule.describe(loop);
+  } else if constexpr (std::has_unique_object_representations_v<Rule> && !std::is_empty_v<Rule>) {
+    std::array<std::int64_t, ceil_div(sizeof(Rule), sizeof(std::int64_t))> words{};
+    std::memcpy(words.data(), static_cast<const void*>(&rule), sizeof(Rule));
+    loop.key.append(words);
+    return true;
+  } else {
+    return std::is_empty_v<Rule>;
+  }
+}
+
 template <class Rule>
 Ref<Node> make_node(const char* op, const Operands& inputs, Rule rule) {
   struct RuleNode final : Node {
     RuleNode(const char* op, const Operands& inputs, Rule&& rule) : Node(op, inputs), apply(std::move(rule)) {}
     void backward(Backward& pass) const override { apply(pass); }
+    bool describe_rule(LibraryLoop& loop) const override { return add_rule_to_key(apply, loop); }
     Rule apply;
   };
   return Ref<Node>::make<RuleNode>(op, inputs, std::move(rule));
 }
 
-/// Puts an op with one output on the tape. `rule` takes a `Backward&`, and must capture no tensor.
+/// Puts an op with one output on the tape. `rule` takes a `Backward&`, and must capture no tensor, and no
+/// address of anything that can change.
 template <class Rule>
 Node& tape(const Tensor& output, const char* op, const Operands& inputs, Rule rule) {
   const Ref<Node> node = make_node(op, inputs, std::move(rule));
@@ -134,9 +159,12 @@ Node& tape(const Tensor& output, const char* op, const Operands& inputs, Rule ru
 /// For an op of one input that saves nothing; `rule` maps the output's gradient to the input's.
 template <class Rule>
 Tensor taped(Tensor output, const char* op, const Tensor& input, Rule rule) {
-  if (is_floating_point(output.dtype()) && is_taped({input})) {
-    tape(output, op, {input}, [rule = std::move(rule)](Backward& pass) { pass.gradients[0] = rule(pass.grad()); });
-  }
+  struct UnaryRule {
+    void operator()(Backward& pass) const { pass.gradients[0] = map(pass.grad()); }
+    bool describe(LibraryLoop& loop) const { return add_rule_to_key(map, loop); }
+    Rule map;
+  };
+  if (is_floating_point(output.dtype()) && is_taped({input})) tape(output, op, {input}, UnaryRule{std::move(rule)});
   return output;
 }
 

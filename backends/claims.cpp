@@ -5,15 +5,15 @@
 #include "core/fork.hpp"
 
 #include <array>
-#include <atomic>
 #include <bit>
+#include <thread>
 
 namespace tenon::detail {
 namespace {
 
 /// It outlasts its claimants, so that another thread can lock it at any time.
 struct alignas(64) Seat {
-  std::mutex mutex;
+  ClaimantLock mutex;
   Claimant* claimant = nullptr;
   std::atomic<int> taken_at = 0;  ///< The fork depth. A thread that a fork has left behind may hold the lock for ever.
 };
@@ -24,6 +24,10 @@ constinit std::atomic<Claims> taken_seats = claimed_for_writing;
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool is_running_work = false;
 
 }  // namespace
+
+void ClaimantLock::wait_and_lock() noexcept {
+  while (is_held_.exchange(true, std::memory_order_acquire)) std::this_thread::sleep_for(std::chrono::microseconds(20));
+}
 
 bool Claimant::enter() {
   if (own != nullptr || is_running_work) return false;

@@ -4,6 +4,7 @@
 
 #include <tenon/detail/ref.hpp>
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 
@@ -12,6 +13,22 @@ namespace tenon::detail {
 /// A storage's claims: one bit for each `Claimant` whose pending work uses it, and `claimed_for_writing`.
 using Claims = std::uint64_t;
 inline constexpr Claims claimed_for_writing = Claims{1} << 63U;
+
+/// Its thread takes it for every launch and others hardly ever do, so it costs one atomic instruction, and sleeps to
+/// wait.
+class ClaimantLock {
+ public:
+  void lock() noexcept {
+    if (is_held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
+      wait_and_lock();
+  }
+  void unlock() noexcept { is_held_.store(false, std::memory_order_release); }
+
+ private:
+  void wait_and_lock() noexcept;
+
+  std::atomic<bool> is_held_ = false;
+};
 
 /// A thread's pending work. It holds `mutex()` whenever it changes that, since another thread may run it.
 class Claimant : Scope {
@@ -36,7 +53,7 @@ class Claimant : Scope {
   bool enter();
   void leave() noexcept;
   Claims bit() const noexcept { return Claims{1} << seat_; }
-  std::mutex& mutex() const noexcept { return *mutex_; }
+  ClaimantLock& mutex() const noexcept { return *mutex_; }
 
   /// Runs the pending work and drops its claims, with `mutex()` held. It keeps an error for `throw_kept_error`.
   virtual void run_pending(const char* reason) noexcept = 0;
@@ -48,7 +65,7 @@ class Claimant : Scope {
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Claimant* own = nullptr;
 
   int seat_ = 0;
-  std::mutex* mutex_ = nullptr;
+  ClaimantLock* mutex_ = nullptr;
 };
 
 }  // namespace tenon::detail

@@ -115,35 +115,53 @@ Row lengths(bool on_gpu) {
   const auto next = [](int& calls) { return 32 + calls++ * 97 % 256; };
   int compiled_calls = 0;
   int eager_calls = 0;
-  Row row = in_turns(on_gpu ? 40 : 12, {{"compiled", [&] { step(next(compiled_calls)); }}, {"eager", [&] { train(next(eager_calls)); }}});
+  Row row = in_turns(on_gpu ? 40 : 12,
+                     {{"compiled", [&] { step(next(compiled_calls)); }}, {"eager", [&] { train(next(eager_calls)); }}});
   row["plannings"] = step.stats().plannings;
   return row;
 }
 
-/// One token at a time through eight layers, with keys and values that grow by `cat`.
+tn::Tensor rotated(const tn::Tensor& x, const tn::Tensor& cosines, const tn::Tensor& sines) {
+  const std::vector<tn::Tensor> halves = x.chunk(2, -1);
+  return tn::cat({halves[0] * cosines - halves[1] * sines, halves[1] * cosines + halves[0] * sines}, -1);
+}
+
+/// One token at a time through eight small Llama blocks, with keys and values that grow by `cat`.
 Row decode(bool /*on_gpu*/) {
-  constexpr std::int64_t width = 256;
+  static constexpr std::int64_t width = 256;
   constexpr std::size_t depth = 8;
-  struct Layer {
-    tn::nn::RMSNorm norm{width};
-    tn::nn::Linear qkv{width, 3 * width};
-    tn::nn::Linear out{width, width};
-    tn::nn::Linear gate{width, 4 * width};
-    tn::nn::Linear down{2 * width, width};
+  struct Block {
+    static tn::nn::Linear linear(std::int64_t in, std::int64_t out) { return tn::nn::Linear(in, out, {.bias = false}); }
+
+    tn::nn::RMSNorm first_norm{width};
+    tn::nn::RMSNorm second_norm{width};
+    std::array<tn::nn::Linear, 4> qkvo{linear(width, width), linear(width, width), linear(width, width),
+                                       linear(width, width)};
+    tn::nn::Linear gate = linear(width, 2 * width);
+    tn::nn::Linear up = linear(width, 2 * width);
+    tn::nn::Linear down = linear(2 * width, width);
   };
-  const std::vector<Layer> layers(depth);
+  const std::vector<Block> blocks(depth);
   const tn::NoGrad no_grad;
   const tn::Tensor token = tn::randn({1, 1, width});
+  const tn::Tensor frequencies = pow(10000, tn::arange(32) / -32);
   const auto advance = [&](std::vector<tn::Tensor>& cache) {
+    const tn::Tensor angles = frequencies * cache[0].size(2);
+    const tn::Tensor cosines = cos(angles);
+    const tn::Tensor sines = sin(angles);
     tn::Tensor x = token;
     for (std::size_t i = 0; i < depth; ++i) {
-      const Layer& layer = layers[i];
-      const std::vector<tn::Tensor> parts = layer.qkv(layer.norm(x)).view({1, 12, 1, 64}).split(4, 1);
-      cache[2 * i] = tn::cat({cache[2 * i], parts[1]}, 2);
-      cache[2 * i + 1] = tn::cat({cache[2 * i + 1], parts[2]}, 2);
-      x = x + layer.out(scaled_dot_product_attention(parts[0], cache[2 * i], cache[2 * i + 1]).view({1, 1, width}));
-      const std::vector<tn::Tensor> halves = layer.gate(layer.norm(x)).chunk(2, 2);
-      x = x + layer.down(silu(halves[0]) * halves[1]);
+      const Block& block = blocks[i];
+      const tn::Tensor h = block.first_norm(x);
+      const auto heads = [&](std::size_t which) {
+        return block.qkvo.at(which)(h).view({1, 1, -1, 64}).transpose(1, 2);
+      };
+      const tn::Tensor& keys = cache[2 * i] = tn::cat({cache[2 * i], rotated(heads(1), cosines, sines)}, 2);
+      const tn::Tensor& values = cache[2 * i + 1] = tn::cat({cache[2 * i + 1], heads(2)}, 2);
+      const tn::Tensor mixed = scaled_dot_product_attention(rotated(heads(0), cosines, sines), keys, values);
+      x = x + block.qkvo[3](mixed.transpose(1, 2).flatten(2));
+      const tn::Tensor z = block.second_norm(x);
+      x = x + block.down(silu(block.gate(z)) * block.up(z));
     }
     return x;
   };
@@ -152,7 +170,8 @@ Row decode(bool /*on_gpu*/) {
   std::vector<tn::Tensor> eager_cache = compiled_cache;
   // A decoder waits for each token.
   const auto wait = [](const tn::Tensor& x) { x[0][0][0].item<float>(); };
-  Row row = in_turns(40, {{"compiled", [&] { wait(step(compiled_cache)); }}, {"eager", [&] { wait(advance(eager_cache)); }}});
+  Row row =
+      in_turns(40, {{"compiled", [&] { wait(step(compiled_cache)); }}, {"eager", [&] { wait(advance(eager_cache)); }}});
   row["plannings"] = step.stats().plannings;
   return row;
 }
@@ -204,14 +223,16 @@ Row planning(bool /*on_gpu*/) {
     for (std::int64_t t = 0; t < inputs.size(0); ++t) h = tanh(matmul(h, weight) * 0.1 + inputs[t]);
     h.sum().backward();
   });
-  Row row{{"chain_s", rounded(mean_time(1, chain) / 1e6, 2)}, {"recurrence_s", rounded(mean_time(1, recurrence) / 1e6, 2)}};
+  Row row{{"chain_s", rounded(mean_time(1, chain) / 1e6, 2)},
+          {"recurrence_s", rounded(mean_time(1, recurrence) / 1e6, 2)}};
   row["launches"] = {chain.plan().recorded_launches, recurrence.plan().recorded_launches};
   return row;
 }
 
 void run(const cxxopts::ParseResult& flags) {
-  const std::map<std::string, Row (*)(bool)> cases{{"forces", forces},       {"lengths", lengths},   {"decode", decode},
-                                                   {"never", never_repeats}, {"lists", long_lists}, {"planning", planning}};
+  const std::map<std::string, Row (*)(bool)> cases{{"forces", forces},    {"lengths", lengths},
+                                                   {"decode", decode},    {"never", never_repeats},
+                                                   {"lists", long_lists}, {"planning", planning}};
   const auto names = flags["cases"].as<std::vector<std::string>>();
   for (const std::string& name : names) {
     if (!cases.contains(name)) throw std::invalid_argument("there is no case '" + name + "'; see --help");

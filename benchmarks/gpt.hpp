@@ -54,7 +54,8 @@ class Gpt : public tenon::nn::Module {
   }
 
   tenon::Tensor operator()(const tenon::Tensor& ids) const {
-    const tenon::Tensor positions = ids.size(1) < positions_.size(0) ? positions_.narrow(0, 0, ids.size(1)) : positions_;
+    const tenon::Tensor positions =
+        ids.size(1) < positions_.size(0) ? positions_.narrow(0, 0, ids.size(1)) : positions_;
     return linear(norm_(blocks_(embedding(ids, tokens_) + positions)), tokens_);
   }
 

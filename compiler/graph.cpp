@@ -7,12 +7,20 @@
 namespace tenon::detail {
 
 Access Access::fitted(const Shape& domain) const {
-  Access result{expanded(domain), buffer, node};
-  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
-    if (domain[axis] == 1) result.strides[axis] = 0;
-    if (result.strides[axis] == 0) result.shape[axis] = 1;
-  }
+  Access result = *this;
+  result.fit(domain);
   return result;
+}
+
+void Access::fit(const Shape& domain) {
+  if (shape != domain) {
+    strides = broadcast_strides(shape, strides, domain);
+    shape = domain;
+  }
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if (domain[axis] == 1) strides[axis] = 0;
+    if (strides[axis] == 0) shape[axis] = 1;
+  }
 }
 
 Extent Access::byte_extent() const noexcept {
@@ -41,7 +49,8 @@ Step Step::of(Session& session, DeviceState& device, const LaunchHeader& header)
 }
 
 Step Step::transfer(Session& session, const View& to, const View& from) {
-  Step step = of(session, from.device()->is_host() ? *to.device() : *from.device(), {OpKind::Map, "transfer", to.shape});
+  Step step =
+      of(session, from.device()->is_host() ? *to.device() : *from.device(), {OpKind::Map, "transfer", to.shape});
   step.is_transfer = true;
   step.is_recomputed = false;
   step.fusion_limit = FusionLimit::None;
@@ -57,8 +66,8 @@ void Step::fit_operands() {
   if (element_count(shape) == 0) {
     fusion_limit = FusionLimit::None;
   } else if (is_program()) {
-    for (Access& input : inputs) input = input.fitted(shape);
-    for (Access& output : outputs) output = output.fitted(shape);
+    for (Access& input : inputs) input.fit(shape);
+    for (Access& output : outputs) output.fit(shape);
   }
 }
 

@@ -18,6 +18,7 @@ struct Access : View {
 
   bool is_memory() const noexcept { return source == Source::Memory; }
   /// In the form that a program over `domain` takes.
+  void fit(const Shape& domain);
   Access fitted(const Shape& domain) const;
   Extent byte_extent() const noexcept;
 };

@@ -71,7 +71,8 @@ void Lineage::derive(Rule rule, std::initializer_list<int> context, std::span<Ac
     derivation.given.push_back(result->node);
     // It stays with its parent's buffer, since a pass may have put a copy of that in its place.
     const Access& parent = nodes_[result->node];
-    result->node = add({{{}, result->shape, result->strides, result->offset, parent.dtype, parent.source}, parent.buffer});
+    result->node =
+        add({{{}, result->shape, result->strides, result->offset, parent.dtype, parent.source}, parent.buffer});
   }
   derivations_.push_back(std::move(derivation));
 }
@@ -128,7 +129,8 @@ void Lineage::describe(Group& group) {
       continue;
     }
     last = node;
-    if (group.is_written && nodes_[node].numel() > 0) group.bounds.insert(group.bounds.end(), {{node, true}, {node, false}});
+    if (group.is_written && nodes_[node].numel() > 0)
+      group.bounds.insert(group.bounds.end(), {{node, true}, {node, false}});
   }
   std::ranges::sort(group.bounds, {}, [&](const std::pair<int, bool>& bound) {
     const Extent extent = nodes_[bound.first].extent();

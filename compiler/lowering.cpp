@@ -25,7 +25,8 @@ class KernelTable {
       std::vector<std::int64_t> key{Word::of(step.device).integer};
       write_key(step, key);
       const auto [entry, is_new] = entries_.try_emplace(std::move(key));
-      if (is_new) missing.push_back(&(entry->second = {&step, step.members.empty() ? step.code() : step.members[0].code()}));
+      if (is_new)
+        missing.push_back(&(entry->second = {&step, step.members.empty() ? step.code() : step.members[0].code()}));
       entries.back() = &entry->second;
     }
 
@@ -44,8 +45,7 @@ class KernelTable {
 
  private:
   struct Entry {
-
-    const Step* step = nullptr;  ///< Until it is prepared.
+    const Step* step = nullptr;        ///< Until it is prepared.
     std::shared_ptr<const void> code;  ///< Its address is in the key.
     backend::Prepared prepared;
   };

@@ -37,7 +37,8 @@ PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* rel
   }
   Graph graph = piece.graph(number_sources_);
   for (std::size_t launch = 0; launch < piece.size(); ++launch) {
-    has_varied_.push_back(relative != nullptr && (relative->has_varied_[launch] || relative->differs_at(piece, launch)));
+    has_varied_.push_back(relative != nullptr &&
+                          (relative->has_varied_[launch] || relative->differs_at(piece, launch)));
     // A batch would be prepared anew in each call, member by member, where equal launches share one kernel.
     if (is_resizable && has_varied_.back()) graph.steps[launch].may_batch = false;
   }
@@ -77,7 +78,7 @@ bool PiecePlan::resize(const Piece& piece) {
   for (std::size_t launch = 0; launch < piece.size(); ++launch) {
     if (!differs_at(piece, launch)) continue;
     has_varied_[launch] = true;
-    piece.read(launch, step);
+    piece.read_operands(launch, step);
     step.fit_operands();
     lineage_->update(launch, step);
   }
@@ -94,7 +95,8 @@ bool PiecePlan::resize(const Piece& piece) {
 
 std::string PiecePlan::difference(const Piece& piece) const {
   if (!has_structure_of(piece)) {
-    const std::size_t launch = piece.launch_at(&Piece::Entry::structure_at, first_mismatch(piece.structure(), structure_));
+    const std::size_t launch =
+        piece.launch_at(&Piece::Entry::structure_at, first_mismatch(piece.structure(), structure_));
     if (launch == piece.size()) return "it has fewer launches, or other tensors outlive it";
     return text("{} is another op, or has other operands", launch_text(piece, launch));
   }
@@ -102,7 +104,8 @@ std::string PiecePlan::difference(const Piece& piece) const {
     return text("a number of {} has changed", launch_text(piece, piece.launch_at(&Piece::Entry::numbers_at, number)));
   }
   const std::size_t launch = piece.launch_at(&Piece::Entry::sizes_at, first_mismatch(piece.sizes(), sizes_));
-  return launch == piece.size() ? "its sizes have come back" : text("{} has other sizes or offsets", launch_text(piece, launch));
+  return launch == piece.size() ? "its sizes have come back"
+                                : text("{} has other sizes or offsets", launch_text(piece, launch));
 }
 
 bool PiecePlan::uses(const Session& session) const { return std::ranges::count(sessions_, &session) > 0; }

@@ -41,7 +41,8 @@ class PiecePlan : Scope {
   std::vector<std::int64_t> structure_;
   std::vector<std::int64_t> sizes_;
   std::vector<bool> has_varied_;  ///< For each launch: its sizes have, here or in a relative.
-  std::vector<int> number_sources_;  ///< For each number, the first that is equal to it, so that both can be one operand.
+  std::vector<int>
+      number_sources_;  ///< For each number, the first that is equal to it, so that both can be one operand.
   std::vector<std::pair<std::size_t, std::shared_ptr<const Collective>>> collectives_;
   SmallVector<Session*, 2> sessions_;
   std::string why_;

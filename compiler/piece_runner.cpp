@@ -188,7 +188,8 @@ std::optional<Failure> PieceRunner::run(const Piece& piece, const GradientLog& g
 }
 
 Plan PieceRunner::plan() const {
-  if (stats_.recordings + stats_.replays == 0) fail<CompileError>("plan: there is none yet; call the compiled step first");
+  if (stats_.recordings + stats_.replays == 0)
+    fail<CompileError>("plan: there is none yet; call the compiled step first");
   Plan whole;
   for (const auto& [choice, launches, last_op, ended_by] : reports_) {
     const std::size_t first = whole.kernels.size();

@@ -116,7 +116,8 @@ class GradientAveraging : Scope {
         const Tensor& parameter = bucket.members[i].tensor;
         if (!parameter.grad().defined()) {
           // A gradient of zeros would decay the weight. A frozen step cannot read the count, and has to accept that.
-          if (!is_inside_frozen_step() && flat[bucket.count + static_cast<std::int64_t>(i)].item<int>() == group_.mpi.size())
+          if (!is_inside_frozen_step() &&
+              flat[bucket.count + static_cast<std::int64_t>(i)].item<int>() == group_.mpi.size())
             continue;
           parameter.set_grad(empty_like(parameter));
         }

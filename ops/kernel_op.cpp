@@ -18,7 +18,8 @@ using namespace detail;
 const backend::Operand& KernelArguments::operand(bool is_output, std::size_t position) const {
   const std::size_t count = is_output ? op_.outputs.size() - 1 : op_.inputs.size();  // The last is the workspace.
   if (position >= count) {
-    fail<ValueError>("{}: the kernel asks for {} {}, but has {}", op_.name, is_output ? "output" : "input", position, count);
+    fail<ValueError>("{}: the kernel asks for {} {}, but has {}", op_.name, is_output ? "output" : "input", position,
+                     count);
   }
   return (is_output ? op_.outputs : op_.inputs)[position];
 }
@@ -66,7 +67,8 @@ TensorList KernelOp::State::launch(const TensorList& inputs) const {
   for (const Tensor& output : outputs) {
     const View& view = view_of(output);
     const auto is_shared = [&](const View* other) { return other->storage == view.storage; };
-    if (!view.is_contiguous() || std::ranges::any_of(call.inputs, is_shared) || std::ranges::any_of(call.outputs, is_shared)) {
+    if (!view.is_contiguous() || std::ranges::any_of(call.inputs, is_shared) ||
+        std::ranges::any_of(call.outputs, is_shared)) {
       fail<ValueError>("{}: output {} must be a new, contiguous tensor", name, call.outputs.size());
     }
     call.outputs.push_back(&view);

@@ -42,12 +42,14 @@ View run_on_rows(LaunchHeader header, const View& x, DType dtype) {
   return out;
 }
 
-/// The matrices of `x` as BLAS can read them, repeated over the batch axes of `out`.
-View blas_factor(const View& x, const Shape& out) {
+/// The matrices of `x` as BLAS can read them, repeated over the batch axes of `out`: `x` itself, or else `spare`.
+const View& blas_factor(const View& x, const Shape& out, View& spare) {
+  const bool is_readable = matrix_layout(x.shape, x.strides).has_value();
+  if (is_readable && out.size() == 2 && x.shape.size() == 2 && x.shape[0] > 1 && x.shape[1] > 1) return x;
   Shape shape = out;
   shape[shape.size() - 2] = x.shape[x.shape.size() - 2];
   shape.back() = x.shape.back();
-  return (matrix_layout(x.shape, x.strides) ? x : copied(x, x.dtype)).expanded(shape);
+  return spare = is_readable ? x.expanded(shape) : copied(x, x.dtype).expanded(shape);
 }
 
 }  // namespace
@@ -124,8 +126,9 @@ void multiply(const Route& route, const char* name, const View& out, const View&
     multiply(route, name, dense, a, b, addend);
     return copy_elements(out, dense, name);
   }
-  const View left = blas_factor(a, out.shape);
-  const View right = blas_factor(b, out.shape);
+  std::array<View, 2> spares;
+  const View& left = blas_factor(a, out.shape, spares[0]);
+  const View& right = blas_factor(b, out.shape, spares[1]);
   const View added = addend != nullptr ? addend->expanded(out.shape) : View();
   Launch launch{{OpKind::Matmul, name, out.shape}, {&left, &right}, {&out}};
   launch.options = route.session().kernel_options();

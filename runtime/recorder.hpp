@@ -14,9 +14,26 @@ class HostFlag;
 /// One of the library's own loops, such as an optimizer's step. Its launches depend on nothing but these fields, the
 /// thread's modes and its session, so a recorder that has seen them before can add the launches by itself.
 struct LibraryLoop {
-  std::array<std::int64_t, 2> key{};    ///< Which loop it is, and its settings.
-  SmallVector<const View*, 64> operands;  ///< All that it uses but does not make. Their layouts matter; null is one too.
-  View* result = nullptr;               ///< What it makes for its caller, if anything.
+  template <class... Integers>
+  void add_to_key(Integers... values) {
+    key.append(std::array{static_cast<std::int64_t>(values)...});
+  }
+  void add_to_key(const Shape& shape) {
+    key.push_back(std::ssize(shape));
+    key.append(shape);
+  }
+  /// An operand, or the whole of one that has no storage.
+  void add_view(const View& view) {
+    add_to_key(view.source);
+    if (view.storage) return operands.push_back(&view);
+    add_to_key(view.offset, view.dtype);
+    add_to_key(view.shape);
+    add_to_key(view.strides);
+  }
+
+  SmallVector<std::int64_t, 256> key;     ///< Which loop it is, and its settings.
+  SmallVector<const View*, 64> operands;  ///< All that it uses but does not make. Their layouts matter.
+  SmallVector<View, 8> results;           ///< What it has made for its caller; without a storage for nothing.
 };
 
 /// While `modes.recorder` is set, it takes the thread's launches instead of the device.
@@ -37,8 +54,9 @@ class Recorder : Scope {
   virtual void begin_transaction() = 0;
   virtual void end_transaction(bool commits) = 0;
 
-  /// True if it has done all that `loop` would. Otherwise the caller runs the loop, and then calls `end_loop`.
-  virtual bool repeat_loop(const LibraryLoop& /*loop*/) { return false; }
+  /// True if it has added all launches of `loop`, and given it its results. Otherwise the caller runs the loop, and
+  /// then calls `end_loop`.
+  virtual bool repeat_loop(LibraryLoop& /*loop*/) { return false; }
   virtual void end_loop(const LibraryLoop& /*loop*/) {}
 
   /// Each `touch` comes before the access. Unless `is_freezing()`, only the replacement of a gradient is reported.
@@ -48,16 +66,8 @@ class Recorder : Scope {
   virtual void touch_flag(HostFlag& /*flag*/, bool /*reads*/) {}
 };
 
-/// Calls `run`, unless a recorder can stand in for it. `describe` fills in the `LibraryLoop`.
-template <class Describe, class Run>
-void run_loop(const Describe& describe, const Run& run) {
-  if (modes.recorder == nullptr) return run();
-  LibraryLoop loop;
-  describe(loop);
-  if (modes.recorder->repeat_loop(loop)) return;
-  run();
-  modes.recorder->end_loop(loop);
-}
+/// Whether it pays to describe a `LibraryLoop`.
+inline bool may_repeat_loops() noexcept { return modes.recorder != nullptr && !is_freezing(); }
 
 /// How many handles the program has on `storage`, as far as this thread can tell.
 inline int visible_handles(const Storage& storage) noexcept {

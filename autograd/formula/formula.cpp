@@ -120,6 +120,8 @@ const T& made_once(std::atomic<const T*>& slot, std::recursive_mutex& mutex, con
 
 Formula::Formula(const char* name, std::size_t arity, std::vector<Output> outputs)
     : name_(name), arity_(arity), outputs_(std::move(outputs)), derivatives_(arity << outputs_.size()) {
+  static std::atomic<std::int64_t> last_serial = 0;
+  serial_ = ++last_serial;
   if (arity + 2 * outputs_.size() > max_operands) fail<AutogradError>("{}: the order of derivative is too high", name);
   const std::vector<Expr> nodes = in_order(values_of(outputs_));
   has_reduction_ = has_reduction(nodes);
@@ -275,9 +277,20 @@ bool Formula::backward_reads(std::size_t operand) const {
 }
 
 void Formula::put_on_tape(const Domain& domain, const Operands& operands, std::span<const Tensor> results) const {
-  const Ref<Node> node = make_node(name_, operands, [self = Ref(const_cast<Formula*>(this)), domain](Backward& pass) {
-    self->backward(domain, pass);
-  });
+  struct Rule {
+    void operator()(Backward& pass) const { formula->backward(call, pass); }
+    bool describe(LibraryLoop& loop) const {
+      const auto& [shape, dtype, reduced_axes, row_shape, operand_dtype, device] = call;
+      loop.add_to_key(formula->serial_, dtype, reduced_axes, operand_dtype, Word::of(device).integer);
+      loop.add_to_key(shape);
+      loop.add_to_key(row_shape);
+      return true;
+    }
+
+    Ref<Formula> formula;
+    Domain call;
+  };
+  const Ref<Node> node = make_node(name_, operands, Rule{Ref(const_cast<Formula*>(this)), domain});
   std::uint64_t needed = 0;
   for (std::size_t i = 0; i < arity_; ++i) {
     if (node->edges[i]) needed |= needed_by_gradient_of(i);

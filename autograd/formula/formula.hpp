@@ -68,6 +68,7 @@ class Formula final : public Counted {
   void backward(const Domain& domain, Backward& pass) const;
 
   const char* name_;
+  std::int64_t serial_ = 0;  ///< Unlike its address, never another formula's.
   std::size_t arity_;
   std::vector<Output> outputs_;
   std::uint64_t operands_read_ = 0;

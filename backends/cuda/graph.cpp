@@ -143,10 +143,10 @@ class Graph final : public backend::Segment {
     if (kernel.library_call) return false;
     const ContextScope scope(*card_);
     for (std::size_t i = 0; i < kernel.calls.size(); ++i) {
-      with_node_parameters(kernel.calls[i], {step.arguments, step.workspace, index_errors_},
-                           [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
-                             TENON_CUDA(cuGraphExecKernelNodeSetParams, ready_.get(), kernel_nodes_[position][i], &launch);
-                           });
+      with_node_parameters(
+          kernel.calls[i], {step.arguments, step.workspace, index_errors_}, [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
+            TENON_CUDA(cuGraphExecKernelNodeSetParams, ready_.get(), kernel_nodes_[position][i], &launch);
+          });
     }
     return true;
   }

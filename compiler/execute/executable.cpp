@@ -7,6 +7,7 @@
 #include "compiler/lineage.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace tenon::detail {
 namespace {
@@ -50,12 +51,22 @@ Change follow(Step& step, const Lineage& lineage) {
   return change;
 }
 
+bool have_same_sizes(const Step& a, const Step& b) {
+  const auto is_alike = [](const Access& x, const Access& y) { return x.shape == y.shape && x.strides == y.strides; };
+  return a.shape == b.shape && std::ranges::equal(a.inputs, b.inputs, is_alike) &&
+         std::ranges::equal(a.outputs, b.outputs, is_alike) && a.members.empty();
+}
+
 }  // namespace
 
 Executable::Executable(Graph recorded, bool tunes)
     : recorded_launches_(recorded.steps.size()), lowered_(lower_graph(std::move(recorded), tunes)) {
   capacities_.resize(graph().buffers.size() + graph().steps.size());
   for (std::size_t place = 0; place < capacities_.size(); ++place) capacities_[place] = need(place);
+  std::unordered_map<const backend::Kernel*, std::size_t> first_users;
+  for (const backend::Prepared& prepared : lowered_.kernels) {
+    twins_.push_back(first_users.try_emplace(prepared.kernel.get(), twins_.size()).first->second);
+  }
   build();
 }
 
@@ -90,7 +101,11 @@ bool Executable::resize(const Lineage& lineage) {
   }
   for (const std::size_t position : changed) {
     backend::Prepared& prepared = lowered_.kernels[position];
-    if (!prepared.kernel) prepared = prepare_step(graph().steps[position]);
+    const std::size_t twin = twins_[position];
+    const Step& step = graph().steps[position];
+    if (!prepared.kernel)
+      prepared =
+          twin != position && have_same_sizes(step, graph().steps[twin]) ? lowered_.kernels[twin] : prepare_step(step);
     if (!prepared.kernel) return false;
   }
 
@@ -101,7 +116,8 @@ bool Executable::resize(const Lineage& lineage) {
   }
   for (const std::size_t position : changed) moving.push_back(graph().buffers.size() + position);
   if (std::ranges::any_of(moving, [&](std::size_t place) { return need(place) > capacities_[place]; })) {
-    for (const std::size_t place : moving) capacities_[place] = std::max(capacities_[place], with_headroom(need(place)));
+    for (const std::size_t place : moving)
+      capacities_[place] = std::max(capacities_[place], with_headroom(need(place)));
     is_built_ = false;
   }
   if (!is_built_) {

@@ -53,7 +53,8 @@ class Executable : Scope {
   LoweredGraph lowered_;
   std::vector<std::size_t> capacities_;  ///< For each place. They grow ahead of the need if sizes change.
   std::vector<Location> places_;
-  std::vector<Slot> slots_;  ///< One for each buffer, then the arenas.
+  std::vector<std::size_t> twins_;  ///< For each step, the first that had its kernel, such as in an earlier layer.
+  std::vector<Slot> slots_;         ///< One for each buffer, then the arenas.
   std::vector<Arena> arenas_;
   std::vector<std::unique_ptr<Stage>> stages_;
   std::vector<KernelSegment*> segments_;

@@ -20,7 +20,8 @@ std::vector<std::int64_t> check_key(const Step& step) {
   const Access& indexed = step.kind == OpKind::Gather ? step.inputs[0] : step.outputs[0];
   std::vector<std::int64_t> key{index.buffer, index.offset, indexed.shape[axis_of(step)]};
   for (std::size_t axis = 0; axis < index.shape.size(); ++axis) {
-    if (index.shape[axis] != 1 && index.strides[axis] != 0) key.insert(key.end(), {index.shape[axis], index.strides[axis]});
+    if (index.shape[axis] != 1 && index.strides[axis] != 0)
+      key.insert(key.end(), {index.shape[axis], index.strides[axis]});
   }
   return key;
 }
@@ -61,7 +62,8 @@ Journal::Journal(const Graph& lowered) {
   for (const Step& step : risked) {
     const bool scatters = step.kind == OpKind::Scatter;
     if (scatters && &step == &risked.back()) break;  // It checks all its indices before it writes.
-    const bool knows_index = scatters && step.inputs[1].is_memory() && is_older(step.inputs[1]) && !is_written[step.inputs[1].buffer];
+    const bool knows_index =
+        scatters && step.inputs[1].is_memory() && is_older(step.inputs[1]) && !is_written[step.inputs[1].buffer];
     for (const Access& output : step.outputs) {
       is_written[output.buffer] = true;
       if (!is_older(output)) continue;

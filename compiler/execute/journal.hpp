@@ -22,7 +22,7 @@ class Journal {
  private:
   struct Entry {
     const Access* written;
-    const Step* scatter;  ///< If not null, only the elements that its index names are saved.
+    const Step* scatter;             ///< If not null, only the elements that its index names are saved.
     std::vector<std::byte> bytes{};  ///< For a few elements without gaps, such as a generator's state.
     View saved{};                    ///< For any others.
   };

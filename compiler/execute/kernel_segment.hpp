@@ -2,8 +2,8 @@
 
 // A run of a plan's kernels that the backend replays as one.
 
-#include "compiler/graph.hpp"
 #include "compiler/execute/stage.hpp"
+#include "compiler/graph.hpp"
 
 #include <list>
 #include <map>
@@ -31,7 +31,8 @@ class KernelSegment final : public Stage {
   /// The last argument is the workspace.
   void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments);
   /// For the same step with other sizes. Only in a segment that is never run with `will_repeat`.
-  void replace(std::size_t position, std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments);
+  void replace(std::size_t position, std::shared_ptr<const backend::Kernel> kernel,
+               std::span<const Argument> arguments);
   void set_numbers(std::span<const Word> numbers);
   /// Lets the first `bytes` of a slot be copied. If it `may_have_gaps` that are the host program's, it is copied back
   /// only where a kernel writes all of it.
@@ -92,7 +93,7 @@ class KernelSegment final : public Stage {
   std::vector<Relocation> relocations_;
   std::vector<Use> uses_;
   std::map<int, std::size_t> use_of_slot_;
-  std::vector<std::vector<int>> after_;  ///< For each call, from the first capture on.
+  std::vector<std::vector<int>> after_;                          ///< For each call, from the first capture on.
   std::vector<std::shared_ptr<const backend::Kernel>> retired_;  ///< Replaced, but perhaps still in the queue.
 
   std::vector<std::byte*> addresses_;  ///< For each use.

@@ -40,7 +40,8 @@ void ResultMemory::provide(const Piece& piece, bool will_repeat, std::uint64_t c
   }
   if (wanting.empty()) return;
   release(large, will_repeat ? call - std::min(call, recent_calls) : UINT64_MAX);
-  for (const Piece::Buffer* buffer : wanting) will_repeat ? add(*buffer, call) : buffer->storage->allocate(*buffer->queue);
+  for (const Piece::Buffer* buffer : wanting)
+    will_repeat ? add(*buffer, call) : buffer->storage->allocate(*buffer->queue);
 }
 
 void ResultMemory::release(std::size_t least_bytes, std::uint64_t call) noexcept {

@@ -47,7 +47,8 @@ void write_aliasing_key(const StepTensors& tensors, std::vector<std::int64_t>& k
   const std::size_t start = key.size();
   key.resize(start + 3 * tensors.size());
   for (const Place *first = places.begin(), *last = first; first != places.end(); first = last) {
-    for (std::int64_t end = first->end; last != places.end() && last->storage == first->storage && last->begin < end; ++last) {
+    for (std::int64_t end = first->end; last != places.end() && last->storage == first->storage && last->begin < end;
+         ++last) {
       end = std::max(end, last->end);
     }
     const Place& earliest = *std::ranges::min_element(first, last, {}, &Place::position);

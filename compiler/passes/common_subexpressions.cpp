@@ -24,7 +24,8 @@ std::vector<std::int64_t> work_key(const Step& step, const std::vector<int>& wri
 /// The operands' own equality follows from their sharing buffers.
 void note_equal_work(Lineage& lineage, const Step& step, const Step& twin) {
   lineage.require(same_shape, step.shape_node, twin.shape_node);
-  for (std::size_t i = 0; i < step.outputs.size(); ++i) lineage.identify(step.outputs[i].buffer, twin.outputs[i].buffer);
+  for (std::size_t i = 0; i < step.outputs.size(); ++i)
+    lineage.identify(step.outputs[i].buffer, twin.outputs[i].buffer);
 }
 
 }  // namespace

@@ -9,7 +9,8 @@
 
 namespace tenon::detail {
 
-/// `map` over the shape of `domain`, such that its operand `key` becomes `target`; nothing if strides cannot express that.
+/// `map` over the shape of `domain`, such that its operand `key` becomes `target`; nothing if strides cannot express
+/// that.
 std::optional<Step> rebased(const Step& map, const Access& key, const Access& domain, const Access& target);
 
 /// `second` with the values of `first`, a map over the same domain, computed in place of reading them.

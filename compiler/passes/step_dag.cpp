@@ -33,7 +33,8 @@ bool StepDag::is_private(const Access& access, int a, int b) const {
 
 bool StepDag::can_move_up(int first, int second) const {
   // The latest are the likeliest to be in the way.
-  return std::all_of(nodes_[second].before.rbegin(), nodes_[second].before.rend(), [&](int step) { return step == first || comes_before(step, first); });
+  return std::all_of(nodes_[second].before.rbegin(), nodes_[second].before.rend(),
+                     [&](int step) { return step == first || comes_before(step, first); });
 }
 
 std::optional<std::vector<int>> StepDag::followers(int first, int second) const {

@@ -37,7 +37,8 @@ bool is_matrix(const Access& x, const Access& /*same*/) { return matrix_layout(x
 
 bool has_aligned_rows(const Access& x, const Access& /*same*/) {
   const auto is_aligned = [](std::int64_t elements) { return elements >= 0 && elements % 8 == 0; };
-  return x.strides.back() == 1 && is_aligned(x.offset) && std::all_of(x.strides.begin(), x.strides.end() - 1, is_aligned);
+  return x.strides.back() == 1 && is_aligned(x.offset) &&
+         std::all_of(x.strides.begin(), x.strides.end() - 1, is_aligned);
 }
 
 /// Whether the step's kind of op can write to that layout.
@@ -49,7 +50,7 @@ bool suits(const Step& producer, const Access& destination, const Buffer& buffer
 
 bool touches(const Step& step, const Access& elements) {
   bool found = false;
-  for_each_access(step, [&](const Access& access, bool /*writes*/) { 
+  for_each_access(step, [&](const Access& access, bool /*writes*/) {
     found = found || (overlap(access, elements) && !holds(step, lie_apart, access, elements));
   });
   return found;
@@ -68,7 +69,8 @@ void write_through_copies(Graph& graph) {
     if (users[source.buffer].size() != 2 || producer.fusion_limit != FusionLimit::Any || !producer.runs_beside(copy))
       continue;
     const auto output = std::ranges::find(producer.outputs, source.buffer, &Access::buffer);
-    if (output == producer.outputs.end() || !graph.fills_buffer(*output) || !holds(copy, same_count, *output, shape_of(copy)))
+    if (output == producer.outputs.end() || !graph.fills_buffer(*output) ||
+        !holds(copy, same_count, *output, shape_of(copy)))
       continue;
 
     const std::optional<Step> moved = rebased(copy, source, *output, fitted(copy, *output, *output));

@@ -8,28 +8,40 @@
 
 namespace tenon::detail {
 
-LoopMemo::Setting LoopMemo::Setting::now(const LibraryLoop& loop) {
+LoopMemo::Setting LoopMemo::Setting::now() {
   const Session& session = current_session();
-  const SessionOptions options = session.options();
-  return {loop.key, &session,
-          {options.optimizer_on_cpu, options.allow_tf32, options.deterministic, options.activations_on_host,
-           modes.recomputing, modes.phase == Phase::Optimizer}};
+  return {&session, session.options(), modes.phase, modes.recomputing};
 }
 
-bool LoopMemo::find_slots(const Piece& piece, Start start, const LibraryLoop& loop) {
+bool LoopMemo::begin_recording(const Piece& piece, const LibraryLoop& loop) {
+  constexpr std::uint64_t patience = 4;
+  constexpr std::uint64_t retry_every = 32;
+  const std::uint64_t misses = ++misses_;
+  if (misses > patience && misses % retry_every != 0) return false;
+  *this = {};
+  misses_ = misses;
+  first_launch_ = piece.size();
+  first_buffer_ = piece.buffers().size();
+  key_.assign(loop.key.begin(), loop.key.end());
+  for (const View* view : loop.operands) {
+    if (view->numel() == 0 || std::ranges::any_of(view->strides, [](auto step) { return step < 0; })) return false;
+    const int first = operand_by_serial_.try_emplace(view->storage->serial(), layouts_.size()).first->second;
+    layouts_.push_back({{{}, view->shape, view->strides, view->offset, view->dtype}, view->device(), first});
+  }
+  return true;
+}
+
+bool LoopMemo::find_slots(const Piece& piece, const LibraryLoop& loop) {
   constexpr int unknown = -1;
   std::vector<int> operand_of(piece.buffers_.size(), unknown);
-  for (int operand = 0; operand < std::ssize(loop.operands); ++operand) {
-    const View* view = loop.operands[operand];
-    if (view == nullptr) continue;
-    const int buffer = piece.buffer_of(*view->storage);
-    const bool is_plain = view->numel() > 0 && std::ranges::all_of(view->strides, [](auto step) { return step >= 0; });
-    if (buffer < 0 || !is_plain || std::exchange(operand_of[buffer], operand) != unknown) return false;
+  for (std::size_t buffer = 0; buffer < piece.buffers_.size(); ++buffer) {
+    const auto found = operand_by_serial_.find(piece.buffers_[buffer].storage->serial());
+    if (found != operand_by_serial_.end()) operand_of[buffer] = found->second;
   }
 
   std::vector<int> slot_of(piece.buffers_.size(), unknown);
-  std::size_t next_made = start.buffer;
-  for (std::size_t launch = start.launch; launch < piece.size(); ++launch) {
+  std::size_t next_made = first_buffer_;
+  for (std::size_t launch = first_launch_; launch < piece.size(); ++launch) {
     for (; next_made < piece.buffers_.size(); ++next_made) {
       const Piece::Buffer& made = piece.buffers_[next_made];
       if (!made.is_new()) continue;
@@ -37,7 +49,7 @@ bool LoopMemo::find_slots(const Piece& piece, Start start, const LibraryLoop& lo
       slot_of[next_made] = static_cast<int>(slots_.size());
       slots_.push_back({.device = &made.storage->device(), .queue = made.queue, .bytes = made.storage->bytes()});
     }
-    const Piece::Entry& entry = entries_[launch - start.launch];
+    const Piece::Entry& entry = entries_[launch - first_launch_];
     const auto header = std::bit_cast<LaunchWord>(structure_[entry.structure_at]);
     Piece::Use at{entry.structure_at + 1, entry.sizes_at + header.rank};
     for (int position = 0; position < header.inputs + header.outputs; ++position) {
@@ -55,18 +67,19 @@ bool LoopMemo::find_slots(const Piece& piece, Start start, const LibraryLoop& lo
       at = {at.structure_at + 1, at.sizes_at + 1 + 2 * word.rank};
     }
   }
-  if (loop.result == nullptr) return true;
-  result_ = *loop.result;
-  result_.storage = {};
-  result_slot_ = slot_of[piece.buffer_of(*loop.result->storage)];
-  return result_slot_ != unknown;
+  for (const View& result : loop.results) {
+    const int buffer = result.storage ? piece.buffer_of(*result.storage) : -1;
+    if (result.storage && (buffer < 0 || slot_of[buffer] == unknown)) return false;
+    results_.push_back(
+        {buffer < 0 ? -1 : slot_of[buffer], {{}, result.shape, result.strides, result.offset, result.dtype}});
+  }
+  return true;
 }
 
-void LoopMemo::record(const Piece& piece, Start start, const LibraryLoop& loop) {
-  *this = {};
-  if (start.launch >= piece.size()) return;
-  const Piece::Entry first = piece[start.launch];
-  for (std::size_t launch = start.launch; launch < piece.size(); ++launch) {
+void LoopMemo::end_recording(const Piece& piece, const LibraryLoop& loop) {
+  if (first_launch_ >= piece.size()) return;
+  const Piece::Entry first = piece[first_launch_];
+  for (std::size_t launch = first_launch_; launch < piece.size(); ++launch) {
     Piece::Entry& entry = entries_.emplace_back(piece[launch]);
     entry.structure_at -= first.structure_at;
     entry.sizes_at -= first.sizes_at;
@@ -75,23 +88,22 @@ void LoopMemo::record(const Piece& piece, Start start, const LibraryLoop& loop) 
   structure_.assign(piece.structure().begin() + first.structure_at, piece.structure().end());
   sizes_.assign(piece.sizes().begin() + first.sizes_at, piece.sizes().end());
   numbers_.assign(piece.numbers().begin() + first.numbers_at, piece.numbers().end());
-  for (const View* view : loop.operands) {
-    layouts_.push_back(view != nullptr ? Layout{*view, view->device()} : Layout{});
-    layouts_.back().view.storage = {};
-  }
-  if (find_slots(piece, start, loop)) setting_ = Setting::now(loop);
+  if (find_slots(piece, loop)) setting_ = Setting::now();
 }
 
 bool LoopMemo::matches(const LibraryLoop& loop) const {
-  const auto is_alike = [](const View* view, const Layout& known) {
-    if (view == nullptr) return known.device == nullptr;
+  const auto is_alike = [&](const View* view, const Layout& known) {
     return view->device() == known.device && view->dtype == known.view.dtype && view->offset == known.view.offset &&
-           view->shape == known.view.shape && view->strides == known.view.strides;
+           view->shape == known.view.shape && view->strides == known.view.strides &&
+           view->storage == loop.operands[known.first_sharer]->storage;
   };
-  return setting_ == Setting::now(loop) && std::ranges::equal(loop.operands, layouts_, is_alike);
+  return setting_ == Setting::now() && std::ranges::equal(loop.key, key_) &&
+         std::ranges::equal(loop.operands, layouts_, is_alike);
 }
 
-bool LoopMemo::repeat(Piece& piece, const LibraryLoop& loop) const {
+bool LoopMemo::repeat(Piece& piece, LibraryLoop& loop) {
+  misses_ = 0;
+  loop.results.reserve(results_.size());
   const std::uint32_t stamp = ++piece.last_stamp_;
   SmallVector<int, 64> buffers;
   buffers.reserve(slots_.size());
@@ -109,12 +121,15 @@ bool LoopMemo::repeat(Piece& piece, const LibraryLoop& loop) const {
   }
 
   const std::size_t launches_before = piece.size();
-  const Piece::Use first{static_cast<std::uint32_t>(piece.structure_.size()), static_cast<std::uint32_t>(piece.sizes_.size())};
+  const Piece::Use first{static_cast<std::uint32_t>(piece.structure_.size()),
+                         static_cast<std::uint32_t>(piece.sizes_.size())};
   try {
-    piece.note_session(current_session());
+    piece.note_session(*entries_[0].type->step.session);
     for (const Piece::Entry& entry : entries_) {
       piece.entries_.push_back({entry.type, entry.structure_at + first.structure_at, entry.sizes_at + first.sizes_at,
-                                static_cast<std::uint32_t>(entry.numbers_at + piece.numbers_.size()), entry.joins_previous});
+                                static_cast<std::uint32_t>(entry.numbers_at + piece.numbers_.size()),
+                                entry.joins_previous});
+      piece.may_throw_ |= entry.type->may_throw;
     }
     piece.numbers_.insert(piece.numbers_.end(), numbers_.begin(), numbers_.end());
     std::int64_t* const structure = piece.structure_.extend(structure_.size());
@@ -133,9 +148,9 @@ bool LoopMemo::repeat(Piece& piece, const LibraryLoop& loop) const {
     piece.truncate(launches_before);
     throw;
   }
-  if (loop.result != nullptr) {
-    *loop.result = result_;
-    loop.result->storage = piece.buffers_[buffers[result_slot_]].storage;
+  for (const auto& [slot, layout] : results_) {
+    loop.results.push_back(layout);
+    if (slot >= 0) loop.results.back().storage = piece.buffers_[buffers[slot]].storage;
   }
   return true;
 }

@@ -4,34 +4,35 @@
 
 #include "compiler/trace/piece.hpp"
 
+#include <unordered_map>
+
 namespace tenon::detail {
 
 class LoopMemo {
  public:
-  /// Where a piece stood when a loop began.
-  struct Start {
-    std::size_t launch;
-    std::size_t buffer;
-  };
-
-  /// Remembers what `loop` has added since `start`, unless its operands share memory or it has used others.
-  void record(const Piece& piece, Start start, const LibraryLoop& loop);
   bool matches(const LibraryLoop& loop) const;
-  /// Adds just what the matching `loop` would. False, with no launch added, if its operands share memory.
-  bool repeat(Piece& piece, const LibraryLoop& loop) const;
+  /// Adds just what the matching `loop` would. False, with no launch added, if other operands than before share memory.
+  bool repeat(Piece& piece, LibraryLoop& loop);
+
+  /// Comes before a loop runs that does not match. False if it has so seldom matched that it is not worth recording.
+  bool begin_recording(const Piece& piece, const LibraryLoop& loop);
+  /// Remembers what `loop` has added since, unless it has used more than its operands.
+  void end_recording(const Piece& piece, const LibraryLoop& loop);
 
  private:
   struct Setting {
-    std::array<std::int64_t, 2> key{};
     const Session* session = nullptr;
-    std::array<bool, 6> switches{};
+    SessionOptions options{};
+    Phase phase = Phase::Forward;
+    bool is_recomputing = false;
 
-    static Setting now(const LibraryLoop& loop);
+    static Setting now();
     friend bool operator==(const Setting&, const Setting&) = default;
   };
   struct Layout {
     View view;  ///< Without its storage.
     const DeviceState* device = nullptr;
+    int first_sharer = 0;  ///< The first operand that has the same storage.
   };
   /// A storage that the loop uses, in the order in which the piece has met them.
   struct Slot {
@@ -49,9 +50,10 @@ class LoopMemo {
     bool writes;
   };
 
-  bool find_slots(const Piece& piece, Start start, const LibraryLoop& loop);
+  bool find_slots(const Piece& piece, const LibraryLoop& loop);
 
-  Setting setting_;
+  Setting setting_;  ///< Without a session if nothing is remembered.
+  std::vector<std::int64_t> key_;
   std::vector<Layout> layouts_;
   std::vector<Slot> slots_;
   std::vector<Operand> operands_;
@@ -59,8 +61,11 @@ class LoopMemo {
   std::vector<std::int64_t> structure_;
   std::vector<std::int64_t> sizes_;
   std::vector<Word> numbers_;
-  View result_;
-  int result_slot_ = -1;
+  std::vector<std::pair<int, View>> results_;  ///< Each with its slot, or -1.
+  std::size_t first_launch_ = 0;
+  std::size_t first_buffer_ = 0;
+  std::unordered_map<std::uint64_t, int> operand_by_serial_;  ///< Not by address: a loop may free its operands.
+  std::uint64_t misses_ = 0;
 };
 
 }  // namespace tenon::detail

@@ -69,7 +69,8 @@ inline void Piece::write_operand(const View& view, bool writes, std::int64_t*& s
     word.buffer = buffer_of(*view.storage);
     if (word.buffer < 0) word.buffer = hold_older(view, offset);
     if (Buffer& buffer = buffers_[word.buffer]; !buffer.is_new()) {
-      const Use use{static_cast<std::uint32_t>(structure - &structure_[0]), static_cast<std::uint32_t>(sizes - &sizes_[0])};
+      const Use use{static_cast<std::uint32_t>(structure - &structure_[0]),
+                    static_cast<std::uint32_t>(sizes - &sizes_[0])};
       offset = note_older(buffer, use, is_empty ? buffer.anchor : offset, signs < 0, writes);
     }
   } else if (view.source == Source::Scalar) {
@@ -230,12 +231,20 @@ std::size_t Piece::abandoned_bytes() const noexcept {
 }
 
 void Piece::read(std::size_t launch, Step& step) const {
+  step = entries_[launch].type->step;
+  read_operands(launch, step);
+  const auto attached = std::ranges::lower_bound(collectives_, launch, {}, [](const auto& each) { return each.first; });
+  if (attached != collectives_.end() && attached->first == launch) step.collective = attached->second;
+}
+
+void Piece::read_operands(std::size_t launch, Step& step) const {
   const Entry& entry = entries_[launch];
   const std::int64_t* structure = &structure_.all()[entry.structure_at];
   const std::int64_t* sizes = sizes_.all().data() + entry.sizes_at;
   const Word* number = numbers_.data() + entry.numbers_at;
   const auto header = std::bit_cast<LaunchWord>(*structure++);
-  step = entry.type->step;
+  step.kind = entry.type->step.kind;
+  step.is_transfer = entry.type->step.is_transfer;
   read_shape(sizes, header.rank, step.shape);
   step.inputs.resize(header.inputs);
   step.outputs.resize(header.outputs);
@@ -251,8 +260,6 @@ void Piece::read(std::size_t launch, Step& step) const {
       read_shape(sizes, word.rank, operand.strides);
     }
   }
-  const auto attached = std::ranges::lower_bound(collectives_, launch, {}, [](const auto& each) { return each.first; });
-  if (attached != collectives_.end() && attached->first == launch) step.collective = attached->second;
 }
 
 void Piece::for_each_buffer(std::size_t launch, const std::function<void(int buffer)>& visit) const {

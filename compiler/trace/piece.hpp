@@ -36,8 +36,8 @@ class Piece : Scope {
   /// A new storage, or the part of an older one that some overlapping or adjacent accesses reach.
   struct Buffer {
     Ref<Storage> storage;
-    Queue* queue = nullptr;       ///< Only for a new storage: the one to allocate it for.
-    std::int64_t anchor = 0;      ///< The element that offsets count from.
+    Queue* queue = nullptr;   ///< Only for a new storage: the one to allocate it for.
+    std::int64_t anchor = 0;  ///< The element that offsets count from.
     std::uint32_t element_bytes = 0;
     std::uint32_t table_position = 0;
     std::uint32_t made_before = 0;  ///< For a new storage: the launch that came next.
@@ -88,6 +88,8 @@ class Piece : Scope {
 
   /// Fills `step` with a launch as it was made, but with buffers and their offsets in place of storages.
   void read(std::size_t launch, Step& step) const;
+  /// Only its kind, its shape and its operands.
+  void read_operands(std::size_t launch, Step& step) const;
   void for_each_buffer(std::size_t launch, const std::function<void(int buffer)>& visit) const;
   /// The launch that a word of `part` belongs to; `size()` for the words about buffers, which come last.
   std::size_t launch_at(std::uint32_t Entry::* part, std::size_t word) const;

@@ -103,7 +103,8 @@ void Tracer::add_with_exposed(const LaunchType& type, const Shape& shape, Piece:
     Session& session = *type.step.session;
     const DeviceSession::Activation active(session);
     const View distinct = input->without_repeats();
-    const View copy = session.allocate(*input->device(), distinct.shape, dense_strides(distinct.shape, distinct.strides), input->dtype);
+    const View copy = session.allocate(*input->device(), distinct.shape,
+                                       dense_strides(distinct.shape, distinct.strides), input->dtype);
     session.run(*input->device(), copy_launch(copy, distinct));
     used.back() = &copies.emplace_back(copy.expanded(input->shape));
   }
@@ -119,7 +120,8 @@ const char* Tracer::reason_to_end() {
   // Such as the batches of a loop inside the step, which eager code would have freed.
   if (piece_.held_bytes() < bytes_at_last_check_ + max_abandoned_bytes) return nullptr;
   bytes_at_last_check_ = piece_.held_bytes();
-  return piece_.abandoned_bytes() >= max_abandoned_bytes ? "the memory of inputs that the program has dropped" : nullptr;
+  return piece_.abandoned_bytes() >= max_abandoned_bytes ? "the memory of inputs that the program has dropped"
+                                                         : nullptr;
 }
 
 void Tracer::begin_transaction() {
@@ -137,25 +139,27 @@ void Tracer::end_transaction(bool commits) {
   if (reason != nullptr) settle_own(reason);
 }
 
-bool Tracer::repeat_loop(const LibraryLoop& loop) {
+bool Tracer::repeat_loop(LibraryLoop& loop) {
   constexpr std::size_t max_loops = 64;
   const std::size_t number = loops_run_++;
-  bool is_plain = number < max_loops && !tracks_provenance() && !modes.detect_anomaly;
-  for (const View* operand : loop.operands) is_plain &= operand == nullptr || !make_ready(*operand, true);
+  const auto is_plain = [&](const View* operand) {
+    const Claims claims = operand->storage->claims.load(std::memory_order_acquire) & ~claimed_for_writing;
+    return (claims == bit() || (claims == 0 && operand->storage->has_memory())) && !operand->storage->is_exposed();
+  };
   const std::scoped_lock lock(mutex());
-  loop_start_.reset();
-  if (!is_plain) return false;
-  if (number < loops_.size() && loops_[number].matches(loop)) return loops_[number].repeat(piece_, loop);
-  loop_start_ = {piece_.size(), piece_.buffers().size()};
+  recorded_loop_ = nullptr;
+  if (number >= max_loops || tracks_provenance() || modes.detect_anomaly) return false;
+  if (!std::ranges::all_of(loop.operands, is_plain)) return false;
+  if (number >= loops_.size()) loops_.resize(number + 1);
+  if (loops_[number].matches(loop)) return loops_[number].repeat(piece_, loop);
+  if (loops_[number].begin_recording(piece_, loop)) recorded_loop_ = &loops_[number];
   return false;
 }
 
 void Tracer::end_loop(const LibraryLoop& loop) {
   const std::scoped_lock lock(mutex());
-  if (!loop_start_) return;
   try {
-    loops_.resize(std::max(loops_.size(), loops_run_));
-    loops_[loops_run_ - 1].record(piece_, *loop_start_, loop);
+    if (recorded_loop_ != nullptr) std::exchange(recorded_loop_, nullptr)->end_recording(piece_, loop);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the loop has done its work, and can run again.
   }
 }
@@ -176,8 +180,8 @@ void Tracer::run_pending(const char* reason) noexcept {
     gradients_.forget_dropped_leaves();
     piece_.close();
     // After an error that has not been thrown yet, eager code would have done none of this.
-    const std::optional<Failure> failure = error_ ? run_unplanned(piece_, {}, Failure{0, error_})
-                                                  : runner_.run(piece_, gradients_, reason);
+    const std::optional<Failure> failure =
+        error_ ? run_unplanned(piece_, {}, Failure{0, error_}) : runner_.run(piece_, gradients_, reason);
     if (failure) {
       error_ = failure->error;
       gradients_.undo_after(failure->launch, piece_);
@@ -190,7 +194,7 @@ void Tracer::run_pending(const char* reason) noexcept {
   gradients_.clear();
   piece_.clear();
   bytes_at_last_check_ = 0;
-  loop_start_.reset();
+  recorded_loop_ = nullptr;
   if (transaction_start_) transaction_start_ = 0;
 }
 

@@ -27,7 +27,7 @@ class Tracer final : public Recorder, Claimant {
   bool holds(const Storage& storage) const noexcept override;
   void begin_transaction() override;
   void end_transaction(bool commits) override;
-  bool repeat_loop(const LibraryLoop& loop) override;
+  bool repeat_loop(LibraryLoop& loop) override;
   void end_loop(const LibraryLoop& loop) override;
   void touch_gradient(TensorImpl& leaf, bool reads) override;
 
@@ -49,7 +49,7 @@ class Tracer final : public Recorder, Claimant {
   GradientLog gradients_;
   std::vector<LoopMemo> loops_;  ///< In the order in which a call runs them.
   std::size_t loops_run_ = 0;
-  std::optional<LoopMemo::Start> loop_start_;  ///< While a loop is being recorded, unless the piece has ended meanwhile.
+  LoopMemo* recorded_loop_ = nullptr;  ///< Null again if the piece ends before the loop does.
   std::exception_ptr error_;
   std::optional<std::size_t> transaction_start_;
   bool uses_exposed_memory_ = false;

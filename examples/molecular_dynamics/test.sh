@@ -5,7 +5,7 @@ source "$(dirname "$0")/../tests/checks.sh"
 succeeds "$1"
 prints 'kernels in 1 segment, from [12] plan'
 prints 'relative force error 0\.0[01]'
-ends_with 'energy drift for each atom' '< 0.002'
+ends_with 'energy drift for each atom' '< 0.0005'
 echo "$output"
 
 succeeds "$1" --steps 5

@@ -26,10 +26,10 @@ struct CompileStats {
     std::uint64_t count = 0;
   };
 
-  std::uint64_t recordings = 0;  ///< Calls that were traced, and that plans from before did not wholly serve.
-  std::uint64_t replays = 0;     ///< Calls that they did.
-  std::size_t plans = 0;         ///< Now in the cache.
-  std::uint64_t plannings = 0;   ///< Plans made so far.
+  std::uint64_t recordings = 0;        ///< Calls that were traced, and that plans from before did not wholly serve.
+  std::uint64_t replays = 0;           ///< Calls that they did.
+  std::size_t plans = 0;               ///< Now in the cache.
+  std::uint64_t plannings = 0;         ///< Plans made so far.
   std::uint64_t eager_calls = 0;       ///< Not traced, since traces had stopped repeating.
   std::uint64_t resized_pieces = 0;    ///< Run by a plan that takes changing sizes.
   std::uint64_t unplanned_pieces = 0;  ///< Run launch by launch.
@@ -110,8 +110,8 @@ class Compiled : public detail::CompiledStep {
     using Result = std::decay_t<std::invoke_result_t<F&, detail::AsPassed<on_device, Args>...>>;
     const auto invoke = [&]([[maybe_unused]] const Tensor* numbers) -> Result {
       // In braces, so that the reals take their numbers in order.
-      return std::apply(function_, std::tuple<detail::AsPassed<on_device, Args>...>{
-                                       detail::pass<on_device, Args>(args, numbers)...});
+      return std::apply(
+          function_, std::tuple<detail::AsPassed<on_device, Args>...>{detail::pass<on_device, Args>(args, numbers)...});
     };
     detail::StepArguments arguments;
     if (!is_frozen()) {

@@ -67,7 +67,8 @@ struct KernelOpOptions {
   CustomOp::Backward backward{};
   std::function<std::size_t(const TensorList& inputs)> workspace_bytes{};
   /// A compiled step calls a kernel later than eager code, and on CUDA only once for many calls. So a function that has
-  /// captured something runs at once, which splits the step, unless this promises that what it has captured is constant.
+  /// captured something runs at once, which splits the step, unless this promises that what it has captured is
+  /// constant.
   bool captures_constants = false;
   /// False for a `cuda` function that a CUDA graph cannot hold, as when it synchronises.
   bool in_cuda_graph = true;

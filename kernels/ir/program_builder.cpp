@@ -11,7 +11,8 @@ int ProgramBuilder::add(const Instruction& instruction) {
   for (const int argument : arguments(instruction)) position = std::max(position, argument + 1);
   for (; position < std::ssize(code_); ++position) {
     const Instruction& known = code_[position];
-    if (known.opcode == instruction.opcode && known.immediate == instruction.immediate && known == instruction) return position;
+    if (known.opcode == instruction.opcode && known.immediate == instruction.immediate && known == instruction)
+      return position;
   }
   code_.push_back(instruction);
   return position;

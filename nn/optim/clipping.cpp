@@ -35,29 +35,30 @@ Tensor clip_grad_norm_(const TensorList& parameters, double max_norm) {
     gradients.push_back(std::move(gradient));
   }
 
-  Tensor result = make_tensor({});  // First, so that nothing can fail once the gradients have changed.
-  View norm;
-  const auto describe = [&](LibraryLoop& loop) {
-    loop.key = {-1, Word::of(max_norm).integer};
+  LibraryLoop loop;
+  if (may_repeat_loops()) {
+    loop.add_to_key(Word::of("clip_grad_norm_").integer, Word::of(max_norm).integer);
     loop.operands.append(views);
-    loop.result = &norm;
-  };
-  run_loop(describe, [&] {
-    const Route route(views);
-    const View parts = route.allocate({views.size()}, dtype);
-    for (std::size_t i = 0; i < views.size(); ++i) {
-      const View part = parts.selected(0, static_cast<std::int64_t>(i));
-      squares.run(route, {views[i]->shape, dtype, axis_bit(views[i]->shape.size()) - 1}, {views[i]}, {&part});
-    }
-    const View limit = View::scalar(max_norm);
-    norm = route.allocate({}, dtype);
-    const View factor = route.allocate({}, dtype);
-    norm_and_factor.run(route, {parts.shape, dtype, axis_bit(0)}, {&parts, &limit}, {&norm, &factor});
-    Transaction all_or_none(views.size());
-    for (const View* gradient : views) scale.write(gradient->dtype, {gradient, &factor}, {gradient});
-    all_or_none.commit();
-  });
-  result.impl().view = std::move(norm);
+    if (modes.recorder->repeat_loop(loop)) return make_tensor(std::move(loop.results[0]));
+  }
+
+  const Route route(views);
+  const View parts = route.allocate({views.size()}, dtype);
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    const View part = parts.selected(0, static_cast<std::int64_t>(i));
+    squares.run(route, {views[i]->shape, dtype, axis_bit(views[i]->shape.size()) - 1}, {views[i]}, {&part});
+  }
+  const View limit = View::scalar(max_norm);
+  const View norm = route.allocate({}, dtype);
+  const View factor = route.allocate({}, dtype);
+  norm_and_factor.run(route, {parts.shape, dtype, axis_bit(0)}, {&parts, &limit}, {&norm, &factor});
+  Tensor result = make_tensor(norm);
+  Transaction all_or_none(views.size());
+  for (const View* gradient : views) scale.write(gradient->dtype, {gradient, &factor}, {gradient});
+  all_or_none.commit();
+  if (!may_repeat_loops()) return result;
+  loop.results.push_back(norm);
+  modes.recorder->end_loop(loop);
   return result;
 }
 

@@ -126,25 +126,15 @@ void OptimizerState::step() {
   const View& rates = view_of(rates_.current());
   const auto loss_scale = loss_scale_of(parameters_, current_session());
 
-  const auto describe = [&](LibraryLoop& loop) {
-    loop.key = {serial_, 0};
-    loop.operands = {&rates, &view_of(counts_)};
-    for (std::size_t i = 0; i < parameters_.size(); ++i) {
-      loop.operands.push_back(gradients[i].defined() ? &view_of(gradients[i]) : nullptr);
-      if (!gradients[i].defined()) continue;
-      loop.operands.push_back(&view_of(parameters_[i]));
-      for (const Tensor& moment : moments_[i]) loop.operands.push_back(&view_of(moment));
-    }
-  };
-  const auto update = [&] { update_all(gradients, rates, loss_scale.get(), [&] { newcomers.clear(); }); };
-  loss_scale ? update() : run_loop(describe, update);
-  newcomers.clear();
-}
+  const bool may_repeat = may_repeat_loops() && !loss_scale;
+  LibraryLoop loop;
+  if (may_repeat) {
+    describe(loop, gradients, rates);
+    if (modes.recorder->repeat_loop(loop)) return newcomers.clear();
+  }
 
-void OptimizerState::update_all(const TensorList& gradients, const View& rates, const LossScale* loss_scale,
-                                const std::function<void()>& before_commit) const {
   Transaction all_or_none(parameters_.size() + groups_.size());
-  const View proceeds = loss_scale != nullptr ? loss_scale->judge(gradients) : View();
+  const View proceeds = loss_scale ? loss_scale->judge(gradients) : View();
 
   // The optimizer's own count goes along with the first group's.
   std::int64_t first = 0;
@@ -152,11 +142,25 @@ void OptimizerState::update_all(const TensorList& gradients, const View& rates, 
   for (std::int64_t i = 0; i < std::ssize(groups_); ++i) {
     end += std::ssize(groups_[i].parameters);
     const View lr = rates.selected(0, i);
-    step_slots(groups_[i].rule, {lr, loss_scale != nullptr ? &proceeds : nullptr}, gradients, first, end);
+    step_slots(groups_[i].rule, {lr, loss_scale ? &proceeds : nullptr}, gradients, first, end);
     first = end;
   }
-  before_commit();
+  newcomers.clear();
   all_or_none.commit();
+  if (may_repeat) modes.recorder->end_loop(loop);
+}
+
+void OptimizerState::describe(LibraryLoop& loop, const TensorList& gradients, const View& rates) const {
+  loop.add_to_key(Word::of("Optimizer::step").integer, serial_);
+  loop.operands = {&rates, &view_of(counts_)};
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (!gradients[i].defined()) {
+      loop.add_to_key(i);
+      continue;
+    }
+    loop.operands.append(std::array{&view_of(parameters_[i]), &view_of(gradients[i])});
+    for (const Tensor& moment : moments_[i]) loop.operands.push_back(&view_of(moment));
+  }
 }
 
 void OptimizerState::step_slots(const UpdateRule& rule, const UpdateRule::Shared& shared, const TensorList& gradients,

@@ -5,6 +5,7 @@
 #include "nn/optim/learning_rates.hpp"
 #include "nn/optim/update_rule.hpp"
 #include "nn/state_loading.hpp"
+#include "runtime/recorder.hpp"
 
 #include <tenon/optim/optimizers.hpp>
 
@@ -50,8 +51,7 @@ class OptimizerState final : public Counted {
   TensorList zero_moments(std::size_t parameter) const;
   /// All of `state_dict` but the moments.
   StateDict counts_and_rates();
-  void update_all(const TensorList& gradients, const View& rates, const LossScale* loss_scale,
-                  const std::function<void()>& before_commit) const;
+  void describe(LibraryLoop& loop, const TensorList& gradients, const View& rates) const;
   /// For the slots of `counts_` from `first` to `end`, all of one group.
   void step_slots(const UpdateRule& rule, const UpdateRule::Shared& shared, const TensorList& gradients,
                   std::int64_t first, std::int64_t end) const;

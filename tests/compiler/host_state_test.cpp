@@ -70,6 +70,35 @@ TENON_TRACED_SCENARIO(host_state, modules_optimizers_and_hooks_that_change) {
   }
 }
 
+/// A call repeats the launches of the last call's backward pass only if nothing that they depend on has changed.
+TENON_TRACED_SCENARIO(host_state, backward_passes_that_differ_only_on_the_tape) {
+  const Tensor a = randn({3, 3}, {.requires_grad = true});
+  const Tensor b = randn({3, 3}, {.requires_grad = true});
+  int variant = 0;
+  const StepFunction step = trial.step([&](const List& x) {
+    const Tensor left = variant == 1 ? a.t() : variant == 2 ? a.detach() : a;
+    const Tensor right = variant == 3 ? a : b;
+    const Tensor y = variant == 4 ? linear(left, right) : matmul(left, right);
+    const Tensor part = (variant == 5 ? y * y : y * x[0]).slice(0, variant == 6 ? 1 : 0, variant == 6 ? 3 : 2);
+    if (variant == 7) part.register_hook([](const Tensor& gradient) { return gradient * 2; });
+    const Tensor loss = sum(part * (variant == 8 ? 2 : 3));
+    if (variant == 9) {
+      x[0].add_(1);
+      TENON_CHECK_THROWS(AutogradError, loss.backward(), "changed in place");
+    } else {
+      loss.backward({.inputs = variant == 11 ? TensorList{b} : TensorList{}, .retain_graph = variant == 10});
+    }
+    if (variant == 10) loss.backward();
+    const List gradients{a.grad(), b.grad()};
+    for (const Tensor& leaf : {a, b}) leaf.set_grad({});
+    return gradients;
+  });
+  for (int call = 0; call < 48; ++call) {
+    variant = call % 4 == 3 ? call / 4 : 0;
+    trial.see(step({randn({3, 3})}));
+  }
+}
+
 TENON_BACKEND_TEST(host_state, arguments_and_results_of_any_type) {
   struct Metrics {
     Tensor total;

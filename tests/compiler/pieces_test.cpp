@@ -38,7 +38,8 @@ TENON_BACKEND_TEST(pieces, a_loop_until_convergence) {
     while (abs(x * x - square).sum().item<double>() > 1e-10) x = (x + square / x) / 2;
     return x;
   });
-  for (const double value : {2.0, 100.0, 1e4}) check_values(root(full({2}, value, {float64})), Line(2, std::sqrt(value)), within(1e-9));
+  for (const double value : {2.0, 100.0, 1e4})
+    check_values(root(full({2}, value, {float64})), Line(2, std::sqrt(value)), within(1e-9));
   BOOST_CHECK_LE(root.stats().plannings, 3);
 }
 

@@ -88,17 +88,13 @@ class HostProgram {
       case 1: return std::swap(slot, slots_[0]), x;
       case 2: return x.sum().item<double>() > 0.01 ? x * 0.5 : cos(x);
       case 3: return x + masked_select(x, x > 0.01).sum() * 0.1;
-      case 4:
-        buffer_[calls_ % width] += 0.25;
-        return x * cos(from_blob(buffer_.data(), {width}).to(x.device()));
+      case 4: buffer_[calls_ % width] += 0.25; return x * cos(from_blob(buffer_.data(), {width}).to(x.device()));
       case 5: return from_blob(buffer_.data(), {width}).copy_(tanh(x[0])), x + buffer_[1];
       case 6: return on_another_thread(x, slot);
       case 7:
         if (trouble_) throw Interruption();
         return x;
-      default:
-        is_doomed_ = trouble_ && on_host_;
-        return index_select(x, 0, arange(rows_) + (is_doomed_ ? 1 : 0));
+      default: is_doomed_ = trouble_ && on_host_; return index_select(x, 0, arange(rows_) + (is_doomed_ ? 1 : 0));
     }
   }
 

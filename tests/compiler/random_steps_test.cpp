@@ -48,7 +48,8 @@ TENON_BACKEND_TEST(compiled_equivalence, random_steps_with_changing_sizes) {
         const Shape shape{1 + random() % 12, seed % 2 == 0 ? 6 : 2 + random() % 8};
         const Tensor x = randn(shape, {float64});
         part = state.narrow(0, static_cast<int64_t>(random() % 3), shape[0]).narrow(1, 0, shape[1]);
-        trial.see(step({seed % 5 == 0 && call % 3 == 0 ? state.narrow(0, 1, shape[0]).narrow(1, call % 2, shape[1]) : x}));
+        trial.see(
+            step({seed % 5 == 0 && call % 3 == 0 ? state.narrow(0, 1, shape[0]).narrow(1, call % 2, shape[1]) : x}));
         trial.see({x, state});
         state.copy_(tanh(state));
       }

@@ -65,11 +65,11 @@ std::string kinds_of(const Plan& plan);
 }  // namespace tenon::test
 
 /// As `TENON_SCENARIO`, for a function that breaks a frozen step's promise.
-#define TENON_TRACED_SCENARIO(suite, name)                                                                      \
-  void suite##_##name##_scenario(::tenon::test::Trial& trial);                                                  \
-  TENON_BACKEND_TEST(suite, name) {                                                                             \
+#define TENON_TRACED_SCENARIO(suite, name)                                                                          \
+  void suite##_##name##_scenario(::tenon::test::Trial& trial);                                                      \
+  TENON_BACKEND_TEST(suite, name) {                                                                                 \
     BOOST_CHECK_GT(compared_with_eager(suite##_##name##_scenario, Trial::Traced).total(&CompileStats::replays), 0); \
-  }                                                                                                             \
+  }                                                                                                                 \
   void suite##_##name##_scenario(::tenon::test::Trial& trial)
 
 /// A scenario that must give the same values eager and compiled, on each backend.

@@ -105,7 +105,8 @@ class Training : detail::Scope {
   Tensor labels_ = tensor({2, 0});
   nn::Linear layer_{2, 3};
   optim::AdamW optimizer_{layer_.parameters(), {.lr = 0.1}};
-  Compiled<std::function<Tensor(const Tensor&)>> compiled_{[this](const Tensor& x) { return train(x); }, {.freeze = mode_ == Mode::Frozen}};
+  Compiled<std::function<Tensor(const Tensor&)>> compiled_{[this](const Tensor& x) { return train(x); },
+                                                           {.freeze = mode_ == Mode::Frozen}};
 };
 
 enum class Failing : std::uint8_t { OperatorNew, Pool };
@@ -175,9 +176,15 @@ TENON_BACKEND_TEST(pool_failures, frozen) { fail_each_allocation(session.device(
 TENON_TEST(host_failures, eager) { fail_each_allocation(Device::cpu(), Mode::Eager, Failing::OperatorNew); }
 TENON_TEST(host_failures, compiled) { fail_each_allocation(Device::cpu(), Mode::Traced, Failing::OperatorNew); }
 TENON_TEST(host_failures, frozen) { fail_each_allocation(Device::cpu(), Mode::Frozen, Failing::OperatorNew); }
-TENON_TEST(host_failures, eager_with_streams) { fail_each_allocation(prompt_device(), Mode::Eager, Failing::OperatorNew); }
-TENON_TEST(host_failures, compiled_with_streams) { fail_each_allocation(prompt_device(), Mode::Traced, Failing::OperatorNew); }
-TENON_TEST(host_failures, frozen_with_streams) { fail_each_allocation(prompt_device(), Mode::Frozen, Failing::OperatorNew); }
+TENON_TEST(host_failures, eager_with_streams) {
+  fail_each_allocation(prompt_device(), Mode::Eager, Failing::OperatorNew);
+}
+TENON_TEST(host_failures, compiled_with_streams) {
+  fail_each_allocation(prompt_device(), Mode::Traced, Failing::OperatorNew);
+}
+TENON_TEST(host_failures, frozen_with_streams) {
+  fail_each_allocation(prompt_device(), Mode::Frozen, Failing::OperatorNew);
+}
 
 TENON_TEST(host_failures, a_loader_goes_on_with_the_same_batch) {
   const DeviceSession session("cpu");

@@ -12,18 +12,19 @@ TensorList like_the_first(const TensorList& inputs) { return {empty(inputs[0].sh
 
 /// x to the power of a number.
 const KernelOp& power_op() {
-  static const KernelOp op("power", {.outputs = like_the_first,
-                                     .cpu =
-                                         [](const KernelArguments& call) {
-                                           for (int64_t i = 0; i < call.input_shape(0)[0]; ++i) {
-                                             call.output<double>(0)[i] = std::pow(call.input<double>(0)[i], call.number(1).to<double>());
-                                           }
-                                         },
-                                     .backward =
-                                         [](const CustomOp::Context& context) {
-                                           const Tensor& n = context.inputs[1];
-                                           return TensorList{context.grad_outputs[0] * n * pow(context.inputs[0], n - 1), {}};
-                                         }});
+  static const KernelOp op(
+      "power", {.outputs = like_the_first,
+                .cpu =
+                    [](const KernelArguments& call) {
+                      for (int64_t i = 0; i < call.input_shape(0)[0]; ++i) {
+                        call.output<double>(0)[i] = std::pow(call.input<double>(0)[i], call.number(1).to<double>());
+                      }
+                    },
+                .backward =
+                    [](const CustomOp::Context& context) {
+                      const Tensor& n = context.inputs[1];
+                      return TensorList{context.grad_outputs[0] * n * pow(context.inputs[0], n - 1), {}};
+                    }});
   return op;
 }
 
@@ -60,7 +61,8 @@ TENON_TEST(kernel_op, adds_to_zeros_and_has_a_workspace) {
                                  .cpu =
                                      [](const KernelArguments& call) {
                                        auto* const copy = static_cast<float*>(call.workspace());
-                                       float* const end = std::copy_n(call.input<float>(0), call.input_shape(0)[0], copy);
+                                       float* const end =
+                                           std::copy_n(call.input<float>(0), call.input_shape(0)[0], copy);
                                        *call.output<float>(0) += std::reduce(copy, end);
                                      },
                                  .workspace_bytes = [](const TensorList& x) { return x[0].numel() * sizeof(float); }});
@@ -73,7 +75,8 @@ TENON_TEST(kernel_op, adds_to_zeros_and_has_a_workspace) {
 TENON_TEST(kernel_op, captured_variables_are_read_when_the_op_is_called) {
   const DeviceSession session("cpu");
   float value = 0;
-  const KernelOp fill("fill", {.outputs = like_the_first, .cpu = [&](const KernelArguments& call) { *call.output<float>(0) = value; }});
+  const KernelOp fill(
+      "fill", {.outputs = like_the_first, .cpu = [&](const KernelArguments& call) { *call.output<float>(0) = value; }});
   const auto step = compile([&](const Tensor& x) {
     ++value;
     const Tensor first = fill({x * 2})[0];
@@ -86,7 +89,8 @@ TENON_TEST(kernel_op, captured_variables_are_read_when_the_op_is_called) {
 
 TENON_TEST(kernel_op, an_exception_stops_the_step_there) {
   const DeviceSession session("cpu");
-  const KernelOp fails("fails", {.outputs = like_the_first, .cpu = [](const KernelArguments&) { throw std::logic_error("mine"); }});
+  const KernelOp fails(
+      "fails", {.outputs = like_the_first, .cpu = [](const KernelArguments&) { throw std::logic_error("mine"); }});
   const Tensor count = zeros({});
   const auto step = compile([&] { count.add_(fails({count.add_(1)})[0]).add_(10); });
   for (int call = 0; call < 3; ++call) TENON_CHECK_THROWS(std::logic_error, step(), "mine");
@@ -104,7 +108,8 @@ TENON_TEST(kernel_op, misuse) {
   TENON_CHECK_THROWS(ValueError, same({ones({2})}), "new, contiguous");
   const KernelOp forward_only("forward_only", {.outputs = like_the_first, .cpu = nothing});
   TENON_CHECK_THROWS(AutogradError, forward_only({leaf({1})})[0].backward(), "forward_only", "no backward");
-  TENON_CHECK_THROWS(DeviceError, KernelOp("gpu", {.outputs = like_the_first, .cuda = nothing})({ones({1})}), "no cpu function");
+  TENON_CHECK_THROWS(DeviceError, KernelOp("gpu", {.outputs = like_the_first, .cuda = nothing})({ones({1})}),
+                     "no cpu function");
 }
 
 }  // namespace
