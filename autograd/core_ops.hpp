@@ -8,7 +8,7 @@ namespace tenon::detail {
 
 class Formula;
 
-/// Each returns `x` itself if nothing has to change.
+/// A conversion returns `x` itself if nothing has to change.
 Tensor cast(const Tensor& x, DType dtype);
 Tensor moved(const Tensor& x, DeviceState& device);
 Tensor as_contiguous(const Tensor& x);
@@ -20,7 +20,7 @@ Tensor sum_to(const Tensor& x, const Shape& shape);
 
 Tensor cloned(const Tensor& x);
 const Formula& addition();
-/// Both have one shape and dtype.
+/// The two terms have one shape and dtype.
 Tensor added(const Tensor& a, const Tensor& b);
 void add_into(const View& total, const View& term);
 

@@ -39,7 +39,7 @@ class Claimant : Scope {
   static void settle(Claims claims);
   /// Runs the calling thread's, if it has any. `reason` lasts as long as the process.
   static void settle_own(const char* reason);
-  /// The same, for a destructor. The claimant keeps an error for its step to throw.
+  /// `settle_own` for a destructor. The claimant keeps an error for its step to throw.
   static void settle_own_quietly(const char* reason) noexcept;
 
   /// The call that is reading values on this thread, if any: the reason that `settle` gives.

@@ -27,7 +27,7 @@ class LoadedPlugin : Scope {
   /// Why a device that is listed cannot be opened, as far as that shows without opening it; else empty.
   std::string unusable_reason(int ordinal);
 
-  /// These throw `DeviceError` for an ordinal that does not exist. `info` works for some devices that do not open.
+  /// An ordinal that does not exist is a `DeviceError`. `info` works for some devices that do not open.
   void check_ordinal(int ordinal) const;
   Device open(int ordinal);
   DeviceInfo info(int ordinal);

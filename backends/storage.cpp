@@ -53,7 +53,7 @@ void Storage::deallocate() noexcept {
 }
 
 void Storage::allocate_from(Ref<Storage> lender) {
-  lender_ = std::move(lender);
+  lender_ = lender->lender_ ? lender->lender_ : std::move(lender);
   block_ = lender_->block_;
   data_ = block_->address;
   writer_.store(block_->stream, std::memory_order_relaxed);

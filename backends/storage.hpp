@@ -62,7 +62,7 @@ class Storage final : public Counted, public Recycled<Storage> {
   void before_read(Queue& queue) {
     if ((ordered_.load(std::memory_order_acquire) & bit(queue)) == 0) join_readers(queue);
   }
-  /// This one also runs pending work that uses it.
+  /// A write also waits for pending work that uses the storage.
   void before_write(Queue& queue) {
     if (claims.load(std::memory_order_acquire) != 0) [[unlikely]]
       settle();

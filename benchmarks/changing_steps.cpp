@@ -111,7 +111,7 @@ Row lengths(bool on_gpu) {
     update(optimizer, cross_entropy(model(ids.narrow(1, 0, length)).flatten(0, 1), ids.narrow(1, 1, length).flatten()));
   };
   const auto step = tn::compile(train);
-  // Both meet the same lengths, and none twice.
+  // Compiled and eager code meet the same lengths, and none twice.
   const auto next = [](int& calls) { return 32 + calls++ * 97 % 256; };
   int compiled_calls = 0;
   int eager_calls = 0;

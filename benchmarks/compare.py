@@ -161,12 +161,12 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", choices=DEFAULT_PEER_MODES, required=True)
     parser.add_argument("--workloads", type=names, default="tiny,mlp,mlp64,pinn", help="default: %(default)s")
-    parser.add_argument("--modes", type=names, default="eager,compiled", help="Tenon's; default: %(default)s")
+    parser.add_argument("--modes", type=names, default="compiled,frozen,eager", help="Tenon's; default: %(default)s")
     defaults = "\n".join(f"default on {device}: {','.join(modes)}" for device, modes in DEFAULT_PEER_MODES.items())
     parser.add_argument("--peer-modes", type=names, help=f"'best' stands for each peer's fastest\n{defaults}")
     parser.add_argument("--threads", type=positive, help="CPU threads for every program; default: all cores")
     parser.add_argument("--rounds", type=positive, default=1, help="turns each; the table has the medians")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios of Tenon's last mode as SVG")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios of Tenon's first mode as SVG")
     parser.add_argument("--step-time", type=Path, default=BUILD / "step_time", metavar="PATH")
     parser.add_argument("--libtorch-peer", type=Path, default=BUILD / "libtorch_peer", metavar="PATH")
     parser.add_argument("--torch-peer", type=Path, default=HERE / "torch_peer.py", metavar="PATH")
@@ -189,7 +189,7 @@ def main() -> int:
 
     print_table(list(ratio_rows(results, arguments.workloads, arguments.modes)))
     if arguments.chart:
-        mode = arguments.modes[-1]
+        mode = arguments.modes[0]
         title = f"Training steps on {arguments.device}: the peer's time over Tenon's {mode} time"
         try:
             chart.draw(arguments.chart, title, list(chart_bars(results, arguments.workloads, mode)))

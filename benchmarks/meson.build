@@ -42,6 +42,7 @@ endif
 
 if not get_option('tests').disabled()
   test('step_time', find_program('tests/step_time.sh'), args: step_time, suite: 'benchmarks', timeout: 600)
+  test('changing_steps', find_program('tests/changing_steps.sh'), args: changing_steps, suite: 'benchmarks', timeout: 600)
   test('bandwidth', find_program('tests/bandwidth.sh'), args: bandwidth, suite: 'benchmarks', timeout: 120)
   test('compare', find_program('tests/compare_test.py'), suite: 'benchmarks', timeout: 120)
 endif

@@ -158,7 +158,7 @@ int main(int argc, char** argv) {
       {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
        {"workloads", "From tiny, mlp, mlp64, pinn, wide, gpt-mini, gpt2 and resnet18; in eager mode, add and add-grad",
         list_or("tiny,mlp,mlp64,pinn"), "A,B"},
-       {"modes", "From eager, compiled and frozen", list_or("eager,compiled,frozen"), "A,B"},
+       {"modes", "From eager, compiled and frozen", list_or("compiled,frozen,eager"), "A,B"},
        {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
        {"plan", "Print each compiled plan to standard error"},
        {"profile", "Print the time of each kernel to standard error"}},

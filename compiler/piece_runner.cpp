@@ -30,6 +30,20 @@ bool is_about_values(const std::exception_ptr& error, const Piece& piece) {
   }
 }
 
+/// A gradient that `zero_grad` has dropped after a check is needed only if that check fails. Until then it lends its
+/// memory to a result that is written later.
+void reuse_old_gradients(const Piece& piece, const Journal& journal, const GradientLog& gradients) {
+  std::multimap<std::size_t, Ref<Storage>> old = gradients.abandoned();
+  for (int number = 0; number < std::ssize(piece.buffers()) && !old.empty(); ++number) {
+    const Piece::Buffer& buffer = piece.buffers()[number];
+    if (!buffer.is_new() || buffer.is_temporary || !journal.is_safe(number)) continue;
+    const auto lender = old.find(buffer.storage->bytes());
+    if (lender == old.end() || !buffer.storage->device().is_host()) continue;
+    buffer.storage->allocate_from(lender->second);
+    old.erase(lender);
+  }
+}
+
 }  // namespace
 
 bool PieceRunner::begin_call(bool must_plan) {
@@ -122,7 +136,7 @@ PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std:
   return {};
 }
 
-void PieceRunner::prepare(const Piece& piece, PiecePlan& plan) {
+void PieceRunner::prepare(const Piece& piece, PiecePlan& plan, const GradientLog& gradients) {
   policy_.note_run(++plan.runs);
   if (std::exchange(plan.last_call, policy_.call()) != policy_.call()) {
     most_plans_in_a_call_ = std::max(most_plans_in_a_call_, ++plans_in_this_call_);
@@ -130,6 +144,7 @@ void PieceRunner::prepare(const Piece& piece, PiecePlan& plan) {
   Executable& executable = plan.executable();
   const bool will_repeat = plan.runs > 1 && !plan.is_resizable();
   if (will_repeat && plan.runs == 2) executable.tune();
+  if (plan.journal().can_restore()) reuse_old_gradients(piece, plan.journal(), gradients);
   results_.provide(piece, will_repeat, policy_.call());
   executable.start(arenas_);
   executable.set_numbers(piece.numbers());
@@ -160,7 +175,7 @@ std::optional<Failure> PieceRunner::run(const Piece& piece, const GradientLog& g
   Choice choice;
   try {
     choice = choose(piece);
-    if (choice.plan) prepare(piece, *choice.plan);
+    if (choice.plan) prepare(piece, *choice.plan, gradients);
   } catch (const std::exception& error) {
     // Launch by launch it may fit, and otherwise fails where eager code does.
     choice = {};

@@ -47,7 +47,7 @@ class PieceRunner : Scope {
   Choice with_numbers_apart(const Piece& piece, const std::shared_ptr<PiecePlan>& plan, How how);
   std::size_t capacity() const noexcept { return max_plans_ + 2 * (most_plans_in_a_call_ - 1); }
   /// All that can fail before any launch.
-  void prepare(const Piece& piece, PiecePlan& plan);
+  void prepare(const Piece& piece, PiecePlan& plan, const GradientLog& gradients);
   void report(const Piece& piece, const Choice& choice, const char* ended_by);
 
   std::size_t max_plans_;

@@ -29,7 +29,7 @@ class MpiLink : Scope {
   /// Comes after `agree`.
   void carry(const CollectiveCall& call, const void* input, void* output) const;
 
-  /// These two call `agree` themselves. The text of the first rank that has one; empty if none has.
+  /// The text of the first rank that has one; empty if none has. No `agree` need come first.
   std::string first_text(const char* op, const std::string& mine);
   /// The texts of the ranks on this machine, which must have one length.
   std::vector<std::string> local_texts(const char* op, const std::string& mine);

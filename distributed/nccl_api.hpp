@@ -19,7 +19,7 @@ struct NcclApi {
   /// Prefers the copies that the host program has linked. Throws `DeviceError` if one is missing.
   NcclApi();
 
-  // Each returns 0 for success.
+  // NCCL's calls return 0 for success.
   int (*push_context)(Handle context);
   int (*pop_context)(Handle* context);
   int (*context_device)(int* device);

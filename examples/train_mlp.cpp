@@ -41,7 +41,7 @@ void train(const cxxopts::ParseResult& flags) {
   const tn::optim::AdamW optimizer(model.parameters(), {.lr = 1e-3});
   const tn::optim::StepLR schedule(optimizer, 7);  // A last epoch at a tenth of the rate lets the weights settle.
 
-  // An ordinary training step. `compile` records it, fuses it, and from then on replays it.
+  // An ordinary training step. `compile` fuses its launches.
   const auto step = tn::compile([&](const tn::Tensor& images, const tn::Tensor& labels) {
     optimizer.zero_grad();
     tn::Tensor loss = tn::cross_entropy(model(images), labels);

@@ -22,7 +22,7 @@ class PartChecksum {
 
 void add_checksums(io::Metadata& metadata, const std::map<std::string, PartChecksum>& parts);
 
-/// Both throw `FileError` for a mismatch, and pass a file that has no checksums at all.
+/// A mismatch is a `FileError`. A file that has no checksums at all passes.
 void verify_metadata(const OpenSafetensors& saved);
 void verify_part(const OpenSafetensors& saved, const std::string& name, const PartChecksum& found);
 

@@ -117,7 +117,7 @@ class ConvCall {
     const Shape result = checked_result({images.size(0), weight_.size(0), window_count(window.down, images.size(2)),
                                          window_count(window.along, images.size(3))});
     const ConvOperands given{images, weight_, window};
-    const ConvOperands used = pays_to_fold_strides(given, result) ? with_folded_strides(given, result) : given;
+    const ConvOperands used = as_the_backend_wants(given, result);
     const Contraction contraction{op_, used.window, {used.images.shape(), used.weight.shape(), result}};
     return finished(contraction(Contraction::Result, {used.images, used.weight, {}}));
   }

@@ -70,7 +70,7 @@ std::vector<Expr> corrected_norm(const Expr& a, const Expr& weight, const Expr& 
 std::vector<Expr> plain_norm(const Expr& a, const Expr& weight, const Expr& bias, const Expr& size, const Expr& eps) {
   const Expr count = per_row(size);
   const Expr mean = row_sum(a) / count;
-  const Expr scale = rsqrt(row_sum(square(a - mean)) / count + per_row(eps));
+  const Expr scale = rsqrt(squared_deviations(a, mean) / count + per_row(eps));
   return {standardized(a, a - mean, scale, count) * weight + bias, mean, scale};
 }
 

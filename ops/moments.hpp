@@ -29,6 +29,9 @@ inline Moments moments_in_two_passes(const Expr& x, const Expr& count) {
   return {origin, offset, variance};
 }
 
+/// Of each row, from its `mean` as rounded. Only where `has_digits_to_spare`.
+inline Expr squared_deviations(const Expr& x, const Expr& mean) { return row_sum(square(x - mean)); }
+
 /// Whether rows of `count` elements can do without an offset, which is faster: beside bfloat16, float32 has 16 bits
 /// to spare, so it sums that many nearly equal elements exactly.
 inline bool has_digits_to_spare(DType dtype, std::int64_t count) { return dtype == bfloat16 && count <= 1 << 15; }

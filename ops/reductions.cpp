@@ -92,7 +92,7 @@ Tensor position_of(const Formula& formula, const Tensor& x, std::optional<std::i
 Expr count_of(const Expr& truth) { return row_sum(as_kind(truth, Kind::Index)); }
 
 Expr plain_variance(const Expr& x, const Expr& count, const Expr& freedom) {
-  return row_sum(square(x - row_sum(x) / per_row(count))) / per_row(freedom);
+  return squared_deviations(x, row_sum(x) / per_row(count)) / per_row(freedom);
 }
 
 Expr corrected_variance(const Expr& x, const Expr& count, const Expr& freedom) {

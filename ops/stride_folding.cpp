@@ -11,10 +11,6 @@
 namespace tenon::detail {
 namespace {
 
-std::int64_t channel_multiple(const Tensor& images) {
-  return current_session().device().backend().channel_multiple(images.dtype());
-}
-
 /// From contiguous `rows` [N, H, W, C] to [N, H, windows, width]: the elements under each window, and then zeros.
 /// The rows must be long enough for the last window to have `width` elements.
 Tensor unfolded_rows(const Tensor& rows, const WindowAxis& along, std::int64_t windows, std::int64_t width) {
@@ -40,21 +36,14 @@ Tensor unfolded_rows(const Tensor& rows, const WindowAxis& along, std::int64_t w
 
 }  // namespace
 
-bool pays_to_fold_strides(const ConvOperands& given, const Shape& result) {
-  constexpr std::int64_t large = 1 << 20;
-  constexpr std::int64_t most_copies = 4;
+ConvOperands as_the_backend_wants(const ConvOperands& given, const Shape& result) {
   const auto& [images, weight, window] = given;
   const WindowAxis& along = window.along;
-  return images.size(1) < channel_multiple(images) && window.groups == 1 && window.channels_last && along.stride > 1 &&
-         along.dilation == 1 && along.size <= most_copies * along.stride && element_count(result) >= large;
-}
-
-ConvOperands with_folded_strides(const ConvOperands& given, const Shape& result) {
-  const auto& [images, weight, window] = given;
-  const WindowAxis& along = window.along;
+  if (window.groups != 1 || !window.channels_last || along.dilation != 1 || images.numel() == 0) return given;
+  const BackendDevice& backend = current_session().device().backend();
+  const std::int64_t width = backend.unfolded_channels(window, images.dtype(), images.shape(), result);
   const std::int64_t channels = images.size(1);
-  const std::int64_t multiple = channel_multiple(images);
-  const std::int64_t width = ceil_div(along.size * channels, multiple) * multiple;
+  if (width < along.size * channels) return given;
   const std::int64_t reach = (result[3] - 1) * along.stride + ceil_div(width, channels);
   const Tensor rows = pad(images.permute({0, 2, 3, 1}),
                           {0, 0, along.padding, std::max<std::int64_t>(reach - along.padding - images.size(3), 0)});

@@ -21,7 +21,7 @@ Tensor autocast_lowered(const Tensor& x);
 /// The nearest value that a floating `dtype` holds.
 double rounded_to(DType dtype, double value) noexcept;
 
-/// Each throws `DTypeError`, naming `op` and the operand's `role`.
+/// A failed requirement is a `DTypeError`, naming `op` and the operand's `role`.
 void require_floating(const char* op, DType dtype, const char* role = "the input");
 void require_numeric(const char* op, DType dtype, const char* role);
 void require_integer(const char* op, DType dtype, const char* role);

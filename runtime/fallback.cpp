@@ -27,7 +27,9 @@ void Fallback::run(Launch launch) const {
 }
 
 bool has_kernel(Session& session, const Launch& launch) {
-  return session.stream_context(session.device()).prepare(launch)->prepared.kernel != nullptr;
+  if (session.stream_context(session.device()).prepare(launch)->prepared.kernel) return true;
+  session.note_decomposition();
+  return false;
 }
 
 }  // namespace tenon::detail

@@ -27,7 +27,8 @@ class Fallback {
 };
 
 /// Whether the session's device has a kernel for `launch`, whose views need no storage. For an op that is better
-/// written in other ops from the start than decomposed launch by launch, since its backward differs too.
+/// written in other ops from the start than decomposed launch by launch, since its backward differs too. A refusal
+/// counts as a decomposition.
 bool has_kernel(Session& session, const Launch& launch);
 
 }  // namespace tenon::detail

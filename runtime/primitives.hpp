@@ -11,7 +11,7 @@ LaunchHeader program_header(const char* name, const Program& program, const Shap
                             OpKind kind);
 
 /// Converts and broadcasts `from` into `to`, on the device of `to` whatever the session's switches say.
-/// They may overlap.
+/// `to` and `from` may overlap.
 void copy_elements(const View& to, const View& from, const char* name = "copy");
 Launch copy_launch(const View& to, const View& from, const char* name = "copy");
 

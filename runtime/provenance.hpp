@@ -15,7 +15,7 @@ std::uint64_t provenance_of(const View& view);
 /// Says that the present contents of `storage` are those that `hash` stands for.
 void set_provenance(Storage& storage, std::uint64_t hash);
 
-/// Each stands in for `bump_version` on what is about to be written.
+/// Tracking stands in for `bump_version` on what is about to be written.
 void track_launch(const Launch& launch);
 void track_transfer(const View& to, const View& from);
 

@@ -139,8 +139,17 @@ class CudaDevice final : public BackendDevice {
     return std::make_unique<CudaTimestamp>(card_, CudaStream::of(&stream));
   }
 
-  /// Tensor cores read 16 bytes of channels at a time.
-  int channel_multiple(DType dtype) const override { return is_half(dtype) ? 8 : 1; }
+  /// Tensor cores read 16 bytes of channels at a time, which the three colours of a network's input leave mostly empty.
+  std::int64_t unfolded_channels(const backend::Window& window, DType dtype, const Shape& images,
+                                 const Shape& result) const override {
+    constexpr std::int64_t at_a_time = 8;
+    constexpr std::int64_t large = 1 << 20;
+    constexpr std::int64_t most_copies = 4;
+    const backend::WindowAxis& along = window.along;
+    const bool pays = is_half(dtype) && images[1] < at_a_time && along.stride > 1 &&
+                      along.size <= most_copies * along.stride && element_count(result) >= large;
+    return pays ? ceil_div(along.size * images[1], at_a_time) * at_a_time : 0;
+  }
 
   std::string unusable_reason() const override { return card_->unusable_reason(); }
 

@@ -27,7 +27,7 @@ class Compiler {
   std::string identity_;  ///< All but the source that decides the machine code.
 };
 
-/// Both throw `DeviceError` if NVRTC cannot be loaded.
+/// A missing NVRTC is a `DeviceError`.
 void require_nvrtc();
 std::string nvrtc_version_text();
 

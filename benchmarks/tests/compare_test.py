@@ -36,7 +36,7 @@ class CompareTest(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
         self.log = self.folder / "calls"
-        self.fake("step-time", {"eager": 40, "compiled": 10})
+        self.fake("step-time", {"eager": 40, "compiled": 10, "frozen": 8})
 
     def fake(self, name: str, answers: dict[str, object], status: int = 0, device: str = "") -> None:
         settings = {"NAME": name, "ANSWERS": answers, "STATUS": status, "DEVICE": device, "LOG": str(self.log)}
@@ -65,9 +65,9 @@ class CompareTest(unittest.TestCase):
         self.fake("jax-peer", {"jax.loop": 5})
         output = self.compare("--device cuda --workloads tiny --peer-modes eager,graph,jax.loop", status=0)
         self.assertIn("| tiny | tenon | compiled | 10.0 |", output)
-        self.assertIn("| tiny | pytorch | eager | 2,000.0 | 50.00x | 200.00x |", output)
-        self.assertIn("| tiny | pytorch | graph | 60.0 | 1.50x | 6.00x |", output)
-        self.assertIn("| tiny | jax | jax.loop (best peer) | 5.0 | 0.12x | 0.50x |", output)
+        self.assertIn("| tiny | pytorch | eager | 2,000.0 | 200.00x | 250.00x | 50.00x |", output)
+        self.assertIn("| tiny | pytorch | graph | 60.0 | 6.00x | 7.50x | 1.50x |", output)
+        self.assertIn("| tiny | jax | jax.loop (best peer) | 5.0 | 0.50x | 0.62x | 0.12x |", output)
 
     def test_the_chart_shows_each_peers_fastest_mode(self) -> None:
         self.fake("torch-peer", {"eager": 2000, "compile+graph": 60})
@@ -92,13 +92,13 @@ class CompareTest(unittest.TestCase):
         self.fake("libtorch-peer", {"libtorch": [900, 20, 30]})
         output = self.compare("--device cpu --workloads mlp --peer-modes libtorch --rounds 3", status=0)
         self.assertEqual(self.logged("program"), ["step-time", "libtorch-peer"] * 3)
-        self.assertIn("| 30.0 | 0.75x | 3.00x |", output)
+        self.assertIn("| 30.0 | 3.00x | 3.75x | 0.75x |", output)
 
     def test_both_sides_get_the_same_threads_and_blas_settings(self) -> None:
         self.fake("libtorch-peer", {"libtorch": 50, "libtorch.fused": 40})
         self.compare("--device cpu --workloads mlp --threads 2", status=0)
         common = {"--device": "cpu", "--workloads": "mlp", "--threads": "2"}
-        modes = ["eager,compiled", "libtorch,libtorch.fused"]
+        modes = ["compiled,frozen,eager", "libtorch,libtorch.fused"]
         self.assertEqual(self.logged("flags"), [common | {"--modes": names} for names in modes])
         self.assertEqual(self.logged("core"), [None, None])
 
@@ -122,7 +122,7 @@ class CompareTest(unittest.TestCase):
         self.assertIn("FAILED: pytorch compile+graph on mlp: no double backward", output)
 
     def test_nothing_else_may_fail_on_pinn(self) -> None:
-        self.fake("step-time", {"eager": 40, "compiled": "the losses differ"}, status=1)
+        self.fake("step-time", {"eager": 40, "frozen": 8, "compiled": "the losses differ"}, status=1)
         self.fake("torch-peer", {"graph": "out of memory", "eager": 80})
         output = self.compare("--device cuda --workloads pinn --peer-modes graph,eager", status=1)
         self.assertIn("FAILED: tenon compiled on pinn: the losses differ", output)

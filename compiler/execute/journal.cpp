@@ -57,15 +57,15 @@ Journal::Journal(const Graph& lowered) {
   if (risked.empty() || std::ranges::any_of(risked, &Step::is_transfer)) return;
   constexpr std::int64_t few_bytes = 16 << 10;
   can_restore_ = true;
-  std::vector<bool> is_written(lowered.buffers.size());
+  is_written_.resize(lowered.buffers.size());
   const auto is_older = [&](const Access& access) { return lowered.buffers[access.buffer].may_be_borrowed; };
   for (const Step& step : risked) {
     const bool scatters = step.kind == OpKind::Scatter;
     if (scatters && &step == &risked.back()) break;  // It checks all its indices before it writes.
     const bool knows_index =
-        scatters && step.inputs[1].is_memory() && is_older(step.inputs[1]) && !is_written[step.inputs[1].buffer];
+        scatters && step.inputs[1].is_memory() && is_older(step.inputs[1]) && !is_written_[step.inputs[1].buffer];
     for (const Access& output : step.outputs) {
-      is_written[output.buffer] = true;
+      is_written_[output.buffer] = true;
       if (!is_older(output)) continue;
       Entry& entry = entries_.emplace_back(Entry{&output, knows_index ? &step : nullptr});
       const std::int64_t bytes = output.byte_extent().size();

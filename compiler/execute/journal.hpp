@@ -15,6 +15,8 @@ class Journal {
 
   /// False if a device or another process may have seen a part of the run.
   bool can_restore() const noexcept { return can_restore_; }
+  /// Whether the buffer is still as it was whenever `restore` is called for.
+  bool is_safe(int buffer) const { return can_restore_ && !is_written_[buffer]; }
   void save(const Piece& piece);
   void restore(const Piece& piece);
   void forget() noexcept;
@@ -28,6 +30,7 @@ class Journal {
   };
 
   std::vector<Entry> entries_;
+  std::vector<bool> is_written_;  ///< For each buffer, before the last check.
   bool can_restore_ = false;
 };
 

@@ -36,7 +36,8 @@ void ResultMemory::provide(const Piece& piece, bool will_repeat, std::uint64_t c
   ++round_;
   SmallVector<const Piece::Buffer*, 8> wanting;
   for (const Piece::Buffer& buffer : piece.buffers()) {
-    if (buffer.is_new() && !buffer.is_temporary && !lend(buffer, call)) wanting.push_back(&buffer);
+    if (!buffer.is_new() || buffer.is_temporary || buffer.storage->has_memory()) continue;
+    if (!lend(buffer, call)) wanting.push_back(&buffer);
   }
   if (wanting.empty()) return;
   release(large, will_repeat ? call - std::min(call, recent_calls) : UINT64_MAX);

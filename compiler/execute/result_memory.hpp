@@ -12,7 +12,7 @@ namespace tenon::detail {
 /// step keeps the blocks that its repeating plans have written results to, and lends them out again once they are free.
 class ResultMemory {
  public:
-  /// Gives memory to each new storage of `piece` that is no temporary. `call` counts the step's calls.
+  /// Gives memory to each new storage of `piece` that has none and is no temporary. `call` counts the step's calls.
   void provide(const Piece& piece, bool will_repeat, std::uint64_t call);
   /// Returns the free blocks of at least this size that were last lent before `call` to the pool.
   void release(std::size_t least_bytes = 0, std::uint64_t call = UINT64_MAX) noexcept;

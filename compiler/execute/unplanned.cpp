@@ -52,7 +52,7 @@ class UnplannedRun {
   struct Uses {
     std::size_t first = never;
     std::size_t last = never;
-    bool is_spoiled = false;  ///< A write to it has been left out.
+    bool is_spoiled = false;  ///< It is new, and a write to it has been left out.
   };
 
   Storage& storage(int buffer) const { return *piece_.buffers()[buffer].storage; }
@@ -79,8 +79,9 @@ class UnplannedRun {
   void spoil_outputs(std::size_t launch, std::size_t failed) {
     piece_.read(launch, step_);
     for (const Access& output : step_.outputs) {
+      if (!is_made_from(output.buffer, failed)) continue;
       uses_[output.buffer].is_spoiled = true;
-      if (is_made_from(output.buffer, failed)) storage(output.buffer).deallocate();
+      storage(output.buffer).deallocate();
     }
   }
 

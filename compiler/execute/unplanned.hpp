@@ -13,8 +13,8 @@ struct Failure {
   std::exception_ptr error;
 };
 
-/// From a failure on, which may be given, nothing older is written to. New storages still get their values if those do
-/// not depend on what was left out; the others get no memory. The temporaries in `kept` keep theirs.
+/// From a failure on, which may be given, nothing older is written to. New storages still get their values if all that
+/// they read has some; the others get no memory. The temporaries in `kept` keep theirs.
 std::optional<Failure> run_unplanned(const Piece& piece, const std::vector<int>& kept,
                                      std::optional<Failure> failure = {});
 

@@ -5,6 +5,8 @@
 #include "autograd/tensor_impl.hpp"
 #include "compiler/trace/piece.hpp"
 
+#include <map>
+
 namespace tenon::detail {
 
 class GradientLog {
@@ -32,6 +34,18 @@ class GradientLog {
     std::vector<int> all;
     for (const Change& change : changes_) {
       if (change.buffer >= 0) all.push_back(change.buffer);
+    }
+    return all;
+  }
+
+  /// The old gradients that only this log keeps, by size.
+  std::multimap<std::size_t, Ref<Storage>> abandoned() const {
+    std::multimap<std::size_t, Ref<Storage>> all;
+    for (const Change& change : changes_) {
+      if (!change.old || change.buffer >= 0) continue;
+      const Ref<Storage>& storage = change.old->storage;
+      const bool is_plain = storage->device().is_host() && storage->has_memory() && !storage->is_exposed();
+      if (is_plain && storage->use_count() == 1) all.emplace(storage->bytes(), storage);
     }
     return all;
   }

@@ -115,7 +115,7 @@ bool LoopMemo::repeat(Piece& piece, LibraryLoop& loop) {
     }
     const View& view = *loop.operands[slot.operand];
     const int known = piece.buffer_of(*view.storage);
-    buffers.push_back(known >= 0 ? known : piece.hold_older(view, slot.first_offset));
+    buffers.push_back(known >= 0 ? known : piece.hold_older(view, slot.first_offset, slot.is_written));
     if (std::exchange(piece.buffers_[buffers.back()].stamp, stamp) == stamp) return false;
     if (slot.is_written) view.storage->bump_version();
   }

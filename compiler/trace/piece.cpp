@@ -23,7 +23,7 @@ std::size_t Piece::position_of(const Storage& storage) const noexcept {
   }
 }
 
-int Piece::add_buffer(const Ref<Storage>& storage) {
+int Piece::add_buffer(Ref<Storage> storage) {
   const auto index = [&](std::size_t buffer) {
     const std::size_t position = position_of(*buffers_[buffer].storage);
     buffers_[buffer].table_position = static_cast<std::uint32_t>(position);
@@ -33,24 +33,25 @@ int Piece::add_buffer(const Ref<Storage>& storage) {
     table_ = std::vector<int>(2 * table_.size());
     for (std::size_t buffer = 0; buffer < buffers_.size(); ++buffer) index(buffer);
   }
-  buffers_.push_back({storage});
+  buffers_.push_back({std::move(storage)});
   return index(buffers_.size() - 1);
 }
 
-void Piece::adopt(const Ref<Storage>& storage, Queue& queue) {
-  Buffer& buffer = buffers_[add_buffer(storage)];
+void Piece::adopt(Ref<Storage> storage, Queue& queue) {
+  Buffer& buffer = buffers_[add_buffer(std::move(storage))];
   buffer.queue = &queue;
   buffer.made_before = static_cast<std::uint32_t>(size());
   buffer.is_written = true;
-  storage->claims.store(claim_ | claimed_for_writing, std::memory_order_relaxed);
+  buffer.storage->claims.store(claim_ | claimed_for_writing, std::memory_order_relaxed);
 }
 
-int Piece::hold_older(const View& view, std::int64_t anchor) {
+int Piece::hold_older(const View& view, std::int64_t anchor, bool writes) {
   const int number = add_buffer(view.storage);
   buffers_[number].anchor = anchor;
   buffers_[number].element_bytes = static_cast<std::uint32_t>(element_size(view.dtype));
+  buffers_[number].is_written = writes;
   held_bytes_ += view.storage->bytes();
-  view.storage->claims.fetch_or(claim_, std::memory_order_acq_rel);
+  view.storage->claims.fetch_or(writes ? claim_ | claimed_for_writing : claim_, std::memory_order_acq_rel);
   return number;
 }
 
@@ -67,7 +68,7 @@ inline void Piece::write_operand(const View& view, bool writes, std::int64_t*& s
   if (view.storage) {
     word.is_on_host = view.storage->device().is_host();
     word.buffer = buffer_of(*view.storage);
-    if (word.buffer < 0) word.buffer = hold_older(view, offset);
+    if (word.buffer < 0) word.buffer = hold_older(view, offset, writes);
     if (Buffer& buffer = buffers_[word.buffer]; !buffer.is_new()) {
       const Use use{static_cast<std::uint32_t>(structure - &structure_[0]),
                     static_cast<std::uint32_t>(sizes - &sizes_[0])};

@@ -59,7 +59,7 @@ class Piece : Scope {
 
   /// Until `clear`, it claims each storage that it holds under `claim`.
   void begin(Claims claim) noexcept { claim_ = claim; }
-  void adopt(const Ref<Storage>& storage, Queue& queue);
+  void adopt(Ref<Storage> storage, Queue& queue);
   void add(const LaunchType& type, const Shape& shape, Views inputs, Views outputs);
   /// For the launch that was added last.
   void attach(std::shared_ptr<const Collective> collective);
@@ -113,8 +113,8 @@ class Piece : Scope {
     if (std::find(sessions_.begin(), sessions_.end(), &session) == sessions_.end()) sessions_.push_back(&session);
   }
   std::size_t position_of(const Storage& storage) const noexcept;
-  int add_buffer(const Ref<Storage>& storage);
-  int hold_older(const View& view, std::int64_t anchor);
+  int add_buffer(Ref<Storage> storage);
+  int hold_older(const View& view, std::int64_t anchor, bool writes);
   /// For the operand whose words are at `use`. Gives its offset within the buffer.
   std::int64_t note_older(Buffer& buffer, Use use, std::int64_t offset, bool goes_down, bool writes) {
     offset -= buffer.anchor;

@@ -76,7 +76,7 @@ void train(const cxxopts::ParseResult& flags) {
     return policy(states).squeeze(-1) > 0;
   });
 
-  // The step takes no arguments: each replay reads whatever the vectors hold by then.
+  // The step takes no arguments: each call reads whatever the vectors hold by then.
   Episodes episodes;
   const auto update = tn::compile([&] {
     const tn::Tensor standing = episodes.standing_tensor.to(session.device());

@@ -31,7 +31,7 @@ struct Windows {
   Tensor targets;  ///< The token after each.
 };
 
-/// Both are views of `tokens`.
+/// The results are views of `tokens`.
 inline Windows cut_into_windows(const Tensor& tokens, std::int64_t context) {
   const std::int64_t count = (tokens.numel() - 1) / context;
   if (count < 1) {

@@ -84,7 +84,7 @@ inline void train(const Model& model, const Windows& windows, const TrainingOpti
     const tn::Autocast autocast(options.autocast);
     return tn::cross_entropy(model(inputs).flatten(0, 1), targets.flatten());
   };
-  // `compile` records the step, fuses it, and from then on replays it.
+  // `compile` fuses the step's launches.
   const auto train_step = tn::compile([&](const Tensor& inputs, const Tensor& targets) {
     Tensor loss = loss_of(inputs, targets);
     loss.backward();

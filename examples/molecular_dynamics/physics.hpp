@@ -56,6 +56,6 @@ struct Repulsion {
 
 struct CUstream_st;
 
-/// Each enqueues `work(i)` for every i below `count`.
+/// Enqueues `work(i)` for every i below `count`.
 void enqueue(const NeighbourSearch& work, std::int64_t count, CUstream_st* stream);
 void enqueue(const Repulsion& work, std::int64_t count, CUstream_st* stream);

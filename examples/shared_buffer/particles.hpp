@@ -12,6 +12,6 @@ struct Particle {
   float thrust;  ///< Its own force for the next step. The network writes this.
 };
 
-/// Both enqueue one kernel, and return the status of the launch.
+/// A call enqueues one kernel, and returns the status of the launch.
 cudaError_t scatter(Particle* particles, int count, cudaStream_t stream);
 cudaError_t advance(Particle* particles, int count, cudaStream_t stream);

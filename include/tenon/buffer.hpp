@@ -61,7 +61,7 @@ class DeviceBuffer {
   /// An address on the device.
   T* data() const noexcept { return static_cast<T*>(raw_.data()); }
 
-  /// Both throw `ShapeError` if the range does not lie inside the buffer.
+  /// A range that does not lie inside the buffer is a `ShapeError`.
   void upload(std::span<const T> values, std::size_t offset = 0) { raw_.upload(values.data(), values.size(), offset); }
   void download(std::span<T> values, std::size_t offset = 0) const {
     raw_.download(values.data(), values.size(), offset);

@@ -10,7 +10,7 @@ struct cublasContext;
 
 namespace tenon::cuda {
 
-/// Each throws `DeviceError` unless the device is a CUDA one. Tenon keeps ownership.
+/// CUDA's handles, which Tenon keeps ownership of. Asking any other device for one is a `DeviceError`.
 
 /// The device's primary context: a `CUcontext`.
 TENON_API CUctx_st* context(const Device& device);
@@ -21,7 +21,7 @@ TENON_API cublasContext* cublas_handle(const DeviceSession& session);
 
 /// Puts the session's later work on a stream of the host program, after its earlier work and without waiting. Null is
 /// the legacy default stream. The stream must last until `reset_stream`, or until the session's last handle has gone.
-/// Throws `ValueError` for the per-thread stream, or one of another context, and `CompileError` inside a compiled step.
+/// Throws `ValueError` for the per-thread stream, or one of another context, and `CompileError` inside a frozen step.
 TENON_API void set_stream(const DeviceSession& session, CUstream_st* stream);
 /// Goes back to the session's own stream.
 TENON_API void reset_stream(const DeviceSession& session);

@@ -62,7 +62,7 @@ class TENON_API Communicator {
   Transport transport() const noexcept;
   const std::string& reason() const noexcept;
 
-  /// These take any dtype, layout and device, and work inside a compiled step. They throw `AutogradError` for a
+  /// Collectives take any dtype, layout and device, and work inside a compiled step. They throw `AutogradError` for a
   /// tensor that requires gradients, unless under `NoGrad`, and `DistError` if the ranks' calls differ.
 
   /// Combines the ranks' elements in place, and returns `x`. `Avg` needs a floating dtype.

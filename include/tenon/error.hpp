@@ -48,7 +48,7 @@ struct TENON_API AutogradError : Error {
   using Error::Error;
 };
 
-/// A step that cannot be replayed faithfully.
+/// A frozen step that cannot be replayed faithfully, or a use of a tensor that a failed step has left without values.
 struct TENON_API CompileError : Error {
   using Error::Error;
 };

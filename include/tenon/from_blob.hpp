@@ -33,7 +33,7 @@ TENON_API Tensor wrap_memory(const char* op, const Blob& blob, const Shape& shap
 }  // namespace detail
 
 /// A tensor over memory of the host program, without a copy; read-only if `T` is const. Throws `ValueError` for a null
-/// or misaligned address, or strides that are negative or make rows overlap, and `CompileError` inside a compiled step.
+/// or misaligned address, or strides that are negative or make rows overlap, and `CompileError` inside a frozen step.
 /// If it throws, the deleter is not called. docs/embedding.md has the rules for memory that is wrapped twice.
 template <class T>
 Tensor from_blob(T* data, const Shape& shape, const BlobOptions& options = {}) {

@@ -17,7 +17,7 @@ class TENON_API KernelArguments {
   KernelArguments(const backend::Op& op, std::span<const backend::Word> words, void* stream) noexcept
       : op_(op), words_(words), stream_(stream) {}
 
-  /// These throw `DTypeError` if `T` is not the tensor's type, and `ValueError` if there is no such tensor.
+  /// A tensor's address. Throws `DTypeError` if `T` is not its type, and `ValueError` if there is no such tensor.
   template <class T>
   const T* input(std::size_t position) const {
     return static_cast<const T*>(address(false, position, dtype_of<T>));

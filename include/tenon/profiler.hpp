@@ -41,7 +41,7 @@ struct ProfileRow {
 /// Meanwhile a compiled step launches its kernels one by one. Reading the results waits for the devices.
 class TENON_API Profiler : detail::Scope {
  public:
-  /// Throws `ValueError` if another is running on this thread, and `CompileError` inside a compiled step.
+  /// Throws `ValueError` if another is running on this thread, and `CompileError` inside a frozen step.
   explicit Profiler(const ProfilerOptions& options = {});
   ~Profiler();
 

@@ -103,7 +103,7 @@ class TENON_API DeviceSession {
 
   /// From now on, ops outside any `Autocast` scope run as if inside one, `backward()` scales the loss, and optimizers
   /// skip a step whose gradients overflowed. Each call starts from `initial_scale`; `optim::LossScaler` reads the
-  /// scale. Throws `ValueError` or `DTypeError` for bad settings, and `CompileError` inside a compiled step.
+  /// scale. Throws `ValueError` or `DTypeError` for bad settings, and `CompileError` inside a frozen step.
   void enable_mixed_precision(const MixedPrecisionConfig& config = {});
   void disable_mixed_precision();
   std::optional<MixedPrecisionConfig> mixed_precision() const;

@@ -157,7 +157,7 @@ class TENON_API Tensor {
   /// The address of the first element, on the tensor's device, valid while any tensor shares the elements. It does not
   /// wait: work that is then put on the current session's stream may use it. A backward pass throws if a write
   /// through it has changed what that pass needs.
-  /// Throws `CompileError` inside a compiled step.
+  /// Throws `CompileError` inside a frozen step.
   void* data_ptr() const { return address(std::nullopt, true, false); }
   /// Also throws `DTypeError` unless `T` is the dtype. With a const `T`, other streams may go on reading meanwhile;
   /// a read-only tensor throws `ValueError` for any other.
@@ -174,12 +174,12 @@ class TENON_API Tensor {
             static_cast<std::size_t>(numel())};
   }
 
-  /// Each returns this very tensor if nothing has to change, and is differentiable.
+  /// A conversion returns this very tensor if nothing has to change, and is differentiable.
   Tensor to(DType dtype) const;
   Tensor to(const Device& device) const;
   Tensor cpu() const;
   Tensor contiguous() const;
-  /// Both throw `ShapeError` for `channels_last` unless there are four axes.
+  /// `channels_last` is a `ShapeError` unless there are four axes.
   Tensor contiguous(MemoryFormat format) const;
   Tensor to(MemoryFormat format) const { return contiguous(format); }
   Tensor clone() const;

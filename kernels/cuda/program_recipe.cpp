@@ -120,7 +120,7 @@ class TraversalWriter {
     if (geometry_.staging == Staging::Row) {
       call_.body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
       write_fetch(writer, "round", "round");
-      call_.body += "}\nend_fetches();\n";
+      call_.body += "}\ncommit_copies();\n";
     }
     writer.write({Level::Uniform, schedule_.uniform_code}, "1");
     for (const Sweep& sweep : schedule_.sweeps) write_sweep(writer, sweep);
@@ -182,10 +182,10 @@ class TraversalWriter {
           text("#pragma unroll 1\nfor (int round = -{0}; round < rounds; ++round) {{\nif (round + {0} < rounds) {{\n",
                ahead);
       write_fetch(writer, text("round + {}", ahead), text("u32(round + {}) % {}", ahead, ahead + 1));
-      body += text("}}\nend_fetches();\nif (round < 0) continue;\nawait_fetches<{}>();\n", ahead);
+      body += text("}}\ncommit_copies();\nif (round < 0) continue;\nawait_copies<{}>();\n", ahead);
       body += text("const int slot = u32(round) % {};\n", ahead + 1);
     } else if (geometry_.staging == Staging::Row) {
-      body += "await_fetches<0>();\n#pragma unroll 1\nfor (int round = 0; round < rounds; ++round) {\n";
+      body += "await_copies<0>();\n#pragma unroll 1\nfor (int round = 0; round < rounds; ++round) {\n";
       body += "const int slot = round;\n";
     } else {
       body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());

@@ -38,7 +38,7 @@ class ProgramWriter {
   /// The two halves of a stretch; the code before them defines `count`, the number of real elements in the pack.
   void load(const Stretch& stretch);
   void compute_and_store(const Stretch& stretch);
-  /// Both, in a scope of their own.
+  /// Loads, computes and stores, in a scope of their own.
   void write(const Stretch& stretch, std::string_view count);
   /// Brings the packs of the cached operands into `slot`.
   void fetch(std::string_view count);

@@ -31,7 +31,7 @@ struct Recipe {
   std::string refusal;
 };
 
-// Each adds the launches of an op whose inputs, then outputs, are in `slots`, or sets the refusal.
+// An `add_` function adds the launches of an op whose inputs, then outputs, are in `slots`, or sets the refusal.
 void add_program(Recipe& recipe, const Op& op, Slots slots);
 void add_batch(Recipe& recipe, const Op& op, Slots slots);
 void add_matmul(Recipe& recipe, const Op& op, Slots slots);

@@ -180,6 +180,24 @@ TENON_TEST(pieces, a_bad_label_leaves_all_as_eager_code_does) {
   }
 }
 
+TENON_TEST(pieces, old_gradients_take_no_memory_beside_new_ones) {
+  const DeviceSession session("cpu");
+  const auto peak_of = [&](bool freezes) {
+    const nn::Linear layer(500, 500);
+    const auto train = [&] {
+      const Tensor loss = cross_entropy(layer(ones({2, 500})), tensor({1, 2}));
+      layer.zero_grad();
+      loss.backward();
+    };
+    const auto step = compile(train, {.freeze = freezes});
+    for (int call = 0; call < 3; ++call) step();
+    session.device().reset_peak_stats();
+    for (int call = 0; call < 3; ++call) step();
+    return session.device().pool_stats().peak_allocated_bytes;
+  };
+  BOOST_CHECK_LT(peak_of(false), peak_of(true) + 10'000);
+}
+
 TENON_TEST(pieces, what_follows_a_bad_index_has_values_only_if_it_does_not_need_it) {
   const DeviceSession session("cpu");
   const Tensor table = zeros({4});

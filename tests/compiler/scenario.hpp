@@ -37,7 +37,7 @@ using Scenario = std::function<void(Trial&)>;
 
 /// Runs `scenario` eagerly and in `mode`, from one seed, and gives the second run.
 Trial compared_with_eager(const Scenario& scenario, Trial::Mode mode, Tolerance tolerance = within(2e-5));
-/// The same in both modes, in each of which at least one call must be a replay.
+/// `compared_with_eager` in both modes, in each of which at least one call must be a replay.
 void check_as_eager(const Scenario& scenario, Tolerance tolerance = within(2e-5));
 
 /// A small classifier, with what trains it.

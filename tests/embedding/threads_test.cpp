@@ -90,6 +90,22 @@ TENON_BACKEND_TEST(threads, train_separate_models) {
   }
 }
 
+/// A thread's backward pass then runs the pending work of whichever thread added to the gradient last.
+TENON_BACKEND_TEST(threads, compiled_steps_add_to_one_gradient) {
+  Tensor shared = leaf({1, 2});
+  from_threads(session.device(), [&](int /*number*/) {
+    const auto step = compile([&] {
+      for (int pass = 0; pass < 3; ++pass) {
+        sum(square(shared)).backward();
+        std::this_thread::yield();
+      }
+    });
+    for (int call = 0; call < 20; ++call) step();
+    return shared;
+  });
+  check_values(shared.grad(), {120 * thread_count, 240 * thread_count}, exact);
+}
+
 TENON_BACKEND_TEST(threads, add_to_one_gradient) {
   Tensor shared = leaf({1, 2});
   from_threads(session.device(), [&](int /*number*/) {

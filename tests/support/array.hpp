@@ -26,7 +26,7 @@ struct Array {
   Shape shape{};
   Line values{};  ///< In row-major order.
 
-  /// Both broadcast: extra leading coordinates, and those of axes of size 1, are ignored.
+  /// Indexing broadcasts: extra leading coordinates, and those of axes of size 1, are ignored.
   std::size_t offset(const Position& position) const;
   double at(const Position& position) const { return values.at(offset(position)); }
   int64_t index_at(const Position& position) const { return static_cast<int64_t>(at(position)); }

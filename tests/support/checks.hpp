@@ -26,7 +26,7 @@ Tolerance tolerance_of(DType dtype);
 
 using Where = std::source_location;
 
-/// These compare shapes too, and report the first element that differs.
+/// Compares shapes too, and reports the first element that differs.
 void check_close(const Array& actual, const Array& expected, Tolerance tolerance, Where where = Where::current());
 void check_close(const Tensor& actual, const Array& expected, std::optional<Tolerance> tolerance = {},
                  Where where = Where::current());

@@ -28,7 +28,7 @@ class RandomProgram {
   explicit RandomProgram(unsigned seed, int length = 16);
 
   const std::vector<Array>& inputs() const { return inputs_; }
-  /// Both give every value as it is at the end, starting with copies of the inputs.
+  /// Gives every value as it is at the end, starting with copies of the inputs.
   std::vector<Tensor> run(Tensors inputs) const;
   std::vector<Array> model(Arrays inputs) const;
   std::string listing() const;

@@ -18,7 +18,7 @@ namespace tenon::test {
 
 using SessionBody = std::function<void(DeviceSession& session)>;
 
-/// Both add to Boost's tree, and may be called before `main`. `path` is `suite/name`, or deeper.
+/// Adds to Boost's tree, and may be called before `main`. `path` is `suite/name`, or deeper.
 /// The result is only there to initialise a constant with.
 bool add_test(const std::string& path, std::function<void()> body,
               std::source_location where = std::source_location::current());

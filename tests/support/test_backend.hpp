@@ -74,7 +74,11 @@ class TestBackend final : public BackendDevice {
   void* native_handle(std::string_view name, backend::Stream* stream) override;
   bool redirect(backend::Stream& stream, std::optional<void*> native) override;
   bool can_address(const void* address) const override;
-  int channel_multiple(DType dtype) const override { return detail::is_half(dtype) ? 8 : 1; }
+  std::int64_t unfolded_channels(const backend::Window& window, DType dtype, const Shape& images,
+                                 const Shape& /*result*/) const override {
+    const bool unfolds = detail::is_half(dtype) && images[1] < 8 && window.along.stride > 1;
+    return unfolds ? (window.along.size * images[1] + 7) / 8 * 8 : 0;
+  }
 
  private:
   using Task = std::function<void()>;
@@ -100,7 +104,7 @@ struct TestDevice {
   Device device;
 };
 
-/// The same, with a session on it.
+/// A `TestDevice` with a session on it.
 struct TestSession : TestDevice {
   explicit TestSession(const SessionOptions& options = {}, TestBackendOptions backend_options = {})
       : TestDevice(std::move(backend_options)), session(device, options) {}

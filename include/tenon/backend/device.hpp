@@ -117,9 +117,12 @@ class TENON_API BackendDevice : detail::Scope {
   /// Enqueues a reading of the device's clock; null leaves the profiler to wait for each kernel and use the host's.
   virtual std::unique_ptr<backend::Timestamp> timestamp(backend::Stream& /*stream*/) { return nullptr; }
 
-  /// How many channels its convolutions take at a time. A large strided one over fewer, such as a network's first,
-  /// then arrives with the pixels under each row of its window as channels.
-  virtual int channel_multiple(DType /*dtype*/) const { return 1; }
+  /// For a convolution of `images` [N, C, H, W] to `result`. A backend that is faster if the pixels under each row of
+  /// the window arrive as channels says how many channels it wants, at least the window's width times C. 0 for no.
+  virtual std::int64_t unfolded_channels(const backend::Window& /*window*/, DType /*dtype*/, const Shape& /*images*/,
+                                         const Shape& /*result*/) const {
+    return 0;
+  }
 
   /// Why the device cannot be opened although it is listed, as when it is too old; empty if it can. It must be cheap.
   virtual std::string unusable_reason() const { return {}; }

@@ -52,7 +52,7 @@ AsPassed<on_device, T> pass(std::remove_reference_t<T>& argument, const Tensor*&
 /// Drops the history of a tensor from which no backward pass can reach a leaf any more.
 TENON_API void detach_if_spent(Tensor& result);
 
-/// The same for the tensors that a list, pair, tuple or array owns. Anything else is left as it is.
+/// Detaches the spent tensors that a list, pair, tuple or array owns. Anything else is left as it is.
 template <class T>
 void detach_if_spent(T& result) {
   if constexpr (TupleLike<T> && requires { std::get<0>(result); }) {

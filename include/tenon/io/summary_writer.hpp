@@ -22,7 +22,7 @@ class TENON_API SummaryWriter {
   explicit SummaryWriter(const std::string& log_dir);
 
   /// Stores `value` as float32. Throws `ValueError` for a tag that is empty or not UTF-8, `FileError` if the write
-  /// fails, and `CompileError` inside a compiled step.
+  /// fails, and `CompileError` inside a frozen step.
   void add_scalar(std::string_view tag, double value, std::int64_t step) const;
   /// For a tensor of one element. Waits for its device.
   void add_scalar(std::string_view tag, const Tensor& value, std::int64_t step) const;

@@ -5,7 +5,7 @@
 #include <tenon/nn/module.hpp>
 #include <tenon/ops/maps.hpp>
 
-// Each of these applies the op of the same name, and has no parameters.
+// An activation module applies the op of the same name, and has no parameters.
 
 namespace tenon::nn {
 

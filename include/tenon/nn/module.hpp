@@ -41,7 +41,7 @@ class TENON_API Module {
   template <class Derived>
     requires std::is_base_of_v<Module, Derived>
   Module(const Derived& module) noexcept : state_(static_cast<const Module&>(module).state_) {}
-  /// Both throw `ValueError` if this variable is a registered member of another module; see `replace_module`.
+  /// Assignment throws `ValueError` if this variable is a registered member of another module; see `replace_module`.
   Module& operator=(const Module& other);
   Module& operator=(Module&& other) noexcept(false);
   virtual ~Module();
@@ -59,7 +59,7 @@ class TENON_API Module {
   IncompatibleKeys load_state_dict(const StateDict& values, const LoadStateOptions& options = {}) const;
 
   bool is_training() const;
-  /// These apply to all modules below too.
+  /// A change of mode, device or gradients applies to all modules below too.
   void train(bool training = true) const;
   void eval() const { train(false); }
   void zero_grad() const;
@@ -70,7 +70,7 @@ class TENON_API Module {
   /// Rearranges those with four axes. Convolutions then give their results in that format too.
   void to(MemoryFormat format) const;
 
-  /// Each puts its argument in the place of a registered one, such as `head` or `blocks.0.norm.weight`, and returns it.
+  /// Puts its argument in the place of a registered one, such as `head` or `blocks.0.norm.weight`, and returns it.
   /// The members that held the old one get the new. An optimizer keeps the parameters that it was made with.
   /// Throws `ValueError` if there is no such name, or if a member has another type than the new module.
   template <std::derived_from<Module> Child>
@@ -81,9 +81,10 @@ class TENON_API Module {
   detail::ModuleState& state() const noexcept;
 
  protected:
-  /// Each returns its argument, and throws `ValueError` for a name that is empty, taken or has a dot. The variable that
-  /// keeps the result becomes a member, or else the one that was passed; assigning to a member throws `ValueError`.
-  /// A parameter is a floating leaf, and requires gradients unless it was frozen. An undefined one reserves the name.
+  /// Registering returns its argument, and throws `ValueError` for a name that is empty, taken or has a dot. The
+  /// variable that keeps the result becomes a member, or else the one that was passed; assigning to a member throws
+  /// `ValueError`. A parameter is a floating leaf, and requires gradients unless it was frozen. An undefined one
+  /// reserves the name.
   Tensor register_parameter(std::string_view name, const Tensor& parameter, detail::Registering&& call = {});
   Tensor register_parameter(std::string_view name, Tensor& parameter, detail::Registering&& call = {});
   Tensor register_buffer(std::string_view name, const Tensor& buffer, const BufferOptions& options = {},

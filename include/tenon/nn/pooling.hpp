@@ -1,6 +1,6 @@
 #pragma once
 
-// Each of these applies the op of the same name, and has no parameters.
+// A pooling module applies the op of the same name, and has no parameters.
 
 #include <tenon/nn/module.hpp>
 #include <tenon/ops/pooling.hpp>

@@ -1,7 +1,7 @@
 #pragma once
 
-// Each takes a batch, or one sample without that axis. The result is channels-last if the input or the weight is.
-// A geometry that leaves no output throws a `ShapeError` with the sizes.
+// Convolutions take a batch, or one sample without that axis. The result is channels-last if the input or the weight
+// is. A geometry that leaves no output throws a `ShapeError` with the sizes.
 
 #include <tenon/tensor.hpp>
 

@@ -62,7 +62,7 @@ Tensor tensor(const Range& values, const Shape& shape = {-1}, const TensorOption
   }
 }
 
-/// These give float32 by default; `full` and `arange` follow the kind of their arguments.
+/// A new tensor is float32 by default; `full` and `arange` follow the kind of their arguments.
 TENON_API Tensor empty(const Shape& shape, const TensorOptions& options = {});
 TENON_API Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 TENON_API Tensor ones(const Shape& shape, const TensorOptions& options = {});

@@ -40,7 +40,7 @@ TENON_API Tensor index_add(const Tensor& x, std::int64_t axis, const Tensor& ind
 TENON_API Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor masked_fill(const Tensor& x, const Tensor& mask, const TensorOrScalar& value);
 
-/// The shapes of these two depend on the data, so they wait for the device and cannot be compiled.
+/// The result's shape depends on the data, so a selection waits for the device, and splits a compiled step.
 TENON_API Tensor masked_select(const Tensor& x, const Tensor& mask);
 /// The int64 coordinates of the elements that are not zero: [count, x.dim()].
 TENON_API Tensor nonzero(const Tensor& x);

@@ -13,18 +13,19 @@ TENON_API Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b);
 /// True division: integers give float32.
 TENON_API Tensor div(const TensorOrScalar& a, const TensorOrScalar& b);
-/// Both round as Python does. An integer divided by zero is an `IndexError`, which comes as that of a bad index does.
+/// Floor division rounds as in Python. An integer divided by zero is an `IndexError`, which comes as that of a bad
+/// index does.
 TENON_API Tensor floor_divide(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor remainder(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent);
 TENON_API Tensor atan2(const TensorOrScalar& y, const TensorOrScalar& x);
-/// These and `clamp` keep NaN.
+/// `minimum`, `maximum` and `clamp` keep NaN.
 TENON_API Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor clamp(const Tensor& x, const std::optional<TensorOrScalar>& min,
                        const std::optional<TensorOrScalar>& max = {});
 
-/// These give bool.
+/// Comparisons and logic give bool.
 TENON_API Tensor eq(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor ne(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor lt(const TensorOrScalar& a, const TensorOrScalar& b);
@@ -39,7 +40,7 @@ TENON_API Tensor isnan(const Tensor& x);
 TENON_API Tensor isinf(const Tensor& x);
 TENON_API Tensor isfinite(const Tensor& x);
 
-/// These keep the dtype. `round` takes halves to the even neighbour.
+/// Maps that keep the dtype. `round` takes halves to the even neighbour.
 TENON_API Tensor neg(const Tensor& x);
 TENON_API Tensor abs(const Tensor& x);
 TENON_API Tensor sign(const Tensor& x);
@@ -49,7 +50,7 @@ TENON_API Tensor round(const Tensor& x);
 TENON_API Tensor square(const Tensor& x);
 TENON_API Tensor relu(const Tensor& x);
 
-/// These give float32 for integers.
+/// Real functions, which give float32 for integers.
 TENON_API Tensor reciprocal(const Tensor& x);
 TENON_API Tensor sqrt(const Tensor& x);
 TENON_API Tensor rsqrt(const Tensor& x);

@@ -63,7 +63,7 @@ struct CloseOptions {
 
 /// |a - b| <= atol + rtol * |b|.
 TENON_API Tensor isclose(const Tensor& a, const Tensor& b, const CloseOptions& options = {});
-/// These two wait for the device. `equal` also needs the same shape.
+/// `allclose` and `equal` wait for the device. `equal` also needs the same shape.
 TENON_API bool allclose(const Tensor& a, const Tensor& b, const CloseOptions& options = {});
 TENON_API bool equal(const Tensor& a, const Tensor& b);
 

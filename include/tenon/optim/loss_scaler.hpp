@@ -16,7 +16,7 @@ class TENON_API LossScaler {
   explicit LossScaler(const DeviceSession& session = DeviceSession::current());
 
   bool is_enabled() const;
-  /// These two wait for the device. Without loss scaling they give 1 and 0.
+  /// Reading the scale or the count waits for the device. Without loss scaling they are 1 and 0.
   double scale() const;
   std::int64_t skipped_steps() const;
 

@@ -47,7 +47,7 @@ class TENON_API Optimizer {
   void set_lr(double lr, std::optional<std::size_t> group = {}) const;
   /// From a tensor of one element, such as an argument of a compiled step. Nothing waits, so its value is not checked.
   void set_lr(const Tensor& lr, std::optional<std::size_t> group = {}) const;
-  /// These two wait for the device.
+  /// Reading a rate or the count waits for the device.
   double lr(std::size_t group = 0) const;
   std::int64_t step_count() const;
   /// Sets the step count and the moments back to zero.

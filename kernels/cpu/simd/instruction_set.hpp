@@ -14,7 +14,7 @@ enum class InstructionSet : std::uint8_t { Baseline, Avx2, Avx512 };
 InstructionSet instruction_set();
 
 const VectorLoops& vector_loops();
-/// These two are null for the baseline, which leaves products to OpenBLAS.
+/// A table of loops is null for the baseline, which leaves products to OpenBLAS.
 const GemmLoopSet* gemm_loops();
 const AttentionLoops* attention_loops();
 

@@ -60,7 +60,8 @@ static inline Vector<T> lane_numbers() {
 /// Into the second level of cache. Any address will do.
 static inline void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-// These two move the first `count` lanes of floats or doubles, and touch no memory beyond them. The others load as 0.
+// Partial loads and stores move the first `count` lanes of floats or doubles, and touch no memory beyond them. The
+// others load as 0.
 #if defined(__AVX512F__)
 template <class T>
 static inline Vector<T> load_first(const T* from, int count) {

@@ -69,4 +69,13 @@ struct Pack {
   }
 };
 
+/// Closes this thread's group of asynchronous copies to shared memory.
+inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all but this thread's latest `Pending` groups.
+template <int Pending>
+inline void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
 }  // namespace tenon::detail::cuda

@@ -17,14 +17,6 @@ inline void start_copy(void* shared, const void* global, bool real) {
                : "memory");
 }
 
-inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-/// Waits for all but the last `Pending` commits of this thread.
-template <int Pending>
-inline void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-}
-
 /// `Tile` rows of the left factor or columns of the right one, to some depth.
 template <class T, int Tile, Lines lines>
 class Panel {

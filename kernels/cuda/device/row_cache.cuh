@@ -8,15 +8,6 @@ namespace tenon::detail::cuda {
 
 extern __shared__ uint4 row_cache_memory[];
 
-/// Closes a group of fetches.
-inline void end_fetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-/// Waits for all but the latest `Pending` groups.
-template <int Pending>
-inline void await_fetches() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-}
-
 /// One thread's slots for one operand.
 template <class T, int Width, int Threads>
 class RowCache {
