@@ -103,6 +103,7 @@ std::string PiecePlan::difference(const Piece& piece) const {
   if (const int number = first_parted_number(piece); number >= 0) {
     return text("a number of {} has changed", launch_text(piece, piece.launch_at(&Piece::Entry::numbers_at, number)));
   }
+  if (!fits_sizes_) return "its sizes have outgrown the last plan, or no longer allow its fusions";
   const std::size_t launch = piece.launch_at(&Piece::Entry::sizes_at, first_mismatch(piece.sizes(), sizes_));
   return launch == piece.size() ? "its sizes have come back"
                                 : text("{} has other sizes or offsets", launch_text(piece, launch));

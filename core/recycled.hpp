@@ -6,6 +6,14 @@
 #include <new>
 #include <utility>
 
+#if defined(__SANITIZE_ADDRESS__)
+#define TENON_ADDRESS_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define TENON_ADDRESS_SANITIZER
+#endif
+#endif
+
 namespace tenon::detail {
 
 /// A base that keeps each thread's freed `T`s for its next ones. A step frees hundreds at once, far more than malloc's
@@ -45,7 +53,7 @@ class Recycled {
   };
 
   [[gnu::noinline]] static bool open_list() noexcept {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef TENON_ADDRESS_SANITIZER
     return false;  // It would hide a use after free.
 #else
     if (std::exchange(list.was_opened, true)) return false;

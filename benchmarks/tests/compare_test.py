@@ -107,7 +107,7 @@ class CompareTest(unittest.TestCase):
         self.fake("libtorch-peer", {"libtorch": 0.5})
         output = self.compare("--device cpu --workloads add,add-grad", status=0)
         self.assertIn("| add-grad | tenon | eager | 0.125 |", output)
-        self.assertIn("| 0.500 | 4.00x | |", output)
+        self.assertIn("| 0.500 | | | 4.00x |", output)
 
     def test_jax_runs_only_the_workloads_that_it_has(self) -> None:
         self.fake("jax-peer", {"jax.jit": 50})
@@ -127,7 +127,7 @@ class CompareTest(unittest.TestCase):
         output = self.compare("--device cuda --workloads pinn --peer-modes graph,eager", status=1)
         self.assertIn("FAILED: tenon compiled on pinn: the losses differ", output)
         self.assertIn("FAILED: pytorch graph on pinn: out of memory", output)
-        self.assertIn("| 80.0 | 2.00x | |", output)
+        self.assertIn("| 80.0 | | 10.00x | 2.00x |", output)
 
     def test_a_broken_peer_fails_even_where_a_refusal_is_expected(self) -> None:
         flags = "--device cuda --workloads pinn --peer-modes compile"

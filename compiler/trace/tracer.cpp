@@ -83,7 +83,8 @@ void Tracer::add(const LaunchType& type, const Shape& shape, Piece::Views inputs
 /// use ends the piece.
 void Tracer::add_with_exposed(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
                               const std::shared_ptr<const Collective>& exchange) {
-  constexpr std::int64_t max_copied_bytes = 1 << 20;
+  // Where a copy costs about as much as a split.
+  const std::size_t max_copied_bytes = type.step.device->is_host() ? 128 << 10 : 4 << 20;
   const auto is_exposed = [](const View* view) { return view->storage && view->storage->is_exposed(); };
   const auto is_large = [&](const View* view) {
     return is_exposed(view) && view->without_repeats().numel() * element_size(view->dtype) > max_copied_bytes;

@@ -88,7 +88,8 @@ void simulate(const cxxopts::ParseResult& flags) {
   const auto count = static_cast<double>(atoms.positions.size(0));
   const double first = advance().item<double>();
   for (int step = 0; step < steps; ++step) advance();
-  std::cout << std::fixed << "energy drift for each atom " << std::abs(advance().item<double>() - first) / count << '\n';
+  std::cout << std::fixed << "energy drift for each atom " << std::abs(advance().item<double>() - first) / count
+            << '\n';
 }
 
 }  // namespace
