@@ -85,13 +85,11 @@ PieceRunner::Choice PieceRunner::make_plan(const Piece& piece, std::uint64_t str
   return {plan, How::Planned};
 }
 
-PieceRunner::Choice PieceRunner::with_numbers_apart(const Piece& piece, const std::shared_ptr<PiecePlan>& plan,
-                                                    How how) {
-  if (plan->first_parted_number(piece) < 0) return {plan, how};
-  const std::shared_ptr<PiecePlan> replaced = plan;
-  std::erase(plans_, replaced);
-  policy_.note_run(replaced->runs == 1 ? 2 : 0);  // Its trace has come back.
-  return make_plan(piece, replaced->structure_hash, replaced->is_resizable(), replaced.get());
+PieceRunner::Choice PieceRunner::with_numbers_apart(const Piece& piece, std::shared_ptr<PiecePlan> plan, How how) {
+  if (plan->first_parted_number(piece) < 0) return {std::move(plan), how};
+  std::erase(plans_, plan);
+  policy_.note_run(plan->runs == 1 ? 2 : 0);  // Its trace has come back.
+  return make_plan(piece, plan->structure_hash, plan->is_resizable(), plan.get());
 }
 
 PieceRunner::Choice PieceRunner::choose(const Piece& piece) {

@@ -44,7 +44,7 @@ class PieceRunner : Scope {
   Choice choose_among_relatives(const Piece& piece, std::uint64_t structure_hash);
   Choice make_plan(const Piece& piece, std::uint64_t structure_hash, bool is_resizable, const PiecePlan* relative);
   /// `plan` again, if numbers that it has merged have come apart.
-  Choice with_numbers_apart(const Piece& piece, const std::shared_ptr<PiecePlan>& plan, How how);
+  Choice with_numbers_apart(const Piece& piece, std::shared_ptr<PiecePlan> plan, How how);
   std::size_t capacity() const noexcept { return max_plans_ + 2 * (most_plans_in_a_call_ - 1); }
   /// All that can fail before any launch.
   void prepare(const Piece& piece, PiecePlan& plan, const GradientLog& gradients);

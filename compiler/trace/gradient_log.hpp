@@ -61,6 +61,7 @@ class GradientLog {
   }
 
   /// For a failure that leaves no memory to undo anything with.
+  // NOLINTNEXTLINE(bugprone-exception-escape): a gradient is no member of a module, so assigning to it cannot throw.
   void drop_those_without_values() noexcept {
     for (const Change& change : changes_) {
       Tensor& gradient = change.leaf->grad;

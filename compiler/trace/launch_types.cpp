@@ -18,7 +18,7 @@ std::size_t hash_of(const LaunchHeader& header) noexcept {
 }  // namespace
 
 const LaunchType* LaunchTypes::find(const Session& session, const DeviceState& device, const LaunchHeader& header,
-                                    bool is_transfer, bool is_recomputed) const noexcept {
+                                    bool is_transfer, bool is_recomputed) const {
   // It stops compiling if a header gains a field.
   const auto& [kind, name, shape, program, attributes, decomposition, options, is_fallback] = header;
   for (std::size_t at = hash_of(header);; ++at) {

@@ -26,7 +26,7 @@ class LaunchTypes {
 
  private:
   const LaunchType* find(const Session& session, const DeviceState& device, const LaunchHeader& header,
-                         bool is_transfer, bool is_recomputed) const noexcept;
+                         bool is_transfer, bool is_recomputed) const;
   const LaunchType& add(Step step);
   void index(const LaunchType& type) noexcept;
   void index_all(std::size_t table_size);
