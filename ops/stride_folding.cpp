@@ -41,13 +41,14 @@ ConvOperands as_the_backend_wants(const ConvOperands& given, const Shape& result
   const WindowAxis& along = window.along;
   if (window.groups != 1 || !window.channels_last || along.dilation != 1 || images.numel() == 0) return given;
   const BackendDevice& backend = current_session().device().backend();
-  const std::int64_t width = backend.unfolded_channels(window, images.dtype(), images.shape(), result);
-  const std::int64_t channels = images.size(1);
-  if (width < along.size * channels) return given;
+  const auto [channels, multiple] = backend.unfolding(window, images.dtype(), images.shape(), result);
+  const std::int64_t added = channels - images.size(1);
+  if (added < 0) return given;
+  const std::int64_t width = ceil_div(along.size * channels, multiple) * multiple;
   const std::int64_t reach = (result[3] - 1) * along.stride + ceil_div(width, channels);
   const Tensor rows = pad(images.permute({0, 2, 3, 1}),
-                          {0, 0, along.padding, std::max<std::int64_t>(reach - along.padding - images.size(3), 0)});
-  const Tensor taps = pad(weight.permute({0, 2, 3, 1}).flatten(2), {0, width - along.size * channels});
+                          {0, added, along.padding, std::max<std::int64_t>(reach - along.padding - images.size(3), 0)});
+  const Tensor taps = pad(pad(weight.permute({0, 2, 3, 1}), {0, added}).flatten(2), {0, width - along.size * channels});
   return {unfolded_rows(rows, along, result[3], width).permute({0, 3, 1, 2}),
           taps.unsqueeze(2).permute({0, 3, 1, 2}),
           {.down = window.down, .channels_last = true}};

@@ -13,6 +13,7 @@
 
 #include <bit>
 #include <gsl/narrow>
+#include <numeric>
 
 namespace tenon::detail::cuda {
 namespace {
@@ -140,15 +141,19 @@ class CudaDevice final : public BackendDevice {
   }
 
   /// Tensor cores read 16 bytes of channels at a time, which the three colours of a network's input leave mostly empty.
-  std::int64_t unfolded_channels(const backend::Window& window, DType dtype, const Shape& images,
-                                 const Shape& result) const override {
+  backend::Unfolding unfolding(const backend::Window& window, DType dtype, const Shape& images,
+                               const Shape& result) const override {
     constexpr std::int64_t at_a_time = 8;
     constexpr std::int64_t large = 1 << 20;
     constexpr std::int64_t most_copies = 4;
     const backend::WindowAxis& along = window.along;
     const bool pays = is_half(dtype) && images[1] < at_a_time && along.stride > 1 &&
                       along.size <= most_copies * along.stride && element_count(result) >= large;
-    return pays ? ceil_div(along.size * images[1], at_a_time) * at_a_time : 0;
+    if (!pays) return {};
+    // Unfolding is over twice as fast where each window starts on 16 bytes, which is worth a few channels of zeros.
+    const std::int64_t unit = at_a_time / std::gcd<std::int64_t>(along.stride, at_a_time);
+    const std::int64_t aligned = ceil_div(images[1], unit) * unit;
+    return {2 * aligned <= 3 * images[1] ? aligned : images[1], at_a_time};
   }
 
   std::string unusable_reason() const override { return card_->unusable_reason(); }

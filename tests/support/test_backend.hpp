@@ -74,10 +74,10 @@ class TestBackend final : public BackendDevice {
   void* native_handle(std::string_view name, backend::Stream* stream) override;
   bool redirect(backend::Stream& stream, std::optional<void*> native) override;
   bool can_address(const void* address) const override;
-  std::int64_t unfolded_channels(const backend::Window& window, DType dtype, const Shape& images,
-                                 const Shape& /*result*/) const override {
+  backend::Unfolding unfolding(const backend::Window& window, DType dtype, const Shape& images,
+                               const Shape& /*result*/) const override {
     const bool unfolds = detail::is_half(dtype) && images[1] < 8 && window.along.stride > 1;
-    return unfolds ? (window.along.size * images[1] + 7) / 8 * 8 : 0;
+    return {unfolds ? images[1] + images[1] / 3 : 0, 8};
   }
 
  private:

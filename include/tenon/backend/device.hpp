@@ -65,6 +65,12 @@ struct TENON_API Segment : Resource {
   virtual bool update(std::size_t /*position*/, const SegmentStep& /*step*/) { return false; }
 };
 
+/// A convolution's images with the pixels under each row of the window as the channels of one pixel.
+struct Unfolding {
+  std::int64_t pixel_channels = 0;  ///< Each pixel is first padded with zeros to this many. 0 for no unfolding.
+  std::int64_t multiple = 1;        ///< The unfolded channels are padded to a multiple of this.
+};
+
 enum class Direction : std::uint8_t { HostToDevice, DeviceToHost, DeviceToDevice };
 
 }  // namespace backend
@@ -117,11 +123,10 @@ class TENON_API BackendDevice : detail::Scope {
   /// Enqueues a reading of the device's clock; null leaves the profiler to wait for each kernel and use the host's.
   virtual std::unique_ptr<backend::Timestamp> timestamp(backend::Stream& /*stream*/) { return nullptr; }
 
-  /// For a convolution of `images` [N, C, H, W] to `result`. A backend that is faster if the pixels under each row of
-  /// the window arrive as channels says how many channels it wants, at least the window's width times C. 0 for no.
-  virtual std::int64_t unfolded_channels(const backend::Window& /*window*/, DType /*dtype*/, const Shape& /*images*/,
-                                         const Shape& /*result*/) const {
-    return 0;
+  /// How it wants a convolution of `images` [N, C, H, W] to `result` to arrive; by default, as it is.
+  virtual backend::Unfolding unfolding(const backend::Window& /*window*/, DType /*dtype*/, const Shape& /*images*/,
+                                       const Shape& /*result*/) const {
+    return {};
   }
 
   /// Why the device cannot be opened although it is listed, as when it is too old; empty if it can. It must be cheap.
