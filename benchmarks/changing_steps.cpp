@@ -2,6 +2,7 @@
 
 #include "command_line.hpp"
 #include "gpt.hpp"
+#include "models.hpp"
 #include "timing.hpp"
 
 #include <tenon/tenon.hpp>
@@ -52,42 +53,17 @@ void update(const tn::optim::AdamW& optimizer, const tn::Tensor& loss) {
   optimizer.step();
 }
 
-tn::nn::Sequential two_layers(int in, int hidden, int out) {
-  return {tn::nn::Linear(in, hidden), tn::nn::SiLU(), tn::nn::Linear(hidden, out)};
-}
-
 /// A message-passing potential that is trained on forces, with 30 edges for each atom on average.
 Row forces(bool on_gpu) {
-  constexpr int width = 128;
   const std::int64_t atoms = on_gpu ? 4000 : 300;
   const std::int64_t edges = 30 * atoms;
-  const tn::nn::Embedding embed(10, width);
-  const tn::nn::Sequential head = two_layers(width, 64, 1);
-  tn::nn::Sequential all{embed, head};
-  std::vector<std::tuple<tn::nn::Sequential, tn::nn::Linear, tn::nn::Sequential>> layers;
-  for (int layer = 0; layer < 3; ++layer) {
-    layers.emplace_back(two_layers(32, width, width), tn::nn::Linear(width, width), two_layers(width, width, width));
-    std::apply([&](const auto&... parts) { (all.push_back(parts), ...); }, layers.back());
-  }
-  const tn::optim::AdamW optimizer(all.parameters(), {.lr = 3e-4});
-  const tn::Tensor positions = tn::randn({atoms, 3}, {.requires_grad = true});
-  const tn::Tensor target = tn::randn({atoms, 3});
-  const tn::Tensor kinds = tn::randint(10, {atoms});
+  const Potential model(atoms);
+  const tn::optim::AdamW optimizer(model.parameters(), {.lr = 3e-4});
   const tn::Tensor all_to = tn::remainder(tn::floor_divide(tn::arange(2 * edges), 30), atoms);
   const tn::Tensor all_from = tn::remainder(all_to + tn::randint(1, 100, {2 * edges}), atoms);
-  const tn::Tensor centres = tn::linspace(0, 5, 32);
-
   const auto train = [&](std::int64_t count) {
-    const tn::Tensor to = all_to.narrow(0, 0, count);
-    const tn::Tensor from = all_from.narrow(0, 0, count);
     optimizer.zero_grad();
-    const tn::Tensor apart = index_select(positions, 0, from) - index_select(positions, 0, to);
-    const tn::Tensor basis = exp(-4 * square(sqrt(apart.square().sum(1, {.keepdim = true})) - centres));
-    tn::Tensor h = embed(kinds);
-    for (const auto& [weigh, project, mix] : layers) {
-      h = h + mix(index_add(zeros_like(h), 0, to, index_select(project(h), 0, from) * weigh(basis)) / 30);
-    }
-    update(optimizer, mse_loss(-tn::grad(head(h).sum(), {positions}, {.create_graph = true})[0], target));
+    update(optimizer, model.loss(all_from.narrow(0, 0, count), all_to.narrow(0, 0, count)));
   };
   const auto fixed = tn::compile(train);
   const auto changing = tn::compile(train);
@@ -121,47 +97,25 @@ Row lengths(bool on_gpu) {
   return row;
 }
 
-tn::Tensor rotated(const tn::Tensor& x, const tn::Tensor& cosines, const tn::Tensor& sines) {
-  const std::vector<tn::Tensor> halves = x.chunk(2, -1);
-  return tn::cat({halves[0] * cosines - halves[1] * sines, halves[1] * cosines + halves[0] * sines}, -1);
-}
-
 /// One token at a time through eight small Llama blocks, with keys and values that grow by `cat`.
 Row decode(bool /*on_gpu*/) {
   static constexpr std::int64_t width = 256;
   constexpr std::size_t depth = 8;
-  struct Block {
-    static tn::nn::Linear linear(std::int64_t in, std::int64_t out) { return tn::nn::Linear(in, out, {.bias = false}); }
-
-    tn::nn::RMSNorm first_norm{width};
-    tn::nn::RMSNorm second_norm{width};
-    std::array<tn::nn::Linear, 4> qkvo{linear(width, width), linear(width, width), linear(width, width),
-                                       linear(width, width)};
-    tn::nn::Linear gate = linear(width, 2 * width);
-    tn::nn::Linear up = linear(width, 2 * width);
-    tn::nn::Linear down = linear(2 * width, width);
-  };
-  const std::vector<Block> blocks(depth);
+  std::vector<LlamaBlock> blocks;
+  while (blocks.size() < depth) blocks.emplace_back(width, width, 2 * width);
   const tn::NoGrad no_grad;
   const tn::Tensor token = tn::randn({1, 1, width});
   const tn::Tensor frequencies = pow(10000, tn::arange(32) / -32);
   const auto advance = [&](std::vector<tn::Tensor>& cache) {
     const tn::Tensor angles = frequencies * cache[0].size(2);
-    const tn::Tensor cosines = cos(angles);
-    const tn::Tensor sines = sin(angles);
+    const Turn turn{cos(angles), sin(angles)};
     tn::Tensor x = token;
     for (std::size_t i = 0; i < depth; ++i) {
-      const Block& block = blocks[i];
+      const LlamaBlock& block = blocks[i];
       const tn::Tensor h = block.first_norm(x);
-      const auto heads = [&](std::size_t which) {
-        return block.qkvo.at(which)(h).view({1, 1, -1, 64}).transpose(1, 2);
-      };
-      const tn::Tensor& keys = cache[2 * i] = tn::cat({cache[2 * i], rotated(heads(1), cosines, sines)}, 2);
-      const tn::Tensor& values = cache[2 * i + 1] = tn::cat({cache[2 * i + 1], heads(2)}, 2);
-      const tn::Tensor mixed = scaled_dot_product_attention(rotated(heads(0), cosines, sines), keys, values);
-      x = x + block.qkvo[3](mixed.transpose(1, 2).flatten(2));
-      const tn::Tensor z = block.second_norm(x);
-      x = x + block.down(silu(block.gate(z)) * block.up(z));
+      const tn::Tensor& keys = cache[2 * i] = tn::cat({cache[2 * i], turn(heads(block.key(h)))}, 2);
+      const tn::Tensor& values = cache[2 * i + 1] = tn::cat({cache[2 * i + 1], heads(block.value(h))}, 2);
+      x = block.tail(x, scaled_dot_product_attention(turn(heads(block.query(h))), keys, values));
     }
     return x;
   };

@@ -2,7 +2,7 @@
 """Runs step_time in turn with its peers, and prints each peer's time over Tenon's: above 1, Tenon is faster.
 
 A peer mode picks its program: jax.* is jax_peer.py, libtorch* is libtorch_peer, and any other is torch_peer.py.
-The exit status is 1 if anything fails, except torch.compile on pinn, which has no second derivatives.
+The exit status is 1 if anything fails, except torch.compile on pinn and forces: it has no second derivatives.
 
     compare.py --device cuda --workloads tiny,mlp --peer-modes compile+graph,jax.loop
     compare.py --device cuda --workloads wide,gpt2 --peer-modes best --chart speed.svg
@@ -29,12 +29,18 @@ BEST_PEER_MODES = {
     "mlp": ["compile+graph", "jax.loop"],
     "pinn": ["graph", "jax.loop"],
     "mlp64": ["compile+graph+opt"],
+    "field": ["compile+graph", "jax.loop"],
+    "forces": ["graph", "jax.loop"],
+    "lstm": ["graph"],
 }
 DEFAULT_PEER_MODES = {
     "cuda": ["eager", "graph", "compile+graph", "compile+graph+opt", "jax.jit", "jax.loop"],
-    "cpu": ["libtorch", "libtorch.fused"],
+    "cpu": ["eager", "compile"],
 }
-JAX_WORKLOADS = {"tiny", "mlp", "pinn"}
+JAX_WORKLOADS = {"tiny", "mlp", "pinn", "field", "forces"}
+SECOND_ORDER_WORKLOADS = {"pinn", "forces"}
+# On the CPU, Python's overhead would flatter Tenon on these, so LibTorch is among the best peers.
+LIBTORCH_MODES = {"tiny": ["libtorch", "libtorch.fused"]}
 SINGLE_OPS = {"add", "add-grad"}  # Neither side compiles them, and they have no optimizer to fuse.
 
 
@@ -55,7 +61,7 @@ class Result:
 
     def is_unexpected_failure(self) -> bool:
         uses_torch_compile = self.program == "pytorch" and ("compile" in self.mode or "autotune" in self.mode)
-        return self.step_us is None and not (uses_torch_compile and self.workload == "pinn")
+        return self.step_us is None and not (uses_torch_compile and self.workload in SECOND_ORDER_WORKLOADS)
 
 
 def peer_of(mode: str) -> str:
@@ -75,7 +81,7 @@ def programs_for(workload: str, arguments: argparse.Namespace) -> Iterator[Progr
         best = (
             BEST_PEER_MODES.get(workload, ["compile+graph"])
             if arguments.device == "cuda"
-            else DEFAULT_PEER_MODES["cpu"]
+            else LIBTORCH_MODES.get(workload, []) + DEFAULT_PEER_MODES["cpu"]
         )
         peer_modes = list(dict.fromkeys(peer_modes + best))
     for name, path in paths.items():
@@ -92,7 +98,7 @@ def run(program: Program, workload: str, device: str, threads: int | None) -> li
     # These two tie OpenBLAS to kernels other than the processor's best.
     environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
     if threads is not None:
-        environment["OMP_NUM_THREADS"] = environment["OPENBLAS_NUM_THREADS"] = str(threads)
+        environment |= dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(threads))
         command += [] if is_script else ["--threads", str(threads)]
 
     process = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=environment, check=False)

@@ -1,6 +1,6 @@
 #pragma once
 
-// The language model of torch_peer.py.
+// The language model of torch_models.py.
 
 #include <tenon/tenon.hpp>
 

@@ -4,7 +4,7 @@ endif
 
 step_time = executable(
   'step_time',
-  files('step_time.cpp', 'workloads.cpp'),
+  files('more_workloads.cpp', 'step_time.cpp', 'workloads.cpp'),
   dependencies: [tenon_dep, command_line_dep, json_dep],
   build_rpath: beside_program,
 )

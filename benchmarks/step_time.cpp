@@ -18,20 +18,25 @@ namespace tn = tenon;
 namespace benchmarks {
 namespace {
 
-/// Forward, loss, backward, clipping and AdamW, always from the same seed. Copies share the model.
-class TrainingStep {
+/// Forward, loss, backward, clipping and AdamW, or inference alone, always from the same seed. Copies share the model.
+class Step {
  public:
-  TrainingStep(const Workload& workload, const tn::Device& device)
-      : problem_(seeded(workload)), optimizer_(problem_.parameters, {.lr = 3e-4}) {
+  Step(const Workload& workload, const tn::Device& device) : problem_(seeded(workload)) {
+    if (!problem_.parameters.empty()) optimizer_ = tn::optim::AdamW(problem_.parameters, {.lr = 3e-4});
     if (workload.autocast_on_gpu && !device.is_cpu()) autocast_ = tn::bfloat16;
   }
 
   void operator()() const {
-    optimizer_.zero_grad();
+    if (!optimizer_) {
+      const tn::NoGrad no_grad;
+      last_loss_.copy_(forward());
+      return;
+    }
+    optimizer_->zero_grad();
     const tn::Tensor loss = forward();
     loss.backward({.inputs = problem_.parameters});
     tn::clip_grad_norm_(problem_.parameters, 1.0);
-    optimizer_.step();
+    optimizer_->step();
     last_loss_.copy_(loss.detach());
   }
 
@@ -50,13 +55,14 @@ class TrainingStep {
   }
 
   Problem problem_;
-  tn::optim::AdamW optimizer_;
+  std::optional<tn::optim::AdamW> optimizer_;
   std::optional<tn::DType> autocast_;
   // As in the peers' CUDA graphs, the loss stays in one place; so the plan that is checked is the one that is timed.
-  tn::Tensor last_loss_ = tn::zeros({}, {.dtype = problem_.parameters[0].dtype()});
+  tn::Tensor last_loss_ =
+      tn::zeros({}, {.dtype = problem_.parameters.empty() ? tn::int64 : problem_.parameters[0].dtype()});
 };
 
-std::vector<double> first_losses(const TrainingStep& training, const Action& step) {
+std::vector<double> first_losses(const Step& training, const Action& step) {
   std::vector<double> losses(10);
   for (double& loss : losses) {
     step();
@@ -68,14 +74,14 @@ std::vector<double> first_losses(const TrainingStep& training, const Action& ste
 /// Throws unless the compiled losses follow the eager ones. The tolerance is a share of the distance that the loss
 /// travels, not of the loss itself, which would let a step that never updates pass wherever training is slow.
 void check_compiled_loss(const Workload& workload, bool freezes, const tn::Device& device) {
-  const TrainingStep eager(workload, device);
+  const Step eager(workload, device);
   const std::vector<double> expected = first_losses(eager, eager);
-  const TrainingStep compiled(workload, device);
+  const Step compiled(workload, device);
   const std::vector<double> actual = first_losses(compiled, tn::compile(compiled, {.freeze = freezes}));
 
   const auto [lowest, highest] = std::ranges::minmax(expected);
   const double tolerance = (eager.autocasts() ? 5e-2 : 1e-3) * (highest - lowest);
-  const auto close = [&](double a, double b) { return std::abs(a - b) < tolerance; };
+  const auto close = [&](double a, double b) { return std::abs(a - b) <= tolerance; };
   if (!std::ranges::equal(actual, expected, close)) {
     throw std::runtime_error("the compiled losses " + Row(actual).dump() + " do not follow the eager losses " +
                              Row(expected).dump());
@@ -89,7 +95,7 @@ Row measure(const Workload& workload, const std::string& mode, const cxxopts::Pa
   device.empty_cache();
   device.reset_peak_stats();
 
-  const TrainingStep eager_step(workload, device);
+  const Step eager_step(workload, device);
   const auto compiled_step = tn::compile(eager_step, {.freeze = mode == "frozen"});
   const Action step = compiled ? Action(compiled_step) : Action(eager_step);
   Row row = time_steps(step, [&] { session.synchronize(); });
@@ -153,14 +159,13 @@ void run(const cxxopts::ParseResult& flags) {
 }  // namespace benchmarks
 
 int main(int argc, char** argv) {
-  return run_program(
-      "step_time", "Times Tenon's training step, in strict mode.",
-      {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
-       {"workloads", "From tiny, mlp, mlp64, pinn, wide, gpt-mini, gpt2 and resnet18; in eager mode, add and add-grad",
-        list_or("tiny,mlp,mlp64,pinn"), "A,B"},
-       {"modes", "From eager, compiled and frozen", list_or("compiled,frozen,eager"), "A,B"},
-       {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
-       {"plan", "Print each compiled plan to standard error"},
-       {"profile", "Print the time of each kernel to standard error"}},
-      {argv, argv + argc}, benchmarks::run);
+  return run_program("step_time", "Times Tenon's training step, in strict mode.",
+                     {{"device", "auto, cpu, cuda or cuda:N", text_or("auto"), "NAME"},
+                      {"workloads", "From those of docs/performance.md; in eager mode, also add and add-grad",
+                       list_or("tiny,mlp,mlp64,pinn"), "A,B"},
+                      {"modes", "From eager, compiled and frozen", list_or("compiled,frozen,eager"), "A,B"},
+                      {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"},
+                      {"plan", "Print each compiled plan to standard error"},
+                      {"profile", "Print the time of each kernel to standard error"}},
+                     {argv, argv + argc}, benchmarks::run);
 }

@@ -1,8 +1,9 @@
-// The models and losses of the benchmarks' workloads.
+// The models and losses of torch_models.py, op for op.
 
 #include "workloads.hpp"
 
 #include "gpt.hpp"
+#include "models.hpp"
 #include "resnet/resnet18.hpp"
 
 #include <array>
@@ -13,16 +14,6 @@ namespace tn = tenon;
 
 namespace benchmarks {
 namespace {
-
-template <class Activation>
-tn::nn::Sequential mlp(const tn::Shape& widths, tn::DType dtype = tn::float32) {
-  tn::nn::Sequential model;
-  for (std::size_t layer = 1; layer < widths.size(); ++layer) {
-    if (layer > 1) model.push_back(Activation());
-    model.push_back(tn::nn::Linear(widths[layer - 1], widths[layer], {.dtype = dtype}));
-  }
-  return model;
-}
 
 template <class Activation>
 Problem regression(const tn::Shape& widths, int batch, tn::DType dtype) {
@@ -91,9 +82,11 @@ constexpr std::array workloads{
 
 const Workload& find_workload(std::string_view name) {
   std::string message = "there is no workload '" + std::string(name) + "'; choose from";
-  for (const Workload& workload : workloads) {
-    if (workload.name == name) return workload;
-    message.append(" ").append(workload.name);
+  for (const std::span<const Workload> list : {std::span<const Workload>(workloads), more_workloads()}) {
+    for (const Workload& workload : list) {
+      if (workload.name == name) return workload;
+      message.append(" ").append(workload.name);
+    }
   }
   throw std::invalid_argument(message + " add add-grad");
 }

@@ -1,16 +1,17 @@
 #pragma once
 
-// The models and batches that torch_peer.py defines, in Tenon.
+// The models and batches that torch_peer.py times, in Tenon.
 
 #include <tenon/tenon.hpp>
 
 #include <functional>
+#include <span>
 #include <string_view>
 #include <vector>
 
 namespace benchmarks {
 
-/// A model with a random batch, on the current session's device.
+/// A model with a random batch, on the current session's device. Without parameters it is inference.
 struct Problem {
   std::vector<tenon::Tensor> parameters;
   std::function<tenon::Tensor()> loss;
@@ -21,6 +22,8 @@ struct Workload {
   Problem (*build)();
   bool autocast_on_gpu = false;
 };
+
+std::span<const Workload> more_workloads();
 
 /// Throws for an unknown name, listing the known ones.
 const Workload& find_workload(std::string_view name);

@@ -96,11 +96,12 @@ class CompareTest(unittest.TestCase):
 
     def test_both_sides_get_the_same_threads_and_blas_settings(self) -> None:
         self.fake("libtorch-peer", {"libtorch": 50, "libtorch.fused": 40})
-        self.compare("--device cpu --workloads mlp --threads 2", status=0)
-        common = {"--device": "cpu", "--workloads": "mlp", "--threads": "2"}
-        modes = ["compiled,frozen,eager", "libtorch,libtorch.fused"]
+        self.fake("torch-peer", {"eager": 90, "compile": 70})
+        self.compare("--device cpu --workloads tiny --threads 2 --peer-modes best", status=0)
+        common = {"--device": "cpu", "--workloads": "tiny", "--threads": "2"}
+        modes = ["compiled,frozen,eager", "eager,compile", "libtorch,libtorch.fused"]
         self.assertEqual(self.logged("flags"), [common | {"--modes": names} for names in modes])
-        self.assertEqual(self.logged("core"), [None, None])
+        self.assertEqual(self.logged("core"), [None] * 3)
 
     def test_single_ops_run_eagerly_and_show_nanoseconds(self) -> None:
         self.fake("step-time", {"eager": 0.125})
@@ -114,7 +115,7 @@ class CompareTest(unittest.TestCase):
         self.compare("--device cuda --workloads mlp64,mlp --peer-modes jax.jit", status=0)
         self.assertEqual(self.logged("program"), ["step-time", "step-time", "jax-peer"])
 
-    def test_torch_compile_may_fail_on_pinn_only(self) -> None:
+    def test_torch_compile_may_fail_on_second_derivatives_only(self) -> None:
         self.fake("torch-peer", {"compile+graph": "no double backward"})
         output = self.compare("--device cuda --workloads pinn --peer-modes compile+graph", status=0)
         self.assertIn("failed as expected: pytorch compile+graph on pinn: no double backward", output)
