@@ -27,21 +27,45 @@ class IndexingKernel final : public Kernel {
 
   void run(const Word* arguments, void* /*workspace*/) const override {
     // All indices are checked first, so that an error leaves the output as it was.
-    for (int64_t line = 0; line < outer_.count(); ++line) check(start<int64_t>(arguments, 1, line));
-    const auto move_lines = [&](int64_t begin, int64_t end) {
-      for (int64_t line = begin; line < end; ++line) {
-        move(start<T>(arguments, 0, line), start<int64_t>(arguments, 1, line), start<T>(arguments, 2, line));
-      }
-    };
-    // Scatters run in order on one thread: repeated indices would race.
-    if constexpr (movement == Movement::Gather) {
-      parallel_for(outer_.count(), line_.count(), move_lines);
-    } else {
-      move_lines(0, outer_.count());
+    check_all(arguments);
+    const int64_t threads = threads_for(outer_.count() * line_.count() * (moves_rows() ? 1 : 4));
+    if (movement == Movement::Gather || has_lines_apart()) {
+      return share_among(threads, outer_.count(),
+                         [&](int64_t begin, int64_t end) { move_lines(arguments, {begin, end}, {0, size_}); });
     }
+    // Repeated indices would race. So each thread goes through all of them in order, and takes those of its own range.
+    const int64_t ranges = step(1) == 0 && line_.count() >= 16 ? std::min(threads, size_) : 1;
+    share_among(ranges, ranges, [&](int64_t begin, int64_t end) {
+      move_lines(arguments, {0, outer_.count()}, {size_ * begin / ranges, size_ * end / ranges});
+    });
   }
 
  private:
+  bool moves_rows() const { return step(0) == 1 && step(1) == 0 && step(2) == 1; }
+  /// Whether no two lines of a scatter can write the same element.
+  bool has_lines_apart() const { return std::ranges::count(outer_.strides[2], 0) == 0; }
+
+  void check_all(const Word* arguments) const {
+    const auto check_lines = [&](int64_t begin, int64_t end) {
+      for (int64_t line = begin; line < end; ++line) check(start<int64_t>(arguments, 1, line));
+    };
+    try {
+      parallel_for(outer_.count(), step(1) == 0 ? 4 : line_.count(), check_lines);
+    } catch (const IndexError&) {
+      check_lines(0, outer_.count());  // The first bad index is reported, whichever thread met one.
+      throw;
+    }
+  }
+
+  /// A line is left out if its first index lies outside `taken`.
+  void move_lines(const Word* arguments, const Extent& lines, const Extent& taken) const {
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      const int64_t* const indices = start<int64_t>(arguments, 1, line);
+      if (*indices < taken.begin || *indices >= taken.end) continue;
+      move(start<T>(arguments, 0, line), indices, start<T>(arguments, 2, line));
+    }
+  }
+
   int64_t step(std::size_t operand) const { return line_.strides[operand][0]; }
 
   template <class Element>
@@ -64,7 +88,7 @@ class IndexingKernel final : public Kernel {
     const int64_t count = line_.count();
     const int64_t source_jump = movement == Movement::Gather ? axis_stride_ : 0;
     const int64_t out_jump = axis_stride_ - source_jump;
-    if (step(0) == 1 && step(1) == 0 && step(2) == 1) {  // Whole rows, as in an embedding.
+    if (moves_rows()) {
       source += *indices * source_jump;
       out += *indices * out_jump;
       for (int64_t i = 0; i < count; ++i) put(out[i], source[i]);

@@ -27,26 +27,49 @@ template <class T, class Tap, bool has_lanes>
 class PoolingKernel final : public Kernel {
  public:
   explicit PoolingKernel(const Op& op)
-      : kind_(op.kind), window_(op.window), layout_(op), reads_taps_(op.inputs.size() == 2) {}
+      : kind_(op.kind), window_(op.window), layout_(op), reads_taps_(op.inputs.size() == 2) {
+    for (int64_t along = 0; along < window_.along.size; ++along) {
+      reached_.push_back(outputs_inside(window_.along, along, layout_.result_width, layout_.width));
+    }
+    for (int64_t tap = 0; tap < tap_count(window_) && reads_taps_ && looks_taps_up; ++tap) {
+      tap_offsets_.push_back(tap_position(window_.down, 0, tap / window_.along.size) * layout_.width +
+                             tap_position(window_.along, 0, tap % window_.along.size));
+    }
+  }
 
   void run(const Word* arguments, void* /*workspace*/) const override {
     const T* in = arguments[0].pointer<T>();
     T* out = arguments[reads_taps_ ? 2 : 1].pointer<T>();
-    if (kind_ == OpKind::MaxPool) return find_maxima(in, out, arguments[2].pointer<Tap>());
-    const Tap* taps = reads_taps_ ? arguments[1].pointer<Tap>() : nullptr;
-    if (kind_ == OpKind::SumPool) {
-      std::fill_n(out, layout_.planes * layout_.result_height * layout_.result_width * lanes(), 0);
-      for_each_tap(
-          [=, this](int64_t result, int64_t pixel, Tap tap) { add(out + result, in + pixel, taps, result, tap); });
-    } else {
-      std::fill_n(out, layout_.planes * layout_.height * layout_.width * lanes(), 0);
-      for_each_tap(
-          [=, this](int64_t result, int64_t pixel, Tap tap) { add(out + pixel, in + result, taps, result, tap); });
-    }
+    Tap* taps = kind_ == OpKind::MaxPool ? arguments[2].pointer<Tap>() : nullptr;
+    if (reads_taps_) taps = arguments[1].pointer<Tap>();
+    // The rows of a plane add to the same gradients where their windows overlap.
+    const bool are_rows_apart = kind_ != OpKind::SumPoolGradient || window_span(window_.down) <= window_.down.stride;
+    const int64_t height = layout_.result_height;
+    const int64_t rows = are_rows_apart ? 1 : height;
+    const int64_t cost = rows * layout_.result_width * lanes() * tap_count(window_);
+    parallel_for(layout_.planes * height / rows, cost, [&](int64_t begin, int64_t end) {
+      int64_t plane = begin * rows / height;
+      int64_t row = begin * rows % height;
+      for (int64_t count = (end - begin) * rows; count > 0; --count) {
+        kind_ == OpKind::MaxPool ? find_maxima(in, out, taps, plane, row) : add_up(in, out, taps, plane, row);
+        if (++row < height) continue;
+        row = 0;
+        ++plane;
+      }
+    });
   }
 
  private:
+  static constexpr auto none = static_cast<Tap>(-1);
+  static constexpr bool looks_taps_up = !has_lanes && sizeof(Tap) == 1;
+
   int64_t lanes() const { return has_lanes ? layout_.lanes : 1; }
+  int64_t first_result(int64_t plane, int64_t row) const {
+    return (plane * layout_.result_height + row) * layout_.result_width * lanes();
+  }
+  int64_t first_pixel(int64_t plane, int64_t row) const {
+    return (plane * layout_.height + row) * layout_.width * lanes();
+  }
 
   void add(T* __restrict to, const T* __restrict from, const Tap* taps, int64_t result, Tap tap) const {
     for (int64_t lane = 0, count = lanes(); lane < count; ++lane) {
@@ -54,47 +77,111 @@ class PoolingKernel final : public Kernel {
     }
   }
 
-  void find_maxima(const T* image, T* maxima, Tap* taps) const {
-    constexpr auto none = static_cast<Tap>(-1);
-    const int64_t count = layout_.planes * layout_.result_height * layout_.result_width * lanes();
-    std::fill_n(maxima, count, -std::numeric_limits<T>::infinity());
-    std::fill_n(taps, count, none);
-    for_each_tap([=, width = lanes()](int64_t result, int64_t pixel, Tap tap) {
-      const T* __restrict values = image + pixel;
-      T* __restrict best = maxima + result;
-      Tap* __restrict chosen = taps + result;
-      for (int64_t lane = 0; lane < (has_lanes ? width : 1); ++lane) {
-        const int wins = int{values[lane] > best[lane]} | int{std::isnan(values[lane])} | int{chosen[lane] == none};
-        best[lane] = either(wins != 0, values[lane], best[lane]);
-        chosen[lane] = either(wins != 0, tap, chosen[lane]);
+  /// The rows of the image that a row of windows is the first to reach, or that lie before the next row's.
+  Extent own_rows(int64_t row) const {
+    const int64_t reach = std::max<int64_t>(window_span(window_.down), window_.down.stride);
+    const auto end_of = [&](int64_t windows) {
+      return std::clamp<int64_t>(tap_position(window_.down, windows, 0) + reach, 0, layout_.height);
+    };
+    return {row == 0 ? 0 : end_of(row - 1), row + 1 == layout_.result_height ? layout_.height : end_of(row)};
+  }
+
+  void add_up(const T* in, T* out, const Tap* taps, int64_t plane, int64_t row) const {
+    const bool is_gradient = kind_ == OpKind::SumPoolGradient;
+    if (is_gradient) {
+      const Extent fresh = own_rows(row);
+      std::fill(out + first_pixel(plane, fresh.begin), out + first_pixel(plane, fresh.end), 0);
+    } else {
+      std::fill(out + first_result(plane, row), out + first_result(plane, row + 1), 0);
+    }
+    if (looks_taps_up && taps != nullptr) {
+      int64_t corner = first_pixel(plane, row * window_.down.stride);
+      for (int64_t result = first_result(plane, row), end = result + layout_.result_width; result < end; ++result) {
+        if (taps[result] != none) {
+          const int64_t pixel = corner + tap_offsets_[taps[result]];
+          out[is_gradient ? pixel : result] += in[is_gradient ? result : pixel];
+        }
+        corner += window_.along.stride;
       }
-    });
+    } else if (is_gradient) {
+      visit_row(plane, row, {0, layout_.result_width}, [=, this](int64_t result, int64_t pixel, Tap tap) {
+        add(out + pixel, in + result, taps, result, tap);
+      });
+    } else {
+      visit_row(plane, row, {0, layout_.result_width}, [=, this](int64_t result, int64_t pixel, Tap tap) {
+        add(out + result, in + pixel, taps, result, tap);
+      });
+    }
+  }
+
+  void find_maxima(const T* image, T* maxima, Tap* taps, int64_t plane, int64_t row) const {
+    const auto one_by_one = [&](const Extent& columns) {
+      if (columns.size() == 0) return;
+      const int64_t first = first_result(plane, row) + columns.begin * lanes();
+      std::fill_n(maxima + first, columns.size() * lanes(), -std::numeric_limits<T>::infinity());
+      std::fill_n(taps + first, columns.size() * lanes(), none);
+      visit_row(plane, row, columns, [=, width = lanes()](int64_t result, int64_t pixel, Tap tap) {
+        const T* __restrict values = image + pixel;
+        T* __restrict best = maxima + result;
+        Tap* __restrict chosen = taps + result;
+        for (int64_t lane = 0; lane < (has_lanes ? width : 1); ++lane) {
+          const int wins = int{values[lane] > best[lane]} | int{std::isnan(values[lane])} | int{chosen[lane] == none};
+          best[lane] = either(wins != 0, values[lane], best[lane]);
+          chosen[lane] = either(wins != 0, tap, chosen[lane]);
+        }
+      });
+    };
+    const Extent done = has_lanes ? Extent{} : find_inner_maxima(image, maxima, taps, plane, row);
+    one_by_one({0, done.begin});
+    one_by_one({done.end, layout_.result_width});
+  }
+
+  /// Of neighbouring windows side by side, where none reaches past an end of the row. Gives the columns that it did.
+  Extent find_inner_maxima(const T* image, T* maxima, Tap* taps, int64_t plane, int64_t row) const {
+    using Values [[gnu::vector_size(16)]] = T;
+    constexpr int64_t count = 16 / sizeof(T);
+    const Extent rows = taps_inside(window_.down, row, layout_.height);
+    const Extent columns{reached_.front().begin, reached_.back().end};
+    if (rows.size() == 0 || columns.size() < count) return {};
+    const WindowAxis across = window_.along;
+    for (int64_t next = columns.begin; next < columns.end; next += count) {
+      const int64_t column = std::min(next, columns.end - count);
+      Values best = Values{} - std::numeric_limits<T>::infinity();
+      auto chosen = decltype(best < best){} + static_cast<int>(rows.begin * across.size);
+      auto tap = chosen;
+      for (int64_t down = rows.begin; down < rows.end; ++down) {
+        const T* pixel =
+            image + first_pixel(plane, tap_position(window_.down, row, down)) + tap_position(across, column, 0);
+        for (int along = 0; along < across.size; ++along, pixel += across.dilation, tap += 1) {
+          Values values;
+          for (int64_t i = 0; i < count; ++i) values[i] = pixel[i * across.stride];
+          const auto wins = (values > best) | (values != values);  // NOLINT(misc-redundant-expression): NaN.
+          best = wins ? values : best;
+          chosen = wins ? tap : chosen;
+        }
+      }
+      for (int64_t i = 0, result = first_result(plane, row) + column; i < count; ++i) {
+        maxima[result + i] = best[i];
+        taps[result + i] = static_cast<Tap>(chosen[i]);
+      }
+    }
+    return columns;
   }
 
   /// Gives the offsets of an output pixel and of an image pixel in its window. Each window sees its taps in order.
   template <class Visit>
-  void for_each_tap(const Visit& visit) const {
-    const int64_t cost = layout_.result_height * layout_.result_width * lanes() * tap_count(window_);
-    parallel_for(layout_.planes, cost, [&](int64_t begin, int64_t end) {
-      for (int64_t plane = begin; plane < end; ++plane) {
-        for (int64_t row = 0; row < layout_.result_height; ++row) visit_row(plane, row, visit);
-      }
-    });
-  }
-
-  template <class Visit>
-  void visit_row(int64_t plane, int64_t row, Visit visit) const {
+  void visit_row(int64_t plane, int64_t row, Extent columns, Visit visit) const {
     const int64_t width = lanes();
     const WindowAxis across = window_.along;
-    const int64_t results = (plane * layout_.result_height + row) * layout_.result_width;
+    const int64_t results = first_result(plane, row);
     const Extent rows = taps_inside(window_.down, row, layout_.height);
     for (int64_t down = rows.begin; down < rows.end; ++down) {
-      const int64_t pixels = (plane * layout_.height + tap_position(window_.down, row, down)) * layout_.width;
+      const int64_t pixels = first_pixel(plane, tap_position(window_.down, row, down));
       for (int64_t along = 0; along < across.size; ++along) {
-        const Extent columns = outputs_inside(across, along, layout_.result_width, layout_.width);
         const auto tap = static_cast<Tap>(down * across.size + along);
-        for (int64_t column = columns.begin; column < columns.end; ++column) {
-          visit((results + column) * width, (pixels + tap_position(across, column, along)) * width, tap);
+        const int64_t end = std::min(reached_[along].end, columns.end);
+        for (int64_t column = std::max(reached_[along].begin, columns.begin); column < end; ++column) {
+          visit(results + column * width, pixels + tap_position(across, column, along) * width, tap);
         }
       }
     }
@@ -104,6 +191,8 @@ class PoolingKernel final : public Kernel {
   Window window_;
   PoolLayout layout_;
   bool reads_taps_;
+  std::vector<Extent> reached_;       ///< For each tap along a row, the columns for which it lies in the image.
+  std::vector<int64_t> tap_offsets_;  ///< From the window's place without padding.
 };
 
 template <class T, class Tap>

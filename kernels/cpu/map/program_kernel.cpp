@@ -137,6 +137,25 @@ Loops loop_over(const Op& op, std::size_t axis) {
 /// Rows that are shorter than a vector are better laid side by side, in its lanes.
 bool has_short_rows(const LoopNest& nest) { return nest.columns.sizes.back() < 16 && nest.rows.sizes.back() >= 16; }
 
+/// Without a kernel if a tile has no room for the rows of a fold.
+Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interleaved) {
+  // Values stay in their tiles between sweeps if a tile holds whole rows.
+  for (const bool keep_elements : {true, false}) {
+    const Schedule schedule(op, nest, keep_elements);
+    TileCode code(op, nest, schedule, keep_elements);
+    if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
+    Tiling tiling(nest, code, op.kind == OpKind::Map, fold);
+    if (keep_elements && !schedule.splittable() && tiling.sweep_tiles > 1) continue;
+    if (tiling.rows % fold.size != 0) break;
+    tiling.interleaved = interleaved;
+    plan_prefetches(code, nest, tiling);
+    const auto kernel =
+        std::make_shared<ProgramKernel>(TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});
+    return {kernel, kernel->workspace_bytes()};
+  }
+  return {};
+}
+
 }  // namespace
 
 std::string refusal_of_program(const Op& op) {
@@ -148,22 +167,15 @@ Prepared prepare_program(const Op& op) {
   LoopNest nest(op);
   if (op.kind == OpKind::Map) {
     nest.columns = nest.rows.split_innermost();
-  } else if (has_short_rows(nest)) {
-    nest.rows_adjacent = true;
+  } else if ((nest.rows_adjacent ? nest.rows : nest.columns).sizes.size() > 1) {
+    LoopNest folded = nest;
+    const RowFold fold = fold_short_loop(folded);
+    Prepared prepared = fold.size > 1 ? prepare_tiles(op, std::move(folded), fold, 1) : Prepared();
+    if (prepared.kernel) return prepared;
   }
-  // Values stay in their tiles between sweeps if a tile holds whole rows.
-  for (const bool keep_elements : {true, false}) {
-    const Schedule schedule(op, nest, keep_elements);
-    TileCode code(op, nest, schedule, keep_elements);
-    if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
-    Tiling tiling(nest, code, op.kind == OpKind::Map);
-    if (keep_elements && !schedule.splittable() && tiling.sweep_tiles > 1) continue;
-    plan_prefetches(code, nest, tiling);
-    const auto kernel =
-        std::make_shared<ProgramKernel>(TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});
-    return {kernel, kernel->workspace_bytes()};
-  }
-  __builtin_unreachable();
+  const int64_t interleaved = lengthen_rows(nest);
+  if (op.kind != OpKind::Map && has_short_rows(nest)) nest.rows_adjacent = true;
+  return prepare_tiles(op, std::move(nest), {}, interleaved);
 }
 
 std::unique_ptr<BlockMap> prepare_block_map(const Op& op) {

@@ -46,6 +46,7 @@ void TileWorker::run_group(int64_t group) {
   for (const TileSweep& sweep : program_.code.sweeps) {
     begin_sweep(sweep);
     run_tiles(sweep, 0, tiling_.sweep_tiles);
+    if (tiling_.fold.shares_totals) fold_totals(sweep);
   }
   execute(program_.code.finish, Level::Row);
 }
@@ -63,6 +64,7 @@ void TileWorker::join_parts(const TileSweep& sweep, int64_t group, Word* partial
       total.combine(at(total.totals), partials + program_.partial_at(group, part, total.reduction), rows_, 1);
     }
   }
+  if (tiling_.fold.shares_totals) fold_totals(sweep);
   if (&sweep == &program_.code.sweeps.back()) return execute(program_.code.finish, Level::Row);
   save_totals(sweep, group, 0, partials);
 }
@@ -92,6 +94,9 @@ inline Patch TileWorker::patch(Level level, int64_t row_stride, int64_t column_s
 }
 
 inline Patch TileWorker::patch(Level level, const TileStep& step) const {
+  if (level == Level::Row && has_axis(tiling_.fold.shared_operands, step.operand)) {
+    return {rows_ / tiling_.fold.size, row_steps_[step.operand], tiling_.fold.size, 0};
+  }
   return patch(level, row_steps_[step.operand], column_steps_[step.operand]);
 }
 
@@ -118,7 +123,27 @@ inline void* TileWorker::place(Level level, const TileStep& step) {
 }
 
 inline void TileWorker::seek_group(int64_t group) {
+  if (const int64_t count = tiling_.interleaved; count > 1) {
+    const int64_t within = group % (count * tiling_.row_tiles);
+    group += within % count * tiling_.row_tiles + within / count - within;
+  }
   rows_ = seek(program_.nest.rows, group, tiling_.row_tiles, tiling_.rows, row_steps_.data(), row_offsets_.data());
+  for (std::uint64_t shared = tiling_.fold.shared_operands; shared != 0; shared &= shared - 1) {
+    const int64_t start = group % tiling_.row_tiles * tiling_.rows;
+    row_offsets_[std::countr_zero(shared)] -=
+        (start - start / tiling_.fold.size) * row_steps_[std::countr_zero(shared)];
+  }
+}
+
+void TileWorker::fold_totals(const TileSweep& sweep) {
+  const int64_t size = tiling_.fold.size;
+  for (const TileTotal& total : sweep.totals) {
+    auto* const totals = static_cast<std::byte*>(at(total.totals));
+    for (std::byte* first = totals; first != totals + rows_ * sizeof(Word); first += size * sizeof(Word)) {
+      total.combine(first, first + sizeof(Word), 1, size - 1);
+      for (int64_t row = 1; row < size; ++row) std::memcpy(first + row * sizeof(Word), first, sizeof(Word));
+    }
+  }
 }
 
 void TileWorker::begin_sweep(const TileSweep& sweep) {

@@ -48,6 +48,7 @@ class TileWorker : Scope {
   void* place(Level level, const TileStep& step);
 
   void seek_group(std::int64_t group);
+  void fold_totals(const TileSweep& sweep);
   void begin_sweep(const TileSweep& sweep);
   /// Begins `sweep` from the joined totals of those before it.
   void resume(const TileSweep& sweep, std::int64_t group, const Word* partials);

@@ -3,6 +3,7 @@
 #include "kernels/cpu/map/tiling.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tenon::detail::cpu {
 namespace {
@@ -54,7 +55,38 @@ bool has_crossed_operand(const LoopNest& nest) {
 
 }  // namespace
 
-Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep) {
+RowFold fold_short_loop(LoopNest& nest) {
+  Loops& outer = nest.rows_adjacent ? nest.rows : nest.columns;
+  RowFold fold{.size = outer.sizes.back(), .shares_totals = !nest.rows_adjacent};
+  if (outer.sizes.size() < 2 || fold.size >= 64) return {};
+  const Loops inner = outer.split_innermost();
+  if (nest.rows.sizes.back() == 1 || std::ranges::count(inner.strides, Strides{1}) == 0) return {};
+  for (std::size_t i = 0; i < inner.strides.size(); ++i) {
+    int64_t& step = nest.rows.strides[i].back();
+    if (step == inner.strides[i][0] * fold.size) {
+      step = inner.strides[i][0];
+    } else if (inner.moves(i) || nest.columns.moves(i)) {
+      return {};
+    } else {
+      fold.shared_operands |= std::uint64_t{1} << i;
+    }
+  }
+  nest.rows.sizes.back() *= fold.size;
+  nest.rows_adjacent = true;
+  return fold;
+}
+
+int64_t lengthen_rows(LoopNest& nest) {
+  Loops& rows = nest.rows;
+  const std::size_t last = rows.sizes.size() - 1;
+  const int64_t shorter = rows.sizes[last];
+  if (last == 0 || shorter * nest.columns.sizes.back() > 128 || rows.sizes[last - 1] < 4 * shorter) return 1;
+  std::swap(rows.sizes[last], rows.sizes[last - 1]);
+  for (Strides& steps : rows.strides) std::swap(steps[last], steps[last - 1]);
+  return shorter;
+}
+
+Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep, RowFold row_fold) : fold(row_fold) {
   const bool rereads = code.sweeps.size() > 1;
   const bool is_crossed = has_crossed_operand(nest);
   // Past the caches a transposing map waits for memory, and larger tiles give it longer runs.
@@ -69,7 +101,8 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep) {
     rows = std::min(height, capacity / std::min(width, depth));
     // A narrow band of rows is still in cache for the next sweep.
     if (rereads && nest.columns.count() <= longest_band) rows = std::min(rows, std::max<int64_t>(height / 16, 256));
-    if (rows < height && rows > 16) rows = rows / 16 * 16;
+    const int64_t granule = rows >= std::lcm(fold.size, line_elements) ? std::lcm(fold.size, line_elements) : fold.size;
+    if (rows < height && rows > granule) rows = rows / granule * granule;
     columns = std::min(width, capacity / rows);
   } else {
     columns = std::min(width, capacity / std::min(height, depth));

@@ -9,11 +9,27 @@ namespace tenon::detail::cpu {
 /// On the stack, so that a launch allocates nothing.
 inline constexpr std::int64_t tile_scratch_bytes = 96 << 10;
 
+/// A short loop, such as over a group's channels with channels last, that runs as part of the innermost loop of the
+/// rows although some operands have one element for all of it.
+struct RowFold {
+  std::int64_t size = 1;
+  std::uint64_t shared_operands = 0;  ///< A bit for each of those. Its step is that of `size` rows.
+  bool shares_totals = false;         ///< The loop is a reduced one.
+};
+
+/// Changes `nest` to fold, if that lets vectors run along memory. Else the size is 1, and `nest` is of no more use.
+RowFold fold_short_loop(LoopNest& nest);
+
+/// If the innermost loop of the rows cannot fill a tile, exchanges it with a longer one. Gives its size, or else 1.
+std::int64_t lengthen_rows(LoopNest& nest);
+
 /// How the loops are cut into tiles, and the tiles into items that threads share.
 struct Tiling {
   /// Only a map that runs over all its rows at once `may_be_deep`.
-  Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep);
+  Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep, RowFold row_fold = {});
 
+  RowFold fold;
+  std::int64_t interleaved = 1;  ///< From `lengthen_rows`. Groups go through that loop first, as memory does.
   std::int64_t rows = 1;
   std::int64_t columns = 1;
   std::int64_t row_tiles = 1;     ///< Along the innermost loop of the rows.
