@@ -19,6 +19,11 @@ constexpr bool has_axis(AxisMask mask, std::size_t axis) noexcept { return (mask
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) noexcept { return (a + b - 1) / b; }
 constexpr std::size_t round_up(std::size_t a, std::size_t b) noexcept { return (a + b - 1) / b * b; }
 
+/// The length of the fewest equal pieces that are at most `limit`, a multiple of `granule`, long.
+constexpr std::int64_t even_piece(std::int64_t size, std::int64_t limit, std::int64_t granule = 1) noexcept {
+  return size <= limit ? size : ceil_div(ceil_div(size, ceil_div(size, limit)), granule) * granule;
+}
+
 inline std::int64_t element_count(const Shape& shape) noexcept {
   std::int64_t count = 1;
   for (const std::int64_t size : shape) count *= size;

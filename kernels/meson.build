@@ -13,7 +13,7 @@ descriptors_library = static_library(
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {
-    'avx2': ['-mavx2', '-mfma'],
+    'avx2': ['-mavx2', '-mfma', '-mf16c'],
     'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma', '-mprefer-vector-width=512'],
   }
 endif
@@ -27,12 +27,18 @@ endif
 vector_loop_libraries = []
 foreach name, flags : instruction_sets
   table_names = []
-  foreach table : ['attention', 'loops', 'products']
+  foreach table : ['attention', 'convolutions', 'loops', 'matrices', 'products']
     table_names += '-DTENON_@0@=@1@_@2@'.format(table.to_upper(), name, table)
   endforeach
   vector_loop_libraries += static_library(
     'tenon_loops_' + name,
-    ['cpu/map/vector_loops.cpp'] + (name == 'baseline' ? [] : ['cpu/attention_loops.cpp', 'cpu/gemm/gemm_loops.cpp']),
+    files(
+      'cpu/attention/attention_loops.cpp',
+      'cpu/convolution/convolution_loops.cpp',
+      'cpu/gemm/gemm_loops.cpp',
+      'cpu/gemm/matrix_loops.cpp',
+      'cpu/map/vector_loops.cpp',
+    ),
     include_directories: private_includes,
     cpp_args: flags + loop_flags + table_names,
     override_options: loop_options,
@@ -42,11 +48,17 @@ foreach name, flags : instruction_sets
 endforeach
 
 core_sources += files(
-  'cpu/attention_kernel.cpp',
-  'cpu/convolution_kernel.cpp',
+  'cpu/attention/attention_kernel.cpp',
+  'cpu/attention/decoding_kernel.cpp',
+  'cpu/convolution/boxes.cpp',
+  'cpu/convolution/convolution_kernel.cpp',
+  'cpu/convolution/implicit_gemm.cpp',
+  'cpu/convolution/pointwise.cpp',
+  'cpu/convolution/stencils.cpp',
   'cpu/gemm/blas_gemm.cpp',
   'cpu/gemm/blas_threads.cpp',
   'cpu/gemm/gemm.cpp',
+  'cpu/gemm/half_gemm.cpp',
   'cpu/gemm/matmul_kernel.cpp',
   'cpu/indexing_kernel.cpp',
   'cpu/map/chaining.cpp',

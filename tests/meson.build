@@ -52,6 +52,7 @@ test_sources = files(
   'io/python_files_test.cpp',
   'io/safetensors_test.cpp',
   'io/summary_writer_test.cpp',
+  'kernels/convolution_kernels_test.cpp',
   'kernels/gemm_kernels_test.cpp',
   'kernels/tile_kernels_test.cpp',
   'nn/checkpoint_file_test.cpp',

@@ -60,9 +60,8 @@ Prepared prepare_batch(CpuDevice& device, const backend::Op& op) {
 std::size_t page_bytes(int pages_name) { return static_cast<std::size_t>(sysconf(pages_name) * sysconf(_SC_PAGESIZE)); }
 
 std::string processor_name() {
-  constexpr std::array sets{"", "AVX2 and ", "AVX-512 and "};
-  return detail::text("CPU with {}OpenBLAS's {} kernels",
-                      sets.at(static_cast<std::size_t>(detail::cpu::instruction_set())), openblas_get_corename());
+  const std::string_view own = detail::cpu::instruction_set_name();
+  return detail::text("CPU with {}{}OpenBLAS's {} kernels", own, own.empty() ? "" : " and ", openblas_get_corename());
 }
 
 void check_thread_count(const char* op, int count) {

@@ -86,6 +86,8 @@ bool wait_a_moment(const Ready& is_ready) {
     if (is_ready()) return true;
 #if defined(__x86_64__)
     __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
 #endif
   }
   std::this_thread::yield();

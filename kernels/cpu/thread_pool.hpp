@@ -36,6 +36,12 @@ void share_among(std::int64_t threads, std::int64_t count, const Body& body) {
       &body);
 }
 
+/// The item as far from the end of its thread's first share as `item` is from the start.
+inline std::int64_t mirrored_in_share(std::int64_t item, std::int64_t threads, std::int64_t count) {
+  const std::int64_t share = ((item + 1) * threads - 1) / count;
+  return count * share / threads + count * (share + 1) / threads - 1 - item;
+}
+
 /// Shares the items among as many threads as items of `cost` simple operations each repay.
 template <class Body>
 void parallel_for(std::int64_t count, std::int64_t cost, const Body& body) {

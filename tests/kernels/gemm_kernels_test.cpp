@@ -20,6 +20,9 @@ constexpr std::array product_sizes{
     ProductSizes{203, 150, 530},                             // Packed strips, in several blocks of the depth.
     ProductSizes{300, 5, 70},                                // Turned.
     ProductSizes{14, 2100, 40},                              // Several blocks of columns.
+    ProductSizes{7, 530, 270},                               // Dots of several vectors, to and fro.
+    ProductSizes{3, 300, 900},                               // Sums.
+    ProductSizes{2, 3, 9000},                                // Halves in several blocks of the depth.
 };
 
 /// The same values, in rows or columns that have gaps between them.
@@ -39,15 +42,15 @@ TENON_TEST(cpu_products, are_exact_in_every_layout) {
     with_each_instruction_set([&] {
       for (int layout = 0; layout < 8; ++layout) {
         BOOST_TEST_INFO_SCOPE(expected.shape() << ", depth " << a.size(1) << ", layout " << layout);
-        for (const DType dtype : {float32, float64}) {
+        for (const DType dtype : {float32, float64, layout % 3 == 0 ? float16 : bfloat16}) {
           const Tensor left = with_gaps(a.to(dtype), (layout & 1) != 0);
           const Tensor right = with_gaps(b.to(dtype), (layout & 2) != 0);
           if (layout < 4) {
             const Tensor offsets = with_gaps(bias.to(dtype).unsqueeze(0), layout == 3)[0];
-            BOOST_CHECK(are_identical(linear(left, right.t(), offsets), expected + bias));
+            BOOST_CHECK(are_identical(linear(left, right.t(), offsets), (expected + bias).to(dtype)));
           } else {
-            const Tensor out = with_gaps(full(expected.shape(), nan, {dtype}), dtype == float32);
-            BOOST_CHECK(are_identical(matmul_out(out, left, right), expected));
+            const Tensor out = with_gaps(full(expected.shape(), nan, {dtype}), dtype != float64 && layout != 5);
+            BOOST_CHECK(are_identical(matmul_out(out, left, right), expected.to(dtype)));
           }
         }
       }
@@ -65,9 +68,9 @@ TENON_TEST(cpu_products, give_each_block_to_a_fused_map) {
       const List terms{whole_numbers({columns}), whole_numbers({matrices, rows, 1}),
                        whole_numbers({columns, rows}, float16).t()};
       const auto function = [&](const Tensor& left) {
-        return tril(relu(matmul(left, b) + terms[0]) * terms[1] - terms[2] + 2, 1);
+        return tril(relu(matmul(left, b.to(left.dtype())) + terms[0]) * terms[1] - terms[2] + 2, 1);
       };
-      for (const Tensor& left : {a, a.contiguous()}) {
+      for (const Tensor& left : {a, a.contiguous(), a.contiguous().to(bfloat16) * 4}) {
         BOOST_TEST_INFO_SCOPE(left.shape() << " with strides " << left.strides() << " times " << b.shape());
         const auto step = compile(function);
         BOOST_CHECK(are_identical(step(left), function(left)));
@@ -120,35 +123,17 @@ TENON_TEST(cpu_products, round_alike_on_any_number_of_threads) {
     List results =
         grad(sum(square(conv2d(x, filters))) + sum(square(scaled_dot_product_attention(x, x, x))), {x, filters});
     results.push_back(matmul(rows.t(), rows));
+    for (const DType dtype : {float32, bfloat16}) {
+      const Tensor weights = repeat(x.detach().reshape({192, -1}), {3, 1}).to(dtype);
+      results.push_back(linear(weights.narrow(0, 0, 7), weights));
+      results.push_back(matmul(weights.t().narrow(0, 0, 3).contiguous(), weights));
+      results.push_back(matmul(weights, weights.t()));
+    }
     results.push_back(matmul(x.reshape({192, -1}), x.reshape({-1, 192})));
     return results;
   };
   const List alone = results_on(1);
   for (const int count : {2, 7, 70}) BOOST_CHECK(std::ranges::equal(results_on(count), alone, are_identical));
-}
-
-TENON_TEST(cpu_products, convolve_a_batch_as_they_do_its_samples) {
-  const ScopedThreadCount threads(3);
-  with_each_instruction_set([] {
-    for (const MemoryFormat format : {contiguous_format, channels_last}) {
-      const Tensor filters = whole_numbers({6, 16, 3, 3}).requires_grad_();
-      const auto with_gradients = [&](const Tensor& images) {
-        const Tensor x = images.to(format).detach().requires_grad_();
-        const Tensor y = conv2d(x, filters, {}, {.padding = 1, .groups = 2});
-        const List gradients = grad(y, {x, filters}, {.grad_outputs = {images.slice(1, 0, 6)}});
-        return List{y, gradients[0], gradients[1]};
-      };
-      const Tensor images = whole_numbers({60, 32, 11, 11});
-      const List whole = with_gradients(images);
-      Tensor of_filters = zeros_like(filters);
-      for (int sample = 0; sample < images.size(0); ++sample) {
-        const List one = with_gradients(images.narrow(0, sample, 1));
-        for (const int i : {0, 1}) BOOST_CHECK(are_identical(one[i][0], whole[i][sample]));
-        of_filters = of_filters + one[2];
-      }
-      BOOST_CHECK(are_identical(whole[2], of_filters));
-    }
-  });
 }
 
 TENON_TEST(cpu_products, attend_in_one_launch_as_float64_does) {
@@ -176,7 +161,34 @@ TENON_TEST(cpu_products, attend_in_one_launch_as_float64_does) {
     const Tensor x = zeros({1, 1, 8, 8});
     counted.reset_report();
     scaled_dot_product_attention(x, x, x);
-    BOOST_CHECK_EQUAL(counted.report().device_launches == 1, has_own_products());
+    BOOST_CHECK_EQUAL(counted.report().device_launches, 1);
+  });
+}
+
+TENON_TEST(cpu_products, attend_with_few_queries_as_float64_does) {
+  const ScopedThreadCount threads(3);
+  with_each_instruction_set([] {
+    for (const auto& [queries, keys, features] : {std::array{1, 700, 64}, {3, 257, 24}, {2, 1, 5}}) {
+      for (const DType dtype : {float32, bfloat16, float16}) {
+        const Tensor query = randn({2, queries, 6, features}, {dtype}).transpose(1, 2);
+        const Tensor key = randn({2, 2, keys + 9, features}, {dtype}).narrow(2, 3, keys);
+        const Tensor value = randn({2, 2, keys, 19}, {dtype});
+        const Tensor late = (arange(keys) >= tensor({keys / 2, keys}).view({2, 1, 1, 1})).expand({2, 1, queries, keys});
+        for (const AttentionOptions& options :
+             {AttentionOptions{.enable_gqa = true},
+              {.is_causal = true, .enable_gqa = true},
+              {.attn_mask = late, .enable_gqa = true},
+              {.attn_mask = 4 * randn({6, queries, keys}, {dtype}), .enable_gqa = true}}) {
+          BOOST_TEST_INFO_SCOPE(dtype << query.shape() << " on " << key.shape() << ", causal " << options.is_causal);
+          DeviceSession::current().reset_report();
+          const Tensor found = scaled_dot_product_attention(query, key, value, options);
+          BOOST_CHECK_EQUAL(DeviceSession::current().report().decompositions, 0U);
+          const Tensor wide =
+              scaled_dot_product_attention(query.to(float64), key.to(float64), value.to(float64), options);
+          BOOST_CHECK(allclose(found.to(float64), wide, {.rtol = dtype == float32 ? 1e-5 : 0x1p-8, .atol = 1e-5}));
+        }
+      }
+    }
   });
 }
 
@@ -187,6 +199,9 @@ TENON_TEST(cpu_products, attention_passes_nan_on_and_ignores_hidden_keys) {
     keys.select(2, 5).fill_(nan);
     check_values(scaled_dot_product_attention(x, keys, x, {.is_causal = true}).select(3, 0),
                  {1, 1, 1, 1, 1, nan, nan, nan});
+    const Tensor few = x.narrow(2, 0, 3);
+    check_values(scaled_dot_product_attention(few, keys.slice(2, 3), x.slice(2, 3), {.is_causal = true}).select(3, 0),
+                 {1, 1, nan});
   });
 }
 

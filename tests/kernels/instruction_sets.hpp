@@ -17,7 +17,7 @@ inline void with_each_instruction_set(const std::function<void()>& check) {
   }
 }
 
-inline bool has_own_products() { return Device::cpu().info().name.find("AVX") != std::string::npos; }
+inline bool has_own_products() { return Device::cpu().info().name.find(" and ") != std::string::npos; }
 
 /// Small whole numbers, whose sums are exact in any order.
 inline Tensor whole_numbers(const Shape& shape, DType dtype = float32) { return randint(-3, 4, shape).to(dtype); }

@@ -14,7 +14,7 @@ double sample_variance(const Line& line) { return variance(line, 1); }
 TENON_TEST(cpu_tiles, a_variable_limits_the_instruction_set) {
   const DeviceSession session("cpu");
   const ScopedVariable oldest("TENON_CPU_ISA", "baseline");
-  BOOST_CHECK(!has_own_products());
+  BOOST_CHECK_EQUAL(Device::cpu().info().name.find("AVX"), std::string::npos);
   const ScopedVariable unknown("TENON_CPU_ISA", "sse9");
   TENON_CHECK_THROWS(ValueError, ones({3}), "TENON_CPU_ISA", "sse9", "avx2");
 }
@@ -26,6 +26,22 @@ TENON_TEST(cpu_tiles, exp_of_floats_is_close_from_underflow_to_overflow) {
   const Array expected = mapped(x, [](double value) { return round_to(float32, std::exp(value)); });
   with_each_instruction_set(
       [&] { check_close(exp(to_tensor(x, float32)), expected, Tolerance{.relative = 0x1p-23, .absolute = 0x1p-149}); });
+}
+
+TENON_TEST(cpu_tiles, tanh_erf_and_log_of_floats_are_close_in_every_binade) {
+  Array x{{}, {0, -0.0, inf, -inf, nan, 1, 0.625, 0x1p-149, 0x1p-126, 0x1.fffffep127, -1}};
+  for (int step = -3000; step <= 3000; ++step) x.values.push_back(static_cast<float>(step / 290.0));
+  for (int step = -1480; step <= 1270; ++step) x.values.push_back(static_cast<float>(std::exp2(step / 10.0)));
+  for (int step = -300; step <= 300; ++step) x.values.push_back(1 + step * 0x1p-23);
+  x.shape = {x.values.size()};
+  using Function = std::pair<Tensor (*)(const Tensor&), double (*)(double)>;
+  for (const auto& [found, reference] : {Function{tanh, std::tanh}, {erf, std::erf}, {log, std::log}}) {
+    const Array expected = mapped(x, reference);
+    with_each_instruction_set([&, function = found] {
+      check_close(function(to_tensor(x, float32)), expected, Tolerance{.relative = 0x1.8p-23, .absolute = 0x1p-149});
+    });
+  }
+  with_each_instruction_set([] { check_values(1 / cat({tanh(tensor({-0.0F})), erf(tensor({-0.0F}))}), {-inf, -inf}); });
 }
 
 TENON_TEST(cpu_tiles, tiny_floats_divide_with_one_rounding) {
@@ -134,6 +150,76 @@ TENON_TEST(cpu_tiles, few_long_rows_are_swept_in_parts_whatever_the_thread_count
     check_close(variances, reduced(x, axis, false, sample_variance));
     const auto alone = results(to_tensor(x, float64), axis, 1);
     BOOST_CHECK(are_identical(logs, alone[0]) && are_identical(variances, alone[1]));
+  }
+}
+
+TENON_TEST(cpu_tiles, short_innermost_loops_give_what_long_ones_do) {
+  const DeviceSession session("cpu");
+  const ScopedThreadCount threads(3);
+  for (const auto& [shape, groups] : {std::pair(Shape{2, 6, 3, 5}, 3), {{1, 64, 70, 70}, 32}, {{3, 420, 9, 9}, 35}}) {
+    BOOST_TEST_INFO_SCOPE(shape);
+    const Tensor images = randn(shape, {float64});
+    const Tensor upstream = randn(shape, {float64});
+    const Tensor weight = randn({shape[1]}, {.dtype = float64, .requires_grad = true});
+    const auto normalize = [&, count = groups](MemoryFormat format) {
+      const Tensor x = images.to(format).detach().requires_grad_();
+      const Tensor y = silu(group_norm(x, count, {.weight = weight}));
+      std::vector<Tensor> results = grad(y, {x, weight}, {.grad_outputs = {upstream.to(format)}});
+      results.push_back(y.detach());
+      results.push_back(amax(x.detach().view({x.size(0), count, -1, x.size(2), x.size(3)}), {2, 3, 4}));
+      results.push_back(batch_norm(x.detach().to(format == channels_last ? contiguous_format : channels_last), {}, {},
+                                   {.training = true}));
+      return results;
+    };
+    const auto is_close = [](const Tensor& a, const Tensor& b) { return allclose(a, b, {.rtol = 1e-9, .atol = 1e-9}); };
+    const std::vector<Tensor> expected = normalize(contiguous_format);
+    BOOST_CHECK(std::ranges::equal(normalize(channels_last), expected, is_close));
+    BOOST_CHECK(std::ranges::equal(compile(normalize)(channels_last), expected, is_close));
+  }
+  const Tensor points = whole_numbers({2, 701, 3, 1});
+  const Tensor bands = whole_numbers({8});
+  BOOST_CHECK(are_identical((points * bands).flatten(), matmul(points, bands.unsqueeze(0)).flatten()));
+}
+
+TENON_TEST(cpu_tiles, threads_scatter_in_the_order_of_the_indices) {
+  const DeviceSession session("cpu");
+  const Tensor rows = randn({9000, 40});
+  const Tensor targets = randint(0, 70, {9000});
+  const Tensor places = randint(0, 7, rows.shape());
+  const auto results_on = [&](int count) {
+    const ScopedThreadCount threads(count);
+    const Tensor out = zeros({70, 40});
+    return std::array{index_add(out, 0, targets, rows),
+                      scatter(out, 0, targets.unsqueeze(1).expand(rows.shape()), rows),
+                      scatter_add(out, 0, places, rows), scatter_add(zeros({9000, 7}), 1, places, rows)};
+  };
+  BOOST_CHECK(std::ranges::equal(results_on(1), results_on(5), are_identical));
+  BOOST_CHECK(allclose(results_on(5)[0], matmul(one_hot(targets, 70).to(float32).t(), rows), {.atol = 1e-4}));
+  places.index({8990, 3}) = 8;
+  places.index({4000, 1}) = 9;
+  const ScopedThreadCount threads(5);
+  TENON_CHECK_THROWS(IndexError, scatter_add(zeros({9000, 7}), 1, places, rows), "index 9");
+}
+
+TENON_TEST(cpu_tiles, pools_agree_in_both_formats_on_any_number_of_threads) {
+  const DeviceSession session("cpu");
+  const Tensor images = whole_numbers({1, 40, 61, 67});
+  images.index({0, 3, 20, 21}) = nan;
+  images.index({0, 4}) = -inf;
+  for (const auto& [size, stride, padding] : {std::array{2, 2, 0}, {3, 2, 1}, {2, 5, 1}, {5, 1, 2}}) {
+    BOOST_TEST_INFO_SCOPE(size << ", stride " << stride);
+    const MaxPoolOptions options{.stride = stride, .padding = padding, .ceil_mode = true};
+    const auto results_on = [&, taps = size](int count, MemoryFormat format) {
+      const ScopedThreadCount threads(count);
+      const Tensor x = images.to(format).detach().requires_grad_();
+      const Tensor largest = max_pool2d(x, taps, options);
+      const Tensor sums = avg_pool2d(x, taps, {options.stride, options.padding, true, true, 1});
+      return std::array{largest, sums, grad(largest.sum(), {x})[0], grad(sums.sum(), {x})[0]};
+    };
+    const auto is_same = [](const Tensor& a, const Tensor& b) { return allclose(a, b, {0, 0, true}); };
+    const auto expected = results_on(1, channels_last);
+    BOOST_CHECK(std::ranges::equal(results_on(3, contiguous_format), expected, is_same));
+    BOOST_CHECK(std::ranges::equal(results_on(3, channels_last), expected, is_same));
   }
 }
 

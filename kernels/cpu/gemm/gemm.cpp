@@ -5,7 +5,6 @@
 #include "core/layout.hpp"
 #include "kernels/cpu/gemm/blas_gemm.hpp"
 #include "kernels/cpu/memory.hpp"
-#include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 
 #include <unistd.h>
@@ -18,22 +17,11 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t deepest_block = 512;
+constexpr int64_t most_dotted = 32;
 constexpr int64_t widest_block = 2048;
 constexpr int64_t packed_rows = 16 * strip_rows;
 constexpr int64_t kept_rows = 1024;
 constexpr int64_t sink_elements = strip_rows * widest_block;
-
-/// Half of L2.
-int64_t panel_bytes() {
-  static const int64_t bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 2, 128 << 10, 1 << 20);
-  return bytes;
-}
-
-/// The length of the fewest equal pieces that are at most `limit`, a multiple of `granule`, long.
-int64_t even_piece(int64_t size, int64_t limit, int64_t granule) {
-  return size <= limit ? size : ceil_div(ceil_div(size, ceil_div(size, limit)), granule) * granule;
-}
 
 template <class T>
 void start_from_addend(Gemm<T>& product, const Rectangle& part) {
@@ -50,36 +38,54 @@ void start_from_addend(Gemm<T>& product, const Rectangle& part) {
 /// Down the first column.
 template <class T>
 void write_line(const Matrix<T>& out, const Matrix<T>& addend, const T* sums, int64_t count) {
+  if (out.row_step == 1 && addend.first == nullptr) return static_cast<void>(std::copy_n(sums, count, out.first));
+  if (out.row_step == 1 && addend.row_step == 1) {
+    return static_cast<void>(std::transform(sums, sums + count, addend.first, out.first, std::plus()));
+  }
   for (int64_t i = 0; i < count; ++i) *out.at(i, 0) = addend.first != nullptr ? sums[i] + *addend.at(i, 0) : sums[i];
 }
 
 }  // namespace
 
-const GemmLoopSet* loops_for_gemm(int64_t rows, int64_t columns, int64_t depth) {
+bool is_for_blas(int64_t rows, int64_t columns, int64_t depth) {
   constexpr int64_t long_side = 1536;
   const bool is_long = std::min({rows, columns, depth}) >= long_side;
-  return is_long && blas_instruction_set() >= instruction_set() ? nullptr : gemm_loops();
+  return *instruction_set_name() == '\0' || (is_long && blas_instruction_set() >= instruction_set());
+}
+
+bool is_quicker_by_dots(int64_t few, int64_t depth) {
+  // Folding the lanes of a dot product costs as much as 64 of its terms, and packing a line as much as 12 products.
+  if (few <= 4) return depth >= 32;
+  return 5 * few < depth && few <= (few * depth <= 8192 ? most_dotted : most_dotted / 2);
+}
+
+int64_t columns_in_cache(int64_t column_bytes, int64_t panel) {
+  static const int64_t half_of_l2 = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 2, 128 << 10, 1 << 20);
+  return std::min(half_of_l2 / column_bytes / panel * panel, widest_block);
 }
 
 template <class T>
-GemmRunner<T>::GemmRunner(const GemmLoopSet* loops, const Gemm<T>& product) {
+GemmRunner<T>::GemmRunner(const OwnLoops* loops, const Gemm<T>& product) {
   if (loops == nullptr) return;
-  loops_ = std::get<sizeof(T) / 8>(std::pair(&loops->floats, &loops->doubles));
+  loops_ = &loops_in<T>(*loops->blocks);
+  matrices_ = loops_in<T>(*loops);
   const auto& [rows, columns, depth, a, b, out, addend] = product;
-  const bool is_thin = std::min(rows, columns) <= 4 && depth >= 32;
+  // Few columns are cheap to pack, and many lines of results would have to be transposed.
+  const bool is_thin = is_quicker_by_dots(std::min(rows, columns), depth) && (rows < columns || columns <= 4);
   method_ = is_thin && a.column_step == 1 && b.row_step == 1 ? Method::Dots : Method::Blocks;
   if (a.column_step != 1 && columns <= strip_rows && rows > 4 * columns) method_ = Method::Turned;
 
   const int64_t panel = loops_->panel_columns;
   const bool is_b_small = depth * b.row_step * int64_t{sizeof(T)} <= 16 << 10;
-  // Few rows cannot repay a copy of `b`. Shallow blocks read it nearly in order instead.
+  // Few rows cannot repay a copy of `b`. Sums, or else shallow blocks, read it nearly in order instead.
   const bool streams_b = b.column_step == 1 && b.row_step > panel && rows <= 2 * strip_rows;
+  if (streams_b && rows <= 4 && a.column_step == 1 && depth * columns * int64_t{sizeof(T)} > 1 << 20)
+    method_ = Method::Sums;
   packs_b_ = b.column_step != 1 || (b.row_step > panel && !is_b_small && !streams_b);
   // Lines of a transposed `a` that lie far apart crowd into a few sets of the cache.
   packs_a_ = a.column_step > 128 && columns > panel && rows > strip_rows;
   block_depth_ = even_piece(depth, streams_b ? 32 : (a.column_step == 1 ? deepest_block : deepest_block / 2), 16);
-  const int64_t fitting = panel_bytes() / int64_t{sizeof(T)} / block_depth_ / panel * panel;
-  block_columns_ = std::min(fitting, widest_block);
+  block_columns_ = columns_in_cache(block_depth_ * int64_t{sizeof(T)}, panel);
 }
 
 template <class T>
@@ -90,6 +96,7 @@ void GemmRunner<T>::run(const Gemm<T>& whole, const Rectangle& part, const Block
   if (method_ == Method::Blocks) return run_blocks(product, part, sink);
   if (method_ == Method::Blas) multiply_with_blas(product);
   if (method_ == Method::Dots) run_dots(product, part);
+  if (method_ == Method::Sums) run_sums(product, part);
   if (method_ == Method::Turned) run_turned(product, part);
   if (sink == nullptr) return;
   // The pool is free only after OpenBLAS, which is given a whole product.
@@ -109,12 +116,31 @@ void GemmRunner<T>::run_dots(const Gemm<T>& product, const Rectangle& part) cons
   const auto [many, few] = has_few_rows ? std::pair(part.columns, part.rows) : std::pair(part.rows, part.columns);
   const Matrix<T> out = turned(product.out.from(part.row, part.column));
   const Matrix<T> addend = turned(product.addend.from(part.row, part.column));
-  std::array<T, 16> dots;
-  for (int64_t first = 0; first < many; first += std::ssize(dots)) {
-    const int64_t count = std::min(many - first, std::ssize(dots));
-    for (int64_t v = 0; v < few; ++v) {
-      loops_->dot_rows(dots.data(), lines.at(first, 0), lines.row_step, vectors.at(v, 0), count, product.depth);
-      write_line(out.from(first, v), addend.from(first, v), dots.data(), count);
+  constexpr int64_t width = 64;
+  alignas(64) std::array<T, most_dotted * width> dots;
+  for (int64_t first = 0; first < many; first += width) {
+    const int64_t count = std::min(many - first, width);
+    matrices_->dot_rows({lines.at(first, 0), lines.row_step, count, product.depth, vectors.first, vectors.row_step, few,
+                         dots.data(), width});
+    for (int64_t v = 0; v < few; ++v) write_line(out.from(first, v), addend.from(first, v), &dots[v * width], count);
+  }
+}
+
+template <class T>
+void GemmRunner<T>::run_sums(const Gemm<T>& product, const Rectangle& part) const {
+  // The lines of sums stay in L1, in different sets.
+  constexpr int64_t gap = 64 / sizeof(T);
+  alignas(64) std::array<T, (20 << 10) / sizeof(T)> sums;
+  const int64_t width = even_piece(part.columns, (std::ssize(sums) / part.rows / gap - 1) * gap, gap);
+  const auto step = static_cast<int64_t>(round_up(width, gap) + gap);
+  for (int64_t first = part.column; first < part.column + part.columns; first += width) {
+    const int64_t count = std::min(width, part.column + part.columns - first);
+    std::fill_n(sums.data(), part.rows * step, 0);
+    matrices_->add_rows({product.b.at(0, first), product.b.row_step, product.depth, count, product.a.at(part.row, 0),
+                         product.a.row_step, part.rows, sums.data(), step});
+    for (int64_t row = 0; row < part.rows; ++row) {
+      write_line(product.out.from(part.row + row, first).transposed(),
+                 product.addend.from(part.row + row, first).transposed(), &sums[row * step], count);
     }
   }
 }

@@ -2,7 +2,7 @@
 
 // GEMM on the CPU, by Tenon's own loops or by OpenBLAS.
 
-#include "kernels/cpu/gemm/gemm_loops.hpp"
+#include "kernels/cpu/simd/instruction_set.hpp"
 
 #include <cstdint>
 
@@ -20,6 +20,7 @@ struct Matrix {
     return {first != nullptr ? at(row, column) : nullptr, row_step, column_step};
   }
   Matrix transposed() const { return {first, column_step, row_step}; }
+  MatrixSteps steps() const { return {first, row_step, column_step}; }
 };
 
 struct Rectangle {
@@ -57,9 +58,24 @@ struct BlockSink {
   ~BlockSink() = default;
 };
 
-/// Null where OpenBLAS is to multiply. Tenon's own loops win by copying less and by fusing, which gains nothing once
-/// every side of a product is long, unless OpenBLAS has narrower vectors.
-const GemmLoopSet* loops_for_gemm(std::int64_t rows, std::int64_t columns, std::int64_t depth);
+/// What a `GemmRunner` runs.
+struct OwnLoops {
+  const GemmLoopSet* blocks = &gemm_loops();
+  const MatrixLoops* floats = &matrix_loops(float32);
+  const MatrixLoops* doubles = &matrix_loops(float64);
+};
+
+/// Tenon's own loops win by copying less and by fusing, which gains nothing once every side of a product is long,
+/// unless OpenBLAS has narrower vectors. OpenBLAS also has kernels for processors that Tenon has only the baseline for.
+bool is_for_blas(std::int64_t rows, std::int64_t columns, std::int64_t depth);
+
+/// For factors that both run along the depth, of which one has `few` lines.
+bool is_quicker_by_dots(std::int64_t few, std::int64_t depth);
+
+inline constexpr std::int64_t deepest_block = 512;
+
+/// How many packed columns of so many bytes stay in L2, as a multiple of `panel`.
+std::int64_t columns_in_cache(std::int64_t column_bytes, std::int64_t panel);
 
 /// Computes products whose `out` has contiguous rows, on the calling thread. The order of each sum follows from the
 /// product that it was made for alone, so threads may divide one in any way.
@@ -67,7 +83,7 @@ template <class T>
 class GemmRunner {
  public:
   /// Reads only the sizes and steps. Without `loops` it calls OpenBLAS, which has threads of its own.
-  GemmRunner(const GemmLoopSet* loops, const Gemm<T>& product);
+  GemmRunner(const OwnLoops* loops, const Gemm<T>& product);
 
   /// With a `sink` the result goes there, and `out` is scratch memory, needed only if `has_partial_sums`.
   void run(const Gemm<T>& whole, const Rectangle& part, const BlockSink* sink = nullptr) const;
@@ -82,16 +98,19 @@ class GemmRunner {
   enum class Method : std::uint8_t {
     Blas,
     Dots,    ///< For a few rows or columns, where both factors run along the depth.
+    Sums,    ///< For a few rows, where the rows of `b` are contiguous.
     Turned,  ///< For a few columns, where the rows of `a` are neighbours and can fill the vectors.
     Blocks,
   };
 
   void run_dots(const Gemm<T>& product, const Rectangle& part) const;
+  void run_sums(const Gemm<T>& product, const Rectangle& part) const;
   void run_turned(const Gemm<T>& product, const Rectangle& part) const;
   void run_blocks(const Gemm<T>& product, const Rectangle& part, const BlockSink* sink) const;
   void run_rows(GemmBlock<T> block, const Rectangle& where, const BlockSink& sink, T* values) const;
 
   const GemmLoops<T>* loops_ = nullptr;
+  const MatrixLoops* matrices_ = nullptr;
   Method method_ = Method::Blas;
   bool packs_a_ = false;
   bool packs_b_ = false;

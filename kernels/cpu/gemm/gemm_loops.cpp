@@ -1,16 +1,14 @@
-// Compiled once for each instruction set that has fused multiply-adds; TENON_PRODUCTS names this copy's table.
+// Compiled once for each instruction set; TENON_PRODUCTS names this copy's table.
 
 #include "kernels/cpu/gemm/gemm_loops.hpp"
 
-#include "kernels/cpu/simd/simd.hpp"
+#include "kernels/cpu/simd/moves.hpp"
 
 namespace tenon::detail::cpu {
 namespace {
 
 using std::int64_t;
 
-/// With six rows, the totals take three quarters of the registers.
-constexpr int panel_vectors = vector_bytes == 64 ? 4 : 2;
 template <class T>
 constexpr int64_t panel_columns = panel_vectors * int64_t{lanes<T>};
 
@@ -149,30 +147,8 @@ void pack_strips(T* to, int64_t strip_step, const T* from, int64_t depth_step, i
   }
 }
 
-template <class T, int rows>
-void dot_some_rows(T* out, const T* matrix, int64_t row_step, const T* vector, int64_t depth) {
-  Vector<T> totals[rows] = {};
-  const auto add_terms = [&](auto load) {
-    const Vector<T> factors = load(vector);
-#pragma GCC unroll 4
-    for (int row = 0; row < rows; ++row) totals[row] += factors * load(matrix + row * row_step);
-  };
-  int64_t k = 0;
-  for (; k + lanes<T> <= depth; k += lanes<T>) add_terms([&](const T* line) { return load_vector(line + k); });
-  if (k < depth) add_terms([&](const T* line) { return load_first(line + k, static_cast<int>(depth - k)); });
-#pragma GCC unroll 4
-  for (int row = 0; row < rows; ++row) out[row] = fold_lanes<T>(totals[row], [](auto a, auto b) { return a + b; });
-}
-
 template <class T>
-void dot_rows(T* out, const T* matrix, int64_t row_step, const T* vector, int64_t rows, int64_t depth) {
-  int64_t row = 0;
-  for (; row + 4 <= rows; row += 4) dot_some_rows<T, 4>(out + row, matrix + row * row_step, row_step, vector, depth);
-  for (; row < rows; ++row) dot_some_rows<T, 1>(out + row, matrix + row * row_step, row_step, vector, depth);
-}
-
-template <class T>
-constexpr GemmLoops<T> gemm_loops_of{panel_columns<T>, multiply_block<T>, pack_panels<T>, pack_strips<T>, dot_rows<T>};
+constexpr GemmLoops<T> gemm_loops_of{panel_columns<T>, multiply_block<T>, pack_panels<T>, pack_strips<T>};
 
 }  // namespace
 

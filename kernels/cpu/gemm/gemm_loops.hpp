@@ -40,9 +40,6 @@ struct GemmLoops {
   /// Copies [depth, rows], whose rows are neighbours, as strips of [depth, strip_rows] with a gap of 2 or more.
   void (*pack_strips)(T* to, std::int64_t strip_step, const T* from, std::int64_t depth_step, std::int64_t depth,
                       std::int64_t rows);
-  /// The dot product of each contiguous row with one contiguous vector.
-  void (*dot_rows)(T* out, const T* matrix, std::int64_t row_step, const T* vector, std::int64_t rows,
-                   std::int64_t depth);
 };
 
 struct GemmLoopSet {
@@ -50,6 +47,7 @@ struct GemmLoopSet {
   GemmLoops<double> doubles;
 };
 
+extern const GemmLoopSet baseline_products;
 extern const GemmLoopSet avx2_products;
 extern const GemmLoopSet avx512_products;
 

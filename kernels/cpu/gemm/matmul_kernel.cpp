@@ -2,11 +2,13 @@
 
 #include "core/fail.hpp"
 #include "kernels/cpu/gemm/blas_gemm.hpp"
+#include "kernels/cpu/gemm/half_gemm.hpp"
 #include "kernels/cpu/gemm/parallel_gemm.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/map/program_kernel.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 
 namespace tenon::detail::cpu {
@@ -31,8 +33,19 @@ Gemm<T> gemm_of(const Op& op) {
   return product;
 }
 
-const GemmLoopSet* loops_for(const Op& op) {
-  return loops_for_gemm(op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back());
+bool takes_blas(const Op& op) {
+  return !is_half(op.inputs[0].dtype) &&
+         is_for_blas(op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back());
+}
+
+template <class T>
+auto runner_for(const Op& op, const Gemm<T>& product) {
+  if constexpr (std::is_floating_point_v<T>) {
+    const OwnLoops loops;
+    return GemmRunner<T>(takes_blas(op) ? nullptr : &loops, product);
+  } else {
+    return HalfGemmRunner(op.inputs[0].dtype, product);
+  }
 }
 
 /// The map of a `FusedMatmul`, on one matrix of the stack.
@@ -60,14 +73,18 @@ class MatmulKernel final : public Kernel {
         epilogue_(std::move(epilogue)),
         given_(gemm_of<T>(op)),
         shape_(epilogue_ ? given_ : given_.oriented()),
-        runner_(loops_for(op), shape_),
+        runner_(runner_for(op, shape_)),
         area_(shape_.rows * shape_.columns),
         matrices_(element_count(op.shape) / area_) {
+    if (runner_.uses_blas() || matrices_ > 1) return;
+    const int64_t weight_bytes = shape_.columns * shape_.depth * int64_t{sizeof(T)};
+    goes_to_and_fro_ = shape_.rows <= 16 && weight_bytes >= 512 << 10 && weight_bytes <= 32 << 20;
     // A small result of long sums, such as a weight's gradient, has too little area to share out.
-    constexpr int64_t least_depth = 512;
-    if (!runner_.uses_blas() && matrices_ == 1 && area_ <= 1 << 14) {
-      layers_ = std::clamp<int64_t>(shape_.depth / least_depth, 1, 16);
+    const bool has_long_lines = shape_.rows <= 16 && shape_.b.row_step == 1 && shape_.columns >= 256;
+    if (std::is_floating_point_v<T> && area_ <= 1 << 14 && !has_long_lines) {
+      layers_ = std::clamp<int64_t>(shape_.depth / (goes_to_and_fro_ ? 128 : 512), 1, 16);
     }
+    goes_to_and_fro_ &= layers_ > 1 || has_long_lines;
   }
 
   std::size_t workspace_bytes() const {
@@ -78,13 +95,24 @@ class MatmulKernel final : public Kernel {
   void run(const Word* arguments, void* workspace) const override {
     Gemm<T> each = shape_;
     each.depth /= layers_;
-    share_gemms(runner_, each, matrices_ * layers_, [&](int64_t sum, const Rectangle& part) {
-      run_part(arguments, static_cast<T*>(workspace), sum, part);
-    });
-    if (layers_ > 1) join_layers(arguments, static_cast<T*>(workspace));
+    share_gemms(
+        runner_, each, matrices_ * layers_,
+        [&](int64_t sum, const Rectangle& part) { run_part(arguments, static_cast<T*>(workspace), sum, part); },
+        next_order());
+    if constexpr (std::is_floating_point_v<T>) {
+      if (layers_ > 1) join_layers(arguments, static_cast<T*>(workspace));
+    }
   }
 
  private:
+  PartOrder next_order() const {
+    if (!goes_to_and_fro_) return PartOrder::Any;
+    const PartOrder order =
+        last_order_.load(std::memory_order_relaxed) == PartOrder::To ? PartOrder::Fro : PartOrder::To;
+    last_order_.store(order, std::memory_order_relaxed);
+    return order;
+  }
+
   Gemm<T> bound(const Word* arguments, T* workspace, int64_t matrix) const {
     const auto at = [&](T* first, std::size_t operand) {
       return first + offset_at(matrix, op_.shape, operand_at(op_, operand).strides, op_.shape.size() - 2);
@@ -134,10 +162,12 @@ class MatmulKernel final : public Kernel {
   std::unique_ptr<BlockMap> epilogue_;
   Gemm<T> given_;
   Gemm<T> shape_;  ///< As it is run.
-  GemmRunner<T> runner_;
+  decltype(runner_for(op_, shape_)) runner_;
   int64_t area_;
   int64_t matrices_;
   int64_t layers_ = 1;  ///< Ranges of the depth that are summed apart. The shape alone decides them.
+  bool goes_to_and_fro_ = false;
+  mutable std::atomic<PartOrder> last_order_ = PartOrder::Fro;  ///< It changes no result.
 };
 
 bool fits_blas(const Op& op) {
@@ -155,8 +185,9 @@ Prepared prepare_gemm(const Op& op, std::unique_ptr<BlockMap> epilogue) {
     return Prepared{kernel, kernel->workspace_bytes()};
   };
   const DType dtype = op.outputs[0].dtype;
-  if (dtype != float32 && dtype != float64) return {.refusal = text("there is no {} product", dtype)};
-  if (loops_for(op) == nullptr && !fits_blas(op)) return {.refusal = too_large_for_blas};
+  if (!is_floating_point(dtype)) return {.refusal = text("there is no {} product", dtype)};
+  if (is_half(dtype)) return prepare(HalfGemmRunner::Element{});
+  if (takes_blas(op) && !fits_blas(op)) return {.refusal = too_large_for_blas};
   return dtype == float32 ? prepare(float{}) : prepare(double{});
 }
 
@@ -165,7 +196,8 @@ Prepared prepare_gemm(const Op& op, std::unique_ptr<BlockMap> epilogue) {
 Prepared prepare_matmul(const Op& op) { return prepare_gemm(op, nullptr); }
 
 Prepared prepare_fused_matmul(const Op& op) {
-  const Op map = epilogue_part(op);
+  Op map = epilogue_part(op);
+  map.inputs[0].dtype = backend::register_type(map.inputs[0].dtype);
   if (std::string reason = refusal_of_program(map); !reason.empty()) return {.refusal = std::move(reason)};
   return prepare_gemm(matmul_part(op), prepare_block_map(map));
 }

@@ -37,20 +37,29 @@ constexpr std::int64_t gemm_cost(std::int64_t rows, std::int64_t columns, std::i
   return (rows + 8) * (columns + 8) * depth / 8;
 }
 
+/// A matrix that is a little larger than the cache, and is read over and over as a recurrence's weights are, leaves it
+/// just before each part is needed again. Going to and fro finds the parts that were read last still there.
+enum class PartOrder : std::uint8_t { Any, To, Fro };
+
 /// Calls `body(number, rectangle)` for the parts of `count` products of the sizes of `shape`.
-template <class T, class Body>
-void share_gemms(const GemmRunner<T>& runner, const Gemm<T>& shape, std::int64_t count, const Body& body) {
+template <class Runner, class T, class Body>
+void share_gemms(const Runner& runner, const Gemm<T>& shape, std::int64_t count, const Body& body,
+                 PartOrder order = PartOrder::Any) {
   const std::int64_t threads =
       runner.uses_blas() ? 1 : threads_for(count * gemm_cost(shape.rows, shape.columns, shape.depth));
   ProductGrid grid{shape.rows, shape.columns};
-  if (threads > 1 && count < 4 * threads) {
+  if (order != PartOrder::Any && count == 1) {
+    grid.columns = round_up(ceil_div(shape.columns, 8 * threads), 16);
+    grid.across = ceil_div(shape.columns, grid.columns);
+  } else if (threads > 1 && count < (order == PartOrder::Any ? 4 : 1) * threads) {
     // Spare parts let the others make up for a slow thread, where they are large enough to cost little.
     const std::int64_t spare = std::clamp<std::int64_t>(count * shape.rows * shape.columns / threads >> 17, 1, 4);
     grid = grid.split(ceil_div(threads * spare, count), runner.column_granule(), runner.block_columns());
   }
   const std::int64_t parts = grid.down * grid.across;
   share_among(threads, count * parts, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t item = begin; item < end; ++item) {
+    for (std::int64_t turn = begin; turn < end; ++turn) {
+      const std::int64_t item = order == PartOrder::Fro ? mirrored_in_share(turn, threads, count * parts) : turn;
       const std::int64_t row = item % parts / grid.across * grid.rows;
       const std::int64_t column = item % grid.across * grid.columns;
       body(item / parts, Rectangle{row, column, std::min(grid.rows, shape.rows - row),
@@ -61,9 +70,9 @@ void share_gemms(const GemmRunner<T>& runner, const Gemm<T>& shape, std::int64_t
 
 /// For a kernel that multiplies as one of its steps.
 template <class T>
-void multiply(const GemmLoopSet* loops, const Gemm<T>& product) {
+void multiply(const OwnLoops& loops, const Gemm<T>& product) {
   const Gemm<T> turned = product.oriented();
-  const GemmRunner<T> runner(loops, turned);
+  const GemmRunner<T> runner(&loops, turned);
   share_gemms(runner, turned, 1, [&](std::int64_t /*number*/, const Rectangle& part) { runner.run(turned, part); });
 }
 

@@ -67,7 +67,7 @@ template <class T, int vectors, bool is_whole>
 template <class T>
 static void run_chain(const ChainCall& chain, std::int64_t count) {
   // Half of the registers; choosing a link's action takes about as long as doing it to eight vectors.
-  constexpr int vectors = vector_bytes == 64 ? 16 : 8;
+  constexpr int vectors = vector_registers / 2;
   std::int64_t done = 0;
   for (; done + vectors * lanes<T> <= count; done += vectors * lanes<T>) {
     follow_links<T, vectors, true>(chain, done);

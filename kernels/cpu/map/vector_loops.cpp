@@ -4,7 +4,8 @@
 
 #include "kernels/cpu/map/chain_loops.hpp"
 #include "kernels/cpu/map/reduce_loops.hpp"
-#include "kernels/cpu/simd/half.hpp"
+#include "kernels/cpu/simd/moves.hpp"
+#include "kernels/cpu/simd/vector_functions.hpp"
 #include "kernels/cpu/simd/vector_math.hpp"
 
 // Plain arrays here: std::array's inline members would be shared between instruction sets.
@@ -62,13 +63,14 @@ void unrolled_map(void* out, const void* a, const void* b, const void* /*c*/, in
   for (int i = 1; i < lanes<T> && done < count; ++i, ++done) result[done] = function(first[done], second[done]);
 }
 
-void exp_of_floats(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+template <Floats (*function)(Floats)>
+void map_of_floats(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
   auto* result = static_cast<float*>(out);
   const auto* x = static_cast<const float*>(a);
   for (; count >= lanes<float>; count -= lanes<float>, x += lanes<float>, result += lanes<float>) {
-    store_vector(result, vector_exp(load_vector(x)));
+    store_vector(result, function(load_vector(x)));
   }
-  if (count > 0) store_first(result, vector_exp(load_first(x, static_cast<int>(count))), static_cast<int>(count));
+  if (count > 0) store_first(result, function(load_first(x, static_cast<int>(count))), static_cast<int>(count));
 }
 
 /// Pads the tail to whole vectors: the scalar maths routines round differently, and an element's result must not
@@ -181,28 +183,12 @@ void store(void* to, const void* from, const Patch& patch) {
   }
 }
 
-/// Floats and doubles move as whole or masked vectors, which matters for short lines.
-template <class T, bool adds = false>
-void move_lines(void* target, int64_t to_step, const void* source, int64_t from_step, int64_t lines, int64_t length) {
-  auto* to = static_cast<T*>(target);
-  const auto* from = static_cast<const T*>(source);
-  const auto move = [&](int64_t i, int count) {
-    const Vector<T> values = load_some(from + i, count);
-    store_some(to + i, adds ? load_some(to + i, count) + values : values, count);
-  };
-  const int64_t body = length / lanes<T> * lanes<T>;
-  for (; lines > 0; --lines, to += to_step, from += from_step) {
-    for (int64_t i = 0; i < body; i += lanes<T>) move(i, lanes<T>);
-    if (body < length) move(body, static_cast<int>(length % lanes<T>));
-  }
-}
-
 template <class T>
 void load_reals(void* to, const void* from, const Patch& patch) {
   const auto [outer, outer_stride, inner, step] = patch;
   auto* tile = static_cast<T*>(to);
   const auto* memory = static_cast<const T*>(from);
-  if (step == 1) return move_lines<T>(tile, inner, memory, outer_stride, outer, inner);
+  if (step == 1) return copy_lines(tile, inner, memory, outer_stride, outer, inner);
   if (step != 0 && outer_stride == 1 && outer >= 4) return copy_transposed(tile, inner, memory, step, inner, outer);
   if (step != 0) return load<Plain<T, T>>(to, from, patch);
   const int64_t body = inner / lanes<T> * lanes<T>;
@@ -218,7 +204,7 @@ void store_reals(void* to, const void* from, const Patch& patch) {
   const auto [outer, outer_stride, inner, step] = patch;
   const auto* tile = static_cast<const T*>(from);
   auto* memory = static_cast<T*>(to);
-  if (step == 1) return move_lines<T>(memory, outer_stride, tile, inner, outer, inner);
+  if (step == 1) return copy_lines(memory, outer_stride, tile, inner, outer, inner);
   if (outer_stride == 1 && outer >= 4) return copy_transposed(memory, step, tile, inner, outer, inner);
   store<Plain<T, T>>(to, from, patch);
 }
@@ -238,9 +224,10 @@ MapLoop floating_loop(Opcode opcode) {
     case Opcode::Ceil: return map<T, T, [](T x) -> T { return single ? __builtin_ceilf(x) : __builtin_ceil(x); }>;
     case Opcode::Round: return map<T, T, [](T x) -> T { return single ? __builtin_rintf(x) : __builtin_rint(x); }>;
     case Opcode::Sqrt: return map<T, T, [](T x) -> T { return single ? __builtin_sqrtf(x) : __builtin_sqrt(x); }>;
-    case Opcode::Exp: return single ? exp_of_floats : padded_map<double, exponential>;
+    case Opcode::Exp: return single ? map_of_floats<vector_exp> : padded_map<double, exponential>;
     case Opcode::Expm1: return padded_map<T, [](T x) { return math_expm1(x); }>;
-    case Opcode::Log: return padded_map<T, [](T x) { return math_log(x); }>;
+    case Opcode::Log:
+      return single ? map_of_floats<vector_log> : padded_map<double, [](double x) { return math_log(x); }>;
     case Opcode::Log1p: return padded_map<T, [](T x) { return math_log1p(x); }>;
     case Opcode::Sin: return padded_map<T, [](T x) { return math_sin(x); }>;
     case Opcode::Cos: return padded_map<T, [](T x) { return math_cos(x); }>;
@@ -250,8 +237,10 @@ MapLoop floating_loop(Opcode opcode) {
     case Opcode::Atan: return padded_map<T, [](T x) { return math_atan(x); }>;
     case Opcode::Sinh: return padded_map<T, [](T x) { return math_sinh(x); }>;
     case Opcode::Cosh: return padded_map<T, [](T x) { return math_cosh(x); }>;
-    case Opcode::Tanh: return padded_map<T, [](T x) { return math_tanh(x); }>;
-    case Opcode::Erf: return padded_map<T, [](T x) { return math_erf(x); }>;
+    case Opcode::Tanh:
+      return single ? map_of_floats<vector_tanh> : padded_map<double, [](double x) { return math_tanh(x); }>;
+    case Opcode::Erf:
+      return single ? map_of_floats<vector_erf> : padded_map<double, [](double x) { return math_erf(x); }>;
     case Opcode::Pow: return padded_map<T, [](T a, T b) { return math_pow(a, b); }>;
     case Opcode::Atan2: return padded_map<T, [](T a, T b) { return math_atan2(a, b); }>;
     default: return nullptr;
@@ -352,11 +341,6 @@ CopyLoop find_store(DType dtype) {
   return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return store<Format>; });
 }
 
-LineLoop find_lines(DType dtype, bool adds) {
-  if (dtype == float32) return adds ? move_lines<float, true> : move_lines<float>;
-  return adds ? move_lines<double, true> : move_lines<double>;
-}
-
 template <auto fold>
 ReduceLoop fold_loop(DType type, bool rows_adjacent) {
   if (type == float32) return rows_adjacent ? reduce_across<float, fold> : reduce_along<float, fold>;
@@ -375,7 +359,7 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
 
 }  // namespace
 
-const VectorLoops TENON_LOOPS{find_map,   find_map_with_singles, find_chain, find_load,
-                              find_store, find_reduce,           find_lines, write_positions};
+const VectorLoops TENON_LOOPS{find_map,   find_map_with_singles, find_chain,     find_load,
+                              find_store, find_reduce,           write_positions};
 
 }  // namespace tenon::detail::cpu

@@ -22,10 +22,6 @@ using CopyLoop = void (*)(void* to, const void* from, const Patch& patch);
 /// Folds a tile into one total for each row: a double for the floating types, else an int64.
 using ReduceLoop = void (*)(void* totals, const void* tile, std::int64_t rows, std::int64_t columns);
 
-/// Copies or adds contiguous lines of floats or doubles. Steps are in elements.
-using LineLoop = void (*)(void* to, std::int64_t to_step, const void* from, std::int64_t from_step, std::int64_t lines,
-                          std::int64_t length);
-
 /// One action of a chain on its running value, which stays in the processor's registers. None is contracted with the
 /// next, so a chain rounds as its separate loops do.
 struct Link {
@@ -74,7 +70,6 @@ struct VectorLoops {
   CopyLoop (*load)(DType dtype);
   CopyLoop (*store)(DType dtype);
   ReduceLoop (*reduce)(backend::Opcode opcode, DType type, bool rows_adjacent);
-  LineLoop (*lines)(DType dtype, bool adds);
   /// Fills a tile with `first` plus the offset of each element of the patch.
   void (*positions)(std::int64_t* tile, std::int64_t first, const Patch& patch);
 };

@@ -4,7 +4,12 @@
 
 #include "core/fail.hpp"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <string_view>
 
@@ -25,31 +30,58 @@ InstructionSet best_supported() noexcept {
   if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
     return InstructionSet::Avx512;
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return InstructionSet::Avx2;
+  static const bool has_f16c = [] {  // Older Clangs have no name for it.
+    std::array<unsigned, 4> words{};
+    return __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]) != 0 && (words[2] & bit_F16C) != 0;
+  }();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c) return InstructionSet::Avx2;
 #endif
   return InstructionSet::Baseline;
 }
 
 struct LoopTables {
-  const VectorLoops* vectors;
-  const GemmLoopSet* products;
-  const AttentionLoops* attention;
+  const VectorLoops& vectors;
+  const GemmLoopSet& products;
+  const MatrixLoopSet& matrices;
+  const AttentionLoops& attention;
+  const ConvolutionLoopSet& convolutions;
 };
 
 LoopTables chosen_loops() {
+  [[maybe_unused]] const InstructionSet chosen = instruction_set();
 #if defined(__x86_64__)
-  if (instruction_set() == InstructionSet::Avx512) return {&avx512_loops, &avx512_products, &avx512_attention};
-  if (instruction_set() == InstructionSet::Avx2) return {&avx2_loops, &avx2_products, &avx2_attention};
+  if (chosen == InstructionSet::Avx512) {
+    return {avx512_loops, avx512_products, avx512_matrices, avx512_attention, avx512_convolutions};
+  }
+  if (chosen == InstructionSet::Avx2) {
+    return {avx2_loops, avx2_products, avx2_matrices, avx2_attention, avx2_convolutions};
+  }
 #endif
-  return {&baseline_loops, nullptr, nullptr};
+  return {baseline_loops, baseline_products, baseline_matrices, baseline_attention, baseline_convolutions};
 }
 
 }  // namespace
 
 InstructionSet instruction_set() { return std::min(best_supported(), best_allowed()); }
 
-const VectorLoops& vector_loops() { return *chosen_loops().vectors; }
-const GemmLoopSet* gemm_loops() { return chosen_loops().products; }
-const AttentionLoops* attention_loops() { return chosen_loops().attention; }
+const char* instruction_set_name() {
+#if defined(__aarch64__)
+  constexpr std::array names{"NEON"};
+#else
+  constexpr std::array names{"", "AVX2", "AVX-512"};
+#endif
+  return names.at(static_cast<std::size_t>(instruction_set()));
+}
+
+const VectorLoops& vector_loops() { return chosen_loops().vectors; }
+const GemmLoopSet& gemm_loops() { return chosen_loops().products; }
+const AttentionLoops& attention_loops() { return chosen_loops().attention; }
+const ConvolutionLoopSet& convolution_loops() { return chosen_loops().convolutions; }
+
+const MatrixLoops& matrix_loops(DType dtype) {
+  const MatrixLoopSet& set = chosen_loops().matrices;
+  if (is_half(dtype)) return dtype == float16 ? set.float16s : set.bfloat16s;
+  return dtype == float32 ? set.floats : set.doubles;
+}
 
 }  // namespace tenon::detail::cpu

@@ -4,6 +4,8 @@
 
 #if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include <cstdint>
@@ -19,8 +21,23 @@ static constexpr int vector_bytes = 32;
 static constexpr int vector_bytes = 16;
 #endif
 
+#if defined(__AVX512F__) || defined(__aarch64__)
+static constexpr int vector_registers = 32;
+#else
+static constexpr int vector_registers = 16;
+#endif
+
+/// The width of a product's panels. With six rows, the totals take three quarters of the registers.
+static constexpr int panel_vectors = vector_registers / 8;
+
 template <class T>
 static constexpr int lanes = vector_bytes / sizeof(T);
+
+/// How many of so many elements one vector holds.
+template <class T>
+static constexpr int lanes_within(std::int64_t count) {
+  return count < lanes<T> ? static_cast<int>(count) : lanes<T>;
+}
 
 template <class T>
 struct VectorOf {
@@ -105,14 +122,23 @@ static inline void store_first(T* to, Vector<T> values, int count) {
 #else
 template <class T>
 static inline Vector<T> load_first(const T* from, int count) {
+  if (count == lanes<T>) return load_vector(from);
+  // Constant lanes keep the vector in its register.
   Vector<T> values{};
-  for (int lane = 0; lane < count; ++lane) values[lane] = from[lane];
+#pragma GCC unroll 3
+  for (int lane = 0; lane + 1 < lanes<T>; ++lane) {
+    if (lane < count) values[lane] = from[lane];
+  }
   return values;
 }
 
 template <class T>
 static inline void store_first(T* to, Vector<T> values, int count) {
-  for (int lane = 0; lane < count; ++lane) to[lane] = values[lane];
+  if (count == lanes<T>) return store_vector(to, values);
+#pragma GCC unroll 3
+  for (int lane = 0; lane + 1 < lanes<T>; ++lane) {
+    if (lane < count) to[lane] = values[lane];
+  }
 }
 #endif
 
@@ -141,6 +167,8 @@ static inline bool all_less(Vector<float> values, float limit) {
   return _mm512_cmp_ps_mask(values, repeated(limit), _CMP_NLT_UQ) == 0;
 #elif defined(__AVX2__)
   return _mm256_movemask_ps(_mm256_cmp_ps(values, repeated(limit), _CMP_NLT_UQ)) == 0;
+#elif defined(__aarch64__)
+  return vminvq_u32(vcltq_f32(values, repeated(limit))) != 0;
 #else
   const auto is_less = values < limit;
   return (is_less[0] & is_less[1] & is_less[2] & is_less[3]) != 0;
@@ -173,47 +201,6 @@ static inline T fold_lanes(Vector<T> values, Fold fold) {
   values = fold(values, others);
   if constexpr (run > 1) return fold_lanes<T, run / 2>(values, fold);
   return values[0];
-}
-
-template <class T, bool is_whole>
-[[gnu::always_inline]] static inline void copy_square_transposed(T* to, std::int64_t to_step, const T* from,
-                                                                 std::int64_t from_step, int rows, int columns) {
-  Vector<T> square[lanes<T>];
-#pragma GCC unroll 16
-  for (int i = 0; i < lanes<T>; ++i) {
-    const T* row = from + i * from_step;
-    square[i] = is_whole ? load_vector(row) : (i < rows ? load_first(row, columns) : Vector<T>{});
-  }
-  transpose_square<T>(square);
-#pragma GCC unroll 16
-  for (int i = 0; i < lanes<T>; ++i) {
-    if (is_whole) {
-      store_vector(to + i * to_step, square[i]);
-    } else if (i < columns) {
-      store_first(to + i * to_step, square[i], rows);
-    }
-  }
-}
-
-/// to[column * to_step + row] = from[row * from_step + column], a square of vectors at a time.
-template <class T>
-static void copy_transposed(T* to, std::int64_t to_step, const T* from, std::int64_t from_step, std::int64_t rows,
-                            std::int64_t columns) {
-  constexpr int side = lanes<T>;
-  for (std::int64_t row = 0; row < rows; row += side) {
-    const int height = rows - row < side ? static_cast<int>(rows - row) : side;
-    for (std::int64_t column = 0; column < columns; column += side) {
-      const int width = columns - column < side ? static_cast<int>(columns - column) : side;
-      const T* source = from + row * from_step + column;
-      T* target = to + column * to_step + row;
-      // With AVX-512, masked moves measure faster even for a whole square.
-      if (vector_bytes < 64 && height == side && width == side) {
-        copy_square_transposed<T, true>(target, to_step, source, from_step, side, side);
-      } else {
-        copy_square_transposed<T, false>(target, to_step, source, from_step, height, width);
-      }
-    }
-  }
 }
 
 }  // namespace tenon::detail::cpu

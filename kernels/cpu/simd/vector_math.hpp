@@ -44,6 +44,9 @@ static inline Vector<double> square_roots(Vector<double> x) { return _mm512_mask
 #elif defined(__AVX2__)
 static inline Vector<float> square_roots(Vector<float> x) { return _mm256_sqrt_ps(x); }
 static inline Vector<double> square_roots(Vector<double> x) { return _mm256_sqrt_pd(x); }
+#elif defined(__aarch64__)
+static inline Vector<float> square_roots(Vector<float> x) { return vsqrtq_f32(x); }
+static inline Vector<double> square_roots(Vector<double> x) { return vsqrtq_f64(x); }
 #else
 template <class V>
 static inline V square_roots(V x) {

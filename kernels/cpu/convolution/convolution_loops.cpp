@@ -1,0 +1,158 @@
+// Compiled once for each instruction set; TENON_CONVOLUTIONS names this copy's table.
+
+#include "kernels/cpu/convolution/convolution_loops.hpp"
+
+#include "kernels/cpu/gemm/gemm_loops.hpp"
+#include "kernels/cpu/simd/simd.hpp"
+
+namespace tenon::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+template <class T, int vectors>
+[[gnu::noinline]] void multiply_strip(const ImplicitGemm<T>& product, const OffsetPair* rows, int64_t column) {
+  constexpr int count = strip_rows * vectors;
+  Vector<T> totals[count];
+#pragma GCC unroll 24
+  for (int i = 0; i < count; ++i) totals[i] = Vector<T>{};
+  const T* a[strip_rows];
+#pragma GCC unroll 6
+  for (int row = 0; row < strip_rows; ++row) a[row] = product.a + rows[row].first;
+  const auto place = [&](int i) { return product.out + rows[i / vectors].second + column + i % vectors * lanes<T>; };
+#pragma GCC unroll 24
+  for (int i = 0; i < count; ++i) prefetch(place(i));
+
+  const int64_t a_step = product.a_depth_step;
+  const int64_t b_step = product.columns;
+  for (const OffsetPair *segment = product.segments, *last = segment + product.segment_count; segment != last;
+       ++segment) {
+    const T* b = product.b + segment->second + column;
+#pragma GCC unroll 2
+    for (int64_t k = segment->first, end = k + product.segment_length * a_step; k != end; k += a_step, b += b_step) {
+      Vector<T> right[vectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v) right[v] = load_vector(b + v * lanes<T>);
+#pragma GCC unroll 24
+      for (int i = 0; i < count; ++i) totals[i] += a[i / vectors][k] * right[i % vectors];
+    }
+  }
+
+  // All loads come before any store, since a row may be given twice.
+  if (product.adds) {
+#pragma GCC unroll 24
+    for (int i = 0; i < count; ++i) totals[i] += load_vector(place(i));
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < count; ++i) store_vector(place(i), totals[i]);
+}
+
+template <class T, int vectors = panel_vectors>
+void multiply_from(const ImplicitGemm<T>& product, int64_t column) {
+  for (; column + vectors * lanes<T> <= product.columns; column += vectors * lanes<T>) {
+    for (int64_t row = 0; row < product.row_count; row += strip_rows) {
+      multiply_strip<T, vectors>(product, product.rows + row, column);
+    }
+  }
+  if constexpr (vectors > 1) multiply_from<T, vectors - 1>(product, column);
+}
+
+template <class T>
+void multiply_implicitly(const ImplicitGemm<T>& product) {
+  multiply_from(product, 0);
+}
+
+/// One vector, from `lane` on, at each of some places.
+template <class T>
+void apply_to_strip(const Stencil<T>& stencil, const OffsetPair* places, int64_t lane) {
+  Vector<T> totals[strip_cells];
+  const T* in[strip_cells];
+  const int64_t step = stencil.out_lane_step;
+  T* const out = stencil.out + lane * step;
+#pragma GCC unroll 8
+  for (int i = 0; i < strip_cells; ++i) {
+    totals[i] = Vector<T>{};
+    in[i] = stencil.in + places[i].first + lane;
+    prefetch(out + places[i].second + 4 * cell_lanes<T>);
+  }
+  const T* const weights = stencil.weights + lane;
+  for (const OffsetPair *tap = stencil.taps, *end = tap + stencil.tap_count; tap != end; ++tap) {
+    const Vector<T> factors = load_vector(weights + tap->second);
+#pragma GCC unroll 8
+    for (int i = 0; i < strip_cells; ++i) totals[i] += factors * load_vector(in[i] + tap->first);
+  }
+
+  // A place that is given twice must be added to once.
+  if (step == 1) {
+#pragma GCC unroll 8
+    for (int i = 0; i < strip_cells; ++i) totals[i] += stencil.adds ? load_vector(out + places[i].second) : Vector<T>{};
+#pragma GCC unroll 8
+    for (int i = 0; i < strip_cells; ++i) store_vector(out + places[i].second, totals[i]);
+    return;
+  }
+  T sums[strip_cells][lanes<T>];
+#pragma GCC unroll 8
+  for (int i = 0; i < strip_cells; ++i) store_vector(sums[i], totals[i]);
+  for (int i = 0; i < strip_cells && (i == 0 || places[i].second != places[i - 1].second); ++i) {
+    T* const first = out + places[i].second;
+    for (int j = 0; j < lanes<T>; ++j) first[j * step] = sums[i][j] + (stencil.adds ? first[j * step] : 0);
+  }
+}
+
+template <class T>
+void apply_stencil(const Stencil<T>& stencil) {
+  for (int64_t place = 0; place < stencil.place_count; place += strip_cells) {
+    for (int64_t lane = 0; lane < stencil.lanes; lane += lanes<T>) {
+      apply_to_strip(stencil, stencil.places + place, lane);
+    }
+  }
+}
+
+template <class T, int taps, bool is_whole>
+void add_gradient_of_taps(const Stencil<T>& stencil, const OffsetPair* chosen, int64_t lane) {
+  const int width = lanes_within<T>(stencil.lanes - lane);
+  const auto load = [=](const T* from) { return is_whole ? load_vector(from) : load_first(from, width); };
+  Vector<T> totals[taps];
+  const T* in[taps];
+#pragma GCC unroll 9
+  for (int i = 0; i < taps; ++i) {
+    totals[i] = Vector<T>{};
+    in[i] = stencil.in + chosen[i].first + lane;
+  }
+  const T* const out = stencil.out + lane;
+  for (const OffsetPair *place = stencil.places, *end = place + stencil.place_count; place != end; ++place) {
+    const Vector<T> gradient = load(out + place->second);
+#pragma GCC unroll 9
+    for (int i = 0; i < taps; ++i) totals[i] += gradient * load(in[i] + place->first);
+  }
+#pragma GCC unroll 9
+  for (int i = 0; i < taps; ++i) {
+    T* const weights = stencil.weights + chosen[i].second + lane;
+    store_vector(weights, load_vector(weights) + totals[i]);
+  }
+}
+
+template <class T, bool is_whole>
+void add_gradient_at_lane(const Stencil<T>& stencil, int64_t lane) {
+  const OffsetPair* tap = stencil.taps;
+  const OffsetPair* const end = tap + stencil.tap_count;
+  for (; end - tap >= 9; tap += 9) add_gradient_of_taps<T, 9, is_whole>(stencil, tap, lane);
+  for (; end - tap >= 3; tap += 3) add_gradient_of_taps<T, 3, is_whole>(stencil, tap, lane);
+  for (; tap != end; ++tap) add_gradient_of_taps<T, 1, is_whole>(stencil, tap, lane);
+}
+
+template <class T>
+void add_stencil_gradient(const Stencil<T>& stencil) {
+  int64_t lane = 0;
+  for (; lane + lanes<T> <= stencil.lanes; lane += lanes<T>) add_gradient_at_lane<T, true>(stencil, lane);
+  if (lane < stencil.lanes) add_gradient_at_lane<T, false>(stencil, lane);
+}
+
+template <class T>
+constexpr ConvolutionLoops<T> convolution_loops_of{multiply_implicitly<T>, apply_stencil<T>, add_stencil_gradient<T>};
+
+}  // namespace
+
+const ConvolutionLoopSet TENON_CONVOLUTIONS{convolution_loops_of<float>, convolution_loops_of<double>};
+
+}  // namespace tenon::detail::cpu

@@ -1,0 +1,185 @@
+// Compiled once for each instruction set; TENON_MATRICES names this copy's table.
+
+#include "kernels/cpu/gemm/matrix_loops.hpp"
+
+#include "kernels/cpu/simd/moves.hpp"
+
+namespace tenon::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+template <class To, class From>
+void copy_matrix(MatrixSteps to, MatrixSteps from, int64_t rows, int64_t columns) {
+  if (rows > 1 && (columns == 1 || (to.column_step != 1 && to.row_step == 1))) {
+    return copy_matrix<To, From>({to.first, to.column_step, to.row_step}, {from.first, from.column_step, from.row_step},
+                                 columns, rows);
+  }
+  auto* target = static_cast<To*>(to.first);
+  const auto* source = static_cast<const From*>(from.first);
+  if (to.column_step == 1 && from.column_step == 1) {
+    const bool is_one_line = to.row_step == columns && from.row_step == columns;
+    return copy_lines(target, to.row_step, source, from.row_step, is_one_line ? 1 : rows,
+                      is_one_line ? rows * columns : columns);
+  }
+  if (to.column_step == 1 && from.row_step == 1 && rows > 2) {
+    return copy_transposed(target, to.row_step, source, from.column_step, columns, rows);
+  }
+  for (; rows > 0; --rows, target += to.row_step, source += from.row_step) {
+    for (int64_t i = 0; i < columns; ++i) {
+      if constexpr (std::is_same_v<To, From>) {
+        target[i * to.column_step] = source[i * from.column_step];
+      } else {
+        store_narrowed(target + i * to.column_step, load_widened(source + i * from.column_step, 1), 1);
+      }
+    }
+  }
+}
+
+/// How many vectors a thin product takes at once.
+constexpr int most_vectors = vector_registers / 8;
+
+/// Adds `sums[i + count / 2]` to `sums[i]`, each with its runs of `run` lanes folded in pairs, until one is left. Once
+/// `run` has come down to 1, lane i holds the total of the i-th of all vectors.
+template <class T, int count, int run>
+[[gnu::always_inline]] inline Vector<T> fold_together(Vector<T>* sums) {
+  if constexpr (count == 1) {
+    return sums[0];
+  } else {
+#pragma GCC unroll 8
+    for (int i = 0; i < count / 2; ++i) {
+      exchange_runs<run>(sums[i], sums[i + count / 2], std::make_integer_sequence<int, lanes<T>>());
+      sums[i] += sums[i + count / 2];
+    }
+    return fold_together<T, count / 2, run / 2>(sums);
+  }
+}
+
+/// The dot products of a vector's worth of rows from `first` on. Their order of sums does not depend on `vectors`.
+template <class Stored, int vectors, class T = Widened<Stored>>
+void dot_some_rows(const ThinGemm& product, int64_t first, int64_t first_vector) {
+  constexpr int together = lanes<T> < 4 ? lanes<T> : 4;
+  constexpr int turns = lanes<T> / together;
+  constexpr int64_t ahead = 1024 / sizeof(Stored);
+  const int height = lanes_within<T>(product.rows - first);
+  const int64_t vector_step = product.vector_step;
+  const T* const factors = static_cast<const T*>(product.vectors) + first_vector * vector_step;
+  Vector<T> partial[vectors][turns];
+  for (int turn = 0; turn < turns; ++turn) {
+    if (turn >= height) {
+      for (int v = 0; v < vectors; ++v) partial[v][turn] = Vector<T>{};
+      continue;
+    }
+    const Stored* rows[together];
+    for (int i = 0; i < together; ++i) {
+      const int row = turn + i * turns < height ? turn + i * turns : turn;
+      rows[i] = static_cast<const Stored*>(product.matrix) + (first + row) * product.row_step;
+    }
+    Vector<T> totals[vectors][together];
+#pragma GCC unroll 16
+    for (int i = 0; i < vectors * together; ++i) totals[i / together][i % together] = Vector<T>{};
+    const auto add_terms = [&](int64_t k, int count) __attribute__((always_inline)) {
+      Vector<T> values[together];
+#pragma GCC unroll 4
+      for (int i = 0; i < together; ++i) values[i] = load_widened(rows[i] + k, count);
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v) {
+        const Vector<T> factor = load_some(factors + v * vector_step + k, count);
+#pragma GCC unroll 4
+        for (int i = 0; i < together; ++i) totals[v][i] += factor * values[i];
+      }
+    };
+    constexpr int64_t line = 64 / sizeof(Stored);
+    int64_t k = 0;
+    for (; first_vector == 0 && k + line <= product.columns; k += line) {
+#pragma GCC unroll 4
+      for (int i = 0; i < together; ++i) __builtin_prefetch(rows[i] + k + ahead);
+      for (int64_t done = 0; done < line; done += lanes<T>) add_terms(k + done, lanes<T>);
+    }
+    for (; k + lanes<T> <= product.columns; k += lanes<T>) add_terms(k, lanes<T>);
+    if (k < product.columns) add_terms(k, static_cast<int>(product.columns - k));
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) partial[v][turn] = fold_together<T, together, lanes<T> / 2>(totals[v]);
+  }
+  for (int v = 0; v < vectors; ++v) {
+    store_some(static_cast<T*>(product.out) + (first_vector + v) * product.out_step + first,
+               fold_together<T, turns, turns / 2>(partial[v]), height);
+  }
+}
+
+template <class Stored, int vectors = most_vectors>
+void dot_rows_from(const ThinGemm& product, int64_t row, int64_t vector) {
+  for (; vector + vectors <= product.vector_count; vector += vectors) {
+    dot_some_rows<Stored, vectors>(product, row, vector);
+  }
+  if constexpr (vectors > 1) dot_rows_from<Stored, vectors - 1>(product, row, vector);
+}
+
+template <class Stored>
+void dot_rows(const ThinGemm& product) {
+  for (int64_t row = 0; row < product.rows; row += lanes<Widened<Stored>>) dot_rows_from<Stored>(product, row, 0);
+}
+
+/// Meanwhile it fetches the rows that come next.
+template <class Stored, int rows, int vectors, class T = Widened<Stored>>
+void add_some_rows(const ThinGemm& product, int64_t first, int64_t first_vector) {
+  const int64_t step = product.row_step;
+  const int64_t out_step = product.out_step;
+  const Stored* const values = static_cast<const Stored*>(product.matrix) + first * step;
+  T* const sums = static_cast<T*>(product.out) + first_vector * out_step;
+  Vector<T> factors[vectors][rows];
+#pragma GCC unroll 16
+  for (int i = 0; i < vectors * rows; ++i) {
+    const int64_t at = (first_vector + i / rows) * product.vector_step + first + i % rows;
+    factors[i / rows][i % rows] = repeated(static_cast<const T*>(product.vectors)[at]);
+  }
+  const auto add_terms = [&](int64_t column, int count) __attribute__((always_inline)) {
+    Vector<T> terms[rows];
+#pragma GCC unroll 4
+    for (int i = 0; i < rows; ++i) terms[i] = load_widened(values + i * step + column, count);
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) {
+      Vector<T> total = load_some(sums + v * out_step + column, count);
+#pragma GCC unroll 4
+      for (int i = 0; i < rows; ++i) total += factors[v][i] * terms[i];
+      store_some(sums + v * out_step + column, total, count);
+    }
+  };
+  constexpr int64_t line = 64 / sizeof(Stored);
+  const int64_t columns = product.columns;
+  const int64_t ahead = (columns < 16 * line ? 4 : 1) * rows * step;
+  int64_t column = 0;
+  for (; first_vector == 0 && column + line <= columns; column += line) {
+#pragma GCC unroll 4
+    for (int i = 0; i < rows; ++i) prefetch(values + ahead + i * step + column);
+    for (int64_t done = 0; done < line; done += lanes<T>) add_terms(column + done, lanes<T>);
+  }
+  for (; column + lanes<T> <= columns; column += lanes<T>) add_terms(column, lanes<T>);
+  if (column < columns) add_terms(column, static_cast<int>(columns - column));
+}
+
+template <class Stored, int rows, int vectors = most_vectors>
+void add_rows_from(const ThinGemm& product, int64_t row, int64_t vector) {
+  for (; vector + vectors <= product.vector_count; vector += vectors) {
+    add_some_rows<Stored, rows, vectors>(product, row, vector);
+  }
+  if constexpr (vectors > 1) add_rows_from<Stored, rows, vectors - 1>(product, row, vector);
+}
+
+template <class Stored>
+void add_rows(const ThinGemm& product) {
+  int64_t row = 0;
+  for (; row + 4 <= product.rows; row += 4) add_rows_from<Stored, 4>(product, row, 0);
+  for (; row < product.rows; ++row) add_rows_from<Stored, 1, 1>(product, row, 0);
+}
+
+template <class Stored>
+constexpr MatrixLoops matrix_loops_of{copy_matrix<Widened<Stored>, Stored>, copy_matrix<Stored, Widened<Stored>>,
+                                      dot_rows<Stored>, add_rows<Stored>};
+
+}  // namespace
+
+const MatrixLoopSet TENON_MATRICES{matrix_loops_of<Float16>, matrix_loops_of<BFloat16>, matrix_loops_of<float>,
+                                   matrix_loops_of<double>};
+
+}  // namespace tenon::detail::cpu
