@@ -22,7 +22,8 @@ std::int64_t checked_sum(const char* op, std::int64_t a, std::int64_t b) {
   return sum;
 }
 
-Tensor joined(const char* op, const TensorList& pieces, std::size_t axis, DType dtype) {
+Tensor joined(const char* op, const TensorList& pieces, std::size_t axis, DType dtype,
+              MemoryFormat format = contiguous_format) {
   Shape shape = pieces[0].shape();
   shape[axis] = 0;
   Shape starts;
@@ -34,7 +35,7 @@ Tensor joined(const char* op, const TensorList& pieces, std::size_t axis, DType 
   }
   checked_count(op, shape);
   const Route route(views);
-  const View whole = route.allocate(shape, dtype);
+  const View whole = route.allocate(shape, format_strides(shape, format), dtype);
   for (std::size_t i = 0; i < views.size(); ++i) {
     route.run(copy_launch(whole.sliced(axis, starts[i], views[i]->shape[axis]), *views[i], op));
   }
@@ -115,7 +116,9 @@ Tensor cat(const TensorList& tensors, std::int64_t axis) {
       fail<ShapeError>("cat: shapes {} and {} differ outside axis {}", first, x.shape(), axis);
     }
   }
-  return joined("cat", pieces, along, dtype);
+  const auto has_channels_last = [](const Tensor& x) { return format_of(x.shape(), x.strides()) == channels_last; };
+  return joined("cat", pieces, along, dtype,
+                std::ranges::all_of(pieces, has_channels_last) ? channels_last : contiguous_format);
 }
 
 Tensor stack(const TensorList& tensors, std::int64_t axis) {

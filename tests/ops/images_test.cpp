@@ -107,7 +107,8 @@ TENON_BACKEND_TEST(image_ops, results_keep_the_memory_format) {
          {conv2d(x, weight, ones({4})), conv2d(x, weight, {}, {.padding = "same"}), conv_transpose2d(x, weight),
           max_pool2d(x, 2), avg_pool2d(x, 2, {.ceil_mode = true}), adaptive_avg_pool2d(x, 2),
           interpolate(x, {.scale_factor = 2}), interpolate(x, {.size = 7, .mode = InterpolateMode::Bilinear}),
-          batch_norm(x, {}, {}, {.training = true}), group_norm(x, 2), relu(x), x.clone(), zeros_like(x)}) {
+          batch_norm(x, {}, {}, {.training = true}), group_norm(x, 2), relu(x), cat({x, x}, 1), x.clone(),
+          zeros_like(x)}) {
       BOOST_CHECK_MESSAGE(y.is_contiguous(format), y.shape() << " has strides " << y.strides());
     }
   }
