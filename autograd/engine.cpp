@@ -134,6 +134,7 @@ class Engine {
       step(*task);
       for (const Edge* edge : task->last_leaves) deliver(*edge);
     }
+    postponed_.run_all();
     for (Leaf& leaf : leaves_) run_hooks(leaf.tensor->hooks.get(), leaf.gradient, scale_);
     if (!may_repeat) return;
     for (const Leaf& leaf : leaves_) loop.results.push_back(leaf.gradient.defined() ? view_of(leaf.gradient) : View());
@@ -233,6 +234,12 @@ class Engine {
     return task.runs || task.is_wanted;
   }
 
+  Tensor* total_if_needed(const Edge& edge) {
+    if (!edge.node) return is_needed(edge) ? &leaf_for(edge).gradient : nullptr;
+    Task& task = task_for(edge.node);
+    return task.runs || task.is_wanted ? &task.gradients[edge.output] : nullptr;
+  }
+
   std::vector<Task*> plan(const std::vector<Edge>& roots) {
     std::vector<Task*> order;
     order.reserve(32);
@@ -309,6 +316,7 @@ class Engine {
   }
 
   void deliver(const Edge& edge) {
+    edge.leaf->hooks ? postponed_.run_all() : postponed_.run(&total_for(edge), &total_for(edge) + 1);
     Tensor gradient = std::exchange(total_for(edge), Tensor());
     const Tensor leaf(edge.leaf);
     run_hooks(edge.leaf->hooks.get(), gradient, scale_);
@@ -316,9 +324,16 @@ class Engine {
     (*options_.report)(leaf);
   }
 
+  void complete_gradients(Task& task) {
+    bool runs_users_code = task.node->is_checkpointed();
+    for (std::size_t i = 0; i < task.node->output_count; ++i) runs_users_code |= task.node->hooks_if_any(i) != nullptr;
+    runs_users_code ? postponed_.run_all() : postponed_.run(task.gradients.begin(), task.gradients.end());
+  }
+
   void step(Task& task) {
     Node& node = *task.node;
     if (std::ranges::none_of(task.gradients, &Tensor::defined)) return;
+    if (!postponed_.empty()) complete_gradients(task);
     std::optional<DeviceSession::Activation> session;
     if (node.session.get() != &current_session()) session.emplace(*node.session);
     const Override differentiating(modes.differentiating, node.name);
@@ -330,14 +345,17 @@ class Engine {
       add_to_region(node, grad_outputs[0]);
       return finish(node);
     }
-    Backward pass{node, grad_outputs};
-    for (const Edge& edge : node.edges) pass.needs.push_back(is_needed(edge));
+    Backward pass{node, grad_outputs, postponed_};
+    for (const Edge& edge : node.edges) {
+      pass.totals.push_back(total_if_needed(edge));
+      pass.needs.push_back(pass.totals.back() != nullptr);
+    }
     pass.gradients.resize(node.edges.size());
     node.backward(pass);
     for (std::size_t i = 0; i < node.edges.size(); ++i) {
       if (!pass.needs[i] || !pass.gradients[i].defined()) continue;
       const Edge& edge = node.edges[i];
-      add_gradient(total_for(edge), cast(sum_to(std::exchange(pass.gradients[i], Tensor()), edge.shape), edge.dtype));
+      add_gradient(*pass.totals[i], cast(sum_to(std::exchange(pass.gradients[i], Tensor()), edge.shape), edge.dtype));
     }
     finish(node);
   }
@@ -362,6 +380,7 @@ class Engine {
   Override<Phase> phase_{modes.phase, Phase::Backward};
   Override<AutocastMode> autocast_{modes.autocast, std::nullopt};
   Ref<Session> first_session_;
+  PostponedProducts postponed_;
   std::array<std::byte, 4096> first_block_;
   std::pmr::monotonic_buffer_resource memory_{first_block_.data(), first_block_.size()};
   std::pmr::unordered_map<const Node*, Task> tasks_{&memory_};

@@ -13,6 +13,7 @@ core_sources += files(
   'loss_scale.cpp',
   'membership.cpp',
   'modes.cpp',
+  'postponed_products.cpp',
   'random_state.cpp',
   'tape.cpp',
   'tensor.cpp',

@@ -2,6 +2,7 @@
 
 // The tape: one node for each differentiable op, with what its backward needs.
 
+#include "autograd/postponed_products.hpp"
 #include "autograd/tensor_impl.hpp"
 #include "runtime/session.hpp"
 
@@ -47,6 +48,8 @@ class Recomputation : public Counted {
 struct Backward {
   Node& node;
   const TensorList& grad_outputs;  ///< Undefined for an output that got none.
+  PostponedProducts& postponed;
+  SmallVector<Tensor*, 8> totals;  ///< For each input that `needs` one: the sum of its gradients so far.
   SmallVector<bool, 8> needs;
   TensorList gradients;
 
@@ -73,6 +76,7 @@ class Node : public Counted {
   void save_input(std::size_t position, const Tensor& input) { save(static_cast<int>(position), input); }
   void save_output(std::size_t position, const Tensor& output) { save(~static_cast<int>(position), output); }
   void release_saved() noexcept;
+  bool is_checkpointed() const noexcept { return static_cast<bool>(checkpoint_); }
   std::shared_ptr<Hooks>& hooks(std::size_t output);
   const Hooks* hooks_if_any(std::size_t output) const noexcept {
     return output < hooks_.size() ? hooks_[output].get() : nullptr;

@@ -115,6 +115,7 @@ std::vector<Tensor> CustomOp::operator()(const TensorList& inputs) const {
   SmallVector<bool, 8> is_defined;
   for (const Tensor& input : inputs) is_defined.push_back(input.defined());
   const Ref<Node> node = make_node(name_, operands, [backward = backward_, is_defined](detail::Backward& pass) {
+    pass.postponed.run_all();
     deliver(pass, gradients_of(pass.node.name, backward, context_of(pass, is_defined)));
   });
   for (std::size_t i = 0; i < inputs.size(); ++i) {

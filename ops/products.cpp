@@ -6,6 +6,7 @@
 #include "ops/typing.hpp"
 #include "runtime/primitives.hpp"
 
+#include <tenon/ops/indexing.hpp>
 #include <tenon/ops/products.hpp>
 
 namespace tenon {
@@ -43,6 +44,20 @@ Tensor right_gradient(const char* op, const Factor& grad, const Factor& left, bo
   return is_transposed ? product(op, grad.flipped(), left) : product(op, left.flipped(), grad);
 }
 
+Tensor sum_of_products(const char* op, const TensorList& lefts, const TensorList& rights) {
+  const auto stacked = [](const TensorList& matrices) { return matrices.size() == 1 ? matrices[0] : cat(matrices); };
+  return product(op, {stacked(lefts), true}, {stacked(rights)});
+}
+
+/// For the gradient of a factor: `left` transposed times `right`, or the transpose of that.
+bool postpones(Backward& pass, std::size_t input, const Factor& left, const Factor& right, bool is_transposed) {
+  Tensor& total = *pass.totals[input];
+  if (!total.defined() || pass.grad().dim() != 2) return false;
+  const auto matrix = [](const Factor& x) { return x.is_transposed ? x.matrices.t() : x.matrices; };
+  return pass.postponed.add(total, pass.node.name, matrix(is_transposed ? right : left),
+                            matrix(is_transposed ? left : right), sum_of_products);
+}
+
 Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
   const View left = a.view();
   const View right = b.view();
@@ -58,8 +73,18 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
   if (!is_taped(inputs)) return result;
   Node& node = tape(result, op, inputs, [flips_a = a.is_transposed, flips_b = b.is_transposed](Backward& pass) {
     const char* name = pass.node.name;
-    if (pass.needs[0]) pass.gradients[0] = left_gradient(name, {pass.grad()}, flips_a, {pass.input(1), flips_b});
-    if (pass.needs[1]) pass.gradients[1] = right_gradient(name, {pass.grad()}, {pass.input(0), flips_a}, flips_b);
+    if (pass.needs[0]) {
+      const Factor other{pass.input(1), flips_b};
+      if (!postpones(pass, 0, {pass.grad(), true}, other.flipped(), flips_a)) {
+        pass.gradients[0] = left_gradient(name, {pass.grad()}, flips_a, other);
+      }
+    }
+    if (pass.needs[1]) {
+      const Factor other{pass.input(0), flips_a};
+      if (!postpones(pass, 1, other, {pass.grad()}, flips_b)) {
+        pass.gradients[1] = right_gradient(name, {pass.grad()}, other, flips_b);
+      }
+    }
     pass.gradients[2] = pass.grad();
   });
   if (node.edges[1]) node.save_input(0, a.matrices);

@@ -2,6 +2,7 @@
 
 #include "tests/support/test.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 namespace tenon::test {
@@ -180,6 +181,47 @@ TENON_BACKEND_TEST(hooks, see_and_replace_gradients_in_order) {
   check_values(seen[0], {4, 4});
   check_values(seen[1], {101, 101});
   check_values(x.grad(), {102, 102});
+}
+
+/// Uses the weight in each way that a product can, on states of two rows.
+Tensor unrolled(const Tensor& weight, Tensor state, int steps, const TensorFunction& between = &Tensor::tanh) {
+  for (int step = 0; step < steps; ++step) {
+    if (step % 3 == 0) state = between(linear(state, weight));
+    if (step % 3 == 1) state = between(matmul(state, weight));
+    if (step % 3 == 2) state = between(matmul(weight, state.t()).t());
+  }
+  return state;
+}
+
+TENON_BACKEND_TEST(backward, a_loop_adds_to_a_shared_weight_with_few_products) {
+  const Tensor weight = (randn({4, 4}, {float64}) / 2).requires_grad_();
+  const Tensor start = randn({2, 4}, {.dtype = float64, .requires_grad = true});
+  const auto through_history = [](const TensorList& x) { return unrolled(x[0] * 2, x[1], 5); };
+  BOOST_CHECK(gradcheck(through_history, {weight, start}));
+  BOOST_CHECK(gradgradcheck(through_history, {weight, start}));
+
+  const Tensor loss = unrolled(weight, start.detach(), 30).sum();
+  const auto step = compile([&] { return grad(loss, {weight})[0]; });
+  step();
+  const auto is_product = [](const Plan::Kernel& kernel) { return kernel.kind.starts_with("matmul"); };
+  BOOST_CHECK_EQUAL(std::ranges::count_if(step.plan().kernels, is_product), 29 + 2);
+}
+
+TENON_BACKEND_TEST(backward, a_loop_may_hand_on_its_gradients_in_one_buffer) {
+  const Tensor weight = randn({4, 4}, {.dtype = float64, .requires_grad = true});
+  const Tensor start = randn({2, 4}, {float64});
+  const Tensor expected = grad(unrolled(weight, start, 6, [](const Tensor& x) { return x; }).sum(), {weight})[0];
+  const Tensor buffer = zeros_like(start);
+  const CustomOp reusing(
+      "reusing", [](const TensorList& x) { return TensorList{x[0].clone()}; },
+      [&](const CustomOp::Context& context) { return TensorList{buffer.copy_(context.grad_outputs[0].clone())}; });
+  const auto hooked = [&](const Tensor& x) {
+    x.register_hook([&](const Tensor& gradient) { return buffer.copy_(gradient.clone()); });
+    return x;
+  };
+  check_close(grad(unrolled(weight, start, 6, [&](const Tensor& x) { return reusing({x})[0]; }).sum(), {weight})[0],
+              expected);
+  check_close(grad(unrolled(weight, start, 6, hooked).sum(), {weight})[0], expected);
 }
 
 TENON_BACKEND_TEST(hooks, can_be_removed) {
