@@ -6,6 +6,7 @@
 #include "compiler/step_runner.hpp"
 #include "core/fail.hpp"
 #include "core/log.hpp"
+#include "core/turn_lock.hpp"
 
 #include <algorithm>
 #include <list>
@@ -148,7 +149,7 @@ class FrozenStep final : public StepRunner {
   }
 
   CompileOptions options_;
-  mutable std::recursive_mutex mutex_;
+  mutable TurnLock mutex_;
   Arenas arenas_;
   NumberArguments numbers_;
   std::list<Entry> entries_;  ///< Most recently used first.

@@ -18,3 +18,11 @@ test(
   'allocations',
   executable('allocation_tests', 'allocation_test.cpp', dependencies: test_support_dep, override_options: ['optimization=0']),
 )
+
+# Sanitizers bring an allocator of their own, and an emulator makes system calls for its guest.
+if get_option('b_sanitize') == 'none' and not meson.is_cross_build()
+  test(
+    'real-time',
+    executable('real_time_tests', 'real_time_test.cpp', dependencies: [test_support_dep, dl_dep], override_options: ['optimization=0']),
+  )
+endif
