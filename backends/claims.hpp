@@ -33,8 +33,6 @@ class ClaimantLock {
 /// A thread's pending work. It holds `mutex()` whenever it changes that, since another thread may run it.
 class Claimant : Scope {
  public:
-  /// The calling thread's, or null.
-  static Claimant* current() noexcept { return own; }
   /// Runs the pending work of each claimant in `claims`. Only the calling thread's own errors are thrown.
   static void settle(Claims claims);
   /// Runs the calling thread's, if it has any. `reason` lasts as long as the process.

@@ -30,13 +30,13 @@ bool is_about_values(const std::exception_ptr& error, const Piece& piece) {
   }
 }
 
-/// A gradient that `zero_grad` has dropped after a check is needed only if that check fails. Until then it lends its
-/// memory to a result that is written later.
-void reuse_old_gradients(const Piece& piece, const Journal& journal, const GradientLog& gradients) {
+/// A gradient that `zero_grad` has dropped is needed only if an earlier launch fails. It lends its memory to a result
+/// that is written after the last that can.
+void reuse_old_gradients(const Piece& piece, const Journal& journal, GradientLog& gradients) {
   std::multimap<std::size_t, Ref<Storage>> old = gradients.abandoned();
   for (int number = 0; number < std::ssize(piece.buffers()) && !old.empty(); ++number) {
     const Piece::Buffer& buffer = piece.buffers()[number];
-    if (!buffer.is_new() || buffer.is_temporary || !journal.is_safe(number)) continue;
+    if (!buffer.is_new() || buffer.is_temporary || (journal.can_restore() && !journal.is_safe(number))) continue;
     const auto lender = old.find(buffer.storage->bytes());
     if (lender == old.end() || !buffer.storage->device().is_host()) continue;
     buffer.storage->allocate_from(lender->second);
@@ -58,7 +58,12 @@ bool PieceRunner::begin_call(bool must_plan) {
   return true;
 }
 
-void PieceRunner::end_traced_call() noexcept {
+void PieceRunner::end_call(bool is_traced) noexcept {
+  if (!is_traced) {
+    earlier_reports_.swap(reports_);
+    ++stats_.eager_calls;
+    return;
+  }
   earlier_reports_.clear();
   ++(is_replay_ ? stats_.replays : stats_.recordings);
   policy_.end_traced_call();
@@ -134,7 +139,7 @@ PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std:
   return {};
 }
 
-void PieceRunner::prepare(const Piece& piece, PiecePlan& plan, const GradientLog& gradients) {
+void PieceRunner::prepare(const Piece& piece, PiecePlan& plan, GradientLog& gradients) {
   policy_.note_run(++plan.runs);
   if (std::exchange(plan.last_call, policy_.call()) != policy_.call()) {
     most_plans_in_a_call_ = std::max(most_plans_in_a_call_, ++plans_in_this_call_);
@@ -142,7 +147,7 @@ void PieceRunner::prepare(const Piece& piece, PiecePlan& plan, const GradientLog
   Executable& executable = plan.executable();
   const bool will_repeat = plan.runs > 1 && !plan.is_resizable();
   if (will_repeat && plan.runs == 2) executable.tune();
-  if (plan.journal().can_restore()) reuse_old_gradients(piece, plan.journal(), gradients);
+  reuse_old_gradients(piece, plan.journal(), gradients);
   results_.provide(piece, will_repeat, policy_.call());
   executable.start(arenas_);
   executable.set_numbers(piece.numbers());
@@ -168,8 +173,8 @@ void PieceRunner::report(const Piece& piece, const Choice& choice, const char* e
   }
 }
 
-std::optional<Failure> PieceRunner::run(const Piece& piece, const GradientLog& gradients, const char* ended_by) {
-  if (piece.size() == 0) return run_unplanned(piece, {});
+std::optional<Failure> PieceRunner::run(const Piece& piece, GradientLog& gradients, const char* ended_by) {
+  if (piece.size() == 0) return run_unplanned(piece, gradients);
   Choice choice;
   try {
     choice = choose(piece);
@@ -184,7 +189,7 @@ std::optional<Failure> PieceRunner::run(const Piece& piece, const GradientLog& g
     if (piece.is_deterministic() && !is_bad_index) return Failure{0, std::current_exception()};
   }
   report(piece, choice, ended_by);
-  if (!choice.plan) return run_unplanned(piece, gradients.buffers());
+  if (!choice.plan) return run_unplanned(piece, gradients);
 
   PiecePlan& plan = *choice.plan;
   try {
@@ -192,12 +197,14 @@ std::optional<Failure> PieceRunner::run(const Piece& piece, const GradientLog& g
     plan.journal().forget();
     return std::nullopt;
   } catch (...) {
-    discard_results(piece);
     const std::exception_ptr error = std::current_exception();
-    if (!plan.journal().can_restore() || !is_about_values(error, piece)) return Failure{0, error};
+    const bool runs_again = plan.journal().can_restore() && is_about_values(error, piece);
+    if (!runs_again) gradients.release_lent();
+    discard_results(piece);
+    if (!runs_again) return Failure{0, error};
   }
   plan.journal().restore(piece);
-  return run_unplanned(piece, gradients.buffers());
+  return run_unplanned(piece, gradients);
 }
 
 Plan PieceRunner::plan() const {

@@ -17,9 +17,10 @@ class PieceRunner : Scope {
 
   /// False if the call should not be traced. One that `must_plan` always is.
   bool begin_call(bool must_plan);
-  void end_traced_call() noexcept;
+  /// For a call that `begin_call` has allowed to be traced.
+  void end_call(bool is_traced) noexcept;
   /// For a closed piece. `ended_by` is null at the end of the call.
-  std::optional<Failure> run(const Piece& piece, const GradientLog& gradients, const char* ended_by);
+  std::optional<Failure> run(const Piece& piece, GradientLog& gradients, const char* ended_by);
 
   /// Of the last call that was traced.
   Plan plan() const;
@@ -47,7 +48,7 @@ class PieceRunner : Scope {
   Choice with_numbers_apart(const Piece& piece, std::shared_ptr<PiecePlan> plan, How how);
   std::size_t capacity() const noexcept { return max_plans_ + 2 * (most_plans_in_a_call_ - 1); }
   /// All that can fail before any launch.
-  void prepare(const Piece& piece, PiecePlan& plan, const GradientLog& gradients);
+  void prepare(const Piece& piece, PiecePlan& plan, GradientLog& gradients);
   void report(const Piece& piece, const Choice& choice, const char* ended_by);
 
   std::size_t max_plans_;

@@ -20,8 +20,10 @@ class TracedStep final : public StepRunner {
     forget_the_obsolete();
     if (!pieces_.begin_call(current_session().options().deterministic)) return body(numbers, results);
     const Override tracing(is_tracing_, true);
-    const auto count = gsl::finally([&] { pieces_.end_traced_call(); });
-    tracer_.trace(body, numbers);
+    bool is_traced = true;
+    const auto count = gsl::finally([&] { pieces_.end_call(is_traced); });
+    is_traced = tracer_.trace(body, numbers);
+    if (!is_traced) body(numbers, results);
   }
 
   Plan plan() const override {

@@ -12,20 +12,22 @@ namespace {
 
 class UnplannedRun {
  public:
-  UnplannedRun(const Piece& piece, const std::vector<int>& kept) : piece_(piece), uses_(piece.buffers().size()) {
+  UnplannedRun(const Piece& piece, GradientLog& gradients)
+      : piece_(piece), gradients_(gradients), uses_(piece.buffers().size()) {
     for (std::size_t launch = 0; launch < piece.size(); ++launch) {
       piece.for_each_buffer(launch, [&](int buffer) {
         uses_[buffer].first = std::min(uses_[buffer].first, launch);
         uses_[buffer].last = launch;
       });
     }
-    for (const int buffer : kept) uses_[buffer].last = never;
+    for (const int buffer : gradients.buffers()) uses_[buffer].last = never;
   }
 
   std::optional<Failure> run(std::optional<Failure> failure) {
     for (std::size_t first = 0, end = 0; first < piece_.size(); first = end) {
       do ++end;
       while (end < piece_.size() && piece_[end].joins_previous);
+      if (!failure) gradients_.release_up_to(first);
       bool has_run = false;
       try {
         has_run = !failure || may_run_after(failure->launch, first, end);
@@ -107,14 +109,15 @@ class UnplannedRun {
   }
 
   const Piece& piece_;
+  GradientLog& gradients_;
   std::vector<Uses> uses_;  ///< For each buffer.
   Step step_;
 };
 
 }  // namespace
 
-std::optional<Failure> run_unplanned(const Piece& piece, const std::vector<int>& kept, std::optional<Failure> failure) {
-  return UnplannedRun(piece, kept).run(std::move(failure));
+std::optional<Failure> run_unplanned(const Piece& piece, GradientLog& gradients, std::optional<Failure> failure) {
+  return UnplannedRun(piece, gradients).run(std::move(failure));
 }
 
 void discard_results(const Piece& piece) noexcept {

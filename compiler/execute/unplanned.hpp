@@ -2,7 +2,7 @@
 
 // Running a piece launch by launch, as eager code would have.
 
-#include "compiler/trace/piece.hpp"
+#include "compiler/trace/gradient_log.hpp"
 
 #include <exception>
 
@@ -14,9 +14,8 @@ struct Failure {
 };
 
 /// From a failure on, which may be given, nothing older is written to. New storages still get their values if all that
-/// they read has some; the others get no memory. The temporaries in `kept` keep theirs.
-std::optional<Failure> run_unplanned(const Piece& piece, const std::vector<int>& kept,
-                                     std::optional<Failure> failure = {});
+/// they read has some; the others get no memory. `gradients` keeps what it may have to put back.
+std::optional<Failure> run_unplanned(const Piece& piece, GradientLog& gradients, std::optional<Failure> failure = {});
 
 /// Takes the memory of the piece's new storages away.
 void discard_results(const Piece& piece) noexcept;

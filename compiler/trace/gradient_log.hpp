@@ -18,8 +18,8 @@ class GradientLog {
     if (!leaf.grad.defined()) return;
     const View& old = view_of(leaf.grad);
     change.buffer = piece.buffer_of(*old.storage);
-    // A handle would make the plan store a temporary, and only a launch that may throw is worth the memory of another.
-    if (change.buffer < 0 && !piece.may_throw()) return;
+    // A handle would make the plan store a temporary. Only on the host can another lend its memory meanwhile.
+    if (change.buffer < 0 && !piece.may_throw() && !old.device()->is_host()) return;
     change.old = std::make_unique<View>(old);
     if (change.buffer >= 0) change.old->storage = {};
   }
@@ -39,15 +39,30 @@ class GradientLog {
   }
 
   /// The old gradients that only this log keeps, by size.
-  std::multimap<std::size_t, Ref<Storage>> abandoned() const {
+  std::multimap<std::size_t, Ref<Storage>> abandoned() {
     std::multimap<std::size_t, Ref<Storage>> all;
-    for (const Change& change : changes_) {
+    for (Change& change : changes_) {
       if (!change.old || change.buffer >= 0) continue;
       const Ref<Storage>& storage = change.old->storage;
       const bool is_plain = storage->device().is_host() && storage->has_memory() && !storage->is_exposed();
-      if (is_plain && storage->use_count() == 1) all.emplace(storage->bytes(), storage);
+      change.is_lent = is_plain && storage->use_count() == 1;
+      if (change.is_lent) all.emplace(storage->bytes(), storage);
     }
     return all;
+  }
+
+  /// Lets go of the old gradients that were dropped before `launch`, once all earlier ones have run.
+  void release_up_to(std::size_t launch) noexcept {
+    for (; released_ < changes_.size() && changes_[released_].launches_before <= launch; ++released_) {
+      if (changes_[released_].buffer < 0) changes_[released_].old.reset();
+    }
+  }
+
+  /// For a run that may have written to the memory that `abandoned` gave.
+  void release_lent() noexcept {
+    for (Change& change : changes_) {
+      if (std::exchange(change.is_lent, false)) change.old.reset();
+    }
   }
 
   void undo_after(std::size_t launch, const Piece& piece) {
@@ -69,7 +84,10 @@ class GradientLog {
     }
   }
 
-  void clear() noexcept { changes_.clear(); }
+  void clear() noexcept {
+    changes_.clear();
+    released_ = 0;
+  }
 
  private:
   struct Change {
@@ -78,9 +96,11 @@ class GradientLog {
     std::shared_ptr<const LossScale> loss_scale;
     std::unique_ptr<View> old{};
     int buffer = -1;  ///< Of `old`, in place of its storage.
+    bool is_lent = false;
   };
 
   std::vector<Change> changes_;
+  std::size_t released_ = 0;
 };
 
 }  // namespace tenon::detail

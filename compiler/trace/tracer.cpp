@@ -12,9 +12,9 @@
 
 namespace tenon::detail {
 
-void Tracer::trace(const StepBody& body, const Tensor* numbers) {
+bool Tracer::trace(const StepBody& body, const Tensor* numbers) {
   StepResults unused;
-  if (!enter()) return body(numbers, unused);
+  if (!enter()) return false;
   piece_.begin(bit());
   loops_run_ = 0;
   std::exception_ptr thrown;
@@ -28,6 +28,7 @@ void Tracer::trace(const StepBody& body, const Tensor* numbers) {
   leave();
   throw_kept_error();
   if (thrown) std::rethrow_exception(thrown);
+  return true;
 }
 
 void Tracer::adopt(Session& session, const Ref<Storage>& storage) {
@@ -182,7 +183,7 @@ void Tracer::run_pending(const char* reason) noexcept {
     piece_.close();
     // After an error that has not been thrown yet, eager code would have done none of this.
     const std::optional<Failure> failure =
-        error_ ? run_unplanned(piece_, {}, Failure{0, error_}) : runner_.run(piece_, gradients_, reason);
+        error_ ? run_unplanned(piece_, gradients_, Failure{0, error_}) : runner_.run(piece_, gradients_, reason);
     if (failure) {
       error_ = failure->error;
       gradients_.undo_after(failure->launch, piece_);

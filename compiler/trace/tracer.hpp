@@ -15,7 +15,8 @@ class Tracer final : public Recorder, Claimant {
   Tracer(PieceRunner& runner, LaunchTypes& types) : runner_(runner), types_(types) {}
 
   /// Runs `body` and all its launches, also if it throws. The error that eager code would have met first is thrown.
-  void trace(const StepBody& body, const Tensor* numbers);
+  /// False, without running it, if the thread cannot put launches off.
+  bool trace(const StepBody& body, const Tensor* numbers);
   /// For when launch types are forgotten.
   void forget_loops() noexcept { loops_.clear(); }
 

@@ -30,7 +30,7 @@ struct CompileStats {
   std::uint64_t replays = 0;           ///< Calls that they did.
   std::size_t plans = 0;               ///< Now in the cache.
   std::uint64_t plannings = 0;         ///< Plans made so far.
-  std::uint64_t eager_calls = 0;       ///< Not traced, since traces had stopped repeating.
+  std::uint64_t eager_calls = 0;       ///< Not traced, as when traces have stopped repeating.
   std::uint64_t resized_pieces = 0;    ///< Run by a plan that takes changing sizes.
   std::uint64_t unplanned_pieces = 0;  ///< Run launch by launch.
   std::vector<Split> splits{};         ///< What has ended a piece before the end of its call.

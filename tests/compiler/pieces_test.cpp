@@ -235,5 +235,18 @@ TENON_TEST(pieces, out_of_memory_stops_where_eager_code_does) {
   check_values(w, {-2});
 }
 
+TENON_TEST(pieces, out_of_memory_keeps_a_gradient_that_a_later_zero_grad_would_have_dropped) {
+  const DeviceSession session("cpu");
+  const Tensor w = ones({1}).requires_grad_();
+  const auto step = compile([&](int64_t count) {
+    const Tensor loss = cumsum(w.expand({count}), 0).mean();
+    w.set_grad({});
+    loss.backward();
+  });
+  for (int call = 0; call < 3; ++call) step(3);
+  TENON_CHECK_THROWS(OutOfMemory, step(int64_t{1} << 44), "out of memory");
+  check_values(w.grad(), {2});
+}
+
 }  // namespace
 }  // namespace tenon::test
