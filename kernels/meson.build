@@ -46,6 +46,17 @@ foreach name, flags : instruction_sets
     pic: true,
   )
 endforeach
+if 'avx512' in instruction_sets
+  vector_loop_libraries += static_library(
+    'tenon_loops_avx512bf16',
+    'cpu/gemm/pair_loops.cpp',
+    include_directories: private_includes,
+    cpp_args: instruction_sets['avx512'] + loop_flags + '-mavx512bf16',
+    override_options: loop_options,
+    gnu_symbol_visibility: 'inlineshidden',
+    pic: true,
+  )
+endif
 
 core_sources += files(
   'cpu/attention/attention_kernel.cpp',

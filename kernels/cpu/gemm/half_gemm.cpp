@@ -1,4 +1,4 @@
-// A thin product reads its large factor once, as it is stored. Any other runs the loops of float32 on widened blocks.
+// A thin product reads its large factor once, as it is stored. Any other multiplies packed blocks.
 
 #include "kernels/cpu/gemm/half_gemm.hpp"
 
@@ -20,11 +20,12 @@ float* float_scratch(int64_t count) {
 }  // namespace
 
 HalfGemmRunner::HalfGemmRunner(DType dtype, const Gemm<Element>& product)
-    : loops_(gemm_loops().floats),
+    : packed_(packed_half_loops(dtype)),
+      panel_columns_(gemm_loops().floats.panel_columns),
       halves_(matrix_loops(dtype)),
       floats_(matrix_loops(float32)),
-      block_depth_(even_piece(product.depth, deepest_block, 16)),
-      block_columns_(columns_in_cache(block_depth_ * int64_t{sizeof(float)}, loops_.panel_columns)) {
+      block_words_(even_piece(ceil_div(product.depth, packed_.terms_per_word), deepest_block, 16)),
+      block_columns_(columns_in_cache(block_words_ * int64_t{sizeof(float)}, panel_columns_)) {
   const int64_t few = std::min(product.rows, product.columns);
   const bool runs_along_depth = few == product.rows ? product.b.row_step == 1 : product.a.column_step == 1;
   is_thin_ = runs_along_depth ? is_quicker_by_dots(few, product.depth) : few <= 2 * strip_rows;
@@ -33,7 +34,7 @@ HalfGemmRunner::HalfGemmRunner(DType dtype, const Gemm<Element>& product)
 void HalfGemmRunner::run(const Gemm<Element>& whole, const Rectangle& part, const BlockSink* sink) const {
   if (is_thin_) return run_thin(whole, part, sink);
   const int64_t height = even_piece(part.rows, 1024, strip_rows);
-  const int64_t width = even_piece(part.columns, block_columns_, loops_.panel_columns);
+  const int64_t width = even_piece(part.columns, block_columns_, panel_columns_);
   for (int64_t row = 0; row < part.rows; row += height) {
     for (int64_t column = 0; column < part.columns; column += width) {
       run_block(whole,
@@ -84,49 +85,52 @@ void HalfGemmRunner::run_thin(const Gemm<Element>& product, const Rectangle& par
 }
 
 void HalfGemmRunner::run_block(const Gemm<Element>& product, const Rectangle& block, const BlockSink* sink) const {
-  const int64_t panel = loops_.panel_columns;
+  const int64_t panel = panel_columns_;
   const auto width = static_cast<int64_t>(round_up(block.columns, panel));
-  // Rows that lie side by side are widened by whole cache lines. Others are used while they are still in L1.
+  // Rows that lie side by side are packed by whole cache lines. Others are used while they are still in L1.
   const bool has_rows_adjacent = product.a.column_step != 1;
   const int64_t height = (has_rows_adjacent ? 8 : 1) * strip_rows;
-  const int64_t row_step = has_rows_adjacent ? 1 : block_depth_ + 16;
+  const int64_t row_step = has_rows_adjacent ? 1 : block_words_ + 16;
   const int64_t depth_step = has_rows_adjacent ? height : 1;
-  const bool keeps_sums = product.depth > block_depth_;
+  const int64_t terms = packed_.terms_per_word;
+  const int64_t block_depth = block_words_ * terms;
+  const bool keeps_sums = product.depth > block_depth;
   const int64_t sum_rows = keeps_sums ? block.rows : height;
-  float* const panels = float_scratch((block_depth_ + sum_rows + 1) * width + height * (block_depth_ + 16));
-  float* const sums = panels + block_depth_ * width;
+  float* const panels = float_scratch((block_words_ + sum_rows + 1) * width + height * (block_words_ + 16));
+  float* const sums = panels + block_words_ * width;
   float* const spare = sums + sum_rows * width;
   float* const strips = spare + width;
 
-  for (int64_t k = 0; k < product.depth; k += block_depth_) {
-    const int64_t depth = std::min(block_depth_, product.depth - k);
+  for (int64_t k = 0; k < product.depth; k += block_depth) {
+    const int64_t depth = std::min(block_depth, product.depth - k);
+    const int64_t words = ceil_div(depth, terms);
     // A few rows at a time, so that each is read in order.
     const int64_t slab = product.b.column_step == 1 ? 8 : depth;
     for (int64_t done = 0; done < depth; done += slab) {
       for (int64_t column = 0; column < block.columns; column += panel) {
-        halves_.widen({panels + column * depth + done * panel, panel, 1},
-                      product.b.from(k + done, block.column + column).steps(), std::min(slab, depth - done),
-                      std::min(panel, block.columns - column));
+        packed_.pack({panels + column * words + done / terms * panel, 1, panel},
+                     product.b.from(k + done, block.column + column).transposed().steps(),
+                     std::min(panel, block.columns - column), std::min(slab, depth - done));
       }
     }
     for (int64_t row = 0; row < block.rows; row += height) {
       const int64_t rows = std::min(height, block.rows - row);
       float* const out = keeps_sums ? sums + row * width : sums;
-      halves_.widen({strips, row_step, depth_step}, product.a.from(block.row + row, k).steps(), rows, depth);
-      loops_.multiply({.rows = rows,
-                       .columns = block.columns,
-                       .depth = depth,
-                       .a = strips,
-                       .a_strip_step = strip_rows * row_step,
-                       .a_row_step = row_step,
-                       .a_depth_step = depth_step,
-                       .b = panels,
-                       .b_panel_step = panel * depth,
-                       .b_depth_step = panel,
-                       .addend = k > 0 ? out : nullptr,
-                       .addend_row_step = width,
-                       .out = out,
-                       .out_row_step = width});
+      packed_.pack({strips, row_step, depth_step}, product.a.from(block.row + row, k).steps(), rows, depth);
+      packed_.multiply({.rows = rows,
+                        .columns = block.columns,
+                        .depth = words,
+                        .a = strips,
+                        .a_strip_step = strip_rows * row_step,
+                        .a_row_step = row_step,
+                        .a_depth_step = depth_step,
+                        .b = panels,
+                        .b_panel_step = panel * words,
+                        .b_depth_step = panel,
+                        .addend = k > 0 ? out : nullptr,
+                        .addend_row_step = width,
+                        .out = out,
+                        .out_row_step = width});
       if (k + depth < product.depth) continue;
       finish(product, {block.row + row, block.column, rows, block.columns}, {out, width}, spare, sink);
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-// GEMM of float16 and bfloat16, whose blocks become floats as they are packed.
+// GEMM of float16 and bfloat16, whose blocks become floats or pairs as they are packed.
 
 #include "kernels/cpu/gemm/gemm.hpp"
 
@@ -16,7 +16,7 @@ class HalfGemmRunner {
   void run(const Gemm<Element>& whole, const Rectangle& part, const BlockSink* sink = nullptr) const;
   static bool has_partial_sums(std::int64_t /*depth*/) { return false; }
   static bool uses_blas() { return false; }
-  std::int64_t column_granule() const { return loops_.panel_columns; }
+  std::int64_t column_granule() const { return panel_columns_; }
   std::int64_t block_columns() const { return block_columns_; }
 
  private:
@@ -26,11 +26,12 @@ class HalfGemmRunner {
   void finish(const Gemm<Element>& product, const Rectangle& block, Matrix<float> sums, float* spare,
               const BlockSink* sink) const;
 
-  const GemmLoops<float>& loops_;
+  PackedHalfLoops packed_;
+  std::int64_t panel_columns_;
   const MatrixLoops& halves_;
   const MatrixLoops& floats_;
   bool is_thin_;
-  std::int64_t block_depth_;
+  std::int64_t block_words_;  ///< Along the depth.
   std::int64_t block_columns_;
 };
 

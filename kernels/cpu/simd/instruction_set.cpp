@@ -84,4 +84,13 @@ const MatrixLoops& matrix_loops(DType dtype) {
   return dtype == float32 ? set.floats : set.doubles;
 }
 
+PackedHalfLoops packed_half_loops(DType dtype) {
+#if defined(__x86_64__)
+  // AMD's cores multiply pairs as often as floats. Intel's are not known to, so they widen.
+  const bool has_quick_pairs = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+  if (dtype == bfloat16 && has_quick_pairs && instruction_set() == InstructionSet::Avx512) return bfloat16_pairs;
+#endif
+  return {1, matrix_loops(dtype).widen, gemm_loops().floats.multiply};
+}
+
 }  // namespace tenon::detail::cpu

@@ -6,6 +6,7 @@
 #include "kernels/cpu/convolution/convolution_loops.hpp"
 #include "kernels/cpu/gemm/gemm_loops.hpp"
 #include "kernels/cpu/gemm/matrix_loops.hpp"
+#include "kernels/cpu/gemm/pair_loops.hpp"
 #include "kernels/cpu/map/vector_loops.hpp"
 
 namespace tenon::detail::cpu {
@@ -21,6 +22,8 @@ const VectorLoops& vector_loops();
 const GemmLoopSet& gemm_loops();
 /// For a floating dtype.
 const MatrixLoops& matrix_loops(DType dtype);
+/// For a half type. Its panels are as wide as those of float32.
+PackedHalfLoops packed_half_loops(DType dtype);
 const AttentionLoops& attention_loops();
 const ConvolutionLoopSet& convolution_loops();
 
