@@ -23,6 +23,31 @@ bandwidth = executable(
   build_rpath: beside_program,
 )
 
+latency = executable(
+  'latency',
+  'latency.cpp',
+  dependencies: [tenon_dep, command_line_dep, json_dep],
+  build_rpath: beside_program,
+)
+
+onnxruntime = get_option('onnxruntime')
+if onnxruntime != ''
+  executable(
+    'onnxruntime_peer',
+    'onnxruntime_peer.cpp',
+    cpp_args: '-isystem' + onnxruntime / 'include/onnxruntime/core/session',
+    dependencies: [
+      cpp.find_library('onnxruntime', dirs: onnxruntime / 'lib'),
+      cpp.find_library('stdc++', dirs: onnxruntime / 'lib'),
+      command_line_dep,
+      json_dep,
+      tenon_dep.partial_dependency(includes: true),
+    ],
+    build_rpath: onnxruntime / 'lib',
+    build_by_default: false,
+  )
+endif
+
 libtorch = get_option('libtorch')
 if libtorch != ''
   libtorch_deps = []
@@ -44,5 +69,6 @@ if not get_option('tests').disabled()
   test('step_time', find_program('tests/step_time.sh'), args: step_time, suite: 'benchmarks', timeout: 600)
   test('changing_steps', find_program('tests/changing_steps.sh'), args: changing_steps, suite: 'benchmarks', timeout: 600)
   test('bandwidth', find_program('tests/bandwidth.sh'), args: bandwidth, suite: 'benchmarks', timeout: 120)
+  test('latency', find_program('tests/latency.sh'), args: latency, suite: 'benchmarks')
   test('compare', find_program('tests/compare_test.py'), suite: 'benchmarks', timeout: 120)
 endif

@@ -154,6 +154,11 @@ def decoder(dtype: torch.dtype) -> Workload:
     return None, step
 
 
+def product(rows: int, dtype: torch.dtype) -> Workload:
+    x, weight = torch.randn(rows, 4096, dtype=dtype), torch.randn(4096, 4096, dtype=dtype)
+    return None, lambda: F.linear(x, weight)[0].argmax()
+
+
 def unet() -> Workload:
     n = batch(64, 1)
 
@@ -241,4 +246,8 @@ WORKLOADS: dict[str, tuple[Callable[[], Workload], bool]] = {
     "unet": (unet, True),
     "mobile": (mobile, True),
     "cnn": (cnn, False),
+    "gemv": (lambda: product(1, torch.float32), False),
+    "gemv-bf16": (lambda: product(1, torch.bfloat16), False),
+    "gemm": (lambda: product(512, torch.float32), False),
+    "gemm-bf16": (lambda: product(512, torch.bfloat16), False),
 }

@@ -139,6 +139,13 @@ Problem decoder(tn::DType dtype) {
 Problem decode() { return decoder(by_device(tn::bfloat16, tn::float32)); }
 Problem decode_bfloat16() { return decoder(tn::bfloat16); }
 
+template <int rows, tn::DType dtype>
+Problem product() {
+  const tn::Tensor x = tn::randn({rows, 4096}, {.dtype = dtype});
+  const tn::Tensor weight = tn::randn({4096, 4096}, {.dtype = dtype});
+  return {{}, [=] { return linear(x, weight)[0].argmax(); }};
+}
+
 nn::Conv2d conv3(int in, int out) { return {in, out, 3, {.padding = 1}}; }
 
 class UnetBlock : public nn::Module {
@@ -221,6 +228,10 @@ std::span<const Workload> more_workloads() {
       Workload{.name = "unet", .build = unet, .autocast_on_gpu = true},
       Workload{.name = "mobile", .build = mobile, .autocast_on_gpu = true},
       Workload{.name = "cnn", .build = cnn},
+      Workload{.name = "gemv", .build = product<1, tn::float32>},
+      Workload{.name = "gemv-bf16", .build = product<1, tn::bfloat16>},
+      Workload{.name = "gemm", .build = product<512, tn::float32>},
+      Workload{.name = "gemm-bf16", .build = product<512, tn::bfloat16>},
   };
   return all;
 }
