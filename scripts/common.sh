@@ -34,6 +34,14 @@ install_test_dependencies() {
   install_packages clang cmake git libopenmpi-dev openmpi-bin libeigen3-dev libopenblas0-openmp
 }
 
+# A cross compiler for aarch64, the libraries for that, and an emulator.
+install_arm_dependencies() {
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  dpkg --print-foreign-architectures | grep -qx arm64 || "${as_root[@]}" dpkg --add-architecture arm64
+  install_packages g++-aarch64-linux-gnu qemu-user {libopenblas,libfmt,zlib1g,libboost-test}-dev:arm64
+}
+
 # Where cuDNN is installed, Tenon needs NVIDIA's header-only frontend for it, which comes only as a Python wheel.
 fetch_cudnn_frontend() {
   local folder=$root/.cache/cudnn-frontend

@@ -14,6 +14,9 @@ inline void with_each_instruction_set(const std::function<void()>& check) {
     const ScopedVariable limit("TENON_CPU_ISA", name);
     const DeviceSession session("cpu");
     check();
+#if !defined(__x86_64__)
+    break;
+#endif
   }
 }
 

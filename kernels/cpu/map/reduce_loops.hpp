@@ -27,7 +27,7 @@ static inline auto fold_vectors(std::int64_t count, const Load& load) {
   return total;
 }
 
-/// Each row is contiguous in the tile. Floats become doubles after two roundings.
+/// Each row is contiguous in the tile. Floats become doubles after two roundings, or one in 16-byte vectors.
 template <class T, auto fold>
 static void reduce_along(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
   const std::int64_t vectors = columns / lanes<T>;
@@ -47,7 +47,9 @@ static void reduce_along(void* totals, const void* tile, std::int64_t rows, std:
     if (columns % lanes<T> != 0) head = is_in_tail ? fold(head, load_vector(values + columns - lanes<T>)) : head;
     Vector<double> wide = widened(head);
     for (; done < vectors; done += 4) {
-      wide = fold(wide, widened(fold(fold(at(done), at(done + 1)), fold(at(done + 2), at(done + 3)))));
+      const Vector<T> first = fold(at(done), at(done + 1));
+      const Vector<T> second = fold(at(done + 2), at(done + 3));
+      wide = fold(wide, vector_bytes > 16 ? widened(fold(first, second)) : fold(widened(first), widened(second)));
     }
     *total = fold(*total, fold_lanes<double>(wide, fold));
   }
