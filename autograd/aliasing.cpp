@@ -14,7 +14,9 @@ class PartNode final : public Node {
   PartNode(const char* op, const Tensor& x, View region) : Node(op, {x}), region_(std::move(region)) {}
 
   void backward(Backward& pass) const override { pass.gradients[0] = placed(pass.grad(), region_, edges[0].shape); }
-  const View* region() const noexcept override { return &region_; }
+  const View* region() const noexcept override {
+    return overlaps_itself(region_.shape, region_.strides) ? nullptr : &region_;
+  }
 
  private:
   bool describe_rule(LibraryLoop& loop) const override {
@@ -101,7 +103,15 @@ Tensor placed(const Tensor& values, const View& region, const Shape& shape) {
   const View distinct = region.without_repeats();
   const Tensor totals = sum_to(values, distinct.shape);
   const Tensor whole = zeros_beside(values, shape);
-  copy_elements(at_positions(view_of(whole), distinct), view_of(totals));
+  if (overlaps_itself(distinct.shape, distinct.strides)) {
+    const auto flat = [](const View& dense) { return dense.span({dense.offset, dense.offset + dense.numel()}); };
+    const View index = current_session().allocate(*view_of(whole).device(), distinct.shape, int64);
+    copy_elements(index, distinct);
+    const View terms = totals.is_contiguous() ? view_of(totals) : copied(view_of(totals), totals.dtype());
+    scatter_elements("view", flat(view_of(whole)), 0, flat(index), flat(terms), true);
+  } else {
+    copy_elements(at_positions(view_of(whole), distinct), view_of(totals));
+  }
   return taped(whole, "view", totals, [distinct](const Tensor& grad) { return picked(grad, distinct); });
 }
 
@@ -120,6 +130,10 @@ void check_writable(const char* op, const Tensor& x) {
   const TensorImpl& self = x.impl();
   if (is_broadcast(self.view.shape, self.view.strides)) {
     fail<ValueError>("{}: cannot write to a broadcast view (shape {}, strides {}); clone() it first", op,
+                     self.view.shape, self.view.strides);
+  }
+  if (overlaps_itself(self.view.shape, self.view.strides)) {
+    fail<ValueError>("{}: cannot write to a view that overlaps itself (shape {}, strides {}); clone() it first", op,
                      self.view.shape, self.view.strides);
   }
   if (!modes.gradients) return;

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <string>
+#include <unordered_map>
 
 namespace tenon::detail {
 
@@ -37,6 +38,10 @@ class Parents {
  private:
   std::vector<Ref<Registration>> registrations_;
 };
+
+/// While a module is cloned on this thread: the registration that takes the place of each one of the original's.
+using ClonedRegistrations = std::unordered_map<const Registration*, Ref<Registration>>;
+extern constinit thread_local const ClonedRegistrations* cloned_registrations;
 
 /// Ties one variable to its registration.
 struct MemberLink final : Counted {

@@ -31,6 +31,10 @@ void expect_at(MemberLink& link, const MemberList& from, const MemberList& to, R
 
 }  // namespace
 
+constinit thread_local const ClonedRegistrations* cloned_registrations = nullptr;
+
+bool is_cloning() noexcept { return cloned_registrations != nullptr; }
+
 std::vector<Membership*> Registration::variables() const {
   const std::scoped_lock lock(member_mutex());
   std::vector<Membership*> found;
@@ -86,9 +90,10 @@ void Membership::leave() noexcept {
 
 void Membership::copy_from(const Membership& other) noexcept {
   MemberLink& source = *other.link_;
-  if (source.expected_at.load(std::memory_order_relaxed) != address_of(this)) return;
+  if (source.expected_at.load(std::memory_order_relaxed) != address_of(this) && !is_cloning()) return;
   const std::scoped_lock lock(member_mutex());
-  if (source.expected_at != address_of(this)) return;
+  // A clone copies each variable once, so it also finds those in containers.
+  if (is_cloning() ? !source.heir : source.expected_at != address_of(this)) return;
   source.expected_at = 0;
   // Without an heir the module is being moved, and this member is const.
   const Ref<MemberLink> heir = std::exchange(source.heir, {});
@@ -142,7 +147,7 @@ void MemberList::add(const Ref<MemberLink>& link) {
 
 void MemberList::inherit(const MemberList& other) {
   for (const Ref<MemberLink>& link : other.links_) {
-    add(Ref<MemberLink>::make(link->registration));
+    add(Ref<MemberLink>::make(is_cloning() ? cloned_registrations->at(link->registration.get()) : link->registration));
     expect_at(*link, other, *this, links_.back());
   }
 }

@@ -8,6 +8,7 @@ core_sources += files(
   'formula/expr.cpp',
   'formula/expr_gradient.cpp',
   'formula/formula.cpp',
+  'formula/special_functions.cpp',
   'host_memory.cpp',
   'host_writes.cpp',
   'loss_scale.cpp',

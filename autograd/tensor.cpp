@@ -40,6 +40,18 @@ std::int64_t Tensor::size(std::int64_t axis) const {
   return shape()[detail::checked_axis("size", axis, shape())];
 }
 
+std::int64_t Tensor::stride(std::int64_t axis) const {
+  if (shape().empty()) fail<ShapeError>("stride: axis {} is out of range for shape []", axis);
+  return strides()[detail::checked_axis("stride", axis, shape())];
+}
+
+TensorOptions Tensor::options() const { return {dtype(), device()}; }
+
+void Tensor::check_accessor(std::size_t rank) const {
+  if (!device().is_cpu()) fail<DeviceError>("accessor: the tensor is on {}; use cpu()", impl().view.device()->id());
+  if (shape().size() != rank) fail<ShapeError>("accessor: shape {} does not have {} axes", shape(), rank);
+}
+
 void Tensor::read(void* to, DType dtype, bool single) const {
   const detail::HostRead reading(single ? "item" : "to_vector");
   if (single && numel() != 1) fail<ShapeError>("item: shape {} has {} elements, not one", shape(), numel());
@@ -57,7 +69,7 @@ Tensor Tensor::requires_grad_(bool required) const {
     if (!required) fail<AutogradError>("requires_grad_: only a leaf can stop requiring gradients; use detach()");
     return *this;
   }
-  if (required && !is_floating_point(dtype())) {
+  if (required && !is_floating_point()) {
     fail<DTypeError>("requires_grad_: only floating tensors have gradients, and this one is {}", dtype());
   }
   self.requires_grad = required;
@@ -89,7 +101,8 @@ void Tensor::set_grad(const Tensor& gradient) const {
   if (gradient.defined()) {
     // Backward adds to it in place, on the leaf's device.
     detail::View view = detail::view_of(gradient);
-    if (view.device() != self.view.device() || detail::is_broadcast(view.shape, view.strides)) {
+    if (view.device() != self.view.device() || detail::is_broadcast(view.shape, view.strides) ||
+        detail::overlaps_itself(view.shape, view.strides)) {
       view = detail::current_session().allocate(*self.view.device(), shape(), dtype());
       detail::copy_elements(view, detail::view_of(gradient));
     }
@@ -106,13 +119,15 @@ HookHandle Tensor::register_hook(GradientHook hook) const {
   std::shared_ptr<detail::Hooks>& hooks = self.node ? self.node->hooks(self.output) : self.hooks;
   if (!hooks) hooks = std::make_shared<detail::Hooks>();
   hooks->entries.emplace_back(++hooks->revision, std::move(hook));
-  return {hooks, hooks->revision};
+  return HookHandle([weak = std::weak_ptr(hooks), id = hooks->revision] {
+    if (const std::shared_ptr<detail::Hooks> all = weak.lock()) {
+      all->revision += std::erase_if(all->entries, [&](const auto& entry) { return entry.first == id; });
+    }
+  });
 }
 
-void HookHandle::remove() {
-  if (const std::shared_ptr<detail::Hooks> hooks = hooks_.lock()) {
-    hooks->revision += std::erase_if(hooks->entries, [&](const auto& entry) { return entry.first == id_; });
-  }
+void HookHandle::remove() const {
+  if (remover_) remover_();
 }
 
 }  // namespace tenon

@@ -23,12 +23,6 @@ void Access::fit(const Shape& domain) {
   }
 }
 
-Extent Access::byte_extent() const noexcept {
-  const Extent elements = extent();
-  const auto size = static_cast<std::int64_t>(element_size(dtype));
-  return {elements.begin * size, elements.end * size};
-}
-
 bool operator==(const Access& a, const Access& b) {
   return a.buffer == b.buffer && a.offset == b.offset && a.source == b.source && a.dtype == b.dtype &&
          a.shape == b.shape && a.strides == b.strides;

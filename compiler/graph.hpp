@@ -20,7 +20,6 @@ struct Access : View {
   /// In the form that a program over `domain` takes.
   void fit(const Shape& domain);
   Access fitted(const Shape& domain) const;
-  Extent byte_extent() const noexcept;
 };
 
 bool operator==(const Access& a, const Access& b);

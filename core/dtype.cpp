@@ -1,8 +1,12 @@
-// Type promotion and the names of dtypes, both from the table of their traits.
+// Type promotion, and the names and limits of dtypes, all from the table of their traits.
 
 #include <tenon/dtype.hpp>
 
+#include "core/fail.hpp"
+
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <ostream>
 
 namespace tenon {
@@ -15,6 +19,8 @@ using detail::DTypeTraits;
 static_assert(std::ranges::all_of(dtype_table,
                                   [](const DTypeTraits& row) { return &detail::traits_of(row.dtype) == &row; }),
               "the rows must be in the order of the enumerators");
+
+constinit std::atomic<DType> default_dtype = float32;
 
 /// As in PyTorch, any floating dtype counts as holding every integer one.
 bool holds(const DTypeTraits& wide, const DTypeTraits& narrow) {
@@ -37,6 +43,32 @@ DType promote_types(DType a, DType b) noexcept {
     if (serves && row.bytes < element_size(smallest)) smallest = row.dtype;
   }
   return smallest;
+}
+
+DType get_default_dtype() noexcept { return default_dtype.load(std::memory_order_relaxed); }
+
+void set_default_dtype(DType dtype) {
+  if (!is_floating_point(dtype) || detail::is_float8(dtype)) {
+    detail::fail<DTypeError>("set_default_dtype: choose from float16, bfloat16, float32 and float64, not {}", dtype);
+  }
+  default_dtype = dtype;
+}
+
+FloatInfo finfo(DType dtype) {
+  if (!is_floating_point(dtype)) detail::fail<DTypeError>("finfo: {} is not floating; use iinfo", dtype);
+  const DTypeTraits& row = detail::traits_of(dtype);
+  // Without infinities the top exponent holds numbers too, and NaN takes its last value.
+  const int lost = row.has_infinity ? 1 : 2;
+  const double eps = std::ldexp(1.0, 1 - row.digits);
+  const double max = std::ldexp(2 - lost * eps, row.max_exponent - 1);
+  return {8 * row.bytes, eps, max, -max, std::ldexp(1.0, 1 + lost - row.max_exponent)};
+}
+
+IntegerInfo iinfo(DType dtype) {
+  if (is_floating_point(dtype) || dtype == bool_) detail::fail<DTypeError>("iinfo: {} is no integer dtype", dtype);
+  const DTypeTraits& row = detail::traits_of(dtype);
+  const auto max = static_cast<std::int64_t>((std::uint64_t{1} << row.digits) - 1);
+  return {8 * row.bytes, max, row.category == DTypeClass::Signed ? -max - 1 : 0};
 }
 
 std::string to_string(DType dtype) { return dtype_table.at(static_cast<std::size_t>(dtype)).name; }

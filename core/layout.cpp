@@ -151,6 +151,20 @@ bool is_broadcast(const Shape& shape, const Strides& strides) noexcept {
   return false;
 }
 
+bool overlaps_itself(const Shape& shape, const Strides& strides) noexcept {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] < 2 || strides[axis] == 0) continue;
+    // Each step must pass all that the shorter steps reach.
+    std::int64_t reached = 0;
+    for (std::size_t other = 0; other < shape.size(); ++other) {
+      const bool is_shorter = other != axis && std::abs(strides[other]) <= std::abs(strides[axis]);
+      if (is_shorter) reached += (shape[other] - 1) * std::abs(strides[other]);
+    }
+    if (reached >= std::abs(strides[axis])) return element_count(shape) > 0;
+  }
+  return false;
+}
+
 bool same_steps(const Shape& shape, const Strides& a, const Strides& b) noexcept {
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] > 1 && a[axis] != b[axis]) return false;
@@ -232,6 +246,18 @@ Extent reach(const Shape& shape, const Strides& strides) noexcept {
     (strides[axis] < 0 ? extent.begin : extent.end) += (shape[axis] - 1) * strides[axis];
   }
   return extent;
+}
+
+std::int64_t checked_reach(const char* op, const Shape& shape, const Strides& strides) {
+  const std::int64_t count = checked_count(op, shape);
+  if (strides.size() != shape.size() || std::ranges::any_of(strides, [](std::int64_t step) { return step < 0; })) {
+    fail<ShapeError>("{}: shape {} needs a stride of 0 or more for each axis, not {}", op, shape, strides);
+  }
+  std::int64_t length = 1;
+  for (std::size_t axis = 0; axis < shape.size() && count > 0; ++axis) {
+    length = checked_count(op, {length + checked_count(op, {shape[axis] - 1, strides[axis]})});
+  }
+  return count > 0 ? length : 0;
 }
 
 std::optional<MatrixLayout> matrix_layout(const Shape& shape, const Strides& strides) noexcept {

@@ -59,6 +59,8 @@ Strides format_strides(const Shape& shape, MemoryFormat format);
 MemoryFormat format_of(const Shape& shape, const Strides& strides) noexcept;
 /// Whether two positions share an element through a zero stride.
 bool is_broadcast(const Shape& shape, const Strides& strides) noexcept;
+/// Whether two positions may share an element other than through a zero stride, as overlapping windows do.
+bool overlaps_itself(const Shape& shape, const Strides& strides) noexcept;
 /// Equal on every axis that has more than one element.
 bool same_steps(const Shape& shape, const Strides& a, const Strides& b) noexcept;
 
@@ -87,6 +89,9 @@ struct Extent {
 
 /// The offsets, from the first element, that a layout reaches.
 Extent reach(const Shape& shape, const Strides& strides) noexcept;
+
+/// How many elements a user's layout reaches; throws `ShapeError` for a negative stride or size, or an overflow.
+std::int64_t checked_reach(const char* op, const Shape& shape, const Strides& strides);
 
 /// How BLAS reads the last two axes.
 struct MatrixLayout {

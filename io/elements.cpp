@@ -25,8 +25,10 @@ constexpr auto stored_types = std::to_array<StoredType>({
     {"BF16", "", 2, bfloat16},
     {"F32", "f4", 4, float32},
     {"F64", "f8", 8, float64},
-    {"I8", "i1", 1, int32},
-    {"I16", "i2", 2, int32},
+    {"I8", "i1", 1, int8},
+    {"I16", "i2", 2, int16},
+    {"F8_E4M3", "", 1, float8_e4m3fn},
+    {"F8_E5M2", "", 1, float8_e5m2},
     {"U16", "u2", 2, int32},
     {"U64", "u8", 8, int64},
 });
@@ -37,12 +39,11 @@ const StoredType* type_named(std::string_view name, std::string_view StoredType:
 }
 
 /// In place: from the back, no element is overwritten before it is read.
-template <class Narrow>
 void widen_to_int32(std::uint8_t* bytes, std::size_t count) {
   for (std::size_t i = count; i-- > 0;) {
-    Narrow narrow{};
-    std::memcpy(&narrow, bytes + i * sizeof(Narrow), sizeof(Narrow));
-    const std::int32_t wide = narrow;  // NOLINT(bugprone-signed-char-misuse): these bytes are numbers.
+    std::uint16_t narrow = 0;
+    std::memcpy(&narrow, bytes + i * sizeof(narrow), sizeof(narrow));
+    const std::int32_t wide = narrow;
     std::memcpy(bytes + i * sizeof(wide), &wide, sizeof(wide));
   }
 }
@@ -57,12 +58,8 @@ void decode_elements(const InputFile& file, const StoredArray& array, std::uint8
   if (name == "BOOL") {
     // Kernels count on a bool being 0 or 1.
     std::transform(bytes, bytes + count, bytes, [](std::uint8_t byte) { return byte != 0; });
-  } else if (name == "I8") {
-    widen_to_int32<std::int8_t>(bytes, count);
-  } else if (name == "I16") {
-    widen_to_int32<std::int16_t>(bytes, count);
   } else if (name == "U16") {
-    widen_to_int32<std::uint16_t>(bytes, count);
+    widen_to_int32(bytes, count);
   } else if (name == "U64") {
     for (std::size_t i = 0; i < count; ++i) {
       if (bytes[i * width + 7] >= 0x80) file.refuse("has a uint64 of 2^63 or more, which no dtype holds exactly");

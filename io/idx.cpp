@@ -58,20 +58,18 @@ class Reader {
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
 
-template <class Stored, class Element = Stored>
-std::vector<Element> from_big_endian(Bytes bytes) {
-  std::vector<Element> values(bytes.size() / sizeof(Stored));
+template <class Stored>
+std::vector<Stored> from_big_endian(Bytes bytes) {
+  std::vector<Stored> values(bytes.size() / sizeof(Stored));
   for (std::size_t i = 0; i < values.size(); ++i) {
     std::uint8_t* first = bytes.data() + i * sizeof(Stored);
     if (std::endian::native == std::endian::little) std::reverse(first, first + sizeof(Stored));
-    Stored value{};
-    std::memcpy(&value, first, sizeof(Stored));
-    values[i] = value;  // NOLINT(bugprone-signed-char-misuse): these bytes are numbers.
+    std::memcpy(&values[i], first, sizeof(Stored));
   }
   return values;
 }
 
-template <class Stored, class Element = Stored>
+template <class Stored>
 Tensor read_elements(const std::string& path, Reader& reader, std::size_t rank) {
   const Shape shape = from_big_endian<std::uint32_t>(reader.read(4 * rank, "header"));
   std::size_t count = 0;
@@ -82,7 +80,7 @@ Tensor read_elements(const std::string& path, Reader& reader, std::size_t rank) 
   }
   Bytes bytes = reader.read(count * sizeof(Stored), "elements");
   if (!reader.read_up_to(1).empty()) fail<FileError>("load_idx: {} is longer than its shape {} needs", path, shape);
-  return tensor(from_big_endian<Stored, Element>(std::move(bytes)), shape, {.device = Device::cpu()});
+  return tensor(from_big_endian<Stored>(std::move(bytes)), shape, {.device = Device::cpu()});
 }
 
 [[noreturn]] void refuse_as_idx(const std::string& path, Reader& reader, const Bytes& magic) {
@@ -103,8 +101,8 @@ Tensor load_idx(const std::string& path) {
   const std::size_t rank = magic[3];
   switch (magic[0] == 0 && magic[1] == 0 ? magic[2] : 0) {
     case 0x08: return read_elements<std::uint8_t>(path, reader, rank);
-    case 0x09: return read_elements<std::int8_t, std::int32_t>(path, reader, rank);
-    case 0x0B: return read_elements<std::int16_t, std::int32_t>(path, reader, rank);
+    case 0x09: return read_elements<std::int8_t>(path, reader, rank);
+    case 0x0B: return read_elements<std::int16_t>(path, reader, rank);
     case 0x0C: return read_elements<std::int32_t>(path, reader, rank);
     case 0x0D: return read_elements<float>(path, reader, rank);
     case 0x0E: return read_elements<double>(path, reader, rank);

@@ -1,10 +1,13 @@
 // The activation functions.
 
 #include "core/fail.hpp"
+#include "ops/composition.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/in_place.hpp"
 
 #include <tenon/ops/maps.hpp>
 
+#include <algorithm>
 #include <numbers>
 
 namespace tenon {
@@ -29,11 +32,29 @@ Expr gelu_by_tanh(const Expr& x) {
   });
 }
 
+/// Its gradient on a bound is 0, unlike that of `clamp`.
+Expr saturated(const Expr& x, const Expr& low, const Expr& high) {
+  return where(x <= low, low, where(x >= high, high, x));
+}
+
+/// In the dtype of `x`; for integers, the two numbers are truncated.
+Tensor with_bounds(const Formula& formula, const Tensor& x, double first, double second) {
+  const auto bound = [&](double value) {
+    return x.is_floating_point() ? number(value)
+                                 : number(static_cast<std::int64_t>(std::clamp(value, -0x1p62, 0x1p62)));
+  };
+  return formula(Domain{x.shape(), x.dtype()}, {x, bound(first), bound(second)});
+}
+
+/// The branch not taken must stay finite, or its zero gradient would turn into NaN.
+Expr exponential_unit(const Expr& x, const Expr& scale, const Expr& rate) {
+  return where(x <= 0, scale * expm1(where(x <= 0, x, 0) * rate), x);
+}
+
 }  // namespace
 
 Tensor relu(const Tensor& x) { return map(rectifier(), Gives::Promoted, {x}); }
-Tensor Tensor::relu() const { return tenon::relu(*this); }
-const Tensor& Tensor::relu_() const& { return map_in_place("relu_", rectifier(), Gives::Promoted, *this, {*this}); }
+const Tensor& detail::relu_(const Tensor& x) { return map_in_place("relu_", rectifier(), Gives::Promoted, x, {x}); }
 
 Tensor silu(const Tensor& x) {
   static const Formula& formula = builtin("silu", [](const Expr& a) { return a * sigmoid(a); });
@@ -47,10 +68,8 @@ Tensor leaky_relu(const Tensor& x, double negative_slope) {
 }
 
 Tensor elu(const Tensor& x, double alpha) {
-  static const Formula& formula = builtin("elu", [](const Expr& a, const Expr& scale) {
-    // The branch not taken must stay finite, or its zero gradient would turn into NaN.
-    return where(a <= 0, scale * expm1(where(a <= 0, a, 0)), a);
-  });
+  static const Formula& formula =
+      builtin("elu", [](const Expr& a, const Expr& scale) { return exponential_unit(a, scale, 1); });
   return map(formula, Gives::Floating, {x, number(alpha)});
 }
 
@@ -67,6 +86,97 @@ Tensor softplus(const Tensor& x, const SoftplusOptions& options) {
   });
   if (options.beta == 0) fail<ValueError>("softplus: beta must not be 0");
   return map(formula, Gives::Floating, {x, number(options.beta), number(options.threshold)});
+}
+
+Tensor relu6(const Tensor& x) {
+  static const Formula& formula = builtin("relu6", [](const Expr& a) { return saturated(a, 0, 6); });
+  return map(formula, Gives::Promoted, {x});
+}
+
+Tensor hardsigmoid(const Tensor& x) {
+  static const Formula& formula = builtin("hardsigmoid", [](const Expr& a) { return saturated(a + 3, 0, 6) / 6; });
+  return map(formula, Gives::Floating, {x});
+}
+
+Tensor hardswish(const Tensor& x) {
+  static const Formula& formula = builtin("hardswish", [](const Expr& a) { return a * saturated(a + 3, 0, 6) / 6; });
+  return map(formula, Gives::Floating, {x});
+}
+
+Tensor mish(const Tensor& x) {
+  static const Formula& formula = builtin("mish", [](const Expr& a) { return a * tanh(softplus(a)); });
+  return map(formula, Gives::Floating, {x});
+}
+
+Tensor selu(const Tensor& x) {
+  static const Formula& formula =
+      builtin("selu", [](const Expr& a) { return 1.0507009873554805 * exponential_unit(a, 1.6732632423543772, 1); });
+  return map(formula, Gives::Floating, {x});
+}
+
+Tensor logsigmoid(const Tensor& x) {
+  static const Formula& formula = builtin("logsigmoid", [](const Expr& a) { return -softplus(-a); });
+  return map(formula, Gives::Floating, {x});
+}
+
+Tensor softsign(const Tensor& x) {
+  static const Formula& formula = builtin("softsign", [](const Expr& a) { return a / (1 + abs(a)); });
+  return map(formula, Gives::Floating, {x});
+}
+
+Tensor tanhshrink(const Tensor& x) {
+  static const Formula& formula = builtin("tanhshrink", [](const Expr& a) { return a - tanh(a); });
+  return map(formula, Gives::Floating, {x});
+}
+
+Tensor celu(const Tensor& x, double alpha) {
+  static const Formula& formula = builtin("celu", exponential_unit);
+  if (alpha == 0) fail<ValueError>("celu: alpha must not be 0");
+  return map(formula, Gives::Floating, {x, number(alpha), number(1 / alpha)});
+}
+
+Tensor hardtanh(const Tensor& x, double min, double max) {
+  static const Formula& formula = builtin("hardtanh", saturated);
+  if (!(min <= max)) fail<ValueError>("hardtanh: min {} must not exceed max {}", min, max);
+  return with_bounds(formula, x, min, max);
+}
+
+Tensor softshrink(const Tensor& x, double lambda) {
+  static const Formula& formula = builtin(
+      "softshrink", [](const Expr& a, const Expr& limit) { return where(abs(a) <= limit, 0, a - sign(a) * limit); });
+  if (!(lambda >= 0)) fail<ValueError>("softshrink: lambda must not be negative, but is {}", lambda);
+  return map(formula, Gives::Floating, {x, number(lambda)});
+}
+
+Tensor hardshrink(const Tensor& x, double lambda) {
+  static const Formula& formula =
+      builtin("hardshrink", [](const Expr& a, const Expr& limit) { return where(abs(a) <= limit, 0, a); });
+  return map(formula, Gives::Floating, {x, number(lambda)});
+}
+
+Tensor threshold(const Tensor& x, double limit, double value) {
+  static const Formula& formula = builtin(
+      "threshold", [](const Expr& a, const Expr& bound, const Expr& other) { return where(a <= bound, other, a); });
+  return with_bounds(formula, x, limit, value);
+}
+
+Tensor prelu(const Tensor& x, const Tensor& weight) {
+  static const Formula& formula =
+      builtin("prelu", [](const Expr& a, const Expr& slope) { return where(a > 0, a, a * slope); });
+  if (weight.dim() > 1 || (weight.numel() != 1 && (x.dim() < 2 || weight.numel() != x.size(1)))) {
+    fail<ShapeError>("prelu: weight {} must have one element, or one for each channel of input {}", weight.shape(),
+                     x.shape());
+  }
+  const Tensor slopes = weight.numel() == 1 ? reshaped(weight, {}) : aligned_at(weight, 1, x.dim());
+  return formula(Domain{x.shape(), floating(x.dtype())}, {x, slopes});
+}
+
+Tensor glu(const Tensor& x, std::int64_t axis) {
+  static const Formula& formula = builtin("glu", [](const Expr& a, const Expr& gate) { return a * sigmoid(gate); });
+  const std::int64_t along = axis_of("glu", axis, x);
+  if (x.dim() == 0 || x.size(along) % 2 != 0) fail<ShapeError>("glu: axis {} of {} has no two halves", axis, x.shape());
+  const std::vector<Tensor> halves = x.split(Shape{x.size(along) / 2, x.size(along) / 2}, along);
+  return map(formula, Gives::Floating, {halves[0], halves[1]});
 }
 
 }  // namespace tenon

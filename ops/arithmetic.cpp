@@ -3,6 +3,7 @@
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/in_place.hpp"
 
 #include <tenon/ops/maps.hpp>
 
@@ -49,6 +50,9 @@ Expr with_checked_divisor(const Expr& a, const Expr& b) {
   return divide(a, b) + zero_if_valid(b != 0);
 }
 
+Expr truncated_quotient(const Expr& a, const Expr& b) { return detach(trunc(a / b)); }
+Expr truncated_remainder(const Expr& a, const Expr& b) { return operation(Opcode::Mod, {a, b}); }
+
 bool may_divide_integer_by_zero(TensorRef a, TensorRef b) {
   return !is_floating_point(result_type({a, b})) && !(is_number(*b) && view_of(*b).scalar_value().to<bool>());
 }
@@ -65,6 +69,37 @@ const Formula& modulo(TensorRef a, TensorRef b) {
   static const Formula& checked =
       builtin("remainder: integer division by zero", with_checked_divisor<floored_remainder>);
   return may_divide_integer_by_zero(a, b) ? checked : plain;
+}
+
+template <Expr (*divide)(const Expr&, const Expr&)>
+Tensor truncating(const char* name, const char* fault, TensorRef a, TensorRef b) {
+  static const Formula& plain = builtin(name, divide);
+  static const Formula& checked = builtin(fault, with_checked_divisor<divide>);
+  return (may_divide_integer_by_zero(a, b) ? checked : plain)(map_domain(name, Gives::Promoted, {a, b}), {a, b});
+}
+
+/// A factor that an option gives, which must not change the result's dtype.
+Tensor option_factor(const char* op, Scalar factor, const Operands& operands) {
+  const DType dtype = result_type(operands);
+  if (factor.dtype() == float64 && !is_floating_point(dtype)) {
+    fail<DTypeError>("{}: the factor {} is real, but the result is {}", op, factor.to<double>(), dtype);
+  }
+  return dtype == bool_ ? number(factor.to<bool>()) : number(factor);
+}
+
+bool is_one(Scalar factor) { return factor.to<double>() == 1; }
+
+const Formula& scaled_addition() {
+  static const Formula& formula =
+      builtin("add", [](const Expr& a, const Expr& b, const Expr& alpha) { return a + alpha * b; });
+  return formula;
+}
+
+const Formula& scaled_subtraction(TensorRef x, TensorRef y) {
+  static const Formula& formula =
+      builtin("sub", [](const Expr& a, const Expr& b, const Expr& alpha) { return a - alpha * b; });
+  subtraction(x, y);
+  return formula;
 }
 
 /// The common exponents cost far less as products and roots.
@@ -118,6 +153,64 @@ Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b) { return map(multip
 Tensor div(const TensorOrScalar& a, const TensorOrScalar& b) { return map(division(), Gives::Floating, {a, b}); }
 Tensor neg(const Tensor& x) { return map(negation(x), Gives::Promoted, {x}); }
 
+Tensor add(const TensorOrScalar& a, const TensorOrScalar& b, const AddOptions& options) {
+  return map(scaled_addition(), Gives::Promoted, {a, b, option_factor("add", options.alpha, {a, b})});
+}
+
+Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b, const AddOptions& options) {
+  return map(scaled_subtraction(a, b), Gives::Promoted, {a, b, option_factor("sub", options.alpha, {a, b})});
+}
+
+Tensor div(const TensorOrScalar& a, const TensorOrScalar& b, const DivOptions& options) {
+  if (options.rounding_mode == RoundingMode::None) return div(a, b);
+  if (options.rounding_mode == RoundingMode::Floor) return floor_divide(a, b);
+  return truncating<truncated_quotient>("div", "div: integer division by zero", a, b);
+}
+
+Tensor fmod(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return truncating<truncated_remainder>("fmod", "fmod: integer division by zero", a, b);
+}
+
+Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, const AddcmulOptions& options) {
+  static const Formula& formula = builtin("addcmul", [](const Expr& base, const Expr& u, const Expr& v,
+                                                        const Expr& value) { return base + value * u * v; });
+  return map(formula, Gives::Promoted, {x, a, b, option_factor("addcmul", options.value, {x, a, b})});
+}
+
+Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const AddcmulOptions& options) {
+  static const Formula& formula = builtin("addcdiv", [](const Expr& base, const Expr& u, const Expr& v,
+                                                        const Expr& value) { return base + value * u / v; });
+  return map(formula, Gives::Floating, {x, a, b, number(options.value)});
+}
+
+Tensor lerp(const Tensor& start, const Tensor& end, const TensorOrScalar& weight) {
+  static const Formula& formula = builtin("lerp", [](const Expr& a, const Expr& b, const Expr& share) {
+    return where(abs(share) < 0.5, a + share * (b - a), b - (b - a) * (1 - share));
+  });
+  return map(formula, Gives::Floating, {start, end, weight});
+}
+
+Tensor hypot(const TensorOrScalar& a, const TensorOrScalar& b) {
+  static const Formula& formula = builtin("hypot", [](const Expr& x, const Expr& y) { return hypot(x, y); });
+  return map(formula, Gives::Floating, {a, b});
+}
+
+Tensor logaddexp(const TensorOrScalar& a, const TensorOrScalar& b) {
+  static const Formula& formula = builtin("logaddexp", [](const Expr& x, const Expr& y) {
+    const Expr high = where(x >= y, x, y);
+    // Equal infinities have no difference.
+    return high + softplus(where(x == y && !isfinite(x), 0, where(x >= y, y, x) - high));
+  });
+  return map(formula, Gives::Floating, {a, b});
+}
+
+Tensor xlogy(const TensorOrScalar& x, const TensorOrScalar& y) {
+  static const Formula& formula = builtin("xlogy", [](const Expr& a, const Expr& b) {
+    return a * log(where(a == 0 && (b <= 0 || b == __builtin_inf()), 1, b));
+  });
+  return map(formula, Gives::Floating, {x, y});
+}
+
 Tensor floor_divide(const TensorOrScalar& a, const TensorOrScalar& b) {
   return floor_division(a, b)(map_domain("floor_divide", Gives::Promoted, {a, b}), {a, b});
 }
@@ -150,42 +243,51 @@ Tensor clamp(const Tensor& x, const std::optional<TensorOrScalar>& min, const st
   return map(*call.formula, Gives::Promoted, call.operands);
 }
 
-Tensor Tensor::pow(const TensorOrScalar& exponent) const { return tenon::pow(*this, exponent); }
+Tensor clamp_min(const Tensor& x, const TensorOrScalar& min) { return clamp(x, min); }
+Tensor clamp_max(const Tensor& x, const TensorOrScalar& max) { return clamp(x, {}, max); }
 
-const Tensor& Tensor::add_(const TensorOrScalar& other) const& {
-  return map_in_place("add_", addition(), Gives::Promoted, *this, {*this, other});
+const Tensor& detail::add_(const Tensor& x, const TensorOrScalar& other, const AddOptions& options) {
+  if (!is_one(options.alpha)) {
+    return map_in_place("add_", scaled_addition(), Gives::Promoted, x,
+                        {x, other, option_factor("add_", options.alpha, {x, other})});
+  }
+  return map_in_place("add_", addition(), Gives::Promoted, x, {x, other});
 }
 
-const Tensor& Tensor::sub_(const TensorOrScalar& other) const& {
-  return map_in_place("sub_", subtraction(*this, other), Gives::Promoted, *this, {*this, other});
+const Tensor& detail::sub_(const Tensor& x, const TensorOrScalar& other, const AddOptions& options) {
+  if (!is_one(options.alpha)) {
+    return map_in_place("sub_", scaled_subtraction(x, other), Gives::Promoted, x,
+                        {x, other, option_factor("sub_", options.alpha, {x, other})});
+  }
+  return map_in_place("sub_", subtraction(x, other), Gives::Promoted, x, {x, other});
 }
 
-const Tensor& Tensor::mul_(const TensorOrScalar& other) const& {
-  return map_in_place("mul_", multiplication(), Gives::Promoted, *this, {*this, other});
+const Tensor& detail::mul_(const Tensor& x, const TensorOrScalar& other) {
+  return map_in_place("mul_", multiplication(), Gives::Promoted, x, {x, other});
 }
 
-const Tensor& Tensor::div_(const TensorOrScalar& other) const& {
-  return map_in_place("div_", division(), Gives::Floating, *this, {*this, other});
+const Tensor& detail::div_(const Tensor& x, const TensorOrScalar& other) {
+  return map_in_place("div_", division(), Gives::Floating, x, {x, other});
 }
 
-const Tensor& Tensor::pow_(const TensorOrScalar& exponent) const& {
-  return map_in_place("pow_", power(*this, exponent), Gives::Promoted, *this, {*this, exponent});
+const Tensor& detail::pow_(const Tensor& x, const TensorOrScalar& exponent) {
+  return map_in_place("pow_", power(x, exponent), Gives::Promoted, x, {x, exponent});
 }
 
-const Tensor& Tensor::floor_divide_(const TensorOrScalar& other) const& {
-  return map_in_place("floor_divide_", floor_division(*this, other), Gives::Promoted, *this, {*this, other});
+const Tensor& detail::floor_divide_(const Tensor& x, const TensorOrScalar& other) {
+  return map_in_place("floor_divide_", floor_division(x, other), Gives::Promoted, x, {x, other});
 }
 
-const Tensor& Tensor::remainder_(const TensorOrScalar& other) const& {
-  return map_in_place("remainder_", modulo(*this, other), Gives::Promoted, *this, {*this, other});
+const Tensor& detail::remainder_(const Tensor& x, const TensorOrScalar& other) {
+  return map_in_place("remainder_", modulo(x, other), Gives::Promoted, x, {x, other});
 }
 
-const Tensor& Tensor::neg_() const& { return map_in_place("neg_", negation(*this), Gives::Promoted, *this, {*this}); }
+const Tensor& detail::neg_(const Tensor& x) { return map_in_place("neg_", negation(x), Gives::Promoted, x, {x}); }
 
-const Tensor& Tensor::clamp_(const std::optional<TensorOrScalar>& min,
-                             const std::optional<TensorOrScalar>& max) const& {
-  const Clamp call("clamp_", *this, min, max);
-  return map_in_place("clamp_", *call.formula, Gives::Promoted, *this, call.operands);
+const Tensor& detail::clamp_(const Tensor& x, const std::optional<TensorOrScalar>& min,
+                             const std::optional<TensorOrScalar>& max) {
+  const Clamp call("clamp_", x, min, max);
+  return map_in_place("clamp_", *call.formula, Gives::Promoted, x, call.operands);
 }
 
 }  // namespace tenon

@@ -17,4 +17,9 @@ struct ConvWindow {
 ConvWindow conv_window(const char* op, int spatial_axes, const Shape& kernel_size, const ConvOptions& options);
 ConvWindow conv_window(const char* op, int spatial_axes, const Shape& kernel_size, const ConvTransposeOptions& options);
 
+/// For any number of spatial axes: checks the options, and gives the zeros around the input as `pad` takes them.
+Shape conv_pad_widths(const char* op, int spatial_axes, const Shape& kernel_size, const ConvOptions& options);
+void check_conv_options(const char* op, int spatial_axes, const Shape& kernel_size,
+                        const ConvTransposeOptions& options);
+
 }  // namespace tenon::detail

@@ -4,6 +4,7 @@
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/in_place.hpp"
 
 namespace tenon {
 
@@ -38,13 +39,13 @@ bool Tensor::is_contiguous(MemoryFormat format) const {
   return dim() == 4 && (numel() == 0 || same_steps(shape(), strides(), format_strides(shape(), format)));
 }
 
-const Tensor& Tensor::copy_(const Tensor& source) const& { return overwrite("copy_", *this, source); }
-const Tensor& Tensor::zero_() const& { return overwrite("zero_", *this, number(0)); }
+const Tensor& detail::copy_(const Tensor& x, const Tensor& source) { return overwrite("copy_", x, source); }
+const Tensor& detail::zero_(const Tensor& x) { return overwrite("zero_", x, number(0)); }
 
-const Tensor& Tensor::fill_(const TensorOrScalar& value) const& {
+const Tensor& detail::fill_(const Tensor& x, const TensorOrScalar& value) {
   const Tensor& filler = TensorImpl::unwrap(value);
   if (filler.dim() > 0) fail<ShapeError>("fill_: the value must have no axes, but has shape {}", filler.shape());
-  return overwrite("fill_", *this, filler);
+  return overwrite("fill_", x, filler);
 }
 
 Tensor& Tensor::operator=(const Tensor& source) && {

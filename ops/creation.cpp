@@ -72,10 +72,10 @@ using namespace detail;
 
 namespace {
 
-DType default_dtype(std::span<const Scalar> numbers) {
+DType dtype_for(std::span<const Scalar> numbers) {
   DType widest = numbers.empty() ? float64 : bool_;
   for (const Scalar& value : numbers) widest = promote_types(widest, value.dtype());
-  return widest == float64 ? float32 : widest;
+  return widest == float64 ? get_default_dtype() : widest;
 }
 
 template <class T>
@@ -83,6 +83,10 @@ Tensor from_numbers(const NewTensor& made, const std::vector<Scalar>& numbers) {
   std::vector<T> values(numbers.size());
   std::ranges::transform(numbers, values.begin(), &Scalar::to<T>);
   return made.copied_from(values.data(), dtype_of<T>);
+}
+
+TensorOptions beside(const Tensor& x, const TensorOptions& options) {
+  return {options.dtype.value_or(x.dtype()), options.device.value_or(x.device()), options.requires_grad};
 }
 
 std::int64_t arange_count(Scalar start, Scalar stop, Scalar step, bool is_exact) {
@@ -101,7 +105,7 @@ std::int64_t arange_count(Scalar start, Scalar stop, Scalar step, bool is_exact)
 }  // namespace
 
 Tensor tensor(const NestedList& values, const TensorOptions& options) {
-  const NewTensor made("tensor", values.shape, options, default_dtype(values.numbers));
+  const NewTensor made("tensor", values.shape, options, dtype_for(values.numbers));
   for (const Scalar& value : values.numbers) require_fits("tensor", value, made.dtype());
   if (made.dtype() == float32) return from_numbers<float>(made, values.numbers);
   if (is_floating_point(made.dtype()) || made.dtype() == bool_) return from_numbers<double>(made, values.numbers);
@@ -110,6 +114,16 @@ Tensor tensor(const NestedList& values, const TensorOptions& options) {
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
   return NewTensor("empty", shape, options).uninitialized();
+}
+
+Tensor empty_strided(const Shape& shape, const Strides& strides, const TensorOptions& options) {
+  const std::int64_t length = checked_reach("empty_strided", shape, strides);
+  if (checked_count("empty_strided", shape) > 0 && (is_broadcast(shape, strides) || overlaps_itself(shape, strides))) {
+    fail<ValueError>("empty_strided: strides {} make the elements of shape {} overlap", strides, shape);
+  }
+  const View line = view_of(NewTensor("empty_strided", {length}, options).uninitialized());
+  const Tensor result = make_tensor({line.storage, shape, strides, 0, line.dtype});
+  return options.requires_grad ? result.requires_grad_() : result;
 }
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) {
@@ -121,7 +135,7 @@ Tensor ones(const Shape& shape, const TensorOptions& options) {
 }
 
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
-  return NewTensor("full", shape, options, default_dtype({&value, 1})).filled_with(value);
+  return NewTensor("full", shape, options, dtype_for({&value, 1})).filled_with(value);
 }
 
 Tensor empty_like(const Tensor& x, const TensorOptions& options) {
@@ -142,10 +156,12 @@ Tensor full_like(const Tensor& x, Scalar value, const TensorOptions& options) {
 
 Tensor arange(Scalar stop, const TensorOptions& options) { return arange(0, stop, 1, options); }
 
+Tensor arange(Scalar start, Scalar stop, const TensorOptions& options) { return arange(start, stop, 1, options); }
+
 Tensor arange(Scalar start, Scalar stop, Scalar step, const TensorOptions& options) {
   static const Formula& formula =
       builtin("arange", [](const Expr& i, const Expr& first, const Expr& stride) { return first + stride * i; });
-  const DType dtype = promote_types(default_dtype(std::array{start, stop, step}), int64);
+  const DType dtype = promote_types(dtype_for(std::array{start, stop, step}), int64);
   const NewTensor made("arange", {arange_count(start, stop, step, dtype == int64)}, options, dtype);
   require_numeric("arange", made.dtype(), "the dtype");
   const bool is_whole = !is_floating_point(made.dtype());
@@ -202,6 +218,22 @@ Tensor one_hot(const Tensor& labels, std::int64_t classes) {
   shape.push_back(classes);
   checked_count("one_hot", shape);
   return formula(Domain{shape, int64}, {labels.unsqueeze(-1), position_operand({classes}), number(classes)});
+}
+
+Tensor Tensor::new_empty(const Shape& shape, const TensorOptions& options) const {
+  return empty(shape, beside(*this, options));
+}
+
+Tensor Tensor::new_zeros(const Shape& shape, const TensorOptions& options) const {
+  return zeros(shape, beside(*this, options));
+}
+
+Tensor Tensor::new_ones(const Shape& shape, const TensorOptions& options) const {
+  return ones(shape, beside(*this, options));
+}
+
+Tensor Tensor::new_full(const Shape& shape, Scalar value, const TensorOptions& options) const {
+  return full(shape, value, beside(*this, options));
 }
 
 }  // namespace tenon

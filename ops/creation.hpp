@@ -9,7 +9,8 @@ namespace tenon::detail {
 /// A tensor about to be made, with its options checked and their defaults filled in.
 class NewTensor {
  public:
-  NewTensor(const char* op, const Shape& shape, const TensorOptions& options, DType default_dtype = float32);
+  NewTensor(const char* op, const Shape& shape, const TensorOptions& options,
+            DType default_dtype = get_default_dtype());
   /// With the shape and memory order of `like`, and by default its dtype and device.
   NewTensor(const char* op, const Tensor& like, const TensorOptions& options);
 

@@ -5,6 +5,7 @@
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
+#include "ops/in_place.hpp"
 
 #include <algorithm>
 
@@ -13,6 +14,13 @@ namespace {
 
 bool can_store(DType from, DType to) {
   return (is_floating_point(to) || !is_floating_point(from)) && (to != bool_ || from == bool_);
+}
+
+void check_fits(const char* op, const Shape& shape, DType dtype, const Tensor& x) {
+  if (shape != x.shape()) fail<ShapeError>("{}: the result has shape {}, which does not fit {}", op, shape, x.shape());
+  if (!can_store(dtype, x.dtype())) {
+    fail<DTypeError>("{}: the result is {}, which a {} tensor cannot hold", op, dtype, x.dtype());
+  }
 }
 
 }  // namespace
@@ -39,12 +47,7 @@ Domain map_domain(const char* op, Gives gives, const Operands& operands) {
 const Tensor& map_in_place(const char* op, const Formula& formula, Gives gives, const Tensor& x,
                            const Operands& operands) {
   const Domain domain = map_domain(op, gives, operands);
-  if (domain.shape != x.shape()) {
-    fail<ShapeError>("{}: the result has shape {}, which does not fit {}", op, domain.shape, x.shape());
-  }
-  if (!can_store(domain.dtype, x.dtype())) {
-    fail<DTypeError>("{}: the result is {}, which a {} tensor cannot hold", op, domain.dtype, x.dtype());
-  }
+  check_fits(op, domain.shape, domain.dtype, x);
   check_writable(op, x);
 
   if (!is_taped(operands)) {
@@ -60,6 +63,16 @@ const Tensor& map_in_place(const char* op, const Formula& formula, Gives gives, 
     before.push_back(is_lost ? cloned(*operands[i]) : *operands[i]);
   }
   assign(op, x, formula(domain, borrow(before)), OldValue::Consumed);
+  return x;
+}
+
+const Tensor& updated(const char* op, const Operands& operands, const std::function<Tensor(const Tensor&)>& compute) {
+  const Tensor& x = *operands[0];
+  check_writable(op, x);
+  // Backward must see the values from before the write.
+  const Tensor result = compute(is_taped(operands) ? cloned(x) : x);
+  check_fits(op, result.shape(), result.dtype(), x);
+  assign(op, x, result, OldValue::Discarded);
   return x;
 }
 

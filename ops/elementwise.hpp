@@ -17,6 +17,13 @@ inline Tensor map(const Formula& formula, Gives gives, const Operands& operands)
   return formula(map_domain(formula.name(), gives, operands), operands);
 }
 
+/// One formula for each function, made on its first call.
+template <auto function, class... Tensors>
+Tensor mapped_by(const char* name, Gives gives, const Tensors&... operands) {
+  static const Formula& formula = builtin(name, function);
+  return map(formula, gives, {operands...});
+}
+
 /// Writes the formula's result into `x`, which is among the operands.
 const Tensor& map_in_place(const char* op, const Formula& formula, Gives gives, const Tensor& x,
                            const Operands& operands);

@@ -179,7 +179,8 @@ std::pair<Tensor, Tensor> as_bias(const Attention& attention) {
   Tensor sees = is_bool ? mask : mask != -std::numeric_limits<double>::infinity();
   if (attention.is_causal) sees = tril(sees);
   const Tensor sees_any = any(sees, -1, {.keepdim = true});
-  const Tensor bias = where(sees, is_bool ? zeros({}) : clamp(mask, lowest, {}), where(sees_any, lowest, 0.0));
+  const Tensor zero = zeros({}, {.dtype = float32});
+  const Tensor bias = where(sees, is_bool ? zero : clamp(mask, lowest, {}), where(sees_any, lowest, zero));
   return {as_contiguous(cast(bias, dtype)), sees_any};
 }
 

@@ -5,7 +5,9 @@
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
+#include "ops/composition.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/in_place.hpp"
 #include "runtime/primitives.hpp"
 
 #include <tenon/ops/indexing.hpp>
@@ -53,8 +55,6 @@ Tensor rows_at(const char* op, const Tensor& x, const Tensor& positions) {
 using namespace detail;
 
 namespace {
-
-Tensor with_an_axis(const Tensor& x) { return x.dim() == 0 ? reshaped(x, {1}) : x; }
 
 /// Whether `index` reaches no further than `shape`, on any axis but `except`.
 bool lies_within(const Shape& index, const Shape& shape, std::size_t except = max_rank) {
@@ -155,7 +155,8 @@ Scatter element_scatter(const char* op, const Tensor& x, std::int64_t axis, cons
   return {op, along, at, used, accumulate};
 }
 
-Scatter line_scatter(const char* op, const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source) {
+Scatter line_scatter(const char* op, const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source,
+                     bool accumulate) {
   const std::size_t along = checked_axis(op, axis, x.shape());
   const Tensor at = line_index(op, x, along, index);
   require_same_dtype(op, x, source);
@@ -163,14 +164,26 @@ Scatter line_scatter(const char* op, const Tensor& x, std::int64_t axis, const T
     fail<ShapeError>("{}: source {} must be {} for input {} and index {}", op, source.shape(), at.shape(), x.shape(),
                      index.shape());
   }
-  return {op, along, at, with_an_axis(source), true};
+  return {op, along, at, with_an_axis(source), accumulate};
+}
+
+Scatter line_addition(const char* op, const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source,
+                      Scalar alpha) {
+  return line_scatter(op, x, axis, index, alpha.to<double>() == 1 ? source : mul(source, alpha).to(source.dtype()),
+                      true);
 }
 
 }  // namespace
 
-void detail::put_rows(const char* op, const Tensor& x, const Tensor& positions, const Tensor& values) {
-  const Tensor index = spread(positions, 0, x.shape());
-  Scatter{op, 0, index, reshaped(values, index.shape()), false}.apply_in_place(x);
+void detail::scatter_into(const char* op, const Tensor& x, std::size_t axis, const Tensor& index, const Tensor& source,
+                          bool accumulate) {
+  Scatter{op, axis, index, source, accumulate}.apply_in_place(x);
+}
+
+ScatterOperands detail::scatter_operands(const char* op, const Tensor& x, std::int64_t axis, const Tensor& index,
+                                         const Tensor& source) {
+  const Scatter checked = element_scatter(op, x, axis, index, source, true);
+  return {checked.axis, checked.index, checked.source};
 }
 
 Tensor gather(const Tensor& x, std::int64_t axis, const Tensor& index) {
@@ -192,20 +205,30 @@ Tensor scatter_add(const Tensor& x, std::int64_t axis, const Tensor& index, cons
   return element_scatter("scatter_add", x, axis, index, source, true).applied_to(x);
 }
 
-Tensor index_add(const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source) {
-  return line_scatter("index_add", x, axis, index, source).applied_to(x);
+Tensor index_add(const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source,
+                 const AddOptions& options) {
+  return line_addition("index_add", x, axis, index, source, options.alpha).applied_to(x);
 }
 
-const Tensor& Tensor::scatter_(std::int64_t axis, const Tensor& index, const TensorOrScalar& source) const& {
-  return element_scatter("scatter_", *this, axis, index, source, false).apply_in_place(*this);
+Tensor index_copy(const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source) {
+  return line_scatter("index_copy", x, axis, index, source, false).applied_to(x);
 }
 
-const Tensor& Tensor::scatter_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const& {
-  return element_scatter("scatter_add_", *this, axis, index, source, true).apply_in_place(*this);
+const Tensor& detail::scatter_(const Tensor& x, std::int64_t axis, const Tensor& index, const TensorOrScalar& source) {
+  return element_scatter("scatter_", x, axis, index, source, false).apply_in_place(x);
 }
 
-const Tensor& Tensor::index_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const& {
-  return line_scatter("index_add_", *this, axis, index, source).apply_in_place(*this);
+const Tensor& detail::scatter_add_(const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source) {
+  return element_scatter("scatter_add_", x, axis, index, source, true).apply_in_place(x);
+}
+
+const Tensor& detail::index_add_(const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source,
+                                 const AddOptions& options) {
+  return line_addition("index_add_", x, axis, index, source, options.alpha).apply_in_place(x);
+}
+
+const Tensor& detail::index_copy_(const Tensor& x, std::int64_t axis, const Tensor& index, const Tensor& source) {
+  return line_scatter("index_copy_", x, axis, index, source, false).apply_in_place(x);
 }
 
 }  // namespace tenon

@@ -6,17 +6,24 @@
 
 namespace tenon::detail {
 
-AxisPair per_axis(const char* op, const char* name, const Shape& numbers, int spatial_axes, int least) {
+Shape each_axis(const char* op, const char* name, const Shape& numbers, int spatial_axes, int least) {
   if (numbers.size() != 1 && std::ssize(numbers) != spatial_axes) {
-    fail<ValueError>("{}: {} {} must be one number{}", op, name, numbers, spatial_axes == 2 ? " or two" : "");
+    fail<ValueError>("{}: {} {} must be one number{}", op, name, numbers,
+                     std::array{"", " or two", " or three"}.at(spatial_axes - 1));
   }
   for (const std::int64_t value : numbers) {
     if (value < least || value > INT32_MAX) {
       fail<ValueError>("{}: {} {} must be from {} to {}", op, name, numbers, least, INT32_MAX);
     }
   }
-  return {spatial_axes == 2 ? static_cast<std::int32_t>(numbers.front()) : least,
-          static_cast<std::int32_t>(numbers.back())};
+  Shape all = numbers;
+  all.resize(spatial_axes, numbers.front());
+  return all;
+}
+
+AxisPair per_axis(const char* op, const char* name, const Shape& numbers, int spatial_axes, int least) {
+  const Shape all = each_axis(op, name, numbers, spatial_axes, least);
+  return {spatial_axes == 2 ? static_cast<std::int32_t>(all.front()) : least, static_cast<std::int32_t>(all.back())};
 }
 
 Window checked_window(const char* op, int spatial_axes, const Shape& size, const Shape& stride, const Shape& padding,
@@ -39,19 +46,23 @@ std::string window_text(const Window& window, int spatial_axes) {
               both(&WindowAxis::stride), both(&WindowAxis::padding), both(&WindowAxis::dilation));
 }
 
-ImageBatch::ImageBatch(const char* op, const Tensor& x, int spatial_axes)
-    : images(x), is_one_sample_(x.dim() == spatial_axes + 1), is_sequence_(spatial_axes == 1) {
-  if (!is_one_sample_ && x.dim() != spatial_axes + 2) {
-    fail<ShapeError>("{}: input {} must be {}", op, x.shape(),
-                     is_sequence_ ? "[N, C, L] or [C, L]" : "[N, C, H, W] or [C, H, W]");
+void check_image(const char* op, const Tensor& x, int spatial_axes) {
+  if (x.dim() != spatial_axes + 1 && x.dim() != spatial_axes + 2) {
+    const char* const sides = std::array{"L", "H, W", "D, H, W"}.at(spatial_axes - 1);
+    fail<ShapeError>("{}: input {} must be [N, C, {}] or [C, {}]", op, x.shape(), sides, sides);
   }
-  if (is_one_sample_) images = images.unsqueeze(0);
-  if (is_sequence_) images = images.unsqueeze(2);
-  for (const std::int64_t size : {images.size(2), images.size(3)}) {
-    if (size < 1 || size > INT32_MAX) {
+  for (std::int64_t axis = -spatial_axes; axis < 0; ++axis) {
+    if (x.size(axis) < 1 || x.size(axis) > INT32_MAX) {
       fail<ShapeError>("{}: each spatial size of input {} must be from 1 to {}", op, x.shape(), INT32_MAX);
     }
   }
+}
+
+ImageBatch::ImageBatch(const char* op, const Tensor& x, int spatial_axes)
+    : images(x), is_one_sample_(x.dim() == spatial_axes + 1), is_sequence_(spatial_axes == 1) {
+  check_image(op, x, spatial_axes);
+  if (is_one_sample_) images = images.unsqueeze(0);
+  if (is_sequence_) images = images.unsqueeze(2);
 }
 
 Tensor ImageBatch::restored(const Tensor& result) const {

@@ -12,8 +12,9 @@ namespace tenon::detail {
 /// Down, then along.
 using AxisPair = std::array<std::int32_t, 2>;
 
-/// Throws `ValueError` unless there is one number or one for each axis, from `least` to 2^31 - 1. The axis that a
-/// sequence lacks gets `least`.
+/// Throws `ValueError` unless there is one number or one for each axis, from `least` to 2^31 - 1.
+Shape each_axis(const char* op, const char* name, const Shape& numbers, int spatial_axes, int least);
+/// `each_axis` for one or two. The axis that a sequence lacks gets `least`.
 AxisPair per_axis(const char* op, const char* name, const Shape& numbers, int spatial_axes, int least);
 
 Window checked_window(const char* op, int spatial_axes, const Shape& size, const Shape& stride, const Shape& padding,
@@ -22,10 +23,12 @@ Window checked_window(const char* op, int spatial_axes, const Shape& size, const
 /// For messages: `kernel size [3, 3], stride [1, 1], padding [0, 0] and dilation [1, 1]`.
 std::string window_text(const Window& window, int spatial_axes);
 
+/// Throws `ShapeError` for another rank than that of a batch or one sample, or an image without pixels.
+void check_image(const char* op, const Tensor& x, int spatial_axes);
+
 /// An op's input as [N, C, H, W].
 class ImageBatch {
  public:
-  /// Throws `ShapeError` for another rank than that of a batch or one sample, or an image without pixels.
   ImageBatch(const char* op, const Tensor& x, int spatial_axes);
 
   /// Without the axes that were added to the input.

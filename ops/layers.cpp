@@ -4,6 +4,8 @@
 #include "autograd/random_state.hpp"
 #include "autograd/tape.hpp"
 #include "core/fail.hpp"
+#include "ops/batch_norm.hpp"
+#include "ops/composition.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/gathering.hpp"
 #include "ops/moments.hpp"
@@ -28,8 +30,12 @@ Domain row_domain(const char* op, const Tensor& x, AxisMask axes) {
   return {x.shape(), autocast_widened(x.dtype()), axes, reduced_shape(x.shape(), axes)};
 }
 
-Tensor along_axis(const Formula& formula, const Tensor& x, std::int64_t axis) {
-  return formula(row_domain(formula.name(), x, checked_axes(formula.name(), axis, x.shape())), {x});
+Tensor along_axis(const Formula& formula, const Tensor& given, std::int64_t axis, std::optional<DType> dtype) {
+  // The kernel widens as it loads.
+  const Tensor x = dtype && !(is_half(given.dtype()) && dtype == float32) ? cast(given, *dtype) : given;
+  Domain domain = row_domain(formula.name(), x, checked_axes(formula.name(), axis, x.shape()));
+  domain.dtype = dtype.value_or(domain.dtype);
+  return formula(domain, {x});
 }
 
 Domain norm_domain(const char* op, const Tensor& x, const Shape& normalized, const Operands& parameters, double eps) {
@@ -74,26 +80,39 @@ std::vector<Expr> plain_norm(const Expr& a, const Expr& weight, const Expr& bias
   return {standardized(a, a - mean, scale, count) * weight + bias, mean, scale};
 }
 
+Tensor without_channels(const char* op, int spatial_axes, const Tensor& x, double p, const DropoutOptions& options) {
+  if (x.dim() != spatial_axes + 1 && x.dim() != spatial_axes + 2) {
+    fail<ShapeError>("{}: input {} must have {} axes, or {} for one sample", op, x.shape(), spatial_axes + 2,
+                     spatial_axes + 1);
+  }
+  require_floating(op, x.dtype());
+  if (!options.training || p == 0) return dropout(x, p, options);
+  Shape channels = x.shape();
+  std::fill(channels.end() - spatial_axes, channels.end(), 1);
+  const Tensor scales = dropout(x.new_ones(channels, {.dtype = backend::register_type(x.dtype())}), p);
+  static const Formula& formula =
+      builtin("dropout", [](const Expr& a, const Expr& scale) { return where(scale == 0, 0, a * scale); });
+  return formula(Domain{x.shape(), x.dtype()}, {x, scales});
+}
+
 }  // namespace
 
-Tensor softmax(const Tensor& x, std::int64_t axis) {
+Tensor softmax(const Tensor& x, std::int64_t axis, const DTypeOptions& options) {
   static const Formula& formula = builtin("softmax", [](const Expr& a) {
     const Expr weight = exp(a - row_max(a));
     return with_gradient(weight * (1 / row_sum(weight)), a,
                          [](const Expr&, const Expr& y, const Expr& g) { return y * (g - row_sum(g * y)); });
   });
-  return along_axis(formula, x, axis);
+  return along_axis(formula, x, axis, options.dtype);
 }
 
-Tensor Tensor::softmax(std::int64_t axis) const { return tenon::softmax(*this, axis); }
-
-Tensor log_softmax(const Tensor& x, std::int64_t axis) {
+Tensor log_softmax(const Tensor& x, std::int64_t axis, const DTypeOptions& options) {
   static const Formula& formula = builtin("log_softmax", [](const Expr& a) {
     const Expr shifted = a - row_max(a);
     return with_gradient(shifted - log(row_sum(exp(shifted))), a,
                          [](const Expr&, const Expr& y, const Expr& g) { return g - exp(y) * row_sum(g); });
   });
-  return along_axis(formula, x, axis);
+  return along_axis(formula, x, axis, options.dtype);
 }
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const LayerNormOptions& options) {
@@ -144,6 +163,31 @@ Tensor group_norm(const Tensor& x, std::int64_t num_groups, const GroupNormOptio
                   x.shape());
 }
 
+Tensor instance_norm(const Tensor& x, const InstanceNormOptions& options) {
+  const char* const op = "instance_norm";
+  const auto& [running_mean, running_var, weight, bias, use_input_stats, momentum, eps] = options;
+  if (x.dim() < 3) fail<ShapeError>("{}: input {} must be [N, C, ...], with a spatial axis", op, x.shape());
+  if (!use_input_stats)
+    return detail::batch_norm(op, x, running_mean, running_var, number(0), {weight, bias, false, 0, eps});
+  if (reduced_count(x.shape(), ~AxisMask{3}) == 1) {
+    fail<ShapeError>("{}: it needs more than one value for each channel, but the input is {}", op, x.shape());
+  }
+  const bool tracks = running_mean.defined() || running_var.defined();
+  if (tracks && (running_mean.shape() != Shape{x.size(1)} || running_var.shape() != Shape{x.size(1)})) {
+    fail<ShapeError>("{}: running statistics {} and {} do not match input {}", op, running_mean.shape(),
+                     running_var.shape(), x.shape());
+  }
+  Tensor result = group_norm(x, std::max<std::int64_t>(x.size(1), 1), {weight, bias, eps});
+  if (!tracks || modes.recomputing || x.numel() == 0) return result;
+  const Override off_tape(modes.gradients, false);
+  const auto [variances, means] = var_mean(in_register_type(x).flatten(2), 2);
+  const Tensor is_finite = isfinite(variances.mean(0));
+  for (const auto& [running, values] : {std::pair(running_mean, means), std::pair(running_var, variances)}) {
+    running.copy_(where(is_finite, lerp(running, values.mean(0), momentum), running));
+  }
+  return result;
+}
+
 Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options) {
   static const Formula& skip_padding =
       builtin("embedding", [](const Expr& row, const Expr& index, const Expr& padding) {
@@ -175,6 +219,18 @@ Tensor dropout(const Tensor& x, double p, const DropoutOptions& options) {
   return formula(Domain{x.shape(), x.dtype()},
                  {x, call.key, call.counter, position_operand(x.shape()),
                   number(static_cast<std::int64_t>(std::ldexp(p, 53))), number(p == 1 ? 0 : 1 / (1 - p))});
+}
+
+Tensor dropout1d(const Tensor& x, double p, const DropoutOptions& options) {
+  return without_channels("dropout1d", 1, x, p, options);
+}
+
+Tensor dropout2d(const Tensor& x, double p, const DropoutOptions& options) {
+  return without_channels("dropout2d", 2, x, p, options);
+}
+
+Tensor dropout3d(const Tensor& x, double p, const DropoutOptions& options) {
+  return without_channels("dropout3d", 3, x, p, options);
 }
 
 }  // namespace tenon

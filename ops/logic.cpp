@@ -22,16 +22,11 @@ Tensor as_half(const Tensor& x, DType dtype) {
 Tensor compare(const Formula& formula, TensorRef a, TensorRef b) {
   const Domain domain = map_domain(formula.name(), Gives::Bool, {a, b});
   const DType dtype = domain.operand_dtype;
-  if (dtype != float16 && dtype != bfloat16) return formula(domain, {a, b});
+  if (!is_half(dtype) && !is_float8(dtype)) return formula(domain, {a, b});
   return formula(domain, {as_half(*a, dtype), as_half(*b, dtype)});
 }
 
 Expr truth(const Expr& x) { return read_as(x, Kind::Truth); }
-
-void require_bools(const char* op, const Tensor& a, const Tensor& b) {
-  require_bool(op, a.dtype(), "each operand");
-  require_bool(op, b.dtype(), "each operand");
-}
 
 }  // namespace
 
@@ -101,26 +96,6 @@ Tensor isinf(const Tensor& x) {
 Tensor isfinite(const Tensor& x) {
   static const Formula& formula = builtin("isfinite", [](const Expr& a) { return isfinite(a); });
   return map(formula, Gives::Bool, {x});
-}
-
-Tensor operator&(const Tensor& a, const Tensor& b) {
-  require_bools("operator&", a, b);
-  return logical_and(a, b);
-}
-
-Tensor operator|(const Tensor& a, const Tensor& b) {
-  require_bools("operator|", a, b);
-  return logical_or(a, b);
-}
-
-Tensor operator^(const Tensor& a, const Tensor& b) {
-  require_bools("operator^", a, b);
-  return logical_xor(a, b);
-}
-
-Tensor operator~(const Tensor& x) {
-  require_bool("operator~", x.dtype(), "the operand");
-  return logical_not(x);
 }
 
 Tensor isclose(const Tensor& a, const Tensor& b, const CloseOptions& options) {

@@ -4,6 +4,7 @@
 #include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/gathering.hpp"
+#include "ops/in_place.hpp"
 #include "runtime/primitives.hpp"
 
 #include <tenon/ops/creation.hpp>
@@ -71,13 +72,9 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const TensorOrScalar& va
   return mask_filler()(Domain{broadcast_shape("masked_fill", {x, mask}), x.dtype()}, {mask, filler, x});
 }
 
-Tensor Tensor::masked_fill(const Tensor& mask, const TensorOrScalar& value) const {
-  return tenon::masked_fill(*this, mask, value);
-}
-
-const Tensor& Tensor::masked_fill_(const Tensor& mask, const TensorOrScalar& value) const& {
-  const Tensor filler = fill_value("masked_fill_", *this, mask, value);
-  return map_in_place("masked_fill_", mask_filler(), Gives::Promoted, *this, {mask, filler, *this});
+const Tensor& detail::masked_fill_(const Tensor& x, const Tensor& mask, const TensorOrScalar& value) {
+  const Tensor filler = fill_value("masked_fill_", x, mask, value);
+  return map_in_place("masked_fill_", mask_filler(), Gives::Promoted, x, {mask, filler, x});
 }
 
 Tensor tril(const Tensor& x, std::int64_t diagonal) {
@@ -90,6 +87,22 @@ Tensor triu(const Tensor& x, std::int64_t diagonal) {
   static const Formula& formula =
       builtin("triu", [](const Expr& a, const Expr& above) { return where(read_as(above, Kind::Index) >= 0, a, 0); });
   return triangle(formula, x, diagonal);
+}
+
+Tensor Tensor::where(const Tensor& condition, const TensorOrScalar& other) const {
+  return tenon::where(condition, *this, other);
+}
+
+Tensor masked_scatter(const Tensor& x, const Tensor& mask, const Tensor& source) {
+  const char* const op = "masked_scatter: the source has too few elements";
+  require_bool("masked_scatter", mask.dtype(), "the mask");
+  require_same_dtype("masked_scatter", x, source);
+  const Shape shape = broadcast_shape("masked_scatter", {x, mask});
+  const Tensor chosen = expanded(mask, shape).flatten();
+  // The other places read a spare first element, so that even an empty source has one for them.
+  const Tensor values =
+      gathered(op, cat({source.new_zeros({1}), source.flatten()}), 0, where(chosen, cumsum(chosen, 0), 0));
+  return where(mask, reshaped(values, shape), x);
 }
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {

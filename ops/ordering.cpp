@@ -32,7 +32,8 @@ ValuesAndIndices with_values(const char* op, const Tensor& x, std::size_t axis, 
 
 }  // namespace
 
-Tensor cumsum(const Tensor& x, std::int64_t axis) {
+Tensor cumsum(const Tensor& x, std::int64_t axis, const DTypeOptions& options) {
+  if (options.dtype) return cast(cumsum(cast(x, *options.dtype), axis), *options.dtype);
   const Tensor sums = make_tensor(running_sums("cumsum", view_of(x), checked_axis("cumsum", axis, x.shape())));
   return taped(cast(sums, accumulated(x.dtype())), "cumsum", x,
                [axis](const Tensor& grad) { return flip(cumsum(flip(grad, axis), axis), axis); });

@@ -1,6 +1,7 @@
 // Losses that compare input and target element by element.
 
 #include "core/fail.hpp"
+#include "ops/composition.hpp"
 #include "ops/elementwise.hpp"
 
 #include <tenon/ops/losses.hpp>
@@ -79,6 +80,39 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOpti
   });
   if (!(options.delta > 0)) fail<ValueError>("huber_loss: delta must be positive, not {}", options.delta);
   return loss(without_batch_mean("huber_loss", options.reduction), {input, target, number(options.delta)});
+}
+
+Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1LossOptions& options) {
+  static const PointwiseLoss loss("smooth_l1_loss", [](const Expr& x, const Expr& y, const Expr& beta) {
+    const Expr error = x - y;
+    return with_gradient(where(abs(error) < beta, 0.5 * error * error / beta, abs(error) - 0.5 * beta), error,
+                         [beta](const Expr& at, const Expr&, const Expr& g) { return g * clamp(at / beta, -1, 1); });
+  });
+  if (!(options.beta >= 0)) fail<ValueError>("smooth_l1_loss: beta must not be negative, but is {}", options.beta);
+  const Reduction reduction = without_batch_mean("smooth_l1_loss", options.reduction);
+  return options.beta == 0 ? l1_loss(input, target, {reduction})
+                           : loss(reduction, {input, target, number(options.beta)});
+}
+
+Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, const BceOptions& options) {
+  static constexpr const char* fault = "binary_cross_entropy: a probability lies outside [0, 1]";
+  static const PointwiseLoss loss("binary_cross_entropy", [](const Expr& p, const Expr& y, const Expr& weight) {
+    const Expr of_one = maximum(log(where(p == 0, 1, p)) - where(p == 0, 100, 0), -100);
+    const Expr of_zero = maximum(log1p(-where(p == 1, 0, p)) - where(p == 1, 100, 0), -100);
+    // The bounds on the logarithms must not stop a confident mistake from being corrected.
+    const auto slope = [](const Expr& at, const Expr& g, const Expr& label) {
+      return g * (at - label) / maximum(at * (1 - at), 1e-12);
+    };
+    const Expr value = with_gradient(-(y * of_one + (1 - y) * of_zero), p,
+                                     [=](const Expr& at, const Expr&, const Expr& g) { return slope(at, g, y); });
+    const Expr for_target =
+        with_gradient(0 * y, y, [=](const Expr&, const Expr&, const Expr& g) { return g * (of_zero - of_one); });
+    return weight * (value + for_target);
+  });
+  require_floating("binary_cross_entropy", probabilities.dtype());
+  const Tensor valid = checked_by<fault>((probabilities >= 0) & (probabilities <= 1), probabilities);
+  return loss(without_batch_mean("binary_cross_entropy", options.reduction),
+              {valid, target, or_number(options.weight, 1)});
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,

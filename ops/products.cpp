@@ -95,6 +95,7 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
 void check_dtypes(const char* op, const Tensor& a, const Tensor& b) {
   require_same_dtype(op, a, b);
   if (a.dtype() == bool_) fail<DTypeError>("{}: cannot multiply bool tensors; convert with to()", op);
+  if (is_floating_point(a.dtype())) require_floating(op, a.dtype());
 }
 
 /// All leading axes as the rows of one matrix.
@@ -191,7 +192,6 @@ void check_vectors(const char* op, const Tensor& a, const Tensor& b) {
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) { return Matmul("matmul", a, b).run(); }
-Tensor Tensor::matmul(const Tensor& other) const { return tenon::matmul(*this, other); }
 
 const Tensor& matmul_out(const Tensor& out, const Tensor& a, const Tensor& b) {
   const Override exact(modes.autocast, std::nullopt);
@@ -266,6 +266,7 @@ Tensor dot(const Tensor& a, const Tensor& b) {
 Tensor outer(const Tensor& a, const Tensor& b) {
   check_vectors("outer", a, b);
   const DType dtype = promote_types(a.dtype(), b.dtype());
+  if (is_floating_point(dtype)) require_floating("outer", dtype);
   const Override exact(modes.autocast, std::nullopt);
   return product("outer", {cast(a, dtype).unsqueeze(1)}, {cast(b, dtype).unsqueeze(0)});
 }

@@ -7,13 +7,14 @@
 #include "autograd/random_state.hpp"
 #include "core/fail.hpp"
 #include "ops/creation.hpp"
+#include "ops/in_place.hpp"
 
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/random.hpp>
 #include <tenon/ops/reductions.hpp>
+#include <tenon/ops/searching.hpp>
 
-#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -32,12 +33,6 @@ Tensor drawn(const NewTensor& made, const Formula& formula, DType operand_dtype,
   return made.computed(formula, operand_dtype, operands);
 }
 
-int significant_bits(DType dtype) {
-  if (dtype == float16) return 11;
-  if (dtype == bfloat16) return 8;
-  return dtype == float32 ? 24 : 53;
-}
-
 Tensor uniform(const char* op, const NewTensor& made, double low = 0, double high = 1) {
   static const Formula& formula = builtin("rand", [](const Expr& key, const Expr& counter, const Expr& position,
                                                      const Expr& unused_bits, const Expr& step, const Expr& first) {
@@ -45,7 +40,7 @@ Tensor uniform(const char* op, const NewTensor& made, double low = 0, double hig
   });
   require_floating(op, made.dtype(), "the dtype");
   // No more bits than the dtype holds, so that rounding cannot reach 1.
-  const int bits = significant_bits(made.dtype());
+  const int bits = traits_of(made.dtype()).digits;
   return drawn(made, formula, made.dtype(), {number(64 - bits), number(std::ldexp(high - low, -bits)), number(low)});
 }
 
@@ -59,25 +54,6 @@ Tensor normal(const char* op, const NewTensor& made, double mean = 0, double dev
       });
   require_floating(op, made.dtype(), "the dtype");
   return drawn(made, box_muller, made.dtype(), {number(mean), number(deviation)});
-}
-
-/// For each draw, the number of running totals that it has passed, by bisection.
-Tensor bucket_of(const Tensor& draws, const Tensor& totals) {
-  static const Formula& probe = builtin("multinomial", [](const Expr& found, const Expr& step, const Expr& last) {
-    return minimum(found + step, last + 1) - 1;
-  });
-  static const Formula& advance = builtin(
-      "multinomial", [](const Expr& found, const Expr& at, const Expr& total, const Expr& draw, const Expr& last) {
-        return where(read_as(total, Kind::Wide) <= read_as(draw, Kind::Wide), minimum(at + 1, last), found);
-      });
-  const Domain domain{draws.shape(), int64};
-  const Tensor last = number(totals.size(-1) - 1);
-  Tensor found = zeros_like(draws, {.dtype = int64});
-  for (auto step = std::bit_floor(static_cast<std::uint64_t>(totals.size(-1))); step > 0; step /= 2) {
-    const Tensor at = probe(domain, {found, number(step), last});
-    found = advance(domain, {found, at, gather(totals, -1, at), draws, last});
-  }
-  return found;
 }
 
 /// The weights in float64.
@@ -106,18 +82,31 @@ Tensor randn_like(const Tensor& x, const TensorOptions& options) {
   return normal("randn_like", {"randn_like", x, options});
 }
 
-const Tensor& Tensor::uniform_(double low, double high) const& {
+const Tensor& detail::uniform_(const Tensor& x, double low, double high) {
   if (!(low <= high) || !std::isfinite(high - low)) fail<ValueError>("uniform_: {} to {} is no range", low, high);
-  check_writable("uniform_", *this);
-  assign("uniform_", *this, uniform("uniform_", {"uniform_", *this, {}}, low, high), OldValue::Discarded);
-  return *this;
+  check_writable("uniform_", x);
+  assign("uniform_", x, uniform("uniform_", {"uniform_", x, {}}, low, high), OldValue::Discarded);
+  return x;
 }
 
-const Tensor& Tensor::normal_(double mean, double std) const& {
+const Tensor& detail::normal_(const Tensor& x, double mean, double std) {
   if (!(std >= 0)) fail<ValueError>("normal_: std must not be negative, but is {}", std);
-  check_writable("normal_", *this);
-  assign("normal_", *this, normal("normal_", {"normal_", *this, {}}, mean, std), OldValue::Discarded);
-  return *this;
+  check_writable("normal_", x);
+  assign("normal_", x, normal("normal_", {"normal_", x, {}}, mean, std), OldValue::Discarded);
+  return x;
+}
+
+const Tensor& detail::bernoulli_(const Tensor& x, double p) {
+  if (!(p >= 0 && p <= 1)) fail<ValueError>("bernoulli_: p must lie in [0, 1], but is {}", p);
+  return overwrite("bernoulli_", x, uniform("bernoulli_", {"bernoulli_", x, {.dtype = float64}}) < p);
+}
+
+const Tensor& detail::exponential_(const Tensor& x, double rate) {
+  if (!(rate > 0)) fail<ValueError>("exponential_: the rate must be positive, not {}", rate);
+  require_floating("exponential_", x.dtype());
+  // Never 0, since sampling divides by it.
+  const Tensor fraction = uniform("exponential_", {"exponential_", x, {.dtype = float64}});
+  return overwrite("exponential_", x, clamp(log1p(-fraction) / -rate, finfo(x.dtype()).tiny * finfo(x.dtype()).eps));
 }
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const TensorOptions& options) {
@@ -184,7 +173,7 @@ Tensor multinomial(const Tensor& weights, std::int64_t count, const MultinomialO
   Shape shape = weights.shape();
   shape.back() = count;
   const NewTensor draws("multinomial", shape, {.device = totals.device()}, float64);
-  return bucket_of(drawn(draws, scaled, float64, {totals.slice(-1, -1)}), totals);
+  return searchsorted(totals.slice(-1, 0, -1), drawn(draws, scaled, float64, {totals.slice(-1, -1)}), {.right = true});
 }
 
 }  // namespace tenon

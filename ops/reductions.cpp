@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/moments.hpp"
+#include "ops/norms.hpp"
 
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/maps.hpp>
@@ -26,7 +27,11 @@ class Rows {
   Rows(const char* op, const Tensor& x, const Axes& axes, bool keepdim)
       : op_(op), x_(x), axes_(checked_axes(op, axes, x.shape())), shape_(reduced_shape(x.shape(), axes_, keepdim)) {}
 
+  Rows(const char* op, const Tensor& x, const Axes& axes, const ReduceOptions& options)
+      : Rows(op, cast(x, options.dtype.value_or(x.dtype())), axes, options.keepdim) {}
+
   AxisMask axes() const noexcept { return axes_; }
+  const Tensor& input() const noexcept { return x_; }
   const Shape& result_shape() const noexcept { return shape_; }
   std::int64_t length() const { return reduced_count(x_.shape(), axes_); }
 
@@ -53,13 +58,14 @@ class Rows {
 
  private:
   const char* op_;
-  const Tensor& x_;
+  Tensor x_;
   AxisMask axes_;
   Shape shape_;
 };
 
 /// Multiplies halves together, so that every derivative is right where elements are zero too.
-Tensor product_by_halving(const Tensor& x, const Rows& rows) {
+Tensor product_by_halving(const Rows& rows) {
+  const Tensor& x = rows.input();
   Axes order;
   for (const bool is_reduced : {true, false}) {
     for (std::int64_t axis = 0; axis < x.dim(); ++axis) {
@@ -82,11 +88,12 @@ Expr first_position(const Expr& x, const Expr& extreme, const Expr& position) {
       where(x == extreme || isnan(x), read_as(position, Kind::Index), std::numeric_limits<std::int64_t>::max()));
 }
 
-Tensor position_of(const Formula& formula, const Tensor& x, std::optional<std::int64_t> axis, bool keepdim) {
-  const Rows rows(formula.name(), x, axis ? Axes(*axis) : Axes(), keepdim);
+Tensor position_of(const Formula& formula, const Tensor& x, std::optional<std::int64_t> axis,
+                   const ReduceOptions& options) {
+  const Rows rows(formula.name(), x, axis ? Axes(*axis) : Axes(), options);
   const Tensor position = axis ? coordinate_operand(x.shape(), checked_axis(formula.name(), *axis, x.shape()))
                                : position_operand(x.shape());
-  return rows.non_empty().reduce(formula, int64, x.dtype(), {position});
+  return rows.non_empty().reduce(formula, int64, rows.input().dtype(), {position});
 }
 
 Expr count_of(const Expr& truth) { return row_sum(as_kind(truth, Kind::Index)); }
@@ -146,85 +153,64 @@ Tensor dispersion(const Dispersion& ways, const Tensor& x, const Axes& axes, con
   return rows.reduce(ways.in_one_pass, {number(count), number(freedom), make_tensor(first)});
 }
 
-/// A square root whose gradient at 0 is 0.
-Expr flat_root(const Expr& x) {
-  return with_gradient(sqrt(x), x, [](const Expr&, const Expr& y, const Expr& g) {
-    return where(y == 0, 0, g / (2 * where(y == 0, 1, y)));
-  });
-}
-
-const Formula& norm_formula(double p) {
-  static const Formula& count = builtin("norm", [](const Expr& x, const Expr&) { return row_sum(x != 0); });
-  static const Formula& taxicab = builtin("norm", [](const Expr& x, const Expr&) { return row_sum(abs(x)); });
-  static const Formula& euclidean =
-      builtin("norm", [](const Expr& x, const Expr&) { return flat_root(row_sum(x * x)); });
-  static const Formula& largest = builtin("norm", [](const Expr& x, const Expr&) { return row_max(abs(x)); });
-  static const Formula& smallest = builtin("norm", [](const Expr& x, const Expr&) { return row_min(abs(x)); });
-  static const Formula& general = builtin("norm", [](const Expr& x, const Expr& order) {
-    const Expr power = per_row(order);
-    return with_gradient(pow(row_sum(pow(abs(x), power)), 1 / power), x,
-                         [power](const Expr& at, const Expr& y, const Expr& g) {
-                           const Expr is_flat = at == 0 || y == 0;
-                           const Expr share = where(is_flat, 1, abs(at)) / where(is_flat, 1, y);
-                           return where(is_flat, 0, g * sign(at) * pow(share, power - 1));
-                         });
-  });
-  if (std::isinf(p)) return p > 0 ? largest : smallest;
-  if (p == 0) return count;
-  if (p == 1) return taxicab;
-  return p == 2 ? euclidean : general;
-}
-
 }  // namespace
 
 Tensor sum(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula = builtin("sum", row_sum);
-  return Rows("sum", x, axes, options.keepdim).reduce(formula, accumulated(x.dtype()), x.dtype());
+  const Rows rows("sum", x, axes, options);
+  return rows.reduce(formula, options.dtype.value_or(accumulated(x.dtype())), rows.input().dtype());
 }
 
 Tensor prod(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula = builtin("prod", row_product);
-  const Rows rows("prod", x, axes, options.keepdim);
-  return is_taped({x}) ? product_by_halving(x, rows) : rows.reduce(formula, accumulated(x.dtype()), x.dtype());
+  const Rows rows("prod", x, axes, options);
+  if (is_taped({rows.input()})) return product_by_halving(rows);
+  return rows.reduce(formula, options.dtype.value_or(accumulated(x.dtype())), rows.input().dtype());
 }
 
 Tensor mean(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula =
       builtin("mean", [](const Expr& a, const Expr& count) { return row_sum(a) / per_row(count); });
-  const Rows rows("mean", x, axes, options.keepdim);
+  const Rows rows("mean", x, axes, options);
   return rows.of_reals().reduce(formula, {number(rows.length())});
 }
 
 Tensor amax(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula = builtin("amax", row_max);
-  return Rows("amax", x, axes, options.keepdim).non_empty().reduce(formula);
+  return Rows("amax", x, axes, options).non_empty().reduce(formula);
 }
 
 Tensor amin(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula = builtin("amin", row_min);
-  return Rows("amin", x, axes, options.keepdim).non_empty().reduce(formula);
+  return Rows("amin", x, axes, options).non_empty().reduce(formula);
 }
 
 Tensor argmax(const Tensor& x, std::optional<std::int64_t> axis, const ReduceOptions& options) {
   static const Formula& formula =
       builtin("argmax", [](const Expr& a, const Expr& position) { return first_position(a, row_max(a), position); });
-  return position_of(formula, x, axis, options.keepdim);
+  return position_of(formula, x, axis, options);
 }
 
 Tensor argmin(const Tensor& x, std::optional<std::int64_t> axis, const ReduceOptions& options) {
   static const Formula& formula =
       builtin("argmin", [](const Expr& a, const Expr& position) { return first_position(a, row_min(a), position); });
-  return position_of(formula, x, axis, options.keepdim);
+  return position_of(formula, x, axis, options);
 }
 
 Tensor any(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula = builtin("any", [](const Expr& a) { return count_of(read_as(a, Kind::Truth)) > 0; });
-  return Rows("any", x, axes, options.keepdim).reduce(formula, bool_, int64);
+  return Rows("any", x, axes, options).reduce(formula, bool_, int64);
 }
 
 Tensor all(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula = builtin("all", [](const Expr& a) { return count_of(!read_as(a, Kind::Truth)) == 0; });
-  return Rows("all", x, axes, options.keepdim).reduce(formula, bool_, int64);
+  return Rows("all", x, axes, options).reduce(formula, bool_, int64);
+}
+
+Tensor count_nonzero(const Tensor& x, const Axes& axes) {
+  static const Formula& formula =
+      builtin("count_nonzero", [](const Expr& a) { return count_of(read_as(a, Kind::Truth)); });
+  return Rows("count_nonzero", x, axes, false).reduce(formula, int64, int64);
 }
 
 Tensor logsumexp(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
@@ -237,8 +223,8 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, const ReduceOptions& options
     });
     return std::vector{rest + shift, shift, rest};
   });
-  const DType dtype = floating(x.dtype());
-  return Rows("logsumexp", x, axes, options.keepdim).reduce(formula, dtype, dtype);
+  const DType dtype = floating(options.dtype.value_or(x.dtype()));
+  return Rows("logsumexp", x, axes, options).reduce(formula, dtype, dtype);
 }
 
 Tensor var(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
@@ -251,18 +237,21 @@ Tensor std(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
   return dispersion(ways, x, axes, options);
 }
 
-Tensor norm(const Tensor& x, double p, const Axes& axes, const ReduceOptions& options) {
-  if (std::isnan(p)) fail<ValueError>("norm: p is NaN");
-  const Rows rows("norm", x, axes, options.keepdim);
-  if (std::isinf(p)) rows.non_empty();
-  return rows.of_reals().reduce(norm_formula(p), autocast_widened(x.dtype()), x.dtype(), {number(p)});
+SpreadAndMean var_mean(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
+  return {var(x, axes, options), mean(x, axes, {options.keepdim})};
 }
 
-Tensor Tensor::sum(const Axes& axes, const ReduceOptions& options) const { return tenon::sum(*this, axes, options); }
-Tensor Tensor::mean(const Axes& axes, const ReduceOptions& options) const { return tenon::mean(*this, axes, options); }
+SpreadAndMean std_mean(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
+  return {std(x, axes, options), mean(x, axes, {options.keepdim})};
+}
 
-Tensor Tensor::argmax(std::optional<std::int64_t> axis, const ReduceOptions& options) const {
-  return tenon::argmax(*this, axis, options);
+Tensor norm(const Tensor& x, double p, const Axes& axes, const ReduceOptions& options) {
+  static const NormFormulas formulas("norm", 1);
+  if (std::isnan(p)) fail<ValueError>("norm: p is NaN");
+  const Rows rows("norm", x, axes, options);
+  if (std::isinf(p)) rows.non_empty();
+  const DType dtype = rows.input().dtype();
+  return rows.of_reals().reduce(formulas.for_order(p), autocast_widened(dtype), dtype, {number(p)});
 }
 
 }  // namespace tenon

@@ -2,6 +2,8 @@
 
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
+#include "ops/composition.hpp"
+#include "ops/cubic.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/images.hpp"
 
@@ -22,62 +24,78 @@ struct AxisResize {
   std::int64_t axis;
   std::int64_t from;
   std::int64_t to;
-  std::size_t number;  ///< 0 for down, and 1 for along.
+  std::size_t number;  ///< Among the spatial axes.
 };
 
 /// Applies `resize` to each spatial axis, with the axes in the order of memory so that results keep the format.
 template <class Resize>
-Tensor resized(const char* op, const ImageBatch& batch, const AxisPair& size, DType working_type,
-               const Resize& resize) {
-  const Tensor& images = batch.images;
-  checked_count(op, {images.size(0), images.size(1), size[0], size[1]});
-  const bool is_channels_last = format_of(images) == channels_last;
+Tensor resized(const char* op, const Tensor& images, const Shape& size, DType working_type, const Resize& resize) {
+  const std::size_t first = images.shape().size() - size.size();
+  checked_count(op, spliced(images.shape(), first, size.size(), size));
+  const bool is_channels_last = first == 2 && size.size() == 2 && format_of(images) == channels_last;
   const Tensor start = is_channels_last ? images.permute({0, 2, 3, 1}) : images;
   Tensor x = cast(start, working_type);
-  for (const std::size_t number : {0U, 1U}) {
-    const std::int64_t axis = static_cast<std::int64_t>(number) + (is_channels_last ? 1 : 2);
-    if (x.size(axis) != size.at(number)) x = resize(x, AxisResize{axis, x.size(axis), size.at(number), number});
+  for (std::size_t number = 0; number < size.size(); ++number) {
+    const auto axis = static_cast<std::int64_t>(number + (is_channels_last ? 1 : first));
+    if (x.size(axis) != size[number]) x = resize(x, AxisResize{axis, x.size(axis), size[number], number});
   }
   x = x.is_same(start) ? cloned(x) : cast(as_contiguous(x), images.dtype());
-  return batch.restored(is_channels_last ? x.permute({0, 3, 1, 2}) : x);
+  return is_channels_last ? x.permute({0, 3, 1, 2}) : x;
 }
 
-Shape with_axis_split(Shape shape, std::int64_t axis, std::int64_t outer, std::int64_t inner) {
-  shape[axis] = inner;
-  shape.insert_at(axis, outer);
-  return shape;
+Shape with_axis_split(const Shape& shape, std::int64_t axis, std::int64_t outer, std::int64_t inner) {
+  return spliced(shape, axis, 1, {outer, inner});
 }
 
-/// `values`, whose last axis lies along `axis` of a tensor of that rank.
-Tensor aligned_at(const Tensor& values, std::int64_t axis, std::int64_t rank) {
-  Shape shape = values.shape();
-  shape.resize(shape.size() + rank - 1 - axis, 1);
-  return reshaped(values, shape);
-}
+/// The range of each output along a new axis after `resize.axis`. A short range repeats its last element.
+struct AdaptiveWindows {
+  AdaptiveWindows(const Tensor& x, const AxisResize& resize) {
+    const auto [axis, from, to, number] = resize;
+    if (from % to == 0) {
+      values = reshaped(x, with_axis_split(x.shape(), axis, to, from / to));
+      return;
+    }
+    const std::int64_t longest = ceil_div(from, to) + 1;
+    const Tensor scaled = arange(to, {.device = x.device()}).unsqueeze(1) * from;
+    const Tensor end = floor_divide(scaled + (from + to - 1), to);
+    const Tensor positions = floor_divide(scaled, to) + arange(longest, {.device = x.device()});
+    values = reshaped(index_select(x, axis, minimum(positions, end - 1).flatten()),
+                      with_axis_split(x.shape(), axis, to, longest));
+    counts = aligned_at(positions < end, axis + 1, values.dim());
+  }
+
+  Tensor values;
+  Tensor counts;  ///< False for the repeats; undefined if there are none.
+};
 
 Tensor adaptive_means(const Tensor& x, const AxisResize& resize) {
-  const auto [axis, from, to, number] = resize;
-  if (from % to == 0) return reshaped(x, with_axis_split(x.shape(), axis, to, from / to)).mean(axis + 1);
-  const std::int64_t longest = ceil_div(from, to) + 1;
-  const Tensor scaled = arange(to, {.device = x.device()}) * from;
-  const Tensor begin = floor_divide(scaled, to);
-  const Tensor end = floor_divide(scaled + (from + to - 1), to);
-  const Tensor positions = begin.unsqueeze(1) + arange(longest, {.device = x.device()});
-  const Tensor windows = reshaped(index_select(x, axis, clamp(positions, {}, from - 1).flatten()),
-                                  with_axis_split(x.shape(), axis, to, longest));
-  const Tensor counts = aligned_at(positions < end.unsqueeze(1), axis + 1, windows.dim());
-  return where(counts, windows, 0).sum(axis + 1) / aligned_at(end - begin, axis, x.dim());
+  const auto [values, counts] = AdaptiveWindows(x, resize);
+  const std::int64_t window = resize.axis + 1 - values.dim();
+  return counts.defined() ? where(counts, values, 0).sum(window) / counts.sum(window) : values.mean(window);
 }
 
 Tensor adaptive_avg_pool(const char* op, int spatial_axes, const Tensor& x, const Shape& output_size) {
-  const ImageBatch batch(op, x, spatial_axes);
+  check_image(op, x, spatial_axes);
   require_floating(op, x.dtype());
-  return resized(op, batch, per_axis(op, "output_size", output_size, spatial_axes, 1),
-                 backend::register_type(x.dtype()), adaptive_means);
+  return resized(op, x, each_axis(op, "output_size", output_size, spatial_axes, 1), backend::register_type(x.dtype()),
+                 adaptive_means);
 }
 
-/// `step` is the distance in the input between two outputs.
-Tensor nearest_samples(const Tensor& x, const AxisResize& resize, double step) {
+Tensor adaptive_max_pool(const char* op, int spatial_axes, const Tensor& x, const Shape& output_size) {
+  check_image(op, x, spatial_axes);
+  require_floating(op, x.dtype());
+  const Shape size = each_axis(op, "output_size", output_size, spatial_axes, 1);
+  // From the last axis to the first, so that the gradient goes to the first of equal maxima.
+  Tensor result = x;
+  for (std::size_t number = size.size(); number-- > 0;) {
+    const std::int64_t axis = x.dim() - spatial_axes + static_cast<std::int64_t>(number);
+    result = max(AdaptiveWindows(result, {axis, x.size(axis), size[number], number}).values, axis + 1).values;
+  }
+  return spatial_axes == 2 ? in_format(result, format_of(x)) : result;
+}
+
+/// `step` is the distance in the input between two outputs, and `shift` where in an output its sample lies.
+Tensor nearest_samples(const Tensor& x, const AxisResize& resize, double step, double shift) {
   const auto [axis, from, to, number] = resize;
   const std::int64_t repeats = to / from;
   if (to % from == 0 && step == 1 / static_cast<double>(repeats)) {
@@ -87,24 +105,41 @@ Tensor nearest_samples(const Tensor& x, const AxisResize& resize, double step) {
                     shape);
   }
   // In float32 whatever the dtype, which decides the pixel where PyTorch's product lands just beside a whole number.
-  const Tensor positions = arange(to, {.dtype = float32, .device = x.device()}) * static_cast<float>(step);
+  const Tensor positions = (arange(to, {.dtype = float32, .device = x.device()}) + shift) * static_cast<float>(step);
   return index_select(x, axis, clamp(cast(positions, int64), {}, from - 1));
 }
 
-Tensor linear_samples(const Tensor& x, const AxisResize& resize, double step, bool align_corners) {
+/// Where each output lies in the input.
+Tensor sample_centres(const Tensor& x, const AxisResize& resize, double step, bool align_corners) {
+  const Tensor outputs = arange(resize.to, {.dtype = float64, .device = x.device()});
+  if (!align_corners) return (outputs + 0.5) * step - 0.5;
+  return outputs *
+         (static_cast<double>(resize.from - 1) / static_cast<double>(std::max<std::int64_t>(resize.to - 1, 1)));
+}
+
+Tensor linear_samples(const Tensor& x, std::int64_t axis, const Tensor& centres) {
   static const Formula& blend = builtin(
       "interpolate", [](const Expr& a, const Expr& b, const Expr& share) { return a * (1 - share) + b * share; });
-  const auto [axis, from, to, number] = resize;
-  const Tensor outputs = arange(to, {.dtype = float64, .device = x.device()});
-  const auto last = static_cast<double>(from - 1);
-  const Tensor centres = align_corners ? outputs * (last / static_cast<double>(std::max<std::int64_t>(to - 1, 1)))
-                                       : (outputs + 0.5) * step - 0.5;
-  const Tensor positions = clamp(centres, 0.0, last);
+  const Tensor positions = clamp(centres, 0, x.size(axis) - 1);
   const Tensor before = cast(positions, int64);
   const Tensor a = index_select(x, axis, before);
-  const Tensor b = index_select(x, axis, clamp(before + 1, {}, from - 1));
+  const Tensor b = index_select(x, axis, clamp(before + 1, {}, x.size(axis) - 1));
   return blend(Domain{a.shape(), a.dtype()}, {a, b, aligned_at(cast(positions - before, x.dtype()), axis, x.dim())});
 }
+
+Tensor cubic_samples(const Tensor& x, std::int64_t axis, const Tensor& centres) {
+  const Tensor before = cast(floor(centres), int64);
+  Tensor total;
+  std::int64_t offset = -1;
+  for (const Tensor& weight : cubic_weights(cast(centres - before, x.dtype()))) {
+    const Tensor pixels = index_select(x, axis, clamp(before + offset++, 0, x.size(axis) - 1));
+    const Tensor factors = aligned_at(weight, axis, x.dim());
+    total = total.defined() ? addcmul(total, pixels, factors) : pixels * factors;
+  }
+  return total;
+}
+
+double factor_for(const ScaleFactors& factors, std::size_t number) { return factors[factors.size() == 1 ? 0 : number]; }
 
 Shape scaled_size(const Tensor& x, const ScaleFactors& factors) {
   if (factors.size() != 1 && std::ssize(factors) != x.dim() - 2) {
@@ -112,7 +147,7 @@ Shape scaled_size(const Tensor& x, const ScaleFactors& factors) {
   }
   Shape size;
   for (std::int64_t axis = 2; axis < x.dim(); ++axis) {
-    const double factor = axis == 2 ? factors.front() : factors.back();
+    const double factor = factor_for(factors, axis - 2);
     const double scaled = std::floor(static_cast<double>(x.size(axis)) * factor);
     if (!(scaled >= 1 && scaled <= INT32_MAX)) {
       fail<ShapeError>("interpolate: scale factor {} makes axis {} of input {} {} long", factor, axis, x.shape(),
@@ -123,20 +158,27 @@ Shape scaled_size(const Tensor& x, const ScaleFactors& factors) {
   return size;
 }
 
+bool is_nearest(InterpolateMode mode) {
+  return mode == InterpolateMode::Nearest || mode == InterpolateMode::NearestExact;
+}
+
 void check_interpolation(const Tensor& x, const InterpolateOptions& options) {
-  if (x.dim() != 3 && x.dim() != 4) {
-    fail<ShapeError>("interpolate: input {} must be [N, C, L] or [N, C, H, W]", x.shape());
+  using enum InterpolateMode;
+  if (x.dim() < 3 || x.dim() > 5) {
+    fail<ShapeError>("interpolate: input {} must be [N, C, L], [N, C, H, W] or [N, C, D, H, W]", x.shape());
   }
+  check_image("interpolate", x, static_cast<int>(x.dim()) - 2);
   if (options.size.empty() == options.scale_factor.empty()) {
     fail<ValueError>("interpolate: give either size or scale_factor");
   }
-  if (options.mode == InterpolateMode::Nearest) {
-    if (options.align_corners) fail<ValueError>("interpolate: align_corners is not for the mode Nearest");
-    return;
-  }
-  require_floating("interpolate", x.dtype());
-  if (options.mode != (x.dim() == 3 ? InterpolateMode::Linear : InterpolateMode::Bilinear)) {
-    fail<ShapeError>("interpolate: input {} needs the mode {}", x.shape(), x.dim() == 3 ? "Linear" : "Bilinear");
+  if (!is_nearest(options.mode)) require_floating("interpolate", x.dtype());
+  if (is_nearest(options.mode) || options.mode == Area) {
+    if (options.align_corners)
+      fail<ValueError>("interpolate: align_corners is not for the modes Nearest, NearestExact and Area");
+  } else if ((options.mode == Bicubic ? Bilinear : options.mode) !=
+             std::array{Linear, Bilinear, Trilinear}.at(x.dim() - 3)) {
+    fail<ShapeError>("interpolate: input {} needs the mode {}", x.shape(),
+                     std::array{"Linear", "Bilinear or Bicubic", "Trilinear"}.at(x.dim() - 3));
   }
 }
 
@@ -150,23 +192,38 @@ Tensor adaptive_avg_pool2d(const Tensor& x, const PerAxis& output_size) {
   return adaptive_avg_pool("adaptive_avg_pool2d", 2, x, output_size);
 }
 
+Tensor adaptive_avg_pool3d(const Tensor& x, const PerAxis& output_size) {
+  return adaptive_avg_pool("adaptive_avg_pool3d", 3, x, output_size);
+}
+
+Tensor adaptive_max_pool1d(const Tensor& x, const PerAxis& output_size) {
+  return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size);
+}
+
+Tensor adaptive_max_pool2d(const Tensor& x, const PerAxis& output_size) {
+  return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size);
+}
+
+Tensor adaptive_max_pool3d(const Tensor& x, const PerAxis& output_size) {
+  return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size);
+}
+
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   const char* const op = "interpolate";
   check_interpolation(x, options);
-  const int spatial_axes = static_cast<int>(x.dim()) - 2;
-  const ImageBatch batch(op, x, spatial_axes);
-  const ScaleFactors& factors = options.scale_factor;
-  const AxisPair size =
-      per_axis(op, "size", factors.empty() ? Shape(options.size) : scaled_size(x, factors), spatial_axes, 1);
-  const bool is_nearest = options.mode == InterpolateMode::Nearest;
-  return resized(op, batch, size, is_nearest ? x.dtype() : backend::register_type(x.dtype()),
-                 [&](const Tensor& part, const AxisResize& resize) {
-                   const double step = factors.empty()
-                                           ? static_cast<double>(resize.from) / static_cast<double>(resize.to)
-                                           : 1 / (resize.number == 0 ? factors.front() : factors.back());
-                   return is_nearest ? nearest_samples(part, resize, step)
-                                     : linear_samples(part, resize, step, options.align_corners);
-                 });
+  const auto& [given_size, factors, mode, align_corners] = options;
+  const Shape size = each_axis(op, "size", factors.empty() ? Shape(given_size) : scaled_size(x, factors),
+                               static_cast<int>(x.dim()) - 2, 1);
+  const auto resample = [&options](const Tensor& part, const AxisResize& resize) {
+    if (options.mode == InterpolateMode::Area) return adaptive_means(part, resize);
+    const double step = options.scale_factor.empty() ? static_cast<double>(resize.from) / static_cast<double>(resize.to)
+                                                     : 1 / factor_for(options.scale_factor, resize.number);
+    if (is_nearest(options.mode))
+      return nearest_samples(part, resize, step, options.mode == InterpolateMode::Nearest ? 0 : 0.5);
+    const Tensor centres = sample_centres(part, resize, step, options.align_corners);
+    return (options.mode == InterpolateMode::Bicubic ? cubic_samples : linear_samples)(part, resize.axis, centres);
+  };
+  return resized(op, x, size, is_nearest(mode) ? x.dtype() : backend::register_type(x.dtype()), resample);
 }
 
 }  // namespace tenon

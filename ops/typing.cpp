@@ -28,7 +28,7 @@ DType result_type(const Operands& operands) {
   for (const TensorRef operand : operands) {
     const TensorImpl& impl = operand->impl();
     const bool is_number = impl.is_number || impl.view.source == Source::Scalar;
-    const DType dtype = is_number && impl.view.dtype == float64 ? float32 : impl.view.dtype;
+    const DType dtype = is_number && impl.view.dtype == float64 ? get_default_dtype() : impl.view.dtype;
     MaybeDType& tensors = impl.view.shape.empty() ? without_axes : with_axes;
     MaybeDType& rank = is_number ? numbers : tensors;
     rank = rank && *rank != dtype ? promote_types(*rank, dtype) : dtype;
@@ -47,6 +47,8 @@ Tensor autocast_lowered(const Tensor& x) {
 
 double rounded_to(DType dtype, double value) noexcept {
   const auto single = static_cast<float>(value);
+  if (dtype == float8_e4m3fn) return cpu::from_float8_e4m3fn(cpu::to_float8_e4m3fn(single));
+  if (dtype == float8_e5m2) return cpu::from_float8_e5m2(cpu::to_float8_e5m2(single));
   if (dtype == float16) return cpu::from_float16(cpu::to_float16(single));
   if (dtype == bfloat16) return cpu::from_bfloat16(cpu::to_bfloat16(single));
   return dtype == float32 ? single : value;
@@ -55,6 +57,8 @@ double rounded_to(DType dtype, double value) noexcept {
 void require_floating(const char* op, DType dtype, const char* role) {
   if (!is_floating_point(dtype))
     fail<DTypeError>("{}: {} must be floating, not {}; convert with to()", op, role, dtype);
+  if (is_float8(dtype))
+    fail<DTypeError>("{}: {} must have 16 bits or more, not be {}; convert with to()", op, role, dtype);
 }
 
 void require_numeric(const char* op, DType dtype, const char* role) {
@@ -81,8 +85,8 @@ void require_parameter_dtype(const char* op, const Tensor& x, const Tensor& para
 
 void require_fits(const char* op, Scalar value, DType dtype) {
   if (is_floating_point(dtype) || dtype == bool_ || dtype == value.dtype()) return;
-  const bool is_signed = dtype == int32 || dtype == int64;
-  const double beyond = std::ldexp(1.0, static_cast<int>(8 * element_size(dtype)) - (is_signed ? 1 : 0));
+  const bool is_signed = traits_of(dtype).category == DTypeClass::Signed;
+  const double beyond = std::ldexp(1.0, traits_of(dtype).digits);
   const double whole = std::trunc(value.to<double>());
   if (whole >= (is_signed ? -beyond : 0) && whole < beyond) return;
   fail<ValueError>("{}: {} does not fit {}", op, value.to<double>(), dtype);

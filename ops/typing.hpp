@@ -10,7 +10,7 @@ namespace tenon::detail {
 DType result_type(const Operands& operands);
 
 /// What an op that needs reals computes for `dtype`.
-constexpr DType floating(DType dtype) noexcept { return is_floating_point(dtype) ? dtype : float32; }
+inline DType floating(DType dtype) noexcept { return is_floating_point(dtype) ? dtype : get_default_dtype(); }
 /// What a sum or product of `dtype` gives.
 constexpr DType accumulated(DType dtype) noexcept { return is_floating_point(dtype) ? dtype : int64; }
 /// Under `Autocast`, float32 for the half types.
@@ -21,7 +21,7 @@ Tensor autocast_lowered(const Tensor& x);
 /// The nearest value that a floating `dtype` holds.
 double rounded_to(DType dtype, double value) noexcept;
 
-/// A failed requirement is a `DTypeError`, naming `op` and the operand's `role`.
+/// A failed requirement is a `DTypeError`, naming `op` and the operand's `role`. Float8 does not count as floating.
 void require_floating(const char* op, DType dtype, const char* role = "the input");
 void require_numeric(const char* op, DType dtype, const char* role);
 void require_integer(const char* op, DType dtype, const char* role);

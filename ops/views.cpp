@@ -3,6 +3,7 @@
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
+#include "ops/composition.hpp"
 
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/views.hpp>
@@ -194,25 +195,82 @@ std::vector<Tensor> chunk(const Tensor& x, std::int64_t count, std::int64_t axis
   return split(x, total == 0 ? 0 : (total - 1) / count + 1, axis);
 }
 
-Tensor Tensor::index(std::initializer_list<Index> indices) const& {
-  const std::int64_t ellipses = std::ranges::count(indices, Index::Kind::Ellipsis, &Index::kind);
-  const std::int64_t named =
-      std::ssize(indices) - ellipses - std::ranges::count(indices, Index::Kind::NewAxis, &Index::kind);
-  if (ellipses > 1) fail<ValueError>("index: there may be one ellipsis, not {}", ellipses);
-  if (named > dim()) fail<ShapeError>("index: {} indices are too many for shape {}", named, shape());
-  Tensor result = *this;
-  std::int64_t axis = 0;
-  for (const Index& entry : indices) {
-    switch (entry.kind) {
-      case Index::Kind::Position: result = result.select(axis, entry.position); break;
-      case Index::Kind::Range:
-        result = result.slice(axis++, entry.range.start, entry.range.stop, entry.range.step);
-        break;
-      case Index::Kind::Ellipsis: axis += dim() - named; break;
-      case Index::Kind::NewAxis: result = result.unsqueeze(axis++); break;
-    }
+std::vector<Tensor> tensor_split(const Tensor& x, std::int64_t count, std::int64_t axis) {
+  const std::int64_t total = x.shape()[existing_axis("tensor_split", axis, x)];
+  if (count < 1 || count > INT32_MAX)
+    fail<ValueError>("tensor_split: the count must be from 1 to {}, not {}", INT32_MAX, count);
+  Shape sizes;
+  for (std::int64_t i = 0; i < count; ++i) sizes.push_back(total / count + (i < total % count ? 1 : 0));
+  return split(x, sizes, axis);
+}
+
+std::vector<Tensor> tensor_split(const Tensor& x, const Shape& positions, std::int64_t axis) {
+  existing_axis("tensor_split", axis, x);
+  std::vector<Tensor> pieces;
+  std::int64_t start = 0;
+  for (const std::int64_t stop : positions) pieces.push_back(slice(x, axis, std::exchange(start, stop), stop));
+  pieces.push_back(slice(x, axis, start));
+  return pieces;
+}
+
+std::vector<Tensor> tensor_split(const Tensor& x, std::initializer_list<std::int64_t> positions, std::int64_t axis) {
+  return tensor_split(x, Shape(std::vector(positions)), axis);
+}
+
+std::vector<Tensor> unbind(const Tensor& x, std::int64_t axis) {
+  if (x.shape()[existing_axis("unbind", axis, x)] == 0) return {};
+  std::vector<Tensor> pieces = split(x, 1, axis);
+  for (Tensor& piece : pieces) piece = squeeze(piece, axis);
+  return pieces;
+}
+
+Tensor unflatten(const Tensor& x, std::int64_t axis, const Shape& sizes) {
+  const std::size_t along = existing_axis("unflatten", axis, x);
+  if (sizes.empty()) fail<ShapeError>("unflatten: there are no sizes for axis {} of {}", axis, x.shape());
+  return reshape(x, spliced(x.shape(), along, 1, infer_shape("unflatten", sizes, x.shape()[along])));
+}
+
+Tensor movedim(const Tensor& x, const Axes& source, const Axes& destination) {
+  if (source.size() != destination.size())
+    fail<ShapeError>("movedim: axes {} do not pair with {}", source, destination);
+  if (source.empty()) return x;
+  const AxisMask moving = checked_axes("movedim", source, x.shape());
+  const AxisMask taken = checked_axes("movedim", destination, x.shape());
+  if (x.dim() == 0) return x;
+  Axes order;
+  for (std::int64_t axis = 0, next = 0; axis < x.dim(); ++axis) {
+    while (has_axis(moving, next)) ++next;
+    order.push_back(has_axis(taken, axis) ? 0 : next++);
   }
-  return result;
+  for (std::size_t i = 0; i < source.size(); ++i) order[checked_axis("movedim", destination[i], x.shape())] = source[i];
+  return permute(x, order);
+}
+
+Tensor broadcast_to(const Tensor& x, const Shape& shape) { return expand(x, shape); }
+
+std::vector<Tensor> broadcast_tensors(const TensorList& tensors) {
+  Shape shape;
+  for (const Tensor& x : tensors) broadcast_into("broadcast_tensors", shape, x.shape());
+  std::vector<Tensor> all;
+  for (const Tensor& x : tensors) all.push_back(expand(x, shape));
+  return all;
+}
+
+std::vector<Tensor> meshgrid(const TensorList& vectors, const MeshgridOptions& options) {
+  const std::int64_t rank = std::ssize(vectors);
+  TensorList lines;
+  for (std::int64_t i = 0; i < rank; ++i) {
+    if (vectors[i].dim() > 1)
+      fail<ShapeError>("meshgrid: tensor {} has shape {}, and is no vector", i, vectors[i].shape());
+    const bool is_exchanged = options.indexing == MeshIndexing::XY && i < 2 && rank > 1;
+    lines.push_back(aligned_at(with_an_axis(vectors[i]), is_exchanged ? 1 - i : i, rank));
+  }
+  return broadcast_tensors(lines);
+}
+
+Tensor Tensor::mT() const {
+  if (dim() == 1) fail<ShapeError>("mT: shape {} is no matrix or stack of them", shape());
+  return dim() == 0 ? *this : transpose(-2, -1);
 }
 
 Tensor Tensor::t() const {
@@ -221,22 +279,7 @@ Tensor Tensor::t() const {
 }
 
 Tensor Tensor::operator[](std::int64_t position) const& { return select(0, position); }
-Tensor Tensor::reshape(const Shape& shape) const { return tenon::reshape(*this, shape); }
-Tensor Tensor::view(const Shape& shape) const { return tenon::view(*this, shape); }
-Tensor Tensor::flatten(std::int64_t first, std::int64_t last) const { return tenon::flatten(*this, first, last); }
-Tensor Tensor::squeeze() const { return tenon::squeeze(*this); }
-Tensor Tensor::squeeze(const Axes& axes) const { return tenon::squeeze(*this, axes); }
-Tensor Tensor::unsqueeze(std::int64_t axis) const { return tenon::unsqueeze(*this, axis); }
-Tensor Tensor::transpose(std::int64_t a, std::int64_t b) const { return tenon::transpose(*this, a, b); }
-Tensor Tensor::permute(const Axes& order) const { return tenon::permute(*this, order); }
-Tensor Tensor::expand(const Shape& shape) const { return tenon::expand(*this, shape); }
 Tensor Tensor::select(std::int64_t axis, std::int64_t position) const& { return tenon::select(*this, axis, position); }
-std::vector<Tensor> Tensor::split(std::int64_t size, std::int64_t axis) const {
-  return tenon::split(*this, size, axis);
-}
-std::vector<Tensor> Tensor::chunk(std::int64_t count, std::int64_t axis) const {
-  return tenon::chunk(*this, count, axis);
-}
 
 Tensor Tensor::slice(std::int64_t axis, std::optional<std::int64_t> start, std::optional<std::int64_t> stop,
                      std::int64_t step) const& {

@@ -19,6 +19,12 @@ void refuse_in_frozen_step(const char* op) {
   fail<CompileError>("{}: a frozen step's replays would not repeat this; do it outside, or compile without freeze", op);
 }
 
+void fail_two_dtypes() {
+  fail<CompileError>(
+      "view: a frozen step, or an optimizer's step in a compiled one, cannot use the same memory in two dtypes; make "
+      "the view outside, and clone() it");
+}
+
 void end_piece(const char* op) {
   refuse_in_frozen_step(op);
   Claimant::settle_own(op);

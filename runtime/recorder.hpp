@@ -103,6 +103,8 @@ class HostRead {
 
 /// Throws `CompileError` inside a frozen step, whose replays would not repeat `op`.
 void refuse_in_frozen_step(const char* op);
+/// A plan takes each storage in one dtype.
+[[noreturn]] void fail_two_dtypes();
 /// For `op` that must come after all earlier launches: runs those that are pending, or refuses in a frozen step.
 void end_piece(const char* op);
 

@@ -25,6 +25,12 @@ Extent View::extent() const noexcept {
   return relative.size() == 0 ? relative : Extent{offset + relative.begin, offset + relative.end};
 }
 
+Extent View::byte_extent() const noexcept {
+  const Extent elements = extent();
+  const auto size = static_cast<std::int64_t>(element_size(dtype));
+  return {elements.begin * size, elements.end * size};
+}
+
 View View::expanded(const Shape& target) const {
   return {storage, target, broadcast_strides(shape, strides, target), offset, dtype, source};
 }
@@ -69,12 +75,13 @@ View View::without_repeats() const {
 View View::span(const Extent& range) const { return {storage, {range.size()}, {1}, range.begin, dtype}; }
 
 bool same_elements(const View& input, const View& output) {
-  return input.storage == output.storage && input.offset == output.offset && broadcasts_to(input.shape, output.shape) &&
+  return input.storage == output.storage && input.dtype == output.dtype && input.offset == output.offset &&
+         broadcasts_to(input.shape, output.shape) &&
          same_steps(output.shape, broadcast_strides(input.shape, input.strides, output.shape), output.strides);
 }
 
 bool may_overlap(const View& a, const View& b) noexcept {
-  return a.storage && a.storage == b.storage && a.extent().overlaps(b.extent());
+  return a.storage && a.storage == b.storage && a.byte_extent().overlaps(b.byte_extent());
 }
 
 }  // namespace tenon::detail

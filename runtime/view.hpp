@@ -37,6 +37,7 @@ struct View {
   }
   /// The part of the storage that it reaches, in elements.
   Extent extent() const noexcept;
+  Extent byte_extent() const noexcept;
 
   View expanded(const Shape& target) const;
   View transposed(std::size_t a, std::size_t b) const;

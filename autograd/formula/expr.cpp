@@ -224,6 +224,16 @@ Expr cosh(const Expr& x) { return operation(Opcode::Cosh, {x}); }
 Expr tanh(const Expr& x) { return operation(Opcode::Tanh, {x}); }
 Expr erf(const Expr& x) { return operation(Opcode::Erf, {x}); }
 
+Expr exp2(const Expr& x) { return operation(Opcode::Exp2, {x}); }
+Expr log2(const Expr& x) { return operation(Opcode::Log2, {x}); }
+Expr log10(const Expr& x) { return operation(Opcode::Log10, {x}); }
+Expr asinh(const Expr& x) { return operation(Opcode::Asinh, {x}); }
+Expr acosh(const Expr& x) { return operation(Opcode::Acosh, {x}); }
+Expr atanh(const Expr& x) { return operation(Opcode::Atanh, {x}); }
+Expr erfc(const Expr& x) { return operation(Opcode::Erfc, {x}); }
+Expr lgamma(const Expr& x) { return operation(Opcode::Lgamma, {x}); }
+Expr hypot(const Expr& a, const Expr& b) { return operation(Opcode::Hypot, {a, b}); }
+Expr trunc(const Expr& x) { return where(x < 0, ceil(x), floor(x)); }
 Expr sign(const Expr& x) { return (x > 0) - (x < 0); }
 Expr square(const Expr& x) { return x * x; }
 Expr isnan(const Expr& x) { return x != x; }         // NOLINT(misc-redundant-expression)

@@ -33,6 +33,14 @@ Term unary_rule(Opcode opcode, const Expr& x, const Expr& y, const Expr& g) {
     case Opcode::Cosh: return g * sinh(x);
     case Opcode::Tanh: return g * (1 - y * y);
     case Opcode::Erf: return g * (2 * std::numbers::inv_sqrtpi * exp(-(x * x)));
+    case Opcode::Erfc: return g * (-2 * std::numbers::inv_sqrtpi * exp(-(x * x)));
+    case Opcode::Exp2: return g * y * std::numbers::ln2;
+    case Opcode::Log2: return g / (x * std::numbers::ln2);
+    case Opcode::Log10: return g / (x * std::numbers::ln10);
+    case Opcode::Asinh: return g / hypot(x, 1);
+    case Opcode::Acosh: return g * rsqrt((x - 1) * (x + 1));
+    case Opcode::Atanh: return g / ((1 - x) * (1 + x));
+    case Opcode::Lgamma: return g * digamma(x);
     case Opcode::ReduceMin:
     case Opcode::ReduceMax: {
       const Expr wins = x == y || isnan(x);
@@ -56,6 +64,7 @@ Term binary_rule(Opcode opcode, bool first, const Expr& a, const Expr& b, const 
       const Expr squares = a * a + b * b;
       return where(squares == 0, 0, (first ? g : -g) * other / where(squares == 0, 1, squares));
     }
+    case Opcode::Hypot: return g * (own / where(a == 0 && b == 0, 1, hypot(a, b)));
     case Opcode::Min: return where(own > other, 0, where(a == b, g / 2, g));
     case Opcode::Max: return where(own < other, 0, where(a == b, g / 2, g));
     case Opcode::Pow:

@@ -40,7 +40,7 @@ void write_aliasing_key(const StepTensors& tensors, std::vector<std::int64_t>& k
   for (std::int64_t i = 0; i < std::ssize(tensors); ++i) {
     if (!tensors[i].defined()) continue;
     const View& view = view_of(tensors[i]);
-    const Extent extent = view.extent();
+    const Extent extent = view.byte_extent();
     places.push_back({view.storage.get(), extent.begin, &tensors[i].impl(), i, std::max(extent.end, extent.begin + 1)});
   }
   std::ranges::sort(places);
@@ -104,9 +104,10 @@ std::uint64_t autograd_state(const TensorImpl& tensor) {
 }
 
 void write_call_key(const StepArguments& arguments, std::vector<std::int64_t>& key) {
-  key.assign({Word::of(&current_session()).integer, static_cast<std::int64_t>(modes.gradients),
-              static_cast<std::int64_t>(*modes.autocast), static_cast<std::int64_t>(modes.autocast.is_chosen()),
-              static_cast<std::int64_t>(modes.phase), std::ssize(arguments.values)});
+  key.assign({Word::of(&current_session()).integer, static_cast<std::int64_t>(get_default_dtype()),
+              static_cast<std::int64_t>(modes.gradients), static_cast<std::int64_t>(*modes.autocast),
+              static_cast<std::int64_t>(modes.autocast.is_chosen()), static_cast<std::int64_t>(modes.phase),
+              std::ssize(arguments.values)});
   key.insert(key.end(), arguments.values.begin(), arguments.values.end());
   for (const Tensor& argument : arguments.tensors) {
     key.push_back(argument.defined() ? -1 : -2);

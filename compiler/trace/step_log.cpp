@@ -26,6 +26,8 @@ void StepLog::end_transaction(bool commits) {
 }
 
 Access StepLog::access_to(const View& view) {
+  if (view.storage && dtypes_.try_emplace(number_of(view.storage), view.dtype).first->second != view.dtype)
+    fail_two_dtypes();
   return {{{}, view.shape, view.strides, view.offset, view.dtype, view.source},
           view.storage ? number_of(view.storage) : -1};
 }

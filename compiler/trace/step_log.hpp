@@ -34,6 +34,7 @@ class StepLog : public Recorder {
   int number_of(const Ref<Storage>& storage);
 
   std::unordered_map<const Storage*, int> numbers_;
+  std::unordered_map<int, DType> dtypes_;  ///< Of the storages, by number.
   std::size_t before_transaction_ = 0;
 };
 

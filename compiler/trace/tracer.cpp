@@ -70,8 +70,13 @@ void Tracer::add(const LaunchType& type, const Shape& shape, Piece::Views inputs
   bool is_exposed = false;
   for (const View* input : inputs) is_exposed |= make_ready(*input, false);
   for (const View* output : outputs) is_exposed |= make_ready(*output, true);
-  if (is_exposed && !uses_exposed_memory_) [[unlikely]]
+  if (is_exposed) [[unlikely]]
     return add_with_exposed(type, shape, inputs, outputs, exchange);
+  append(type, shape, inputs, outputs, exchange);
+}
+
+inline void Tracer::append(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
+                           const std::shared_ptr<const Collective>& exchange) {
   std::unique_lock lock(mutex());
   piece_.add(type, shape, inputs, outputs);
   if (exchange) piece_.attach(exchange);
@@ -81,7 +86,7 @@ void Tracer::add(const LaunchType& type, const Shape& shape, Piece::Views inputs
 }
 
 /// The host program may touch such memory as soon as it has control again. A small input is copied at once; any other
-/// use ends the piece.
+/// use ends the piece. It may also be seen in several dtypes, of which a plan takes only one.
 void Tracer::add_with_exposed(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
                               const std::shared_ptr<const Collective>& exchange) {
   // Where a copy costs about as much as a split.
@@ -90,16 +95,20 @@ void Tracer::add_with_exposed(const LaunchType& type, const Shape& shape, Piece:
   const auto is_large = [&](const View* view) {
     return is_exposed(view) && view->without_repeats().numel() * element_size(view->dtype) > max_copied_bytes;
   };
-  if (std::ranges::any_of(outputs, is_exposed) || std::ranges::any_of(inputs, is_large)) {
-    uses_exposed_memory_ = true;
-    return add(type, shape, inputs, outputs, exchange);
+  const auto keeps_dtype = [&](const View* view) {
+    return exposed_dtypes_.try_emplace(view->storage.get(), view->dtype).first->second == view->dtype;
+  };
+  if (!uses_exposed_memory_) exposed_dtypes_.clear();
+  for (const View* output : outputs) {
+    if (is_exposed(output) && !keeps_dtype(output)) fail_two_dtypes();
   }
+  uses_exposed_memory_ |= std::ranges::any_of(outputs, is_exposed) || std::ranges::any_of(inputs, is_large);
 
   std::list<View> copies;
   ViewList used;
   for (const View* input : inputs) {
     used.push_back(input);
-    if (!is_exposed(input)) continue;
+    if (!is_exposed(input) || (uses_exposed_memory_ && keeps_dtype(input))) continue;
     const Unrecorded at_once;
     const Override<Recomputation*> untracked(modes.checkpoint, nullptr);
     Session& session = *type.step.session;
@@ -110,7 +119,7 @@ void Tracer::add_with_exposed(const LaunchType& type, const Shape& shape, Piece:
     session.run(*input->device(), copy_launch(copy, distinct));
     used.back() = &copies.emplace_back(copy.expanded(input->shape));
   }
-  add(type, shape, {used.data(), used.size()}, outputs, exchange);
+  append(type, shape, {used.data(), used.size()}, outputs, exchange);
 }
 
 const char* Tracer::reason_to_end() {

@@ -39,6 +39,8 @@ class Tracer final : public Recorder, Claimant {
   bool make_ready(const View& operand, bool writes) const;
   void add_with_exposed(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
                         const std::shared_ptr<const Collective>& exchange);
+  void append(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
+              const std::shared_ptr<const Collective>& exchange);
   const char* reason_to_end();
 
   void run_pending(const char* reason) noexcept override;
@@ -54,6 +56,7 @@ class Tracer final : public Recorder, Claimant {
   std::exception_ptr error_;
   std::optional<std::size_t> transaction_start_;
   bool uses_exposed_memory_ = false;
+  std::map<const Storage*, DType> exposed_dtypes_;  ///< In which the piece uses them.
   std::size_t bytes_at_last_check_ = 0;
 };
 

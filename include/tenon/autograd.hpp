@@ -62,6 +62,11 @@ TENON_API std::vector<Tensor> grad(const TensorList& outputs, const TensorList& 
                                    const GradOptions& options = {});
 TENON_API std::vector<Tensor> grad(const Tensor& output, const TensorList& inputs, const GradOptions& options = {});
 
+template <std::same_as<Tensor> Input>
+std::vector<Tensor> grad(const Tensor& output, const Input& input, const GradOptions& options = {}) {
+  return grad(output, TensorList{input}, options);
+}
+
 using TensorFunction = std::function<Tensor(const Tensor&)>;
 using TensorListFunction = std::function<Tensor(const TensorList&)>;
 

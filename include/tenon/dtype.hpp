@@ -13,13 +13,31 @@
 
 namespace tenon {
 
-enum class DType : std::uint8_t { Bool, UInt8, Int32, UInt32, Int64, Float16, BFloat16, Float32, Float64 };
+enum class DType : std::uint8_t {
+  Bool,
+  UInt8,
+  Int32,
+  UInt32,
+  Int64,
+  Float16,
+  BFloat16,
+  Float32,
+  Float64,
+  Int8,
+  Int16,
+  Float8E4M3FN,
+  Float8E5M2
+};
 
 inline constexpr DType bool_ = DType::Bool;
 inline constexpr DType uint8 = DType::UInt8;
+inline constexpr DType int8 = DType::Int8;
+inline constexpr DType int16 = DType::Int16;
 inline constexpr DType int32 = DType::Int32;
 inline constexpr DType uint32 = DType::UInt32;
 inline constexpr DType int64 = DType::Int64;
+inline constexpr DType float8_e4m3fn = DType::Float8E4M3FN;
+inline constexpr DType float8_e5m2 = DType::Float8E5M2;
 inline constexpr DType float16 = DType::Float16;
 inline constexpr DType bfloat16 = DType::BFloat16;
 inline constexpr DType float32 = DType::Float32;
@@ -36,6 +54,7 @@ struct DTypeTraits {
   DTypeClass category;
   int digits;        ///< Binary ones, without the sign.
   int max_exponent;  ///< All finite values lie below this power of two.
+  bool has_infinity = category == DTypeClass::Floating;
 };
 
 /// All that Tenon knows of a dtype, apart from its kernels and its names in files. Row i is for enumerator i.
@@ -49,6 +68,10 @@ inline constexpr std::array dtype_table{
     DTypeTraits{bfloat16, "bfloat16", 2, DTypeClass::Floating, 8, 128},
     DTypeTraits{float32, "float32", 4, DTypeClass::Floating, 24, 128},
     DTypeTraits{float64, "float64", 8, DTypeClass::Floating, 53, 1024},
+    DTypeTraits{int8, "int8", 1, DTypeClass::Signed, 7, 7},
+    DTypeTraits{int16, "int16", 2, DTypeClass::Signed, 15, 15},
+    DTypeTraits{float8_e4m3fn, "float8_e4m3fn", 1, DTypeClass::Floating, 4, 9, false},
+    DTypeTraits{float8_e5m2, "float8_e5m2", 1, DTypeClass::Floating, 3, 16},
 };
 
 constexpr const DTypeTraits& traits_of(DType dtype) noexcept { return dtype_table[static_cast<std::size_t>(dtype)]; }
@@ -57,6 +80,13 @@ constexpr const DTypeTraits& traits_of(DType dtype) noexcept { return dtype_tabl
 constexpr bool is_half(DType dtype) noexcept {
   return traits_of(dtype).category == DTypeClass::Floating && traits_of(dtype).bytes == 2;
 }
+
+constexpr bool is_float8(DType dtype) noexcept {
+  return traits_of(dtype).category == DTypeClass::Floating && traits_of(dtype).bytes == 1;
+}
+
+template <class T>
+concept Number = std::is_arithmetic_v<T>;
 
 }  // namespace detail
 
@@ -70,6 +100,27 @@ constexpr std::size_t element_size(DType dtype) noexcept { return detail::traits
 /// The smallest dtype that holds both, by PyTorch's table.
 TENON_API DType promote_types(DType a, DType b) noexcept;
 
+/// Of new tensors and layers, and of what a real makes of integers. It holds for the whole process, and starts as
+/// float32. Setting it throws `DTypeError` unless the dtype is floating and has 16 bits or more.
+TENON_API DType get_default_dtype() noexcept;
+TENON_API void set_default_dtype(DType dtype);
+
+struct FloatInfo {
+  int bits;
+  double eps;  ///< From 1 to the next value.
+  double max;
+  double min;
+  double tiny;  ///< The smallest normal value.
+};
+struct IntegerInfo {
+  int bits;
+  std::int64_t max;
+  std::int64_t min;
+};
+/// Each throws `DTypeError` for a dtype of another kind.
+TENON_API FloatInfo finfo(DType dtype = get_default_dtype());
+TENON_API IntegerInfo iinfo(DType dtype);
+
 TENON_API std::string to_string(DType dtype);
 TENON_API std::ostream& operator<<(std::ostream& out, DType dtype);
 
@@ -77,12 +128,14 @@ TENON_API std::ostream& operator<<(std::ostream& out, DType dtype);
 template <class T>
 concept Element = std::is_same_v<T, bool> || std::is_same_v<T, std::uint8_t> || std::is_same_v<T, float> ||
                   std::is_same_v<T, double> || (std::is_integral_v<T> && sizeof(T) == 4) ||
-                  (std::is_integral_v<T> && std::is_signed_v<T> && sizeof(T) == 8);
+                  (std::is_integral_v<T> && std::is_signed_v<T> && !std::is_same_v<T, char> && sizeof(T) <= 8);
 
 template <Element T>
 inline constexpr DType dtype_of = [] {
   if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? float32 : float64;
-  if (sizeof(T) == 1) return std::is_same_v<T, bool> ? bool_ : uint8;
+  if (std::is_same_v<T, bool>) return bool_;
+  if (sizeof(T) == 1) return std::is_signed_v<T> ? int8 : uint8;
+  if (sizeof(T) == 2) return int16;
   if (sizeof(T) == 4) return std::is_signed_v<T> ? int32 : uint32;
   return int64;
 }();

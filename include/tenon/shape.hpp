@@ -34,6 +34,8 @@ class Shape : public detail::SmallVector<std::int64_t, 5> {
   Shape(const std::vector<T>& values) {
     append(values);
   }
+
+  std::vector<std::int64_t> vec() const { return {begin(), end()}; }
 };
 
 /// The distance between neighbours along each axis, in elements.

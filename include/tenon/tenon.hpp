@@ -19,16 +19,21 @@
 #include <tenon/log.hpp>
 #include <tenon/nn/activations.hpp>
 #include <tenon/nn/convolution.hpp>
+#include <tenon/nn/init.hpp>
 #include <tenon/nn/layers.hpp>
+#include <tenon/nn/losses.hpp>
 #include <tenon/nn/module_list.hpp>
 #include <tenon/nn/normalization.hpp>
 #include <tenon/nn/pooling.hpp>
 #include <tenon/nn/recurrent.hpp>
 #include <tenon/nn/summary.hpp>
 #include <tenon/nn/transformer.hpp>
+#include <tenon/ops/activations.hpp>
 #include <tenon/ops/attention.hpp>
+#include <tenon/ops/bitwise.hpp>
 #include <tenon/ops/convolution.hpp>
 #include <tenon/ops/creation.hpp>
+#include <tenon/ops/distances.hpp>
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/layers.hpp>
 #include <tenon/ops/losses.hpp>
@@ -37,6 +42,8 @@
 #include <tenon/ops/products.hpp>
 #include <tenon/ops/random.hpp>
 #include <tenon/ops/reductions.hpp>
+#include <tenon/ops/searching.hpp>
+#include <tenon/ops/shapes.hpp>
 #include <tenon/ops/views.hpp>
 #include <tenon/optim/ema.hpp>
 #include <tenon/optim/loss_scaler.hpp>
@@ -44,5 +51,6 @@
 #include <tenon/optim/schedules.hpp>
 #include <tenon/profiler.hpp>
 #include <tenon/session.hpp>
+#include <tenon/spellings.hpp>
 #include <tenon/system_info.hpp>
 #include <tenon/tensor.hpp>

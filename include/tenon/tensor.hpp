@@ -3,6 +3,7 @@
 // `Tensor`, and the ways to index it.
 
 #include <tenon/detail/membership.hpp>
+#include <tenon/detail/tensor_methods.hpp>
 #include <tenon/device.hpp>
 #include <tenon/dtype.hpp>
 #include <tenon/shape.hpp>
@@ -20,10 +21,12 @@ class Tensor;
 class TensorList;
 class TensorOrScalar;
 struct BackwardOptions;
+template <class T, std::size_t N>
+class Accessor;
 
 namespace detail {
-struct Hooks;
 class Picks;
+class Selection;
 struct TensorImpl;
 }  // namespace detail
 
@@ -35,6 +38,7 @@ struct TensorOptions {
 
 struct ReduceOptions {
   bool keepdim = false;
+  std::optional<DType> dtype{};  ///< The input is converted to it first, and a sum or product keeps it.
 };
 
 /// Python's `start:stop:step`, for a positive step. Negative ends count from the back; both are clipped to the axis.
@@ -57,21 +61,25 @@ template <class A, class B>
   requires IndexEntry<A> || IndexEntry<B>
 void operator,(const A& first, const B& second) = delete;
 
-/// One entry of `Tensor::index`.
-struct Index {
-  enum class Kind : std::uint8_t { Position, Range, Ellipsis, NewAxis };
+namespace detail {
+
+/// An entry of an index that gives a view.
+struct ViewIndex {
+  enum class Kind : std::uint8_t { Position, Range, Ellipsis, NewAxis, Picks };
 
   template <std::integral T>
     requires(!std::same_as<T, bool>)
-  Index(T at) : position(static_cast<std::int64_t>(at)) {}
-  Index(const Slice& slice) : kind(Kind::Range), range(slice) {}
-  Index(Ellipsis /*tag*/) : kind(Kind::Ellipsis) {}
-  Index(NewAxis /*tag*/) : kind(Kind::NewAxis) {}
+  ViewIndex(T at) : position(static_cast<std::int64_t>(at)) {}
+  ViewIndex(const Slice& slice) : kind(Kind::Range), range(slice) {}
+  ViewIndex(Ellipsis /*tag*/) : kind(Kind::Ellipsis) {}
+  ViewIndex(NewAxis /*tag*/) : kind(Kind::NewAxis) {}
 
   Kind kind = Kind::Position;
   std::int64_t position = 0;
   Slice range;
 };
+
+}  // namespace detail
 
 /// Sees a gradient as it is computed, and returns its replacement, or an undefined tensor to keep it.
 using GradientHook = std::function<Tensor(const Tensor& gradient)>;
@@ -80,17 +88,16 @@ using GradientHook = std::function<Tensor(const Tensor& gradient)>;
 class TENON_API HookHandle {
  public:
   HookHandle() = default;
-  HookHandle(std::weak_ptr<detail::Hooks> hooks, std::uint64_t id) : hooks_(std::move(hooks)), id_(id) {}
-  void remove();
+  explicit HookHandle(std::function<void()> remover) : remover_(std::move(remover)) {}
+  void remove() const;
 
  private:
-  std::weak_ptr<detail::Hooks> hooks_;
-  std::uint64_t id_ = 0;
+  std::function<void()> remover_;
 };
 
 /// A cheap handle to strided elements on a device. Copies share the elements, so `const` covers only the handle.
-/// Methods that mirror a free function are described there.
-class TENON_API Tensor {
+/// Every op whose first argument is a tensor is a method too, and is described at its free function.
+class TENON_API Tensor : public detail::TensorMethods {
  public:
   /// An undefined tensor. Everything but `defined()`, assignment and printing throws `ValueError` on it.
   Tensor() = default;
@@ -121,12 +128,18 @@ class TENON_API Tensor {
   bool is_same(const Tensor& other) const noexcept { return impl_ == other.impl_; }
 
   const Shape& shape() const;
+  const Shape& sizes() const { return shape(); }
   const Strides& strides() const;
+  std::int64_t stride(std::int64_t axis) const;
   std::int64_t dim() const;
   std::int64_t size(std::int64_t axis) const;
   std::int64_t numel() const;
   DType dtype() const;
   Device device() const;
+  /// Its dtype and device.
+  TensorOptions options() const;
+  bool is_floating_point() const { return tenon::is_floating_point(dtype()); }
+  bool is_cpu() const { return device().is_cpu(); }
   bool is_contiguous() const;
   bool is_contiguous(MemoryFormat format) const;
 
@@ -174,9 +187,36 @@ class TENON_API Tensor {
             static_cast<std::size_t>(numel())};
   }
 
+  /// For `a[i][j]` on a tensor of `N` axes and any strides. Throws as `data_ptr` does, `DeviceError` unless the tensor
+  /// is on the CPU, and `ShapeError` for another number of axes.
+  template <class T, std::size_t N>
+    requires Element<std::remove_const_t<T>> && (N > 0)
+  Accessor<T, N> accessor() const& {
+    check_accessor(N);
+    return {data_ptr<T>(), shape().data(), strides().data()};
+  }
+  template <class T, std::size_t N>
+  void accessor() const&& = delete;
+
+  /// With this tensor's dtype and device, unless the options name others.
+  Tensor new_empty(const Shape& shape, const TensorOptions& options = {}) const;
+  Tensor new_zeros(const Shape& shape, const TensorOptions& options = {}) const;
+  Tensor new_ones(const Shape& shape, const TensorOptions& options = {}) const;
+  Tensor new_full(const Shape& shape, Scalar value, const TensorOptions& options = {}) const;
+
   /// A conversion returns this very tensor if nothing has to change, and is differentiable.
   Tensor to(DType dtype) const;
   Tensor to(const Device& device) const;
+  Tensor to(const Device& device, DType dtype) const { return to(dtype).to(device); }
+  /// To those of its dtype and device that are set, as in `x.to(y.options())`.
+  template <std::same_as<TensorOptions> Options>
+  Tensor to(const Options& options) const {
+    return to(options.device.value_or(device()), options.dtype.value_or(dtype()));
+  }
+  /// To the device with this id, such as "cpu" or "cuda:1".
+  Tensor to(std::string_view id) const { return to(Device(id)); }
+  /// To the dtype and device of `other`.
+  Tensor type_as(const Tensor& other) const { return to(other.device(), other.dtype()); }
   Tensor cpu() const;
   Tensor contiguous() const;
   /// `channels_last` is a `ShapeError` unless there are four axes.
@@ -195,28 +235,36 @@ class TENON_API Tensor {
   Tensor detach() const;
   void backward() const;
   void backward(const BackwardOptions& options) const;
+  template <std::same_as<Tensor> Gradient>
+  void backward(const Gradient& gradient) const;
   HookHandle register_hook(GradientHook hook) const;
 
-  Tensor reshape(const Shape& shape) const;
-  Tensor view(const Shape& shape) const;
-  Tensor flatten(std::int64_t first = 0, std::int64_t last = -1) const;
-  Tensor squeeze() const;
-  Tensor squeeze(const Axes& axes) const;
-  Tensor unsqueeze(std::int64_t axis) const;
-  Tensor transpose(std::int64_t a, std::int64_t b) const;
   Tensor t() const;
-  Tensor permute(const Axes& order) const;
-  Tensor expand(const Shape& shape) const;
+  /// With the last two axes exchanged.
+  Tensor mT() const;
+  using TensorMethods::view;
+  /// The same bytes as another dtype, without a gradient. If the sizes of elements differ, so does the last axis, which
+  /// must be contiguous. A compiled step then treats the memory as it does any whose address the program has.
+  template <std::same_as<DType> T>
+  Tensor view(T dtype) const {
+    return reinterpreted(dtype);
+  }
+  Tensor view_as(const Tensor& other) const { return view(other.shape()); }
+  Tensor reshape_as(const Tensor& other) const { return reshape(other.shape()); }
+  Tensor expand_as(const Tensor& other) const { return expand(other.shape()); }
+  /// `where(condition, *this, other)`.
+  Tensor where(const Tensor& condition, const TensorOrScalar& other) const;
   Tensor slice(std::int64_t axis, std::optional<std::int64_t> start = {}, std::optional<std::int64_t> stop = {},
                std::int64_t step = 1) const&;
   Tensor narrow(std::int64_t axis, std::int64_t start, std::int64_t length) const&;
   Tensor select(std::int64_t axis, std::int64_t position) const&;
   Tensor diagonal(std::int64_t offset = 0, std::int64_t a = 0, std::int64_t b = 1) const&;
-  std::vector<Tensor> split(std::int64_t size, std::int64_t axis = 0) const;
-  std::vector<Tensor> chunk(std::int64_t count, std::int64_t axis = 0) const;
 
   /// Views, as with Python's `x[1, 2:5, ..., None]`.
-  Tensor index(std::initializer_list<Index> indices) const&;
+  Tensor index(std::initializer_list<detail::ViewIndex> indices) const&;
+  /// With tensors among the entries, or from a `std::vector<Index>`: as `operator[]` of one tensor.
+  // NOLINTNEXTLINE(readability-const-return-type)
+  const Tensor index(const detail::Picks& picks) const& { return operator[](picks); }
   Tensor operator[](std::int64_t position) const&;
   template <std::same_as<Slice> Range>
   Tensor operator[](const Range& range) const& {
@@ -227,54 +275,17 @@ class TENON_API Tensor {
   /// values.
   const Tensor operator[](const detail::Picks& picks) const&;  // NOLINT(readability-const-return-type)
   /// `x[{1, 2}]` could mean three things. Write `x.index({1, 2})`, `x[Slice{1, 2}]` or `x[tensor({1, 2})]`.
-  void operator[](std::initializer_list<Index> indices) const& = delete;
+  void operator[](std::initializer_list<detail::ViewIndex> indices) const& = delete;
   template <class T>
     requires std::floating_point<T> || std::same_as<T, bool>
   void operator[](T position) const& = delete;
-
-  Tensor sum(const Axes& axes = {}, const ReduceOptions& options = {}) const;
-  Tensor mean(const Axes& axes = {}, const ReduceOptions& options = {}) const;
-  Tensor argmax(std::optional<std::int64_t> axis = {}, const ReduceOptions& options = {}) const;
-  Tensor matmul(const Tensor& other) const;
-  Tensor pow(const TensorOrScalar& exponent) const;
-  Tensor square() const;
-  Tensor sqrt() const;
-  Tensor abs() const;
-  Tensor exp() const;
-  Tensor log() const;
-  Tensor tanh() const;
-  Tensor relu() const;
-  Tensor sigmoid() const;
-  Tensor softmax(std::int64_t axis) const;
-  Tensor masked_fill(const Tensor& mask, const TensorOrScalar& value) const;
-
-  /// In-place forms. The other operands broadcast to this tensor's shape, and may overlap it.
-  const Tensor& copy_(const Tensor& source) const&;
-  const Tensor& fill_(const TensorOrScalar& value) const&;
-  const Tensor& zero_() const&;
-  const Tensor& add_(const TensorOrScalar& other) const&;
-  const Tensor& sub_(const TensorOrScalar& other) const&;
-  const Tensor& mul_(const TensorOrScalar& other) const&;
-  const Tensor& div_(const TensorOrScalar& other) const&;
-  const Tensor& pow_(const TensorOrScalar& exponent) const&;
-  const Tensor& floor_divide_(const TensorOrScalar& other) const&;
-  const Tensor& remainder_(const TensorOrScalar& other) const&;
-  const Tensor& neg_() const&;
-  const Tensor& relu_() const&;
-  const Tensor& clamp_(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const&;
-  const Tensor& masked_fill_(const Tensor& mask, const TensorOrScalar& value) const&;
-  const Tensor& scatter_(std::int64_t axis, const Tensor& index, const TensorOrScalar& source) const&;
-  const Tensor& scatter_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const&;
-  const Tensor& index_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const&;
-  const Tensor& uniform_(double low = 0, double high = 1) const&;
-  const Tensor& normal_(double mean = 0, double std = 1) const&;
 
   // `x[picks]` is the library's only const temporary, and that is how its type tells it from a view. A part of it is
   // one too, so that `x[picks][0] = 1` reaches `x`. An in-place method on it would change only the copy, and does not
   // compile: assign instead, as in `x[picks] = x[picks].relu()`, or give the copy a name first.
   // NOLINTBEGIN(readability-const-return-type)
   const Tensor operator[](std::int64_t position) const&& { return operator[](position); }
-  const Tensor index(std::initializer_list<Index> indices) const&& { return index(indices); }
+  const Tensor index(std::initializer_list<detail::ViewIndex> indices) const&& { return index(indices); }
   const Tensor slice(std::int64_t axis, std::optional<std::int64_t> start = {}, std::optional<std::int64_t> stop = {},
                      std::int64_t step = 1) const&& {
     return slice(axis, start, stop, step);
@@ -291,29 +302,11 @@ class TENON_API Tensor {
     return operator[](range);
   }
   const Tensor operator[](const detail::Picks& picks) const&&;
-  void copy_(const Tensor& source) const&& = delete;
-  void fill_(const TensorOrScalar& value) const&& = delete;
-  void zero_() const&& = delete;
-  void add_(const TensorOrScalar& other) const&& = delete;
-  void sub_(const TensorOrScalar& other) const&& = delete;
-  void mul_(const TensorOrScalar& other) const&& = delete;
-  void div_(const TensorOrScalar& other) const&& = delete;
-  void pow_(const TensorOrScalar& exponent) const&& = delete;
-  void floor_divide_(const TensorOrScalar& other) const&& = delete;
-  void remainder_(const TensorOrScalar& other) const&& = delete;
-  void neg_() const&& = delete;
-  void relu_() const&& = delete;
-  void clamp_(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const&& = delete;
-  void masked_fill_(const Tensor& mask, const TensorOrScalar& value) const&& = delete;
-  void scatter_(std::int64_t axis, const Tensor& index, const TensorOrScalar& source) const&& = delete;
-  void scatter_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const&& = delete;
-  void index_add_(std::int64_t axis, const Tensor& index, const Tensor& source) const&& = delete;
-  void uniform_(double low = 0, double high = 1) const&& = delete;
-  void normal_(double mean = 0, double std = 1) const&& = delete;
+  const Tensor index(const detail::Picks& picks) const&& { return static_cast<const Tensor&&>(*this)[picks]; }
 
   // Any other temporary acts as a tensor with a name does.
   Tensor operator[](std::int64_t position) && { return operator[](position); }
-  Tensor index(std::initializer_list<Index> indices) && { return index(indices); }
+  Tensor index(std::initializer_list<detail::ViewIndex> indices) && { return index(indices); }
   Tensor slice(std::int64_t axis, std::optional<std::int64_t> start = {}, std::optional<std::int64_t> stop = {},
                std::int64_t step = 1) && {
     return slice(axis, start, stop, step);
@@ -326,33 +319,7 @@ class TENON_API Tensor {
     return operator[](range);
   }
   const Tensor operator[](const detail::Picks& picks) && { return operator[](picks); }
-  const Tensor& copy_(const Tensor& source) && { return copy_(source); }
-  const Tensor& fill_(const TensorOrScalar& value) && { return fill_(value); }
-  const Tensor& zero_() && { return zero_(); }
-  const Tensor& add_(const TensorOrScalar& other) && { return add_(other); }
-  const Tensor& sub_(const TensorOrScalar& other) && { return sub_(other); }
-  const Tensor& mul_(const TensorOrScalar& other) && { return mul_(other); }
-  const Tensor& div_(const TensorOrScalar& other) && { return div_(other); }
-  const Tensor& pow_(const TensorOrScalar& exponent) && { return pow_(exponent); }
-  const Tensor& floor_divide_(const TensorOrScalar& other) && { return floor_divide_(other); }
-  const Tensor& remainder_(const TensorOrScalar& other) && { return remainder_(other); }
-  const Tensor& neg_() && { return neg_(); }
-  const Tensor& relu_() && { return relu_(); }
-  const Tensor& clamp_(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) && {
-    return clamp_(min, max);
-  }
-  const Tensor& masked_fill_(const Tensor& mask, const TensorOrScalar& value) && { return masked_fill_(mask, value); }
-  const Tensor& scatter_(std::int64_t axis, const Tensor& index, const TensorOrScalar& source) && {
-    return scatter_(axis, index, source);
-  }
-  const Tensor& scatter_add_(std::int64_t axis, const Tensor& index, const Tensor& source) && {
-    return scatter_add_(axis, index, source);
-  }
-  const Tensor& index_add_(std::int64_t axis, const Tensor& index, const Tensor& source) && {
-    return index_add_(axis, index, source);
-  }
-  const Tensor& uniform_(double low = 0, double high = 1) && { return uniform_(low, high); }
-  const Tensor& normal_(double mean = 0, double std = 1) && { return normal_(mean, std); }
+  const Tensor index(const detail::Picks& picks) && { return operator[](picks); }
   // NOLINTEND(readability-const-return-type)
 
   detail::TensorImpl& impl() const;
@@ -361,18 +328,53 @@ class TENON_API Tensor {
   friend struct detail::TensorImpl;
 
   void read(void* to, DType dtype, bool single) const;
+  Tensor reinterpreted(DType dtype) const;
+  void check_accessor(std::size_t rank) const;
   void* address(std::optional<DType> expected, bool writes, bool as_span) const;
 
   detail::Membership member_;  ///< First, so that it has the tensor's own address.
   detail::Ref<detail::TensorImpl> impl_;
 };
 
+/// The elements of a tensor on the CPU, by unchecked positions. It lasts as long as the tensor that gave it.
+template <class T, std::size_t N>
+class Accessor {
+ public:
+  Accessor(T* first, const std::int64_t* sizes, const std::int64_t* strides) noexcept
+      : first_(first), sizes_(sizes), strides_(strides) {}
+
+  decltype(auto) operator[](std::int64_t position) const noexcept {
+    if constexpr (N == 1) {
+      return first_[position * *strides_];
+    } else {
+      return Accessor<T, N - 1>(first_ + position * *strides_, sizes_ + 1, strides_ + 1);
+    }
+  }
+  std::int64_t size(std::size_t axis) const noexcept { return sizes_[axis]; }
+
+ private:
+  T* first_;
+  const std::int64_t* sizes_;
+  const std::int64_t* strides_;
+};
+
+/// One entry of an index: a position, a `Slice`, `ellipsis`, `new_axis`, a tensor of positions or a mask.
+struct Index : detail::ViewIndex {
+  using ViewIndex::ViewIndex;
+  Index(const ViewIndex& entry) : ViewIndex(entry) {}
+  Index(Tensor positions_or_mask) : ViewIndex(0), picks(std::move(positions_or_mask)) { kind = Kind::Picks; }
+
+  Tensor picks{};
+};
+
 namespace detail {
 
-/// The tensor in `x[tensor]`. As a temporary it lasts for one statement, and so does the way back from the copy to `x`.
+/// The index in `x[tensor]`. As a temporary it lasts for one statement, and so does the way back from the copy to `x`.
 class TENON_API Picks : Scope {
  public:
-  Picks(const Tensor& picks) noexcept : picks_(picks) {}
+  Picks(const Tensor& picks);
+  Picks(std::initializer_list<Index> entries);
+  Picks(const std::vector<Index>& entries);
   ~Picks();
 
   /// If `changed` is a copy that this statement has picked, or a part of one, writes that copy to its origin.
@@ -382,12 +384,9 @@ class TENON_API Picks : Scope {
   friend class tenon::Tensor;
 
   Tensor pick_from(const Tensor& source, bool source_is_picked) const;
-  /// A copy if the strides allow no view.
-  Tensor rows() const;
 
-  const Tensor& picks_;
-  mutable Tensor source_;
-  mutable Tensor positions_;
+  std::vector<Index> entries_;
+  mutable std::unique_ptr<Selection> selection_;
   mutable Tensor copy_;
   mutable bool source_is_picked_ = false;
   mutable const Picks* earlier_ = nullptr;  ///< In this thread's list of those that have a copy.
@@ -423,6 +422,11 @@ struct BackwardOptions {
   TensorList inputs{};  ///< If given, only these leaves accumulate.
   bool retain_graph = false;
 };
+
+template <std::same_as<Tensor> Gradient>
+void Tensor::backward(const Gradient& gradient) const {
+  backward(BackwardOptions{.gradient = gradient});
+}
 
 /// As NumPy prints: nested brackets, aligned columns, and the middle of more than 1,000 elements left out.
 TENON_API std::string to_string(const Tensor& tensor);

@@ -81,9 +81,13 @@ std::string_view stored_type(DType dtype) {
   switch (dtype) {
     case bool_: return "Flag";
     case uint8: return "u8";
+    case int8: return "signed char";
+    case int16: return "short";
     case int32: return "int";
     case uint32: return "u32";
     case int64: return "i64";
+    case float8_e4m3fn: return "E4M3";
+    case float8_e5m2: return "E5M2";
     case float16: return "Half";
     case bfloat16: return "BFloat";
     case float32: return "float";

@@ -32,6 +32,15 @@ const char* general_pattern(Opcode opcode) {
     case Opcode::Cosh: return "cosh{3}({0})";
     case Opcode::Tanh: return "tanh{3}({0})";
     case Opcode::Erf: return "erf{3}({0})";
+    case Opcode::Exp2: return "exp2{3}({0})";
+    case Opcode::Log2: return "log2{3}({0})";
+    case Opcode::Log10: return "log10{3}({0})";
+    case Opcode::Asinh: return "asinh{3}({0})";
+    case Opcode::Acosh: return "acosh{3}({0})";
+    case Opcode::Atanh: return "atanh{3}({0})";
+    case Opcode::Hypot: return "hypot{3}({0}, {1})";
+    case Opcode::Erfc: return "erfc{3}({0})";
+    case Opcode::Lgamma: return "lgamma{3}({0})";
     case Opcode::Add: return "add({0}, {1})";
     case Opcode::Sub: return "{0} - {1}";
     case Opcode::Mul: return "multiply({0}, {1})";
@@ -44,8 +53,12 @@ const char* general_pattern(Opcode opcode) {
     case Opcode::Less: return "{0} < {1}";
     case Opcode::LessEqual: return "{0} <= {1}";
     case Opcode::Equal: return "{0} == {1}";
+    case Opcode::BitAnd:
     case Opcode::And: return "{0} & {1}";
+    case Opcode::BitOr:
     case Opcode::Or: return "{0} | {1}";
+    case Opcode::BitXor: return "{0} ^ {1}";
+    case Opcode::ShiftLeft: return "shift_left({0}, {1})";
     case Opcode::ShiftRight: return "shift_right({0}, {1})";
     case Opcode::Select: return "{0} ? {1} : {2}";
     case Opcode::Philox: return "philox({0}, {1}, {2})";

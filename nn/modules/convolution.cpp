@@ -3,6 +3,7 @@
 #include <tenon/nn/convolution.hpp>
 
 #include "nn/modules/construction.hpp"
+#include "ops/composition.hpp"
 #include "ops/convolution.hpp"
 
 #include <cmath>
@@ -13,8 +14,10 @@ using namespace detail;
 
 namespace {
 
-const char* conv_name(int spatial_axes) { return spatial_axes == 1 ? "Conv1d" : "Conv2d"; }
-const char* transpose_name(int spatial_axes) { return spatial_axes == 1 ? "ConvTranspose1d" : "ConvTranspose2d"; }
+const char* conv_name(int spatial_axes) { return std::array{"Conv1d", "Conv2d", "Conv3d"}.at(spatial_axes - 1); }
+const char* transpose_name(int spatial_axes) {
+  return std::array{"ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"}.at(spatial_axes - 1);
+}
 
 tenon::ConvOptions op_options(const ConvOptions& options) {
   return {options.stride, options.padding, options.dilation, options.groups};
@@ -28,12 +31,16 @@ tenon::ConvTransposeOptions op_options(const ConvTransposeOptions& options) {
 template <class Options>
 std::string describe_conv(const char* layer, int spatial_axes, std::int64_t in_channels, std::int64_t out_channels,
                           const PerAxis& kernel_size, const Options& options) {
-  const Window window = conv_window(layer, spatial_axes, kernel_size, op_options(options)).window;
+  if constexpr (std::is_same_v<Options, ConvOptions>) {
+    conv_pad_widths(layer, spatial_axes, kernel_size, op_options(options));
+  } else {
+    check_conv_options(layer, spatial_axes, kernel_size, op_options(options));
+  }
   require_layer_size(layer, "in_channels", in_channels);
   require_layer_size(layer, "out_channels", out_channels);
-  if (in_channels % window.groups != 0 || out_channels % window.groups != 0) {
+  if (in_channels % options.groups != 0 || out_channels % options.groups != 0) {
     fail<ValueError>("{}: in_channels {} and out_channels {} must both divide into {} groups", layer, in_channels,
-                     out_channels, window.groups);
+                     out_channels, options.groups);
   }
   return text("{}({}, {}, kernel_size={}, stride={}, dilation={}, groups={}, bias={}", layer, in_channels, out_channels,
               kernel_size, options.stride, options.dilation, options.groups, options.bias);
@@ -46,8 +53,7 @@ std::string describe_padding(const ConvOptions& options) {
 }
 
 Shape conv_weight_shape(Shape channels, int spatial_axes, const PerAxis& kernel_size) {
-  if (spatial_axes == 2) channels.push_back(kernel_size.front());
-  channels.push_back(kernel_size.back());
+  channels.append(each_axis("Conv", "kernel size", kernel_size, spatial_axes, 1));
   return channels;
 }
 
@@ -61,8 +67,9 @@ double conv_bound(const Shape& weight) {
 
 ConvBase::ConvBase(int spatial_axes, std::int64_t in_channels, std::int64_t out_channels, const PerAxis& kernel_size,
                    const ConvOptions& options)
-    : Module(describe_conv(conv_name(spatial_axes), spatial_axes, in_channels, out_channels, kernel_size, options) +
-             describe_padding(options)),
+    : UnaryModule(
+          describe_conv(conv_name(spatial_axes), spatial_axes, in_channels, out_channels, kernel_size, options) +
+          describe_padding(options)),
       options_(options) {
   const ParameterMaker make(conv_name(spatial_axes), options);
   const Shape shape = conv_weight_shape({out_channels, in_channels / options.groups}, spatial_axes, kernel_size);
@@ -70,17 +77,14 @@ ConvBase::ConvBase(int spatial_axes, std::int64_t in_channels, std::int64_t out_
   bias = register_parameter("bias", options.bias ? make.uniform({out_channels}, conv_bound(shape)) : Tensor());
 }
 
-Tensor ConvBase::operator()(const Tensor& x) const {
+Tensor ConvBase::forward(const Tensor& x) const {
   const int spatial_axes = static_cast<int>(weight.dim()) - 2;
-  const auto convolve = spatial_axes == 1 ? conv1d : conv2d;
+  const auto convolve = std::array{conv1d, conv2d, conv3d}.at(spatial_axes - 1);
   tenon::ConvOptions options = op_options(options_);
   if (options_.padding_mode == PadMode::Constant) return convolve(x, weight, bias, options);
 
-  const Shape kernel_size = spatial_axes == 1 ? Shape{weight.size(2)} : Shape{weight.size(2), weight.size(3)};
-  const auto [window, extra] = conv_window(conv_name(spatial_axes), spatial_axes, kernel_size, options);
-  Shape widths{window.along.padding, window.along.padding + extra[1], window.down.padding,
-               window.down.padding + extra[0]};
-  widths.resize(2 * static_cast<std::size_t>(spatial_axes));
+  const Shape widths =
+      conv_pad_widths(conv_name(spatial_axes), spatial_axes, spliced(weight.shape(), 0, 2, {}), options);
   options.padding = {};
   const Tensor padded = pad(x, widths, {.mode = options_.padding_mode});
   return convolve(format_of(x) == channels_last ? padded.to(channels_last) : padded, weight, bias, options);
@@ -88,7 +92,7 @@ Tensor ConvBase::operator()(const Tensor& x) const {
 
 ConvTransposeBase::ConvTransposeBase(int spatial_axes, std::int64_t in_channels, std::int64_t out_channels,
                                      const PerAxis& kernel_size, const ConvTransposeOptions& options)
-    : Module(
+    : UnaryModule(
           describe_conv(transpose_name(spatial_axes), spatial_axes, in_channels, out_channels, kernel_size, options) +
           text(", padding={}, output_padding={})", options.padding, options.output_padding)),
       options_(op_options(options)) {
@@ -98,8 +102,9 @@ ConvTransposeBase::ConvTransposeBase(int spatial_axes, std::int64_t in_channels,
   bias = register_parameter("bias", options.bias ? make.uniform({out_channels}, conv_bound(shape)) : Tensor());
 }
 
-Tensor ConvTransposeBase::operator()(const Tensor& x) const {
-  return (weight.dim() == 3 ? conv_transpose1d : conv_transpose2d)(x, weight, bias, options_);
+Tensor ConvTransposeBase::forward(const Tensor& x) const {
+  return std::array{conv_transpose1d, conv_transpose2d, conv_transpose3d}.at(weight.dim() - 3)(x, weight, bias,
+                                                                                               options_);
 }
 
 }  // namespace tenon::nn

@@ -1,4 +1,4 @@
-// `Linear`, `Embedding`, `Dropout`, `Flatten` and `Sequential`.
+// `Linear`, the embeddings, the dropouts and `Flatten`.
 
 #include "nn/modules/construction.hpp"
 
@@ -34,7 +34,7 @@ std::string describe_embedding(const Tensor& weight, std::optional<std::int64_t>
 }  // namespace
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options)
-    : Module(describe_linear(in_features, out_features, options.bias)) {
+    : UnaryModule(describe_linear(in_features, out_features, options.bias)) {
   const ParameterMaker make("Linear", options);
   const double bound = in_features > 0 ? 1 / std::sqrt(static_cast<double>(in_features)) : 0;
   weight = register_parameter("weight", make.uniform({out_features, in_features}, bound));
@@ -42,8 +42,8 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
 }
 
 Linear::Linear(const Tensor& tied_weight, const Tensor& tied_bias)
-    : Module(describe_linear(checked_matrix("Linear", tied_weight).size(1),
-                             checked_matrix("Linear", tied_weight).size(0), tied_bias.defined())) {
+    : UnaryModule(describe_linear(checked_matrix("Linear", tied_weight).size(1),
+                                  checked_matrix("Linear", tied_weight).size(0), tied_bias.defined())) {
   if (tied_bias.defined() && tied_bias.shape() != Shape{tied_weight.size(0)}) {
     fail<ShapeError>("Linear: bias {} must have one element for each row of weight {}", tied_bias.shape(),
                      tied_weight.shape());
@@ -52,7 +52,7 @@ Linear::Linear(const Tensor& tied_weight, const Tensor& tied_bias)
   bias = register_parameter("bias", tied_bias);
 }
 
-Tensor Linear::operator()(const Tensor& x) const { return linear(x, weight, bias); }
+Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
 
 Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options)
     : Embedding(ParameterMaker("Embedding", options).normal({num_embeddings, embedding_dim}), options.padding_idx) {
@@ -60,32 +60,47 @@ Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, co
 }
 
 Embedding::Embedding(const Tensor& tied_weight, std::optional<std::int64_t> padding_idx)
-    : Module(describe_embedding(tied_weight, padding_idx)),
+    : UnaryModule(describe_embedding(tied_weight, padding_idx)),
       weight(register_parameter("weight", tied_weight)),
       padding_idx_(padding_idx) {}
 
-Tensor Embedding::operator()(const Tensor& indices) const { return embedding(indices, weight, {padding_idx_}); }
+Tensor Embedding::forward(const Tensor& indices) const { return embedding(indices, weight, {padding_idx_}); }
 
-Dropout::Dropout(double p) : Module(text("Dropout(p={})", p)), p_(p) { require_layer_probability("Dropout", "p", p); }
+EmbeddingBag::EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingBagOptions& options)
+    : Module(text("EmbeddingBag({}, {})", num_embeddings, embedding_dim)),
+      weight(register_parameter(
+          "weight", Embedding(num_embeddings, embedding_dim, {options.padding_idx, options.dtype, options.device})
+                        .weight.detach())),
+      options_(options) {
+  allow_hooks();
+}
 
-Tensor Dropout::operator()(const Tensor& x) const { return dropout(x, p_, {.training = is_training()}); }
+Tensor EmbeddingBag::forward(const Tensor& indices, const Tensor& offsets, const Tensor& per_sample_weights) const {
+  return embedding_bag(
+      indices, weight,
+      {offsets, options_.mode, per_sample_weights, options_.include_last_offset, options_.padding_idx});
+}
+
+Tensor EmbeddingBag::operator()(const Tensor& indices, const Tensor& offsets, const Tensor& per_sample_weights) const {
+  const Tensor input = before_call(indices);
+  return after_call(input, forward(input, offsets, per_sample_weights));
+}
+
+Dropout::Dropout(int spatial_axes, double p)
+    : UnaryModule(text("Dropout{}(p={})", spatial_axes > 0 ? text("{}d", spatial_axes) : "", p)),
+      spatial_axes_(spatial_axes),
+      p_(p) {
+  require_layer_probability("Dropout", "p", p);
+}
+
+Tensor Dropout::forward(const Tensor& x) const {
+  return std::array{dropout, dropout1d, dropout2d, dropout3d}.at(spatial_axes_)(x, p_, {.training = is_training()});
+}
 
 Flatten::Flatten(std::int64_t first, std::int64_t last)
-    : Module(text("Flatten({}, {})", first, last)), first_(first), last_(last) {}
+    : Functional(text("Flatten({}, {})", first, last), [=](const Tensor& x) { return x.flatten(first, last); }) {}
 
-Sequential::Sequential(std::initializer_list<Layer> layers)
-    : Module("Sequential"), layers_(std::make_shared<std::vector<Layer>>()) {
-  for (const Layer& layer : layers) push_back(layer);
-}
-
-void Sequential::push_back(const Layer& layer) {
-  layers_->push_back(register_module(std::to_string(size()), layer, {.is_shared = true}));
-}
-
-Tensor Sequential::operator()(const Tensor& x) const {
-  Tensor result = x;
-  for (const Layer& layer : *layers_) result = layer(result);
-  return result;
-}
+Unflatten::Unflatten(std::int64_t axis, const Shape& sizes)
+    : Functional(text("Unflatten({}, {})", axis, sizes), [=](const Tensor& x) { return x.unflatten(axis, sizes); }) {}
 
 }  // namespace tenon::nn

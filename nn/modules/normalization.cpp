@@ -2,6 +2,7 @@
 
 #include "nn/modules/construction.hpp"
 #include "ops/batch_norm.hpp"
+#include "ops/images.hpp"
 
 #include <tenon/nn/normalization.hpp>
 #include <tenon/ops/creation.hpp>
@@ -21,13 +22,11 @@ void check_norm_arguments(const char* layer, const Shape& shape, double eps) {
   if (!(eps >= 0)) fail<ValueError>("{}: eps must not be negative, but is {}", layer, eps);
 }
 
-const char* batch_norm_name(int spatial_axes) { return spatial_axes == 1 ? "BatchNorm1d" : "BatchNorm2d"; }
-
 }  // namespace
 
 LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options)
-    : Module(text("LayerNorm({}, eps={}, elementwise_affine={}, bias={})", normalized_shape, options.eps,
-                  options.elementwise_affine, options.elementwise_affine && options.bias)),
+    : UnaryModule(text("LayerNorm({}, eps={}, elementwise_affine={}, bias={})", normalized_shape, options.eps,
+                       options.elementwise_affine, options.elementwise_affine && options.bias)),
       normalized_shape_(normalized_shape),
       eps_(options.eps) {
   check_norm_arguments("LayerNorm", normalized_shape, eps_);
@@ -36,11 +35,11 @@ LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& opti
   bias = register_parameter("bias", make.constant_if(options.elementwise_affine && options.bias, normalized_shape, 0));
 }
 
-Tensor LayerNorm::operator()(const Tensor& x) const { return layer_norm(x, normalized_shape_, {weight, bias, eps_}); }
+Tensor LayerNorm::forward(const Tensor& x) const { return layer_norm(x, normalized_shape_, {weight, bias, eps_}); }
 
 RMSNorm::RMSNorm(const Shape& normalized_shape, const RMSNormOptions& options)
-    : Module(text("RMSNorm({}{}, elementwise_affine={})", normalized_shape,
-                  options.eps ? text(", eps={}", *options.eps) : "", options.elementwise_affine)),
+    : UnaryModule(text("RMSNorm({}{}, elementwise_affine={})", normalized_shape,
+                       options.eps ? text(", eps={}", *options.eps) : "", options.elementwise_affine)),
       normalized_shape_(normalized_shape),
       eps_(options.eps) {
   check_norm_arguments("RMSNorm", normalized_shape, eps_.value_or(0));
@@ -48,10 +47,10 @@ RMSNorm::RMSNorm(const Shape& normalized_shape, const RMSNormOptions& options)
   weight = register_parameter("weight", make.constant_if(options.elementwise_affine, normalized_shape, 1));
 }
 
-Tensor RMSNorm::operator()(const Tensor& x) const { return rms_norm(x, normalized_shape_, {weight, eps_}); }
+Tensor RMSNorm::forward(const Tensor& x) const { return rms_norm(x, normalized_shape_, {weight, eps_}); }
 
 GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const GroupNormOptions& options)
-    : Module(text("GroupNorm({}, {}, eps={}, affine={})", num_groups, num_channels, options.eps, options.affine)),
+    : UnaryModule(text("GroupNorm({}, {}, eps={}, affine={})", num_groups, num_channels, options.eps, options.affine)),
       num_groups_(num_groups),
       eps_(options.eps) {
   require_layer_size("GroupNorm", "num_groups", num_groups);
@@ -64,16 +63,17 @@ GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const G
   bias = register_parameter("bias", make.constant_if(options.affine, {num_channels}, 0));
 }
 
-Tensor GroupNorm::operator()(const Tensor& x) const { return group_norm(x, num_groups_, {weight, bias, eps_}); }
+Tensor GroupNorm::forward(const Tensor& x) const { return group_norm(x, num_groups_, {weight, bias, eps_}); }
 
-BatchNormBase::BatchNormBase(int spatial_axes, std::int64_t num_features, const BatchNormOptions& options)
-    : Module(text("{}({}, eps={}, momentum={}, affine={}, track_running_stats={})", batch_norm_name(spatial_axes),
-                  num_features, options.eps, options.momentum ? text("{}", *options.momentum) : "none", options.affine,
-                  options.track_running_stats)),
+BatchNormBase::BatchNormBase(const char* layer, int spatial_axes, std::int64_t num_features,
+                             const BatchNormOptions& options)
+    : UnaryModule(text("{}({}, eps={}, momentum={}, affine={}, track_running_stats={})", layer, num_features,
+                       options.eps, options.momentum ? text("{}", *options.momentum) : "none", options.affine,
+                       options.track_running_stats)),
+      layer_(layer),
       spatial_axes_(spatial_axes),
       eps_(options.eps),
       momentum_(options.momentum) {
-  const char* const layer = batch_norm_name(spatial_axes);
   require_layer_size(layer, "num_features", num_features);
   check_norm_arguments(layer, {num_features}, eps_);
   require_layer_probability(layer, "momentum", momentum_.value_or(0));
@@ -88,20 +88,33 @@ BatchNormBase::BatchNormBase(int spatial_axes, std::int64_t num_features, const 
                                         {.required = false});
 }
 
-Tensor BatchNormBase::operator()(const Tensor& x) const {
-  const char* const layer = batch_norm_name(spatial_axes_);
-  if (spatial_axes_ == 1 ? x.dim() != 2 && x.dim() != 3 : x.dim() != 4) {
-    fail<ShapeError>("{}: input {} must be {}", layer, x.shape(),
-                     spatial_axes_ == 1 ? "[N, C] or [N, C, L]" : "[N, C, H, W]");
+Tensor BatchNormBase::forward(const Tensor& x) const {
+  if (x.dim() != spatial_axes_ + 2 && (spatial_axes_ != 1 || x.dim() != 2)) {
+    fail<ShapeError>("{}: input {} must be {}", layer_, x.shape(),
+                     std::array{"[N, C] or [N, C, L]", "[N, C, H, W]", "[N, C, D, H, W]"}.at(spatial_axes_ - 1));
   }
   const bool tracks = is_training() && running_mean.defined();
   const Tensor momentum =
       tracks && !momentum_ ? reciprocal(num_batches_tracked.to(float64) + 1) : number(momentum_.value_or(0));
   Tensor result =
-      detail::batch_norm(layer, x, running_mean, running_var, momentum,
+      detail::batch_norm(layer_, x, running_mean, running_var, momentum,
                          {.weight = weight, .bias = bias, .training = tracks || !running_mean.defined(), .eps = eps_});
   if (tracks && !modes.recomputing) num_batches_tracked.add_(1);
   return result;
+}
+
+InstanceNormBase::InstanceNormBase(const char* layer, int spatial_axes, std::int64_t num_features,
+                                   const InstanceNormOptions& options)
+    : BatchNormBase(
+          layer, spatial_axes, num_features,
+          {options.eps, options.momentum, options.affine, options.track_running_stats, options.dtype, options.device}) {
+}
+
+Tensor InstanceNormBase::forward(const Tensor& x) const {
+  check_image(layer_, x, spatial_axes_);
+  if (x.dim() == spatial_axes_ + 1) return InstanceNormBase::forward(x.unsqueeze(0)).squeeze(0);
+  return instance_norm(x, {running_mean, running_var, weight, bias, is_training() || !running_mean.defined(),
+                           momentum_.value_or(0), eps_});
 }
 
 }  // namespace tenon::nn

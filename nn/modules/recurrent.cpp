@@ -1,4 +1,4 @@
-// LSTM and GRU, as loops of ordinary ops.
+// The recurrent layers, as loops of ordinary ops.
 
 #include "nn/modules/construction.hpp"
 #include "runtime/modes.hpp"
@@ -47,6 +47,25 @@ nn::LSTMState gru_step(const Tensor& from_input, const Tensor& from_hidden, cons
   return {.h = map(blend, Gives::Floating, {x[1], h[1], proposal, state.h})};
 }
 
+template <Tensor (*activation)(const Tensor&)>
+nn::LSTMState elman_step(const Tensor& from_input, const Tensor& from_hidden, const nn::LSTMState& /*state*/) {
+  return {.h = activation(from_input + from_hidden)};
+}
+
+const RecurrentCell& elman_cell(nn::Nonlinearity nonlinearity) {
+  static constexpr RecurrentCell with_tanh{"RNN", 1, false, elman_step<tanh>};
+  static constexpr RecurrentCell with_relu{"RNN", 1, false, elman_step<relu>};
+  return nonlinearity == nn::Nonlinearity::Tanh ? with_tanh : with_relu;
+}
+
+template <class Options>
+nn::LSTMOptions as_lstm_options(const Options& options) {
+  return {options.num_layers, options.bias,  options.batch_first, options.dropout, options.bidirectional, 0,
+          options.dtype,      options.device};
+}
+
+nn::GRUResult without_memory(const nn::LSTMResult& result) { return {result.output, result.state.h}; }
+
 constexpr RecurrentCell lstm_cell{"LSTM", 4, true, lstm_step};
 constexpr RecurrentCell gru_cell{"GRU", 3, false, gru_step};
 
@@ -92,6 +111,7 @@ Recurrent::Recurrent(const RecurrentCell& cell, std::int64_t input_size, std::in
     fail<ValueError>("{}: proj_size {} must be less than hidden_size {}", cell.name, options.proj_size, hidden_size);
   }
 
+  allow_hooks();
   const ParameterMaker make(cell.name, options);
   const double bound = 1 / std::sqrt(static_cast<double>(hidden_size));
   const std::int64_t rows = cell.gates * hidden_size;
@@ -99,9 +119,9 @@ Recurrent::Recurrent(const RecurrentCell& cell, std::int64_t input_size, std::in
     const std::int64_t layer = i / directions();
     const auto drawn = [&](const char* kind, const Shape& shape) {
       const std::string name = text("{}_l{}{}", kind, layer, i % directions() == 1 ? "_reverse" : "");
-      return register_parameter(name, make.uniform(shape, bound));
+      return register_parameter(name, make.uniform(shape, bound), {.is_shared = true});
     };
-    Weights& weights = weights_.emplace_back();
+    Weights& weights = weights_->emplace_back();
     weights.input = drawn("weight_ih", {rows, layer == 0 ? input_size : directions() * output_size()});
     weights.hidden = drawn("weight_hh", {rows, output_size()});
     if (options.bias) {
@@ -120,16 +140,16 @@ void Recurrent::check_input(const Tensor& input) const {
   if (input.size(options_.batch_first ? -2 : 0) == 0) {
     fail<ShapeError>("{}: input {} has a length of 0", cell_->name, input.shape());
   }
-  check_recurrent_dtype(cell_->name, "the input", input, weights_.front().input);
+  check_recurrent_dtype(cell_->name, "the input", input, weights_->front().input);
 }
 
 /// Always with a batch axis.
 Tensor Recurrent::starting_state(const char* name, const Tensor& given, const Tensor& input, std::int64_t size) const {
-  const Tensor& weight = weights_.front().hidden;
+  const Tensor& weight = weights_->front().hidden;
   const bool is_batched = input.dim() == 3;
-  const Shape batched{weights_.size(), is_batched ? input.size(options_.batch_first ? 0 : 1) : 1, size};
+  const Shape batched{weights_->size(), is_batched ? input.size(options_.batch_first ? 0 : 1) : 1, size};
   if (!given.defined()) return zeros(batched, {.dtype = weight.dtype()});
-  const Shape expected = is_batched ? batched : Shape{weights_.size(), size};
+  const Shape expected = is_batched ? batched : Shape{weights_->size(), size};
   if (given.shape() != expected) {
     fail<ShapeError>("{}: {} is {} but input {} needs {}, which is [layers * directions, {}size]", cell_->name, name,
                      given.shape(), input.shape(), expected, is_batched ? "batch, " : "");
@@ -171,7 +191,7 @@ nn::LSTMResult Recurrent::run(const Tensor& input, const nn::LSTMState& initial)
     for (std::int64_t direction = 0; direction < directions(); ++direction) {
       const std::int64_t i = layer * directions() + direction;
       nn::LSTMState state{first_h[i], cell_->has_memory ? first_c[i] : Tensor()};
-      outputs.push_back(sweep(weights_[i], sequence, direction == 1, state));
+      outputs.push_back(sweep((*weights_)[i], sequence, direction == 1, state));
       last_h.push_back(state.h);
       last_c.push_back(state.c);
     }
@@ -184,6 +204,51 @@ nn::LSTMResult Recurrent::run(const Tensor& input, const nn::LSTMState& initial)
           {gathered(last_h), cell_->has_memory ? gathered(last_c) : Tensor()}};
 }
 
+nn::LSTMResult Recurrent::run_with_hooks(const Tensor& input, const nn::LSTMState& initial) const {
+  const Tensor x = before_call(input);
+  const nn::LSTMResult result = run(x, initial);
+  return {after_call(x, result.output), result.state};
+}
+
+CellModule::CellModule(const RecurrentCell& cell, std::int64_t input_size, std::int64_t hidden_size,
+                       const nn::CellOptions& options)
+    : Module(text("{}Cell({}, {}, bias={})", cell.name, input_size, hidden_size, options.bias)), cell_(&cell) {
+  require_layer_size(cell.name, "input_size", input_size);
+  require_layer_size(cell.name, "hidden_size", hidden_size);
+  allow_hooks();
+  const ParameterMaker make(cell.name, options);
+  const double bound = 1 / std::sqrt(static_cast<double>(hidden_size));
+  const std::int64_t rows = cell.gates * hidden_size;
+  weight_ih = register_parameter("weight_ih", make.uniform({rows, input_size}, bound));
+  weight_hh = register_parameter("weight_hh", make.uniform({rows, hidden_size}, bound));
+  bias_ih = register_parameter("bias_ih", options.bias ? make.uniform({rows}, bound) : Tensor());
+  bias_hh = register_parameter("bias_hh", options.bias ? make.uniform({rows}, bound) : Tensor());
+}
+
+nn::LSTMState CellModule::run(const Tensor& input, const nn::LSTMState& state) const {
+  const std::int64_t features = weight_ih.size(1);
+  if ((input.dim() != 1 && input.dim() != 2) || input.size(-1) != features) {
+    fail<ShapeError>("{}Cell: input {} must be [batch, {}] or [{}]", cell_->name, input.shape(), features, features);
+  }
+  Shape shape = input.shape();
+  shape.back() = weight_hh.size(1);
+  const auto or_zeros = [&](const Tensor& given) {
+    if (given.defined() && given.shape() != shape) {
+      fail<ShapeError>("{}Cell: the state is {} but input {} needs {}", cell_->name, given.shape(), input.shape(),
+                       shape);
+    }
+    return given.defined() ? given : weight_hh.new_zeros(shape);
+  };
+  const nn::LSTMState old{or_zeros(state.h), cell_->has_memory ? or_zeros(state.c) : Tensor()};
+  return cell_->step(linear(input, weight_ih, bias_ih), linear(old.h, weight_hh, bias_hh), old);
+}
+
+nn::LSTMState CellModule::run_with_hooks(const Tensor& input, const nn::LSTMState& state) const {
+  const Tensor x = before_call(input);
+  const nn::LSTMState next = run(x, state);
+  return {after_call(x, next.h), next.c};
+}
+
 }  // namespace detail
 
 namespace nn {
@@ -192,19 +257,36 @@ LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const LSTMOptions&
     : Recurrent(detail::lstm_cell, input_size, hidden_size, options) {}
 
 GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const GRUOptions& options)
-    : Recurrent(detail::gru_cell, input_size, hidden_size,
-                {.num_layers = options.num_layers,
-                 .bias = options.bias,
-                 .batch_first = options.batch_first,
-                 .dropout = options.dropout,
-                 .bidirectional = options.bidirectional,
-                 .dtype = options.dtype,
-                 .device = options.device}) {}
+    : Recurrent(detail::gru_cell, input_size, hidden_size, detail::as_lstm_options(options)) {}
+
+GRUResult GRU::forward(const Tensor& input, const Tensor& initial) const {
+  return detail::without_memory(run(input, {initial}));
+}
 
 GRUResult GRU::operator()(const Tensor& input, const Tensor& initial) const {
-  const LSTMResult result = run(input, {.h = initial});
-  return {result.output, result.state.h};
+  return detail::without_memory(run_with_hooks(input, {initial}));
 }
+
+RNN::RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options)
+    : Recurrent(detail::elman_cell(options.nonlinearity), input_size, hidden_size, detail::as_lstm_options(options)) {}
+
+RNNResult RNN::forward(const Tensor& input, const Tensor& initial) const {
+  return detail::without_memory(run(input, {initial}));
+}
+
+RNNResult RNN::operator()(const Tensor& input, const Tensor& initial) const {
+  return detail::without_memory(run_with_hooks(input, {initial}));
+}
+
+LSTMCell::LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
+    : CellModule(detail::lstm_cell, input_size, hidden_size, options) {}
+
+GRUCell::GRUCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
+    : CellModule(detail::gru_cell, input_size, hidden_size, options) {}
+
+RNNCell::RNNCell(std::int64_t input_size, std::int64_t hidden_size, const RNNCellOptions& options)
+    : CellModule(detail::elman_cell(options.nonlinearity), input_size, hidden_size,
+                 {options.bias, options.dtype, options.device}) {}
 
 }  // namespace nn
 }  // namespace tenon

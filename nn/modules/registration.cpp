@@ -5,7 +5,6 @@
 #include "nn/modules/module_state.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <typeinfo>
 
 namespace tenon::nn {
@@ -156,8 +155,11 @@ Tensor Module::register_buffer(std::string_view name, Tensor& buffer, const Buff
 void Module::add_child(std::string_view name, Module& child, Registering& call) {
   check_name("register_module", *state_, name);
   check_no_cycle("register_module", *state_, name, child);
-  state_->children.push_back(
-      {std::string(name), child.state_, enrol(*state_, members_, "module", name, child.member_, call)});
+  state_->children.push_back({std::string(name),
+                              child.state_,
+                              enrol(*state_, members_, "module", name, child.member_, call),
+                              {},
+                              ModuleState::stand_in_for(child.state_)});
   child.state_->parents.add(state_->children.back().registration);
 }
 
@@ -176,12 +178,8 @@ void Module::replace_child(std::string_view path, const Module& child, Assign as
   const char* const op = "replace_module";
   const auto [owner, entry] = find_entry(op, *state_, &ModuleState::children, path);
   check_no_cycle(op, owner, path, child);
-  const std::uintptr_t offset = std::bit_cast<std::uintptr_t>(&member_) - std::bit_cast<std::uintptr_t>(this);
-  const auto variable_with = [&](Membership& member) -> Module& {
-    return *reinterpret_cast<Module*>(reinterpret_cast<std::byte*>(&member) - offset);
-  };
   for (Membership* member : entry.registration->variables()) {
-    const Module& variable = variable_with(*member);
+    const Module& variable = ModuleState::variable_with(*member);
     if (typeid(variable) == typeid(AnyModule) ? layer != nullptr
                                               : typeid(variable) == typeid(child) && assign != nullptr) {
       continue;
@@ -192,7 +190,7 @@ void Module::replace_child(std::string_view path, const Module& child, Assign as
         op, path, entry.value->description, child.state_->description);
   }
   entry.registration->rebind([&](Membership& member) {
-    Module& variable = variable_with(member);
+    Module& variable = ModuleState::variable_with(member);
     if (auto* any = dynamic_cast<AnyModule*>(&variable)) {
       *any = *layer;
     } else {
@@ -201,6 +199,7 @@ void Module::replace_child(std::string_view path, const Module& child, Assign as
   });
   entry.value->parents.remove(entry.registration);
   entry.value = child.state_;
+  entry.stand_in = ModuleState::stand_in_for(child.state_);
   entry.value->parents.add(entry.registration);
 }
 

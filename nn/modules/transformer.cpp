@@ -1,18 +1,8 @@
-// `MultiheadAttention` and `TransformerEncoderLayer`.
+// The transformer's layers, and stacks of them.
 
 #include "nn/modules/construction.hpp"
 
-#include <tenon/autograd.hpp>
 #include <tenon/nn/transformer.hpp>
-#include <tenon/ops/attention.hpp>
-#include <tenon/ops/creation.hpp>
-#include <tenon/ops/indexing.hpp>
-#include <tenon/ops/layers.hpp>
-#include <tenon/ops/products.hpp>
-#include <tenon/ops/reductions.hpp>
-
-#include <cmath>
-#include <limits>
 
 namespace tenon::nn {
 
@@ -20,199 +10,149 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* attention_layer = "MultiheadAttention";
-constexpr double forbidden_score = -std::numeric_limits<double>::infinity();
+using BlockOptions = TransformerEncoderLayerOptions;
 
-/// Checks the arguments too, since the output projection is made before the constructor's body runs.
-std::string describe_attention(std::int64_t embed_dim, std::int64_t num_heads,
-                               const MultiheadAttentionOptions& options) {
-  require_layer_size(attention_layer, "embed_dim", embed_dim);
-  require_layer_size(attention_layer, "num_heads", num_heads);
-  require_layer_size(attention_layer, "kdim", options.kdim.value_or(embed_dim));
-  require_layer_size(attention_layer, "vdim", options.vdim.value_or(embed_dim));
-  require_layer_probability(attention_layer, "dropout", options.dropout);
-  require_floating(attention_layer, options.dtype, "the dtype");
-  if (embed_dim % num_heads != 0) {
-    fail<ValueError>("{}: embed_dim {} must be a multiple of num_heads {}", attention_layer, embed_dim, num_heads);
-  }
-  return text("{}({}, num_heads={}, batch_first={})", attention_layer, embed_dim, num_heads, options.batch_first);
+MultiheadAttention layer_attention(std::int64_t width, std::int64_t heads, const BlockOptions& options) {
+  return {width,
+          heads,
+          {.dropout = options.dropout,
+           .bias = options.bias,
+           .batch_first = options.batch_first,
+           .dtype = options.dtype,
+           .device = options.device}};
 }
 
-void check_module_mask(const char* name, const Tensor& mask, const Shape& expected, const Shape& alternative) {
-  if (mask.dtype() != bool_ && !is_floating_point(mask.dtype())) {
-    fail<DTypeError>("{}: {} must be bool or floating, but is {}", attention_layer, name, mask.dtype());
-  }
-  if (mask.shape() == expected || mask.shape() == alternative) return;
-  fail<ShapeError>("{}: {} is {} but must be {}{}", attention_layer, name, mask.shape(), expected,
-                   alternative == expected ? "" : text(" or {}", alternative));
+Linear layer_linear(std::int64_t in, std::int64_t out, const BlockOptions& options) {
+  return {in, out, {options.bias, options.dtype, options.device}};
 }
 
-/// Both masks as one that `scaled_dot_product_attention` takes, for scores [N, heads, L, S]. It may be undefined.
-Tensor merged_masks(const MultiheadAttentionForwardOptions& options, const Shape& scores, bool is_batched) {
-  const auto [batch, heads, queries, keys] = std::tuple(scores[0], scores[1], scores[2], scores[3]);
-  Tensor pairs = options.attn_mask;
-  if (pairs.defined()) {
-    check_module_mask("attn_mask", pairs, {queries, keys}, {batch * heads, queries, keys});
-    if (pairs.dim() == 3) pairs = pairs.reshape(scores);
-  }
-  Tensor padding = options.key_padding_mask;
-  if (padding.defined()) {
-    const Shape expected = is_batched ? Shape{batch, keys} : Shape{keys};
-    check_module_mask("key_padding_mask", padding, expected, expected);
-    padding = padding.reshape({batch, 1, 1, keys});
-  }
-
-  const auto is_bool = [](const Tensor& mask) { return mask.defined() && mask.dtype() == bool_; };
-  if (!pairs.defined() || !padding.defined()) {
-    const Tensor& only = pairs.defined() ? pairs : padding;
-    return is_bool(only) ? ~only : only;
-  }
-  if (is_bool(pairs)) return is_bool(padding) ? ~(pairs | padding) : where(pairs, forbidden_score, padding);
-  return is_bool(padding) ? where(padding, forbidden_score, pairs) : pairs + padding;
+LayerNorm layer_norm_of(std::int64_t width, const BlockOptions& options) {
+  return LayerNorm(width, {options.layer_norm_eps, true, options.bias, options.dtype, options.device});
 }
 
-/// The weights that `scaled_dot_product_attention` applies without ever storing them.
-Tensor explicit_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
-  Tensor scores = matmul(query / std::sqrt(static_cast<double>(query.size(-1))), key.transpose(-2, -1));
-  if (const Tensor& mask = options.attn_mask; mask.defined()) {
-    scores = mask.dtype() == bool_ ? where(mask, scores, forbidden_score) : scores + mask.to(scores.dtype());
-  }
-  if (options.is_causal) {
-    scores = where(arange(key.size(-2)) <= arange(query.size(-2)).unsqueeze(1), scores, forbidden_score);
-  }
-  // The softmax of a row without any key would be NaN, and so would its gradient.
-  const Tensor is_blind = all(scores == forbidden_score, -1, {.keepdim = true});
-  return dropout(softmax(scores.masked_fill(is_blind, 0), -1).masked_fill(is_blind, 0), options.dropout_p);
+template <class Branch>
+Tensor with_residual(const Tensor& x, const LayerNorm& norm, bool norm_first, const Branch& branch) {
+  return norm_first ? x + branch(norm(x)) : norm(x + branch(x));
+}
+
+template <class Layer>
+ModuleList<Layer> clones_of(const char* name, const Layer& layer, std::int64_t count) {
+  require_layer_size(name, "num_layers", count);
+  ModuleList<Layer> layers;
+  for (std::int64_t i = 0; i < count; ++i) layers.push_back(nn::clone(layer));
+  return layers;
 }
 
 }  // namespace
 
-MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
-                                       const MultiheadAttentionOptions& options)
-    : Module(describe_attention(embed_dim, num_heads, options)),
-      out_proj(
-          register_module("out_proj", Linear(embed_dim, embed_dim, {options.bias, options.dtype, options.device}))),
-      embed_dim_(embed_dim),
-      num_heads_(num_heads),
-      options_(options) {
-  const ParameterMaker make(attention_layer, options);
-  const auto xavier = [&](const char* name, std::int64_t rows, std::int64_t columns) {
-    return register_parameter(name, make.uniform({rows, columns}, std::sqrt(6 / static_cast<double>(rows + columns))));
-  };
-  const std::int64_t kdim = options.kdim.value_or(embed_dim);
-  const std::int64_t vdim = options.vdim.value_or(embed_dim);
-  if (kdim == embed_dim && vdim == embed_dim) {
-    in_proj_weight = xavier("in_proj_weight", 3 * embed_dim, embed_dim);
-  } else {
-    q_proj_weight = xavier("q_proj_weight", embed_dim, embed_dim);
-    k_proj_weight = xavier("k_proj_weight", embed_dim, kdim);
-    v_proj_weight = xavier("v_proj_weight", embed_dim, vdim);
-  }
-  in_proj_bias = register_parameter("in_proj_bias", make.constant_if(options.bias, {3 * embed_dim}, 0));
-  if (!options.bias) return;
-  const NoGrad no_grad;
-  out_proj.bias.zero_();
-}
-
-void MultiheadAttention::check_sequences(const Tensor& query, const Tensor& key, const Tensor& value) const {
-  const auto check = [&](const char* name, const Tensor& x, std::int64_t features) {
-    if ((x.dim() == 2 || x.dim() == 3) && x.size(-1) == features) return;
-    fail<ShapeError>("{}: {} {} must be [{}, {}] or [length, {}]", attention_layer, name, x.shape(),
-                     options_.batch_first ? "batch, length" : "length, batch", features, features);
-  };
-  check("query", query, embed_dim_);
-  check("key", key, options_.kdim.value_or(embed_dim_));
-  check("value", value, options_.vdim.value_or(embed_dim_));
-  if (key.dim() != value.dim() || key.size(0) != value.size(0) || key.size(-2) != value.size(-2)) {
-    fail<ShapeError>("{}: key {} and value {} differ in length or batch", attention_layer, key.shape(), value.shape());
-  }
-  const std::int64_t batch_axis = options_.batch_first ? 0 : 1;
-  if (query.dim() != key.dim() || (query.dim() == 3 && query.size(batch_axis) != key.size(batch_axis))) {
-    fail<ShapeError>("{}: query {} and key {} differ in their batch, which is axis {} with batch_first={}",
-                     attention_layer, query.shape(), key.shape(), batch_axis, options_.batch_first);
-  }
-}
-
-std::vector<Tensor> MultiheadAttention::projected(const Tensor& query, const Tensor& key, const Tensor& value) const {
-  // One product serves self-attention, which then reads the three parts in place.
-  if (in_proj_weight.defined() && query.is_same(key) && key.is_same(value)) {
-    return linear(query, in_proj_weight, in_proj_bias).chunk(3, -1);
-  }
-  const std::vector<Tensor> weights =
-      in_proj_weight.defined() ? in_proj_weight.chunk(3) : std::vector{q_proj_weight, k_proj_weight, v_proj_weight};
-  const std::vector<Tensor> biases = in_proj_bias.defined() ? in_proj_bias.chunk(3) : std::vector<Tensor>(3);
-  return {linear(query, weights[0], biases[0]), linear(key, weights[1], biases[1]),
-          linear(value, weights[2], biases[2])};
-}
-
-MultiheadAttentionResult MultiheadAttention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
-                                                        const MultiheadAttentionForwardOptions& options) const {
-  check_sequences(query, key, value);
-  const bool is_batched = query.dim() == 3;
-  const bool is_batch_first = options_.batch_first || !is_batched;
-  // From the caller's layout to [N, heads, length, features of a head].
-  const auto by_head = [&](const Tensor& x) {
-    const Shape split{is_batched ? x.size(0) : 1, x.size(-2), num_heads_, embed_dim_ / num_heads_};
-    return x.reshape(split).permute(is_batch_first ? Axes{0, 2, 1, 3} : Axes{1, 2, 0, 3});
-  };
-  const std::vector<Tensor> parts = projected(query, key, value);
-  const Tensor q = by_head(parts[0]);
-  const Tensor k = by_head(parts[1]);
-  const Tensor v = by_head(parts[2]);
-  const AttentionOptions attention{
-      .attn_mask = merged_masks(options, {q.size(0), num_heads_, q.size(2), k.size(2)}, is_batched),
-      .dropout_p = is_training() ? options_.dropout : 0,
-      .is_causal = options.is_causal};
-
-  Tensor weights = options.need_weights ? explicit_weights(q, k, attention) : Tensor();
-  const Tensor mixed = options.need_weights ? matmul(weights, v) : scaled_dot_product_attention(q, k, v, attention);
-  const Tensor joined = mixed.permute(is_batch_first ? Axes{0, 2, 1, 3} : Axes{2, 0, 1, 3}).reshape(query.shape());
-  if (options.need_weights && options.average_attn_weights) weights = weights.mean(1);
-  if (options.need_weights && !is_batched) weights = weights.squeeze(0);
-  return {out_proj(joined), weights};
-}
-
 TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
                                                  const TransformerEncoderLayerOptions& options)
     : Module("TransformerEncoderLayer"),
-      self_attn(d_model, nhead,
-                {.dropout = options.dropout,
-                 .bias = options.bias,
-                 .batch_first = options.batch_first,
-                 .dtype = options.dtype,
-                 .device = options.device}),
-      linear1(d_model, options.dim_feedforward, {options.bias, options.dtype, options.device}),
-      dropout(options.dropout),
-      linear2(options.dim_feedforward, d_model, {options.bias, options.dtype, options.device}),
-      norm1(d_model, {options.layer_norm_eps, true, options.bias, options.dtype, options.device}),
-      norm2(d_model, {options.layer_norm_eps, true, options.bias, options.dtype, options.device}),
-      dropout1(options.dropout),
-      dropout2(options.dropout),
-      activation_(options.activation),
+      self_attn(register_module("self_attn", layer_attention(d_model, nhead, options))),
+      linear1(register_module("linear1", layer_linear(d_model, options.dim_feedforward, options))),
+      dropout(register_module("dropout", Dropout(options.dropout))),
+      linear2(register_module("linear2", layer_linear(options.dim_feedforward, d_model, options))),
+      norm1(register_module("norm1", layer_norm_of(d_model, options))),
+      norm2(register_module("norm2", layer_norm_of(d_model, options))),
+      dropout1(register_module("dropout1", Dropout(options.dropout))),
+      dropout2(register_module("dropout2", Dropout(options.dropout))),
+      activation_(register_module("activation", options.activation)),
       norm_first_(options.norm_first) {
-  register_module("self_attn", self_attn);
-  register_module("linear1", linear1);
-  register_module("dropout", dropout);
-  register_module("linear2", linear2);
-  register_module("norm1", norm1);
-  register_module("norm2", norm2);
-  register_module("dropout1", dropout1);
-  register_module("dropout2", dropout2);
-  register_module("activation", activation_);
+  allow_hooks();
 }
 
-Tensor TransformerEncoderLayer::operator()(const Tensor& src,
-                                           const TransformerEncoderLayerForwardOptions& options) const {
+Tensor TransformerEncoderLayer::forward(const Tensor& src, const TransformerEncoderLayerForwardOptions& options) const {
   const MultiheadAttentionForwardOptions masks{
       .key_padding_mask = options.src_key_padding_mask, .attn_mask = options.src_mask, .is_causal = options.is_causal};
   const auto attend = [&](const Tensor& x) { return dropout1(self_attn(x, x, x, masks).output); };
   const auto feed_forward = [&](const Tensor& x) { return dropout2(linear2(dropout(activation_(linear1(x))))); };
-  if (norm_first_) {
-    const Tensor x = src + attend(norm1(src));
-    return x + feed_forward(norm2(x));
-  }
-  const Tensor x = norm1(src + attend(src));
-  return norm2(x + feed_forward(x));
+  return with_residual(with_residual(src, norm1, norm_first_, attend), norm2, norm_first_, feed_forward);
+}
+
+Tensor TransformerEncoderLayer::operator()(const Tensor& src,
+                                           const TransformerEncoderLayerForwardOptions& options) const {
+  const Tensor input = before_call(src);
+  return after_call(input, forward(input, options));
+}
+
+TransformerDecoderLayer::TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
+                                                 const TransformerDecoderLayerOptions& options)
+    : Module("TransformerDecoderLayer"),
+      self_attn(register_module("self_attn", layer_attention(d_model, nhead, options))),
+      multihead_attn(register_module("multihead_attn", layer_attention(d_model, nhead, options))),
+      linear1(register_module("linear1", layer_linear(d_model, options.dim_feedforward, options))),
+      dropout(register_module("dropout", Dropout(options.dropout))),
+      linear2(register_module("linear2", layer_linear(options.dim_feedforward, d_model, options))),
+      norm1(register_module("norm1", layer_norm_of(d_model, options))),
+      norm2(register_module("norm2", layer_norm_of(d_model, options))),
+      norm3(register_module("norm3", layer_norm_of(d_model, options))),
+      dropout1(register_module("dropout1", Dropout(options.dropout))),
+      dropout2(register_module("dropout2", Dropout(options.dropout))),
+      dropout3(register_module("dropout3", Dropout(options.dropout))),
+      activation_(register_module("activation", options.activation)),
+      norm_first_(options.norm_first) {
+  allow_hooks();
+}
+
+Tensor TransformerDecoderLayer::forward(const Tensor& tgt, const Tensor& memory,
+                                        const TransformerDecoderForwardOptions& options) const {
+  const MultiheadAttentionForwardOptions own{.key_padding_mask = options.tgt_key_padding_mask,
+                                             .attn_mask = options.tgt_mask,
+                                             .is_causal = options.tgt_is_causal};
+  const MultiheadAttentionForwardOptions across{.key_padding_mask = options.memory_key_padding_mask,
+                                                .attn_mask = options.memory_mask,
+                                                .is_causal = options.memory_is_causal};
+  const auto attend = [&](const Tensor& x) { return dropout1(self_attn(x, x, x, own).output); };
+  const auto recall = [&](const Tensor& x) { return dropout2(multihead_attn(x, memory, memory, across).output); };
+  const auto feed_forward = [&](const Tensor& x) { return dropout3(linear2(dropout(activation_(linear1(x))))); };
+  const Tensor attended = with_residual(with_residual(tgt, norm1, norm_first_, attend), norm2, norm_first_, recall);
+  return with_residual(attended, norm3, norm_first_, feed_forward);
+}
+
+Tensor TransformerDecoderLayer::operator()(const Tensor& tgt, const Tensor& memory,
+                                           const TransformerDecoderForwardOptions& options) const {
+  const Tensor input = before_call(tgt);
+  return after_call(input, forward(input, memory, options));
+}
+
+TransformerEncoder::TransformerEncoder(const TransformerEncoderLayer& layer, std::int64_t num_layers,
+                                       const TransformerStackOptions& options)
+    : Module("TransformerEncoder"),
+      layers(register_module("layers", clones_of("TransformerEncoder", layer, num_layers))),
+      norm(register_module("norm", options.norm.value_or(Identity()))) {
+  allow_hooks();
+}
+
+Tensor TransformerEncoder::forward(const Tensor& src, const TransformerEncoderForwardOptions& options) const {
+  Tensor x = src;
+  for (const auto& layer : layers) x = layer(x, {options.mask, options.src_key_padding_mask, options.is_causal});
+  return norm(x);
+}
+
+Tensor TransformerEncoder::operator()(const Tensor& src, const TransformerEncoderForwardOptions& options) const {
+  const Tensor input = before_call(src);
+  return after_call(input, forward(input, options));
+}
+
+TransformerDecoder::TransformerDecoder(const TransformerDecoderLayer& layer, std::int64_t num_layers,
+                                       const TransformerStackOptions& options)
+    : Module("TransformerDecoder"),
+      layers(register_module("layers", clones_of("TransformerDecoder", layer, num_layers))),
+      norm(register_module("norm", options.norm.value_or(Identity()))) {
+  allow_hooks();
+}
+
+Tensor TransformerDecoder::forward(const Tensor& tgt, const Tensor& memory,
+                                   const TransformerDecoderForwardOptions& options) const {
+  Tensor x = tgt;
+  for (const auto& layer : layers) x = layer(x, memory, options);
+  return norm(x);
+}
+
+Tensor TransformerDecoder::operator()(const Tensor& tgt, const Tensor& memory,
+                                      const TransformerDecoderForwardOptions& options) const {
+  const Tensor input = before_call(tgt);
+  return after_call(input, forward(input, memory, options));
 }
 
 }  // namespace tenon::nn

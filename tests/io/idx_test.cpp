@@ -56,8 +56,8 @@ TENON_TEST(idx, every_element_type_is_big_endian) {
     BOOST_CHECK_EQUAL(loaded.dtype(), dtype);
     check_values(loaded, {value}, exact);
   };
-  check(0x09, {0xfe}, int32, -2);
-  check(0x0b, {0xfe, 0x01}, int32, -511);
+  check(0x09, {0xfe}, int8, -2);
+  check(0x0b, {0xfe, 0x01}, int16, -511);
   check(0x0c, {0xff, 0xff, 0xfe, 0x01}, int32, -511);
   check(0x0d, {0xbf, 0xc0, 0, 0}, float32, -1.5);
   check(0x0e, {0xbf, 0xf8, 0, 0, 0, 0, 0, 0}, float64, -1.5);

@@ -5,8 +5,8 @@
 namespace tenon::test {
 namespace {
 
-const std::map<std::string, DType> dtype_of_code{{"b1", bool_}, {"u1", uint8},   {"i1", int32},   {"u2", int32},
-                                                 {"i2", int32}, {"u4", uint32},  {"i4", int32},   {"u8", int64},
+const std::map<std::string, DType> dtype_of_code{{"b1", bool_}, {"u1", uint8},   {"i1", int8},    {"u2", int32},
+                                                 {"i2", int16}, {"u4", uint32},  {"i4", int32},   {"u8", int64},
                                                  {"i8", int64}, {"f2", float16}, {"f4", float32}, {"f8", float64}};
 
 void check_python_sample(const Tensor& x, const std::string& code, DType dtype) {
@@ -32,7 +32,7 @@ TENON_BACKEND_TEST(python_files, npy_of_every_type_order_and_version) {
     check_python_sample(load(code + "_big_endian"), code, dtype_of_code.at(code));
   }
   for (const char* name : {"version_2", "version_3"}) check_python_sample(load(name), "f4", float32);
-  check_identical(load("fortran"), arange(24, {.dtype = int32}).reshape({2, 3, 4}));
+  check_identical(load("fortran"), arange(24, int16).reshape({2, 3, 4}));
   BOOST_CHECK(load("fortran").is_contiguous());
   check_identical(load("scalar"), tensor(2.5, {.dtype = float64}));
   check_identical(load("empty"), zeros({2, 0, 3}));
@@ -75,12 +75,14 @@ TENON_BACKEND_TEST(python_files, safetensors_survive_rewriting) {
   }
 }
 
+TENON_BACKEND_TEST(python_files, float8) {
+  check_identical(io::load_safetensors(fixture_file("float8.safetensors")).at("a"), ones({2}).to(float8_e4m3fn));
+}
+
 TENON_BACKEND_TEST(python_files, elements_that_no_dtype_holds) {
   TENON_CHECK_THROWS(FileError, io::load_npy(fixture_file("complex.npy")), "complex.npy", "<c16", "astype");
   TENON_CHECK_THROWS(FileError, io::load_npy(fixture_file("objects.npy")), "objects.npy", "pickled");
   TENON_CHECK_THROWS(FileError, io::load_npy(fixture_file("structured.npy")), "each field");
-  TENON_CHECK_THROWS(FileError, io::load_safetensors(fixture_file("float8.safetensors")), "\"a\"", "F8_E4M3");
-  check_identical(io::SafetensorsFile(fixture_file("float8.safetensors")).get_tensor("b"), ones({1}));
 }
 
 TENON_TEST(python_files, every_reader_says_how_to_convert_another_format) {

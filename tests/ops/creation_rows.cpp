@@ -37,6 +37,10 @@ void add_creation_rows(OpTable& table) {
       "tensor:nested", model, [](Tensors x) { return tensor({{0, 1, 2}, {3, 4, 5}}, like(x)).flatten(); },
       progression(6, 0, 1));
   table.add("empty", model, [](Tensors x) { return empty(x[0].shape(), like(x)).fill_(2); }, all_of(2), any_rank);
+  table.add(
+      "empty_strided", model,
+      [](Tensors x) { return empty_strided(x[0].shape(), x[0].contiguous().strides(), like(x)).fill_(2); }, all_of(2),
+      any_rank);
   table.add("zeros", model, [](Tensors x) { return zeros(x[0].shape(), like(x)); }, all_of(0), any_rank);
   table.add("ones", model, [](Tensors x) { return ones(x[0].shape(), like(x)); }, all_of(1), any_rank);
   table.add("full", model, [](Tensors x) { return full(x[0].shape(), 2.5, like(x)); }, all_of(2.5), any_rank);

@@ -83,6 +83,21 @@ void add_layer_rows(OpTable& table) {
   table.add(
       "dropout:eval", {cube}, [](Tensors x) { return dropout(x[0], 0.5, {false}); }, [](Arrays x) { return x[0]; },
       any_rank);
+  table.add_anchored(
+      "instance_norm", {real({batch, 2, 4}), real({2}), real({2})},
+      [](Tensors x) { return instance_norm(x[0], {.weight = x[1], .bias = x[2], .eps = 0.1}); }, reals);
+  table.add_anchored(
+      "embedding_bag", {indices({batch, 2}, 4), real({4, 2})},
+      [](Tensors x) { return embedding_bag(x[0], x[1], {.padding_idx = 1}); }, reals);
+  table.add_anchored(
+      "embedding_bag:weighted", {indices({5}, 4), real({4, 2}), fixed({0, 2, 2, 4}), real({5})},
+      [](Tensors x) { return embedding_bag(x[0], x[1], {x[2], BagMode::Sum, x[3]}); }, reals);
+  table.add_anchored(
+      "embedding_bag:max", {indices({5}, 4), real({4, 2}), fixed({0, 0, 2, 5})},
+      [](Tensors x) {
+        return embedding_bag(x[0], x[1], {.offsets = x[2], .mode = BagMode::Max, .include_last_offset = true});
+      },
+      reals);
 }
 
 }  // namespace tenon::test

@@ -149,6 +149,15 @@ void add_pointwise_losses(OpTable& table) {
 void add_loss_rows(OpTable& table) {
   add_class_losses(table);
   add_pointwise_losses(table);
+  table.add_anchored(
+      "smooth_l1_loss", {real({batch, 4}), real({batch, 4})},
+      [](Tensors x) { return smooth_l1_loss(x[0], x[1], {Reduction::None, 1.5}); }, reals);
+  table.add_anchored(
+      "smooth_l1_loss:sharp", {real({batch, 4}), real({batch, 4})},
+      [](Tensors x) { return smooth_l1_loss(x[0], x[1], {.beta = 0}); }, reals);
+  table.add_anchored(
+      "binary_cross_entropy", {real({batch, 4}, 0.1, 0.9), real({batch, 4}, 0, 1), constant({4}, 0.5, 2)},
+      [](Tensors x) { return binary_cross_entropy(x[0], x[1], {x[2]}); }, reals);
 }
 
 }  // namespace tenon::test

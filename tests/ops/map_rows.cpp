@@ -13,7 +13,7 @@ namespace {
 
 using Unary = Tensor (*)(const Tensor&);
 using Binary = Tensor (*)(const TensorOrScalar&, const TensorOrScalar&);
-using InPlace = const Tensor& (Tensor::*)(const TensorOrScalar&) const&;
+using InPlace = const Tensor& (detail::TensorMethods::*)(const TensorOrScalar&) const&;
 using Scalar1 = double (*)(double);
 using Scalar2 = std::function<double(double, double)>;
 
@@ -110,8 +110,8 @@ void add_arithmetic(OpTable& table) {
 }
 
 void add_in_place(OpTable& table) {
-  in_place(table, "add_", method(&Tensor::add_), std::plus<>(), Takes::Anything);
-  in_place(table, "sub_", method(&Tensor::sub_), std::minus<>(), Takes::Numbers);
+  in_place(table, "add_", [](Tensors x) { return x[0].add_(x[1]); }, std::plus<>(), Takes::Anything);
+  in_place(table, "sub_", [](Tensors x) { return x[0].sub_(x[1]); }, std::minus<>(), Takes::Numbers);
   in_place(table, "mul_", method(&Tensor::mul_), std::multiplies<>(), Takes::Anything);
   in_place(table, "div_", method(&Tensor::div_), std::divides<>(), Takes::Reals, divisible);
   in_place(table, "pow_", method(&Tensor::pow_), power, Takes::Anything, powers);
@@ -148,12 +148,9 @@ void add_logic(OpTable& table) {
   binary(table, "logical_xor", logical_xor, differ, gives_bool);
   unary(table, "logical_not", logical_not, is_zero, gives_bool);
 
-  constexpr Traits bools{.takes = Takes::Bools, .zero_dim = true};
-  const std::vector<Input> two{real(cube), real({4})};
-  table.add("operator&", two, [](Tensors x) { return x[0] & x[1]; }, pairwise(std::logical_and<bool>()), bools);
-  table.add("operator|", two, [](Tensors x) { return x[0] | x[1]; }, pairwise(std::logical_or<bool>()), bools);
-  table.add("operator^", two, [](Tensors x) { return x[0] ^ x[1]; }, pairwise(differ), bools);
-  unary(table, "operator~", operator~, is_zero, bools);
+  table.add(
+      "operator~:bool", {mask(cube)}, [](Tensors x) { return ~x[0]; }, [](Arrays x) { return mapped(x[0], is_zero); },
+      gives_bool);
 
   // The logarithm makes NaN of the negative inputs, and an infinity of the zeros.
   unary(

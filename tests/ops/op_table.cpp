@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <tenon/session.hpp>
+
 namespace tenon::test {
 namespace {
 
@@ -22,15 +24,21 @@ std::vector<OpRow> make_rows() {
   OpTable table;
   for (const auto& [family, add_rows] : {std::pair{"creation", &add_creation_rows},
                                          {"images", add_image_rows},
+                                         {"images", add_volume_rows},
                                          {"indexing", add_indexing_rows},
+                                         {"indexing", add_scatter_rows},
                                          {"attention_ops", add_attention_rows},
                                          {"layers", add_layer_rows},
                                          {"losses", add_loss_rows},
                                          {"maps", add_map_rows},
+                                         {"maps", add_function_rows},
                                          {"products", add_product_rows},
+                                         {"products", add_contraction_rows},
                                          {"random", add_random_rows},
                                          {"reductions", add_reduction_rows},
-                                         {"views", add_view_rows}}) {
+                                         {"reductions", add_scan_rows},
+                                         {"views", add_view_rows},
+                                         {"views", add_shape_rows}}) {
     table.family = family;
     add_rows(table);
   }
@@ -39,11 +47,28 @@ std::vector<OpRow> make_rows() {
 
 }  // namespace
 
+Input fixed(const Line& positions) {
+  return {.shape = {positions.size()}, .dtype = int64, .value = [=](const Position& at) { return positions[at[0]]; }};
+}
+
+void OpTable::add_anchored(const std::string& name, const std::vector<Input>& inputs, const Run& run,
+                           const Traits& traits) {
+  const auto reference = [=](Arrays arrays) {
+    const DeviceSession session(Device::cpu());
+    std::vector<Tensor> x;
+    for (std::size_t i = 0; i < arrays.size(); ++i)
+      x.push_back(to_tensor(arrays[i], inputs[i].dtype.value_or(float64)));
+    return to_array(run(x));
+  };
+  rows.push_back({family, name, inputs, run, reference, traits, true});
+}
+
 bool OpRow::takes(DType dtype) const {
   switch (traits.takes) {
     case Takes::Numbers: return dtype != bool_;
     case Takes::Reals: return is_floating_point(dtype);
-    case Takes::Bools: return dtype == bool_;
+    case Takes::Bits: return !is_floating_point(dtype);
+    case Takes::Integers: return !is_floating_point(dtype) && dtype != bool_;
     default: return true;
   }
 }

@@ -34,8 +34,11 @@ inline Input indices(const Shape& shape, int count, DType dtype = int64) {
   return {.shape = shape, .low = 0, .high = count / 2.0, .dtype = dtype};
 }
 
-/// Any other dtype must be refused with a `DTypeError`.
-enum class Takes : std::uint8_t { Anything, Numbers, Reals, Bools };
+/// A vector of these positions, whose number must not be `batch`.
+Input fixed(const Line& positions);
+
+/// Any other dtype must be refused with a `DTypeError`. `Bits` are the integers and bool.
+enum class Takes : std::uint8_t { Anything, Numbers, Reals, Bits, Integers };
 /// `Real` is float32, and `Wide` is int64, for dtypes that are not floating.
 enum class Gives : std::uint8_t { Same, Real, Wide, Bool, Int64 };
 
@@ -60,6 +63,7 @@ struct OpRow {
   Run run;
   Reference reference;
   Traits traits;
+  bool is_anchored = false;
 
   std::string op() const { return name.substr(0, name.find(':')); }
   bool takes(DType dtype) const;
@@ -90,6 +94,10 @@ class OpTable {
            const Traits& traits = {}) {
     rows.push_back({family, name, inputs, run, reference, traits});
   }
+  /// For a row that has a case in pytorch_values.txt, which fixes its values and gradients. Its reference is then the
+  /// op itself, on the CPU, in float64 and contiguous.
+  void add_anchored(const std::string& name, const std::vector<Input>& inputs, const Run& run,
+                    const Traits& traits = {});
 
   std::string family;  ///< Of the rows that are added next.
   std::vector<OpRow> rows;
@@ -98,7 +106,9 @@ class OpTable {
 const std::vector<OpRow>& op_rows();
 
 void add_attention_rows(OpTable& table);
+void add_contraction_rows(OpTable& table);
 void add_creation_rows(OpTable& table);
+void add_function_rows(OpTable& table);
 void add_image_rows(OpTable& table);
 void add_indexing_rows(OpTable& table);
 void add_layer_rows(OpTable& table);
@@ -107,6 +117,10 @@ void add_map_rows(OpTable& table);
 void add_product_rows(OpTable& table);
 void add_random_rows(OpTable& table);
 void add_reduction_rows(OpTable& table);
+void add_scan_rows(OpTable& table);
+void add_scatter_rows(OpTable& table);
+void add_shape_rows(OpTable& table);
 void add_view_rows(OpTable& table);
+void add_volume_rows(OpTable& table);
 
 }  // namespace tenon::test

@@ -134,7 +134,7 @@ void check_sample(const OpRow& row, DType dtype, Layout layout, std::optional<in
   }
 }
 
-DType widest_dtype(const OpRow& row) { return row.takes(float64) ? float64 : bool_; }
+DType widest_dtype(const OpRow& row) { return row.takes(float64) ? float64 : int64; }
 
 void check_row(const OpRow& row) {
   for (const DType dtype : all_dtypes) {

@@ -99,23 +99,54 @@ std::vector<Case> read_cases() {
   return cases;
 }
 
+/// The output, and then the gradient of each input that requires one.
+std::vector<Tensor> results_of(const Run& run, const Case& given) {
+  std::vector<Tensor> results{run(given.inputs)};
+  if (!given.upstream.defined()) return results;
+  if (results[0].requires_grad()) results[0].backward(given.upstream);
+  for (const Tensor& input : given.inputs) {
+    if (!input.requires_grad()) continue;
+    results.push_back(input.grad().defined() ? input.grad() : zeros_like(input));
+    input.set_grad({});
+  }
+  return results;
+}
+
+void check_results(const std::vector<Tensor>& results, const Case& expected) {
+  BOOST_REQUIRE_EQUAL(results.size(), expected.gradients.size() + 1);
+  BOOST_CHECK_EQUAL(results[0].dtype(), expected.output.dtype());
+  check_close(results[0], expected.output, written_digits);
+  for (std::size_t i = 0; i < expected.gradients.size(); ++i) {
+    BOOST_TEST_INFO_SCOPE("gradient " << i);
+    check_close(results[i + 1], expected.gradients[i], written_digits);
+  }
+}
+
 TENON_BACKEND_TEST(pytorch, values_and_gradients) {
   const std::map<std::string, Run> runs = runs_by_name();
   for (const Case& expected : read_cases()) {
     BOOST_TEST_INFO_SCOPE(expected.name);
     BOOST_REQUIRE(runs.contains(expected.name));
-    const Tensor output = runs.at(expected.name)(expected.inputs);
-    BOOST_CHECK_EQUAL(output.dtype(), expected.output.dtype());
-    check_close(output, expected.output, written_digits);
-    if (!expected.upstream.defined()) continue;
+    check_results(results_of(runs.at(expected.name), expected), expected);
+  }
+}
 
-    if (output.requires_grad()) output.backward({.gradient = expected.upstream});
-    auto gradient = expected.gradients.begin();
-    for (const Tensor& input : expected.inputs) {
-      if (!input.requires_grad()) continue;
-      BOOST_TEST_INFO_SCOPE("gradient " << gradient - expected.gradients.begin());
-      check_close(input.grad().defined() ? input.grad() : zeros_like(input), *gradient++, written_digits);
-    }
+TENON_BACKEND_TEST(pytorch, compiled) {
+  const std::map<std::string, Run> runs = runs_by_name();
+  for (const Case& expected : read_cases()) {
+    // These change their inputs.
+    if (expected.name.starts_with("train:")) continue;
+    BOOST_TEST_INFO_SCOPE(expected.name);
+    const auto step = compile([&] { return results_of(runs.at(expected.name), expected); });
+    for (int call = 0; call < 2; ++call) check_results(step(), expected);
+  }
+}
+
+TENON_TEST(pytorch, every_anchored_row_has_a_case) {
+  const std::vector<std::string> lines = fixture_lines("pytorch_values.txt");
+  for (const OpRow& row : op_rows()) {
+    if (row.is_anchored)
+      BOOST_CHECK_MESSAGE(std::ranges::count(lines, "case " + row.name) > 0, row.name << " has no case");
   }
 }
 

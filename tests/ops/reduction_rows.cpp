@@ -35,6 +35,8 @@ void reduction(OpTable& table, const std::string& name, const Reducer& op, const
   if (!name.starts_with("arg")) add("outer", {0, 2}, false);
 }
 
+Reducer over_axes(Tensor (*op)(const Tensor&, const Axes&, const ReduceOptions&)) { return op; }
+
 Reducer with_one_axis(Tensor (*op)(const Tensor&, std::optional<int64_t>, const ReduceOptions&)) {
   return [=](const Tensor& x, const Axes& axes, const ReduceOptions& options) {
     return op(x, axes.empty() ? std::nullopt : std::optional(axes[0]), options);
@@ -65,13 +67,14 @@ void add_folds(OpTable& table) {
   constexpr Traits extreme{.zero_dim = true, .refuses_empty = true};
   constexpr Traits position{.gives = Gives::Int64, .zero_dim = true, .refuses_empty = true};
   constexpr Traits logical{.gives = Gives::Bool, .zero_dim = true};
-  reduction(table, "sum", sum, total, widens);
-  reduction(table, "mean", mean, average, reals);
+  reduction(table, "sum", over_axes(sum), total, widens);
+  reduction(table, "mean", over_axes(mean), average, reals);
   reduction(
-      table, "prod", prod, [](const Line& x) { return std::accumulate(x.begin(), x.end(), 1.0, std::multiplies<>()); },
-      widens, real(reducible, 0.9, 1.1));
-  reduction(table, "amax", amax, [](const Line& x) { return std::ranges::max(x); }, extreme);
-  reduction(table, "amin", amin, [](const Line& x) { return std::ranges::min(x); }, extreme);
+      table, "prod", over_axes(prod),
+      [](const Line& x) { return std::accumulate(x.begin(), x.end(), 1.0, std::multiplies<>()); }, widens,
+      real(reducible, 0.9, 1.1));
+  reduction(table, "amax", over_axes(amax), [](const Line& x) { return std::ranges::max(x); }, extreme);
+  reduction(table, "amin", over_axes(amin), [](const Line& x) { return std::ranges::min(x); }, extreme);
   reduction(
       table, "argmax", with_one_axis(argmax), [](const Line& x) { return std::ranges::max_element(x) - x.begin(); },
       position);
@@ -79,10 +82,10 @@ void add_folds(OpTable& table) {
       table, "argmin", with_one_axis(argmin), [](const Line& x) { return std::ranges::min_element(x) - x.begin(); },
       position);
   reduction(
-      table, "any", any, [](const Line& x) { return std::ranges::count(x, 0) < std::ssize(x); }, logical,
+      table, "any", over_axes(any), [](const Line& x) { return std::ranges::count(x, 0) < std::ssize(x); }, logical,
       real(reducible, 0, 0.7));
-  reduction(table, "all", all, [](const Line& x) { return std::ranges::count(x, 0) == 0; }, logical);
-  reduction(table, "logsumexp", logsumexp, log_sum_exp, {.gives = Gives::Real, .zero_dim = true});
+  reduction(table, "all", over_axes(all), [](const Line& x) { return std::ranges::count(x, 0) == 0; }, logical);
+  reduction(table, "logsumexp", over_axes(logsumexp), log_sum_exp, {.gives = Gives::Real, .zero_dim = true});
   reduction(table, "var", spread(var, 0.5), [](const Line& x) { return variance(x, 0.5); }, reals);
   reduction(table, "std", spread(std, 0), [](const Line& x) { return std::sqrt(variance(x, 0)); }, reals);
   table.add(

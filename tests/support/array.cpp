@@ -181,6 +181,8 @@ double round_to(DType dtype, double value) {
   switch (dtype) {
     case bool_: return value != 0 ? 1 : 0;
     case uint8: return static_cast<std::uint8_t>(static_cast<int64_t>(value));
+    case int8: return static_cast<std::int8_t>(static_cast<int64_t>(value));
+    case int16: return static_cast<std::int16_t>(static_cast<int64_t>(value));
     case int32: return static_cast<std::int32_t>(static_cast<int64_t>(value));
     case uint32: return static_cast<std::uint32_t>(static_cast<int64_t>(value));
     case int64: return std::trunc(value);

@@ -19,7 +19,8 @@ using Line = std::vector<double>;
 
 inline constexpr double inf = std::numeric_limits<double>::infinity();
 inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-inline constexpr std::array all_dtypes{bool_, uint8, int32, uint32, int64, float16, bfloat16, float32, float64};
+inline constexpr std::array all_dtypes{bool_, uint8,   int8,     int16,   int32,  uint32,
+                                       int64, float16, bfloat16, float32, float64};
 inline constexpr std::array floating_dtypes{float16, bfloat16, float32, float64};
 
 struct Array {

@@ -138,7 +138,7 @@ class StepPicker {
   MaybeStep pick_op() {
     const int64_t axis = axis_;
     switch (below(7)) {
-      case 0: return op("add", add, elementwise([](double x, double y) { return x + y; }));
+      case 0: return op("add", std::plus<>(), elementwise([](double x, double y) { return x + y; }));
       case 1:
         return op(
             "sin times", [](const Tensor& x, const Tensor& y) { return sin(x.clone()) * y.clone(); },

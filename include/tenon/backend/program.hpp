@@ -79,6 +79,20 @@ enum class Opcode : std::uint8_t {
 
   Select,  ///< Condition, then, else.
   Philox,  ///< The low 64 bits of Philox4x32-10 for a key, the counter's low half and its high half.
+
+  BitAnd,
+  BitOr,
+  BitXor,
+  ShiftLeft,  ///< By 0 to 63 bits.
+  Exp2,
+  Log2,
+  Log10,
+  Asinh,
+  Acosh,
+  Atanh,
+  Hypot,
+  Erfc,
+  Lgamma,  ///< Of the gamma function's magnitude.
 };
 
 /// What types an opcode takes and gives.
@@ -116,8 +130,11 @@ constexpr OpcodeTraits traits_of(Opcode opcode) noexcept {
     case Floor: case Ceil: case Round:                                return {Rounding, 1, 1};
     case Sqrt: case Exp: case Expm1: case Log: case Log1p: case Erf:
     case Sin: case Cos: case Tan: case Asin: case Acos: case Atan:
-    case Sinh: case Cosh: case Tanh:                                  return {Real, 1, 8};
-    case ShiftRight: case CheckIndex:                                 return {Integer, 2, 1};
+    case Exp2: case Log2: case Log10: case Asinh: case Acosh: case Atanh:
+    case Sinh: case Cosh: case Tanh: case Erfc: case Lgamma:          return {Real, 1, 8};
+    case Hypot:                                                       return {Real, 2, 8};
+    case BitAnd: case BitOr: case BitXor:
+    case ShiftLeft: case ShiftRight: case CheckIndex:                 return {Integer, 2, 1};
     case Philox:                                                      return {Integer, 3, 8};
     case Less: case LessEqual: case Equal:                            return {Comparison, 2, 1};
     case Not:                                                         return {Logic, 1, 1};

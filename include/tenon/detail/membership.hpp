@@ -6,6 +6,7 @@
 #include <tenon/detail/api.hpp>
 #include <tenon/detail/ref.hpp>
 
+#include <memory>
 #include <vector>
 
 namespace tenon::detail {
@@ -74,6 +75,27 @@ class TENON_API MemberList {
   void clear() noexcept;
 
   std::vector<Ref<MemberLink>> links_;
+};
+
+/// Whether the calling thread is inside `nn::clone`, where copying a module makes a new one.
+TENON_API bool is_cloning() noexcept;
+
+/// What all copies of a module share, such as a container's elements. A clone gets its own.
+template <class T>
+class SharedPart {
+ public:
+  SharedPart() = default;
+  SharedPart(const SharedPart& other) : part_(is_cloning() ? std::make_shared<T>(*other.part_) : other.part_) {}
+  SharedPart(SharedPart&&) noexcept = default;
+  SharedPart& operator=(const SharedPart&) = default;
+  SharedPart& operator=(SharedPart&&) noexcept = default;
+  ~SharedPart() = default;
+
+  T* operator->() const noexcept { return part_.get(); }
+  T& operator*() const noexcept { return *part_; }
+
+ private:
+  std::shared_ptr<T> part_ = std::make_shared<T>();
 };
 
 /// A default argument of a `register_` call, and so alive until the end of the statement. If nothing has kept the

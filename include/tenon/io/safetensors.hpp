@@ -23,7 +23,7 @@ class TENON_API SafetensorsFile {
   /// Sorted.
   std::vector<std::string> keys() const;
   const Metadata& metadata() const noexcept;
-  /// Reads one tensor, to the CPU. I8, I16 and U16 become int32, and U64 becomes int64. Throws `FileError` for a name
+  /// Reads one tensor, to the CPU. U16 becomes int32, and U64 becomes int64. Throws `FileError` for a name
   /// that is not in the file, or elements that no dtype holds.
   Tensor get_tensor(const std::string& name) const;
 

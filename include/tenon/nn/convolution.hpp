@@ -15,13 +15,13 @@ struct ConvOptions {
   std::int64_t groups = 1;
   bool bias = true;
   PadMode padding_mode = PadMode::Constant;
-  DType dtype = float32;
+  DType dtype = get_default_dtype();
   std::optional<Device> device{};
 };
 
-class TENON_API ConvBase : public Module {
+class TENON_API ConvBase : public UnaryModule {
  public:
-  Tensor operator()(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const override;
 
   Tensor weight;  ///< [out_channels, in_channels / groups, kernel_size...].
   Tensor bias;    ///< [out_channels], or undefined.
@@ -46,6 +46,12 @@ struct TENON_API Conv2d : ConvBase {
       : ConvBase(2, in_channels, out_channels, kernel_size, options) {}
 };
 
+struct TENON_API Conv3d : ConvBase {
+  Conv3d(std::int64_t in_channels, std::int64_t out_channels, const PerAxis& kernel_size,
+         const ConvOptions& options = {})
+      : ConvBase(3, in_channels, out_channels, kernel_size, options) {}
+};
+
 struct ConvTransposeOptions {
   PerAxis stride = 1;
   PerAxis padding = 0;
@@ -53,13 +59,13 @@ struct ConvTransposeOptions {
   std::int64_t groups = 1;
   bool bias = true;
   PerAxis dilation = 1;
-  DType dtype = float32;
+  DType dtype = get_default_dtype();
   std::optional<Device> device{};
 };
 
-class TENON_API ConvTransposeBase : public Module {
+class TENON_API ConvTransposeBase : public UnaryModule {
  public:
-  Tensor operator()(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const override;
 
   Tensor weight;  ///< [in_channels, out_channels / groups, kernel_size...].
   Tensor bias;    ///< [out_channels], or undefined.
@@ -82,6 +88,12 @@ struct TENON_API ConvTranspose2d : ConvTransposeBase {
   ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const PerAxis& kernel_size,
                   const ConvTransposeOptions& options = {})
       : ConvTransposeBase(2, in_channels, out_channels, kernel_size, options) {}
+};
+
+struct TENON_API ConvTranspose3d : ConvTransposeBase {
+  ConvTranspose3d(std::int64_t in_channels, std::int64_t out_channels, const PerAxis& kernel_size,
+                  const ConvTransposeOptions& options = {})
+      : ConvTransposeBase(3, in_channels, out_channels, kernel_size, options) {}
 };
 
 }  // namespace tenon::nn

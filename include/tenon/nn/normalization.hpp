@@ -1,6 +1,6 @@
 #pragma once
 
-// Layer, RMS, group and batch norm as modules.
+// Layer, RMS, group, batch and instance norm as modules.
 
 #include <tenon/nn/module.hpp>
 
@@ -10,17 +10,17 @@ struct LayerNormOptions {
   double eps = 1e-5;
   bool elementwise_affine = true;  ///< Without it there is neither weight nor bias.
   bool bias = true;
-  DType dtype = float32;
+  DType dtype = get_default_dtype();
   std::optional<Device> device{};
 };
 
 /// `layer_norm` over the last axes, whose sizes are `normalized_shape`. The weight starts at 1 and the bias at 0.
-class TENON_API LayerNorm : public Module {
+class TENON_API LayerNorm : public UnaryModule {
  public:
   explicit LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options = {});
   template <std::integral T>
   explicit LayerNorm(T width, const LayerNormOptions& options = {}) : LayerNorm(Shape{width}, options) {}
-  Tensor operator()(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const override;
 
   Tensor weight;  ///< `normalized_shape`, or undefined.
   Tensor bias;    ///< `normalized_shape`, or undefined.
@@ -33,17 +33,17 @@ class TENON_API LayerNorm : public Module {
 struct RMSNormOptions {
   std::optional<double> eps{};  ///< By default, the machine epsilon of the type that it computes in.
   bool elementwise_affine = true;
-  DType dtype = float32;
+  DType dtype = get_default_dtype();
   std::optional<Device> device{};
 };
 
 /// `rms_norm` over the last axes, whose sizes are `normalized_shape`. The weight starts at 1.
-class TENON_API RMSNorm : public Module {
+class TENON_API RMSNorm : public UnaryModule {
  public:
   explicit RMSNorm(const Shape& normalized_shape, const RMSNormOptions& options = {});
   template <std::integral T>
   explicit RMSNorm(T width, const RMSNormOptions& options = {}) : RMSNorm(Shape{width}, options) {}
-  Tensor operator()(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const override;
 
   Tensor weight;  ///< `normalized_shape`, or undefined.
 
@@ -55,15 +55,15 @@ class TENON_API RMSNorm : public Module {
 struct GroupNormOptions {
   double eps = 1e-5;
   bool affine = true;
-  DType dtype = float32;
+  DType dtype = get_default_dtype();
   std::optional<Device> device{};
 };
 
 /// `group_norm` of [N, num_channels, ...].
-class TENON_API GroupNorm : public Module {
+class TENON_API GroupNorm : public UnaryModule {
  public:
   GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const GroupNormOptions& options = {});
-  Tensor operator()(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const override;
 
   Tensor weight;  ///< [num_channels], or undefined.
   Tensor bias;    ///< [num_channels], or undefined.
@@ -78,14 +78,14 @@ struct BatchNormOptions {
   std::optional<double> momentum = 0.1;  ///< Without one, the running statistics are the mean over all batches.
   bool affine = true;
   bool track_running_stats = true;  ///< Without them it uses the batch's statistics after `eval()` too.
-  DType dtype = float32;
+  DType dtype = get_default_dtype();
   std::optional<Device> device{};
 };
 
 /// `batch_norm`, by the batch's statistics while training and by the running ones after `eval()`.
-class TENON_API BatchNormBase : public Module {
+class TENON_API BatchNormBase : public UnaryModule {
  public:
-  Tensor operator()(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const override;
 
   Tensor weight;  ///< [num_features] or undefined, as are the next three.
   Tensor bias;
@@ -94,9 +94,9 @@ class TENON_API BatchNormBase : public Module {
   Tensor num_batches_tracked;
 
  protected:
-  BatchNormBase(int spatial_axes, std::int64_t num_features, const BatchNormOptions& options);
+  BatchNormBase(const char* layer, int spatial_axes, std::int64_t num_features, const BatchNormOptions& options);
 
- private:
+  const char* layer_;
   int spatial_axes_;
   double eps_;
   std::optional<double> momentum_;
@@ -105,13 +105,52 @@ class TENON_API BatchNormBase : public Module {
 /// For [N, C] or [N, C, L].
 struct TENON_API BatchNorm1d : BatchNormBase {
   explicit BatchNorm1d(std::int64_t num_features, const BatchNormOptions& options = {})
-      : BatchNormBase(1, num_features, options) {}
+      : BatchNormBase("BatchNorm1d", 1, num_features, options) {}
 };
 
 /// For [N, C, H, W].
 struct TENON_API BatchNorm2d : BatchNormBase {
   explicit BatchNorm2d(std::int64_t num_features, const BatchNormOptions& options = {})
-      : BatchNormBase(2, num_features, options) {}
+      : BatchNormBase("BatchNorm2d", 2, num_features, options) {}
+};
+
+/// For [N, C, D, H, W].
+struct TENON_API BatchNorm3d : BatchNormBase {
+  explicit BatchNorm3d(std::int64_t num_features, const BatchNormOptions& options = {})
+      : BatchNormBase("BatchNorm3d", 3, num_features, options) {}
+};
+
+struct InstanceNormOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+  bool affine = false;
+  bool track_running_stats = false;  ///< With them it uses those after `eval()`.
+  DType dtype = get_default_dtype();
+  std::optional<Device> device{};
+};
+
+/// `instance_norm` of a batch, or of one sample. It has the tensors of a batch norm.
+class TENON_API InstanceNormBase : public BatchNormBase {
+ public:
+  Tensor forward(const Tensor& x) const override;
+
+ protected:
+  InstanceNormBase(const char* layer, int spatial_axes, std::int64_t num_features, const InstanceNormOptions& options);
+};
+
+struct TENON_API InstanceNorm1d : InstanceNormBase {
+  explicit InstanceNorm1d(std::int64_t num_features, const InstanceNormOptions& options = {})
+      : InstanceNormBase("InstanceNorm1d", 1, num_features, options) {}
+};
+
+struct TENON_API InstanceNorm2d : InstanceNormBase {
+  explicit InstanceNorm2d(std::int64_t num_features, const InstanceNormOptions& options = {})
+      : InstanceNormBase("InstanceNorm2d", 2, num_features, options) {}
+};
+
+struct TENON_API InstanceNorm3d : InstanceNormBase {
+  explicit InstanceNorm3d(std::int64_t num_features, const InstanceNormOptions& options = {})
+      : InstanceNormBase("InstanceNorm3d", 3, num_features, options) {}
 };
 
 }  // namespace tenon::nn

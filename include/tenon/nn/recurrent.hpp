@@ -1,8 +1,10 @@
 #pragma once
 
-// LSTM and GRU.
+// Recurrent layers, and their cells.
 
 #include <tenon/nn/module.hpp>
+
+#include <deque>
 
 // Inputs are [L, N, input_size], or [N, L, input_size] with `batch_first`, or [L, input_size]. Outputs are laid out
 // alike, with the directions side by side. States are [layers * directions, N, size], without N for one sequence.
@@ -17,7 +19,7 @@ struct LSTMOptions {
   double dropout = 0;  ///< Between layers, while training.
   bool bidirectional = false;
   std::int64_t proj_size = 0;  ///< If not 0, `h` and the output are projected down to this size.
-  DType dtype = float32;
+  DType dtype = get_default_dtype();
   std::optional<Device> device{};
 };
 
@@ -27,7 +29,33 @@ struct GRUOptions {
   bool batch_first = false;
   double dropout = 0;  ///< Between layers, while training.
   bool bidirectional = false;
-  DType dtype = float32;
+  DType dtype = get_default_dtype();
+  std::optional<Device> device{};
+};
+
+enum class Nonlinearity : std::uint8_t { Tanh, ReLU };
+
+struct RNNOptions {
+  std::int64_t num_layers = 1;
+  Nonlinearity nonlinearity = Nonlinearity::Tanh;
+  bool bias = true;
+  bool batch_first = false;
+  double dropout = 0;  ///< Between layers, while training.
+  bool bidirectional = false;
+  DType dtype = get_default_dtype();
+  std::optional<Device> device{};
+};
+
+struct CellOptions {
+  bool bias = true;
+  DType dtype = get_default_dtype();
+  std::optional<Device> device{};
+};
+
+struct RNNCellOptions {
+  bool bias = true;
+  Nonlinearity nonlinearity = Nonlinearity::Tanh;
+  DType dtype = get_default_dtype();
   std::optional<Device> device{};
 };
 
@@ -53,12 +81,13 @@ namespace detail {
 
 struct RecurrentCell;
 
-/// The layers, directions and loop over time of `LSTM` and `GRU`, which differ only in their cell.
+/// The layers, directions and loop over time of `LSTM`, `GRU` and `RNN`, which differ only in their cell.
 class TENON_API Recurrent : public nn::Module {
  protected:
   Recurrent(const RecurrentCell& cell, std::int64_t input_size, std::int64_t hidden_size,
             const nn::LSTMOptions& options);
   nn::LSTMResult run(const Tensor& input, const nn::LSTMState& initial) const;
+  nn::LSTMResult run_with_hooks(const Tensor& input, const nn::LSTMState& initial) const;
 
  private:
   /// Of one direction of one layer.
@@ -76,7 +105,24 @@ class TENON_API Recurrent : public nn::Module {
   std::int64_t input_size_;
   std::int64_t hidden_size_;
   nn::LSTMOptions options_;
-  std::vector<Weights> weights_;
+  SharedPart<std::deque<Weights>> weights_;
+};
+
+/// One step of a recurrent layer, for [N, input_size] or [input_size]. Its parameters are drawn as the layer's are.
+class TENON_API CellModule : public nn::Module {
+ public:
+  Tensor weight_ih, weight_hh;
+  Tensor bias_ih, bias_hh;  ///< Or undefined.
+
+ protected:
+  CellModule(const RecurrentCell& cell, std::int64_t input_size, std::int64_t hidden_size,
+             const nn::CellOptions& options);
+
+  nn::LSTMState run(const Tensor& input, const nn::LSTMState& state) const;
+  nn::LSTMState run_with_hooks(const Tensor& input, const nn::LSTMState& state) const;
+
+ private:
+  const RecurrentCell* cell_;
 };
 
 }  // namespace detail
@@ -88,14 +134,50 @@ namespace nn {
 class TENON_API LSTM : public detail::Recurrent {
  public:
   LSTM(std::int64_t input_size, std::int64_t hidden_size, const LSTMOptions& options = {});
-  LSTMResult operator()(const Tensor& input, const LSTMState& initial = {}) const { return run(input, initial); }
+  LSTMResult forward(const Tensor& input, const LSTMState& initial = {}) const { return run(input, initial); }
+  LSTMResult operator()(const Tensor& input, const LSTMState& initial = {}) const {
+    return run_with_hooks(input, initial);
+  }
 };
 
 /// Its parameters are named and drawn as those of `LSTM`. The gates are in the order reset, update, new.
 class TENON_API GRU : public detail::Recurrent {
  public:
   GRU(std::int64_t input_size, std::int64_t hidden_size, const GRUOptions& options = {});
+  GRUResult forward(const Tensor& input, const Tensor& initial = {}) const;
   GRUResult operator()(const Tensor& input, const Tensor& initial = {}) const;
+};
+
+using RNNResult = GRUResult;
+
+/// Elman's, with parameters that are named and drawn as those of `LSTM`.
+class TENON_API RNN : public detail::Recurrent {
+ public:
+  RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options = {});
+
+  RNNResult forward(const Tensor& input, const Tensor& initial = {}) const;
+  RNNResult operator()(const Tensor& input, const Tensor& initial = {}) const;
+};
+
+struct TENON_API LSTMCell : detail::CellModule {
+  LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options = {});
+
+  LSTMState forward(const Tensor& input, const LSTMState& state = {}) const { return run(input, state); }
+  LSTMState operator()(const Tensor& input, const LSTMState& state = {}) const { return run_with_hooks(input, state); }
+};
+
+struct TENON_API GRUCell : detail::CellModule {
+  GRUCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options = {});
+
+  Tensor forward(const Tensor& input, const Tensor& state = {}) const { return run(input, {state}).h; }
+  Tensor operator()(const Tensor& input, const Tensor& state = {}) const { return run_with_hooks(input, {state}).h; }
+};
+
+struct TENON_API RNNCell : detail::CellModule {
+  RNNCell(std::int64_t input_size, std::int64_t hidden_size, const RNNCellOptions& options = {});
+
+  Tensor forward(const Tensor& input, const Tensor& state = {}) const { return run(input, {state}).h; }
+  Tensor operator()(const Tensor& input, const Tensor& state = {}) const { return run_with_hooks(input, {state}).h; }
 };
 
 }  // namespace nn

@@ -1,9 +1,10 @@
 #pragma once
 
-// Multi-head attention, and the transformer's encoder layer.
+// Multi-head attention, and the transformer's layers and stacks.
 
 #include <tenon/nn/activations.hpp>
 #include <tenon/nn/layers.hpp>
+#include <tenon/nn/module_list.hpp>
 #include <tenon/nn/normalization.hpp>
 
 // Sequences are [L, N, features], or [N, L, features] with `batch_first`, or [L, features]. A floating mask is added to
@@ -17,7 +18,7 @@ struct MultiheadAttentionOptions {
   std::optional<std::int64_t> kdim{};  ///< The features of a key; by default `embed_dim`.
   std::optional<std::int64_t> vdim{};  ///< Those of a value.
   bool batch_first = false;
-  DType dtype = float32;
+  DType dtype = get_default_dtype();
   std::optional<Device> device{};
 };
 
@@ -39,6 +40,8 @@ struct MultiheadAttentionResult {
 class TENON_API MultiheadAttention : public Module {
  public:
   MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads, const MultiheadAttentionOptions& options = {});
+  MultiheadAttentionResult forward(const Tensor& query, const Tensor& key, const Tensor& value,
+                                   const MultiheadAttentionForwardOptions& options = {}) const;
   MultiheadAttentionResult operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                                       const MultiheadAttentionForwardOptions& options = {}) const;
 
@@ -64,7 +67,7 @@ struct TransformerEncoderLayerOptions {
   bool batch_first = false;
   bool norm_first = false;  ///< Normalises the input of each half, as GPT-2 does, and not its sum with the output.
   bool bias = true;
-  DType dtype = float32;
+  DType dtype = get_default_dtype();
   std::optional<Device> device{};
 };
 
@@ -78,6 +81,7 @@ struct TransformerEncoderLayerForwardOptions {
 class TENON_API TransformerEncoderLayer : public Module {
  public:
   TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead, const TransformerEncoderLayerOptions& options = {});
+  Tensor forward(const Tensor& src, const TransformerEncoderLayerForwardOptions& options = {}) const;
   Tensor operator()(const Tensor& src, const TransformerEncoderLayerForwardOptions& options = {}) const;
 
   MultiheadAttention self_attn;
@@ -90,6 +94,74 @@ class TENON_API TransformerEncoderLayer : public Module {
  private:
   AnyModule activation_;
   bool norm_first_;
+};
+
+using TransformerDecoderLayerOptions = TransformerEncoderLayerOptions;
+
+struct TransformerDecoderForwardOptions {
+  Tensor tgt_mask{};                 ///< [T, T] or [N * nhead, T, T].
+  Tensor memory_mask{};              ///< [T, S] or [N * nhead, T, S].
+  Tensor tgt_key_padding_mask{};     ///< [N, T], or [T] for one sequence.
+  Tensor memory_key_padding_mask{};  ///< [N, S], or [S].
+  bool tgt_is_causal = false;
+  bool memory_is_causal = false;
+};
+
+/// As the encoder's layer, with attention to `memory` after the self-attention.
+class TENON_API TransformerDecoderLayer : public Module {
+ public:
+  TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead, const TransformerDecoderLayerOptions& options = {});
+
+  Tensor forward(const Tensor& tgt, const Tensor& memory, const TransformerDecoderForwardOptions& options = {}) const;
+  Tensor operator()(const Tensor& tgt, const Tensor& memory,
+                    const TransformerDecoderForwardOptions& options = {}) const;
+
+  MultiheadAttention self_attn, multihead_attn;
+  Linear linear1;
+  Dropout dropout;
+  Linear linear2;
+  LayerNorm norm1, norm2, norm3;
+  Dropout dropout1, dropout2, dropout3;
+
+ private:
+  AnyModule activation_;
+  bool norm_first_;
+};
+
+struct TransformerStackOptions {
+  std::optional<AnyModule> norm{};  ///< After the last layer.
+};
+
+struct TransformerEncoderForwardOptions {
+  Tensor mask{};
+  Tensor src_key_padding_mask{};
+  bool is_causal = false;
+};
+
+/// Clones of one layer, in turn. As in PyTorch, all start with its weights.
+class TENON_API TransformerEncoder : public Module {
+ public:
+  TransformerEncoder(const TransformerEncoderLayer& layer, std::int64_t num_layers,
+                     const TransformerStackOptions& options = {});
+
+  Tensor forward(const Tensor& src, const TransformerEncoderForwardOptions& options = {}) const;
+  Tensor operator()(const Tensor& src, const TransformerEncoderForwardOptions& options = {}) const;
+
+  ModuleList<TransformerEncoderLayer> layers;
+  AnyModule norm;
+};
+
+class TENON_API TransformerDecoder : public Module {
+ public:
+  TransformerDecoder(const TransformerDecoderLayer& layer, std::int64_t num_layers,
+                     const TransformerStackOptions& options = {});
+
+  Tensor forward(const Tensor& tgt, const Tensor& memory, const TransformerDecoderForwardOptions& options = {}) const;
+  Tensor operator()(const Tensor& tgt, const Tensor& memory,
+                    const TransformerDecoderForwardOptions& options = {}) const;
+
+  ModuleList<TransformerDecoderLayer> layers;
+  AnyModule norm;
 };
 
 }  // namespace tenon::nn

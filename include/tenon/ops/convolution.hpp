@@ -35,6 +35,9 @@ TENON_API Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bia
 /// [N, C, H, W] with weight [K, C / groups, height, width].
 TENON_API Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvOptions& options = {});
+/// [N, C, D, H, W] with weight [K, C / groups, depth, height, width].
+TENON_API Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                        const ConvOptions& options = {});
 
 struct ConvTransposeOptions {
   PerAxis stride = 1;
@@ -44,10 +47,23 @@ struct ConvTransposeOptions {
   PerAxis dilation = 1;
 };
 
-/// The transposes of the two above, with weight [C, K / groups, ...].
+/// The transposes of the three above, with weight [C, K / groups, ...].
 TENON_API Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                                   const ConvTransposeOptions& options = {});
 TENON_API Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                                   const ConvTransposeOptions& options = {});
+TENON_API Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                                  const ConvTransposeOptions& options = {});
+
+struct FoldOptions {
+  PerAxis dilation = 1;
+  PerAxis padding = 0;
+  PerAxis stride = 1;
+};
+/// Each window of [N, C, H, W] as a column of [N, C * taps, windows].
+TENON_API Tensor unfold(const Tensor& x, const PerAxis& kernel_size, const FoldOptions& options = {});
+/// The transpose of `unfold`, which adds the values of overlapping windows.
+TENON_API Tensor fold(const Tensor& x, const PerAxis& output_size, const PerAxis& kernel_size,
+                      const FoldOptions& options = {});
 
 }  // namespace tenon

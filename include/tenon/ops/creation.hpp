@@ -35,7 +35,7 @@ struct TENON_API NestedList {
 
 }  // namespace detail
 
-/// From a number or nested braces: `tensor({{1, 2}, {3, 4}})`. Reals give float32, integers int64.
+/// From a number or nested braces: `tensor({{1, 2}, {3, 4}})`. Reals give the default dtype, integers int64.
 TENON_API Tensor tensor(const detail::NestedList& values, const TensorOptions& options = {});
 
 template <std::same_as<std::vector<bool>> Bits>
@@ -62,8 +62,10 @@ Tensor tensor(const Range& values, const Shape& shape = {-1}, const TensorOption
   }
 }
 
-/// A new tensor is float32 by default; `full` and `arange` follow the kind of their arguments.
+/// A new tensor has the default dtype; `full` and `arange` follow the kind of their arguments.
 TENON_API Tensor empty(const Shape& shape, const TensorOptions& options = {});
+/// No two positions may share an element.
+TENON_API Tensor empty_strided(const Shape& shape, const Strides& strides, const TensorOptions& options = {});
 TENON_API Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 TENON_API Tensor ones(const Shape& shape, const TensorOptions& options = {});
 TENON_API Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
@@ -75,7 +77,8 @@ TENON_API Tensor ones_like(const Tensor& x, const TensorOptions& options = {});
 TENON_API Tensor full_like(const Tensor& x, Scalar value, const TensorOptions& options = {});
 
 TENON_API Tensor arange(Scalar stop, const TensorOptions& options = {});
-TENON_API Tensor arange(Scalar start, Scalar stop, Scalar step = 1, const TensorOptions& options = {});
+TENON_API Tensor arange(Scalar start, Scalar stop, const TensorOptions& options = {});
+TENON_API Tensor arange(Scalar start, Scalar stop, Scalar step, const TensorOptions& options = {});
 /// `count` evenly spaced values, both ends included.
 TENON_API Tensor linspace(double start, double stop, std::int64_t count, const TensorOptions& options = {});
 TENON_API Tensor eye(std::int64_t size, const TensorOptions& options = {});

@@ -44,6 +44,20 @@ struct HuberLossOptions {
 
 TENON_API Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options = {});
 
+struct SmoothL1LossOptions {
+  Reduction reduction = Reduction::Mean;
+  double beta = 1;
+};
+TENON_API Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1LossOptions& options = {});
+
+struct BceOptions {
+  Tensor weight{};
+  Reduction reduction = Reduction::Mean;
+};
+/// Each logarithm is at least -100. A probability outside [0, 1] is an `IndexError`.
+TENON_API Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
+                                      const BceOptions& options = {});
+
 struct BceWithLogitsOptions {
   Tensor weight{};
   Reduction reduction = Reduction::Mean;

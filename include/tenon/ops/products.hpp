@@ -53,6 +53,28 @@ TENON_API LinearGradients linear_backward(const Tensor& grad_output, const Tenso
 TENON_API Tensor dot(const Tensor& a, const Tensor& b);
 TENON_API Tensor outer(const Tensor& a, const Tensor& b);
 
+/// `matmul` of exactly two matrices, two stacks of as many, or a matrix and a vector.
+TENON_API Tensor mm(const Tensor& a, const Tensor& b);
+TENON_API Tensor bmm(const Tensor& a, const Tensor& b);
+TENON_API Tensor mv(const Tensor& a, const Tensor& b);
+
+struct AddmmOptions {
+  Scalar beta = 1;  ///< With 0, `x` is ignored, NaN too.
+  Scalar alpha = 1;
+};
+/// beta * x + alpha * mm(a, b), and the same with `bmm`.
+TENON_API Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, const AddmmOptions& options = {});
+TENON_API Tensor baddbmm(const Tensor& x, const Tensor& a, const Tensor& b, const AddmmOptions& options = {});
+
+/// Sums over the last `count` axes of `a` with the first of `b`, or over the listed pairs.
+TENON_API Tensor tensordot(const Tensor& a, const Tensor& b, std::int64_t count = 2);
+TENON_API Tensor tensordot(const Tensor& a, const Tensor& b, const Axes& axes_of_a, const Axes& axes_of_b);
+TENON_API Tensor kron(const Tensor& a, const Tensor& b);
+/// Along an axis of size 3; by default, the last such. The others broadcast.
+TENON_API Tensor cross(const Tensor& a, const Tensor& b, std::optional<std::int64_t> axis = {});
+/// The sum of a matrix's diagonal.
+TENON_API Tensor trace(const Tensor& x);
+
 /// Einstein summation, with `...`, repeated letters and an optional `->`. Contracts from left to right.
 TENON_API Tensor einsum(std::string_view equation, const TensorList& operands);
 

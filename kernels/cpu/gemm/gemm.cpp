@@ -130,8 +130,9 @@ template <class T>
 void GemmRunner<T>::run_sums(const Gemm<T>& product, const Rectangle& part) const {
   // The lines of sums stay in L1, in different sets.
   constexpr int64_t gap = 64 / sizeof(T);
-  alignas(64) std::array<T, (20 << 10) / sizeof(T)> sums;
-  const int64_t width = even_piece(part.columns, (std::ssize(sums) / part.rows / gap - 1) * gap, gap);
+  constexpr int64_t room = (20 << 10) / sizeof(T);
+  alignas(64) std::array<T, room> sums;
+  const int64_t width = even_piece(part.columns, (room / part.rows / gap - 1) * gap, gap);
   const auto step = static_cast<int64_t>(round_up(width, gap) + gap);
   for (int64_t first = part.column; first < part.column + part.columns; first += width) {
     const int64_t count = std::min(width, part.column + part.columns - first);

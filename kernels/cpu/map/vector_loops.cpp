@@ -122,8 +122,8 @@ struct Plain {
   static Stored store(Held x) { return static_cast<Stored>(x); }
 };
 template <auto widen, auto narrow>
-struct Half {
-  using Stored = std::uint16_t;
+struct NarrowReal {
+  using Stored = decltype(narrow(0));
   using Held = float;
   static Held load(Stored x) { return widen(x); }
   static Stored store(Held x) { return narrow(x); }
@@ -134,11 +134,15 @@ auto visit_format(DType dtype, Visitor visitor) {
   switch (dtype) {
     case bool_: return visitor(Plain<std::uint8_t, Mask>());
     case uint8: return visitor(Plain<std::uint8_t, int64_t>());
+    case int8: return visitor(Plain<std::int8_t, int64_t>());
+    case int16: return visitor(Plain<std::int16_t, int64_t>());
     case int32: return visitor(Plain<std::int32_t, int64_t>());
     case uint32: return visitor(Plain<std::uint32_t, int64_t>());
     case int64: return visitor(Plain<int64_t, int64_t>());
-    case float16: return visitor(Half<from_float16, to_float16>());
-    case bfloat16: return visitor(Half<from_bfloat16, to_bfloat16>());
+    case float8_e4m3fn: return visitor(NarrowReal<from_float8_e4m3fn, to_float8_e4m3fn>());
+    case float8_e5m2: return visitor(NarrowReal<from_float8_e5m2, to_float8_e5m2>());
+    case float16: return visitor(NarrowReal<from_float16, to_float16>());
+    case bfloat16: return visitor(NarrowReal<from_bfloat16, to_bfloat16>());
     case float32: return visitor(Plain<float, float>());
     case float64: break;
   }
@@ -241,8 +245,31 @@ MapLoop floating_loop(Opcode opcode) {
       return single ? map_of_floats<vector_tanh> : padded_map<double, [](double x) { return math_tanh(x); }>;
     case Opcode::Erf:
       return single ? map_of_floats<vector_erf> : padded_map<double, [](double x) { return math_erf(x); }>;
+    case Opcode::Exp2: return padded_map<T, [](T x) { return math_exp2(x); }>;
+    case Opcode::Log2: return padded_map<T, [](T x) { return math_log2(x); }>;
+    case Opcode::Log10: return padded_map<T, [](T x) { return math_log10(x); }>;
+    case Opcode::Asinh: return padded_map<T, [](T x) { return math_asinh(x); }>;
+    case Opcode::Acosh: return padded_map<T, [](T x) { return math_acosh(x); }>;
+    case Opcode::Atanh: return padded_map<T, [](T x) { return math_atanh(x); }>;
+    case Opcode::Hypot: return padded_map<T, [](T a, T b) { return math_hypot(a, b); }>;
+    case Opcode::Erfc: return padded_map<T, [](T x) { return math_erfc(x); }>;
+    case Opcode::Lgamma: return map<T, T, [](T x) { return static_cast<T>(log_gamma(x)); }>;
     case Opcode::Pow: return padded_map<T, [](T a, T b) { return math_pow(a, b); }>;
     case Opcode::Atan2: return padded_map<T, [](T a, T b) { return math_atan2(a, b); }>;
+    default: return nullptr;
+  }
+}
+
+MapLoop integer_loop(Opcode opcode) {
+  using Bits = std::uint64_t;
+  switch (opcode) {
+    case Opcode::ShiftRight: return map<Bits, Bits, [](Bits a, Bits b) { return (a >> (b & 63U)); }>;
+    case Opcode::ShiftLeft: return map<Bits, Bits, [](Bits a, Bits b) { return a << (b & 63U); }>;
+    case Opcode::BitAnd: return map<Bits, Bits, [](Bits a, Bits b) { return a & b; }>;
+    case Opcode::BitOr: return map<Bits, Bits, [](Bits a, Bits b) { return a | b; }>;
+    case Opcode::BitXor: return map<Bits, Bits, [](Bits a, Bits b) { return a ^ b; }>;
+    case Opcode::Pow: return map<int64_t, int64_t, integer_power>;
+    case Opcode::Philox: return random_bits;
     default: return nullptr;
   }
 }
@@ -284,10 +311,7 @@ MapLoop arithmetic_loop(Opcode opcode) {
   if constexpr (std::is_floating_point_v<T>) {
     return floating_loop<T>(opcode);
   } else {
-    constexpr auto shift = [](T a, T b) { return static_cast<T>(static_cast<std::uint64_t>(a) >> (b & 63)); };
-    if (opcode == Opcode::ShiftRight) return map<T, T, shift>;
-    if (opcode == Opcode::Pow) return map<T, T, integer_power>;
-    return opcode == Opcode::Philox ? random_bits : nullptr;
+    return integer_loop(opcode);
   }
 }
 

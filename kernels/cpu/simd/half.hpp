@@ -1,6 +1,6 @@
 #pragma once
 
-// Conversions between float32 and the half types.
+// Conversions between float32 and the narrower floating types.
 
 #include <cstdint>
 
@@ -37,5 +37,28 @@ static inline std::uint16_t to_float16(float value) noexcept {
   return static_cast<std::uint16_t>((magnitude < bits_of(0x1p16F) ? finite : beyond) |
                                     ((bits_of(value) >> 16U) & 0x8000U));
 }
+
+static inline float from_float8_e5m2(std::uint8_t bits) noexcept { return from_float16(bits << 8U); }
+
+static inline float from_float8_e4m3fn(std::uint8_t bits) noexcept {
+  const std::uint32_t magnitude = bits & 0x7fU;
+  return from_float16((magnitude == 0x7fU ? 0x7e00U : magnitude << 7U) | ((bits & 0x80U) << 8U)) * 256;
+}
+
+/// What is too large becomes `overflow`: infinity, or NaN in a format that has none.
+template <unsigned fraction_bits, unsigned bias, unsigned overflow>
+static inline std::uint8_t to_float8(float value) noexcept {
+  constexpr unsigned dropped = 23 - fraction_bits;
+  constexpr std::uint32_t smallest_normal = (128 - bias) << 23U;
+  constexpr std::uint32_t rounder = smallest_normal + (dropped << 23U);  // Its last bit is worth one subnormal step.
+  const std::uint32_t magnitude = bits_of(value) & 0x7fffffffU;
+  const std::uint32_t normal =
+      (magnitude - ((127 - bias) << 23U) + (1U << (dropped - 1)) - 1 + ((magnitude >> dropped) & 1U)) >> dropped;
+  const std::uint32_t subnormal = bits_of(float_of(magnitude) + float_of(rounder)) - rounder;
+  const std::uint32_t rounded = magnitude < smallest_normal ? subnormal : (normal < overflow ? normal : overflow);
+  return static_cast<std::uint8_t>((magnitude > 0x7f800000U ? 0x7fU : rounded) | ((bits_of(value) >> 24U) & 0x80U));
+}
+static inline std::uint8_t to_float8_e5m2(float value) noexcept { return to_float8<2, 15, 0x7c>(value); }
+static inline std::uint8_t to_float8_e4m3fn(float value) noexcept { return to_float8<3, 7, 0x7f>(value); }
 
 }  // namespace tenon::detail::cpu

@@ -39,8 +39,18 @@ TENON_UNARY_MATH(sinh)
 TENON_UNARY_MATH(cosh)
 TENON_UNARY_MATH(tanh)
 TENON_UNARY_MATH(erf)
+TENON_UNARY_MATH(erfc)
+TENON_UNARY_MATH(exp2)
+TENON_UNARY_MATH(log2)
+TENON_UNARY_MATH(log10)
+TENON_UNARY_MATH(asinh)
+TENON_UNARY_MATH(acosh)
+TENON_UNARY_MATH(atanh)
+TENON_BINARY_MATH(hypot)
 TENON_BINARY_MATH(pow)
 TENON_BINARY_MATH(atan2)
+
+extern "C" double lgamma_r(double, int*) noexcept;
 
 namespace tenon::detail::cpu {
 
@@ -104,6 +114,12 @@ static inline std::int64_t integer_power(std::int64_t base, std::int64_t exponen
 static inline double exponential(double x) {
   const bool vanishes = x < -746;
   return math_exp(vanishes ? 0.0 : x) * (vanishes ? 0.0 : 1.0);
+}
+
+/// Plain `lgamma` writes the sign to a global variable.
+static inline double log_gamma(double x) {
+  int sign = 0;
+  return lgamma_r(x, &sign);
 }
 
 template <class To, class From>

@@ -7,6 +7,8 @@
 namespace tenon::detail::cuda {
 
 enum class Flag : u8 {};
+enum class E4M3 : u8 {};
+enum class E5M2 : u8 {};
 enum class Half : u16 {};
 enum class BFloat : u16 {};
 
@@ -14,6 +16,8 @@ inline constexpr i64 lowest_integer = -0x7fffffffffffffffLL - 1;
 
 inline bool widen(Flag x) { return x != Flag{}; }
 inline i64 widen(u8 x) { return x; }
+inline i64 widen(signed char x) { return x; }
+inline i64 widen(short x) { return x; }
 inline i64 widen(int x) { return x; }
 inline i64 widen(u32 x) { return x; }
 inline i64 widen(i64 x) { return x; }
@@ -24,6 +28,21 @@ inline float widen(Half x) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(static_cast<u16>(x)));
   return wide;
+}
+inline float widen(E5M2 x) { return widen(static_cast<Half>(static_cast<u32>(x) << 8)); }
+inline float widen(E4M3 x) {
+  const u32 bits = static_cast<u32>(x);
+  return widen(static_cast<Half>(((bits & 0x7f) == 0x7f ? 0x7e00 : (bits & 0x7f) << 7) | (bits & 0x80) << 8)) * 256;
+}
+
+/// Not by `cvt`, which saturates, and which cards before 8.9 lack. What is too large becomes `Overflow`.
+template <int FractionBits, int Bias, int Overflow>
+inline u8 to_float8(float x) {
+  const float size = fabsf(x);
+  const int exponent = max(static_cast<int>(__float_as_uint(size) >> 23) - 127, 1 - Bias);
+  const float steps = rintf(ldexpf(size, FractionBits - exponent));
+  const float code = fminf(steps + (exponent + Bias - 1) * (1 << FractionBits), Overflow);
+  return (x != x ? 0x7f : static_cast<u32>(code)) | (__float_as_uint(x) >> 24 & 0x80);
 }
 
 template <class Stored, class Held>
@@ -41,6 +60,14 @@ inline BFloat narrow<BFloat>(float x) {
   u16 bits;
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
   return BFloat{bits};
+}
+template <>
+inline E4M3 narrow<E4M3>(float x) {
+  return E4M3{to_float8<3, 7, 0x7f>(x)};
+}
+template <>
+inline E5M2 narrow<E5M2>(float x) {
+  return E5M2{to_float8<2, 15, 0x7c>(x)};
 }
 
 inline i64 to_integer(bool x) { return x; }
@@ -71,6 +98,7 @@ inline i64 multiply(i64 a, i64 b) { return static_cast<u64>(a) * b; }
 inline i64 absolute(i64 x) { return x < 0 ? subtract(0, x) : x; }
 inline i64 divide(i64 a, i64 b) { return b == 0 || b == -1 ? multiply(a, b) : a / b; }
 inline i64 modulo(i64 a, i64 b) { return b == 0 || b == -1 ? 0 : a % b; }
+inline i64 shift_left(i64 a, i64 b) { return static_cast<u64>(a) << (b & 63); }
 inline i64 shift_right(i64 a, i64 b) { return static_cast<u64>(a) >> (b & 63); }
 
 /// `a - b`, or a negative number if that does not lie in [0, 2^31).

@@ -26,26 +26,65 @@ Twin unary_twin(const M& module) {
   return make_twin(module, [](const M& m, const ModuleTensors& x) { return ModuleTensors{m(x[0])}; });
 }
 
-Twin activations_twin() {
-  const std::vector<nn::Sequential::Layer> all{nn::Identity(),
-                                               nn::ReLU(),
-                                               nn::Tanh(),
-                                               nn::Sigmoid(),
-                                               nn::SiLU(),
-                                               nn::GELU(),
-                                               nn::GELU({GeluApproximation::Tanh}),
-                                               nn::LeakyReLU(),
-                                               nn::LeakyReLU(0.3),
-                                               nn::ELU(),
-                                               nn::ELU(0.7),
-                                               nn::Softplus(),
-                                               nn::Softplus({2, 1}),
-                                               nn::Softmax(0),
-                                               nn::LogSoftmax(-1)};
+Twin stacked_twin(const std::vector<nn::AnyModule>& all) {
   return make_twin(nn::Module(), [=](const nn::Module&, const ModuleTensors& x) {
     TensorList outputs;
-    for (const nn::Sequential::Layer& layer : all) outputs.push_back(layer.forward(x[0]));
+    for (const nn::AnyModule& layer : all) outputs.push_back(layer.forward(x[0]));
     return ModuleTensors{stack(outputs)};
+  });
+}
+
+Twin activations_twin() {
+  using namespace nn;
+  return stacked_twin({Identity(), ReLU(), Tanh(), Sigmoid(), SiLU(), GELU(), GELU({GeluApproximation::Tanh}),
+                       LeakyReLU(), LeakyReLU(0.3), ELU(), ELU(0.7), Softplus(), Softplus({2, 1}), Softmax(0),
+                       LogSoftmax(-1)});
+}
+
+Twin rare_activations_twin() {
+  using namespace nn;
+  return stacked_twin({ReLU6(), Mish(), SELU(), Hardswish(), LogSigmoid(), Softsign(), Tanhshrink(), CELU(2),
+                       Hardtanh(0, 0.5), Softshrink(), Hardshrink(), Threshold(0.1, 2)});
+}
+
+Twin losses_twin() {
+  using namespace nn;
+  const std::vector<Criterion> all{
+      MSELoss(),          L1Loss(),  SmoothL1Loss({.beta = 0.1}), HuberLoss(),
+      CrossEntropyLoss(), BCELoss(), BCEWithLogitsLoss(),         KLDivLoss({.reduction = Reduction::Sum}),
+      CosineSimilarity(0)};
+  return make_twin(Module(), [=](const Module&, const ModuleTensors& x) {
+    TensorList outputs;
+    for (const Criterion& loss : all) outputs.push_back(loss(x[0], x[1]));
+    return ModuleTensors{stack(outputs)};
+  });
+}
+
+Twin volume_twin() {
+  using namespace nn;
+  return unary_twin(Sequential{Conv3d(2, 2, 2, {.padding = 1, .padding_mode = PadMode::Replicate}),
+                               InstanceNorm3d(2, {.affine = true}), PReLU(2), MaxPool3d(2),
+                               ConvTranspose3d(2, 2, 2, {.stride = 2}), BatchNorm3d(2), AvgPool3d(2, {.stride = 1}),
+                               AdaptiveMaxPool3d({1, 2, 2}), Flatten(1, 2), PixelUnshuffle(2), Unflatten(1, {2, 4})});
+}
+
+Twin encoder_twin() {
+  const nn::TransformerEncoder encoder(nn::TransformerEncoderLayer(4, 2, {3, 0}), 2, {nn::LayerNorm(4)});
+  return make_twin(encoder, [](const auto& m, const ModuleTensors& x) { return ModuleTensors{m(x[0], {x[1], x[2]})}; });
+}
+
+Twin decoder_twin(bool norm_first) {
+  const nn::TransformerDecoderLayer layer(
+      4, 2, {.dim_feedforward = 3, .dropout = 0, .batch_first = true, .norm_first = norm_first});
+  return make_twin(nn::TransformerDecoder(layer, 2), [](const auto& m, const ModuleTensors& x) {
+    return ModuleTensors{m(x[0], x[1], {.memory_key_padding_mask = x[2], .tgt_is_causal = true})};
+  });
+}
+
+Twin lstm_cell_twin() {
+  return make_twin(nn::LSTMCell(3, 2), [](const auto& m, const ModuleTensors& x) {
+    const auto [h, c] = m(x[0], {x[1], x[2]});
+    return ModuleTensors{h, c};
   });
 }
 
@@ -76,8 +115,9 @@ Twin lstm_twin(const nn::LSTM& lstm) {
   });
 }
 
-Twin gru_twin(const nn::GRU& gru) {
-  return make_twin(gru, [](const nn::GRU& m, const ModuleTensors& x) {
+template <class M = nn::GRU>
+Twin gru_twin(const M& layer) {
+  return make_twin(layer, [](const M& m, const ModuleTensors& x) {
     const auto [output, state] = x.size() == 1 ? m(x[0]) : m(x[0], x[1]);
     return ModuleTensors{output, state};
   });
@@ -111,6 +151,19 @@ TwinMakers twin_makers() {
       {"rms_norm", [] { return unary_twin(nn::RMSNorm(3)); }},
       {"rms_norm:bare", [] { return unary_twin(nn::RMSNorm({2, 3}, {.eps = 0.1, .elementwise_affine = false})); }},
       {"activations", activations_twin},
+      {"activations:rare", rare_activations_twin},
+      {"losses", losses_twin},
+      {"embedding_bag", [] { return unary_twin(nn::EmbeddingBag(5, 2)); }},
+      {"convolutions:3d", volume_twin},
+      {"encoder", encoder_twin},
+      {"decoder", [] { return decoder_twin(false); }},
+      {"decoder:norm_first", [] { return decoder_twin(true); }},
+      {"rnn", [] { return gru_twin(nn::RNN(1, 2, {.num_layers = 2, .bidirectional = true})); }},
+      {"rnn:relu",
+       [] { return gru_twin(nn::RNN(3, 2, {.nonlinearity = nn::Nonlinearity::ReLU, .batch_first = true})); }},
+      {"lstm_cell", lstm_cell_twin},
+      {"gru_cell", [] { return unary_twin(nn::GRUCell(3, 2)); }},
+      {"rnn_cell", [] { return unary_twin(nn::RNNCell(3, 2, {.bias = false})); }},
       {"tied", tied_twin},
       {"convolutions:1d", sequence_twin},
       {"convolutions:2d", image_twin},

@@ -1,0 +1,124 @@
+// Running products and extremes, and differences.
+
+#include "ops/scans.hpp"
+#include "autograd/tape.hpp"
+#include "ops/composition.hpp"
+#include "ops/gathering.hpp"
+#include "runtime/primitives.hpp"
+
+#include <tenon/ops/creation.hpp>
+#include <tenon/ops/indexing.hpp>
+#include <tenon/ops/reductions.hpp>
+#include <tenon/ops/views.hpp>
+
+namespace tenon {
+
+using namespace detail;
+
+namespace {
+
+TensorList every_other(TensorList items, std::int64_t start, std::int64_t count) {
+  for (Tensor& x : items) x = x.slice(0, start, start + 2 * count, 2);
+  return items;
+}
+
+/// The first row, and then the rows of the other two in turn.
+Tensor interleaved(const Tensor& first, const Tensor& odd, const Tensor& even) {
+  const Route route({&view_of(first), &view_of(odd), &view_of(even)});
+  const View whole = route.allocate(with_size(odd.shape(), 0, 1 + odd.size(0) + even.size(0)), odd.dtype());
+  const Operands parts{first, odd, even};
+  for (std::int64_t i = 0; i < 3; ++i)
+    route.run(copy_launch(whole.sliced(0, i, parts[i]->size(0), 2), view_of(*parts[i]), "scan"));
+  Tensor result = make_tensor(whole);
+  if (!result.is_floating_point() || !is_taped(parts)) return result;
+  tape(result, "scan", parts, [](Backward& pass) {
+    pass.gradients = {pass.grad().narrow(0, 0, 1), pass.grad().slice(0, 1, {}, 2), pass.grad().slice(0, 2, {}, 2)};
+  });
+  return result;
+}
+
+/// Calls `scan` with `axis` as the first of a contiguous tensor, where its steps move whole rows.
+template <class Scan>
+Tensor scanned_along(const char* op, const Tensor& x, std::int64_t axis, DType working_type, DType dtype,
+                     const Scan& scan) {
+  const std::int64_t along = axis_of(op, axis, x);
+  const Tensor rows = as_contiguous(cast(with_an_axis(x).transpose(0, along), working_type));
+  const Tensor result = scan(rows);
+  const Tensor own = result.is_same(rows) ? cloned(result) : result;
+  return reshaped(as_contiguous(cast(own, dtype).transpose(0, along)), x.shape());
+}
+
+template <bool is_max>
+TensorList later_extreme(const TensorList& earlier, const TensorList& later) {
+  const Tensor wins = (is_max ? later[0] >= earlier[0] : later[0] <= earlier[0]) | isnan(later[0]);
+  return {where(wins, later[0], earlier[0]), where(wins, later[1], earlier[1])};
+}
+
+ValuesAndIndices running_extremes(const char* op, const Tensor& x, std::int64_t axis, Combine combine) {
+  const Tensor indices = scanned_along(op, x.detach(), axis, x.dtype(), int64, [&](const Tensor& rows) {
+    const Tensor positions = aligned_at(arange(rows.size(0), {.device = rows.device()}), 0, rows.dim());
+    return associative_scan({rows, expanded(positions, rows.shape())}, combine)[1];
+  });
+  return {gather(x, axis, indices), indices};
+}
+
+}  // namespace
+
+TensorList detail::associative_scan(const TensorList& items, Combine combine) {
+  const std::int64_t length = items[0].size(0);
+  if (length < 2) return items;
+  const TensorList odd =
+      associative_scan(combine(every_other(items, 0, length / 2), every_other(items, 1, length / 2)), combine);
+  TensorList before_even = odd;
+  for (Tensor& x : before_even) x = x.narrow(0, 0, (length - 1) / 2);
+  const TensorList even = combine(before_even, every_other(items, 2, (length - 1) / 2));
+  TensorList all;
+  for (std::size_t i = 0; i < items.size(); ++i) all.push_back(interleaved(items[i].narrow(0, 0, 1), odd[i], even[i]));
+  return all;
+}
+
+Tensor cumprod(const Tensor& x, std::int64_t axis, const DTypeOptions& options) {
+  const Tensor factors = cast(x, options.dtype.value_or(x.dtype()));
+  const DType dtype = options.dtype.value_or(accumulated(x.dtype()));
+  // In float64, since a product of some neighbours may overflow where no running one does.
+  return scanned_along(
+      "cumprod", factors, axis, is_floating_point(dtype) ? float64 : int64, dtype, [](const Tensor& rows) {
+        return associative_scan({rows},
+                                [](const TensorList& a, const TensorList& b) { return TensorList{a[0] * b[0]}; })[0];
+      });
+}
+
+Tensor logcumsumexp(const Tensor& x, std::int64_t axis) {
+  require_floating("logcumsumexp", x.dtype());
+  return scanned_along("logcumsumexp", x, axis, backend::register_type(x.dtype()), x.dtype(), [](const Tensor& rows) {
+    return associative_scan(
+        {rows}, [](const TensorList& a, const TensorList& b) { return TensorList{logaddexp(a[0], b[0])}; })[0];
+  });
+}
+
+ValuesAndIndices cummax(const Tensor& x, std::int64_t axis) {
+  return running_extremes("cummax", x, axis, later_extreme<true>);
+}
+ValuesAndIndices cummin(const Tensor& x, std::int64_t axis) {
+  return running_extremes("cummin", x, axis, later_extreme<false>);
+}
+
+Tensor diff(const Tensor& x, std::int64_t order, std::int64_t axis, const DiffOptions& options) {
+  if (x.dim() == 0) fail<ShapeError>("diff: shape [] has no axis");
+  if (order < 0) fail<ValueError>("diff: the order must not be negative, but is {}", order);
+  const std::int64_t along = axis_of("diff", axis, x);
+  if (order == 0) return cloned(x);
+  TensorList pieces;
+  for (const Tensor& piece : {options.prepend, x, options.append}) {
+    if (piece.defined()) pieces.push_back(piece);
+  }
+  Tensor result = pieces.size() == 1 ? x : cat(pieces, along);
+  do {
+    const Tensor later = result.slice(along, 1);
+    const Tensor earlier = result.slice(along, 0, -1);
+    result = result.dtype() == bool_ ? later != earlier : later - earlier;
+  } while (--order > 0 && result.size(along) > 0);
+  return result;
+}
+
+}  // namespace tenon
