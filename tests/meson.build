@@ -65,6 +65,7 @@ test_sources = files(
   'nn/modules/sequence_layers_test.cpp',
   'nn/modules/state_dict_test.cpp',
   'nn/modules/surgery_test.cpp',
+  'nn/optim/adaptation_test.cpp',
   'nn/optim/learning_rates_test.cpp',
   'nn/optim/mixed_precision_test.cpp',
   'nn/optim/optimizers_test.cpp',

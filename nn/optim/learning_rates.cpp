@@ -9,6 +9,7 @@
 
 #include <tenon/autograd.hpp>
 #include <tenon/ops/creation.hpp>
+#include <tenon/ops/indexing.hpp>
 
 namespace tenon::detail {
 
@@ -31,6 +32,14 @@ const Tensor& LearningRates::current() {
   return current_;
 }
 
+void LearningRates::add_group(double lr) {
+  const LastingAs lifetime(current_);
+  Tensor initial = pad(initial_, {0, 1}, {.value = lr});
+  current_ = cat({current(), scheduled(initial).narrow(0, -1, 1)});
+  initial_ = std::move(initial);
+  terms_token_ = Tensor();
+}
+
 void LearningRates::set(const View& lr, std::optional<std::size_t> group) {
   static const Formula& twice = builtin("set_lr", [](const Expr& rate) { return std::vector{rate, rate}; });
   // Every schedule is an affine function of the initial rate. Where its slope is 0, no initial rate leads to `rate`.
@@ -49,10 +58,15 @@ void LearningRates::set(const View& lr, std::optional<std::size_t> group) {
 
 void LearningRates::move_to(DeviceState& device) const {
   for (const Tensor* rates : {&current_, &initial_}) relocate(*rates, device, float64);
+  if (momentum_.defined()) relocate(momentum_, device, float64);
   for (const Term* term : terms_) relocate(term->steps, device, int64);
 }
 
 void LearningRates::add(const Term& term) {
+  if (term.curve.momentum && !momentum_.defined()) {
+    const LastingAs lifetime(current_);
+    momentum_ = current_.new_zeros({});
+  }
   terms_.push_back(&term);
   terms_token_ = Tensor();
 }
@@ -66,6 +80,10 @@ void LearningRates::remove(const Term& term) noexcept {
 void LearningRates::update(const Term* stepping, const Tensor& steps) {
   watch_terms();
   if (!terms_.empty()) copy_elements(view_of(current_), view_of(scheduled(initial_, stepping, steps)), "copy_");
+  for (const Term* term : terms_) {
+    if (term->curve.momentum)
+      momentum_.copy_(term->curve.momentum((term == stepping ? steps : term->steps).to(float64)));
+  }
   has_lost_term_ = false;
 }
 

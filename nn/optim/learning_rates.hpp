@@ -24,6 +24,9 @@ class LearningRates {
   /// The rates in use.
   const Tensor& current();
   const Tensor& initial() const noexcept { return initial_; }
+  /// Float64 without axes, for all groups. Undefined until a schedule sets it.
+  const Tensor& momentum() const noexcept { return momentum_; }
+  void add_group(double lr);
   /// Also finds the initial rate from which the schedules lead to `lr`. Throws `IndexError` for a bad group.
   void set(const View& lr, std::optional<std::size_t> group);
   void move_to(DeviceState& device) const;
@@ -44,9 +47,10 @@ class LearningRates {
 
   Tensor current_;
   Tensor initial_;
+  Tensor momentum_;
   std::vector<const Term*> terms_;
   bool has_lost_term_ = false;
-  /// Dropped whenever `terms_` changes. A compiled step captures it, and so knows when to record again.
+  /// Dropped whenever the terms or groups change. A compiled step captures it, and so knows when to record again.
   Tensor terms_token_;
 };
 

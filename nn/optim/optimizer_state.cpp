@@ -9,6 +9,8 @@
 #include "runtime/primitives.hpp"
 #include "runtime/transaction.hpp"
 
+#include <tenon/autograd.hpp>
+#include <tenon/ops/indexing.hpp>
 #include <tenon/ops/reductions.hpp>
 
 #include <algorithm>
@@ -18,6 +20,11 @@
 namespace tenon {
 namespace detail {
 namespace {
+
+std::int64_t next_serial() {
+  static std::atomic<std::int64_t> last = 0;
+  return ++last;
+}
 
 void check_groups_are_apart(const char* name, const std::vector<OptimizerState::Group>& groups) {
   std::unordered_map<const TensorImpl*, std::size_t> group_of;
@@ -46,33 +53,78 @@ void check_setting(const char* optimizer, const char* setting, double value, dou
   }
 }
 
-OptimizerState::OptimizerState(const char* name, std::vector<Group> groups) : groups_(std::move(groups)) {
-  static std::atomic<std::int64_t> last_serial = 0;
-  serial_ = ++last_serial;
+OptimizerState::OptimizerState(const char* name, std::vector<Group> groups, Resolver resolver)
+    : name_(name), resolver_(std::move(resolver)), serial_(next_serial()), groups_(std::move(groups)) {
   check_groups_are_apart(name, groups_);
   std::vector<double> rates;
   for (Group& group : groups_) {
-    group.parameters = without_duplicates(group.parameters);
-    add_parameters(name, group);
-    group_of_.resize(parameters_.size(), rates.size());
+    admit(group);
+    list_parameters(rates.size());
     rates.push_back(group.lr);
   }
   if (parameters_.empty()) fail<ValueError>("{}: there are no parameters", name);
   DeviceState& device = *view_of(parameters_[0]).device();
-  moments_.resize(parameters_.size());
   rates_ = LearningRates(device, rates);
   counts_ = make_tensor(filled(device, {parameters_.size() + 1}, 0, int64));
 }
 
-void OptimizerState::add_parameters(const char* name, const Group& group) {
+void OptimizerState::admit(Group& group) const {
+  group.parameters = without_duplicates(group.parameters);
   for (const Tensor& parameter : group.parameters) {
-    require_floating(name, parameter.dtype(), "each parameter");
+    require_floating(name_, parameter.dtype(), "each parameter");
     const View& view = view_of(parameter);
-    if (!parameter.is_leaf() || is_broadcast(view.shape, view.strides)) {
-      fail<ValueError>("{}: a parameter of shape {} is not a leaf with elements of its own", name, view.shape);
+    if (!parameter.is_leaf() || is_broadcast(view.shape, view.strides) || overlaps_itself(view.shape, view.strides)) {
+      fail<ValueError>("{}: a parameter of shape {} is not a leaf with elements of its own", name_, view.shape);
     }
-    parameters_.push_back(parameter);
   }
+}
+
+void OptimizerState::list_parameters(std::size_t group) {
+  for (const Tensor& parameter : groups_[group].parameters) parameters_.push_back(parameter);
+  group_of_.resize(parameters_.size(), group);
+  moments_.resize(parameters_.size());
+}
+
+void OptimizerState::add_group(const std::any& settings) {
+  std::vector<Group> groups = groups_;
+  Group& group = groups.emplace_back(resolver_(settings));
+  check_groups_are_apart(name_, groups);
+  admit(group);
+  if (groups_[0].rule.has_scheduled_momentum()) group.rule = group.make_rule(true);
+  follow_parameters();
+  const LastingAs lifetime(counts_);
+  Tensor counts = pad(counts_, {0, group.parameters.size()});
+  rates_.add_group(group.lr);
+
+  counts_ = std::move(counts);
+  groups_ = std::move(groups);
+  serial_ = next_serial();
+  list_parameters(groups_.size() - 1);
+}
+
+void OptimizerState::schedule_momentum(const char* schedule) {
+  if (!groups_[0].make_rule(true).reads_scheduled_momentum()) {
+    fail<ValueError>("{}: {} has no momentum to cycle; set cycle_momentum to false", schedule, name_);
+  }
+  for (Group& group : groups_) group.rule = group.make_rule(true);
+  serial_ = next_serial();
+  // A rule that had no momentum gains a buffer, as its last moment.
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (!moments_[i].empty() && moments_[i].size() < moment_names(i).size()) {
+      moments_[i].push_back(zero_moments(i).back());
+    }
+  }
+}
+
+TensorList OptimizerState::directions(const TensorList& gradients) {
+  TensorList found;
+  if (!groups_[0].rule.direction()) return found;
+  const NoGrad no_grad;
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    const UpdateRule::Direction& direction = groups_[group_of_[i]].rule.direction();
+    found.push_back(gradients[i].defined() ? direction(gradients[i], moments_[i], rates_.momentum()) : Tensor());
+  }
+  return found;
 }
 
 const std::vector<const char*>& OptimizerState::moment_names(std::size_t parameter) const {
@@ -126,7 +178,9 @@ void OptimizerState::step() {
   const View& rates = view_of(rates_.current());
   const auto loss_scale = loss_scale_of(parameters_, current_session());
 
-  const bool may_repeat = may_repeat_loops() && !loss_scale;
+  const TensorList step_directions = directions(gradients);
+
+  const bool may_repeat = may_repeat_loops() && !loss_scale && step_directions.empty();
   LibraryLoop loop;
   if (may_repeat) {
     describe(loop, gradients, rates);
@@ -142,7 +196,8 @@ void OptimizerState::step() {
   for (std::int64_t i = 0; i < std::ssize(groups_); ++i) {
     end += std::ssize(groups_[i].parameters);
     const View lr = rates.selected(0, i);
-    step_slots(groups_[i].rule, {lr, loss_scale ? &proceeds : nullptr}, gradients, first, end);
+    step_slots(groups_[i].rule, {lr, loss_scale ? &proceeds : nullptr, rates_.momentum()}, gradients, step_directions,
+               first, end);
     first = end;
   }
   newcomers.clear();
@@ -153,6 +208,7 @@ void OptimizerState::step() {
 void OptimizerState::describe(LibraryLoop& loop, const TensorList& gradients, const View& rates) const {
   loop.add_to_key(Word::of("Optimizer::step").integer, serial_);
   loop.operands = {&rates, &view_of(counts_)};
+  if (rates_.momentum().defined()) loop.operands.push_back(&view_of(rates_.momentum()));
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     if (!gradients[i].defined()) {
       loop.add_to_key(i);
@@ -164,7 +220,7 @@ void OptimizerState::describe(LibraryLoop& loop, const TensorList& gradients, co
 }
 
 void OptimizerState::step_slots(const UpdateRule& rule, const UpdateRule::Shared& shared, const TensorList& gradients,
-                                std::int64_t first, std::int64_t end) const {
+                                const TensorList& directions, std::int64_t first, std::int64_t end) const {
   const View& counts = view_of(counts_);
   const View coefficients =
       current_session().allocate(*counts.device(), {rule.coefficient_count(), end - first}, float64);
@@ -179,8 +235,8 @@ void OptimizerState::step_slots(const UpdateRule& rule, const UpdateRule::Shared
   for (std::int64_t slot = std::max<std::int64_t>(first, 1); slot < end; ++slot) {
     if (!is_active(slot)) continue;
     const std::int64_t i = slot - 1;
-    rule.update(shared, view_of(parameters_[i]), view_of(gradients[i]), moments_[i],
-                coefficients.selected(1, slot - first));
+    rule.update(shared, view_of(parameters_[i]), view_of(gradients[i]), directions.empty() ? Tensor() : directions[i],
+                moments_[i], coefficients.selected(1, slot - first));
   }
 }
 
@@ -245,6 +301,7 @@ namespace optim {
 detail::OptimizerState& Optimizer::state() const noexcept { return *state_; }
 void Optimizer::step() const { state_->step(); }
 void Optimizer::reset() const { state_->reset(); }
+void Optimizer::add_param_group(const ParamGroup& group) const { state_->add_group(group); }
 std::size_t Optimizer::group_count() const noexcept { return state_->group_count(); }
 std::vector<Tensor> Optimizer::parameters() const { return {state_->parameters().begin(), state_->parameters().end()}; }
 std::int64_t Optimizer::step_count() const { return state_->step_count().item<std::int64_t>(); }

@@ -9,6 +9,8 @@
 
 #include <tenon/optim/optimizers.hpp>
 
+#include <any>
+
 namespace tenon::detail {
 
 /// What an `Optimizer` points to. Kinds of optimizer differ only in their groups' rules.
@@ -17,10 +19,17 @@ class OptimizerState final : public Counted {
   struct Group {
     TensorList parameters;
     double lr;  ///< At construction.
-    UpdateRule rule;
+    std::function<UpdateRule(bool has_scheduled_momentum)> make_rule;
+    UpdateRule rule = make_rule(false);
   };
+  /// Fills in a `ParamGroup`, or a group of the optimizer's own kind, from its options.
+  using Resolver = std::function<Group(const std::any& group)>;
 
-  OptimizerState(const char* name, std::vector<Group> groups);
+  OptimizerState(const char* name, std::vector<Group> groups, Resolver resolver);
+
+  void add_group(const std::any& settings);
+  /// From now on, every group takes its momentum from `rates()`. Throws `ValueError` for a kind that has none.
+  void schedule_momentum(const char* schedule);
 
   void step();
   void reset();
@@ -46,7 +55,11 @@ class OptimizerState final : public Counted {
   Tensor step_count() const { return counts_[0]; }
 
  private:
-  void add_parameters(const char* name, const Group& group);
+  /// Checks the group's parameters, and drops those that repeat.
+  void admit(Group& group) const;
+  void list_parameters(std::size_t group);
+  /// For each parameter with a gradient whose rule has one; empty if there is none.
+  TensorList directions(const TensorList& gradients);
   const std::vector<const char*>& moment_names(std::size_t parameter) const;
   TensorList zero_moments(std::size_t parameter) const;
   /// All of `state_dict` but the moments.
@@ -54,9 +67,11 @@ class OptimizerState final : public Counted {
   void describe(LibraryLoop& loop, const TensorList& gradients, const View& rates) const;
   /// For the slots of `counts_` from `first` to `end`, all of one group.
   void step_slots(const UpdateRule& rule, const UpdateRule::Shared& shared, const TensorList& gradients,
-                  std::int64_t first, std::int64_t end) const;
+                  const TensorList& directions, std::int64_t first, std::int64_t end) const;
 
-  std::int64_t serial_ = 0;  ///< Stands for the groups and their rules, which never change.
+  const char* name_;
+  Resolver resolver_;
+  std::int64_t serial_;  ///< Stands for the groups and their rules.
   std::vector<Group> groups_;
   TensorList parameters_;
   std::vector<std::size_t> group_of_;  ///< For each parameter.

@@ -1,6 +1,7 @@
 // The update rules. Differences such as 1 - beta are taken in float64: in float32, 1 - 0.999 has four right digits.
 
 #include "core/fail.hpp"
+#include "nn/optim/muon.hpp"
 #include "nn/optim/optimizer_state.hpp"
 
 namespace tenon::optim {
@@ -17,8 +18,13 @@ Expr with_l2_penalty(UpdateRule& rule, const Expr& g, double weight_decay) {
   return where(decay == 0, g, g + decay * UpdateRule::parameter());
 }
 
-Expr running_mean(UpdateRule& rule, const char* name, const Expr& g, double beta) {
-  return rule.moment(name, [&](const Expr& mean) { return mean + rule.number(1 - beta) * (g - mean); });
+Expr decayed_parameter(UpdateRule& rule, double weight_decay) {
+  return UpdateRule::parameter() * rule.coefficient(1 - UpdateRule::lr() * rule.number(weight_decay));
+}
+
+/// `share` is that of the new gradient.
+Expr running_mean(UpdateRule& rule, const char* name, const Expr& g, const Expr& share) {
+  return rule.moment(name, [&](const Expr& mean) { return mean + share * (g - mean); });
 }
 
 Expr running_square(UpdateRule& rule, const char* name, const Expr& g, double beta) {
@@ -26,7 +32,7 @@ Expr running_square(UpdateRule& rule, const char* name, const Expr& g, double be
                      [&](const Expr& power) { return rule.number(beta) * power + rule.number(1 - beta) * g * g; });
 }
 
-UpdateRule sgd_rule(const char* name, const SGDOptions& options) {
+void write_rule(UpdateRule& rule, const char* name, const SGDOptions& options) {
   check_setting(name, "momentum", options.momentum);
   if (!(options.dampening >= 0 && options.dampening <= 1)) {
     fail<ValueError>("{}: dampening must lie in [0, 1], but is {}", name, options.dampening);
@@ -34,10 +40,9 @@ UpdateRule sgd_rule(const char* name, const SGDOptions& options) {
   if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
     fail<ValueError>("{}: nesterov needs a momentum above 0 and no dampening", name);
   }
-  UpdateRule rule;
   Expr slope = with_l2_penalty(rule, uphill_gradient(options.maximize), options.weight_decay);
-  if (options.momentum > 0) {
-    const Expr momentum = rule.number(options.momentum);
+  if (options.momentum > 0 || rule.has_scheduled_momentum()) {
+    const Expr momentum = rule.momentum(options.momentum);
     const Expr velocity = rule.moment("momentum_buffer", [&](const Expr& old) {
       if (options.dampening == 0) return momentum * old + slope;
       // The first gradient is taken whole.
@@ -47,47 +52,95 @@ UpdateRule sgd_rule(const char* name, const SGDOptions& options) {
     slope = options.nesterov ? slope + momentum * velocity : velocity;
   }
   rule.finish(name, UpdateRule::parameter() - UpdateRule::lr() * slope);
-  return rule;
 }
 
 template <class Options>
-UpdateRule adam_rule(const char* name, const Options& options) {
+void check_betas(const char* name, const Options& options) {
   check_setting(name, "beta1", options.beta1, 1);
   check_setting(name, "beta2", options.beta2, 1);
   check_setting(name, "eps", options.eps);
-  UpdateRule rule;
+}
+
+/// The rate, corrected for a mean that started at zero.
+Expr unbiased_rate(UpdateRule& rule, double beta1) {
+  return rule.coefficient(UpdateRule::lr() / (1 - pow(rule.momentum(beta1), UpdateRule::step())));
+}
+
+/// For Adam and AdamW.
+template <class Options>
+void write_rule(UpdateRule& rule, const char* name, const Options& options) {
+  check_betas(name, options);
   Expr p = UpdateRule::parameter();
   Expr g = uphill_gradient(options.maximize);
   if constexpr (std::is_same_v<Options, AdamWOptions>) {
-    p = p * rule.coefficient(1 - UpdateRule::lr() * rule.number(options.weight_decay));
+    p = decayed_parameter(rule, options.weight_decay);
   } else {
     g = with_l2_penalty(rule, g, options.weight_decay);
   }
-  const Expr mean = running_mean(rule, "exp_avg", g, options.beta1);
+  const Expr mean = running_mean(rule, "exp_avg", g, rule.momentum_complement(options.beta1));
   Expr power = running_square(rule, "exp_avg_sq", g, options.beta2);
   if (options.amsgrad) power = rule.moment("max_exp_avg_sq", [&](const Expr& peak) { return maximum(peak, power); });
-  const Expr step_size = rule.coefficient(UpdateRule::lr() / (1 - pow(rule.number(options.beta1), UpdateRule::step())));
+  const Expr step_size = unbiased_rate(rule, options.beta1);
   const Expr correction = rule.coefficient(rsqrt(1 - pow(rule.number(options.beta2), UpdateRule::step())));
   rule.finish(name, p - step_size * mean / (sqrt(power) * correction + rule.number(options.eps)));
-  return rule;
 }
 
-UpdateRule rmsprop_rule(const char* name, const RMSpropOptions& options) {
+void write_rule(UpdateRule& rule, const char* name, const RMSpropOptions& options) {
   check_setting(name, "alpha", options.alpha, 1);
   check_setting(name, "eps", options.eps);
   check_setting(name, "momentum", options.momentum);
-  UpdateRule rule;
   const Expr g = with_l2_penalty(rule, uphill_gradient(options.maximize), options.weight_decay);
   Expr power = running_square(rule, "square_avg", g, options.alpha);
   // Under a steady gradient, rounding can take the variance below zero.
-  if (options.centered) power = maximum(power - square(running_mean(rule, "grad_avg", g, options.alpha)), 0);
+  if (options.centered)
+    power = maximum(power - square(running_mean(rule, "grad_avg", g, rule.number(1 - options.alpha))), 0);
   Expr slope = g / (sqrt(power) + rule.number(options.eps));
-  if (options.momentum > 0) {
+  if (options.momentum > 0 || rule.has_scheduled_momentum()) {
     slope =
-        rule.moment("momentum_buffer", [&](const Expr& old) { return rule.number(options.momentum) * old + slope; });
+        rule.moment("momentum_buffer", [&](const Expr& old) { return rule.momentum(options.momentum) * old + slope; });
   }
   rule.finish(name, UpdateRule::parameter() - UpdateRule::lr() * slope);
-  return rule;
+}
+
+void write_rule(UpdateRule& rule, const char* name, const AdagradOptions& options) {
+  check_setting(name, "lr_decay", options.lr_decay);
+  check_setting(name, "initial_accumulator_value", options.initial_accumulator_value);
+  check_setting(name, "eps", options.eps);
+  const Expr g = with_l2_penalty(rule, uphill_gradient(options.maximize), options.weight_decay);
+  const Expr step = UpdateRule::step();
+  const Expr start = rule.coefficient(where(step == 1, rule.number(options.initial_accumulator_value), 0));
+  const Expr total = rule.moment("sum", [&](const Expr& old) { return old + start + g * g; });
+  const Expr step_size = rule.coefficient(UpdateRule::lr() / (1 + (step - 1) * rule.number(options.lr_decay)));
+  rule.finish(name, UpdateRule::parameter() - step_size * g / (sqrt(total) + rule.number(options.eps)));
+}
+
+void write_rule(UpdateRule& rule, const char* name, const RAdamOptions& options) {
+  check_betas(name, options);
+  const bool is_decoupled = options.decoupled_weight_decay;
+  const Expr p = decayed_parameter(rule, is_decoupled ? options.weight_decay : 0);
+  const Expr g = with_l2_penalty(rule, uphill_gradient(options.maximize), is_decoupled ? 0 : options.weight_decay);
+  const Expr mean = running_mean(rule, "exp_avg", g, rule.momentum_complement(options.beta1));
+  const Expr power = running_square(rule, "exp_avg_sq", g, options.beta2);
+  // The length of the simple moving average that the running square amounts to, now and in the limit.
+  const Expr limit = rule.number(2 / (1 - options.beta2) - 1);
+  const Expr faded = pow(rule.number(options.beta2), UpdateRule::step());
+  const Expr length = limit - 2 * UpdateRule::step() * faded / (1 - faded);
+  const Expr rectified = sqrt((1 - faded) * (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length));
+  const Expr trust = rule.coefficient(where(length > 5, rectified, 0));
+  const Expr scale = where(trust > 0, trust / (sqrt(power) + rule.number(options.eps)), 1);
+  rule.finish(name, p - unbiased_rate(rule, options.beta1) * mean * scale);
+}
+
+void write_rule(UpdateRule& rule, const char* name, const MuonOptions& options) {
+  check_setting(name, "momentum", options.momentum, 1);
+  check_setting(name, "eps", options.eps);
+  check_setting(name, "ns_steps", options.ns_steps, 100);
+  running_mean(rule, "momentum_buffer", UpdateRule::gradient(), rule.momentum_complement(options.momentum));
+  const Expr direction = rule.direction([=](const Tensor& gradient, const TensorList& moments, const Tensor& momentum) {
+    return muon_direction(gradient, moments[0], momentum.defined() ? TensorOrScalar(momentum) : options.momentum,
+                          options);
+  });
+  rule.finish(name, decayed_parameter(rule, options.weight_decay) - UpdateRule::lr() * direction);
 }
 
 SGDOptions options_of_group(const SGDGroup& group, const SGDOptions& options) {
@@ -120,38 +173,91 @@ RMSpropOptions options_of_group(const RMSpropGroup& group, const RMSpropOptions&
           .maximize = group.maximize.value_or(options.maximize)};
 }
 
-template <class Group, class Options>
-Ref<OptimizerState> make_optimizer(const char* name, UpdateRule (&rule)(const char*, const Options&),
-                                   const std::vector<Group>& groups, const Options& defaults) {
-  std::vector<OptimizerState::Group> resolved;
-  for (const Group& group : groups) {
-    const Options options = options_of_group(group, defaults);
-    check_setting(name, "lr", options.lr);
-    check_setting(name, "weight_decay", options.weight_decay);
-    resolved.push_back({group.params, options.lr, rule(name, options)});
-  }
-  return Ref<OptimizerState>::make(name, std::move(resolved));
+AdagradOptions options_of_group(const AdagradGroup& group, const AdagradOptions& options) {
+  return {.lr = group.lr.value_or(options.lr),
+          .lr_decay = group.lr_decay.value_or(options.lr_decay),
+          .weight_decay = group.weight_decay.value_or(options.weight_decay),
+          .initial_accumulator_value = group.initial_accumulator_value.value_or(options.initial_accumulator_value),
+          .eps = group.eps.value_or(options.eps),
+          .maximize = group.maximize.value_or(options.maximize)};
+}
+
+RAdamOptions options_of_group(const RAdamGroup& group, const RAdamOptions& options) {
+  return {.lr = group.lr.value_or(options.lr),
+          .beta1 = group.beta1.value_or(options.beta1),
+          .beta2 = group.beta2.value_or(options.beta2),
+          .eps = group.eps.value_or(options.eps),
+          .weight_decay = group.weight_decay.value_or(options.weight_decay),
+          .decoupled_weight_decay = group.decoupled_weight_decay.value_or(options.decoupled_weight_decay),
+          .maximize = group.maximize.value_or(options.maximize)};
+}
+
+MuonOptions options_of_group(const MuonGroup& group, const MuonOptions& options) {
+  return {.lr = group.lr.value_or(options.lr),
+          .weight_decay = group.weight_decay.value_or(options.weight_decay),
+          .momentum = group.momentum.value_or(options.momentum),
+          .nesterov = group.nesterov.value_or(options.nesterov),
+          .ns_coefficients = group.ns_coefficients.value_or(options.ns_coefficients),
+          .eps = group.eps.value_or(options.eps),
+          .ns_steps = group.ns_steps.value_or(options.ns_steps),
+          .adjust_lr_fn = group.adjust_lr_fn.value_or(options.adjust_lr_fn)};
+}
+
+const char* name_of(const SGDOptions& /*kind*/) { return "SGD"; }
+const char* name_of(const AdamOptions& /*kind*/) { return "Adam"; }
+const char* name_of(const AdamWOptions& /*kind*/) { return "AdamW"; }
+const char* name_of(const RMSpropOptions& /*kind*/) { return "RMSprop"; }
+const char* name_of(const AdagradOptions& /*kind*/) { return "Adagrad"; }
+const char* name_of(const RAdamOptions& /*kind*/) { return "RAdam"; }
+const char* name_of(const MuonOptions& /*kind*/) { return "Muon"; }
+
+template <class Options, class Group>
+OptimizerState::Group resolved(const Group& group, const Options& defaults) {
+  const char* name = name_of(defaults);
+  const Options options = options_of_group(group, defaults);
+  check_setting(name, "lr", options.lr);
+  check_setting(name, "weight_decay", options.weight_decay);
+  if constexpr (std::is_same_v<Options, MuonOptions>) check_matrices(group.params);
+  return {group.params, options.lr, [=](bool has_scheduled_momentum) {
+            UpdateRule rule(has_scheduled_momentum);
+            write_rule(rule, name, options);
+            return rule;
+          }};
+}
+
+template <class Options, class Group>
+Ref<OptimizerState> make_optimizer(const std::vector<Group>& groups, const Options& defaults) {
+  std::vector<OptimizerState::Group> all;
+  all.reserve(groups.size());
+  for (const Group& group : groups) all.push_back(resolved(group, defaults));
+  return Ref<OptimizerState>::make(name_of(defaults), std::move(all), [=](const std::any& settings) {
+    const auto* common = std::any_cast<ParamGroup>(&settings);
+    if (common == nullptr) return resolved(std::any_cast<const Group&>(settings), defaults);
+    return resolved(Group{.params = common->params, .lr = common->lr, .weight_decay = common->weight_decay}, defaults);
+  });
 }
 
 }  // namespace
 
-SGD::SGD(const TensorList& parameters, const SGDOptions& options) : SGD(std::vector{SGDGroup{parameters}}, options) {}
-SGD::SGD(const std::vector<SGDGroup>& groups, const SGDOptions& options)
-    : Optimizer(make_optimizer("SGD", sgd_rule, groups, options)) {}
+template <class Options, class Group>
+OptimizerKind<Options, Group>::OptimizerKind(const TensorList& parameters, const Options& options)
+    : OptimizerKind(std::vector{Group{parameters}}, options) {}
 
-Adam::Adam(const TensorList& parameters, const AdamOptions& options)
-    : Adam(std::vector{AdamGroup{parameters}}, options) {}
-Adam::Adam(const std::vector<AdamGroup>& groups, const AdamOptions& options)
-    : Optimizer(make_optimizer("Adam", adam_rule<AdamOptions>, groups, options)) {}
+template <class Options, class Group>
+OptimizerKind<Options, Group>::OptimizerKind(const std::vector<Group>& groups, const Options& options)
+    : Optimizer(make_optimizer(groups, options)) {}
 
-AdamW::AdamW(const TensorList& parameters, const AdamWOptions& options)
-    : AdamW(std::vector{AdamWGroup{parameters}}, options) {}
-AdamW::AdamW(const std::vector<AdamWGroup>& groups, const AdamWOptions& options)
-    : Optimizer(make_optimizer("AdamW", adam_rule<AdamWOptions>, groups, options)) {}
+template <class Options, class Group>
+void OptimizerKind<Options, Group>::add_param_group(const Group& group) const {
+  state().add_group(group);
+}
 
-RMSprop::RMSprop(const TensorList& parameters, const RMSpropOptions& options)
-    : RMSprop(std::vector{RMSpropGroup{parameters}}, options) {}
-RMSprop::RMSprop(const std::vector<RMSpropGroup>& groups, const RMSpropOptions& options)
-    : Optimizer(make_optimizer("RMSprop", rmsprop_rule, groups, options)) {}
+template struct OptimizerKind<SGDOptions, SGDGroup>;
+template struct OptimizerKind<AdamOptions, AdamGroup>;
+template struct OptimizerKind<AdamWOptions, AdamWGroup>;
+template struct OptimizerKind<RMSpropOptions, RMSpropGroup>;
+template struct OptimizerKind<AdagradOptions, AdagradGroup>;
+template struct OptimizerKind<RAdamOptions, RAdamGroup>;
+template struct OptimizerKind<MuonOptions, MuonGroup>;
 
 }  // namespace tenon::optim

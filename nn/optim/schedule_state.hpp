@@ -13,6 +13,7 @@ struct ScheduleState final : Counted, LearningRates::Term {
   LearningRates& rates() const noexcept { return optimizer.state().rates(); }
 
   optim::Optimizer optimizer;
+  StateDict memory;      ///< Of past metrics. Empty unless the schedule follows one.
   bool is_part = false;  ///< Of another schedule, which uses its curve.
 };
 

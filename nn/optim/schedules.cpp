@@ -4,10 +4,12 @@
 #include "nn/optim/schedule_state.hpp"
 #include "runtime/primitives.hpp"
 
+#include <tenon/ops/creation.hpp>
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/maps.hpp>
 #include <tenon/optim/schedules.hpp>
 
+#include <cmath>
 #include <numbers>
 
 namespace tenon::optim {
@@ -49,6 +51,91 @@ Schedule::Factor staircase_factor(std::int64_t step_size, double gamma) {
   return [=](const Tensor& steps) { return pow(gamma, floor_divide(steps, step_size)); };
 }
 
+Schedule::Factor milestone_factor(const std::vector<std::int64_t>& milestones, double gamma) {
+  check_setting("MultiStepLR", "gamma", gamma);
+  return [=](const Tensor& steps) {
+    Tensor factor = ones_like(steps);
+    for (const std::int64_t milestone : milestones) factor = where(steps >= milestone, factor * gamma, factor);
+    return factor;
+  };
+}
+
+Schedule::Factor exponential_factor(double gamma) {
+  check_setting("ExponentialLR", "gamma", gamma);
+  return [=](const Tensor& steps) { return pow(gamma, steps); };
+}
+
+RateCurve restarting_curve(std::int64_t t_0, std::int64_t t_mult, double eta_min) {
+  constexpr const char* name = "CosineAnnealingWarmRestarts";
+  check_duration(name, "t_0", t_0);
+  check_duration(name, "t_mult", t_mult);
+  check_setting(name, "eta_min", eta_min);
+  const auto progress = [=](const Tensor& steps) {
+    if (t_mult == 1) return steps % t_0 / t_0;
+    // The periods are a geometric series. Half a step keeps rounding away from their ends.
+    const Tensor restarts = floor(log1p((steps + 0.5) / t_0 * (t_mult - 1)) / std::log(static_cast<double>(t_mult)));
+    const Tensor period = round(t_0 * pow(t_mult, restarts));
+    return (steps - (period - t_0) / (t_mult - 1)) / period;
+  };
+  return {[=](const Tensor& steps, const Tensor& initial) {
+    return eta_min + (initial - eta_min) * ((1 + cos(progress(steps) * std::numbers::pi)) / 2);
+  }};
+}
+
+/// Passes from each of `values` to the next, which it reaches at the step in `ends`.
+Schedule::Factor annealed(const std::vector<double>& values, const std::vector<double>& ends, AnnealStrategy strategy) {
+  return [=](const Tensor& steps) {
+    Tensor value = full_like(steps, values[0]);
+    for (std::size_t i = 0; i < ends.size(); ++i) {
+      const double start = i == 0 ? 0 : ends[i - 1];
+      Tensor progress = ends[i] > start ? clamp((steps - start) / (ends[i] - start), 0, 1) : ones_like(steps);
+      if (strategy == AnnealStrategy::Cos) progress = (1 - cos(progress * std::numbers::pi)) / 2;
+      value = where(steps > start, values[i] + (values[i + 1] - values[i]) * progress, value);
+    }
+    return value;
+  };
+}
+
+/// Also makes `max_lr` the optimizer's rates, of which the curve is a factor.
+RateCurve start_one_cycle(const Optimizer& optimizer, const std::vector<double>& max_lr, std::int64_t total_steps,
+                          const OneCycleLROptions& options) {
+  constexpr const char* name = "OneCycleLR";
+  check_duration(name, "total_steps", total_steps);
+  if (max_lr.size() != optimizer.group_count()) {
+    fail<ValueError>("{}: {} groups need as many rates, not {}", name, optimizer.group_count(), max_lr.size());
+  }
+  for (const double lr : max_lr) check_setting(name, "max_lr", lr);
+  if (!(options.pct_start >= 0 && options.pct_start <= 1)) {
+    fail<ValueError>("{}: pct_start must lie in [0, 1], but is {}", name, options.pct_start);
+  }
+  if (!(options.div_factor > 0 && options.final_div_factor > 0)) {
+    fail<ValueError>("{}: div_factor and final_div_factor must be positive", name);
+  }
+  check_setting(name, "base_momentum", options.base_momentum, 1);
+  check_setting(name, "max_momentum", options.max_momentum, 1);
+
+  const auto total = static_cast<double>(total_steps);
+  const double peak = options.pct_start * total - 1;
+  const double first = 1 / options.div_factor;
+  std::vector ends{peak, total - 1};
+  std::vector factors{first, 1.0, first / options.final_div_factor};
+  std::vector momenta{options.max_momentum, options.base_momentum, options.max_momentum};
+  if (options.three_phase) {
+    ends.insert(ends.begin() + 1, 2 * peak);
+    factors.insert(factors.begin() + 2, first);
+    momenta.push_back(options.max_momentum);
+  }
+  RateCurve curve = factor_curve(annealed(factors, ends, options.anneal_strategy));
+  if (options.cycle_momentum) {
+    optimizer.state().schedule_momentum(name);
+    curve.momentum = annealed(momenta, ends, options.anneal_strategy);
+  }
+  for (std::size_t group = 0; group < max_lr.size(); ++group) {
+    optimizer.state().rates().initial()[static_cast<std::int64_t>(group)] = max_lr[group];
+  }
+  return curve;
+}
+
 Schedule::Factor linear_factor(const LinearLROptions& options) {
   check_setting("LinearLR", "start_factor", options.start_factor);
   check_setting("LinearLR", "end_factor", options.end_factor);
@@ -71,7 +158,7 @@ RateCurve curves_in_turn(const std::vector<RateCurve>& curves, const std::vector
     }
     previous = milestone;
   }
-  return {[=](const Tensor& steps, const Tensor& initial) {
+  RateCurve whole{[=](const Tensor& steps, const Tensor& initial) {
     Tensor rates = curves[0].rates(steps, initial);
     for (std::size_t i = 0; i < milestones.size(); ++i) {
       // All are worked out at every step, but none is shown a step before its first.
@@ -79,13 +166,26 @@ RateCurve curves_in_turn(const std::vector<RateCurve>& curves, const std::vector
     }
     return rates;
   }};
+  for (std::size_t i = 0; i < curves.size(); ++i) {
+    if (!curves[i].momentum) continue;
+    const std::int64_t start = i == 0 ? 0 : milestones[i - 1];
+    whole.momentum = [start, earlier = whole.momentum, own = curves[i].momentum](const Tensor& steps) {
+      const Tensor momentum = own(maximum(steps - start, 0));
+      return earlier ? where(steps >= start, momentum, earlier(steps)) : momentum;
+    };
+  }
+  return whole;
 }
 
 RateCurve curves_at_once(const std::vector<RateCurve>& curves) {
-  return {[=](const Tensor& steps, Tensor rates) {
+  RateCurve whole{[=](const Tensor& steps, Tensor rates) {
     for (const RateCurve& curve : curves) rates = curve.rates(steps, rates);
     return rates;
   }};
+  for (const RateCurve& curve : curves) {
+    if (curve.momentum) whole.momentum = curve.momentum;
+  }
+  return whole;
 }
 
 }  // namespace
@@ -112,6 +212,10 @@ std::vector<RateCurve> Schedule::curves_of(const char* name, const Optimizer& op
     if (&schedule.state_->optimizer.state() != &optimizer.state()) {
       fail<ValueError>("{}: schedule {} belongs to another optimizer", name, curves.size());
     }
+    if (!schedule.state_->memory.empty()) {
+      fail<ValueError>("{}: schedule {} is a ReduceLROnPlateau, which needs a metric; step it beside this one", name,
+                       curves.size());
+    }
     curves.push_back(schedule.state_->curve);
   }
   return curves;
@@ -121,6 +225,7 @@ void Schedule::step() const {
   if (state_->is_part) {
     fail<ValueError>("Schedule: this one is part of a SequentialLR or ChainedScheduler; step only that");
   }
+  if (!state_->memory.empty()) fail<ValueError>("Schedule: this one is a ReduceLROnPlateau, whose step takes a metric");
   const Override phase(modes.phase, Phase::Optimizer);
   // The count goes last, since the user's factor may throw.
   const Tensor next = state_->steps + 1;
@@ -133,7 +238,9 @@ std::int64_t Schedule::step_count() const { return state_->steps.item<std::int64
 
 StateDict Schedule::state_dict() const {
   state_->optimizer.state().follow_parameters();
-  return {{"step", state_->steps}};
+  StateDict state = state_->memory;
+  state.emplace("step", state_->steps);
+  return state;
 }
 
 void Schedule::load_state_dict(const StateDict& values) const {
@@ -149,6 +256,20 @@ CosineAnnealingLR::CosineAnnealingLR(const Optimizer& optimizer, std::int64_t t_
 
 StepLR::StepLR(const Optimizer& optimizer, std::int64_t step_size, double gamma)
     : Schedule(optimizer, staircase_factor(step_size, gamma)) {}
+
+MultiStepLR::MultiStepLR(const Optimizer& optimizer, const std::vector<std::int64_t>& milestones, double gamma)
+    : Schedule(optimizer, milestone_factor(milestones, gamma)) {}
+
+ExponentialLR::ExponentialLR(const Optimizer& optimizer, double gamma)
+    : Schedule(optimizer, exponential_factor(gamma)) {}
+
+CosineAnnealingWarmRestarts::CosineAnnealingWarmRestarts(const Optimizer& optimizer, std::int64_t t_0,
+                                                         std::int64_t t_mult, double eta_min)
+    : Schedule(restarting_curve(t_0, t_mult, eta_min), optimizer) {}
+
+OneCycleLR::OneCycleLR(const Optimizer& optimizer, const std::vector<double>& max_lr, std::int64_t total_steps,
+                       const OneCycleLROptions& options)
+    : Schedule(start_one_cycle(optimizer, max_lr, total_steps, options), optimizer) {}
 
 LinearLR::LinearLR(const Optimizer& optimizer, const LinearLROptions& options)
     : Schedule(optimizer, linear_factor(options)) {}

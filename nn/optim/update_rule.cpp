@@ -14,6 +14,22 @@ Expr UpdateRule::coefficient(const Expr& value) {
   return symbol(arity_++);
 }
 
+Expr UpdateRule::momentum(double fixed) {
+  if (!has_scheduled_momentum_) return number(fixed);
+  if (!momentum_operand_) momentum_operand_ = arity_++;
+  return symbol(*momentum_operand_);
+}
+
+Expr UpdateRule::momentum_complement(double fixed) {
+  return has_scheduled_momentum_ ? coefficient(1 - momentum(fixed)) : number(1 - fixed);
+}
+
+Expr UpdateRule::direction(Direction function) {
+  direction_ = std::move(function);
+  direction_operand_ = arity_++;
+  return symbol(direction_operand_);
+}
+
 Expr UpdateRule::moment(const char* name, const std::function<Expr(const Expr&)>& next) {
   const std::size_t operand = arity_++;
   moments_.push_back({operand, next(symbol(operand))});
@@ -44,6 +60,7 @@ ViewList UpdateRule::operands_for(const Shared& shared) const {
   operands.resize(arity_);
   operands[Rate] = &shared.lr;
   operands[Proceeds] = shared.proceeds;
+  if (momentum_operand_) operands[*momentum_operand_] = &view_of(shared.momentum);
   for (const auto& [operand, value] : numbers_) operands[operand] = &value;
   return operands;
 }
@@ -58,11 +75,12 @@ void UpdateRule::advance(const Shared& shared, const View& counts, const View& c
   advance_.for_step(shared).write(float64, std::move(operands), outputs);
 }
 
-void UpdateRule::update(const Shared& shared, const View& parameter, const View& gradient, const TensorList& moments,
-                        const View& coefficients) const {
+void UpdateRule::update(const Shared& shared, const View& parameter, const View& gradient, const Tensor& direction,
+                        const TensorList& moments, const View& coefficients) const {
   ViewList operands = operands_for(shared);
   operands[Parameter] = &parameter;
   operands[Gradient] = &gradient;
+  if (direction_) operands[direction_operand_] = &view_of(direction);
   SmallVector<View, 4> numbers;
   for (std::int64_t i = 0; i < coefficient_count(); ++i) numbers.push_back(coefficients.selected(0, i));
   for (std::size_t i = 0; i < numbers.size(); ++i) operands[coefficients_[i].operand] = &numbers[i];

@@ -1,9 +1,10 @@
 #pragma once
 
-// SGD, Adam, AdamW and RMSprop.
+// The optimizers, and gradient clipping.
 
 #include <tenon/state_dict.hpp>
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -21,6 +22,13 @@ TENON_API void clip_grad_value_(const TensorList& parameters, double clip_value)
 
 namespace optim {
 
+/// The settings that a group of any kind of optimizer has.
+struct ParamGroup {
+  TensorList params{};
+  std::optional<double> lr{};
+  std::optional<double> weight_decay{};
+};
+
 /// A cheap handle to an optimizer; copies share it. All that changes between steps lives on the parameters' device,
 /// and follows a parameter that moves. A parameter that is listed twice is updated once.
 ///
@@ -37,6 +45,9 @@ class TENON_API Optimizer {
   /// Makes every gradient undefined.
   void zero_grad() const;
 
+  /// Settings that it leaves out come from the optimizer's options, and schedules apply to it at their present step.
+  /// Throws as the constructors do, and then has changed nothing.
+  void add_param_group(const ParamGroup& group) const;
   std::size_t group_count() const noexcept;
   /// Of all groups, in order.
   std::vector<Tensor> parameters() const;
@@ -68,7 +79,20 @@ class TENON_API Optimizer {
   detail::Ref<detail::OptimizerState> state_;
 };
 
-struct SGDOptions {
+/// The constructors that every kind has. An instance is exported only if both its arguments are.
+template <class Options, class Group>
+struct TENON_API OptimizerKind : Optimizer {
+  explicit OptimizerKind(const TensorList& parameters, const Options& options = {});
+  explicit OptimizerKind(const std::vector<Group>& groups, const Options& options = {});
+  template <detail::Number T>
+  OptimizerKind(const TensorList& parameters, T lr) : OptimizerKind(parameters, Options{static_cast<double>(lr)}) {}
+  template <detail::Number T>
+  OptimizerKind(const std::vector<Group>& groups, T lr) : OptimizerKind(groups, Options{static_cast<double>(lr)}) {}
+
+  void add_param_group(const Group& group) const;
+};
+
+struct TENON_API SGDOptions {
   double lr = 1e-3;
   double momentum = 0;
   double weight_decay = 0;
@@ -77,7 +101,7 @@ struct SGDOptions {
   bool maximize = false;
 };
 
-struct SGDGroup {
+struct TENON_API SGDGroup {
   TensorList params{};
   std::optional<double> lr{};
   std::optional<double> momentum{};
@@ -87,12 +111,11 @@ struct SGDGroup {
   std::optional<bool> maximize{};
 };
 
-struct TENON_API SGD : Optimizer {
-  explicit SGD(const TensorList& parameters, const SGDOptions& options = {});
-  explicit SGD(const std::vector<SGDGroup>& groups, const SGDOptions& options = {});
+struct SGD : OptimizerKind<SGDOptions, SGDGroup> {
+  using OptimizerKind::OptimizerKind;
 };
 
-struct AdamOptions {
+struct TENON_API AdamOptions {
   double lr = 1e-3;
   double beta1 = 0.9;
   double beta2 = 0.999;
@@ -102,7 +125,7 @@ struct AdamOptions {
   bool maximize = false;
 };
 
-struct AdamGroup {
+struct TENON_API AdamGroup {
   TensorList params{};
   std::optional<double> lr{};
   std::optional<double> beta1{};
@@ -114,12 +137,11 @@ struct AdamGroup {
 };
 
 /// Its weight decay is added to the gradient.
-struct TENON_API Adam : Optimizer {
-  explicit Adam(const TensorList& parameters, const AdamOptions& options = {});
-  explicit Adam(const std::vector<AdamGroup>& groups, const AdamOptions& options = {});
+struct Adam : OptimizerKind<AdamOptions, AdamGroup> {
+  using OptimizerKind::OptimizerKind;
 };
 
-struct AdamWOptions {
+struct TENON_API AdamWOptions {
   double lr = 1e-3;
   double beta1 = 0.9;
   double beta2 = 0.999;
@@ -132,12 +154,11 @@ struct AdamWOptions {
 using AdamWGroup = AdamGroup;
 
 /// Adam with decoupled weight decay.
-struct TENON_API AdamW : Optimizer {
-  explicit AdamW(const TensorList& parameters, const AdamWOptions& options = {});
-  explicit AdamW(const std::vector<AdamWGroup>& groups, const AdamWOptions& options = {});
+struct AdamW : OptimizerKind<AdamWOptions, AdamWGroup> {
+  using OptimizerKind::OptimizerKind;
 };
 
-struct RMSpropOptions {
+struct TENON_API RMSpropOptions {
   double lr = 1e-2;
   double alpha = 0.99;
   double eps = 1e-8;
@@ -147,7 +168,7 @@ struct RMSpropOptions {
   bool maximize = false;
 };
 
-struct RMSpropGroup {
+struct TENON_API RMSpropGroup {
   TensorList params{};
   std::optional<double> lr{};
   std::optional<double> alpha{};
@@ -158,9 +179,89 @@ struct RMSpropGroup {
   std::optional<bool> maximize{};
 };
 
-struct TENON_API RMSprop : Optimizer {
-  explicit RMSprop(const TensorList& parameters, const RMSpropOptions& options = {});
-  explicit RMSprop(const std::vector<RMSpropGroup>& groups, const RMSpropOptions& options = {});
+struct RMSprop : OptimizerKind<RMSpropOptions, RMSpropGroup> {
+  using OptimizerKind::OptimizerKind;
+};
+
+struct TENON_API AdagradOptions {
+  double lr = 1e-2;
+  double lr_decay = 0;
+  double weight_decay = 0;
+  double initial_accumulator_value = 0;
+  double eps = 1e-10;
+  bool maximize = false;
+};
+
+struct TENON_API AdagradGroup {
+  TensorList params{};
+  std::optional<double> lr{};
+  std::optional<double> lr_decay{};
+  std::optional<double> weight_decay{};
+  std::optional<double> initial_accumulator_value{};
+  std::optional<double> eps{};
+  std::optional<bool> maximize{};
+};
+
+struct Adagrad : OptimizerKind<AdagradOptions, AdagradGroup> {
+  using OptimizerKind::OptimizerKind;
+};
+
+struct TENON_API RAdamOptions {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool decoupled_weight_decay = false;
+  bool maximize = false;
+};
+
+struct TENON_API RAdamGroup {
+  TensorList params{};
+  std::optional<double> lr{};
+  std::optional<double> beta1{};
+  std::optional<double> beta2{};
+  std::optional<double> eps{};
+  std::optional<double> weight_decay{};
+  std::optional<bool> decoupled_weight_decay{};
+  std::optional<bool> maximize{};
+};
+
+/// Adam that steps by momentum alone until its estimate of the variance can be trusted.
+struct RAdam : OptimizerKind<RAdamOptions, RAdamGroup> {
+  using OptimizerKind::OptimizerKind;
+};
+
+/// The factor on the rate for a matrix: sqrt(max(1, rows / columns)), or 0.2 * sqrt(max(rows, columns)), which suits
+/// rates that were tuned for AdamW.
+enum class MuonScale : std::uint8_t { Original, MatchRmsAdamW };
+
+struct TENON_API MuonOptions {
+  double lr = 1e-3;
+  double weight_decay = 0.1;  ///< Decoupled.
+  double momentum = 0.95;
+  bool nesterov = true;
+  std::array<double, 3> ns_coefficients = {3.4445, -4.775, 2.0315};
+  double eps = 1e-7;
+  int ns_steps = 5;
+  MuonScale adjust_lr_fn = MuonScale::Original;
+};
+
+struct TENON_API MuonGroup {
+  TensorList params{};
+  std::optional<double> lr{};
+  std::optional<double> weight_decay{};
+  std::optional<double> momentum{};
+  std::optional<bool> nesterov{};
+  std::optional<std::array<double, 3>> ns_coefficients{};
+  std::optional<double> eps{};
+  std::optional<int> ns_steps{};
+  std::optional<MuonScale> adjust_lr_fn{};
+};
+
+/// Steps along the momentum, orthogonalised by Newton-Schulz iterations in bfloat16. It takes only matrices.
+struct Muon : OptimizerKind<MuonOptions, MuonGroup> {
+  using OptimizerKind::OptimizerKind;
 };
 
 }  // namespace optim

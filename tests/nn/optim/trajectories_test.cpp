@@ -8,16 +8,19 @@
 namespace tenon::test {
 namespace {
 
+using MakeSchedule = std::function<optim::Schedule(const optim::Optimizer&)>;
+
 struct Trajectory {
   std::string name;
   /// From all parameters, or from the two groups that they fall into.
   std::function<optim::Optimizer(const TensorList& all, const TensorList& first, const TensorList& second)> optimizer;
-  std::function<optim::Schedule(const optim::Optimizer&)> schedule{};
+  MakeSchedule schedule{};
 };
 
 template <class Kind, class Options>
-Trajectory ungrouped(const char* name, const Options& options) {
-  return {name, [=](const TensorList& all, const TensorList&, const TensorList&) { return Kind(all, options); }};
+Trajectory ungrouped(const char* name, const Options& options, const MakeSchedule& schedule = {}) {
+  return {name, [=](const TensorList& all, const TensorList&, const TensorList&) { return Kind(all, options); },
+          schedule};
 }
 
 template <class Kind, class Options, class Group>
@@ -29,7 +32,7 @@ Trajectory grouped(const char* name, const Options& options, const Group& settin
           }};
 }
 
-Trajectory scheduled(const char* name, const std::function<optim::Schedule(const optim::Optimizer&)>& schedule) {
+Trajectory scheduled(const char* name, const MakeSchedule& schedule) {
   return {name, grouped<optim::AdamW>(name, optim::AdamWOptions{.lr = 0.05}, optim::AdamWGroup{.lr = 0.01}).optimizer,
           schedule};
 }
@@ -58,6 +61,30 @@ std::vector<Trajectory> trajectories() {
       ungrouped<RMSprop>("rmsprop_centered",
                          RMSpropOptions{.alpha = 0.9, .weight_decay = 0.1, .momentum = 0.5, .centered = true}),
       grouped<RMSprop>("rmsprop_groups", RMSpropOptions{.lr = 0.02}, rmsprop_group),
+      ungrouped<Adagrad>("adagrad", 0.01),
+      grouped<Adagrad>("adagrad_groups", AdagradOptions{.lr = 0.3, .initial_accumulator_value = 0.5},
+                       AdagradGroup{.lr = 0.01, .lr_decay = 0.05, .weight_decay = 0.2, .eps = 0.1, .maximize = true}),
+      ungrouped<RAdam>("radam", RAdamOptions{}),
+      grouped<RAdam>(
+          "radam_groups", RAdamOptions{.lr = 0.03, .weight_decay = 0.1},
+          RAdamGroup{
+              .lr = 0.002, .beta1 = 0.5, .beta2 = 0.9, .eps = 0.1, .decoupled_weight_decay = true, .maximize = true}),
+      ungrouped<SGD>("sgd_one_cycle", SGDOptions{}, [](const Optimizer& x) { return OneCycleLR(x, 0.02, 101); }),
+      ungrouped<RMSprop>("rmsprop_one_cycle", RMSpropOptions{},
+                         [](const Optimizer& x) { return OneCycleLR(x, 0.002, 101); }),
+      scheduled("multi_step", [](const Optimizer& x) { return MultiStepLR(x, {2, 20, 20, 70}, 0.5); }),
+      scheduled("exponential", [](const Optimizer& x) { return ExponentialLR(x, 0.97); }),
+      scheduled("restarts", [](const Optimizer& x) { return CosineAnnealingWarmRestarts(x, 7); }),
+      scheduled("growing_restarts", [](const Optimizer& x) { return CosineAnnealingWarmRestarts(x, 2, 3, 0.001); }),
+      scheduled("one_cycle", [](const Optimizer& x) { return OneCycleLR(x, {0.05, 0.02}, 101); }),
+      scheduled("three_phases",
+                [](const Optimizer& x) {
+                  return OneCycleLR(x, 0.05, 101,
+                                    {.pct_start = 0.25,
+                                     .anneal_strategy = AnnealStrategy::Linear,
+                                     .cycle_momentum = false,
+                                     .three_phase = true});
+                }),
       scheduled("warmup", [](const Optimizer& x) { return WarmupLR(x, 20); }),
       scheduled("cosine", [](const Optimizer& x) { return CosineAnnealingLR(x, 80, 0.001); }),
       scheduled("step", [](const Optimizer& x) { return StepLR(x, 15, 0.5); }),
