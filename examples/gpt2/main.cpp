@@ -96,6 +96,7 @@ int main(int argc, char** argv) {
        {"lr", "The peak learning rate (default: 1e-3, or 1e-4 with --model)", text(), "X"},
        {"warmup", "Steps up to the peak (default: a twentieth of all)", cxxopts::value<int>(), "N"},
        {"weight-decay", "Of the matrices", text_or("0.1"), "X"},
+       {"lora", "Train only adapters of this rank", cxxopts::value<int>(), "N"},
        {"dropout", "While training", text_or("0"), "P"},
        {"in-order", "Do not shuffle the windows"},
        {"precision", "float32, bfloat16, or auto for bfloat16 on a GPU", text_or("auto"), "NAME"},

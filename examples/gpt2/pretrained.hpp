@@ -3,6 +3,7 @@
 // A model's folder as transformers reads and writes it: config.json, vocab.json and model.safetensors.
 
 #include "files.hpp"
+#include "lora.hpp"
 #include "model.hpp"
 #include "tokenizer.hpp"
 
@@ -71,12 +72,13 @@ inline void start_folder(const fs::path& folder, const LanguageModel& saved, con
   }
 }
 
-inline void save_weights(const fs::path& folder, const Model& model) {
-  tn::StateDict weights;
+inline void save_weights(const fs::path& folder, const Model& model, const std::optional<Lora>& lora) {
+  tn::StateDict own;
   // This list has the tied matrix once, as transformers expects.
-  for (const auto& [name, parameter] : model.named_parameters()) {
-    weights["transformer." + name] = in_other_layout(name, parameter.detach());
-  }
+  for (const auto& [name, parameter] : model.named_parameters()) own[name] = parameter.detach();
+  if (lora) lora->merge_into(own);
+  tn::StateDict weights;
+  for (const auto& [name, weight] : own) weights["transformer." + name] = in_other_layout(name, weight);
   tn::io::save_safetensors(folder / "model.safetensors", weights, {.metadata = {{"format", "pt"}}});
 }
 

@@ -39,7 +39,7 @@ inline void check_combination(const Flags& flags) {
   if (has("text") && has("tokens")) throw std::invalid_argument("give either --text or --tokens, not both");
   if (!has_data && !has("model")) throw std::invalid_argument("give --text to train on, or a --model; see --help");
   if (flags["resume"].as<bool>() && !has("out")) throw std::invalid_argument("--resume needs the run's --out folder");
-  for (const char* name : {"out", "steps", "logits", "log"}) {
+  for (const char* name : {"out", "steps", "logits", "log", "lora"}) {
     if (has(name) && !has_data) throw std::invalid_argument("--" + std::string(name) + " needs --text or --tokens");
   }
   for (const char* name : {"layers", "width", "heads"}) {
@@ -64,6 +64,7 @@ inline TrainingOptions training_flags(const Flags& flags, const tn::Device& devi
       .warmup = flags.count("warmup") > 0 ? positive_flag(flags, "warmup") : steps / 20 + 1,
       .lr = flags.count("lr") > 0 ? non_negative_flag<double>(flags, "lr") : usual_lr,
       .weight_decay = non_negative_flag<double>(flags, "weight-decay"),
+      .lora_rank = flags.count("lora") > 0 ? positive_flag(flags, "lora") : 0,
       .batch = positive_flag(flags, "batch"),
       .shuffle = !flags["in-order"].as<bool>(),
       .autocast = autocast_flag(flags, device),

@@ -39,6 +39,15 @@ succeeds "$program" --strict --model learnt --tokens ids.npy --steps 60 --lr 0.0
   --top-k 1 --sample 8
 prints '^xyzxyzxyz$'
 
+# So do adapters alone, also when resumed, and the saved model has them merged in.
+adapt=("$program" --strict --model learnt --tokens ids.npy --lora 4 --steps 80 --lr 0.02 --deterministic --sample 0)
+succeeds "${adapt[@]}" --out adapted
+succeeds "$program" --model adapted --prompt x --top-k 1 --sample 8
+prints '^xyzxyzxyz$'
+succeeds "${adapt[@]}" --out readapted --stop-at 7
+succeeds "${adapt[@]}" --out readapted --resume
+cmp {adapted,readapted}/model.safetensors || fail 'the resumed adapters differ'
+
 : >empty.txt
 npy large.npy '<u2' 2 '\1\0\0\1'
 npy real.npy '<f4' 1 '\0\0\0\0'

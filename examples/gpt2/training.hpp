@@ -16,6 +16,7 @@ struct TrainingOptions {
   int warmup;
   double lr;
   double weight_decay;
+  int lora_rank;  ///< 0 trains all weights.
   std::int64_t batch;
   bool shuffle;
   std::optional<tn::DType> autocast;
@@ -26,7 +27,7 @@ struct TrainingOptions {
 };
 
 /// Weight decay is for the matrices, not for biases and norms.
-inline tn::optim::AdamW make_optimizer(const Model& model, const TrainingOptions& options) {
+inline tn::optim::AdamW make_optimizer(const nn::Module& model, const TrainingOptions& options) {
   tn::TensorList matrices;
   tn::TensorList vectors;
   for (const Tensor& parameter : model.parameters()) (parameter.dim() == 2 ? matrices : vectors).push_back(parameter);
@@ -64,7 +65,9 @@ class Progress {
 
 inline void train(const Model& model, const Windows& windows, const TrainingOptions& options,
                   const std::optional<tn::SummaryWriter>& log) {
-  const tn::optim::AdamW optimizer = make_optimizer(model, options);
+  const auto lora = options.lora_rank > 0 ? std::optional(Lora(model, options.lora_rank)) : std::nullopt;
+  const nn::Module trained = lora ? nn::Module(*lora) : nn::Module(model);
+  const tn::optim::AdamW optimizer = make_optimizer(trained, options);
   const tn::optim::ChainedScheduler schedule(optimizer, {tn::optim::CosineAnnealingLR(optimizer, options.steps),
                                                          tn::optim::WarmupLR(optimizer, options.warmup)});
   // It shuffles, batches and uploads in the background.
@@ -72,7 +75,8 @@ inline void train(const Model& model, const Windows& windows, const TrainingOpti
                                     {.batch_size = options.batch, .shuffle = options.shuffle, .drop_last = true});
 
   // With these and the random state, which comes along, a resumed run goes on as if it had never stopped.
-  const tn::TrainingState state{.model = model, .optimizer = optimizer, .schedule = schedule, .loader = loader};
+  tn::TrainingState state{.model = model, .optimizer = optimizer, .schedule = schedule, .loader = loader};
+  if (lora) state.extra.emplace("lora", trained);
   const fs::path checkpoint = options.folder / "checkpoint.safetensors";
   if (options.resume) {
     tn::load_checkpoint(checkpoint, state);
@@ -88,7 +92,7 @@ inline void train(const Model& model, const Windows& windows, const TrainingOpti
   const auto train_step = tn::compile([&](const Tensor& inputs, const Tensor& targets) {
     Tensor loss = loss_of(inputs, targets);
     loss.backward();
-    tn::clip_grad_norm_(model.parameters(), 1.0);
+    tn::clip_grad_norm_(trained.parameters(), 1.0);
     optimizer.step();
     schedule.step();
     optimizer.zero_grad();
@@ -107,7 +111,7 @@ inline void train(const Model& model, const Windows& windows, const TrainingOpti
     // The report comes first, so that a run that has diverged does not replace a good checkpoint.
     progress.report(step, options.steps, log);
     if (saves) {
-      save_weights(options.folder, model);
+      save_weights(options.folder, model, lora);
       tn::save_checkpoint(checkpoint, state);
       std::cout << "saved " << options.folder.string() << '\n';
     }
