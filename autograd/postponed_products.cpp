@@ -22,7 +22,8 @@ bool PostponedProducts::add(Tensor& total, const char* op, const Tensor& left, c
   if (sum->session.get() != &current_session()) return false;
   sum->lefts.push_back(left);
   sum->rights.push_back(right);
-  if ((sum->depth += left.size(0)) >= deep_enough) finish(sum - sums_.begin());
+  sum->depth += left.size(0);
+  if (sum->depth >= deep_enough) finish(sum - sums_.begin());
   return true;
 }
 

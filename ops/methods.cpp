@@ -1,6 +1,7 @@
 // Each method calls its op.
 // Written by scripts/make_methods.py; change the op's declaration, not this file.
 
+// clang-format off
 #include "ops/in_place.hpp"
 #include <tenon/ops/activations.hpp>
 #include <tenon/ops/attention.hpp>
@@ -20,7 +21,6 @@
 #include <tenon/ops/shapes.hpp>
 #include <tenon/ops/views.hpp>
 
-// clang-format off
 namespace tenon::detail {
 
 Tensor TensorMethods::relu() const { return tenon::relu(tensor_of(*this)); }

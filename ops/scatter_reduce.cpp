@@ -73,7 +73,7 @@ Tensor reduced_by_place(const Tensor& x, const ScatterOperands& scatter, Scatter
   if (reduction == ScatterReduction::Amin) return extremes_by_place<minimum>(x, scatter, counts_self);
   if (reduction == ScatterReduction::Prod)
     return folded_by_place<mul>(ones_like(x), scatter) * where(counts_self, x, true);
-  const Tensor sums =
+  Tensor sums =
       scattered_sum(reducing_op, x.shape(), scatter.axis, scatter.index, scatter.source) + where(counts_self, x, false);
   if (reduction == ScatterReduction::Sum) return sums;
   return div(sums, counts + counts_self, {x.is_floating_point() ? RoundingMode::None : RoundingMode::Floor});

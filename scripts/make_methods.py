@@ -175,9 +175,9 @@ def source_file(purpose: str, includes: list[str], namespace: str, lines: list[s
         f"// {purpose}",
         f"// {NOTICE}",
         "",
+        "// clang-format off",
         *(f"#include {name}" for name in includes),
         "",
-        "// clang-format off",
     ]
     return "\n".join([*opening, f"namespace {namespace} {{", "", *lines, "", f"}}  // namespace {namespace}", ""])
 
@@ -212,7 +212,7 @@ def written_files() -> dict[str, str]:
         "}  // namespace detail",
     ]
     ops = [f"<tenon/ops/{path.name}>" for path in headers]
-    basics = ["<optional>", "<tenon/dtype.hpp>", "<tenon/shape.hpp>"]
+    basics = ["<tenon/dtype.hpp>", "<tenon/shape.hpp>", "<optional>"]
     return {
         "include/tenon/detail/tensor_methods.hpp": "#pragma once\n\n"
         + source_file("The ops as methods. Each is described at its free function.", basics, "tenon", methods),

@@ -3,6 +3,7 @@
 // A single value in place of options, and sizes without braces.
 // Written by scripts/make_methods.py; change the op's declaration, not this file.
 
+// clang-format off
 #include <tenon/ops/activations.hpp>
 #include <tenon/ops/attention.hpp>
 #include <tenon/ops/bitwise.hpp>
@@ -21,7 +22,6 @@
 #include <tenon/ops/shapes.hpp>
 #include <tenon/ops/views.hpp>
 
-// clang-format off
 namespace tenon {
 
 template <std::same_as<DType> T> Tensor tensor(const detail::NestedList& values, T dtype) { return tensor(values, TensorOptions{.dtype = dtype}); }

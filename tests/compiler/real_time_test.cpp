@@ -63,7 +63,7 @@ bool is_real_time(const std::function<void()>& call) {
 
 TENON_TEST(real_time, the_check_notices_each_offence) {
   BOOST_CHECK(is_real_time([] {}));
-  BOOST_CHECK(!is_real_time([] { const std::string text(100, 'x'); }));
+  BOOST_CHECK(!is_real_time([] { [[maybe_unused]] const std::string text(100, 'x'); }));
   BOOST_CHECK(!is_real_time([] { std::mutex().lock(); }));
   BOOST_CHECK(!is_real_time([] { sched_yield(); }));
 }

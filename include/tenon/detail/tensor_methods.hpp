@@ -3,11 +3,11 @@
 // The ops as methods. Each is described at its free function.
 // Written by scripts/make_methods.py; change the op's declaration, not this file.
 
-#include <optional>
+// clang-format off
 #include <tenon/dtype.hpp>
 #include <tenon/shape.hpp>
+#include <optional>
 
-// clang-format off
 namespace tenon {
 
 struct ReduceOptions;

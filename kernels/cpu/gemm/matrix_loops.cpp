@@ -147,7 +147,7 @@ void add_some_rows(const ThinGemm& product, int64_t first, int64_t first_vector)
   };
   constexpr int64_t line = 64 / sizeof(Stored);
   const int64_t columns = product.columns;
-  const int64_t ahead = (columns < 16 * line ? 4 : 1) * rows * step;
+  const int64_t ahead = step * rows * (columns < 16 * line ? 4 : 1);
   int64_t column = 0;
   for (; first_vector == 0 && column + line <= columns; column += line) {
 #pragma GCC unroll 4
