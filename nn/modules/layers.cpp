@@ -94,7 +94,9 @@ Dropout::Dropout(int spatial_axes, double p)
 }
 
 Tensor Dropout::forward(const Tensor& x) const {
-  return std::array{dropout, dropout1d, dropout2d, dropout3d}.at(spatial_axes_)(x, p_, {.training = is_training()});
+  using Op = Tensor (*)(const Tensor&, double, const DropoutOptions&);
+  return std::array<Op, 4>{dropout, dropout1d, dropout2d, dropout3d}.at(spatial_axes_)(x, p_,
+                                                                                       {.training = is_training()});
 }
 
 Flatten::Flatten(std::int64_t first, std::int64_t last)

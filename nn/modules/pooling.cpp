@@ -47,7 +47,12 @@ std::string describe_upsample(const InterpolateOptions& options) {
   if (options.size.empty() == factors.empty()) fail<ValueError>("Upsample: give either size or scale_factor");
   std::string amount = text("size={}", options.size);
   if (factors.size() == 1) amount = text("scale_factor={}", factors.front());
-  if (factors.size() > 1) amount = fmt::format("scale_factor=[{}]", fmt::join(factors, ", "));
+  if (factors.size() > 1) {
+    // Not by `fmt::join`, in which GCC 12 wrongly finds an overflow.
+    amount = text("scale_factor=[{}", factors[0]);
+    for (std::size_t i = 1; i < factors.size(); ++i) amount += text(", {}", factors[i]);
+    amount += ']';
+  }
   constexpr std::array modes{"nearest", "linear", "bilinear", "trilinear", "bicubic", "area", "nearest-exact"};
   return text("Upsample({}, mode={}, align_corners={})", amount, modes.at(static_cast<std::size_t>(options.mode)),
               options.align_corners);
