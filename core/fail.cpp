@@ -7,6 +7,7 @@
 namespace tenon::detail {
 
 void fail_index(std::string_view op, std::int64_t index, std::int64_t size) {
+  if (op.ends_with(' ')) fail<IndexError>("{}{}", op, -1 - index);
   if (index == -1 && size == 1 && op.find(": ") != std::string_view::npos) fail<IndexError>("{}", op);
   fail<IndexError>("{}: index {} is out of range for size {}", op, index, size);
 }

@@ -40,7 +40,8 @@ template <class Exception, class... Args>
 }
 
 /// Only an index check can report a fault without waiting for the device. So any other value is checked as index -1
-/// of 1, by an op whose name is the whole message, such as `bernoulli: a probability lies outside [0, 1]`.
+/// of 1, by an op whose name is the whole message, such as `bernoulli: a probability lies outside [0, 1]`. A message
+/// that ends in a space is completed with a number n, which is checked as index -1 - n.
 [[noreturn]] void fail_index(std::string_view op, std::int64_t index, std::int64_t size);
 
 /// `3.1 GiB`, `12 B`.

@@ -33,6 +33,9 @@ inline cxxopts::Option device_option() {
   return {"device", "auto, cpu, cuda, cuda:N, or a plug-in's NAME or NAME:N", text_or("auto"), "NAME"};
 }
 inline cxxopts::Option strict_option() { return {"strict", "Fail if an op would fall back to the CPU"}; }
+inline cxxopts::Option picture_option() {
+  return {"picture", "Draw the result", cxxopts::value<std::string>(), "FILE.svg"};
+}
 inline cxxopts::Option log_option() {
   return {"log", "Write scalars for TensorBoard to this folder", cxxopts::value<std::string>(), "DIR"};
 }

@@ -18,6 +18,7 @@ train_mlp = executable('train_mlp', 'train_mlp.cpp', kwargs: example_options)
 train_cnn = executable('train_cnn', 'train_cnn.cpp', kwargs: example_options)
 resnet = executable('resnet', 'resnet/main.cpp', kwargs: example_options)
 pinn = executable('pinn', 'pinn.cpp', kwargs: example_options)
+gaussian_process = executable('gaussian_process', 'gaussian_process.cpp', kwargs: example_options)
 fit_sine = executable('fit_sine', 'fit_sine.cpp', kwargs: example_options)
 cart_pole = executable('cart_pole', 'cart_pole/main.cpp', kwargs: example_options)
 subdir('gpt2')
@@ -46,6 +47,7 @@ endif
 
 test('fit_sine', fit_sine, suite: 'examples', timeout: 600)
 test('pinn', find_program('tests/pinn.sh'), args: pinn, suite: 'examples', timeout: 600)
+test('gaussian_process', find_program('tests/gaussian_process.sh'), args: gaussian_process, suite: 'examples', timeout: 600)
 test('cart_pole', find_program('tests/cart_pole.sh'), args: cart_pole, suite: 'examples', timeout: 600)
 test('train_cnn', find_program('tests/train_cnn.sh'), args: train_cnn, suite: 'examples', timeout: 600)
 if mpi_enabled

@@ -1,8 +1,9 @@
 // A physics-informed network. It solves the heat equation
 //   u_t = k u_xx   for x and t in [0, 1],   with u(x, 0) = sin(pi x) and u(0, t) = u(1, t) = 0,
-// from the equation alone, and is then compared with the solution, exp(-k pi^2 t) sin(pi x).
+// from the equation alone, by AdamW and then L-BFGS. It is compared with the solution, exp(-k pi^2 t) sin(pi x).
 
 #include "command_line.hpp"
+#include "plot.hpp"
 
 #include <tenon/tenon.hpp>
 
@@ -38,14 +39,43 @@ tn::Tensor residual(const tn::nn::Sequential& network, const tn::Tensor& points)
   return u_t - diffusivity * u_xx;
 }
 
-/// The largest difference from the known solution, on a 101 x 101 grid.
+tn::Tensor exact_temperature(const tn::Tensor& points) {
+  return tn::exp(-diffusivity * pi * pi * points.select(1, 1)) * tn::sin(pi * points.select(1, 0));
+}
+
+/// [count * count, 2], with x changing fastest.
+tn::Tensor grid_points(int count) {
+  const tn::Tensor side = tn::linspace(0, 1, count);
+  return tn::stack(tn::meshgrid({side, side}, {tn::MeshIndexing::XY}), -1).view(-1, 2);
+}
+
 double largest_error(const tn::nn::Sequential& network) {
   const tn::NoGrad no_grad;
-  const tn::Tensor grid = tn::linspace(0, 1, 101).expand({101, 101});
-  const tn::Tensor x = grid.flatten();
-  const tn::Tensor t = grid.t().flatten();
-  const tn::Tensor exact = tn::exp(-diffusivity * pi * pi * t) * tn::sin(pi * x);
-  return tn::amax(tn::abs(temperature(network, tn::stack({x, t}, 1)) - exact)).item<double>();
+  const tn::Tensor points = grid_points(101);
+  return tn::amax(tn::abs(temperature(network, points) - exact_temperature(points))).item<double>();
+}
+
+/// L-BFGS needs the same loss at every evaluation, so its points are fixed.
+void polish(const tn::nn::Sequential& network, int iterations) {
+  const tn::Tensor points = grid_points(20).requires_grad_();
+  const auto closure = tn::compile([&] {
+    tn::Tensor loss = residual(network, points).square().sum();
+    loss.backward({.inputs = network.parameters()});
+    return loss;
+  });
+  const tn::optim::LBFGS optimizer(
+      network.parameters(),
+      {.max_iter = iterations, .tolerance_change = 0, .line_search_fn = tn::optim::LineSearch::StrongWolfe});
+  optimizer.step([&] { return closure(); });
+}
+
+void draw(const std::string& path, const tn::nn::Sequential& network) {
+  std::vector<Series> curves;
+  for (const tn::Tensor& points : grid_points(41).view(41, 41, 2).slice(0, 0, {}, 10).unbind()) {
+    curves.push_back({points.select(1, 0), temperature(network, points), "blue"});
+    curves.push_back({points.select(1, 0), exact_temperature(points), "black", true});
+  }
+  write_plot(path, "The temperature along x at five times: the network as lines, the solution as dots", curves);
 }
 
 void solve(const cxxopts::ParseResult& flags) {
@@ -80,14 +110,20 @@ void solve(const cxxopts::ParseResult& flags) {
       log->add_scalar("test/largest_error", largest_error(network), done);
     }
   }
+  if (flags["lbfgs"].as<int>() != 0) polish(network, positive_flag(flags, "lbfgs"));
+  if (flags.count("picture") > 0) draw(flags["picture"].as<std::string>(), network);
   std::cout << "largest error " << largest_error(network) << '\n';
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  return run_program(
-      "pinn", "Solves the heat equation with a network, and prints its error.",
-      {device_option(), log_option(), {"steps", "Training steps", integer_or(2000), "N"}, strict_option()},
-      {argv, argv + argc}, solve);
+  return run_program("pinn", "Solves the heat equation with a network, and prints its error.",
+                     {device_option(),
+                      log_option(),
+                      picture_option(),
+                      {"steps", "Steps of AdamW", integer_or(2000), "N"},
+                      {"lbfgs", "Iterations of L-BFGS after those", integer_or(1000), "N"},
+                      strict_option()},
+                     {argv, argv + argc}, solve);
 }

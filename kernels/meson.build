@@ -72,6 +72,8 @@ core_sources += files(
   'cpu/gemm/half_gemm.cpp',
   'cpu/gemm/matmul_kernel.cpp',
   'cpu/indexing_kernel.cpp',
+  'cpu/linalg/lapack.cpp',
+  'cpu/linalg/linalg_kernel.cpp',
   'cpu/map/chaining.cpp',
   'cpu/map/prefetching.cpp',
   'cpu/map/program_kernel.cpp',

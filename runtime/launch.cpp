@@ -57,6 +57,11 @@ void append_fields(LaunchKey& key, const backend::WindowAttributes& attributes) 
   append_words(key, groups, channels_last);
 }
 
+void append_fields(LaunchKey& key, const backend::LinalgAttributes& attributes) {
+  const auto& [routine, upper, transposed, unit_diagonal] = attributes;
+  append_words(key, routine, upper, transposed, unit_diagonal);
+}
+
 void append_fields(LaunchKey& key, const backend::UserAttributes& attributes) {
   const auto& [user_kernel] = attributes;
   append_words(key, Word::of(user_kernel).integer);

@@ -106,6 +106,7 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::Scatter: return detail::cpu::prepare_indexing(op);
     case OpKind::Scan: return detail::cpu::prepare_scan(op);
     case OpKind::Sort: return detail::cpu::prepare_sort(op);
+    case OpKind::Linalg: return detail::cpu::prepare_linalg(op);
     case OpKind::Batch: return prepare_batch(*this, op);
     case OpKind::Convolution:
     case OpKind::ConvolutionImageGradient:

@@ -6,6 +6,7 @@
 #include <tenon/io/safetensors.hpp>
 #include <tenon/nn/module.hpp>
 #include <tenon/optim/ema.hpp>
+#include <tenon/optim/lbfgs.hpp>
 #include <tenon/optim/schedules.hpp>
 
 #include <variant>
@@ -13,8 +14,8 @@
 namespace tenon {
 
 /// Something that a checkpoint saves, and loads in place. A `StateDict` serves for the tensors of a class of your own.
-using CheckpointPart =
-    std::variant<Tensor, StateDict, nn::Module, optim::Optimizer, optim::Schedule, optim::EMA, data::DataLoader>;
+using CheckpointPart = std::variant<Tensor, StateDict, nn::Module, optim::Optimizer, optim::Schedule, optim::EMA,
+                                    data::DataLoader, optim::LBFGS>;
 
 /// Handles to the parts of a training run. One that is left out is neither saved nor loaded.
 struct TrainingState {

@@ -8,6 +8,7 @@
 #include <tenon/compile.hpp>
 #include <tenon/data.hpp>
 #include <tenon/device.hpp>
+#include <tenon/distributions.hpp>
 #include <tenon/error.hpp>
 #include <tenon/expr.hpp>
 #include <tenon/from_blob.hpp>
@@ -16,6 +17,7 @@
 #include <tenon/io/safetensors.hpp>
 #include <tenon/io/summary_writer.hpp>
 #include <tenon/kernel_op.hpp>
+#include <tenon/linalg.hpp>
 #include <tenon/log.hpp>
 #include <tenon/nn/activations.hpp>
 #include <tenon/nn/convolution.hpp>
@@ -46,6 +48,7 @@
 #include <tenon/ops/shapes.hpp>
 #include <tenon/ops/views.hpp>
 #include <tenon/optim/ema.hpp>
+#include <tenon/optim/lbfgs.hpp>
 #include <tenon/optim/loss_scaler.hpp>
 #include <tenon/optim/optimizers.hpp>
 #include <tenon/optim/schedules.hpp>

@@ -12,7 +12,7 @@ if get_option('b_sanitize') in ['thread', ['thread']]
 else
   embedding_sources += files('host_stream_test.cpp', 'zero_copy_test.cpp')
   if eigen_dep.found()
-    embedding_sources += files('gaps_test.cpp')
+    embedding_sources += files('eigen_test.cpp', 'gaps_test.cpp')
   endif
   if cpp.has_header('dlpack/dlpack.h', required: get_option('tests'))
     embedding_sources += files('dlpack_test.cpp')

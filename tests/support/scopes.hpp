@@ -4,6 +4,7 @@
 
 #include <tenon/device.hpp>
 #include <tenon/log.hpp>
+#include <tenon/session.hpp>
 
 #include <unistd.h>
 
@@ -41,6 +42,12 @@ class CapturedLog : detail::Scope {
 
  private:
   LogSink previous_;
+};
+
+/// A session on the same device that may fall back to the CPU, quietly: for ops that a GPU has no kernels for.
+struct WithFallback {
+  CapturedLog warnings;
+  DeviceSession session{DeviceSession::current().device()};
 };
 
 class ScopedThreadCount : detail::Scope {

@@ -62,6 +62,9 @@ enum class OpKind : std::uint8_t {
   RowsAndColumnSums,
   /// A function of the user's, over contiguous operands and scalars. It may read its outputs, or leave parts unwritten.
   User,
+  /// One `LinalgRoutine` for each matrix of a batch. Operands are contiguous, with the batch as their first axis, and
+  /// none is empty. Matrices are float32 or float64.
+  Linalg,
 };
 
 /// Kinds that share their attributes.
@@ -76,7 +79,8 @@ enum class OpFamily : std::uint8_t {
   Attention,
   Convolution,
   Pool,
-  User
+  User,
+  Linalg
 };
 
 struct OpKindTraits {
@@ -109,6 +113,7 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::SumPool:
     case OpKind::SumPoolGradient: return {"pool", OpFamily::Pool};
     case OpKind::User: return {"user", OpFamily::User, false, true};
+    case OpKind::Linalg: return {"linalg", OpFamily::Linalg};
   }
   return {};
 }
@@ -179,6 +184,36 @@ struct WindowAttributes {
   friend bool operator==(const WindowAttributes&, const WindowAttributes&) = default;
 };
 
+/// A status is int32: 0, or the position from 1 of the first pivot that failed. The results of a matrix that is not
+/// finite are unspecified, except that those of `Eigh` and `Svd` are NaN.
+enum class LinalgRoutine : std::uint8_t {
+  /// From the lower triangle: the lower factor with zeros above it, and a status.
+  Cholesky,
+  /// From a square matrix: both factors in one, the int32 row exchanges counted from 1, and a status.
+  Lu,
+  /// From `Lu`'s row exchanges: the int64 order of the rows that they give. One out of range makes all of it -1.
+  RowOrder,
+  /// From a triangle of A [n, n], and B [n, k]: the X in A X = B.
+  TriangularSolve,
+  /// From the first two results of `Lu`, and B [n, k]: the X in A X = B.
+  LuSolve,
+  /// From [m, n]: Q [m, c] and R [c, n], where c is m or min(m, n).
+  Qr,
+  /// From the lower triangle: the rising eigenvalues, and optionally the eigenvectors as columns.
+  Eigh,
+  /// From [m, n]: the falling singular values, and optionally U and the transpose of V, both reduced or both square.
+  Svd,
+};
+
+struct LinalgAttributes {
+  LinalgRoutine routine = LinalgRoutine::Cholesky;
+  bool upper = false;          ///< The triangle that `TriangularSolve` reads.
+  bool transposed = false;     ///< That routine, or `LuSolve`, solves with the transpose.
+  bool unit_diagonal = false;  ///< Of the triangle.
+
+  friend bool operator==(const LinalgAttributes&, const LinalgAttributes&) = default;
+};
+
 struct Op;
 
 /// A user's kernel, for each kind of device. A backend that has no function here refuses the op.
@@ -213,7 +248,8 @@ struct OpAttributes : KernelOptions,
                       SortAttributes,
                       AttentionAttributes,
                       WindowAttributes,
-                      UserAttributes {};
+                      UserAttributes,
+                      LinalgAttributes {};
 
 /// One launch, as data. The operands of a program have the rank of `shape`; an output with one element for each row
 /// has stride 0 along the reduced axes. An output overlaps an input only element for element.

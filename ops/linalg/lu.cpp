@@ -1,0 +1,199 @@
+// The LU factorisation, and the solutions, inverses and determinants that come from it.
+
+#include "ops/linalg/routines.hpp"
+
+namespace tenon::linalg {
+
+using namespace detail;
+
+namespace {
+
+CheckedLuFactors lu_without_history(const char* op, const Tensor& a) {
+  const std::int64_t n = a.size(-1);
+  const TensorList results =
+      run_routine(op, {LinalgRoutine::Lu}, batch_shape_of(a), {a}, {{{n, n}, a.dtype()}, {{n}, int32}, {{}, int32}});
+  return {results[0], results[1], results[2]};
+}
+
+/// [..., n, 1]: the row of A that each row of L U is.
+Tensor row_order(const char* op, const Tensor& pivots) {
+  const Shape batch = spliced(pivots.shape(), pivots.dim() - 1, 1, {});
+  return run_routine(op, {LinalgRoutine::RowOrder}, batch, {pivots}, {{{pivots.size(-1)}, int64}})[0].unsqueeze(-1);
+}
+
+/// The rows of `x` in that order; or with `is_undone`, back from it.
+Tensor reordered(const Tensor& x, const Tensor& order, bool is_undone) {
+  const Shape shape = broadcast_shape("linalg::lu_solve", {x, order});
+  if (!is_undone) return gather(x.expand(shape), -2, order.expand(shape));
+  return x.new_zeros(shape).scatter_(-2, order.expand(shape), x.expand(shape));
+}
+
+/// In ops that are differentiable by the factors.
+Tensor lu_substitution(const Tensor& lu, const Tensor& order, const Tensor& b, bool adjoint) {
+  if (!adjoint) return triangular_solution(lu, triangular_solution(lu, reordered(b, order, false), false, true), true);
+  return reordered(triangular_solution(lu.mT(), triangular_solution(lu.mT(), b, false), true, true), order, true);
+}
+
+/// A matrix with its factors, which have no history: derivatives go straight to the matrix, and reuse them.
+struct Factored {
+  Factored(const char* name, Tensor matrix, Tensor factors, Tensor exchanges)
+      : op(name), a(std::move(matrix)), lu(std::move(factors)), pivots(std::move(exchanges)) {}
+  /// In the backward function of an op whose first three inputs are those.
+  Factored(const char* name, const CustomOp::Context& context)
+      : Factored(name, context.inputs[0], context.inputs[1], context.inputs[2]) {}
+
+  Tensor solve(const Tensor& b, bool adjoint) const {
+    const Tensor x =
+        run_solver(op, {.routine = LinalgRoutine::LuSolve, .transposed = adjoint}, {lu, pivots}, b.detach());
+    return with_backward(op, {a, lu, pivots, b}, {x}, [name = op, adjoint](const CustomOp::Context& context) {
+      const Tensor for_b = Factored(name, context).solve(context.grad_outputs[0], !adjoint);
+      TensorList gradients{Tensor(), Tensor(), Tensor(), sum_to(for_b, context.inputs[3].shape())};
+      if (context.needs_input_grad[0]) {
+        const Tensor whole = adjoint ? matmul(context.outputs[0], for_b.mT()) : matmul(for_b, context.outputs[0].mT());
+        gradients[0] = -sum_to(whole, context.inputs[0].shape());
+      }
+      return gradients;
+    })[0];
+  }
+
+  Tensor inverse(bool adjoint) const { return solve(identity_like(a, a.size(-1), a.size(-1)), adjoint); }
+
+  /// Each pivot, negated if its row was exchanged.
+  Tensor signed_pivots() const {
+    const Tensor diagonal = lu.diagonal(0, -2, -1);
+    return where(pivots == arange(1, a.size(-1) + 1, pivots.options()), diagonal, -diagonal);
+  }
+
+  /// With a pivot of the size of rounding errors for each zero. The adjugate is a polynomial, so it hardly changes.
+  Factored regularised() const {
+    Tensor shifted = cloned(lu);
+    const Tensor diagonal = shifted.diagonal(0, -2, -1);
+    const Tensor largest = lu.abs().amax({-2, -1}).unsqueeze(-1);
+    diagonal.copy_(where(diagonal == 0, where(largest == 0, 1, largest) * finfo(a.dtype()).eps, diagonal));
+    return {op, a, std::move(shifted), pivots};
+  }
+
+  Tensor determinant() const {
+    return with_backward(
+        op, {a, lu, pivots}, {signed_pivots().prod(-1)}, [name = op](const CustomOp::Context& context) {
+          const Factored near = Factored(name, context).regularised();
+          return TensorList{per_matrix(context.grad_outputs[0] * near.determinant()) * near.inverse(true), Tensor(),
+                            Tensor()};
+        })[0];
+  }
+
+  const char* op;
+  Tensor a;
+  Tensor lu;
+  Tensor pivots;
+};
+
+TensorList lu_backward(const CustomOp::Context& context) {
+  const Tensor& lu = context.outputs[0];
+  const Tensor& gradient = context.grad_outputs[0];
+  const Tensor lower = tril(lu, -1) + identity_like(lu, lu.size(-1), lu.size(-1));
+  const Tensor inner = tril(matmul(lower.mT(), tril(gradient, -1)), -1) + triu(matmul(triu(gradient), triu(lu).mT()));
+  const Tensor half = triangular_solution(lu, inner.mT(), true).mT();
+  const Tensor order = row_order("linalg::lu_factor", context.inputs[1]);
+  return {reordered(triangular_solution(lu.mT(), half, true, true), order, true), Tensor()};
+}
+
+CheckedLuFactors lu_factors(const char* op, const Tensor& given) {
+  const Tensor a = as_square_matrices(op, given);
+  CheckedLuFactors factors = lu_without_history(op, a);
+  factors.lu = with_backward(op, {a, factors.pivots}, {factors.lu}, lu_backward)[0];
+  return factors;
+}
+
+Checked lu_solution(const char* op, const Tensor& given, const Tensor& b, bool left) {
+  const Tensor a = as_square_matrices(op, given);
+  const bool has_vectors = holds_vectors(a, b);
+  const std::int64_t added_axis = left ? -1 : -2;
+  const Tensor sides = as_right_side(op, a, has_vectors ? b.unsqueeze(added_axis) : b, left);
+  const auto [lu, pivots, info] = lu_without_history(op, a);
+  const Factored factored(op, a, lu, pivots);
+  const Tensor x = left ? factored.solve(sides, false) : factored.solve(sides.mT(), true).mT();
+  return {has_vectors ? x.squeeze(added_axis) : x, info};
+}
+
+Checked lu_inverse(const char* op, const Tensor& given) {
+  const Tensor a = as_square_matrices(op, given);
+  const auto [lu, pivots, info] = lu_without_history(op, a);
+  const auto backward = [](const CustomOp::Context& context) {
+    const Tensor transposed = context.outputs[0].mT();
+    return TensorList{-matmul(matmul(transposed, context.grad_outputs[0]), transposed)};
+  };
+  return {with_backward(op, {a}, {Factored(op, a.detach(), lu, pivots).inverse(false)}, backward)[0], info};
+}
+
+/// Of up to three rows, as a polynomial, all of whose derivatives hold at singular matrices.
+Tensor small_determinant(const Tensor& a) {
+  const auto at = [&](std::int64_t i, std::int64_t j) { return a.select(-2, i).select(-1, j); };
+  if (a.size(-1) < 2) return a.diagonal(0, -2, -1).prod(-1);
+  if (a.size(-1) == 2) return at(0, 0) * at(1, 1) - at(0, 1) * at(1, 0);
+  return (a.select(-2, 0) * cross(a.select(-2, 1), a.select(-2, 2), -1)).sum(-1);
+}
+
+}  // namespace
+
+CheckedLuFactors lu_factor_ex(const Tensor& a) { return lu_factors("linalg::lu_factor_ex", a); }
+
+LuFactors lu_factor(const Tensor& a) {
+  static constexpr const char* fault = "linalg::lu_factor: the matrix is singular at batch index ";
+  const auto [lu, pivots, info] = lu_factors("linalg::lu_factor", a);
+  return {unless_failed<fault>(info, lu), pivots};
+}
+
+Tensor lu_solve(const Tensor& lu, const Tensor& pivots, const Tensor& b, const LuSolveOptions& options) {
+  const char* const op = "linalg::lu_solve";
+  const Tensor factors = as_square_matrices(op, lu);
+  const Tensor sides = as_right_side(op, factors, b, options.left);
+  require_integer(op, pivots.dtype(), "the pivots");
+  if (pivots.shape() != spliced(lu.shape(), lu.dim() - 1, 1, {})) {
+    fail<ShapeError>("{}: pivots {} do not belong to factors {}", op, pivots.shape(), lu.shape());
+  }
+  const Tensor order = row_order(op, cast(pivots, int32));
+  if (options.left) return lu_substitution(factors, order, sides, options.adjoint);
+  return lu_substitution(factors, order, sides.mT(), !options.adjoint).mT();
+}
+
+Checked solve_ex(const Tensor& a, const Tensor& b, const SolveOptions& options) {
+  return lu_solution("linalg::solve_ex", a, b, options.left);
+}
+
+Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options) {
+  static constexpr const char* fault = "linalg::solve: the matrix is singular at batch index ";
+  const auto [x, info] = lu_solution("linalg::solve", a, b, options.left);
+  return unless_failed<fault>(info, x, holds_vectors(a, b) ? 1 : 2);
+}
+
+Checked inv_ex(const Tensor& a) { return lu_inverse("linalg::inv_ex", a); }
+
+Tensor inv(const Tensor& a) {
+  static constexpr const char* fault = "linalg::inv: the matrix is singular at batch index ";
+  const auto [inverse, info] = lu_inverse("linalg::inv", a);
+  return unless_failed<fault>(info, inverse);
+}
+
+Tensor det(const Tensor& a) {
+  const char* const op = "linalg::det";
+  const Tensor matrices = as_square_matrices(op, a);
+  // Float64 takes the cancellation that pivoting would have avoided.
+  if (a.size(-1) <= 3) return cast(small_determinant(cast(matrices, float64)), matrices.dtype());
+  const CheckedLuFactors factors = lu_without_history(op, matrices);
+  return Factored(op, matrices, factors.lu, factors.pivots).determinant();
+}
+
+SignAndLog slogdet(const Tensor& a) {
+  constexpr const char* op = "linalg::slogdet";
+  const Tensor matrices = as_square_matrices(op, a);
+  const CheckedLuFactors factors = lu_without_history(op, matrices);
+  const Tensor diagonal = Factored(op, matrices, factors.lu, factors.pivots).signed_pivots();
+  const auto backward = [](const CustomOp::Context& context) {
+    return TensorList{per_matrix(context.grad_outputs[0]) * Factored(op, context).inverse(true), Tensor(), Tensor()};
+  };
+  return {diagonal.sign().prod(-1),
+          with_backward(op, {matrices, factors.lu, factors.pivots}, {diagonal.abs().log().sum(-1)}, backward)[0]};
+}
+
+}  // namespace tenon::linalg
