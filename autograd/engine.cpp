@@ -102,6 +102,8 @@ class Engine {
     bool may_scale = false;  ///< By the loss scale of the session that ran the forward pass, if it has one.
     /// If given, each leaf accumulates as soon as its gradient is complete, and is then passed to it.
     const std::function<void(const Tensor&)>* report = nullptr;
+    /// If given, the pass covers only a part of the graph: the nodes from this sequence on.
+    std::optional<std::uint64_t> oldest{};
   };
 
   Engine(const char* op, const Options& options)
@@ -116,7 +118,7 @@ class Engine {
     for (const Tensor& output : outputs) roots.push_back(edge_of(output, "the tensor to differentiate"));
     const DeviceSession::Activation session(!roots.empty() && roots[0].node ? *roots[0].node->session
                                                                             : current_session());
-    wants_all_ = inputs.empty();
+    wants_all_ = inputs.empty() && !options_.oldest;
     for (const Tensor& input : inputs) want(edge_of(input, "an input"));
     const std::vector<Task*> order = plan(roots);
     if (options_.may_scale) begin_scaling();
@@ -135,10 +137,19 @@ class Engine {
       for (const Edge* edge : task->last_leaves) deliver(*edge);
     }
     postponed_.run_all();
+    if (options_.oldest) return;
     for (Leaf& leaf : leaves_) run_hooks(leaf.tensor->hooks.get(), leaf.gradient, scale_);
     if (!may_repeat) return;
     for (const Leaf& leaf : leaves_) loop.results.push_back(leaf.gradient.defined() ? view_of(leaf.gradient) : View());
     modes.recorder->end_loop(loop);
+  }
+
+  TensorList run_to(const TensorList& outputs, const TensorList& seeds, const std::vector<Edge>& wanted) {
+    for (const Edge& edge : wanted) want(edge);
+    run(outputs, seeds, {});
+    TensorList gradients;
+    for (const Edge& edge : wanted) gradients.push_back(total_for(edge));
+    return gradients;
   }
 
   Tensor result_for(const Tensor& input) {
@@ -244,7 +255,7 @@ class Engine {
     std::vector<Task*> order;
     order.reserve(32);
     const auto discover = [&](const Edge& edge) {
-      if (!edge.node) return;
+      if (!edge.node || edge.node->sequence < options_.oldest) return;
       if (edge.node->recording != modes.recording) fail_graph_crosses_step(op_);
       Task& task = task_for(edge.node);
       if (!std::exchange(task.is_discovered, true)) order.push_back(&task);
@@ -272,7 +283,7 @@ class Engine {
   /// The pass up to the leaves' gradients. False unless it is a plain one, in which none of the user's code runs.
   bool describe(LibraryLoop& loop, const TensorList& outputs, const TensorList& seeds, const std::vector<Edge>& roots,
                 const std::vector<Task*>& order) {
-    if (options_.create_graph || options_.report != nullptr || scale_) return false;
+    if (options_.create_graph || options_.report != nullptr || options_.oldest || scale_) return false;
     loop.add_to_key(Word::of("backward").integer, roots.size(), order.size());
     for (std::size_t i = 0; i < roots.size(); ++i) {
       const bool has_seed = !seeds.empty() && seeds[i].defined();
@@ -399,6 +410,12 @@ void run_backward(const Tensor& loss, const BackwardOptions& options,
 }
 
 }  // namespace
+
+TensorList gradients_within(const TensorList& outputs, const TensorList& seeds, const std::vector<Edge>& wanted,
+                            std::uint64_t oldest) {
+  return Engine("vmap", {.create_graph = modes.gradients, .retain_graph = true, .oldest = oldest})
+      .run_to(outputs, seeds, wanted);
+}
 
 void backward_reporting(const Tensor& loss, const BackwardOptions& options,
                         const std::function<void(const Tensor& leaf)>& report) {

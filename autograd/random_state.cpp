@@ -5,6 +5,7 @@
 #include "autograd/formula/formula.hpp"
 #include "runtime/current_session.hpp"
 #include "runtime/primitives.hpp"
+#include "runtime/recorder.hpp"
 
 #include <random>
 
@@ -20,6 +21,7 @@ View fresh_state(Session& session, DeviceState& device, std::uint64_t seed) {
 }  // namespace
 
 View random_state() {
+  if (const View* own = modes.recorder != nullptr ? modes.recorder->random_state() : nullptr) return *own;
   Session& session = current_session();
   Session::Random& random = session.random;
   const std::scoped_lock lock(random.mutex);

@@ -22,6 +22,8 @@ Tensor with_history(View view, Ref<Node> node, int output) {
 
 }  // namespace
 
+std::uint64_t next_sequence() noexcept { return last_sequence.load(std::memory_order_relaxed); }
+
 void fail_graph_crosses_step(const char* op) {
   fail<CompileError>(
       "{}: the autograd graph crosses the boundary of a frozen step; call backward inside the step, or use NoGrad or "

@@ -172,6 +172,14 @@ Tensor taped(Tensor output, const char* op, const Tensor& input, Rule rule) {
   return output;
 }
 
+/// No node that is made from now on has a lower `sequence`.
+std::uint64_t next_sequence() noexcept;
+
+/// The gradients that reach the `wanted` edges through nodes from the `oldest` sequence on, which are kept. No hook of
+/// a leaf or an older node runs. They have a history if gradients are being recorded.
+TensorList gradients_within(const TensorList& outputs, const TensorList& seeds, const std::vector<Edge>& wanted,
+                            std::uint64_t oldest);
+
 [[noreturn]] void fail_graph_crosses_step(const char* op);
 
 }  // namespace tenon::detail

@@ -91,7 +91,9 @@ void Storage::take_over(Queue& queue) {
 }
 
 void Storage::fail_without_memory() {
-  fail<CompileError>("this tensor has no values: a compiled step made it, and failed before computing them");
+  fail<CompileError>(
+      "this tensor has no values: a compiled step made it and failed before computing them, or it belongs inside a "
+      "vmap");
 }
 
 Ref<Storage> make_storage(DeviceState& device, std::size_t bytes, const Queue& queue) {

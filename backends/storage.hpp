@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
 
 namespace tenon::detail {
 
@@ -103,6 +104,16 @@ class Storage final : public Counted, public Recycled<Storage> {
     Ref<Storage> first_checksum;  ///< Of all elements when writes became possible, for what was saved before.
   };
   HostWrites host_writes;
+
+  /// What one `vmap` keeps with a storage that stands for a sample's elements; see `runtime/batching.hpp`.
+  struct Samples {
+    std::uint64_t batching;  ///< Which one.
+    Ref<Storage> all{};      ///< The samples' bytes, one after another. Null until the first write.
+    std::int64_t first_byte = 0;
+    bool is_argument = false;
+    std::unique_ptr<Samples> next{};  ///< For another, where they nest.
+  };
+  std::unique_ptr<Samples> samples;
 
   /// All that compiled steps keep with a storage.
   std::atomic<Claims> claims = 0;

@@ -25,6 +25,7 @@ core_sources += files(
   'modules/pooling.cpp',
   'modules/recurrent.cpp',
   'modules/registration.cpp',
+  'modules/substitution.cpp',
   'modules/summary.cpp',
   'modules/transformer.cpp',
   'modules/traversal.cpp',

@@ -51,7 +51,9 @@ core_sources += files(
   'shapes.cpp',
   'stride_folding.cpp',
   'subscripts.cpp',
+  'transforms.cpp',
   'typing.cpp',
   'views.cpp',
+  'vmap.cpp',
   'window_decompositions.cpp',
 )

@@ -1,4 +1,6 @@
 core_sources += files(
+  'batching.cpp',
+  'batching_rules.cpp',
   'current_session.cpp',
   'decompositions.cpp',
   'fallback.cpp',

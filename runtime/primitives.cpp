@@ -3,6 +3,7 @@
 #include "runtime/primitives.hpp"
 
 #include "runtime/decompositions.hpp"
+#include "runtime/recorder.hpp"
 
 #include <cstring>
 
@@ -108,6 +109,7 @@ View filled(DeviceState& device, const Shape& shape, const Strides& strides, Sca
 
 void read_values(const View& x, void* to, DType dtype) {
   if (x.numel() == 0) return;
+  if (modes.recorder != nullptr) modes.recorder->before_host_access(current_session(), x.storage);
   x.storage->data();  // Runs what is pending for it, so that the rest can run at once.
   const Unrecorded at_once;
   View host = x;

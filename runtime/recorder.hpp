@@ -59,6 +59,11 @@ class Recorder : Scope {
   virtual bool repeat_loop(LibraryLoop& /*loop*/) { return false; }
   virtual void end_loop(const LibraryLoop& /*loop*/) {}
 
+  /// Comes before the host reads or addresses a storage.
+  virtual void before_host_access(Session& /*session*/, const Ref<Storage>& /*storage*/) {}
+  /// The key and counter that draws use in place of the session's, or null.
+  virtual const View* random_state() { return nullptr; }
+
   /// Each `touch` comes before the access. Unless `is_freezing()`, only the replacement of a gradient is reported.
   /// `touch` is for tensors made outside the recording.
   virtual void touch(TensorImpl& /*tensor*/) {}

@@ -38,6 +38,7 @@ test_sources = files(
   'autograd/custom_ops_test.cpp',
   'autograd/functional_test.cpp',
   'autograd/modes_test.cpp',
+  'autograd/transforms_test.cpp',
   'backends/discovery_test.cpp',
   'backends/memory_test.cpp',
   'backends/streams_test.cpp',

@@ -57,3 +57,4 @@
 #include <tenon/spellings.hpp>
 #include <tenon/system_info.hpp>
 #include <tenon/tensor.hpp>
+#include <tenon/transforms.hpp>

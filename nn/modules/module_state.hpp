@@ -3,6 +3,7 @@
 // What a `Module` points to.
 
 #include "autograd/member_link.hpp"
+#include "autograd/tensor_impl.hpp"
 #include "runtime/recorder.hpp"
 
 #include <tenon/nn/module.hpp>
@@ -62,5 +63,12 @@ struct ModuleState final : Counted {
   Parents parents;
   MemberList shared_members;  ///< The elements of containers, which outlive the object that registered them.
 };
+
+/// By value, since `x` may be one of the members that change.
+inline Tensor rebind_tensor(ModuleState::Entry<Tensor>& entry, Tensor x) {
+  entry.registration->rebind([&](Membership& member) { TensorImpl::variable_with(member) = x; });
+  entry.value = x;
+  return x;
+}
 
 }  // namespace tenon::detail

@@ -96,13 +96,6 @@ void check_may_rebind(const Membership& variable, const Ref<ModuleState>& from, 
   if (from && from != to && !variable.is_member()) from->parents.check_may_rebind();
 }
 
-/// By value, since `x` may be one of the members that change.
-Tensor rebind_tensor(ModuleState::Entry<Tensor>& entry, Tensor x) {
-  entry.registration->rebind([&](Membership& member) { TensorImpl::variable_with(member) = x; });
-  entry.value = x;
-  return x;
-}
-
 }  // namespace
 
 Module& Module::operator=(const Module& other) {

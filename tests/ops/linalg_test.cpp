@@ -131,24 +131,25 @@ std::vector<std::pair<const char*, TensorFunction>> matrix_functions(bool is_squ
       {"pinv", [](const Tensor& a) { return pinv(a); }},
       {"lstsq", [](const Tensor& a) { return lstsq(a, a.cos()).solution; }}};
   if (!is_square) return all;
-  all.insert(
-      all.end(),
-      {{"cholesky", [](const Tensor& a) { return cholesky(positive_definite(a), {.upper = true}); }},
-       {"solve",
-        [](const Tensor& a) {
-          return solve(a, a[0].sin().narrow(1, 0, 1)) + solve(a[1], a[0][0], {false}).unsqueeze(1);
-        }},
-       {"solve_triangular",
-        [](const Tensor& a) { return solve_triangular(a[0], a, {true, false, true}) + solve_triangular(a.flip(-2), a[1], {}); }},
-       {"lu_factor", [](const Tensor& a) { return lu_factor(a).lu; }},
-       {"inv", [](const Tensor& a) { return inv(a); }},
-       {"det", [](const Tensor& a) { return det(a) + slogdet(a).logabsdet; }},
-       {"eigh",
-        [](const Tensor& a) {
-          const auto [values, vectors] = eigh(a + a.mT());
-          return (vectors * values.sin().unsqueeze(-2)).matmul(vectors.mT());
-        }},
-       {"matrix_exp", [](const Tensor& a) { return matrix_exp(a); }}});
+  all.insert(all.end(), {{"cholesky", [](const Tensor& a) { return cholesky(positive_definite(a), {.upper = true}); }},
+                         {"solve",
+                          [](const Tensor& a) {
+                            return solve(a, a[0].sin().narrow(1, 0, 1)) + solve(a[1], a[0][0], {false}).unsqueeze(1);
+                          }},
+                         {"solve_triangular",
+                          [](const Tensor& a) {
+                            return solve_triangular(a[0], a, {true, false, true}) +
+                                   solve_triangular(a.flip(-2), a[1], {});
+                          }},
+                         {"lu_factor", [](const Tensor& a) { return lu_factor(a).lu; }},
+                         {"inv", [](const Tensor& a) { return inv(a); }},
+                         {"det", [](const Tensor& a) { return det(a) + slogdet(a).logabsdet; }},
+                         {"eigh",
+                          [](const Tensor& a) {
+                            const auto [values, vectors] = eigh(a + a.mT());
+                            return (vectors * values.sin().unsqueeze(-2)).matmul(vectors.mT());
+                          }},
+                         {"matrix_exp", [](const Tensor& a) { return matrix_exp(a); }}});
   return all;
 }
 

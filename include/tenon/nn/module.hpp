@@ -34,6 +34,16 @@ class TENON_API Cloning : Scope {
   std::unique_ptr<State> state_;
 };
 
+/// In its scope, `values` take the place of a module's tensors.
+class TENON_API Substitution : Scope {
+ public:
+  Substitution(const nn::Module& module, const StateDict& values);
+  ~Substitution();
+
+ private:
+  std::vector<std::function<void()>> undoings_;
+};
+
 /// Gives an undefined tensor for a function that returns nothing.
 template <class... Tensors, class F>
 std::function<Tensor(const Tensors&...)> as_hook(F function) {
@@ -247,6 +257,15 @@ class TENON_API AnyModule final : public Module {
   std::shared_ptr<Module> held_;
   const Class* class_;
 };
+
+/// `module(arguments...)`, with `values` in the place of the parameters and buffers that they name, and of those tied
+/// to them. The values may have a history. Other threads must leave the module alone meanwhile. Throws `ValueError` for
+/// an unknown name.
+template <std::derived_from<Module> M, class... Arguments>
+auto functional_call(const M& module, const StateDict& values, const Arguments&... arguments) {
+  const detail::Substitution substitution(module, values);
+  return module(arguments...);
+}
 
 /// A new module of the same class, with copies of all parameters, buffers and children, tied as these are. It has no
 /// gradients, and shares any tensor that is not registered. Throws `ValueError` if the class holds a registered part
