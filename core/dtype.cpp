@@ -5,7 +5,6 @@
 #include "core/fail.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <ostream>
 
@@ -19,8 +18,6 @@ using detail::DTypeTraits;
 static_assert(std::ranges::all_of(dtype_table,
                                   [](const DTypeTraits& row) { return &detail::traits_of(row.dtype) == &row; }),
               "the rows must be in the order of the enumerators");
-
-constinit std::atomic<DType> default_dtype = float32;
 
 /// As in PyTorch, any floating dtype counts as holding every integer one.
 bool holds(const DTypeTraits& wide, const DTypeTraits& narrow) {
@@ -43,15 +40,6 @@ DType promote_types(DType a, DType b) noexcept {
     if (serves && row.bytes < element_size(smallest)) smallest = row.dtype;
   }
   return smallest;
-}
-
-DType get_default_dtype() noexcept { return default_dtype.load(std::memory_order_relaxed); }
-
-void set_default_dtype(DType dtype) {
-  if (!is_floating_point(dtype) || detail::is_float8(dtype)) {
-    detail::fail<DTypeError>("set_default_dtype: choose from float16, bfloat16, float32 and float64, not {}", dtype);
-  }
-  default_dtype = dtype;
 }
 
 FloatInfo finfo(DType dtype) {
