@@ -5,6 +5,7 @@
 #include "ops/elementwise.hpp"
 
 #include <tenon/ops/losses.hpp>
+#include <tenon/ops/maps.hpp>
 
 #include <algorithm>
 

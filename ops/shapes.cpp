@@ -5,6 +5,7 @@
 
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/indexing.hpp>
+#include <tenon/ops/reductions.hpp>
 #include <tenon/ops/searching.hpp>
 #include <tenon/ops/shapes.hpp>
 #include <tenon/ops/views.hpp>

@@ -8,6 +8,7 @@
 #include <tenon/ops/views.hpp>
 #include <tenon/transforms.hpp>
 
+#include <algorithm>
 #include <limits>
 #include <set>
 #include <unordered_set>
