@@ -143,6 +143,9 @@ TENON_BACKEND_TEST(transforms, what_cannot_be_mapped_is_refused) {
   TENON_CHECK_THROWS(AutogradError, run([&](const Tensor& a) { return (a * x).sum().backward(), a; }), "tenon::grad");
   TENON_CHECK_THROWS(ShapeError, vmap(std::plus<>())(x, outside), "3 samples", "2");
   check_values(outside, {0, 0, 0});
+  Tensor escaped;
+  run([&](const Tensor& a) { return escaped = ones({3}).add_(a); });
+  TENON_CHECK_THROWS(CompileError, escaped + 1, "no values", "vmap");
 }
 
 TENON_BACKEND_TEST(transforms, jacobians_and_products_agree_with_row_by_row_ones) {
