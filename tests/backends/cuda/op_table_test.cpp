@@ -33,6 +33,18 @@ std::vector<backend::Op> launches_of(const std::string& family) {
   return ops;
 }
 
+TENON_TEST(nvrtc, float8) {
+  std::vector<backend::Op> ops;
+  const TestDevice observed({.on_prepare = [&](const backend::Op& op) { ops.push_back(op); }});
+  run_in_session(observed.device, {.strict = true}, [](DeviceSession& /*session*/) {
+    for (const DType dtype : {float8_e4m3fn, float8_e5m2}) {
+      const Tensor x = ones({8, 64}).to(dtype);
+      cat({x[arange(2)].t().contiguous().t(), x}).to(bfloat16);
+    }
+  });
+  BOOST_CHECK_GT(compile_kernels(ops, 90), 0U);
+}
+
 bool add_compile_tests() {
   std::set<std::string> families;
   for (const OpRow& row : op_rows()) families.insert(row.family);
