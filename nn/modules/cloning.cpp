@@ -90,9 +90,7 @@ void Cloning::finish() {
   }
   for (const auto& [original, copy] : state_->modules) {
     for (const ModuleState::Collection collection : {&ModuleState::parameters, &ModuleState::buffers}) {
-      for (const auto& entry : (*copy).*collection) {
-        entry.registration->rebind([&](Membership& member) { TensorImpl::variable_with(member) = entry.value; });
-      }
+      for (auto& entry : (*copy).*collection) rebind_tensor(entry, entry.value);
     }
   }
   for (const auto& [part, handles, name] : state_->originals) {

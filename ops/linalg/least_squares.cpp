@@ -1,5 +1,6 @@
 // The rank, the pseudoinverse and least squares, from singular values.
 
+#include "autograd/tape.hpp"
 #include "ops/linalg/routines.hpp"
 
 namespace tenon::linalg {
@@ -69,7 +70,7 @@ LeastSquares lstsq(const Tensor& a, const Tensor& b, const RankOptions& options)
   const Pseudoinverse inverse(op, matrices, options);
   // Applied factor by factor, it leaves a small residual however ill-conditioned the matrix is.
   Tensor x = matmul(inverse.scaled, matmul(inverse.factors.u.mT(), sides));
-  if (is_grad_enabled() && a.requires_grad()) x = with_derivatives_of(x, matmul(inverse.matrix(op, matrices), sides));
+  if (is_taped({a})) x = with_derivatives_of(x, matmul(inverse.matrix(op, matrices), sides));
   return {has_vectors ? x.squeeze(-1) : x, (matmul(matrices, x) - sides).square().sum(-2), inverse.counts.sum(-1),
           inverse.factors.s};
 }

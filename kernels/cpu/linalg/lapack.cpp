@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/linalg/lapack.hpp"
 #include "kernels/cpu/gemm/blas_threads.hpp"
+#include "kernels/cpu/simd/instruction_set.hpp"
 
 #include <cblas.h>
 #include <algorithm>
@@ -55,16 +56,10 @@ constexpr auto routine_for(Single* single, Double* twice) {
   return std::get<sizeof(T) / 8>(std::pair(single, twice));
 }
 
-/// Writes the transpose of [rows, columns], in tiles that stay in the cache.
+/// Writes the transpose of [rows, columns].
 template <class T>
 void transpose_into(const T* from, std::int64_t rows, std::int64_t columns, T* to) {
-  constexpr std::int64_t tile = 16;
-  for (std::int64_t top = 0; top < rows; top += tile) {
-    const std::int64_t bottom = std::min(rows, top + tile);
-    for (std::int64_t j = 0; j < columns; ++j) {
-      for (std::int64_t i = top; i < bottom; ++i) to[j * rows + i] = from[i * columns + j];
-    }
-  }
+  matrix_loops(dtype_of<T>).widen({to, rows, 1}, {const_cast<T*>(from), 1, columns}, columns, rows);
 }
 
 template <class T>
@@ -94,7 +89,6 @@ void with_work(const Routine& routine) {
 template <class T>
 int Lapack<T>::cholesky(const T* a, int n, T* factor) {
   const std::int64_t width = n;
-  // OpenBLAS is faster on what is to it the lower triangle.
   transpose_into(a, n, n, factor);
   int status = 0;
   const BlasCall call;
