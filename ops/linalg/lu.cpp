@@ -73,13 +73,21 @@ struct Factored {
     return {op, a, std::move(shifted), pivots};
   }
 
+  /// At a singular matrix, their own derivatives would be the rounding errors of huge terms, so they are NaN.
+  Tensor cofactors() const {
+    const Factored near = regularised();
+    Tensor result = per_matrix(near.determinant()) * near.inverse(true);
+    if (!result.requires_grad()) return result;
+    const Tensor is_singular = per_matrix((lu.diagonal(0, -2, -1) == 0).any(-1));
+    return with_derivatives_of(result, result * where(is_singular, __builtin_nan(""), result.new_ones({})));
+  }
+
   Tensor determinant() const {
-    return with_backward(
-        op, {a, lu, pivots}, {signed_pivots().prod(-1)}, [name = op](const CustomOp::Context& context) {
-          const Factored near = Factored(name, context).regularised();
-          return TensorList{per_matrix(context.grad_outputs[0] * near.determinant()) * near.inverse(true), Tensor(),
-                            Tensor()};
-        })[0];
+    return with_backward(op, {a, lu, pivots}, {signed_pivots().prod(-1)},
+                         [name = op](const CustomOp::Context& context) {
+                           return TensorList{per_matrix(context.grad_outputs[0]) * Factored(name, context).cofactors(),
+                                             Tensor(), Tensor()};
+                         })[0];
   }
 
   const char* op;

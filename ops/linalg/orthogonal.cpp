@@ -1,6 +1,9 @@
 // The decompositions with orthogonal factors: QR, eigenvectors and singular vectors.
 
+#include "autograd/tape.hpp"
 #include "ops/linalg/routines.hpp"
+
+#include <algorithm>
 
 namespace tenon::linalg {
 
@@ -10,6 +13,39 @@ namespace {
 
 /// 1 / x, or 0 at 0, with finite derivatives there.
 Tensor reciprocal_or_zero(const Tensor& x) { return where(x == 0, 0, 1 / where(x == 0, 1, x)); }
+
+/// The values and then the vectors of a decomposition, with their gradients.
+struct Spectrum {
+  /// 1 / `gaps`, for the differences between all pairs of values. At equal values, a function of both the values and
+  /// the vectors has a slope that these gradients do not determine, so it gets NaN.
+  Tensor inverse_gaps(const Tensor& gaps) const {
+    if (!is_used_whole) return reciprocal_or_zero(gaps);
+    const Tensor is_tie = (gaps == 0) & (eye(gaps.size(-1), gaps.options()) == 0);
+    return where(is_tie, __builtin_nan(""), reciprocal_or_zero(gaps));
+  }
+
+  TensorList outputs;
+  TensorList grad_outputs;  ///< Zeros for a part that the loss ignores.
+  bool is_used_whole;
+};
+
+/// As `with_backward`, which does not tell the parts that a loss ignores.
+void tape_spectrum(const char* op, const Tensor& a, const TensorList& parts, Tensor (*gradient)(const Spectrum&)) {
+  if (!is_taped({a})) return;
+  const Ref<Node> node = make_node(op, {a}, [gradient](Backward& pass) {
+    const TensorList& given = pass.grad_outputs;
+    Spectrum spectrum{{}, {}, given[0].defined() && std::ranges::count_if(given, &Tensor::defined) > 1};
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      spectrum.outputs.push_back(pass.output(i));
+      spectrum.grad_outputs.push_back(given[i].defined() ? given[i] : zeros_like(spectrum.outputs[i]));
+    }
+    pass.gradients[0] = gradient(spectrum);
+  });
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    node->add_output(parts[i]);
+    node->save_output(i, parts[i]);
+  }
+}
 
 /// For a square `r`.
 Tensor tall_qr_gradient(const Tensor& q, const Tensor& r, const Tensor& for_q, const Tensor& for_r) {
@@ -32,22 +68,22 @@ TensorList qr_backward(const CustomOp::Context& context) {
       -1)};
 }
 
-TensorList eigh_backward(const CustomOp::Context& context) {
-  const Tensor& values = context.outputs[0];
-  const Tensor& vectors = context.outputs[1];
-  const Tensor turns = matmul(vectors.mT(), context.grad_outputs[1]);
+Tensor eigh_gradient(const Spectrum& spectrum) {
+  const Tensor& values = spectrum.outputs[0];
+  const Tensor& vectors = spectrum.outputs[1];
+  const Tensor turns = matmul(vectors.mT(), spectrum.grad_outputs[1]);
   const Tensor gaps = values.unsqueeze(-2) - values.unsqueeze(-1);
-  const Tensor inner = diag_embed(context.grad_outputs[0]) + (turns - turns.mT()) * reciprocal_or_zero(2 * gaps);
-  return {matmul(matmul(vectors, inner), vectors.mT())};
+  const Tensor inner = diag_embed(spectrum.grad_outputs[0]) + (turns - turns.mT()) * spectrum.inverse_gaps(2 * gaps);
+  return matmul(matmul(vectors, inner), vectors.mT());
 }
 
-TensorList svd_backward(const CustomOp::Context& context) {
-  const Tensor& values = context.outputs[0];
+Tensor svd_gradient(const Spectrum& spectrum) {
+  const Tensor& values = spectrum.outputs[0];
   const std::int64_t k = values.size(-1);
-  const Tensor u = context.outputs[1].narrow(-1, 0, k);
-  const Tensor vh = context.outputs[2].narrow(-2, 0, k);
-  const Tensor for_u = context.grad_outputs[1].narrow(-1, 0, k);
-  const Tensor for_vh = context.grad_outputs[2].narrow(-2, 0, k);
+  const Tensor u = spectrum.outputs[1].narrow(-1, 0, k);
+  const Tensor vh = spectrum.outputs[2].narrow(-2, 0, k);
+  const Tensor for_u = spectrum.grad_outputs[1].narrow(-1, 0, k);
+  const Tensor for_vh = spectrum.grad_outputs[2].narrow(-2, 0, k);
   const Tensor row = values.unsqueeze(-2);
   const Tensor column = values.unsqueeze(-1);
   const Tensor left = matmul(u.mT(), for_u);
@@ -55,17 +91,15 @@ TensorList svd_backward(const CustomOp::Context& context) {
   const Tensor turns_u = left - left.mT();
   const Tensor turns_v = right.mT() - right;
   // Turning both bases alike divides by a sum only, so the rotation U V^T keeps its gradient at equal values.
-  const Tensor inner = diag_embed(context.grad_outputs[0]) +
-                       (turns_u + turns_v) * reciprocal_or_zero(2 * (row - column)) +
+  const Tensor inner = diag_embed(spectrum.grad_outputs[0]) +
+                       (turns_u + turns_v) * spectrum.inverse_gaps(2 * (row - column)) +
                        (turns_u - turns_v) * reciprocal_or_zero(2 * (row + column));
   Tensor scaled = matmul(u, inner);
   if (u.size(-2) > k) scaled = scaled + (for_u - matmul(u, left)) * reciprocal_or_zero(row);
-  const Tensor gradient = matmul(scaled, vh);
-  if (vh.size(-1) == k) return {gradient};
-  return {gradient + matmul(u, (for_vh - matmul(right, vh)) * reciprocal_or_zero(column))};
+  Tensor gradient = matmul(scaled, vh);
+  if (vh.size(-1) == k) return gradient;
+  return gradient + matmul(u, (for_vh - matmul(right, vh)) * reciprocal_or_zero(column));
 }
-
-bool will_be_differentiated(const Tensor& a) { return is_grad_enabled() && a.requires_grad(); }
 
 }  // namespace
 
@@ -88,14 +122,14 @@ Eigenpairs eigh(const Tensor& a, const EighOptions& options) {
   const TensorList pairs =
       run_routine(op, {LinalgRoutine::Eigh}, batch_shape_of(a), {options.upper ? matrices.mT() : matrices},
                   {{{n}, matrices.dtype()}, {{n, n}, matrices.dtype()}});
-  const std::vector<Tensor> taped = with_backward(op, {matrices}, pairs, eigh_backward);
-  return {taped[0], taped[1]};
+  tape_spectrum(op, matrices, pairs, eigh_gradient);
+  return {pairs[0], pairs[1]};
 }
 
 Tensor eigvalsh(const Tensor& a, const EighOptions& options) {
   const char* const op = "linalg::eigvalsh";
   const Tensor matrices = as_square_matrices(op, a);
-  if (will_be_differentiated(a)) return eigh(matrices, options).eigenvalues;
+  if (is_taped({a})) return eigh(matrices, options).eigenvalues;
   return run_routine(op, {LinalgRoutine::Eigh}, batch_shape_of(a), {options.upper ? matrices.mT() : matrices},
                      {{{a.size(-1)}, matrices.dtype()}})[0];
 }
@@ -110,14 +144,14 @@ SvdFactors svd(const Tensor& a, const SvdOptions& options) {
   const TensorList factors = run_routine(
       op, {LinalgRoutine::Svd}, batch_shape_of(a), {matrices},
       {{{k}, dtype}, {{m, options.full_matrices ? m : k}, dtype}, {{options.full_matrices ? n : k, n}, dtype}});
-  const std::vector<Tensor> taped = with_backward(op, {matrices}, factors, svd_backward);
-  return {taped[1], taped[0], taped[2]};
+  tape_spectrum(op, matrices, factors, svd_gradient);
+  return {factors[1], factors[0], factors[2]};
 }
 
 Tensor svdvals(const Tensor& a) {
   const char* const op = "linalg::svdvals";
   const Tensor matrices = as_matrices(op, a);
-  if (will_be_differentiated(a)) return svd(matrices, {.full_matrices = false}).s;
+  if (is_taped({a})) return svd(matrices, {.full_matrices = false}).s;
   return run_routine(op, {LinalgRoutine::Svd}, batch_shape_of(a), {matrices},
                      {{{std::min(a.size(-2), a.size(-1))}, matrices.dtype()}})[0];
 }

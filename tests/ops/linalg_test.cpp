@@ -191,6 +191,21 @@ TENON_BACKEND_TEST(linear_algebra, gradients_at_singular_points) {
   }
 }
 
+TENON_BACKEND_TEST(linear_algebra, a_slope_that_cannot_be_had_is_nan_and_not_wrong) {
+  const WithFallback fallback;
+  const Tensor a = stack({eye(4, float64), diag(arange(1, 5, float64))}).requires_grad_();
+  const auto [values, vectors] = eigh(a);
+  const auto [u, s, vh] = svd(a);
+  for (const Tensor& logarithm :
+       {(vectors * values.log().unsqueeze(-2)).matmul(vectors.mT()), (u * s.log().unsqueeze(-2)).matmul(vh)}) {
+    const Tensor slopes = grad(logarithm.sum(), a)[0];
+    check_values(slopes.select(1, 0).select(1, 1), {nan, std::log(2.0)});
+  }
+  const Tensor cofactors = grad(det(a - eye(4)).sum(), a, {.create_graph = true})[0];
+  check_values(cofactors.select(1, 0).select(1, 0), {0, 6});
+  BOOST_CHECK(grad(cofactors.sum(), a)[0].isnan().all().item<bool>());
+}
+
 TENON_BACKEND_TEST(linear_algebra, failures_name_the_matrix) {
   const WithFallback fallback;
   for (const int n : {3, 12}) {
