@@ -73,8 +73,8 @@ struct QrFactors {
 };
 TENON_API QrFactors qr(const Tensor& a, QrMode mode = QrMode::Reduced);
 
-// A matrix that is not finite gives NaN in the decompositions below. The sign of each vector is arbitrary. Turning two
-// vectors of equal values into each other has no derivative, and adds nothing to a gradient.
+// A matrix that is not finite gives NaN in the decompositions below. The sign of each vector is arbitrary. Where two
+// values are exactly equal, a function of both the values and the vectors has a gradient of NaN.
 
 struct EighOptions {
   bool upper = false;  ///< The triangle that is read.
