@@ -163,6 +163,7 @@ class CudaDevice final : public BackendDevice {
     if (!op.user_kernel->cuda) return {.refusal = "the KernelOp has no cuda function"};
     const auto kernel = std::make_shared<CudaKernel>();
     kernel->library_call = std::make_shared<UserCall>(op);
+    kernel->is_users = true;
     return {kernel};
   }
 

@@ -50,31 +50,60 @@ void with_node_parameters(const LoadedCall& call, const Addresses& addresses, co
   use(CUDA_KERNEL_NODE_PARAMS{call.function.get(), x, y, z, call.threads, 1, 1, call.shared_bytes, &address});
 }
 
-class GraphBuilder {
+class Graph final : public backend::Segment {
  public:
-  explicit GraphBuilder(const SharedCard& card) : card_(card) {
-    CUgraph graph = nullptr;
-    TENON_CUDA(cuGraphCreate, &graph, 0);
-    graph_ = own(card, graph, TENON_DRIVER(cuGraphDestroy));
+  Graph(SharedCard card, IndexErrorRecord* index_errors) : card_(std::move(card)), index_errors_(index_errors) {}
+
+  /// Returns the nodes that end the step; nothing if a graph cannot hold what a user's kernel has enqueued.
+  std::optional<Nodes> add(const SegmentStep& step, Nodes after) {
+    const CudaKernel& kernel = CudaKernel::of(*step.kernel);
+    Nodes& own = own_nodes_.emplace_back();
+    if (kernel.is_users) {
+      const CUresult added = TENON_DRIVER(cuGraphAddChildGraphNode)(&own.emplace_back(), graph_.get(), after.data(),
+                                                                    after.size(), capture_apart(step).get());
+      return added == CUDA_SUCCESS ? std::optional(own) : std::nullopt;
+    }
+    for (const LoadedCall& call : kernel.calls) after = {own.emplace_back(add_call(call, addresses(step), after))};
+    return kernel.library_call ? capture(step, graph_.get(), after) : after;
   }
 
-  /// Returns the nodes that end the step.
-  Nodes add(const CudaKernel& kernel, const Addresses& addresses, Nodes after) {
-    Nodes& own = kernel_nodes.emplace_back();
-    for (const LoadedCall& call : kernel.calls) after = {own.emplace_back(add_call(call, addresses, after))};
-    return kernel.library_call ? add_library_call(*kernel.library_call, addresses, after) : after;
-  }
-
-  Owned<CUgraphExec> instantiate() const {
+  void instantiate() {
     CUgraphExec ready = nullptr;
     TENON_CUDA(cuGraphInstantiateWithFlags, &ready, graph_.get(), 0);
-    return own(card_, ready, TENON_DRIVER(cuGraphExecDestroy));
+    ready_ = own(card_, ready, TENON_DRIVER(cuGraphExecDestroy));
   }
-  const Owned<CUgraph>& graph() const noexcept { return graph_; }
 
-  std::vector<Nodes> kernel_nodes;  ///< For each step, one for each of its calls.
+  void launch(backend::Stream* stream) override {
+    const ContextScope scope(*card_);
+    TENON_CUDA(cuGraphLaunch, ready_.get(), CudaStream::of(stream).handle());
+  }
+
+  bool update(std::size_t position, const SegmentStep& step) override {
+    const CudaKernel& kernel = CudaKernel::of(*step.kernel);
+    const Nodes& nodes = own_nodes_[position];
+    const ContextScope scope(*card_);
+    if (kernel.is_users) {
+      const Owned<CUgraph> child = capture_apart(step);
+      return TENON_DRIVER(cuGraphExecChildGraphNodeSetParams)(ready_.get(), nodes[0], child.get()) == CUDA_SUCCESS;
+    }
+    if (kernel.library_call) return false;
+    for (std::size_t i = 0; i < kernel.calls.size(); ++i) {
+      with_node_parameters(kernel.calls[i], addresses(step), [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
+        TENON_CUDA(cuGraphExecKernelNodeSetParams, ready_.get(), nodes[i], &launch);
+      });
+    }
+    return true;
+  }
 
  private:
+  Addresses addresses(const SegmentStep& step) const { return {step.arguments, step.workspace, index_errors_}; }
+
+  Owned<CUgraph> new_graph() const {
+    CUgraph graph = nullptr;
+    TENON_CUDA(cuGraphCreate, &graph, 0);
+    return own(card_, graph, TENON_DRIVER(cuGraphDestroy));
+  }
+
   CUgraphNode add_call(const LoadedCall& call, const Addresses& addresses, const Nodes& after) {
     CUgraphNode node = nullptr;
     with_node_parameters(call, addresses, [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
@@ -93,10 +122,10 @@ class GraphBuilder {
   }
 
   /// A library only enqueues, so its nodes are captured, from a stream that nothing else uses.
-  Nodes add_library_call(const LibraryCall& call, const Addresses& addresses, const Nodes& after) {
+  Nodes capture(const SegmentStep& step, CUgraph graph, const Nodes& after) {
     if (!scratch_stream_) scratch_stream_ = create_stream_handle(card_);
     CUstream stream = scratch_stream_.get();
-    TENON_CUDA(cuStreamBeginCaptureToGraph, stream, graph_.get(), after.data(), nullptr, after.size(),
+    TENON_CUDA(cuStreamBeginCaptureToGraph, stream, graph, after.data(), nullptr, after.size(),
                CU_STREAM_CAPTURE_MODE_RELAXED);
     const auto end_capture = [&] {
       CUgraph same = nullptr;
@@ -104,7 +133,7 @@ class GraphBuilder {
     };
     Nodes ends;
     try {
-      call.launch(addresses.arguments, addresses.workspace, stream);
+      CudaKernel::of(*step.kernel).library_call->launch(step.arguments, step.workspace, stream);
       CUstreamCaptureStatus status{};
       const CUgraphNode* last = nullptr;
       const CUgraphEdgeData* edges = nullptr;
@@ -119,44 +148,19 @@ class GraphBuilder {
     return ends;
   }
 
-  SharedCard card_;
-  Owned<CUgraph> graph_;
-  Owned<CUstream> scratch_stream_;
-};
-
-class Graph final : public backend::Segment {
- public:
-  Graph(SharedCard card, GraphBuilder& built, IndexErrorRecord* index_errors)
-      : card_(std::move(card)),
-        graph_(built.graph()),
-        ready_(built.instantiate()),
-        kernel_nodes_(std::move(built.kernel_nodes)),
-        index_errors_(index_errors) {}
-
-  void launch(backend::Stream* stream) override {
-    const ContextScope scope(*card_);
-    TENON_CUDA(cuGraphLaunch, ready_.get(), CudaStream::of(stream).handle());
+  /// A user's kernel is a child graph, which can be replaced whole.
+  Owned<CUgraph> capture_apart(const SegmentStep& step) {
+    Owned<CUgraph> child = new_graph();
+    capture(step, child.get(), {});
+    return child;
   }
 
-  bool update(std::size_t position, const SegmentStep& step) override {
-    const CudaKernel& kernel = CudaKernel::of(*step.kernel);
-    if (kernel.library_call) return false;
-    const ContextScope scope(*card_);
-    for (std::size_t i = 0; i < kernel.calls.size(); ++i) {
-      with_node_parameters(
-          kernel.calls[i], {step.arguments, step.workspace, index_errors_}, [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
-            TENON_CUDA(cuGraphExecKernelNodeSetParams, ready_.get(), kernel_nodes_[position][i], &launch);
-          });
-    }
-    return true;
-  }
-
- private:
   SharedCard card_;
-  Owned<CUgraph> graph_;  ///< An update names its nodes.
-  Owned<CUgraphExec> ready_;
-  std::vector<Nodes> kernel_nodes_;
   IndexErrorRecord* index_errors_;
+  Owned<CUgraph> graph_ = new_graph();  ///< An update names its nodes.
+  Owned<CUgraphExec> ready_;
+  Owned<CUstream> scratch_stream_;
+  std::vector<Nodes> own_nodes_;  ///< For each step: one for each of its calls, or its child graph.
 };
 
 }  // namespace
@@ -164,16 +168,18 @@ class Graph final : public backend::Segment {
 std::unique_ptr<backend::Segment> make_graph(const SharedCard& card, std::span<const SegmentStep> steps,
                                              const CudaStream& stream) {
   const ContextScope scope(*card);
-  GraphBuilder builder(card);
+  auto graph = std::make_unique<Graph>(card, stream.index_errors());
   const std::vector<std::vector<int>> predecessors = direct_predecessors(steps);
   std::vector<Nodes> ends;
   for (const SegmentStep& step : steps) {
     std::set<CUgraphNode> after;
     for (const int earlier : predecessors[ends.size()]) after.insert(ends[earlier].begin(), ends[earlier].end());
-    ends.push_back(builder.add(CudaKernel::of(*step.kernel), {step.arguments, step.workspace, stream.index_errors()},
-                               {after.begin(), after.end()}));
+    std::optional<Nodes> added = graph->add(step, {after.begin(), after.end()});
+    if (!added) return nullptr;
+    ends.push_back(std::move(*added));
   }
-  return std::make_unique<Graph>(card, builder, stream.index_errors());
+  graph->instantiate();
+  return graph;
 }
 
 }  // namespace tenon::detail::cuda

@@ -38,6 +38,7 @@ struct CudaKernel final : backend::Kernel {
 
   std::vector<LoadedCall> calls;
   std::shared_ptr<const LibraryCall> library_call;
+  bool is_users = false;  ///< `library_call` runs a function of the user's.
 };
 
 }  // namespace tenon::detail::cuda

@@ -222,7 +222,7 @@ void Executable::add_stages() {
     }
     segment_of_.push_back(segment);
     list_arguments(position);
-    segment->add(lowered_.kernels[position].kernel, arguments_);
+    segment->add(lowered_.kernels[position].kernel, arguments_, step.kind == OpKind::User);
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
       const Buffer& buffer = graph().buffers[access.buffer];
       if (buffer.is_temporary || buffer.bytes > max_staged_bytes) return;

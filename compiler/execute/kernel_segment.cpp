@@ -37,7 +37,9 @@ KernelSegment::~KernelSegment() {
   }
 }
 
-void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments) {
+void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments,
+                        bool is_users) {
+  if (is_users) user_calls_.push_back(calls_.size());
   calls_.push_back({std::move(kernel), words_.size(), arguments.size() - 1, relocations_.size()});
   arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
   for (const auto& [value, location, reach, writes, is_dense, number] : arguments) {
@@ -120,13 +122,18 @@ backend::SegmentStep KernelSegment::step_at(std::size_t call) const {
   return {calls_[call].kernel.get(), {words, count}, words[count].pointer(), after_[call]};
 }
 
-bool KernelSegment::update_numbers(Capture& capture) {
+bool KernelSegment::update(Capture& capture) {
+  if (capture.numbers == numbers_ && user_calls_.empty()) return true;
   relocate();
+  // A user's function may read more than its arguments, so it runs for each launch.
+  for (const std::size_t call : user_calls_) {
+    if (!capture.segment->update(call, step_at(call))) return false;
+  }
   std::size_t updated = calls_.size();
   for (std::size_t i = 0; i < numbers_.size(); ++i) {
     const std::size_t call = number_uses_[i].call;
     if (capture.numbers[i] == numbers_[i] || std::exchange(updated, call) == call) continue;
-    if (!capture.segment->update(call, step_at(call))) return false;
+    if (!std::ranges::binary_search(user_calls_, call) && !capture.segment->update(call, step_at(call))) return false;
   }
   capture.numbers = numbers_;
   return true;
@@ -163,7 +170,7 @@ backend::Segment* KernelSegment::captured(std::span<const Slot> slots) {
   recent_misses_ = std::max(recent_misses_ - forgiven_per_run, 0.0);
   if (const auto known = std::ranges::find(captures_, addresses_, &Capture::addresses); known != captures_.end()) {
     captures_.splice(captures_.begin(), captures_, known);
-    if (known->numbers == numbers_ || update_numbers(*known)) return known->segment.get();
+    if (update(*known)) return known->segment.get();
     context_.queue().drain();
     captures_.pop_front();
   }

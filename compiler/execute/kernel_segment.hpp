@@ -29,7 +29,7 @@ class KernelSegment final : public Stage {
 
   bool takes(const Step& step) const noexcept;
   /// The last argument is the workspace.
-  void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments);
+  void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, bool is_users);
   /// For the same step with other sizes. Only in a segment that is never run with `will_repeat`.
   void replace(std::size_t position, std::shared_ptr<const backend::Kernel> kernel,
                std::span<const Argument> arguments);
@@ -76,7 +76,7 @@ class KernelSegment final : public Stage {
   backend::Segment* captured(std::span<const Slot> slots);
   backend::Segment* capture();
   backend::SegmentStep step_at(std::size_t call) const;
-  bool update_numbers(Capture& capture);
+  bool update(Capture& capture);
   void launch_one_by_one();
   void launch_profiled(std::span<const Work> work);
   void copy(void* to, const void* from, std::size_t bytes);
@@ -84,6 +84,7 @@ class KernelSegment final : public Stage {
   Ref<Session> session_;
   StreamContext& context_;
   std::vector<Call> calls_;
+  std::vector<std::size_t> user_calls_;
   std::size_t first_position_;
   bool may_be_captured_;
   std::vector<Word> words_;

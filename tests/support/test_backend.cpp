@@ -43,7 +43,6 @@ struct CheckedKernel final : backend::Kernel, std::enable_shared_from_this<Check
   }
 
   std::string name;
-  bool is_users = false;
   backend::Prepared on_cpu;
   std::optional<backend::Op> in_parts;  ///< What the CPU has no one kernel for.
   std::vector<Reach> arguments;
@@ -165,7 +164,6 @@ backend::Prepared TestBackend::prepare(const backend::Op& op) {
   if (op.kind == OpKind::RowsAndColumnSums) kernel->in_parts = op;
   if (!kernel->on_cpu.kernel && !kernel->in_parts) return kernel->on_cpu;
   kernel->name = op.name;
-  kernel->is_users = op.kind == OpKind::User;
   kernel->describe_arguments(op);
   return {kernel, kernel->on_cpu.workspace_bytes};
 }
@@ -227,8 +225,6 @@ std::unique_ptr<backend::Segment> TestBackend::capture(std::span<const backend::
   };
   segment->rebind = [this, tasks](std::size_t position, const backend::SegmentStep& step) {
     const std::scoped_lock rebind_lock(mutex_);
-    // As on CUDA, a user's kernel keeps the arguments that it was captured with.
-    if (dynamic_cast<const CheckedKernel&>(*step.kernel).is_users) return false;
     (*tasks)[position] = bind(*step.kernel, step.arguments, step.workspace);
     return true;
   };

@@ -127,6 +127,26 @@ void tuning_under_a_limit() {
   require(out[-1][-1].item<int>() == 8192);
 }
 
+int kernel_calls = 0;
+
+/// Sets as many bytes as the count of its calls says, each by a launch of its own.
+void set_bytes(const tn::KernelArguments& call) {
+  for (int i = 0; i <= kernel_calls / 10; ++i) {
+    cudaMemsetAsync(call.output<std::uint8_t>(0) + i, kernel_calls + call.number(0).to<int>(), 1, call.stream());
+  }
+}
+
+void kernel_that_reads_a_global() {
+  const tn::DeviceSession session;
+  const auto bytes = [](const tn::TensorList& /*inputs*/) { return tn::TensorList{tn::zeros({4}, {tn::uint8})}; };
+  const tn::KernelOp op("set_bytes", {.outputs = bytes, .cuda = set_bytes});
+  const auto step = tn::compile([&] { return op({kernel_calls % 3})[0].sum(); });
+  for (; kernel_calls < 40; ++kernel_calls) {
+    require(step().item<int>() == (kernel_calls / 10 + 1) * (kernel_calls + kernel_calls % 3));
+  }
+  require(session.report().graph_launches >= 36 && step.stats().splits.empty());
+}
+
 /// With old_driver.cpp in place of the driver.
 void old_card() {
   require(!tn::GpuContext::is_available() && tn::GpuContext::devices().size() == 1);
@@ -144,6 +164,7 @@ int main(int count, char** arguments) {
                                                 {"blocking-capture", capture_on_another_thread<cudaStreamDefault>},
                                                 {"fork", fork_after_use},
                                                 {"limit", tuning_under_a_limit},
+                                                {"kernel", kernel_that_reads_a_global},
                                                 {"old-card", old_card}};
   require(count == 2 && cases.contains(arguments[1]));
   const bool insists_on_gpu =

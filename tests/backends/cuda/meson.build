@@ -37,7 +37,7 @@ guest_program = executable(
   override_options: ['optimization=0'],
   build_rpath: '$ORIGIN',
 )
-foreach name : ['reset', 'capture', 'blocking-capture', 'fork', 'limit']
+foreach name : ['reset', 'capture', 'blocking-capture', 'fork', 'limit', 'kernel']
   # Alone, since one of them watches the card's free memory.
   test('guest-' + name, guest_program, args: name, depends: cuda_plugin, is_parallel: false, timeout: 300)
 endforeach
