@@ -12,7 +12,10 @@ bool PostponedProducts::add(Tensor& total, const char* op, const Tensor& left, c
   constexpr std::int64_t shallow = 256;
   constexpr std::int64_t deep_enough = 2048;
   // The first term runs at once, so that a weight which is used once pays nothing.
-  if (!total.defined() || left.size(0) > shallow || left.numel() + right.numel() > 2 * total.numel()) return false;
+  if (!total.defined() || left.size(0) > shallow) return false;
+  // Stacking copies the factors, which for an activation's gradient costs more than adding to it.
+  const bool is_brief = total.numel() <= shallow * shallow;
+  if (left.numel() + right.numel() > (is_brief ? 2 : 1) * total.numel()) return false;
   if (left.dtype() != total.dtype() || view_of(left).device() != view_of(total).device() ||
       view_of(right).device() != view_of(total).device()) {
     return false;

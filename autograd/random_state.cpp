@@ -18,6 +18,18 @@ View fresh_state(Session& session, DeviceState& device, std::uint64_t seed) {
   return session.upload(device, words.data(), {2}, int64);
 }
 
+/// `advance` makes a result and the next counter from the key and the counter.
+Tensor advanced_by(const Formula& advance) {
+  Session& session = current_session();
+  const View state = random_state();
+  const View key = state.selected(0, 0);
+  const View counter = state.selected(0, 1);
+  View taken = session.allocate(session.device(), {}, int64);
+  const std::scoped_lock lock(session.random.mutex);
+  advance.write(int64, {&key, &counter}, {&taken, &counter});
+  return make_tensor(std::move(taken));
+}
+
 }  // namespace
 
 View random_state() {
@@ -36,14 +48,15 @@ View random_state() {
 
 RandomCall next_random_call() {
   static const Formula& advance =
-      builtin("random", [](const Expr& counter) { return std::vector{counter, counter + 1}; });
-  Session& session = current_session();
-  const View state = random_state();
-  const View counter = state.selected(0, 1);
-  View taken = session.allocate(session.device(), {}, int64);
-  const std::scoped_lock lock(session.random.mutex);
-  advance.write(int64, {&counter}, {&taken, &counter});
-  return {make_tensor(state.selected(0, 0)), make_tensor(std::move(taken))};
+      builtin("random", [](const Expr& /*key*/, const Expr& counter) { return std::vector{counter, counter + 1}; });
+  return {make_tensor(random_state().selected(0, 0)), advanced_by(advance)};
+}
+
+Tensor next_random_bits() {
+  static const Formula& advance = builtin("random", [](const Expr& key, const Expr& counter) {
+    return std::vector{operation(Opcode::Philox, {key, 0, counter}), counter + 1};
+  });
+  return advanced_by(advance);
 }
 
 }  // namespace detail

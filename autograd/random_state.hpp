@@ -15,6 +15,9 @@ struct RandomCall {
 /// Advances the current session's generator, on its device.
 RandomCall next_random_call();
 
+/// As `next_random_call`, but gives the call's first 64 bits.
+Tensor next_random_bits();
+
 /// The current session's key and counter, which later calls change in place.
 View random_state();
 

@@ -26,7 +26,7 @@ struct Operands {
 struct Case {
   const char* name;
   tn::Tensor (*run)(const Operands&);
-  int passes = 1;  ///< How often the op must read the matrix, even with a perfect kernel.
+  double passes = 1;  ///< How often the op must read the matrix, even with a perfect kernel.
 };
 
 // In a name, 0 is the axis down the columns and 1 the axis along memory.
@@ -48,6 +48,38 @@ constexpr std::array cases{
          [](const Operands& a) { return tn::layer_norm(a.x, a.row.shape(), {.weight = a.row, .bias = a.row}); }},
     Case{"rms_norm", [](const Operands& a) { return tn::rms_norm(a.x, a.row.shape(), {.weight = a.row}); }},
     Case{"batch_norm", [](const Operands& a) { return tn::batch_norm(a.x, {}, {}, {.training = true}); }, 2},
+    // The last three read views: the first half of each row, every other column, and the transpose.
+    Case{"layer_norm-sliced",
+         [](const Operands& a) { return tn::layer_norm(a.x.narrow(1, 0, a.x.size(1) / 2), {a.x.size(1) / 2}); }, 0.5},
+    Case{"sum-1-strided", [](const Operands& a) { return a.x.slice(1, 0, {}, 2).sum(1); }},
+    Case{"layer_norm-permuted", [](const Operands& a) { return tn::layer_norm(a.x.t(), {a.x.size(0)}); }},
+};
+
+/// A norm over images, given its weight and bias for each channel.
+struct NormCase {
+  const char* name;
+  tn::Tensor (*run)(const tn::Tensor& x, const tn::Tensor& weight, const tn::Tensor& bias);
+};
+
+constexpr int norm_groups = 32;
+constexpr std::array norm_cases{
+    NormCase{"batch_norm",
+             [](const tn::Tensor& x, const tn::Tensor& weight, const tn::Tensor& bias) {
+               return tn::batch_norm(x, {}, {}, {.weight = weight, .bias = bias, .training = true});
+             }},
+    NormCase{"group_norm",
+             [](const tn::Tensor& x, const tn::Tensor& weight, const tn::Tensor& bias) {
+               return tn::group_norm(x, norm_groups, {.weight = weight, .bias = bias});
+             }},
+    NormCase{"instance_norm",
+             [](const tn::Tensor& x, const tn::Tensor& weight, const tn::Tensor& bias) {
+               return tn::group_norm(x, x.size(1), {.weight = weight, .bias = bias});
+             }},
+    NormCase{"layer_norm",
+             [](const tn::Tensor& x, const tn::Tensor& weight, const tn::Tensor& bias) {
+               const tn::Tensor pixels = x.permute({0, 2, 3, 1});
+               return tn::layer_norm(pixels, weight.shape(), {.weight = weight, .bias = bias}).permute({0, 3, 1, 2});
+             }},
 };
 
 double bytes_of(const tn::Tensor& x) { return static_cast<double>(x.numel() * tn::element_size(x.dtype())); }
@@ -88,6 +120,46 @@ std::vector<Case> chosen_cases(const cxxopts::ParseResult& flags) {
   return chosen;
 }
 
+/// Each norm with SiLU, compiled. The bytes are those of a kernel that reads each operand once.
+void print_norms(const tn::Tensor& elements, double copy_rate, const tn::DeviceSession& session) {
+  constexpr std::int64_t channels = 128;
+  constexpr std::int64_t side = 32;
+  const std::int64_t samples = elements.numel() / (channels * side * side);
+  const tn::Tensor weight = tn::ones({channels}, {.dtype = elements.dtype(), .requires_grad = true});
+  const tn::Tensor bias = tn::zeros({channels}, {.dtype = elements.dtype(), .requires_grad = true});
+  fmt::print(
+      "\n| [{}, {}, {}, {}] with silu | forward | with backward | channels last | with backward |\n| --- | --- | --- | "
+      "--- | --- |",
+      samples, channels, side, side);
+  for (const NormCase& norm : norm_cases) {
+    fmt::print("\n| {} |", norm.name);
+    for (const tn::MemoryFormat format : {tn::contiguous_format, tn::channels_last}) {
+      const tn::Tensor x = elements.narrow(0, 0, samples * channels * side * side)
+                               .view({samples, channels, side, side})
+                               .to(format)
+                               .detach()
+                               .requires_grad_();
+      const tn::Tensor given = tn::randn_like(x).to(format);
+      const auto forward = tn::compile([&] {
+        const tn::NoGrad guard;
+        return tn::silu(norm.run(x, weight, bias));
+      });
+      const auto both = tn::compile([&] {
+        const tn::Tensor y = tn::silu(norm.run(x, weight, bias));
+        std::vector<tn::Tensor> results = tn::grad(y, {x, weight, bias}, {.grad_outputs = {given}});
+        results.push_back(y.detach());
+        return results;
+      });
+      const auto percent = [&](int passes, const std::function<void()>& action) {
+        for (int call = 0; call < 3; ++call) action();
+        return 100 * passes * bytes_of(x) / seconds_each(action, session) / copy_rate;
+      };
+      fmt::print(" {:.0f} | {:.0f} |", percent(2, [&] { forward(); }), percent(4, [&] { both(); }));
+    }
+  }
+  fmt::print("\n");
+}
+
 void run(const cxxopts::ParseResult& flags) {
   const std::vector<Case> chosen = chosen_cases(flags);
   const tn::DType dtype = dtype_named(flags["dtype"].as<std::string>());
@@ -120,6 +192,7 @@ void run(const cxxopts::ParseResult& flags) {
     }
   }
   fmt::print("\n");
+  if (flags.count("ops") == 0) print_norms(elements, copy_rate, session);
 }
 
 }  // namespace

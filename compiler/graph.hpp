@@ -15,8 +15,13 @@ class Lineage;
 struct Access : View {
   int buffer = -1;
   int node = -1;  ///< In the `Lineage` of its step, if that has one.
+  std::optional<backend::TableAxis> table{};
+  int link = -1;  ///< See `backend::Operand`.
 
   bool is_memory() const noexcept { return source == Source::Memory; }
+  /// As those of a `View`, but with all that a table's indices can reach.
+  Extent extent() const noexcept;
+  Extent byte_extent() const noexcept;
   /// In the form that a program over `domain` takes.
   void fit(const Shape& domain);
   Access fitted(const Shape& domain) const;
@@ -24,6 +29,8 @@ struct Access : View {
 
 bool operator==(const Access& a, const Access& b);
 bool overlap(const Access& a, const Access& b) noexcept;
+/// Whether they share no element. Unlike `overlap`, it tells apart ranges of columns of one matrix.
+bool lie_apart(const Access& a, const Access& b);
 
 /// How far the passes may change a step. It drops each time that a backend refuses what they made of it.
 enum class FusionLimit : std::uint8_t { None, Inline, Any };
@@ -33,13 +40,15 @@ struct Step : LaunchHeader {
   std::shared_ptr<const Collective> collective;  ///< For a transfer between processes, rather than devices.
   Ref<Session> session;
   DeviceState* device = nullptr;
-  std::vector<Access> inputs;  ///< For a batch, these two hold all the members' operands.
+  std::vector<Access> inputs;  ///< For a group, these two hold all the members' operands.
   std::vector<Access> outputs;
   std::vector<Step> members;
   std::vector<int> origins;  ///< The recorded steps whose work it does.
   FusionLimit fusion_limit = FusionLimit::Any;
   bool may_batch = true;
   bool may_sum_columns = true;
+  std::size_t longest_chain = 24;     ///< A backend's compiler takes about a second for this many members.
+  bool is_checked_elsewhere = false;  ///< A later step reads all that its `Take`s do.
   bool is_recomputed = false;  ///< By a checkpoint, to save memory; sharing the first run's work would undo that.
   Lineage* lineage = nullptr;  ///< Null unless the plan is to take other sizes too.
   int shape_node = -1;         ///< The node there whose shape is the step's.
@@ -49,9 +58,18 @@ struct Step : LaunchHeader {
   static Step transfer(Session& session, const View& to, const View& from);
 
   void set_program(std::shared_ptr<const Program> code);
+  /// Makes it a program of that kind, over the same shape.
+  void become_program(std::shared_ptr<const Program> code, OpKind as, AxisMask axes = 0);
+  /// Makes it a batch or chain whose only member is what it was, unless it is one already.
+  void become_group(OpKind as);
+  void add_member(const Step& member);
   /// Brings operands as a launch has them into the form that `Access` describes.
   void fit_operands();
   bool is_map() const noexcept { return !is_transfer && kind == OpKind::Map; }
+  /// A batch or a chain.
+  bool is_group() const noexcept { return !members.empty(); }
+  bool has_tables() const noexcept;
+  bool writes_to(int buffer) const noexcept;
   /// A map, a reduction or a mix of both.
   bool is_program() const noexcept { return is_map() || kind == OpKind::Reduce || kind == OpKind::Rows; }
   /// Whether it can report an `IndexError`, which is an effect even if nobody reads its outputs.
@@ -72,6 +90,7 @@ struct Buffer {
   bool is_temporary = true;      ///< Nothing outside the step sees it.
   bool may_be_borrowed = false;  ///< From the host program, in some call: it may be unaligned, and have gaps in use.
   int original = -1;             ///< The recorded buffer whose size it has, if there is a `Lineage`.
+  bool is_new_result = false;    ///< Until the step first uses it, it holds nothing.
 };
 
 struct Graph {
@@ -90,8 +109,13 @@ struct Graph {
   bool is_temporary(const Access& access) const { return buffers[access.buffer].is_temporary; }
   /// For an access without repeated elements, such as an output.
   bool fills_buffer(const Access& access) const {
-    return access.numel() * element_size(access.dtype) == buffers[access.buffer].bytes;
+    return !access.table && access.numel() * element_size(access.dtype) == buffers[access.buffer].bytes;
   }
+  /// Keeping this much alive for longer does no harm.
+  static constexpr std::int64_t negligible_bytes = 1 << 20;
+  /// A step may wait for this many others, whatever memory that holds.
+  static constexpr int nearby_steps = 6;
+
   bool has_large_temporary(const std::vector<Access>& operands) const;
   /// Whether running the step this many steps later would keep much more memory alive than it frees.
   bool is_costly_to_delay(const Step& step, double distance) const;
@@ -108,7 +132,7 @@ void for_each_access(AnyStep& step, const Visitor& visit) {
   for (auto& output : step.outputs) visit(output, true);
 }
 
-/// It borrows the step's operands. Not for a batch.
+/// It borrows the step's operands. Not for a group, and it leaves out tables.
 Launch launch_of(const Step& step);
 Op describe(const Step& step);
 /// Everything in `describe(step)`, flat.

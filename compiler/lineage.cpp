@@ -9,7 +9,18 @@ namespace tenon::detail {
 bool same_shape(const Access& a, const Access& b) { return a.shape == b.shape; }
 bool same_count(const Access& a, const Access& b) { return a.numel() == b.numel(); }
 bool same_layout(const Access& a, const Access& b) {
-  return a.offset == b.offset && a.shape == b.shape && a.strides == b.strides;
+  return a.offset == b.offset && a.shape == b.shape && a.strides == b.strides && a.table == b.table;
+}
+
+bool transform(const Step& step, Lineage::Rule rule, std::span<Access* const> operands, std::int64_t parameter) {
+  const Access context{{{}, {}, {}, parameter}};
+  std::vector<const Access*> given{&context};
+  std::vector<Access> results;
+  for (const Access* operand : operands) results.push_back(*given.emplace_back(operand));
+  if (!rule(given, results)) return false;
+  for (std::size_t i = 0; i < operands.size(); ++i) *operands[i] = std::move(results[i]);
+  if (step.lineage != nullptr) step.lineage->derive(rule, {step.lineage->constant(parameter)}, operands);
+  return true;
 }
 
 Access fitted(const Step& step, const Access& access, const Access& domain) {
@@ -71,8 +82,10 @@ void Lineage::derive(Rule rule, std::initializer_list<int> context, std::span<Ac
     derivation.given.push_back(result->node);
     // It stays with its parent's buffer, since a pass may have put a copy of that in its place.
     const Access& parent = nodes_[result->node];
-    result->node =
-        add({{{}, result->shape, result->strides, result->offset, parent.dtype, parent.source}, parent.buffer});
+    result->node = add({{{}, result->shape, result->strides, result->offset, parent.dtype, parent.source},
+                        parent.buffer,
+                        -1,
+                        result->table});
   }
   derivations_.push_back(std::move(derivation));
 }
@@ -97,7 +110,7 @@ int Lineage::group_of(const Access& node) const {
 }
 
 bool Lineage::fills_buffer(const Access& node) const {
-  return node.buffer >= 0 && node.numel() * element_size(node.dtype) == buffers_[node.buffer].bytes;
+  return node.buffer >= 0 && !node.table && node.numel() * element_size(node.dtype) == buffers_[node.buffer].bytes;
 }
 
 void Lineage::seal() {
@@ -138,10 +151,13 @@ void Lineage::describe(Group& group) {
   });
 }
 
-void Lineage::set(int node, const View& layout) {
+void Lineage::set(int node, const Access& layout) {
   Access& known = nodes_[node];
   const std::int64_t offset = known.source == Source::Scalar ? known.offset : layout.offset;
-  if (known.offset == offset && known.shape == layout.shape && known.strides == layout.strides) return;
+  if (known.offset == offset && known.shape == layout.shape && known.strides == layout.strides &&
+      known.table == layout.table)
+    return;
+  known.table = layout.table;
   known.shape = layout.shape;
   known.strides = layout.strides;
   known.offset = offset;
@@ -151,7 +167,7 @@ void Lineage::set(int node, const View& layout) {
 
 void Lineage::update(std::size_t position, const Step& step) {
   int node = first_nodes_[position];
-  set(node++, {{}, step.shape});
+  set(node++, {{{}, step.shape}});
   for (const Access& input : step.inputs) set(node++, input);
   for (const Access& output : step.outputs) set(node++, output);
 }

@@ -25,6 +25,8 @@ class Lineage : Scope {
 
   /// Notes that `rule` has made each of `results` from the node that it still names, and from `context`.
   void derive(Rule rule, std::initializer_list<int> context, std::span<Access* const> results);
+  /// A node whose offset is `value` for good, as the context of a rule.
+  int constant(std::int64_t value) { return add({{{}, {}, {}, value, int64, Source::Scalar}}); }
   void require(Test test, int a, int b) { tests_.push_back({test, a, b}); }
   /// From now on the passes compare accesses to either as accesses to one buffer.
   void identify(int buffer, int other);
@@ -84,7 +86,7 @@ class Lineage : Scope {
   };
 
   int add(Access node);
-  void set(int node, const View& layout);
+  void set(int node, const Access& layout);
   int root_of(int buffer) const;
   /// -1 for a scalar or a shape. Positions form the last group.
   int group_of(const Access& node) const;
@@ -118,6 +120,9 @@ bool same_shape(const Access& a, const Access& b);
 bool same_count(const Access& a, const Access& b);
 /// Equal, if they were in one buffer.
 bool same_layout(const Access& a, const Access& b);
+
+/// Applies `rule` to `operands`, and notes that in the lineage of `step`. False if the rule fails.
+bool transform(const Step& step, Lineage::Rule rule, std::span<Access* const> operands, std::int64_t parameter = 0);
 
 /// `access.fitted(domain.shape)`, noted in the lineage of `step`.
 Access fitted(const Step& step, const Access& access, const Access& domain);

@@ -13,6 +13,12 @@
 namespace tenon::detail {
 namespace {
 
+std::vector<std::shared_ptr<const void>> code_of(const Step& step) {
+  std::vector code{step.code()};
+  for (const Step& member : step.members) code.push_back(member.code());
+  return code;
+}
+
 /// Prepares each distinct op once.
 class KernelTable {
  public:
@@ -25,8 +31,7 @@ class KernelTable {
       std::vector<std::int64_t> key{Word::of(step.device).integer};
       write_key(step, key);
       const auto [entry, is_new] = entries_.try_emplace(std::move(key));
-      if (is_new)
-        missing.push_back(&(entry->second = {&step, step.members.empty() ? step.code() : step.members[0].code()}));
+      if (is_new) missing.push_back(&(entry->second = {&step, code_of(step)}));
       entries.back() = &entry->second;
     }
 
@@ -45,8 +50,8 @@ class KernelTable {
 
  private:
   struct Entry {
-    const Step* step = nullptr;        ///< Until it is prepared.
-    std::shared_ptr<const void> code;  ///< Its address is in the key.
+    const Step* step = nullptr;                     ///< Until it is prepared.
+    std::vector<std::shared_ptr<const void>> code;  ///< Their addresses are in the key.
     backend::Prepared prepared;
   };
 
@@ -60,6 +65,8 @@ void limit_fusion(std::vector<Step>& recorded, const Step& refused) {
     Step& step = recorded[origin];
     if (refused.kind == OpKind::Batch) {
       step.may_batch = false;
+    } else if (refused.kind == OpKind::Chain) {
+      step.longest_chain = std::min(step.longest_chain, refused.members.size() / 2);
     } else if (refused.kind == OpKind::RowsAndColumnSums) {
       step.may_sum_columns = false;
     } else if (refused.kind != OpKind::FusedMatmul || step.kind == OpKind::Matmul) {
@@ -120,7 +127,7 @@ void fall_back(Graph& graph, const std::map<int, std::string>& refusals, std::ve
 
 backend::Prepared prepare_step(const Step& step) {
   // Through the session's own cache where that can hold it, since other plans and eager ops use the same kernels.
-  if (step.kind == OpKind::Batch) return step.device->backend().prepare(describe(step));
+  if (step.is_group() || step.has_tables()) return step.device->backend().prepare(describe(step));
   return step.session->stream_context(*step.device).prepare(launch_of(step))->prepared;
 }
 
@@ -149,7 +156,7 @@ LoweredGraph lower_graph(Graph recorded, bool tunes) {
       const Step& step = lowered.graph.steps[i];
       if (step.is_transfer || lowered.kernels[i].kernel) continue;
       is_refused = true;
-      if (step.origins.size() > 1 || step.kind == OpKind::Batch) {
+      if (step.origins.size() > 1 || step.kind != recorded.steps[step.origins[0]].kind) {
         limit_fusion(recorded.steps, step);
       } else {
         refusals[step.origins[0]] = lowered.kernels[i].refusal;

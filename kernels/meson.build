@@ -2,7 +2,7 @@
 descriptors_library = static_library(
   'tenon_descriptors',
   descriptor_sources,
-  files('ir/loop_nest.cpp', 'ir/program_builder.cpp', 'ir/schedule.cpp'),
+  files('ir/chain.cpp', 'ir/loop_nest.cpp', 'ir/program_builder.cpp', 'ir/schedule.cpp'),
   include_directories: private_includes,
   dependencies: fmt_dep,
   override_options: library_options,
@@ -61,6 +61,7 @@ endif
 core_sources += files(
   'cpu/attention/attention_kernel.cpp',
   'cpu/attention/decoding_kernel.cpp',
+  'cpu/chain_kernel.cpp',
   'cpu/convolution/boxes.cpp',
   'cpu/convolution/convolution_kernel.cpp',
   'cpu/convolution/implicit_gemm.cpp',
@@ -83,6 +84,7 @@ core_sources += files(
   'cpu/memory.cpp',
   'cpu/ordering_kernels.cpp',
   'cpu/pooling_kernel.cpp',
+  'cpu/recurrence_kernel.cpp',
   'cpu/simd/instruction_set.cpp',
   'cpu/thread_pool.cpp',
 )

@@ -2,9 +2,11 @@
 
 #include "ops/attention.hpp"
 #include "autograd/core_ops.hpp"
+#include "autograd/random_state.hpp"
 #include "autograd/tape.hpp"
 #include "core/fail.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/random.hpp"
 
 #include <tenon/autograd.hpp>
 #include <tenon/ops/creation.hpp>
@@ -38,7 +40,37 @@ Expr attention_weights(const Expr& score, const Expr& scale, const Expr& bias, c
                        [](const Expr&, const Expr& y, const Expr& g) { return y * (g - row_sum(g * y)); });
 }
 
-/// The queries of `block` are those from number `first` on.
+Tensor with_dropout(const Tensor& weights, const Attention& block) {
+  static const Formula& formula = builtin(
+      attention_op,
+      [](const Expr& weight, const Expr& query_seed, const Expr& key_seed, const Expr& threshold, const Expr& scale) {
+        const Expr product = read_as(query_seed, Kind::Index) * read_as(key_seed, Kind::Index);
+        const Expr draw = operation(Opcode::BitAnd, {product, std::int64_t{UINT32_MAX}});
+        return where(draw < read_as(threshold, Kind::Index), 0, weight * scale);
+      });
+  const backend::AttentionAttributes& attributes = block.attributes;
+  if (!block.query_seeds.defined()) return dropout(weights, attributes.dropout_p);
+  return formula(Domain{weights.shape(), weights.dtype()},
+                 {weights, block.query_seeds, block.key_seeds, number(std::int64_t{attributes.dropout_threshold()}),
+                  number(1 / (1 - attributes.dropout_p))});
+}
+
+/// One number for each query and one for each key cost far less than one for each weight.
+void draw_seeds(Attention& attention) {
+  static const Formula& formula = builtin(attention_op, [](const Expr& key, const Expr& counter, const Expr& position) {
+    return operation(Opcode::BitOr, {shifted_right(random_bits(key, counter, position), 32), 1});
+  });
+  const RandomCall call = next_random_call();
+  const auto seeds = [&](Shape shape, std::int64_t first) {
+    shape.back() = 1;
+    return formula({.shape = shape, .dtype = uint32, .device = &current_session().device()},
+                   {call.key, call.counter, position_operand(shape, contiguous_strides(shape), first)});
+  };
+  attention.query_seeds = seeds(attention.query.shape(), 0);
+  attention.key_seeds = seeds(attention.key.shape(), attention.query_seeds.numel()).transpose(-2, -1);
+}
+
+/// Under a causal mask, the first query of `block` sees the keys up to number `first`.
 Tensor attend_block(const Attention& block, std::int64_t first) {
   static const Formula& formula = builtin(attention_op, attention_weights);
   const Tensor scores = matmul(block.query, block.key.transpose(-2, -1));
@@ -47,22 +79,23 @@ Tensor attend_block(const Attention& block, std::int64_t first) {
   const bool is_bool = block.mask.defined() && block.mask.dtype() == bool_;
   // How far each key lies ahead of its query.
   const Tensor lead =
-      block.is_causal ? position_operand({scores.size(-2), scores.size(-1)}, {-1, 1}, -first) : number(0);
+      block.attributes.causal ? position_operand({scores.size(-2), scores.size(-1)}, {-1, 1}, -first) : number(0);
   const Tensor weights = formula(Domain{shape, scores.dtype(), keys, reduced_shape(shape, keys)},
-                                 {scores, number(block.scale), or_number(is_bool ? Tensor() : block.mask, 0),
+                                 {scores, number(block.attributes.scale), or_number(is_bool ? Tensor() : block.mask, 0),
                                   is_bool ? block.mask : number(true), lead});
-  return matmul(dropout(weights, block.dropout_p), block.value);
+  return matmul(with_dropout(weights, block), block.value);
 }
 
 Tensor with_heads(const Tensor& x, const Tensor& query) {
-  if (x.dim() < 3 || x.size(-3) == query.size(-3)) return x;
+  if (!x.defined() || x.dim() < 3 || x.size(-3) == query.size(-3)) return x;
   Shape grouped = x.shape();
   grouped.insert_at(grouped.size() - 2, query.size(-3) / x.size(-3));
   return x.unsqueeze(-3).expand(grouped).flatten(-4, -3);
 }
 
-Tensor part_of_mask(const Tensor& mask, std::int64_t axis, std::int64_t first, std::int64_t end) {
-  return mask.defined() && mask.size(axis) > 1 ? mask.slice(axis, first, end) : mask;
+/// For an operand that broadcasts to the scores, or is undefined.
+Tensor part_of(const Tensor& x, std::int64_t axis, std::int64_t first, std::int64_t end) {
+  return x.defined() && x.size(axis) > 1 ? x.slice(axis, first, end) : x;
 }
 
 Shape leading_axes(const Tensor& x, std::size_t left_out) {
@@ -144,6 +177,7 @@ Tensor detail::attend_in_blocks(const Attention& attention) {
   whole.query = cast(attention.query, compute);
   whole.key = with_heads(cast(attention.key, compute), whole.query);
   whole.value = with_heads(cast(attention.value, compute), whole.query);
+  whole.key_seeds = with_heads(attention.key_seeds, whole.query);
 
   constexpr std::int64_t fewest_queries = 128;
   constexpr std::int64_t cached_scores = 1 << 20;
@@ -151,20 +185,24 @@ Tensor detail::attend_in_blocks(const Attention& attention) {
   const std::int64_t keys = whole.key.size(-2);
   const std::int64_t scores_each = reduced_count(whole.query.shape(), axis_bit(whole.query.dim() - 2) - 1) * keys;
   const std::int64_t step = std::max(fewest_queries, cached_scores / std::max<std::int64_t>(scores_each, 1));
-  if (queries <= step) return cast(attend_block(whole, 0), dtype);
+  const std::int64_t lead = whole.attributes.causal_lead(queries, keys);
+  if (queries <= step) return cast(attend_block(whole, lead), dtype);
 
   // Each block's scores are made again in backward, so only one block's exist at a time.
   TensorList blocks;
   for (std::int64_t first = 0; first < queries; first += step) {
     const std::int64_t end = std::min(first + step, queries);
-    const std::int64_t seen = whole.is_causal ? std::min(end, keys) : keys;
-    const Attention settings{.scale = whole.scale, .dropout_p = whole.dropout_p, .is_causal = whole.is_causal};
+    const std::int64_t seen =
+        whole.attributes.causal ? std::clamp<std::int64_t>(end + lead, std::min<std::int64_t>(keys, 1), keys) : keys;
+    const Attention settings{.attributes = whole.attributes,
+                             .query_seeds = part_of(whole.query_seeds, -2, first, end),
+                             .key_seeds = part_of(whole.key_seeds, -1, 0, seen)};
     TensorList inputs{whole.query.slice(-2, first, end), whole.key.slice(-2, 0, seen), whole.value.slice(-2, 0, seen)};
-    if (whole.mask.defined()) inputs.push_back(part_of_mask(part_of_mask(whole.mask, -2, first, end), -1, 0, seen));
-    const auto run_block = [settings, first](const TensorList& x) {
-      return attend_block(
-          {x[0], x[1], x[2], x.size() > 3 ? x[3] : Tensor(), settings.scale, settings.dropout_p, settings.is_causal},
-          first);
+    if (whole.mask.defined()) inputs.push_back(part_of(part_of(whole.mask, -2, first, end), -1, 0, seen));
+    const auto run_block = [settings, last_seen = first + lead](const TensorList& x) {
+      const Tensor mask = x.size() > 3 ? x[3] : Tensor();
+      return attend_block({x[0], x[1], x[2], mask, settings.attributes, settings.query_seeds, settings.key_seeds},
+                          last_seen);
     };
     blocks.push_back(is_taped(borrow(inputs)) ? checkpoint(run_block, inputs) : run_block(inputs));
   }
@@ -183,17 +221,23 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     fail<ValueError>("{}: dropout_p must lie in [0, 1], but is {}", attention_op, options.dropout_p);
   }
   const auto features = static_cast<double>(std::max<std::int64_t>(query.size(-1), 1));
+  // A single query that is aligned to the last key sees them all.
+  const bool is_causal = options.causal_lower_right ? query.size(-2) > 1 : options.is_causal;
   Attention attention{autocast_lowered(query),
                       autocast_lowered(key),
                       autocast_lowered(value),
                       {},
-                      options.scale.value_or(1 / std::sqrt(features)),
-                      options.dropout_p,
-                      options.is_causal};
+                      {.causal = is_causal,
+                       .scale = options.scale.value_or(1 / std::sqrt(features)),
+                       .lower_right = is_causal && options.causal_lower_right && query.size(-2) != key.size(-2),
+                       .has_mask = options.attn_mask.defined(),
+                       .dropout_p = options.dropout_p}};
   require_same_dtype(attention_op, attention.query, attention.key);
   require_same_dtype(attention_op, attention.query, attention.value);
   broadcast_batches(attention, options.enable_gqa);
   attention.mask = checked_mask(options.attn_mask, attention);
+  if (options.dropout_p > 0 && options.dropout_p < 1 && !current_session().options().deterministic)
+    draw_seeds(attention);
   Tensor fused = attend_fused(attention);
   return fused.defined() ? fused : attend_in_blocks(attention);
 }

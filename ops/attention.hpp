@@ -2,6 +2,7 @@
 
 // The two forms of attention: in ordinary ops, and by a backend's kernel.
 
+#include <tenon/backend/op.hpp>
 #include <tenon/ops/attention.hpp>
 
 namespace tenon::detail {
@@ -12,9 +13,10 @@ struct Attention {
   Tensor key;
   Tensor value;
   Tensor mask;  ///< Undefined, or of the operands' rank.
-  double scale = 1;
-  double dropout_p = 0;
-  bool is_causal = false;
+  backend::AttentionAttributes attributes;
+  /// Of dropout: [..., heads, L, 1] and [..., key heads, 1, S]. Without them it draws as `dropout` does.
+  Tensor query_seeds{};
+  Tensor key_seeds{};
 };
 
 /// In ordinary ops, a block of queries at a time.

@@ -12,6 +12,7 @@
 
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/maps.hpp>
+#include <tenon/ops/products.hpp>
 
 namespace tenon {
 namespace detail {
@@ -116,6 +117,7 @@ class ConvCall {
     if (extra != AxisPair{}) images = pad(images, {0, extra[1], 0, extra[0]});
     const Shape result = checked_result({images.size(0), weight_.size(0), window_count(window.down, images.size(2)),
                                          window_count(window.along, images.size(3))});
+    if (takes_patches()) return batch_.restored(multiply_patches(images, result));
     const ConvOperands given{images, weight_, window};
     const ConvOperands used = as_the_backend_wants(given, result);
     const Contraction contraction{op_, used.window, {used.images.shape(), used.weight.shape(), result}};
@@ -137,6 +139,27 @@ class ConvCall {
   }
 
  private:
+  /// Whether the windows tile an image of so few channels that convolution kernels, which work along those, would idle.
+  bool takes_patches() const {
+    constexpr std::int64_t few_channels = 4;
+    const Window& window = settings_.window;
+    const auto tiles = [](const WindowAxis& axis) { return axis == WindowAxis{axis.size, axis.size}; };
+    return window.groups == 1 && tiles(window.down) && tiles(window.along) && window.along.size > 2 &&
+           weight_.size(1) <= few_channels && weight_.numel() > 0 && batch_.images.numel() > 0;
+  }
+
+  Tensor multiply_patches(const Tensor& images, const Shape& result) const {
+    const std::int64_t height = weight_.size(2);
+    const std::int64_t width = weight_.size(3);
+    const Tensor cut = reshaped(images.narrow(2, 0, result[2] * height).narrow(3, 0, result[3] * width),
+                                {result[0], weight_.size(1), result[2], height, result[3], width});
+    const bool is_last = settings_.window.channels_last;
+    const Tensor patches = is_last ? cut.permute({0, 2, 4, 3, 5, 1}) : cut.permute({0, 2, 4, 1, 3, 5});
+    const Tensor taps = is_last ? weight_.permute({0, 2, 3, 1}) : weight_;
+    return in_format(linear(patches.flatten(3), taps.flatten(1), bias_).permute({0, 3, 1, 2}),
+                     format_of(settings_.window));
+  }
+
   void check_channels(std::int64_t in, std::int64_t out) const {
     if (batch_.images.size(1) != in) {
       fail<ShapeError>("{}: input {} has {} channels, but weight {} in {} groups expects {}", op_, input_shape_,

@@ -7,13 +7,9 @@
 #include "runtime/routing.hpp"
 
 #include <tenon/autograd.hpp>
-#include <tenon/ops/creation.hpp>
 #include <tenon/ops/indexing.hpp>
-#include <tenon/ops/maps.hpp>
-#include <tenon/ops/reductions.hpp>
 
 #include <algorithm>
-#include <limits>
 
 namespace tenon::detail {
 namespace {
@@ -21,7 +17,9 @@ namespace {
 constexpr const char* fused_attention_op = "scaled_dot_product_attention";
 constexpr std::int64_t aligned_elements = 8;
 
+/// Libraries need this, and Tenon's own kernels are faster with it. A copy would not help an odd number of features.
 bool is_aligned(const View& x) {
+  if (x.shape[3] % aligned_elements != 0) return x.strides[3] == 1 && std::ranges::min(x.strides) > 0;
   for (std::size_t axis = 0; axis < 3; ++axis) {
     if (x.shape[axis] > 1 && (x.strides[axis] <= 0 || x.strides[axis] % aligned_elements != 0)) return false;
   }
@@ -51,10 +49,13 @@ Tensor as_heads(const Tensor& x) {
 
 View dense_layout(const Shape& shape, DType dtype) { return {{}, shape, contiguous_strides(shape), 0, dtype}; }
 
+bool has_heads_side_by_side(const View& x) { return x.shape[1] > 1 && x.strides[1] < x.strides[2]; }
+
 /// The layout of a new tensor. Heads that were split from a projection stay side by side, so joining them is free.
-View layout_like(const View& x, std::int64_t features, DType dtype) {
+View layout_like(const View& x, std::int64_t features, bool side_by_side) {
   const Shape shape{x.shape[0], x.shape[1], x.shape[2], features};
-  if (x.strides[1] >= x.strides[2]) return {{}, shape, contiguous_strides(shape), 0, dtype};
+  const DType dtype = x.dtype;
+  if (!side_by_side) return dense_layout(shape, dtype);
   return {{}, shape, {shape[2] * shape[1] * features, features, shape[1] * features, 1}, 0, dtype};
 }
 
@@ -67,56 +68,80 @@ struct AttentionSettings {
   backend::KernelOptions options;
 };
 
-std::array<View, 4> views_of(const TensorList& operands) {
-  return {view_of(operands[0]), view_of(operands[1]), view_of(operands[2]),
-          operands[3].defined() ? view_of(operands[3]) : View()};
+/// Query, key, value, mask and the two seeds; those that are absent are undefined, or have no axes.
+enum AttentionRole : std::uint8_t { Query, Key, Value, Mask, QuerySeeds, KeySeeds, RoleCount };
+using AttentionViews = std::array<View, RoleCount>;
+
+AttentionViews views_of(const TensorList& operands) {
+  AttentionViews views;
+  std::ranges::transform(operands, views.begin(), [](const Tensor& x) { return x.defined() ? view_of(x) : View(); });
+  return views;
 }
 
-/// What `as_heads` and `as_bias` will give, so that the backend is asked before anything is copied.
-std::array<View, 4> operand_layouts(const Attention& attention) {
-  const DType dtype = attention.query.dtype();
-  const auto heads = [&](const Tensor& x) { return heads_in_place(x).value_or(dense_layout(heads_shape(x), dtype)); };
-  Shape bias = attention.mask.defined() ? attention.mask.shape() : Shape();
-  while (!bias.empty() && bias.size() < 4) bias.insert_at(0, 1);
-  return {heads(attention.query), heads(attention.key), heads(attention.value), dense_layout(bias, dtype)};
+/// A matrix of its own whose rows start on 16 bytes, where a device would read each element of `mask` alone, many
+/// times.
+Tensor with_aligned_rows(const Tensor& mask) {
+  if (mask.dim() < 2 || mask.size(-2) == 1 || mask.size(-1) == 1 || current_session().device().is_host()) return mask;
+  const View& x = view_of(mask);
+  const auto run = static_cast<std::int64_t>(16 / element_size(x.dtype));
+  const bool is_fine = x.strides.back() == 1 && x.strides[x.strides.size() - 2] % run == 0;
+  if (is_fine || std::ranges::count(x.strides, 0) > 0) return mask;
+  const std::int64_t keys = mask.size(-1);
+  return as_contiguous(pad(mask, {0, ceil_div(keys, run) * run - keys})).narrow(-1, 0, keys);
 }
+
+/// With four axes. It stays small along those over which it is broadcast.
+Tensor mask_by_heads(const Tensor& mask, const Tensor& query) {
+  if (!mask.defined()) return mask;
+  const Tensor x =
+      with_aligned_rows(mask.dtype() == float64 ? cast(mask, backend::register_type(query.dtype())) : mask);
+  Shape shape = x.shape();
+  while (shape.size() < 4) shape.insert_at(0, 1);
+  if (shape.size() == 4) return reshaped(x, shape);
+  const AxisMask samples = axis_bit(shape.size() - 3) - 1;
+  if (reduced_count(shape, samples) > 1) std::copy_n(query.shape().begin(), shape.size() - 3, shape.begin());
+  return reshaped(expanded(x, shape), {reduced_count(shape, samples), x.size(-3), x.size(-2), x.size(-1)});
+}
+
+Tensor seeds_by_heads(const Tensor& seeds) { return seeds.defined() ? reshaped(seeds, heads_shape(seeds)) : seeds; }
 
 /// The operands of both launches. Results start as layouts without storage.
 struct AttentionLaunches {
-  /// The fourth operand is the bias, or has no axes.
-  AttentionLaunches(const AttentionSettings& chosen, const std::array<View, 4>& operands)
+  AttentionLaunches(const AttentionSettings& chosen, const AttentionViews& given, bool differentiates_mask)
       : settings(chosen),
-        query(operands[0]),
-        key(operands[1]),
-        value(operands[2]),
-        bias(operands[3]),
-        out(layout_like(query, value.shape[3], query.dtype)),
+        operands(given),
+        out(layout_like(given[Query], given[Value].shape[3],
+                        has_heads_side_by_side(given[Query]) || has_heads_side_by_side(given[Value]))),
         grad(out),
-        statistics(dense_layout({query.shape[0], query.shape[1], query.shape[2], 1}, float32)) {
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-      gradients[i] = layout_like(operands[i], operands[i].shape[3], query.dtype);
-    }
+        statistics(
+            dense_layout({out.shape[0], out.shape[1], out.shape[2], chosen.attributes.has_mask ? 2 : 1}, float32)) {
+    for (const View& x : std::span(given).first(3))
+      gradients.push_back(layout_like(x, x.shape[3], has_heads_side_by_side(x)));
+    if (differentiates_mask)
+      gradients.push_back(dense_layout({out.shape[0], out.shape[1], out.shape[2], given[Key].shape[2]}, out.dtype));
   }
 
-  Launch forward() const { return launch(OpKind::Attention, {&query, &key, &value}, {&out, &statistics}); }
+  Launch forward() const { return launch(OpKind::Attention, {}, {&out, &statistics}); }
   Launch backward() const {
-    return launch(OpKind::AttentionBackward, {&query, &key, &value, &out, &statistics, &grad},
-                  {gradients.data(), &gradients[1], &gradients[2]});
+    ViewList outputs;
+    for (const View& gradient : gradients) outputs.push_back(&gradient);
+    return launch(OpKind::AttentionBackward, {&out, &statistics, &grad}, outputs);
   }
 
   AttentionSettings settings;
-  View query;
-  View key;
-  View value;
-  View bias;
+  AttentionViews operands;
   View out;
   View grad;
   View statistics;
-  std::array<View, 3> gradients;
+  SmallVector<View, 4> gradients;
 
  private:
-  Launch launch(OpKind kind, ViewList inputs, ViewList outputs) const {
-    if (!bias.shape.empty()) inputs.push_back(&bias);
+  Launch launch(OpKind kind, const ViewList& of_forward, ViewList outputs) const {
+    ViewList inputs{&operands[Query], &operands[Key], &operands[Value]};
+    inputs.append(of_forward);
+    for (const View& further : std::span(operands).subspan(Mask)) {
+      if (!further.shape.empty()) inputs.push_back(&further);
+    }
     const char* name = kind == OpKind::Attention ? fused_attention_op : "scaled_dot_product_attention backward";
     return {{kind, name, out.shape, nullptr, settings.attributes, nullptr, settings.options},
             std::move(inputs),
@@ -125,22 +150,25 @@ struct AttentionLaunches {
 };
 
 /// The kernel's statistics have no history, so a gradient that will be differentiated again comes from ordinary ops.
-void differentiate_in_blocks(const backend::AttentionAttributes& attributes, const TensorList& operands,
-                             Backward& pass) {
-  const TensorList apart{cloned(operands[0]), cloned(operands[1]), cloned(operands[2])};
-  const Tensor out =
-      attend_in_blocks({apart[0], apart[1], apart[2], operands[3], attributes.scale, 0, attributes.causal});
-  for (std::size_t i = 0; i < apart.size(); ++i) {
-    if (pass.needs[i])
-      pass.gradients[i] = grad(out, {apart[i]}, {.grad_outputs = {pass.grad()}, .create_graph = true})[0];
+void differentiate_in_blocks(const backend::AttentionAttributes& attributes, TensorList x, Backward& pass) {
+  for (std::size_t i = 0; i <= Mask; ++i) {
+    if (pass.needs[i]) x[i] = cloned(x[i]);  // Two operands may be one tensor.
+  }
+  const Tensor out = attend_in_blocks({x[Query], x[Key], x[Value], x[Mask], attributes, x[QuerySeeds], x[KeySeeds]});
+  for (std::size_t i = 0; i <= Mask; ++i) {
+    if (pass.needs[i]) pass.gradients[i] = grad(out, {x[i]}, {.grad_outputs = {pass.grad()}, .create_graph = true})[0];
   }
 }
 
-void attention_backward(const AttentionSettings& settings, bool has_bias, Backward& pass) {
-  const TensorList operands{pass.input(0), pass.input(1), pass.input(2), has_bias ? pass.input(3) : Tensor()};
+void attention_backward(const AttentionSettings& settings, Backward& pass) {
+  const auto saved = [&](AttentionRole role, bool is_there) { return is_there ? pass.input(role) : Tensor(); };
+  const bool drops = settings.attributes.dropout_p > 0;
+  const TensorList operands{pass.input(Query),        pass.input(Key),
+                            pass.input(Value),        saved(Mask, settings.attributes.has_mask),
+                            saved(QuerySeeds, drops), saved(KeySeeds, drops)};
   if (modes.gradients) return differentiate_in_blocks(settings.attributes, operands, pass);
   const Route route = Route::for_matmul();
-  AttentionLaunches launches(settings, views_of(operands));
+  AttentionLaunches launches(settings, views_of(operands), pass.needs[Mask]);
   launches.out = view_of(pass.output(0));
   launches.statistics = view_of(pass.output(1));
   const View& given = view_of(pass.grad());
@@ -159,29 +187,9 @@ void attention_backward(const AttentionSettings& settings, bool has_bias, Backwa
 }
 
 bool may_be_fused(const Attention& attention) {
-  if (attention.dropout_p > 0) return false;
-  const SessionOptions options = current_session().options();
-  if (options.forward_on_cpu || options.backward_on_cpu || options.activations_on_host) return false;
+  if (attention.attributes.dropout_p > 0 && !attention.query_seeds.defined()) return false;
   if (attention.query.numel() == 0 || attention.key.numel() == 0 || attention.value.numel() == 0) return false;
-  const Tensor& mask = attention.mask;
-  // A bias has an element for each query and key, which a mask that has fewer must not be blown up to.
-  return !mask.defined() || (mask.dim() <= 4 && !is_taped({mask}) && mask.size(-2) == attention.query.size(-2) &&
-                             mask.size(-1) == attention.key.size(-2));
-}
-
-/// A mask as a finite bias, which is all that kernels agree on, and the queries that see any key.
-std::pair<Tensor, Tensor> as_bias(const Attention& attention) {
-  const DType dtype = attention.query.dtype();
-  const double lowest = dtype == float16 ? -65504 : -1e30;
-  Tensor mask = attention.mask.detach();
-  while (mask.dim() < 4) mask = mask.unsqueeze(0);
-  const bool is_bool = mask.dtype() == bool_;
-  Tensor sees = is_bool ? mask : mask != -std::numeric_limits<double>::infinity();
-  if (attention.is_causal) sees = tril(sees);
-  const Tensor sees_any = any(sees, -1, {.keepdim = true});
-  const Tensor zero = zeros({}, {.dtype = float32});
-  const Tensor bias = where(sees, is_bool ? zero : clamp(mask, lowest, {}), where(sees_any, lowest, zero));
-  return {as_contiguous(cast(bias, dtype)), sees_any};
+  return stays_on_device(current_session()) && heads_shape(attention.key)[1] == heads_shape(attention.value)[1];
 }
 
 }  // namespace
@@ -190,24 +198,34 @@ Tensor attend_fused(const Attention& attention) {
   if (!may_be_fused(attention)) return {};
   const Route route = Route::for_matmul();
   Session& session = route.session();
-  const AttentionSettings settings{{attention.is_causal && !attention.mask.defined(), attention.scale},
-                                   session.kernel_options()};
-  const bool needs_backward = is_taped({attention.query, attention.key, attention.value});
-  const AttentionLaunches asked(settings, operand_layouts(attention));
+  const AttentionSettings settings{attention.attributes, session.kernel_options()};
+  TensorList operands{attention.query,
+                      attention.key,
+                      attention.value,
+                      mask_by_heads(attention.mask, attention.query),
+                      seeds_by_heads(attention.query_seeds),
+                      seeds_by_heads(attention.key_seeds)};
+  const bool needs_backward = is_taped(borrow(operands));
+
+  // The backend is asked about what `as_heads` will give, before anything is copied.
+  AttentionViews layouts = views_of(operands);
+  for (const AttentionRole role : {Query, Key, Value}) {
+    const Tensor& x = operands[role];
+    layouts[role] = heads_in_place(x).value_or(dense_layout(heads_shape(x), x.dtype()));
+  }
+  const AttentionLaunches asked(settings, layouts, is_taped({operands[Mask]}));
   if (!has_kernel(session, asked.forward()) || (needs_backward && !has_kernel(session, asked.backward()))) return {};
 
-  const auto [bias, sees_any] = attention.mask.defined() ? as_bias(attention) : std::pair<Tensor, Tensor>();
-  const TensorList operands{as_heads(attention.query), as_heads(attention.key), as_heads(attention.value), bias};
-  AttentionLaunches launches(settings, views_of(operands));
+  for (const AttentionRole role : {Query, Key, Value}) operands[role] = as_heads(operands[role]);
+  AttentionLaunches launches(settings, views_of(operands), false);
   launches.out = allocated(route, launches.out);
   launches.statistics = allocated(route, launches.statistics);
   route.run(launches.forward());
   const Tensor out = make_tensor(launches.out);
   if (needs_backward) {
     const Tensor statistics = make_tensor(launches.statistics);
-    Node& node = tape(out, fused_attention_op, borrow(operands), [settings, has_bias = bias.defined()](Backward& pass) {
-      attention_backward(settings, has_bias, pass);
-    });
+    Node& node = tape(out, fused_attention_op, borrow(operands),
+                      [settings](Backward& pass) { attention_backward(settings, pass); });
     node.add_output(statistics);
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (operands[i].defined()) node.save_input(i, operands[i]);
@@ -217,7 +235,7 @@ Tensor attend_fused(const Attention& attention) {
   }
   Shape shape = attention.query.shape();
   shape.back() = attention.value.size(-1);
-  return reshaped(bias.defined() ? where(sees_any, out, 0) : out, shape);
+  return reshaped(out, shape);
 }
 
 }  // namespace tenon::detail

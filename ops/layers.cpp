@@ -5,6 +5,7 @@
 #include "autograd/tape.hpp"
 #include "core/fail.hpp"
 #include "ops/batch_norm.hpp"
+#include "ops/channel_norm.hpp"
 #include "ops/composition.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/gathering.hpp"
@@ -156,10 +157,19 @@ Tensor group_norm(const Tensor& x, std::int64_t num_groups, const GroupNormOptio
     return reshaped(parameter, {grouped[1], grouped[2], 1});
   };
   const Tensor groups = reshaped(x, grouped);
+  const Tensor weight = by_group(options.weight, 1);
+  const Tensor bias = by_group(options.bias, 0);
+  const Domain domain = row_domain(op, groups, axis_bit(2) | axis_bit(3));
+  // With channels last, a group is many short runs, of which no kernel could hold enough to read whole lines.
+  // A compiled step may still move the channels there.
+  const bool may_move = modes.recorder != nullptr && current_session().device().backend().prefers_channels_last(
+                                                         {}, modes.autocast ? *modes.autocast : x.dtype());
+  if (x.numel() > 0 && x.size(1) > 1 && grouped[3] > 1 && (x.strides()[1] == 1 || may_move)) {
+    const ChannelNorm norm = ChannelNorm::over_groups(groups, options.eps, domain.dtype);
+    return reshaped(norm.standardized(groups, norm.statistics(groups), weight, bias), x.shape());
+  }
   const Formula& formula = has_digits_to_spare(x.dtype(), grouped[2] * grouped[3]) ? plain : corrected;
-  return reshaped(formula(row_domain(op, groups, axis_bit(2) | axis_bit(3)),
-                          {groups, by_group(options.weight, 1), by_group(options.bias, 0),
-                           number(grouped[2] * grouped[3]), number(options.eps)}),
+  return reshaped(formula(domain, {groups, weight, bias, number(grouped[2] * grouped[3]), number(options.eps)}),
                   x.shape());
 }
 
@@ -206,19 +216,17 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOpt
 }
 
 Tensor dropout(const Tensor& x, double p, const DropoutOptions& options) {
-  static const Formula& formula =
-      builtin("dropout", [](const Expr& a, const Expr& key, const Expr& counter, const Expr& position,
-                            const Expr& threshold, const Expr& scale) {
-        const Expr is_kept = shifted_right(random_bits(key, counter, position), 11) >= read_as(threshold, Kind::Index);
-        return std::vector{where(is_kept, a * scale, 0), is_kept};
+  // The backward makes the mask again, which is no slower than to store and read it.
+  static const Formula& formula = builtin(
+      "dropout", [](const Expr& a, const Expr& seed, const Expr& position, const Expr& threshold, const Expr& scale) {
+        return where(hashed_bits(seed, position) >= read_as(threshold, Kind::Index), a * scale, 0);
       });
   if (!(p >= 0 && p <= 1)) fail<ValueError>("dropout: p must lie in [0, 1], but is {}", p);
   require_floating("dropout", x.dtype());
   if (!options.training || p == 0) return x;
-  const RandomCall call = next_random_call();
   return formula(Domain{x.shape(), x.dtype()},
-                 {x, call.key, call.counter, position_operand(x.shape()),
-                  number(static_cast<std::int64_t>(std::ldexp(p, 53))), number(p == 1 ? 0 : 1 / (1 - p))});
+                 {x, next_random_bits(), position_operand(x.shape()),
+                  number(static_cast<std::int64_t>(std::ldexp(p, 32))), number(p == 1 ? 0 : 1 / (1 - p))});
 }
 
 Tensor dropout1d(const Tensor& x, double p, const DropoutOptions& options) {

@@ -45,8 +45,8 @@ void append_fields(LaunchKey& key, const backend::SortAttributes& attributes) {
 }
 
 void append_fields(LaunchKey& key, const backend::AttentionAttributes& attributes) {
-  const auto& [causal, scale] = attributes;
-  append_words(key, causal, Word::of(scale).integer);
+  const auto& [causal, scale, lower_right, has_mask, dropout_p] = attributes;
+  append_words(key, packed_bytes(causal, lower_right, has_mask), Word::of(scale).integer, Word::of(dropout_p).integer);
 }
 
 void append_fields(LaunchKey& key, const backend::WindowAttributes& attributes) {
@@ -90,8 +90,9 @@ Op describe(const Launch& launch) {
   std::visit([&]<class Family>(const Family& own) { static_cast<Family&>(op) = own; }, launch.attributes);
   if (launch.program != nullptr) op.program = launch.program->shared_from_this();
   const Shape* target = op.program ? &launch.shape : nullptr;
+  const bool multiplies = launch.kind == OpKind::FusedMatmul || launch.kind == OpKind::Recurrence;
   for (const View* input : launch.inputs) {
-    const bool is_factor = launch.kind == OpKind::FusedMatmul && op.inputs.size() < 2;
+    const bool is_factor = multiplies && op.inputs.size() < 2;
     op.inputs.push_back(describe(*input, is_factor ? nullptr : target));
   }
   for (const View* output : launch.outputs) op.outputs.push_back(describe(*output, target));

@@ -112,6 +112,11 @@ void Route::run(const Launch& launch) const {
     check_for_nan(launch);
 }
 
+bool stays_on_device(const Session& session) {
+  const SessionOptions options = session.options();
+  return !options.forward_on_cpu && !options.backward_on_cpu && !options.activations_on_host;
+}
+
 void run_with_transfers(Session& session, DeviceState& device, const Launch& launch) {
   const auto is_remote = [&](const View* view) { return is_elsewhere(view, device); };
   if (std::ranges::none_of(launch.inputs, is_remote) && std::ranges::none_of(launch.outputs, is_remote)) {

@@ -36,6 +36,9 @@ class Route {
   DeviceState* home_;
 };
 
+/// Whether none of the session's switches sends ops or their results to the CPU.
+bool stays_on_device(const Session& session);
+
 /// Runs `launch` on `device`, with copies standing in for the operands that are elsewhere.
 void run_with_transfers(Session& session, DeviceState& device, const Launch& launch);
 

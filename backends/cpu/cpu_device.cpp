@@ -100,6 +100,8 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::Rows: return detail::cpu::prepare_program(op);
     case OpKind::Matmul: return detail::cpu::prepare_matmul(op);
     case OpKind::FusedMatmul: return detail::cpu::prepare_fused_matmul(op);
+    case OpKind::Chain: return detail::cpu::prepare_chain(op);
+    case OpKind::Recurrence: return detail::cpu::prepare_recurrence(op);
     case OpKind::Attention:
     case OpKind::AttentionBackward: return detail::cpu::prepare_attention(op);
     case OpKind::Gather:

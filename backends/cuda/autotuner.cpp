@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 
 namespace tenon::detail::cuda {
 namespace {
@@ -48,10 +49,16 @@ class Trial {
     workspace_ = allocate(most_workspace);
     seconds_each(call);
     constexpr double too_brief_to_time = 25e-6;
-    if (seconds_each(call) < too_brief_to_time) return usual;
+    const double seconds = seconds_each(call);
+    if (seconds < too_brief_to_time) return usual;
 
-    std::map<int, double> times;
-    for (int algorithm = 0; algorithm < call.algorithm_count(); ++algorithm) {
+    // A library may have to load or compile a kernel first. So tuning a step takes a few hundred steps at most.
+    constexpr double runs_worth_spending = 500;
+    const auto deadline =
+        std::chrono::steady_clock::now() + std::chrono::duration<double>(runs_worth_spending * seconds);
+    std::map<int, double> times{{usual, seconds}};
+    for (int algorithm = 0; algorithm < call.algorithm_count() && std::chrono::steady_clock::now() < deadline;
+         ++algorithm) {
       if (!call.use_algorithm(algorithm) || call.workspace_bytes() > most_workspace) continue;
       try {
         times.emplace(algorithm, seconds_each(call));

@@ -27,6 +27,16 @@ CUdeviceptr device_address(const void* memory) { return std::bit_cast<CUdevicept
 /// Timing could pick another kernel in another run, and so another order of rounding.
 bool is_tuned(const Op& op) { return op.is_replayed && !op.deterministic; }
 
+/// cuDNN's attention has a higher rate than Tenon's own, but takes a second to plan for each length, and longer to
+/// start.
+bool is_attention_for_cudnn(const Op& op) {
+  if (traits_of(op.kind).family != backend::OpFamily::Attention || !is_half(op.inputs[0].dtype)) return false;
+  constexpr std::int64_t many_steps = std::int64_t{1} << 30;
+  constexpr std::int64_t full_tile = 128;
+  return !op.has_mask && op.dropout_p == 0 && !op.lower_right && op.shape[2] >= full_tile &&
+         element_count(op.shape) * op.inputs[1].shape[2] >= many_steps;
+}
+
 class CudaDevice final : public BackendDevice {
  public:
   explicit CudaDevice(int ordinal)
@@ -72,12 +82,13 @@ class CudaDevice final : public BackendDevice {
   void synchronize(Stream* stream) override { CudaStream::of(stream).synchronize(); }
 
   Prepared prepare(const Op& op) override {
-    if (op.kind == OpKind::Attention || op.kind == OpKind::AttentionBackward || is_convolution(op.kind)) {
-      return prepare_with_cudnn(op);
+    if (is_attention_for_cudnn(op)) {
+      if (Prepared prepared = prepare_with_cudnn(op); prepared.kernel) return prepared;
     }
     if (op.kind == OpKind::User) return prepare_user_call(op);
     Recipe recipe(op, {card_->facts().multiprocessors, card_->shared_bytes()});
-    if (!recipe.refusal.empty()) return {.refusal = recipe.refusal};
+    if (!recipe.refusal.empty())
+      return is_convolution(op.kind) ? prepare_with_cudnn(op) : Prepared{.refusal = recipe.refusal};
     const auto kernel = std::make_shared<CudaKernel>();
     if (recipe.library_matmul) {
       const ContextScope scope(*card_);
@@ -93,7 +104,7 @@ class CudaDevice final : public BackendDevice {
       const std::array grid{gsl::narrow<unsigned>(call.blocks), gsl::narrow<unsigned>(call.tiles[0]),
                             gsl::narrow<unsigned>(call.tiles[1])};
       kernel->calls.push_back({functions_.function(call.source()), grid, gsl::narrow<unsigned>(call.threads),
-                               gsl::narrow<unsigned>(call.shared_bytes), std::move(call.words),
+                               gsl::narrow<unsigned>(call.shared_bytes), call.is_cooperative, std::move(call.words),
                                std::move(call.bindings)});
     }
     return {kernel, recipe.workspace_bytes};
@@ -140,7 +151,26 @@ class CudaDevice final : public BackendDevice {
     return std::make_unique<CudaTimestamp>(card_, CudaStream::of(&stream));
   }
 
+  /// Those of an H100, for each multiprocessor. Other cards have roughly its ratios.
+  backend::Speeds speeds() const override {
+    const int processors = card_->facts().multiprocessors;
+    return {.launch_seconds = 0.7e-6,
+            .bytes_per_second = 2.3e10 * processors,
+            .operations_per_second = 1e11 * processors,
+            .row_cache_bytes = card_->shared_bytes(),
+            .row_workers = processors,
+            .keeps_row_values = false,
+            .sums_beside_maps = true,
+            .has_atomic_adds = true,
+            .runs_side_by_side = true,
+            .sums_products = true};
+  }
+
   /// Tensor cores read 16 bytes of channels at a time, which the three colours of a network's input leave mostly empty.
+  bool prefers_channels_last(const backend::Window& window, DType dtype) const override {
+    return is_half(dtype) || (dtype == float32 && window.groups > 1);
+  }
+
   backend::Unfolding unfolding(const backend::Window& window, DType dtype, const Shape& images,
                                const Shape& result) const override {
     constexpr std::int64_t at_a_time = 8;
@@ -149,7 +179,7 @@ class CudaDevice final : public BackendDevice {
     const backend::WindowAxis& along = window.along;
     const bool pays = is_half(dtype) && images[1] < at_a_time && along.stride > 1 &&
                       along.size <= most_copies * along.stride && element_count(result) >= large;
-    if (!pays) return {};
+    if (!pays || convolves_directly(window, dtype, images, result)) return {};
     // Unfolding is over twice as fast where each window starts on 16 bytes, which is worth a few channels of zeros.
     const std::int64_t unit = at_a_time / std::gcd<std::int64_t>(along.stride, at_a_time);
     const std::int64_t aligned = ceil_div(images[1], unit) * unit;
@@ -168,9 +198,6 @@ class CudaDevice final : public BackendDevice {
   }
 
   Prepared prepare_with_cudnn(const Op& op) {
-    // Known without loading cuDNN, which is slow.
-    if (!is_convolution(op.kind) && !is_half(op.inputs[0].dtype))
-      return {.refusal = "attention is fused only in half types"};
     const auto [call, refusal] = plan_with_cudnn(card_, op);
     if (!call) return {.refusal = refusal};
     if (is_tuned(op)) autotuner_.tune(*call, op);

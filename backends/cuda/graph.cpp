@@ -109,10 +109,17 @@ class Graph final : public backend::Segment {
     with_node_parameters(call, addresses, [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
       TENON_CUDA(cuGraphAddKernelNode, &node, graph_.get(), nullptr, 0, &launch);
     });
+    if (call.is_cooperative) {
+      CUlaunchAttributeValue value{};
+      value.cooperative = 1;
+      TENON_CUDA(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &value);
+      cooperative_.insert(node);
+    }
     for (CUgraphNode earlier : after) {
       // Tenon's kernels wait for their predecessors themselves, so they may be launched while those still run.
       CUgraphEdgeData edge{};
-      if (card_->architecture() >= 90 && is_kernel(earlier)) {
+      if (card_->architecture() >= 90 && is_kernel(earlier) && !call.is_cooperative &&
+          !cooperative_.contains(earlier)) {
         edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
         edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
       }
@@ -160,7 +167,8 @@ class Graph final : public backend::Segment {
   Owned<CUgraph> graph_ = new_graph();  ///< An update names its nodes.
   Owned<CUgraphExec> ready_;
   Owned<CUstream> scratch_stream_;
-  std::vector<Nodes> own_nodes_;  ///< For each step: one for each of its calls, or its child graph.
+  std::set<CUgraphNode> cooperative_;  ///< They need the card to themselves, so nothing starts early beside them.
+  std::vector<Nodes> own_nodes_;       ///< For each step: one for each of its calls, or its child graph.
 };
 
 }  // namespace

@@ -27,6 +27,11 @@ void CudaKernel::launch(const Addresses& addresses, CUstream stream) const {
     LoadedCall::Parameter parameter = call.parameter(addresses);
     void* address = parameter.data();
     const auto [x, y, z] = call.grid;
+    if (call.is_cooperative) {
+      TENON_CUDA(cuLaunchCooperativeKernel, call.function.get(), x, y, z, call.threads, 1, 1, call.shared_bytes, stream,
+                 &address);
+      continue;
+    }
     TENON_CUDA(cuLaunchKernel, call.function.get(), x, y, z, call.threads, 1, 1, call.shared_bytes, stream, &address,
                nullptr);
   }

@@ -25,6 +25,7 @@ struct LoadedCall {
   std::array<unsigned, 3> grid{};
   unsigned threads = 0;
   unsigned shared_bytes = 0;
+  bool is_cooperative = false;
   std::vector<std::int64_t> words;
   std::vector<Binding> bindings;
 };

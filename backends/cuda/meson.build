@@ -16,17 +16,25 @@ kernel_folder = '../../kernels/cuda'
 # NVRTC reads the device code from memory, so the plug-in needs no files beside it.
 embedded_headers = ''
 foreach name : [
+  'attention',
+  'attention_backward',
   'base',
+  'chain',
   'indexing',
   'matmul',
   'pack',
   'panel',
   'plans',
   'pooling',
+  'sliding',
+  'convolution',
+  'ptx',
+  'recurrence',
   'row_cache',
   'scalar',
   'scan',
   'sort',
+  'tiles',
   'totals',
   'traversal',
 ]
@@ -36,16 +44,21 @@ endforeach
 
 cuda_recipe_sources = []
 foreach name : [
+  'attention_recipe.cpp',
   'batch_recipe.cpp',
   'call.cpp',
+  'chain_geometry.cpp',
+  'chain_recipe.cpp',
   'expression.cpp',
   'indexing_recipe.cpp',
   'matmul_recipe.cpp',
   'ordering_recipes.cpp',
   'pooling_recipe.cpp',
+  'convolution_recipe.cpp',
   'program_recipe.cpp',
   'program_writer.cpp',
   'recipe.cpp',
+  'recurrence_recipe.cpp',
   'traversal.cpp',
 ]
   cuda_recipe_sources += files(kernel_folder / name)

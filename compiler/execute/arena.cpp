@@ -8,10 +8,44 @@
 #include <numeric>
 
 namespace tenon::detail {
+namespace {
+
+constexpr std::size_t alignment = 256;
+
+int busiest_step(std::span<const Lifetime> blocks) {
+  std::vector<std::int64_t> bytes(std::ranges::max(blocks, {}, &Lifetime::last).last + 2);
+  for (const Lifetime& block : blocks) {
+    bytes[block.first] += static_cast<std::int64_t>(block.bytes);
+    bytes[block.last + 1] -= static_cast<std::int64_t>(block.bytes);
+  }
+  std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
+  return static_cast<int>(std::ranges::max_element(bytes) - bytes.begin());
+}
+
+}  // namespace
+
+std::vector<std::optional<Lodging>> lodge(std::span<Lifetime> blocks, std::span<const Vacancy> vacancies) {
+  std::vector<std::optional<Lodging>> lodgings(blocks.size());
+  for (std::size_t number = 0; number < vacancies.size() && !blocks.empty(); ++number) {
+    const int busiest = busiest_step(blocks);
+    for (std::size_t used = 0; used < vacancies[number].bytes;) {
+      // The largest that fits; of those the one that lives longest, which fewest other vacancies could take.
+      const auto merit = [&](const Lifetime& block) {
+        const bool fits = block.first <= busiest && busiest <= block.last && block.last < vacancies[number].until &&
+                          used + block.bytes <= vacancies[number].bytes;
+        return std::pair(fits ? block.bytes : 0, block.last);
+      };
+      const auto best = std::ranges::max_element(blocks, {}, merit);
+      if (merit(*best).first == 0) break;
+      lodgings[best - blocks.begin()] = {number, used};
+      used += round_up(std::exchange(best->bytes, 0), alignment);
+    }
+  }
+  return lodgings;
+}
 
 ArenaLayout lay_out(std::span<const Lifetime> blocks) {
   // Largest first, each into the lowest gap: small blocks then fill the holes instead of making them.
-  constexpr std::size_t alignment = 256;
   std::vector<std::size_t> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return blocks[i].bytes; });

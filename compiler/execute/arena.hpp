@@ -4,6 +4,7 @@
 
 #include "backends/storage.hpp"
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,20 @@ struct ArenaLayout {
 
 /// Places the blocks so that those needed at the same time do not overlap.
 ArenaLayout lay_out(std::span<const Lifetime> blocks);
+
+/// Memory that is free before one step.
+struct Vacancy {
+  std::size_t bytes = 0;
+  int until = 0;
+};
+
+struct Lodging {
+  std::size_t vacancy = 0;
+  std::size_t offset = 0;
+};
+
+/// Moves blocks into the vacancies, from where most bytes are needed at once, and leaves them without bytes.
+std::vector<std::optional<Lodging>> lodge(std::span<Lifetime> blocks, std::span<const Vacancy> vacancies);
 
 /// The memory for temporaries on each device. A function's plans never run at once, so they share it.
 class Arenas {

@@ -2,6 +2,7 @@
 
 #include "compiler/execute/executable.hpp"
 
+#include "compiler/cost_model.hpp"
 #include "compiler/execute/plan_text.hpp"
 #include "compiler/execute/transfer_stage.hpp"
 #include "compiler/lineage.hpp"
@@ -12,11 +13,13 @@
 namespace tenon::detail {
 namespace {
 
+/// Beyond this, copying a buffer costs more than launching the kernels one by one.
+constexpr std::size_t max_staged_bytes = 32 << 20;
+
 /// Reusing memory makes a kernel wait for the last one that used it. Small kernels gain more from running side by side.
 Lifetime with_slack(Lifetime block, const DeviceState& device) {
-  constexpr std::size_t small = 2 << 20;
   constexpr int steps = 24;
-  if (device.is_asynchronous() && block.bytes <= small) block.last += steps;
+  if (CostModel(device).gains_from_running_beside(block.bytes)) block.last += steps;
   return block;
 }
 
@@ -24,6 +27,10 @@ Lifetime with_slack(Lifetime block, const DeviceState& device) {
 std::size_t with_headroom(std::size_t bytes) {
   constexpr std::size_t negligible = 64 << 10;
   return bytes + std::max(bytes / 8, std::min(3 * bytes, negligible));
+}
+
+bool have_same_sizes(const Access& a, const Access& b) {
+  return a.shape == b.shape && a.strides == b.strides && a.table == b.table;
 }
 
 enum class Change : std::uint8_t { None, Offsets, Sizes };
@@ -41,8 +48,8 @@ Change follow(Step& step, const Lineage& lineage) {
     for (Access& operand : *side) {
       if (!lineage.has_changed(operand.node)) continue;
       const Access& now = lineage[operand.node];
-      const bool is_alike = operand.shape == now.shape && operand.strides == now.strides;
-      change = std::max(change, is_alike ? Change::Offsets : Change::Sizes);
+      change = std::max(change, have_same_sizes(operand, now) ? Change::Offsets : Change::Sizes);
+      operand.table = now.table;
       operand.shape = now.shape;
       operand.strides = now.strides;
       operand.offset = now.offset;
@@ -52,7 +59,7 @@ Change follow(Step& step, const Lineage& lineage) {
 }
 
 bool have_same_sizes(const Step& a, const Step& b) {
-  const auto is_alike = [](const Access& x, const Access& y) { return x.shape == y.shape && x.strides == y.strides; };
+  const auto is_alike = [](const Access& x, const Access& y) { return have_same_sizes(x, y); };
   return a.shape == b.shape && std::ranges::equal(a.inputs, b.inputs, is_alike) &&
          std::ranges::equal(a.outputs, b.outputs, is_alike) && a.members.empty();
 }
@@ -91,6 +98,8 @@ void Executable::tune() {
 
 bool Executable::resize(const Lineage& lineage) {
   work_.clear();
+  // Results that change their size cannot lend their memory.
+  if (!std::exchange(was_resized_, true) && lends_results_) is_built_ = false;
   std::vector<std::size_t> changed;
   for (std::size_t position = 0; position < graph().steps.size(); ++position) {
     Step& step = lowered_.graph.steps[position];
@@ -149,6 +158,7 @@ void Executable::place() {
   arenas_.clear();
 
   std::vector<std::map<std::size_t, Lifetime>> blocks;  // For each arena, by place.
+  std::map<int, int> first_uses;                        // Of the results whose memory temporaries may have until then.
   for (int position = 0; position < std::ssize(graph().steps); ++position) {
     const Step& step = graph().steps[position];
     const auto use = [&](std::size_t place, DeviceState& device) {
@@ -163,29 +173,44 @@ void Executable::place() {
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
       const Buffer& buffer = buffers[access.buffer];
       if (buffer.is_temporary) use(access.buffer, *buffer.device);
+      // On the host, a result may lie in an old gradient, which a step that fails must give back.
+      if (buffer.is_new_result && buffer.bytes > max_staged_bytes && !buffer.device->is_host() && !was_resized_)
+        first_uses.try_emplace(access.buffer, position);
     });
     if (capacities_[buffers.size() + position] > 0) use(buffers.size() + position, *step.device);
   }
 
+  lends_results_ = !first_uses.empty();
   for (std::size_t i = 0; i < arenas_.size(); ++i) {
     std::vector<Lifetime> lifetimes;
     for (const auto& [place, block] : blocks[i]) lifetimes.push_back(with_slack(block, *arenas_[i].device));
+    std::vector<int> lenders;
+    std::vector<Vacancy> vacancies;
+    for (const auto& [buffer, first_use] : first_uses) {
+      if (buffers[buffer].device.get() != arenas_[i].device) continue;
+      lenders.push_back(buffer);
+      vacancies.push_back({buffers[buffer].bytes, first_use});
+    }
+    const std::vector<std::optional<Lodging>> lodgings = lodge(lifetimes, vacancies);
     const ArenaLayout layout = lay_out(lifetimes);
-    auto offset = layout.offsets.begin();
-    for (const auto& [place, block] : blocks[i])
-      places_[place] = {arenas_[i].slot, static_cast<std::int64_t>(*offset++)};
+    for (std::size_t number = 0; const auto& [place, block] : blocks[i]) {
+      const std::optional<Lodging>& lodging = lodgings[number];
+      places_[place] = lodging ? Location{lenders[lodging->vacancy], static_cast<std::int64_t>(lodging->offset)}
+                               : Location{arenas_[i].slot, static_cast<std::int64_t>(layout.offsets[number])};
+      ++number;
+    }
     arenas_[i].bytes = layout.bytes;
   }
 }
 
 void Executable::add_arguments(const Step& step) {
   for (const Step& member : step.members) add_arguments(member);
-  if (step.kind == OpKind::Batch) return;
+  if (step.is_group()) return;
   const auto add = [&](const Access& access, bool writes) {
     if (!access.is_memory()) return arguments_.push_back({.value = access.word(), .number = graph().number_of(access)});
     const std::int64_t start = places_[access.buffer].offset;
     const Extent bytes = access.byte_extent();
-    const bool is_dense = writes && access.extent().size() == access.without_repeats().numel();
+    const bool is_dense = writes && !access.table && access.extent().size() == access.without_repeats().numel();
     arguments_.push_back({{}, locate(access, places_), {start + bytes.begin, start + bytes.end}, writes, is_dense});
   };
   for (const Access& input : step.inputs) add(input, false);
@@ -204,8 +229,6 @@ void Executable::list_arguments(std::size_t position) {
 }
 
 void Executable::add_stages() {
-  // Beyond this, copying a buffer costs more than launching the kernels one by one.
-  constexpr std::size_t max_staged_bytes = 32 << 20;
   KernelSegment* segment = nullptr;
   for (std::size_t position = 0; position < graph().steps.size(); ++position) {
     const Step& step = graph().steps[position];

@@ -59,6 +59,8 @@ class Executable : Scope {
   std::vector<std::unique_ptr<Stage>> stages_;
   std::vector<KernelSegment*> segments_;
   std::vector<KernelSegment*> segment_of_;  ///< For each step; null for a transfer.
+  bool lends_results_ = false;
+  bool was_resized_ = false;
   bool is_built_ = false;
   std::vector<Word> numbers_;
   std::vector<Work> work_;  ///< Empty until a profiler asks.

@@ -14,28 +14,43 @@ namespace {
 
 int axis_of(const Step& step) { return std::get<backend::IndexingAttributes>(step.attributes).axis; }
 
-/// Equal for two gathers or scatters that check the same values against the same size, if nothing writes between them.
-std::vector<std::int64_t> check_key(const Step& step) {
-  const Access& index = step.inputs[1];
-  const Access& indexed = step.kind == OpKind::Gather ? step.inputs[0] : step.outputs[0];
-  std::vector<std::int64_t> key{index.buffer, index.offset, indexed.shape[axis_of(step)]};
-  for (std::size_t axis = 0; axis < index.shape.size(); ++axis) {
-    if (index.shape[axis] != 1 && index.strides[axis] != 0)
-      key.insert(key.end(), {index.shape[axis], index.strides[axis]});
-  }
+using CheckKey = std::vector<std::int64_t>;
+
+/// Equal for two checks of the same values against the same size, if nothing writes between them.
+CheckKey check_key(const Access& index, std::int64_t size) {
+  const View distinct = index.without_repeats();
+  const Loops loops = make_loops(distinct.shape, ~AxisMask{0}, {distinct.strides});
+  CheckKey key{index.buffer, index.offset, size};
+  key.insert(key.end(), loops.sizes.begin(), loops.sizes.end());
+  key.insert(key.end(), loops.strides[0].begin(), loops.strides[0].end());
   return key;
+}
+
+/// Whether the step may throw although all that is `checked` has passed. Adds its own checks to those.
+bool checks_anew(const Step& step, std::set<CheckKey>& checked) {
+  if (traits_of(step.kind).family == backend::OpFamily::Indexing) {
+    const Access& indexed = step.kind == OpKind::Gather ? step.inputs[0] : step.outputs[0];
+    return checked.insert(check_key(step.inputs[1], indexed.shape[axis_of(step)])).second;
+  }
+  if (!step.is_program()) return step.checks_indices() || step.kind == OpKind::User;
+  const std::vector<Instruction>& code = step.program->code;
+  const auto is_new = [&](const Instruction& check) {
+    if (check.opcode != Opcode::Take || code[check.args[1]].opcode != Opcode::Input) return checks_index(check);
+    const auto input = [&](int argument) -> const Access& {
+      return step.inputs[operand_of(code[check.args[argument]])];
+    };
+    return checked.insert(check_key(input(1), input(0).table.value_or(backend::TableAxis{}).size)).second;
+  };
+  return std::ranges::count_if(code, is_new) > 0;
 }
 
 /// How many steps have started once the last one that may throw has.
 std::size_t steps_at_risk(const Graph& graph) {
-  std::set<std::vector<std::int64_t>> checked;
+  std::set<CheckKey> checked;
   std::size_t count = 0;
   for (std::size_t position = 0; position < graph.steps.size(); ++position) {
     const Step& step = graph.steps[position];
-    const bool indexes = traits_of(step.kind).family == backend::OpFamily::Indexing;
-    if (indexes ? checked.insert(check_key(step)).second : step.checks_indices() || step.kind == OpKind::User) {
-      count = position + 1;
-    }
+    if (checks_anew(step, checked)) count = position + 1;
     for (const Access& output : step.outputs) {
       if (checked.empty()) break;
       checked.erase(checked.lower_bound({output.buffer}), checked.lower_bound({output.buffer + 1}));

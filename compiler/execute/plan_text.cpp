@@ -30,7 +30,7 @@ const char* kind_of_step(const Step& step) {
 }
 
 std::string heading(const Plan::Kernel& kernel) {
-  return kernel.kind == "batch" ? kernel.kind : text("{} {}", kernel.kind, kernel.shape);
+  return kernel.kind == "batch" || kernel.kind == "chain" ? kernel.kind : text("{} {}", kernel.kind, kernel.shape);
 }
 
 std::string summary(const Plan::Piece& piece) {

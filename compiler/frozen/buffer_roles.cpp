@@ -118,6 +118,7 @@ class BufferAssigner {
     external.buffer = add_buffer(*place.device(), bytes);
     recording_.graph.buffers.back().is_temporary = false;
     recording_.graph.buffers.back().may_be_borrowed = external.role == Role::Input || place.storage->is_borrowed();
+    recording_.graph.buffers.back().is_new_result = external.role == Role::Output;
     external_of_[external.buffer] = boundary_.externals.size();
     recording_.places.push_back(place);
     return boundary_.externals.emplace_back(std::move(external)).buffer;

@@ -24,22 +24,6 @@ bool may_wait(const Graph& graph, const Step& step) {
   return !graph.has_large_temporary(step.inputs) && !graph.has_large_temporary(step.outputs);
 }
 
-Step with_member(Step batch, const Step& member) {
-  if (batch.kind != OpKind::Batch) {
-    batch.members = {batch};
-    batch.kind = OpKind::Batch;
-    batch.shape = {};
-    batch.shape_node = -1;
-    batch.attributes = {};
-    batch.set_program(nullptr);
-  }
-  batch.members.push_back(member);
-  batch.inputs.insert(batch.inputs.end(), member.inputs.begin(), member.inputs.end());
-  batch.outputs.insert(batch.outputs.end(), member.outputs.begin(), member.outputs.end());
-  batch.origins.insert(batch.origins.end(), member.origins.begin(), member.origins.end());
-  return batch;
-}
-
 }  // namespace
 
 void batch_programs(Graph& graph) {
@@ -54,7 +38,10 @@ void batch_programs(Graph& graph) {
     const bool is_close = batch == step - 1 || dag.memory_stays_level(batch, step);
     if (!is_close && !(may_wait(graph, member) && may_wait(graph, dag[batch]))) continue;
     if (dag.waits_for(step, batch) || dag.waits_for(batch, step) || !dag.can_join(batch, step)) continue;
-    dag.join(batch, step, with_member(dag[batch], member));
+    Step joint = dag[batch];
+    joint.become_group(OpKind::Batch);
+    joint.add_member(member);
+    dag.join(batch, step, std::move(joint));
   }
   dag.finish();
 }

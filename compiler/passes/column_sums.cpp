@@ -1,6 +1,7 @@
 // A norm's backward works along rows, while the gradients of its weight and of the bias before it are sums down the
 // columns of the same elements. Taken beside the rows, they cost no second reading.
 
+#include "compiler/cost_model.hpp"
 #include "compiler/lineage.hpp"
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
@@ -12,9 +13,8 @@ namespace tenon::detail {
 namespace {
 
 bool may_take_part(const Step& step) {
-  constexpr std::int64_t large = 1 << 22;
   return step.program != nullptr && step.fusion_limit == FusionLimit::Any && step.may_sum_columns &&
-         !step.device->is_host() && element_count(step.shape) >= large;
+         gains_from_summing_beside(step);
 }
 
 bool is_one_run(const Access& x, const Access& /*same*/) {

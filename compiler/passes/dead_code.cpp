@@ -15,7 +15,10 @@ void eliminate_dead_code(Graph& graph) {
 
   std::vector<Step> kept;
   for (auto step = graph.steps.rbegin(); step != graph.steps.rend(); ++step) {
-    if (std::ranges::all_of(step->outputs, is_dead) && !step->checks_indices() && !step->collective) continue;
+    const auto has_effects = [&] {
+      return step->collective || (step->checks_indices() && !step->is_checked_elsewhere);
+    };
+    if (std::ranges::all_of(step->outputs, is_dead) && !has_effects()) continue;
     if (step->is_program() && step->fusion_limit != FusionLimit::None) drop_outputs(*step, is_dead);
     for (const Access& output : step->outputs) {
       if (!traits_of(step->kind).updates && graph.fills_buffer(output)) is_needed[output.buffer] = false;

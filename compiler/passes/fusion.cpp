@@ -3,7 +3,7 @@
 #include "compiler/passes/fusion.hpp"
 
 #include "compiler/lineage.hpp"
-#include "runtime/primitives.hpp"
+#include "kernels/ir/crosswise.hpp"
 
 #include <algorithm>
 
@@ -37,10 +37,6 @@ bool has_distinct_elements(const Access& access) {
   return true;
 }
 
-bool visits_once(const Access& access, const Access& domain) {
-  return same_count(access, domain) && has_distinct_elements(access);
-}
-
 bool is_per_row(const Step& step, const Access& output) { return output.numel() < element_count(step.shape); }
 
 /// Gives `step` the program, and only the inputs that it reads.
@@ -49,12 +45,11 @@ void install(Step& step, const ProgramBuilder& builder, const std::vector<int>& 
   std::vector<Access> read;
   for (const std::size_t operand : compact_inputs(*program)) read.push_back(step.inputs[operand]);
   step.inputs = std::move(read);
-  step.set_program(intern(program));
 
   const bool writes_elements = !std::ranges::all_of(step.outputs, std::bind_front(is_per_row, std::cref(step)));
   const bool has_rows = reduced_count(step.shape, step.reduced_axes()) > 1;
   const OpKind kind = program_kind(*program, step.reduced_axes(), writes_elements && has_rows);
-  static_cast<LaunchHeader&>(step) = program_header(step.name, *step.program, step.shape, step.reduced_axes(), kind);
+  step.become_program(program, kind, step.reduced_axes());
 }
 
 /// Writes the programs of several steps over one domain one after another.
@@ -93,7 +88,7 @@ class Joiner {
     install(joint_, builder_, values);
     return std::ranges::all_of(joint_.outputs, [&](const Access& output) {
       return std::ranges::none_of(joint_.inputs, [&](const Access& input) {
-        return overlap(input, output) && (input != output || is_per_row(joint_, output));
+        return (input != output || output.table || is_per_row(joint_, output)) && may_meet(input, output);
       });
     });
   }
@@ -105,9 +100,11 @@ class Joiner {
     bool is_stored;
   };
 
+  bool may_meet(const Access& a, const Access& b) const { return overlap(a, b) && !holds(joint_, lie_apart, a, b); }
+
   bool clashes(const Access& access) const {
     return std::ranges::any_of(written_, [&](const Written& earlier) {
-      return earlier.is_stored && overlap(earlier.access, access) && earlier.access != access;
+      return earlier.is_stored && (earlier.access != access || access.table) && may_meet(earlier.access, access);
     });
   }
 
@@ -125,18 +122,25 @@ class Joiner {
 };
 
 std::optional<Step> joined(const Step& first, const Step& second, bool stores_first) {
-  // An index error names one op.
-  if (first.checks_indices() && second.checks_indices() && std::string_view(first.name) != second.name) return {};
+  // The error of a `CheckIndex` names one op.
+  const auto needs_name = [](const Step& step) { return contains(*step.program, Opcode::CheckIndex); };
+  if (needs_name(first) && needs_name(second) && std::string_view(first.name) != second.name) return {};
   if (!first.is_map() && !second.is_map() && first.attributes != second.attributes) return {};
+  const auto scatters = [](const Step& step) {
+    return std::ranges::any_of(step.outputs, [](const Access& x) { return x.table.has_value(); });
+  };
+  if ((scatters(first) && !second.is_map()) || (scatters(second) && !first.is_map())) return {};
   Step joint = second;
+  joint.is_checked_elsewhere = false;
   if (second.is_map()) joint.attributes = first.attributes;
-  if (first.checks_indices()) joint.name = first.name;
+  if (needs_name(first)) joint.name = first.name;
   joint.origins.insert(joint.origins.begin(), first.origins.begin(), first.origins.end());
   std::ranges::sort(joint.origins);
   joint.origins.erase(std::unique(joint.origins.begin(), joint.origins.end()), joint.origins.end());
   joint.fusion_limit = std::min(first.fusion_limit, second.fusion_limit);
   joint.may_batch = first.may_batch && second.may_batch;
   joint.may_sum_columns = first.may_sum_columns && second.may_sum_columns;
+  joint.longest_chain = std::min(first.longest_chain, second.longest_chain);
   Joiner joiner(joint);
   if (!joiner.append(first, stores_first) || !joiner.append(second, true) || !joiner.finish()) return {};
   if (!holds(first, same_shape, shape_of(first), shape_of(second))) return {};
@@ -195,8 +199,12 @@ bool rebase_again(std::span<const Access* const> given, std::span<Access> result
 
 }  // namespace
 
+bool visits_once(const Access& access, const Access& domain) {
+  return !access.table && same_count(access, domain) && has_distinct_elements(access);
+}
+
 std::optional<Step> rebased(const Step& map, const Access& key, const Access& domain, const Access& target) {
-  if (key.shape != map.shape || !holds(map, visits_once, key, shape_of(map))) return {};
+  if (target.table || key.shape != map.shape || !holds(map, visits_once, key, shape_of(map))) return {};
   Step result = map;
   result.shape = domain.shape;
   result.shape_node = domain.node;
@@ -211,7 +219,11 @@ std::optional<Step> rebased(const Step& map, const Access& key, const Access& do
   return result;
 }
 
-std::optional<Step> inlined(const Step& first, const Step& second) { return joined(first, second, false); }
+std::optional<Step> inlined_at(const Step& source, const Step& reader, const Access& input) {
+  const std::optional<Step> moved = rebased(source, source.outputs[0], shape_of(reader), input);
+  std::optional<Step> joint = moved ? joined(*moved, reader, false) : std::nullopt;
+  return joint && fits_one_kernel(*joint) ? joint : std::nullopt;
+}
 
 std::optional<Step> merged(const Step& first, const Step& second) {
   if (first.shape == second.shape) {
@@ -238,7 +250,7 @@ void drop_outputs(Step& step, const std::function<bool(const Access&)>& is_dead)
     inputs.push_back(builder.input(inputs.size(), backend::register_type(input.dtype)));
   std::vector<int> values = builder.splice(*step.program, inputs);
   for (std::size_t i = values.size(); i-- > 0 && values.size() > 1;) {
-    if (!is_dead(step.outputs[i])) continue;
+    if (step.outputs[i].table || !is_dead(step.outputs[i])) continue;
     values.erase(values.begin() + static_cast<std::ptrdiff_t>(i));
     step.outputs.erase(step.outputs.begin() + static_cast<std::ptrdiff_t>(i));
   }
@@ -248,7 +260,8 @@ void drop_outputs(Step& step, const std::function<bool(const Access&)>& is_dead)
 bool fits_one_kernel(const Step& step) {
   constexpr std::size_t max_operands = 24;
   constexpr std::size_t max_instructions = 256;
-  return step.inputs.size() + step.outputs.size() <= max_operands && step.program->code.size() <= max_instructions;
+  return step.inputs.size() + step.outputs.size() <= max_operands && step.program->code.size() <= max_instructions &&
+         (!step.is_program() || !axis_of_crosswise(step));
 }
 
 }  // namespace tenon::detail

@@ -13,8 +13,11 @@ namespace tenon::detail {
 /// that.
 std::optional<Step> rebased(const Step& map, const Access& key, const Access& domain, const Access& target);
 
-/// `second` with the values of `first`, a map over the same domain, computed in place of reading them.
-std::optional<Step> inlined(const Step& first, const Step& second);
+/// Whether `access` names each of as many elements as `domain` has once.
+bool visits_once(const Access& access, const Access& domain);
+
+/// `reader` with the values of the map `source`, whose only output it reads as `input`, computed in place.
+std::optional<Step> inlined_at(const Step& source, const Step& reader, const Access& input);
 
 /// One step that does `first`, then `second`, if each point of one needs only the same point or row of the other.
 std::optional<Step> merged(const Step& first, const Step& second);
@@ -22,7 +25,8 @@ std::optional<Step> merged(const Step& first, const Step& second);
 /// Drops the outputs that `is_dead` picks, with all that only they need. One always stays.
 void drop_outputs(Step& step, const std::function<bool(const Access&)>& is_dead);
 
-/// Whether a backend can be expected to keep the step's values in registers, or in the first cache.
+/// Whether a backend can be expected to keep the step's values in registers, or in the first cache, and to reach its
+/// operands along memory.
 bool fits_one_kernel(const Step& step);
 
 }  // namespace tenon::detail

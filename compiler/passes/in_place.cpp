@@ -1,5 +1,6 @@
 // Lets a result take the memory of an input that is not read again.
 
+#include "compiler/cost_model.hpp"
 #include "compiler/lineage.hpp"
 #include "compiler/passes/passes.hpp"
 
@@ -10,11 +11,10 @@ namespace tenon::detail {
 namespace {
 
 bool can_overwrite(const Graph& graph, const Step& step, const Access& input, Access output) {
-  // Small kernels on a device gain more from not waiting for the input's other readers.
-  constexpr std::size_t small = 2 << 20;
   if (input.buffer < 0 || !graph.is_temporary(input) || output.shape != step.shape) return false;
   const std::size_t bytes = graph.buffers[input.buffer].bytes;
-  if (bytes != graph.buffers[output.buffer].bytes || (step.device->is_asynchronous() && bytes <= small)) return false;
+  // A brief kernel gains more from not waiting for the input's other readers.
+  if (bytes != graph.buffers[output.buffer].bytes || CostModel(step).gains_from_running_beside(bytes)) return false;
   output.buffer = input.buffer;
   bool is_point_for_point = true;
   for_each_access(step, [&](const Access& other, bool writes) {

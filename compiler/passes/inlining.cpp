@@ -1,5 +1,6 @@
 // Computes a cheap map inside its readers, in place of storing it.
 
+#include "compiler/cost_model.hpp"
 #include "compiler/lineage.hpp"
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
@@ -9,27 +10,30 @@
 namespace tenon::detail {
 namespace {
 
-/// Roughly in additions.
-int cost_of(const Program& program) {
-  int cost = 0;
-  for (const Instruction& instruction : program.code) cost += traits_of(instruction.opcode).cost;
-  return cost;
+/// For each of its points. What is broadcast stays in a cache.
+double bytes_read(const Step& map) {
+  double bytes = 0;
+  for (const Access& input : map.inputs) {
+    if (input.table || input.shape == map.shape) bytes += CostModel(map).bytes_moved(map, input);
+  }
+  return bytes / static_cast<double>(element_count(map.shape));
 }
 
-/// For each of its points.
-std::size_t bytes_read(const Step& map) {
-  std::size_t bytes = 0;
-  for (const Access& input : map.inputs) {
-    if (input.is_memory() && input.shape == map.shape) bytes += element_size(input.dtype);
-  }
-  return bytes;
-}
+double bytes_written(const Step& map) { return static_cast<double>(element_size(map.outputs[0].dtype)); }
 
 /// Whether computing it again costs no more than reading it.
 bool is_cheap(const Step& map) {
+  // A reader computes these once, so they only have to be few.
   const bool is_uniform = std::ranges::all_of(map.inputs, [](const Access& input) { return input.numel() == 1; });
-  if (is_uniform) return cost_of(*map.program) <= 24 && map.inputs.size() <= 4;
-  return cost_of(*map.program) <= 4 && bytes_read(map) <= element_size(map.outputs[0].dtype);
+  if (is_uniform) return operations_of(*map.program) <= 24 && map.inputs.size() <= 4;
+  return operations_of(*map.program) <= CostModel(map).hidden_operations() && bytes_read(map) <= bytes_written(map);
+}
+
+/// Whether `producer` works on one row, such as the norm of one token, which each row of `consumer` reads whole.
+bool is_read_by_each_row(const Step& producer, const Step& consumer, const Access& input) {
+  return producer.kind == OpKind::Rows && reduced_count(producer.shape, ~producer.reduced_axes()) == 1 &&
+         consumer.reduced_axes() != 0 && input.shape == reduced_shape(consumer.shape, ~consumer.reduced_axes()) &&
+         holds(producer, visits_once, input, shape_of(producer));
 }
 
 class Inliner {
@@ -89,13 +93,40 @@ class Inliner {
   bool pays(int position, const Step& consumer, const Access& input) const {
     const Step& producer = graph_.steps[position];
     // Such as a gradient that comes in a half type, and is clipped in place. Small ones would only split a batch.
-    constexpr std::int64_t large = 1 << 19;
-    const bool widens = is_cheap(producer) && bytes_read(producer) < element_size(producer.outputs[0].dtype);
-    if (widens && element_count(producer.shape) >= large && is_replaced_by_programs(position)) return true;
+    const bool widens = producer.is_map() && is_cheap(producer) && bytes_read(producer) < bytes_written(producer) &&
+                        !producer.has_tables();
+    const CostModel model(producer);
+    const bool is_small = model.gains_from_running_beside(graph_.buffers[input.buffer].bytes);
+    if (widens && !is_small && is_replaced_by_programs(position)) return true;
     const Uses& uses = uses_[input.buffer];
     const bool can_vanish = graph_.is_temporary(input) && uses.other_readers == 0;
+    if (!producer.is_map()) return can_vanish;
     if (is_cheap(producer)) return can_vanish || std::ranges::none_of(producer.inputs, &Access::is_memory);
     return can_vanish && uses.readers == 1 && input.shape == consumer.shape;
+  }
+
+  static bool may_inline(const Step& producer, const Step& consumer, const Access& input) {
+    if (!producer.is_program() || producer.fusion_limit == FusionLimit::None || producer.outputs.size() != 1)
+      return false;
+    if (!producer.runs_beside(consumer) || input.table || producer.outputs[0].table) return false;
+    if (contains(*producer.program, Opcode::CheckIndex)) return false;
+    if (!producer.is_map()) return is_read_by_each_row(producer, consumer, input);
+    // Every index must still be checked.
+    return !producer.has_tables() || holds(producer, visits_once, input, shape_of(producer));
+  }
+
+  /// As a map, whose reductions then run over the axes of the step that it is inlined into.
+  static Step over_rows_of_reader(Step row) {
+    row.kind = OpKind::Map;
+    row.attributes = {};
+    return row;
+  }
+
+  /// Each sweep along a row may repeat the producer's work.
+  static bool is_faster(const Step& joint, const Step& producer, const Step& consumer) {
+    if (producer.is_map() && is_cheap(producer)) return true;
+    const CostModel model(joint);
+    return model.seconds(joint) <= model.seconds(producer) + model.seconds(consumer);
   }
 
   bool inline_one_input(int now) {
@@ -103,16 +134,16 @@ class Inliner {
     for (const Access& input : consumer.inputs) {
       const int position = last_writer(input);
       if (position < 0) continue;
-      const Step& producer = graph_.steps[position];
-      if (!producer.is_map() || producer.fusion_limit == FusionLimit::None || producer.outputs.size() != 1) continue;
-      if (!producer.runs_beside(consumer) || producer.checks_indices() || !pays(position, consumer, input)) continue;
+      Step& producer = graph_.steps[position];
+      if (!may_inline(producer, consumer, input) || !pays(position, consumer, input)) continue;
       if (!is_cheap(producer) && graph_.is_costly_to_delay(producer, now - position)) continue;
       const auto has_changed = [&](const Access& source) { return last_writer(source) >= position; };
       if (std::ranges::any_of(producer.inputs, has_changed)) continue;
 
-      const std::optional<Step> moved = rebased(producer, producer.outputs[0], shape_of(consumer), input);
-      std::optional<Step> joint = moved ? inlined(*moved, consumer) : std::nullopt;
-      if (!joint || !fits_one_kernel(*joint)) continue;
+      std::optional<Step> joint =
+          inlined_at(producer.is_map() ? producer : over_rows_of_reader(producer), consumer, input);
+      if (!joint || (joint->kind == OpKind::Rows && !is_faster(*joint, producer, consumer))) continue;
+      producer.is_checked_elsewhere = true;
       count_reads(consumer, -1);
       count_reads(*joint, 1);
       if (uses_[input.buffer].readers == 0) count_reads(producer, -1);

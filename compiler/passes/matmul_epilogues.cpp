@@ -1,5 +1,6 @@
 // Fuses the map that follows a matmul into it.
 
+#include "compiler/cost_model.hpp"
 #include "compiler/lineage.hpp"
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
@@ -68,9 +69,10 @@ bool try_to_fuse(StepDag& dag, int product, int map) {
   drop_outputs(*epilogue, [&](const Access& output) { return dag.is_private(output, product, map); });
   if (!fits_one_kernel(*epilogue)) return false;
   // A BLAS writes a large product out first, so one that has to be kept as well would be written twice.
-  constexpr std::int64_t large = 1 << 19;
   const bool keeps_product = first.kind == OpKind::Matmul && !dag.is_private(first.outputs[0], product, map);
-  if (keeps_product && !first.device->is_host() && element_count(first.shape) > large) return false;
+  const CostModel model(first);
+  if (keeps_product && !first.device->is_host() && model.in_launches(model.bytes_moved(first, first.outputs[0])) > 1)
+    return false;
 
   std::optional<Step> fused = with_epilogue(first, std::move(*epilogue));
   if (fused) dag.join(product, map, std::move(*fused));
@@ -79,12 +81,13 @@ bool try_to_fuse(StepDag& dag, int product, int map) {
 
 }  // namespace
 
-void fuse_matmul_epilogues(Graph& graph) {
+void fuse_matmul_epilogues(Graph& graph, bool spares_sums) {
   StepDag dag(graph);
   for (int step = 0; step < dag.size(); ++step) {
-    if (!dag[step].is_map() || dag[step].fusion_limit == FusionLimit::None || dag[step].checks_indices()) continue;
+    const Step& map = dag[step];
+    if (!map.is_map() || map.fusion_limit == FusionLimit::None || contains(*map.program, Opcode::CheckIndex)) continue;
     for (const int earlier : dag.predecessors(step)) {
-      if (try_to_fuse(dag, earlier, step)) break;
+      if (!(spares_sums && is_sum_for_chain(dag[earlier])) && try_to_fuse(dag, earlier, step)) break;
     }
   }
   dag.finish();

@@ -1,5 +1,6 @@
-// Chooses which chains and siblings of steps to fuse.
+// Chooses which programs to fuse with their readers and their siblings.
 
+#include "compiler/cost_model.hpp"
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
@@ -13,21 +14,17 @@ namespace {
 
 bool can_merge(const Step& step) { return step.is_program() && step.fusion_limit == FusionLimit::Any; }
 
-/// A `Rows` kernel gives each row to one worker, which suits it only if rows are short and lie along memory.
-bool suits_rows(const Step& step) {
-  constexpr std::int64_t short_row = 1 << 12;
-  constexpr std::int64_t cached_row = 1 << 16;
-  constexpr std::int64_t many_rows = 128;
-  if (element_count(step.shape) <= short_row) return true;
-  const LoopNest nest(describe(step));
-  return !nest.rows_adjacent && nest.columns.count() <= (nest.rows.count() < many_rows ? short_row : cached_row);
-}
-
 /// Whether `joint` is a better kernel than its two parts.
 using Verdict = bool (*)(const Step& joint, const Step& a, const Step& b);
 
+/// Maps and reductions only gain by merging. A `Rows` kernel gives each row to one worker, and may repeat work.
 bool keeps_rows_efficient(const Step& joint, const Step& a, const Step& b) {
-  return joint.kind != OpKind::Rows || a.kind == OpKind::Rows || b.kind == OpKind::Rows || suits_rows(joint);
+  constexpr std::int64_t fits_any_cache = 1 << 12;
+  if (joint.kind != OpKind::Rows || element_count(joint.shape) <= fits_any_cache) return true;
+  const bool is_new = a.kind != OpKind::Rows && b.kind != OpKind::Rows;
+  if (is_new && LoopNest(describe(joint)).rows_adjacent) return false;  // Left to `fold_reductions_into_maps`.
+  const CostModel model(joint);
+  return (is_new ? model.seconds_by_rows(joint) : model.seconds(joint)) <= model.seconds(a) + model.seconds(b);
 }
 
 /// One sweep can be split among workers along any axis, however long its rows are.
@@ -49,9 +46,9 @@ bool try_to_merge(StepDag& dag, int other, int step, Verdict pays) {
 
 /// Siblings from far apart would keep each other's operands alive, which only small ones can afford.
 bool may_pair(const Step& a, const Step& b) {
-  constexpr std::int64_t small = 1 << 18;
   constexpr int nearby_launches = 8;
-  return element_count(a.shape) <= small || std::abs(a.origins.back() - b.origins.back()) <= nearby_launches;
+  return element_count(a.shape) * std::int64_t{sizeof(float)} <= Graph::negligible_bytes ||
+         std::abs(a.origins.back() - b.origins.back()) <= nearby_launches;
 }
 
 /// The latest few earlier steps of the same kind that read one of the step's large inputs just as it does.
@@ -71,14 +68,10 @@ std::vector<int> siblings_of(StepDag& dag, int step) {
   return siblings;
 }
 
-/// A small reduction is better off beside the map's other readers, which would otherwise wait for its totals.
 std::vector<int> maps_before_large_reduction(StepDag& dag, int step) {
-  constexpr std::int64_t large = 1 << 22;
-  const Step& reduction = dag[step];
-  if (reduction.kind != OpKind::Reduce || reduction.device->is_host() || element_count(reduction.shape) < large)
-    return {};
+  if (dag[step].kind != OpKind::Reduce || !gains_from_summing_beside(dag[step])) return {};
   std::vector<int> maps = dag.predecessors(step);
-  std::erase_if(maps, [&](int map) { return !dag[map].is_map() || element_count(dag[map].shape) < large; });
+  std::erase_if(maps, [&](int map) { return !dag[map].is_map() || !gains_from_summing_beside(dag[map]); });
   return maps;
 }
 
@@ -100,7 +93,7 @@ void merge_all(Graph& graph, const Candidates& candidates, Verdict pays = keeps_
 
 }  // namespace
 
-void merge_chains(Graph& graph) {
+void merge_with_readers(Graph& graph) {
   merge_all(graph, [](const StepDag& dag, int step) { return dag.predecessors(step); });
 }
 

@@ -7,18 +7,24 @@ namespace tenon::detail {
 void optimise(Graph& graph) {
   eliminate_dead_code(graph);
   eliminate_common_subexpressions(graph);
+  put_channels_last(graph);
+  index_by_tables(graph);
+  reduce_vector_products(graph);
   inline_maps(graph);
   eliminate_dead_code(graph);
+  split_maps_over_pieces(graph);
   write_through_copies(graph);
   // Twice: a map that follows a product needs no launch at all, and some follow one only once they are merged.
-  fuse_matmul_epilogues(graph);
-  merge_chains(graph);
+  fuse_matmul_epilogues(graph, true);
+  merge_with_readers(graph);
   eliminate_dead_code(graph);
-  fuse_matmul_epilogues(graph);
+  fuse_matmul_epilogues(graph, true);
   merge_siblings(graph);
+  if (chain_narrow_layers(graph)) fuse_matmul_epilogues(graph, false);
   recompute_saved_maps(graph);
   fold_reductions_into_maps(graph);
   fold_column_sums_into_rows(graph);
+  recompute_in_readers(graph);
   batch_programs(graph);
   gather_segments(graph);
   overwrite_dead_inputs(graph);

@@ -10,16 +10,30 @@ namespace tenon::detail {
 void eliminate_dead_code(Graph& graph);
 /// Lets the readers of a step that repeats an earlier one read that one's outputs.
 void eliminate_common_subexpressions(Graph& graph);
+/// Lays temporary images out with their channels last, around the convolutions that their backend prefers so.
+void put_channels_last(Graph& graph);
+/// Turns gathers and scatters into maps with a table.
+void index_by_tables(Graph& graph);
+/// Turns products with one row or one column into reductions, on a device where those are as fast.
+void reduce_vector_products(Graph& graph);
 /// Computes a map inside the programs that read it, through any view, where that is cheaper than storing it.
 void inline_maps(Graph& graph);
+/// Runs the only reader of a buffer that maps have filled piece by piece over each piece.
+void split_maps_over_pieces(Graph& graph);
 /// Lets a product or attention write straight to where its result would be copied.
 void write_through_copies(Graph& graph);
 /// Joins a program with one that reads its outputs, in the place where they are made.
-void merge_chains(Graph& graph);
+void merge_with_readers(Graph& graph);
 /// Joins programs that read the same elements.
 void merge_siblings(Graph& graph);
-/// Joins a product with the maps that follow it.
-void fuse_matmul_epilogues(Graph& graph);
+/// Joins a product with the maps that follow it. With `spares_sums`, not one that `is_sum_for_chain`.
+void fuse_matmul_epilogues(Graph& graph, bool spares_sums);
+/// Joins narrow products over many rows with the maps and sums around them. False if there is no such product.
+bool chain_narrow_layers(Graph& graph);
+/// Whether it is a product that a chain could hold.
+bool suits_chain(const Step& product);
+/// Whether it is such a product that sums over the rows, as a weight's gradient does.
+bool is_sum_for_chain(const Step& product);
 /// Drops a large map's result after its early uses, where a later kernel that reads its inputs anyway can make it
 /// again.
 void recompute_saved_maps(Graph& graph);
@@ -27,6 +41,8 @@ void recompute_saved_maps(Graph& graph);
 void fold_reductions_into_maps(Graph& graph);
 /// Lets a large program over rows also take the sums down the columns of what it reads or writes.
 void fold_column_sums_into_rows(Graph& graph);
+/// Drops a large output of a program where its readers can compute it in less time than it takes to store and load.
+void recompute_in_readers(Graph& graph);
 /// Gathers independent runs of one program into one launch.
 void batch_programs(Graph& graph);
 /// Moves transfers and host work out from between a device's kernels, so that those form few segments.

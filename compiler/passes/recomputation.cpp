@@ -21,8 +21,6 @@ struct Repetition {
   int first_late_use;
 };
 
-bool writes_to(const Step& step, int buffer) { return std::ranges::count(step.outputs, buffer, &Access::buffer) > 0; }
-
 std::optional<Repetition> find_repetition(const Graph& graph, const std::vector<std::vector<int>>& users,
                                           int position) {
   const Step& map = graph.steps[position];
@@ -38,7 +36,7 @@ std::optional<Repetition> find_repetition(const Graph& graph, const std::vector<
   bool is_rewritten = false;
   for_each_access(map, [&](const Access& access, bool writes) {
     for (const int user : users[access.buffer]) {
-      is_rewritten |= (user > position || (user == position && !writes)) && writes_to(graph.steps[user], access.buffer);
+      is_rewritten |= (user > position || (user == position && !writes)) && graph.steps[user].writes_to(access.buffer);
     }
   });
   const Access& source = *std::ranges::find_if(map.inputs, is_large);

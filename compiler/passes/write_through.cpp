@@ -15,24 +15,6 @@ bool is_plain_copy(const Step& step) {
          step.program->code.size() == 1 && step.program->code[0].type == backend::register_type(step.inputs[0].dtype);
 }
 
-/// Whether they may share an element. Unlike `overlap`, it tells apart ranges of columns of one matrix.
-bool may_meet(const Access& a, const Access& b) {
-  const auto within_period = [](const Access& x, std::int64_t period) {
-    Access rest = x;
-    rest.offset %= period;
-    for (std::int64_t& stride : rest.strides) stride %= period;
-    return rest.extent();
-  };
-  return overlap(a, b) && std::ranges::none_of(a.strides, [&](std::int64_t period) {
-           if (period <= 1) return false;
-           const Extent first = within_period(a, period);
-           const Extent second = within_period(b, period);
-           return Extent{0, period}.contains(first) && Extent{0, period}.contains(second) && !first.overlaps(second);
-         });
-}
-
-bool lie_apart(const Access& a, const Access& b) { return !may_meet(a, b); }
-
 bool is_matrix(const Access& x, const Access& /*same*/) { return matrix_layout(x.shape, x.strides).has_value(); }
 
 bool has_aligned_rows(const Access& x, const Access& /*same*/) {

@@ -282,6 +282,7 @@ Graph Piece::graph(std::span<const int> number_sources) const {
   for (const Buffer& buffer : buffers_) {
     const std::size_t bytes = buffer.is_new() ? buffer.storage->bytes() : 0;
     graph.buffers.push_back({Ref(&buffer.storage->device()), bytes, buffer.is_temporary, !buffer.is_new()});
+    graph.buffers.back().is_new_result = buffer.is_new() && !buffer.is_temporary;
   }
   graph.steps.resize(size());
   const int* source = number_sources.data();

@@ -66,9 +66,8 @@ struct KernelOpOptions {
   /// As that of a `CustomOp`; a number is a tensor without axes here. Without it, backward through the op throws.
   CustomOp::Backward backward{};
   std::function<std::size_t(const TensorList& inputs)> workspace_bytes{};
-  /// A compiled step calls a kernel later than eager code, and on CUDA only once for many calls. So a function that has
-  /// captured something runs at once, which splits the step, unless this promises that what it has captured is
-  /// constant.
+  /// A compiled step calls a kernel when its piece ends. So a function that has captured something runs at once, which
+  /// splits the step, unless this promises that what it has captured stays the same during a step.
   bool captures_constants = false;
   /// False for a `cuda` function that a CUDA graph cannot hold, as when it synchronises.
   bool in_cuda_graph = true;

@@ -19,12 +19,21 @@ inline void run(const Prepared& prepared, const Word* arguments, void* workspace
   static_cast<const Kernel&>(*prepared.kernel).run(arguments, workspace);
 }
 
+/// The launch argument of an operand, so many elements further on.
+inline Word advanced(Word argument, const Operand& operand, std::int64_t elements) {
+  if (operand.source == Source::Scalar) return argument;
+  const auto unit = static_cast<std::int64_t>(operand.source == Source::Position ? 1 : element_size(operand.dtype));
+  return {argument.integer + elements * unit};
+}
+
 /// The most operands that a program may have.
 inline constexpr std::size_t max_operands = 64;
 
 Prepared prepare_program(const Op& op);
 Prepared prepare_matmul(const Op& op);
 Prepared prepare_fused_matmul(const Op& op);
+Prepared prepare_chain(const Op& op);
+Prepared prepare_recurrence(const Op& op);
 Prepared prepare_attention(const Op& op);
 Prepared prepare_indexing(const Op& op);
 Prepared prepare_scan(const Op& op);

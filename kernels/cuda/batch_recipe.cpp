@@ -7,6 +7,7 @@
 #include <bit>
 #include <gsl/narrow>
 #include <set>
+#include <utility>
 
 namespace tenon::detail::cuda {
 namespace {
@@ -63,6 +64,7 @@ void add_batch(Recipe& recipe, const Op& op, Slots slots) {
   std::array<std::vector<Call>, 2> stages;  // Every member's sweep, then the joins.
   std::set<std::string> programs;
   std::vector<Call> apart;
+  const std::vector<Call> earlier = std::exchange(recipe.calls, {});
   for (const Op& member : op.members) {
     if (member.kind != OpKind::Map && member.kind != OpKind::Reduce && member.kind != OpKind::Rows) {
       recipe.refusal = "only programs are batched";
@@ -89,6 +91,7 @@ void add_batch(Recipe& recipe, const Op& op, Slots slots) {
     }
   }
   for (Call& call : recipe.calls) call.words.resize(word_count);
+  recipe.calls.insert(recipe.calls.begin(), earlier.begin(), earlier.end());
   std::ranges::move(apart, std::back_inserter(recipe.calls));
 }
 

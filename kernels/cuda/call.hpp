@@ -47,15 +47,16 @@ struct KernelSource {
 struct Call {
   std::string_view name;
   std::string_view header;
-  std::string prelude;  ///< Touches no global memory, and so runs before the wait for earlier kernels.
+  std::string prelude;  ///< Reads and writes no global memory, and so runs before the wait for earlier kernels.
   std::string body;
   std::int64_t blocks = 1;
   std::array<std::int64_t, 2> tiles{1, 1};  ///< The grid's other two axes.
   int threads = block_threads;
   int resident_blocks = 0;        ///< If not 0, the compiler leaves registers for this many on a multiprocessor.
   std::int64_t shared_bytes = 0;  ///< Beyond those that the code declares.
-  std::vector<std::int64_t> words;
-  std::vector<Binding> bindings;
+  bool is_cooperative = false;    ///< Its blocks wait for each other, so all must run at once.
+  std::vector<std::int64_t> words{};
+  std::vector<Binding> bindings{};
 
   std::string pass(std::int64_t value);
   std::string pass(Slot slot);
@@ -95,6 +96,11 @@ inline constexpr std::int64_t max_tiles = 65535;
 /// The device type that holds a dtype in memory, and the one for a register type.
 std::string_view stored_type(DType dtype);
 std::string_view held_type(DType type);
+
+/// Of a `SharedTile`.
+inline std::int64_t tile_bytes(DType dtype, std::int64_t lines, std::int64_t length) {
+  return lines * tile_pitch_bytes(length, static_cast<std::int64_t>(element_size(dtype)));
+}
 
 /// The logarithm of the least power of two that is at least `count`.
 int bits_for(std::int64_t count) noexcept;

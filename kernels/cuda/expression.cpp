@@ -22,8 +22,8 @@ const char* general_pattern(Opcode opcode) {
     case Opcode::Expm1: return "expm1{3}({0})";
     case Opcode::Log: return "log{3}({0})";
     case Opcode::Log1p: return "log1p{3}({0})";
-    case Opcode::Sin: return "sin{3}({0})";
-    case Opcode::Cos: return "cos{3}({0})";
+    case Opcode::Sin: return "sine({0})";
+    case Opcode::Cos: return "cosine({0})";
     case Opcode::Tan: return "tan{3}({0})";
     case Opcode::Asin: return "asin{3}({0})";
     case Opcode::Acos: return "acos{3}({0})";
@@ -93,7 +93,7 @@ std::string expression(const Instruction& instruction, const std::array<std::str
     return word_value(text("static_cast<i64>({:#x}ULL)", static_cast<std::uint64_t>(immediate)), instruction.type);
   }
   if (instruction.opcode == Opcode::Narrow) {
-    return text("widen(narrow<{}>({}))", stored_type(static_cast<DType>(immediate)), args[0]);
+    return text("rounded<{}>({})", stored_type(static_cast<DType>(immediate)), args[0]);
   }
   const char* pattern = (instruction.type == int64 ? integer_pattern : general_pattern)(instruction.opcode);
   return fmt::format(fmt::runtime(pattern), args[0], args[1], args[2], instruction.type == float32 ? "f" : "");

@@ -1,7 +1,8 @@
-// Gathers and scatters.
+// Gathers and scatters: as maps with a table, or in the order of a sort where that must repeat.
 
 #include "core/fail.hpp"
 #include "kernels/cuda/recipe.hpp"
+#include "kernels/ir/tables.hpp"
 
 #include <array>
 
@@ -10,7 +11,7 @@ namespace {
 
 std::string_view element_type(const Op& op) {
   const DType dtype = op.outputs[0].dtype;
-  if (op.kind == OpKind::Scatter && op.accumulate) return summed_type(dtype);
+  if (op.accumulate) return summed_type(dtype);
   constexpr std::array by_size{"u8", "u16", "u32", "u64"};
   return by_size.at(bits_for(static_cast<std::int64_t>(element_size(dtype))));
 }
@@ -18,7 +19,7 @@ std::string_view element_type(const Op& op) {
 /// A call with one thread for each position of `loops`, which it names `point`.
 Call start_call(std::string_view name, const Op& op, const Loops& loops) {
   Call call{.name = name, .header = "indexing.cuh", .blocks = ceil_div(loops.count(), block_threads)};
-  const Operand& indexed = op.kind == OpKind::Gather ? op.inputs[0] : op.outputs[0];
+  const Operand& indexed = op.outputs[0];
   const IndexedAxis axis{indexed.shape[op.axis], indexed.strides[op.axis], name_number(op.name)};
   call.body = text("if (thread_number(block) >= {}) return;\n", call.pass(loops.count()));
   call.body +=
@@ -33,24 +34,27 @@ void declare_pointer(Call& call, std::string_view name, std::string_view type, S
   call.body += text("auto* const {} = {}{};\n", name, base, call.pass_offset("point", strides));
 }
 
-/// Loops over the op's shape. The operand that is not indexed chooses their order, as its accesses can coalesce.
+/// Loops over the op's shape. The source chooses their order, as its accesses can coalesce.
 Loops index_loops(const Op& op, std::vector<Strides> strides) {
-  strides.push_back(op.kind == OpKind::Gather ? op.outputs[0].strides : op.inputs[0].strides);
+  strides.push_back(op.inputs[0].strides);
   std::swap(strides.front(), strides.back());
   Loops loops = make_loops(op.shape, ~AxisMask{0}, strides);
   std::swap(loops.strides.front(), loops.strides.back());
   return loops;
 }
 
+/// Elements that only move do so as integers, which keeps every bit.
 void add_unordered(Recipe& recipe, const Op& op, Slots slots) {
-  const bool gathers = op.kind == OpKind::Gather;
-  const Loops loops = index_loops(op, indexing_strides(op));
-  Call call = start_call(gathers ? "tenon_gather" : "tenon_scatter", op, loops);
-  declare_pointer(call, "source", element_type(op), slots[0], loops.strides[0]);
-  declare_pointer(call, "index", "i64", slots[1], loops.strides[1]);
-  declare_pointer(call, "out", element_type(op), slots[2], loops.strides[2]);
-  call.body += (gathers ? "gather" : text("scatter<{}>", op.accumulate)) + "(source, index, out, axis, errors);\n";
-  recipe.calls.push_back(std::move(call));
+  constexpr std::array by_size{uint8, int16, int32, int64};
+  const bool adds = op.kind == OpKind::Scatter && op.accumulate;
+  Op map = op;
+  const DType dtype =
+      adds ? op.outputs[0].dtype : by_size.at(bits_for(static_cast<std::int64_t>(element_size(op.outputs[0].dtype))));
+  map.kind = OpKind::Map;
+  map.inputs[0].dtype = map.outputs[0].dtype = dtype;
+  map.program = indexing_program(op.kind, adds, dtype, op.name.c_str());
+  make_table(op.kind == OpKind::Gather ? map.inputs[0] : map.outputs[0], op.axis, op.shape);
+  add_program(recipe, map, slots);
 }
 
 /// Copies each distinct line of the index, sorts it, and lets one thread apply each run of equal indices.

@@ -2,25 +2,14 @@
 
 #include "core/fail.hpp"
 #include "kernels/cuda/program_writer.hpp"
+#include "kernels/ir/chain.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace tenon::detail::cuda {
 namespace {
 
 using std::int64_t;
-
-/// A `Matmul` as the `FusedMatmul` that stores the product, or adds its third input to it.
-Op as_fused(Op op) {
-  const DType type = backend::register_type(op.outputs[0].dtype);
-  ProgramBuilder builder;
-  int result = builder.input(0, type);
-  if (op.inputs.size() == 3) result = builder.add({Opcode::Add, type, {result, builder.input(1, type)}});
-  op.kind = OpKind::FusedMatmul;
-  op.program = builder.finish(std::array{result});
-  return op;
-}
 
 /// Whether a `FusedMatmul` only adds a row vector, which cuBLASLt does as it stores.
 bool only_adds_bias(const Op& op) {
@@ -28,7 +17,8 @@ bool only_adds_bias(const Op& op) {
   const Operand& bias = op.inputs[2];
   const Operand& out = op.outputs[0];
   const DType dtype = op.inputs[0].dtype;
-  if (bias.source != Source::Memory || bias.dtype != dtype || out.dtype != dtype) return false;
+  if (bias.table || out.table || bias.source != Source::Memory || bias.dtype != dtype || out.dtype != dtype)
+    return false;
   if (reach(op.shape, bias.strides).size() != op.shape.back() || bias.strides.back() != 1) return false;
   if (!matrix_layout(out.shape, out.strides)) return false;
   const std::vector<Instruction>& code = op.program->code;
@@ -38,15 +28,6 @@ bool only_adds_bias(const Op& op) {
          is_input(sum.args[0]) && is_input(sum.args[1]) && code[sum.args[0]].immediate != code[sum.args[1]].immediate;
 }
 
-void add_library_matmul(Recipe& recipe, const Op& op, Slots slots) {
-  if (op.kind == OpKind::FusedMatmul && !only_adds_bias(op)) {
-    recipe.refusal = "cuBLASLt and a separate map are faster at this size and dtype";
-    return;
-  }
-  recipe.library_matmul = op;
-  if (op.inputs.size() == 3) add_copy(recipe, op.inputs[2], op.outputs[0], slots[2], slots[3]);
-}
-
 class MatmulPlanner {
  public:
   MatmulPlanner(Recipe& recipe, const Op& op) : recipe_(recipe), op_(op), row_axis_(op.shape.size() - 2) {
@@ -54,11 +35,12 @@ class MatmulPlanner {
     for (std::size_t i = 0; i < strides.size(); ++i) strides[i] = operand_at(op, i).strides;
     batches_ = make_loops(op.shape, axis_bit(row_axis_) - 1, strides);
     plan_.depth = op.inputs[0].shape.back();
+    const bool is_halved = is_half(op.inputs[0].dtype);
     cut_into(32);
     if (tiles() < recipe.card.multiprocessors / 2 || std::min(plan_.left.size, plan_.right.size) <= 16) cut_into(16);
 
     constexpr int64_t panels_worth_a_launch = 16;
-    const int64_t panel_depth = panel_elements / tile_;
+    const int64_t panel_depth = is_halved ? half_panel_depth(tile_) : panel_elements / tile_;
     const int64_t panels = ceil_div(plan_.depth, panel_depth);
     const int64_t room = std::max<int64_t>(2 * recipe.card.multiprocessors / tiles(), 1);
     plan_.part_bits = panels <= panels_worth_a_launch ? 0 : bits_for(std::min(panels, room) + 1) - 1;
@@ -69,11 +51,13 @@ class MatmulPlanner {
   /// cuBLASLt has the higher rate, and the tiled kernel the lower latency.
   bool beats_library() const {
     const DType dtype = op_.inputs[0].dtype;
-    if (dtype != float32 && dtype != float64) return false;
+    if (is_tiny()) return true;
     if (std::max(tiles_along(plan_.left), tiles_along(plan_.right)) > max_tiles) return false;
     constexpr double float32_steps_per_multiprocessor = 1 << 20;
     const double limit = float32_steps_per_multiprocessor * static_cast<double>(recipe_.card.multiprocessors) /
-                         (dtype == float64 || op_.allow_tf32 ? 4 : 1);
+                         (is_half(dtype)                       ? 5
+                          : dtype == float64 || op_.allow_tf32 ? 4
+                                                               : 1);
     // cuBLASLt needs a launch for each step of all batch axes but one.
     const int64_t tiles_in_launch = tiles() / batches_.count() * std::ranges::max(batches_.sizes);
     const auto depth = static_cast<double>(std::max<int64_t>(plan_.depth, 16));
@@ -82,6 +66,10 @@ class MatmulPlanner {
 
   void add_calls(Slots slots) {
     write_body(slots);
+    if (is_tiny()) {
+      call_.blocks = ceil_div(element_count(tiny_threads()), block_threads);
+      return recipe_.calls.push_back(std::move(call_));
+    }
     call_.blocks = batches_.count() * parts();
     call_.tiles = {tiles_along(plan_.left), tiles_along(plan_.right)};
     recipe_.calls.push_back(call_);
@@ -93,6 +81,16 @@ class MatmulPlanner {
   }
 
  private:
+  /// Whether there are more products than the card runs blocks, each of which would leave most of a tile empty.
+  bool is_tiny() const {
+    constexpr int64_t least_tile = 16;
+    return batches_.count() > 8 * recipe_.card.multiprocessors && plan_.depth <= 4 * least_tile &&
+           plan_.left.size * plan_.right.size * plan_.depth < least_tile * least_tile * least_tile;
+  }
+  /// Only neighbours in memory are worth a pack.
+  int tiny_width() const { return plan_.right.stride == 1 && plan_.right.size % 4 == 0 ? 4 : 1; }
+  Shape tiny_threads() const { return {batches_.count(), plan_.left.size, plan_.right.size / tiny_width()}; }
+
   int64_t parts() const { return int64_t{1} << plan_.part_bits; }
   int64_t tiles_along(const Side& side) const { return ceil_div(side.size, tile_); }
   int64_t tiles() const { return batches_.count() * tiles_along(plan_.left) * tiles_along(plan_.right); }
@@ -129,30 +127,35 @@ class MatmulPlanner {
   void write_body(Slots slots) {
     const DType dtype = op_.inputs[0].dtype;
     const std::string_view type = stored_type(dtype);
+    const DType held = backend::register_type(dtype);
     call_.name = "tenon_matmul";
     call_.header = "matmul.cuh";
     const std::string plan = call_.pass_plan("MatmulPlan", plan_);
-    call_.prelude =
-        text("const MatmulTile<{}, {}, {}, {}, {}> product({}, {}, block);\nconst int count = product.count;\n", type,
-             tile_, lines(0), lines(1), batches_.sizes.size(), plan, call_.pass_sizes(batches_.sizes));
-    std::string matrices;
+    const std::string sizes = call_.pass_sizes(batches_.sizes);
+    std::array<std::string, 2> factors;
     for (std::size_t i = 0; i < 2; ++i) {
-      matrices += call_.pass_pointer(type, slots[i]);
-      matrices += call_.pass_offset("product.batch", batches_.strides[i]) + ", ";
+      factors.at(i) = call_.pass_pointer(type, slots[i]);
+      factors.at(i) += call_.pass_offset("product.batch", batches_.strides[i]);
     }
-    const int64_t partials = parts() > 1 ? tiles() * parts() * tile_ * tile_ : 0;
-    matrices += call_.pass_pointer(type, recipe_.reserve(partials * static_cast<int64_t>(element_size(dtype))));
+    std::string matrices = text("{}, {}", factors[0], factors[1]);
+    if (is_tiny()) {
+      call_.prelude = text("const TinyProducts<{}, {}, {}> product({}, {}, {}, block);\n", type, tiny_width(),
+                           batches_.sizes.size(), plan, sizes, call_.pass_sizes(tiny_threads()));
+    } else {
+      if (is_half(dtype)) call_.shared_bytes = 2 * half_stages * half_panel_bytes(tile_);
+      call_.prelude = text("const MatmulTile<{}, {}, {}, {}, {}> product({}, {}, block);\n", type, tile_, lines(0),
+                           lines(1), batches_.sizes.size(), plan, sizes);
+      const int64_t partials = parts() > 1 ? tiles() * parts() * tile_ * tile_ : 0;
+      matrices += ", " + call_.pass_pointer(held_type(held),
+                                            recipe_.reserve(partials * static_cast<int64_t>(element_size(held))));
+    }
+    call_.prelude += "const int count = product.count;\n";
 
-    // A thread has few elements, so the whole epilogue runs for each of them.
     const Op epilogue = epilogue_part(op_);
-    Schedule schedule(epilogue, LoopNest(epilogue), false);
-    std::ranges::fill(schedule.levels, Level::Element);
-    std::vector<int> values(schedule.levels.size());
-    std::vector<std::size_t> outputs(op_.outputs.size());
-    std::iota(values.begin(), values.end(), 0);
-    std::iota(outputs.begin(), outputs.end(), 0);
-    const Stretch stretch{Level::Element, values, outputs};
-    ProgramWriter writer(call_, epilogue, schedule, pass_places(slots), tile_ * tile_ / block_threads, 1);
+    const ElementSchedule elements(epilogue);
+    const Stretch stretch = elements.stretch();
+    ProgramWriter writer(call_, epilogue, elements.schedule, pass_places(slots),
+                         is_tiny() ? tiny_width() : tile_ * tile_ / block_threads, 1);
     writer.load(stretch);  // First, so that the product hides the wait.
     call_.body += text("const auto m0 = product.compute({});\nif (!product.finishes) return;\n", matrices);
     writer.compute_and_store(stretch);
@@ -171,17 +174,25 @@ class MatmulPlanner {
 
 void add_matmul(Recipe& recipe, const Op& op, Slots slots) {
   const DType dtype = op.inputs[0].dtype;
-  const Op fused = op.kind == OpKind::Matmul ? as_fused(op) : op;
+  const Op fused = as_fused(op);
   recipe.refusal = is_floating_point(dtype) ? program_refusal(fused) : text("no product for {}", dtype);
   for (const Operand& factor : std::span(op.inputs).first(2)) {
     if (!matrix_layout(factor.shape, factor.strides)) recipe.refusal = "a factor has no contiguous axis";
   }
   if (!recipe.refusal.empty()) return;
   MatmulPlanner planner(recipe, fused);
+  const bool has_epilogue = op.kind == OpKind::FusedMatmul && !only_adds_bias(op);
   if (planner.beats_library()) {
     planner.add_calls(slots);
+  } else if (!has_epilogue) {
+    recipe.library_matmul = op;
+    if (op.inputs.size() == 3) add_copy(recipe, op.inputs[2], op.outputs[0], slots[2], slots[3]);
+  } else if (role_in_chain(op) == ChainRole::Product) {
+    Op chain{{}, OpKind::Chain};
+    chain.members = {op};
+    add_chain(recipe, chain, slots);
   } else {
-    add_library_matmul(recipe, op, slots);
+    recipe.refusal = "cuBLASLt and a separate map are faster at this size and dtype";
   }
 }
 

@@ -7,13 +7,10 @@
 #include <numeric>
 
 namespace tenon::detail::cuda {
-namespace {
 
 std::string sliding_type(const WindowAxis& axis) {
   return text("Sliding<{}, {}, {}, {}>", axis.size, axis.stride, axis.padding, axis.dilation);
 }
-
-}  // namespace
 
 void add_pooling(Recipe& recipe, const Op& op, Slots slots) {
   const PoolLayout layout(op);
@@ -21,14 +18,16 @@ void add_pooling(Recipe& recipe, const Op& op, Slots slots) {
   const Operand& out = op.outputs[0];
   const auto widest = static_cast<std::int64_t>(16 / std::min(element_size(in.dtype), element_size(out.dtype)));
   const std::int64_t width = std::gcd(layout.lanes, widest);
-  const Shape threads{layout.planes, out.shape[2], out.shape[3], layout.lanes / width};
+  const std::int64_t run =
+      layout.lanes == 1 ? std::gcd(out.shape[3], op.kind == OpKind::SumPoolGradient ? widest : 2) : 1;
+  const Shape threads{layout.planes, out.shape[2], out.shape[3] / run, layout.lanes / width};
 
   Call call{.name = "tenon_pool", .header = "pooling.cuh", .blocks = ceil_div(element_count(threads), block_threads)};
   call.body = text("if (thread_number(block) >= {}) return;\n", call.pass(element_count(threads)));
   call.body += text("const Point<4> point(thread_number(block), {});\n", call.pass_sizes(threads));
-  call.body += text("const Pooling<{}, {}, {}> pooling{{{}, point, thread_number(block) * {}}};\n",
-                    sliding_type(op.window.down), sliding_type(op.window.along), width,
-                    call.pass_plan("PoolPlan", PoolPlan{in.shape[2], in.shape[3], layout.lanes}), width);
+  call.body += text("const Pooling<{}, {}, {}, {}> pooling{{{}, point, thread_number(block) * {}}};\n",
+                    sliding_type(op.window.down), sliding_type(op.window.along), width, run,
+                    call.pass_plan("PoolPlan", PoolPlan{in.shape[2], in.shape[3], layout.lanes}), width * run);
 
   const auto pointer = [&](std::size_t position) {
     return call.pass_pointer(stored_type(operand_at(op, position).dtype), slots[position]);

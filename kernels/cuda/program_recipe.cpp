@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "kernels/cuda/program_writer.hpp"
 #include "kernels/cuda/traversal.hpp"
+#include "kernels/ir/crosswise.hpp"
 
 #include <utility>
 
@@ -22,7 +23,8 @@ class TraversalWriter {
   TraversalWriter(Recipe& recipe, const Op& op, const TraversalGeometry& geometry)
       : recipe_(recipe), op_(op), geometry_(geometry), schedule_(geometry.schedule) {}
 
-  void add_calls(Slots slots) {
+  /// `last_shift` is added to the last operand's address, in bytes.
+  void add_calls(Slots slots, std::string_view last_shift = {}) {
     TraversalPlan plan = geometry_.plan;
     call_.name = geometry_.mode == Mode::Flat ? "tenon_map" : "tenon_rows";
     call_.header = "traversal.cuh";
@@ -32,9 +34,11 @@ class TraversalWriter {
     call_.blocks = geometry_.groups(plan.lane_bits) * plan.parts;
     call_.prelude = traversal_text();
     const std::string row_caches = row_cache_text();
-    ProgramWriter writer(call_, op_, schedule_, pass_places(slots), geometry_.width, geometry_.row_width());
+    std::vector<Place> places = pass_places(slots);
+    places.back().word += last_shift;
+    ProgramWriter writer(call_, op_, schedule_, places, geometry_.width, geometry_.row_width());
     if (geometry_.summed.empty()) {
-      call_.prelude += row_caches;
+      call_.prelude += row_caches + prefetch_text(places);
       write_rows(writer);
     } else {
       write_rows_in_turn(writer, std::exchange(call_.prelude, row_caches));
@@ -79,6 +83,20 @@ class TraversalWriter {
       }
     }
     return code;
+  }
+
+  /// Of each thread's first pack.
+  std::string prefetch_text(const std::vector<Place>& places) const {
+    std::string code;
+    for (const std::size_t i : geometry_.prefetched) {
+      code +=
+          text("prefetch(pointer<{}>({}){});\n", stored_type(op_.inputs[i].dtype), places[i].word, places[i].offset);
+    }
+    return code.empty() ? code
+                        : text(
+                              "if (traversal.first < traversal.end) {{\nconst auto column = "
+                              "traversal.column(traversal.first);\n{}}}\n",
+                              code);
   }
 
   std::vector<Place> pass_places(Slots slots) {
@@ -254,6 +272,69 @@ void add_with_column_sums(Recipe& recipe, const Op& op, const TraversalGeometry&
   add_program(recipe, join, join_slots);
 }
 
+/// The elements of the dense table that a map's last output adds to, if so many terms go to each that they would queue
+/// for longer than two more launches take. Otherwise 0.
+int64_t crowded_elements(const Op& op) {
+  constexpr int64_t long_queue = 1024;
+  const Operand& out = op.outputs.back();
+  if (op.kind != OpKind::Map || !out.table || op.program->code[op.program->outputs.back()].opcode != Opcode::PutAdd)
+    return 0;
+  int64_t count = out.table->size;
+  int64_t span = 1 + (out.table->size - 1) * out.table->stride;
+  for (std::size_t axis = 0; axis < out.shape.size(); ++axis) {
+    if (out.strides[axis] < 0) return 0;
+    if (out.strides[axis] > 0) count *= out.shape[axis];
+    span += (out.shape[axis] - 1) * out.strides[axis];
+  }
+  const bool is_summed_as_stored = out.dtype == backend::register_type(out.dtype);
+  return is_summed_as_stored && span == count && element_count(op.shape) >= std::max<int64_t>(count, 16) * long_queue
+             ? count
+             : 0;
+}
+
+/// The blocks take turns among copies of the table, which a reduction then adds to it.
+void add_with_table_copies(Recipe& recipe, const Op& op, const TraversalGeometry& geometry, Slots slots,
+                           int64_t count) {
+  constexpr int64_t copies = 128;
+  const DType dtype = op.outputs.back().dtype;
+  const auto size = static_cast<int64_t>(element_size(dtype));
+  const auto pitch = static_cast<int64_t>(round_up(count, 32));
+  std::vector<Slot> spread(slots.begin(), slots.end());
+  spread.back() = add_zeros(recipe, dtype, copies * pitch);
+  TraversalWriter(recipe, op, geometry).add_calls(spread, text(" + block % {} * {}", copies, pitch * size));
+
+  ProgramBuilder builder;
+  const int sum = builder.add({Opcode::ReduceSum, dtype, {builder.input(0, dtype)}});
+  const int total = builder.add({Opcode::Add, dtype, {sum, builder.input(1, dtype)}});
+  Op join{{}, OpKind::Reduce, op.name, {copies, count}, builder.finish({&total, 1})};
+  join.reduced_axes = axis_bit(0);
+  join.outputs = {{Source::Memory, dtype, join.shape, {0, 1}}};
+  join.inputs = {{Source::Memory, dtype, join.shape, {pitch, 1}}, join.outputs[0]};
+  add_program(recipe, join, std::array{spread.back(), slots.back(), slots.back()});
+}
+
+/// The operands that do not lie along `axis` pass through copies that do.
+void add_with_transposes(Recipe& recipe, const Op& op, Slots slots, std::size_t axis) {
+  const auto along = [&](std::size_t i) { return axis_along_memory(operand_at(op, i), op.shape); };
+  std::size_t model = 0;
+  while (along(model) != axis) ++model;
+  const Strides strides = dense_strides(op.shape, operand_at(op, model).strides);
+  Op aligned = op;
+  std::vector<Slot> places(slots.begin(), slots.end());
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (along(i).value_or(axis) == axis) continue;
+    Operand& copy = i < op.inputs.size() ? aligned.inputs[i] : aligned.outputs[i - op.inputs.size()];
+    copy.strides = strides;
+    places[i] = recipe.reserve(element_count(op.shape) * static_cast<int64_t>(element_size(copy.dtype)));
+    if (i < op.inputs.size()) add_copy(recipe, op.inputs[i], copy, slots[i], places[i]);
+  }
+  add_program(recipe, aligned, places);
+  for (std::size_t i = op.inputs.size(); i < slots.size(); ++i) {
+    if (along(i).value_or(axis) != axis)
+      add_copy(recipe, operand_at(aligned, i), operand_at(op, i), places[i], slots[i]);
+  }
+}
+
 }  // namespace
 
 void add_program(Recipe& recipe, const Op& op, Slots slots) {
@@ -261,9 +342,13 @@ void add_program(Recipe& recipe, const Op& op, Slots slots) {
     recipe.refusal = std::move(reason);
     return;
   }
+  if (const std::optional<std::size_t> axis = axis_of_crosswise(op))
+    return add_with_transposes(recipe, op, slots, *axis);
   const TraversalGeometry geometry(op, recipe.card);
   if (!geometry.refusal.empty()) {
     recipe.refusal = geometry.refusal;
+  } else if (const int64_t count = crowded_elements(op); count > 0) {
+    add_with_table_copies(recipe, op, geometry, slots, count);
   } else if (geometry.summed.empty()) {
     TraversalWriter(recipe, op, geometry).add_calls(slots);
   } else {

@@ -5,10 +5,35 @@
 #include "core/fail.hpp"
 #include "kernels/cuda/expression.hpp"
 
+#include <algorithm>
+#include <numeric>
+
 namespace tenon::detail::cuda {
+namespace {
+
+/// 1 / (1 + exp(x)) in float32, where the exponential's error is already more than a division's last bit.
+bool is_sigmoid(const Program& program, const Instruction& quotient) {
+  if (quotient.opcode != Opcode::Div || quotient.type != float32) return false;
+  const auto is_one = [&](int value) {
+    return program.code[value].opcode == Opcode::Constant && program.code[value].immediate.real() == 1;
+  };
+  const auto is_exp = [&](int value) { return program.code[value].opcode == Opcode::Exp; };
+  const Instruction& sum = program.code[quotient.args[1]];
+  return is_one(quotient.args[0]) && sum.opcode == Opcode::Add && std::ranges::any_of(arguments(sum), is_one) &&
+         std::ranges::any_of(arguments(sum), is_exp);
+}
+
+}  // namespace
 
 std::string pass_step(Call& call, std::int64_t step) {
   return step == 0 || step == 1 ? std::to_string(step) : call.pass(step);
+}
+
+ElementSchedule::ElementSchedule(const Op& map)
+    : schedule(map, LoopNest(map), false), values(schedule.levels.size()), outputs(map.outputs.size()) {
+  std::ranges::fill(schedule.levels, Level::Element);
+  std::iota(values.begin(), values.end(), 0);
+  std::iota(outputs.begin(), outputs.end(), 0);
 }
 
 ProgramWriter::ProgramWriter(Call& call, const Op& op, const Schedule& schedule, std::vector<Place> places, int width,
@@ -33,7 +58,7 @@ std::string ProgramWriter::position_test(const Instruction& equal) const {
     const Instruction& position = schedule_.program.code[equal.args.at(side)];
     const int label = equal.args.at(1 - side);
     if (position.opcode != Opcode::Input || position.type != int64 || width(schedule_.levels[label]) > 1) continue;
-    const auto operand = static_cast<std::size_t>(position.immediate.integer);
+    const auto operand = operand_of(position);
     const Place& place = places_[operand];
     const bool has_literal_step = place.step.find_first_not_of("0123456789") == std::string::npos;
     if (op_.inputs[operand].source != Source::Position || schedule_.levels[label] == Level::Element ||
@@ -45,20 +70,59 @@ std::string ProgramWriter::position_test(const Instruction& equal) const {
   return {};
 }
 
+bool ProgramWriter::is_shared_by_pack(int value) const {
+  const Instruction& instruction = schedule_.program.code[value];
+  if (width(schedule_.levels[value]) == 1) return true;
+  if (instruction.opcode == Opcode::Input) return places_[operand_of(instruction)].step == "0";
+  return !backend::is_reduction(instruction.opcode) &&
+         std::ranges::all_of(arguments(instruction), [&](int argument) { return is_shared_by_pack(argument); });
+}
+
+std::string ProgramWriter::table_axis(const Instruction& instruction, std::size_t operand) {
+  const auto [size, stride] = operand_at(op_, operand).table.value_or(backend::TableAxis{});
+  const std::string axis = call_.pass_plan(
+      "IndexedAxis", IndexedAxis{size, stride, name_number(instruction.immediate.pointer<const char>())});
+  return text("{}, {}", axis, call_.pass(index_errors));
+}
+
+std::string ProgramWriter::table_start(std::size_t operand) const {
+  return text("pointer<{}>({}){}", stored_type(operand_at(op_, operand).dtype), places_[operand].word,
+              places_[operand].offset);
+}
+
+/// The loop over a pack is unrolled, so its first turn can load for all.
+std::string ProgramWriter::take(int value) {
+  const Instruction& instruction = schedule_.program.code[value];
+  const std::size_t table = operand_of(schedule_.program.code[instruction.args[0]]);
+  const std::string& step = places_[table].step;
+  const std::string rest = text("{}, {}", name(instruction.args[1]), table_axis(instruction, table));
+  if (!is_shared_by_pack(instruction.args[1])) {
+    return text("widen(take<1>({} + (e < count ? e : 0) * {}, 1, min(count, 1), {}).at[0])", table_start(table), step,
+                rest);
+  }
+  const int pack = width(schedule_.levels[value]);
+  return text("widen((e == 0 ? taken{0} = take<{1}>({2}, {3}, min(count, {1}), {4}) : taken{0}).at[e])", value, pack,
+              table_start(table), step, rest);
+}
+
 std::string ProgramWriter::value_of(int value) {
   const Instruction& instruction = schedule_.program.code[value];
   if (instruction.opcode == Opcode::Input) {
-    const auto operand = static_cast<std::size_t>(instruction.immediate.integer);
+    const auto operand = operand_of(instruction);
     const Place& place = places_[operand];
     switch (op_.inputs[operand].source) {
+      case Source::Link:
       case Source::Memory: return text("widen(m{}.at[e])", operand);
       case Source::Scalar: return word_value(place.word, instruction.type);
       case Source::Position: return text("{}{} + (e < count ? e : 0) * {}", place.word, place.offset, place.step);
     }
   }
+  if (instruction.opcode == Opcode::Take) return take(value);
+  if (instruction.opcode == Opcode::Put || instruction.opcode == Opcode::PutAdd) return name(instruction.args[0]);
   if (instruction.opcode == Opcode::Equal) {
     if (std::string test = position_test(instruction); !test.empty()) return test;
   }
+  if (is_sigmoid(schedule_.program, instruction)) return text("quick_reciprocal({})", name(instruction.args[1]));
   std::array<std::string, 3> args;
   for (int i = 0; i < backend::arity(instruction.opcode); ++i) args.at(i) = name(instruction.args.at(i));
   if (instruction.opcode != Opcode::CheckIndex) return expression(instruction, args);
@@ -71,8 +135,9 @@ std::vector<std::size_t> ProgramWriter::loaded_operands(const Stretch& stretch) 
   for (const int value : stretch.values) {
     const Instruction& instruction = schedule_.program.code[value];
     if (instruction.opcode != Opcode::Input) continue;
-    const auto operand = static_cast<std::size_t>(instruction.immediate.integer);
-    if (op_.inputs[operand].source == Source::Memory && !places_[operand].word.empty()) operands.push_back(operand);
+    const auto operand = operand_of(instruction);
+    const Operand& input = op_.inputs[operand];
+    if (input.source == Source::Memory && !input.table && !places_[operand].word.empty()) operands.push_back(operand);
   }
   return operands;
 }
@@ -80,7 +145,9 @@ std::vector<std::size_t> ProgramWriter::loaded_operands(const Stretch& stretch) 
 std::vector<std::size_t> ProgramWriter::stored_operands(const Stretch& stretch) const {
   std::vector<std::size_t> operands(stretch.outputs.begin(), stretch.outputs.end());
   for (std::size_t& operand : operands) operand += op_.inputs.size();
-  std::erase_if(operands, [&](std::size_t operand) { return places_[operand].is_cached; });
+  std::erase_if(operands, [&](std::size_t operand) {
+    return places_[operand].is_cached || places_[operand].word.empty() || operand_at(op_, operand).table;
+  });
   return operands;
 }
 
@@ -154,33 +221,50 @@ void ProgramWriter::load(const Stretch& stretch) {
   transfer("m{0}.load(p{0}", loaded, stretch.level);
 }
 
+/// Adds the statements that go before, in and after the loop over a pack. Outputs are narrowed after it, two at a time.
+void ProgramWriter::write_output(std::size_t output, int width, std::string& before, std::string& inside,
+                                 std::string& after) {
+  const std::size_t operand = op_.inputs.size() + output;
+  const int value = schedule_.program.outputs[output];
+  const Instruction& instruction = schedule_.program.code[value];
+  before += text("Pack<{}, {}> o{};\n", held_type(instruction.type), width, operand);
+  inside += text("o{}.at[e] = {};\n", operand, name(value));
+  const std::string pack = text("narrowed<{}>(o{})", stored_type(op_.outputs[output].dtype), operand);
+  if (!op_.outputs[output].table) {
+    after +=
+        places_[operand].is_cached ? text("s{}.add(slot, {});\n", operand, pack) : text("m{} = {};\n", operand, pack);
+    return;
+  }
+  before += text("Pack<i64, {}> indices{};\n", width, operand);
+  inside += text("indices{}.at[e] = {};\n", operand, name(instruction.args[1]));
+  after += text("put<{}, {}>({}, {}, count, {}, indices{}, {});\n", instruction.opcode == Opcode::PutAdd,
+                is_shared_by_pack(instruction.args[1]), table_start(operand), places_[operand].step, pack, operand,
+                table_axis(instruction, operand));
+}
+
 void ProgramWriter::compute_and_store(const Stretch& stretch) {
   const Program& program = schedule_.program;
-  std::string& body = call_.body;
-  for (const int value : stretch.reductions) {
-    body += text("Pack<{}, {}> terms{};\n", held_type(program.code[value].type), width_, value);
-  }
-  std::string additions;
-  for (const std::size_t output : stretch.outputs) {
-    const std::size_t operand = op_.inputs.size() + output;
-    if (!places_[operand].is_cached) continue;
-    body += text("Pack<{}, {}> m{};\n", stored_type(op_.outputs[output].dtype), width_, operand);
-    additions += text("s{0}.add(slot, m{0});\n", operand);
-  }
-  body += text("#pragma unroll\nfor (int e = 0; e < {}; ++e) {{\n", width(stretch.level));
+  const int pack = width(stretch.level);
+  std::string before;
+  std::string inside;
+  std::string after;
   for (const int value : stretch.values) {
-    if (stretch.level == Level::Element) body += text("const {} ", held_type(program.code[value].type));
-    body += text("{} = {};\n", name(value), value_of(value));
+    const Instruction& instruction = program.code[value];
+    if (instruction.opcode == Opcode::Input && op_.inputs[operand_of(instruction)].table) continue;
+    if (instruction.opcode == Opcode::Take) {
+      const DType dtype = op_.inputs[operand_of(program.code[instruction.args[0]])].dtype;
+      before += text("Pack<{}, {}> taken{};\n", stored_type(dtype), pack, value);
+    }
+    if (stretch.level == Level::Element) inside += text("const {} ", held_type(instruction.type));
+    inside += text("{} = {};\n", name(value), value_of(value));
   }
   for (const int value : stretch.reductions) {
-    body += text("terms{}.at[e] = {};\n", value, name(program.code[value].args[0]));
+    before += text("Pack<{}, {}> terms{};\n", held_type(program.code[value].type), width_, value);
+    inside += text("terms{}.at[e] = {};\n", value, name(program.code[value].args[0]));
+    after += text("totals{0}.add(terms{0}, count);\n", value);
   }
-  for (const std::size_t output : stretch.outputs) {
-    body += text("m{}.at[e] = narrow<{}>({});\n", op_.inputs.size() + output, stored_type(op_.outputs[output].dtype),
-                 name(program.outputs[output]));
-  }
-  body += "}\n" + additions;
-  for (const int value : stretch.reductions) body += text("totals{0}.add(terms{0}, count);\n", value);
+  for (const std::size_t output : stretch.outputs) write_output(output, pack, before, inside, after);
+  call_.body += text("{}#pragma unroll\nfor (int e = 0; e < {}; ++e) {{\n{}}}\n{}", before, pack, inside, after);
   transfer("m{0}.store(p{0}", stored_operands(stretch), stretch.level);
 }
 

@@ -26,8 +26,19 @@ struct Stretch {
   std::span<const int> reductions{};  ///< Each is added to the variable `totals<value>`.
 };
 
+/// For a kernel whose threads have few elements of a map each, and so run all of its program for each of them.
+struct ElementSchedule {
+  explicit ElementSchedule(const Op& map);
+
+  Stretch stretch() const { return {Level::Element, values, outputs}; }
+
+  Schedule schedule;
+  std::vector<int> values;
+  std::vector<std::size_t> outputs;
+};
+
 /// Writes a program's statements. Value n is `v<n>`: an array, unless it changes with every element. Operand n is
-/// held in the pack `m<n>`, which the caller provides if its place has no word.
+/// held in the pack `m<n>`, which the caller provides, and for an output stores, if its place has no word.
 class ProgramWriter {
  public:
   ProgramWriter(Call& call, const Op& op, const Schedule& schedule, std::vector<Place> places, int width,
@@ -53,6 +64,13 @@ class ProgramWriter {
   std::vector<std::size_t> stored_operands(const Stretch& stretch) const;
   std::vector<std::size_t> cached_among(std::size_t begin, std::size_t end) const;
   std::string position_test(const Instruction& equal) const;
+  /// Whether all elements of a pack have the same value.
+  bool is_shared_by_pack(int value) const;
+  /// The last arguments of `take` and `put`.
+  std::string table_axis(const Instruction& instruction, std::size_t operand);
+  std::string table_start(std::size_t operand) const;
+  std::string take(int value);
+  void write_output(std::size_t output, int width, std::string& before, std::string& inside, std::string& after);
   bool is_packed(std::size_t operand, Level level) const;
   void locate(const std::vector<std::size_t>& operands, Level level);
   /// `call` is the start of a call for operand {0}, up to its pointer.

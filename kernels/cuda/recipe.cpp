@@ -24,6 +24,13 @@ Recipe::Recipe(const Op& op, const CardLimits& limits) : card(limits) {
     case OpKind::Scan: add_scan(*this, op, slots); break;
     case OpKind::Sort: add_sort(*this, op, slots); break;
     case OpKind::Batch: add_batch(*this, op, slots); break;
+    case OpKind::Chain: add_chain(*this, op, slots); break;
+    case OpKind::Recurrence: add_recurrence(*this, op, slots); break;
+    case OpKind::Attention:
+    case OpKind::AttentionBackward: add_attention(*this, op, slots); break;
+    case OpKind::Convolution:
+    case OpKind::ConvolutionImageGradient:
+    case OpKind::ConvolutionWeightGradient: add_convolution(*this, op, slots); break;
     case OpKind::MaxPool:
     case OpKind::SumPool:
     case OpKind::SumPoolGradient: add_pooling(*this, op, slots); break;
@@ -32,6 +39,7 @@ Recipe::Recipe(const Op& op, const CardLimits& limits) : card(limits) {
   }
   for (const Call& call : calls) {
     if (call.words.size() > max_words) refusal = "its sizes and strides do not fit a kernel's parameters";
+    if (call.shared_bytes > card.shared_bytes) refusal = "it needs more shared memory than the card has";
     if (call.blocks > INT32_MAX) refusal = "it needs more blocks than a grid holds";
   }
   if (!refusal.empty()) calls.clear();
@@ -51,6 +59,15 @@ void add_copy(Recipe& recipe, const Operand& from, const Operand& to, Slot from_
   copy.inputs = {from};
   copy.outputs = {to};
   add_program(recipe, copy, std::array{from_slot, to_slot});
+}
+
+Slot add_zeros(Recipe& recipe, DType dtype, std::int64_t count) {
+  const Slot zeros = recipe.reserve(count * static_cast<std::int64_t>(element_size(dtype)));
+  ProgramBuilder builder;
+  Op fill{{}, OpKind::Map, {}, {count}, builder.finish(std::array{builder.constant(0, backend::register_type(dtype))})};
+  fill.outputs = {{Source::Memory, dtype, {count}, {1}}};
+  add_program(recipe, fill, {&zeros, 1});
+  return zeros;
 }
 
 bool require_wide(Recipe& recipe, DType dtype, std::string_view what) {

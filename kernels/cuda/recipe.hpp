@@ -3,6 +3,7 @@
 // Turns ops into kernel launches. Nothing here needs a driver, so every kernel can be compiled without a GPU.
 
 #include "kernels/cuda/call.hpp"
+#include "kernels/ir/windows.hpp"
 
 #include <optional>
 #include <span>
@@ -35,12 +36,23 @@ struct Recipe {
 void add_program(Recipe& recipe, const Op& op, Slots slots);
 void add_batch(Recipe& recipe, const Op& op, Slots slots);
 void add_matmul(Recipe& recipe, const Op& op, Slots slots);
+void add_chain(Recipe& recipe, const Op& op, Slots slots);
+void add_recurrence(Recipe& recipe, const Op& op, Slots slots);
+void add_attention(Recipe& recipe, const Op& op, Slots slots);
 void add_indexing(Recipe& recipe, const Op& op, Slots slots);
 void add_scan(Recipe& recipe, const Op& op, Slots slots);
 void add_sort(Recipe& recipe, const Op& op, Slots slots);
 void add_pooling(Recipe& recipe, const Op& op, Slots slots);
+void add_convolution(Recipe& recipe, const Op& op, Slots slots);
+
+/// Whether `add_convolution` takes the convolution and its weight's gradient. The rest are for cuDNN.
+bool convolves_directly(const Window& window, DType dtype, const Shape& image, const Shape& result);
+
+std::string sliding_type(const WindowAxis& axis);
 
 void add_copy(Recipe& recipe, const Operand& from, const Operand& to, Slot from_slot, Slot to_slot);
+/// In new workspace.
+Slot add_zeros(Recipe& recipe, DType dtype, std::int64_t count);
 
 /// Whether `dtype` is float32, float64 or int64; if not, refuses `what`.
 bool require_wide(Recipe& recipe, DType dtype, std::string_view what);

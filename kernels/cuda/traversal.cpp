@@ -33,6 +33,10 @@ class GeometryChooser {
     choose_packs();
     g_.plan.lane_bits = choose_lane_bits(g_.plan.columns);
     g_.plan.parts = 1;
+    if (g_.mode == Mode::Along && g_.schedule.element_outputs.empty() && reads_vector()) {
+      std::ranges::copy_if(streamed_inputs(), std::back_inserter(g_.prefetched),
+                           [&](std::size_t i) { return has_all_elements(i); });
+    }
     if (op_.kind == OpKind::RowsAndColumnSums) {
       sum_columns();
     } else if (!g_.schedule.splittable()) {
@@ -54,12 +58,20 @@ class GeometryChooser {
   int64_t full_grid() const { return card_.multiprocessors * most_resident_blocks; }
   int64_t rounds(int64_t lane_bits) const { return ceil_div(g_.plan.columns, int64_t{1} << lane_bits); }
 
+  /// Whether each row is paired with one vector, as a matrix that multiplies it is.
+  bool reads_vector() const {
+    for (std::size_t i = 0; i < op_.inputs.size(); ++i) {
+      if (op_.inputs[i].source == Source::Memory && g_.nest.columns.moves(i) && !g_.nest.rows.moves(i)) return true;
+    }
+    return false;
+  }
+
   bool has_all_elements(std::size_t position) const {
     const Operand& operand = operand_at(op_, position);
     for (std::size_t axis = 0; axis < op_.shape.size(); ++axis) {
       if (op_.shape[axis] > 1 && operand.strides[axis] == 0) return false;
     }
-    return operand.source == Source::Memory;
+    return operand.source == Source::Memory && !operand.table;
   }
 
   /// The operands that set the pace, and are contiguous along the packed axis.
@@ -67,7 +79,8 @@ class GeometryChooser {
     std::vector<std::size_t> found;
     for (std::size_t i = 0; i < g_.packed().strides.size(); ++i) {
       if (operand_at(op_, i).source != Source::Memory || !g_.nest.columns.moves(i)) continue;
-      if (g_.packed().strides[i].back() == 1 && (!is_large_ || has_all_elements(i))) found.push_back(i);
+      if (g_.packed().strides[i].back() != 1) continue;
+      if (!is_large_ || has_all_elements(i) || operand_at(op_, i).table) found.push_back(i);
     }
     return found;
   }
@@ -195,7 +208,8 @@ class GeometryChooser {
 
   std::vector<std::size_t> streamed_inputs() const {
     std::vector<std::size_t> inputs = streamed_;
-    std::erase_if(inputs, [&](std::size_t operand) { return operand >= op_.inputs.size(); });
+    std::erase_if(inputs,
+                  [&](std::size_t operand) { return operand >= op_.inputs.size() || op_.inputs[operand].table; });
     return inputs;
   }
 

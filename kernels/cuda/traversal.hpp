@@ -37,9 +37,10 @@ struct TraversalGeometry {
   TraversalPlan plan{};
   std::int64_t join_lane_bits = 0;
   std::optional<TilePlan> tile;
-  std::vector<std::size_t> mirrored;  ///< Transposed inputs, which a block reads along memory and then turns round.
-  bool counts_rounds = false;         ///< Loops count rounds, so that they can index the row cache and be unrolled.
-  bool has_short_sums = false;        ///< A thread adds so few terms that float32 holds them.
+  std::vector<std::size_t> mirrored;    ///< Transposed inputs, which a block reads along memory and then turns round.
+  std::vector<std::size_t> prefetched;  ///< Such as weights, which can load while the kernel before still runs.
+  bool counts_rounds = false;           ///< Loops count rounds, so that they can index the row cache and be unrolled.
+  bool has_short_sums = false;          ///< A thread adds so few terms that float32 holds them.
 
   Staging staging = Staging::None;
   std::vector<std::size_t> cached;  ///< Operands.

@@ -1,6 +1,7 @@
 // Orders and merges an op's axes into as few loops as its strides allow.
 
 #include "kernels/ir/loop_nest.hpp"
+#include "kernels/ir/program_builder.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -106,6 +107,17 @@ std::vector<Strides> indexing_strides(const Op& op) {
   return strides;
 }
 
+Op as_fused(Op op) {
+  if (op.kind == OpKind::FusedMatmul) return op;
+  const DType type = backend::register_type(op.outputs[0].dtype);
+  ProgramBuilder builder;
+  int result = builder.input(0, type);
+  if (op.inputs.size() == 3) result = builder.add({Opcode::Add, type, {result, builder.input(1, type)}});
+  op.kind = OpKind::FusedMatmul;
+  op.program = builder.finish(std::array{result});
+  return op;
+}
+
 Op matmul_part(const Op& fused) {
   Op product = fused;
   product.kind = OpKind::Matmul;
@@ -113,6 +125,17 @@ Op matmul_part(const Op& fused) {
   product.inputs.resize(2);
   product.outputs = {product_operand(fused)};
   return product;
+}
+
+Op cell_part(const Op& recurrence) {
+  Op map = recurrence;
+  map.kind = OpKind::Map;
+  const std::int64_t gates = recurrence.inputs[1].shape[1] / recurrence.shape[2];
+  const Operand product{
+      Source::Memory, backend::register_type(recurrence.inputs[1].dtype), map.shape, {0, gates * map.shape[2], 1}};
+  map.inputs.erase(map.inputs.begin(), map.inputs.begin() + 2);
+  map.inputs.insert(map.inputs.begin(), gates, product);
+  return map;
 }
 
 Op epilogue_part(const Op& fused) {

@@ -52,8 +52,12 @@ std::size_t argument_count(const Op& op) noexcept;
 /// The loops of a gather or scatter over source, index and output; the indexed operand ignores `op.axis`.
 std::vector<Strides> indexing_strides(const Op& op);
 
+/// A `Matmul` as the `FusedMatmul` that stores the product, or adds its third input to it.
+Op as_fused(Op op);
 /// The two halves of a `FusedMatmul`, joined by a contiguous product.
 Op matmul_part(const Op& fused);
 Op epilogue_part(const Op& fused);
+/// The map of a `Recurrence`. Its first operands lie in one step's contiguous product, which is in the register type.
+Op cell_part(const Op& recurrence);
 
 }  // namespace tenon::detail

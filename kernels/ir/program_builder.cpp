@@ -56,7 +56,7 @@ std::shared_ptr<Program> ProgramBuilder::finish(std::span<const int> outputs) co
   std::vector<bool> live(code_.size());
   for (const int output : outputs) live[output] = true;
   for (std::size_t value = code_.size(); value-- > 0;) {
-    if (code_[value].opcode == Opcode::CheckIndex) live[value] = true;
+    if (checks_index(code_[value])) live[value] = true;
     if (!live[value]) continue;
     for (const int argument : arguments(code_[value])) live[argument] = true;
   }
@@ -83,6 +83,12 @@ std::vector<std::size_t> compact_inputs(Program& program) {
     if (instruction.immediate.integer == std::ssize(used)) used.push_back(operand);
   }
   return used;
+}
+
+int operations_of(const Program& program) noexcept {
+  int operations = 0;
+  for (const Instruction& instruction : program.code) operations += traits_of(instruction.opcode).cost;
+  return operations;
 }
 
 bool contains(const Program& program, Opcode opcode) noexcept {

@@ -42,10 +42,24 @@ inline std::span<const int> arguments(const Instruction& instruction) noexcept {
   return {instruction.args.data(), static_cast<std::size_t>(backend::arity(instruction.opcode))};
 }
 
+/// Whether it can report an `IndexError`, which is an effect even if nothing uses its value.
+inline bool checks_index(const Instruction& instruction) noexcept {
+  return instruction.opcode == Opcode::CheckIndex ||
+         traits_of(instruction.opcode).category == backend::OpcodeClass::Indexing;
+}
+
+/// The operand that an `Input` reads.
+inline std::size_t operand_of(const Instruction& input) noexcept {
+  return static_cast<std::size_t>(input.immediate.integer);
+}
+
 /// Renumbers the operands that `program` reads from 0 up, and returns their old numbers.
 std::vector<std::size_t> compact_inputs(Program& program);
 
 bool contains(const Program& program, Opcode opcode) noexcept;
+
+/// For each point, in the units of `OpcodeTraits::cost`.
+int operations_of(const Program& program) noexcept;
 
 /// For each value, the longest chain of reductions that it depends on.
 std::vector<int> reduction_depths(const Program& program);

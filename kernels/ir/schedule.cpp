@@ -15,10 +15,10 @@ std::vector<Level> value_levels(const Program& program, const LoopNest& nest) {
     Level level = Level::Uniform;
     for (const int argument : arguments(instruction)) level = std::max(level, levels[argument]);
     if (backend::is_reduction(instruction.opcode)) level = Level::Row;
+    if (instruction.opcode == Opcode::Put || instruction.opcode == Opcode::PutAdd) level = Level::Element;
     if (instruction.opcode == Opcode::Input) {
-      const auto operand = static_cast<std::size_t>(instruction.immediate.integer);
-      if (nest.rows.moves(operand)) level = Level::Row;
-      if (nest.columns.moves(operand)) level = Level::Element;
+      if (nest.rows.moves(operand_of(instruction))) level = Level::Row;
+      if (nest.columns.moves(operand_of(instruction))) level = Level::Element;
     }
     levels.push_back(level);
   }
@@ -61,13 +61,12 @@ Schedule::Schedule(const Op& op, const LoopNest& nest, bool keep_elements)
   int sweep_count = std::max(reduction_depth(program), 1);
   std::vector<int> last_roots;
   for (std::size_t i = 0; i < op.outputs.size(); ++i) {
-    const bool per_element = nest.columns.moves(op.inputs.size() + i);
+    const bool per_element = op.outputs[i].table || nest.columns.moves(op.inputs.size() + i);
     (per_element ? element_outputs : row_outputs).push_back(i);
     if (per_element) last_roots.push_back(program.outputs[i]);
   }
   for (int value = 0; value < std::ssize(levels); ++value) {
-    const bool checks = program.code[value].opcode == Opcode::CheckIndex;
-    if (checks && levels[value] == Level::Element) last_roots.push_back(value);
+    if (checks_index(program.code[value]) && levels[value] == Level::Element) last_roots.push_back(value);
   }
   for (const int root : last_roots) sweep_count = std::max(sweep_count, depths[root] + 1);
 

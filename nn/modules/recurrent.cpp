@@ -1,6 +1,7 @@
-// The recurrent layers, as loops of ordinary ops.
+// The recurrent layers and cells: their parameters, checks, layers and directions.
 
 #include "nn/modules/construction.hpp"
+#include "ops/recurrence.hpp"
 #include "runtime/modes.hpp"
 
 #include <tenon/nn/recurrent.hpp>
@@ -15,47 +16,20 @@
 namespace tenon {
 namespace detail {
 
-struct RecurrentCell {
-  const char* name;
-  std::int64_t gates;
-  bool has_memory;  ///< Whether the state has a `c`.
-  /// From the input's and the hidden state's shares of the gates, each [N, gates * hidden_size].
-  nn::LSTMState (*step)(const Tensor& from_input, const Tensor& from_hidden, const nn::LSTMState& state);
-};
-
 namespace {
 
-nn::LSTMState lstm_step(const Tensor& from_input, const Tensor& from_hidden, const nn::LSTMState& state) {
-  static const Formula& remember = builtin("LSTM", [](const Expr& i, const Expr& f, const Expr& g, const Expr& c) {
-    return sigmoid(f) * c + sigmoid(i) * tanh(g);
-  });
-  static const Formula& emit = builtin("LSTM", [](const Expr& o, const Expr& c) { return sigmoid(o) * tanh(c); });
-  const std::vector<Tensor> gates = (from_input + from_hidden).chunk(4, -1);
-  const Tensor c = map(remember, Gives::Floating, {gates[0], gates[1], gates[2], state.c});
-  return {map(emit, Gives::Floating, {gates[3], c}), c};
+bool has_memory(const RecurrentCell& cell) { return cell.carries == RecurrentCell::Carries::Memory; }
+
+CellState<Tensor> as_cell_state(const RecurrentCell& cell, const nn::LSTMState& state) {
+  return {state.h, cell.carries == RecurrentCell::Carries::Output ? state.h : state.c};
 }
 
-nn::LSTMState gru_step(const Tensor& from_input, const Tensor& from_hidden, const nn::LSTMState& state) {
-  static const Formula& propose = builtin("GRU", [](const Expr& r_x, const Expr& r_h, const Expr& n_x,
-                                                    const Expr& n_h) { return tanh(n_x + sigmoid(r_x + r_h) * n_h); });
-  static const Formula& blend = builtin("GRU", [](const Expr& z_x, const Expr& z_h, const Expr& n, const Expr& h) {
-    return n + sigmoid(z_x + z_h) * (h - n);
-  });
-  const std::vector<Tensor> x = from_input.chunk(3, -1);
-  const std::vector<Tensor> h = from_hidden.chunk(3, -1);
-  const Tensor proposal = map(propose, Gives::Floating, {x[0], h[0], x[2], h[2]});
-  return {.h = map(blend, Gives::Floating, {x[1], h[1], proposal, state.h})};
-}
-
-template <Tensor (*activation)(const Tensor&)>
-nn::LSTMState elman_step(const Tensor& from_input, const Tensor& from_hidden, const nn::LSTMState& /*state*/) {
-  return {.h = activation(from_input + from_hidden)};
+nn::LSTMState as_lstm_state(const RecurrentCell& cell, const CellState<Tensor>& state) {
+  return {state.h, has_memory(cell) ? state.carried : Tensor()};
 }
 
 const RecurrentCell& elman_cell(nn::Nonlinearity nonlinearity) {
-  static constexpr RecurrentCell with_tanh{"RNN", 1, false, elman_step<tanh>};
-  static constexpr RecurrentCell with_relu{"RNN", 1, false, elman_step<relu>};
-  return nonlinearity == nn::Nonlinearity::Tanh ? with_tanh : with_relu;
+  return nonlinearity == nn::Nonlinearity::Tanh ? tanh_cell() : relu_cell();
 }
 
 template <class Options>
@@ -65,9 +39,6 @@ nn::LSTMOptions as_lstm_options(const Options& options) {
 }
 
 nn::GRUResult without_memory(const nn::LSTMResult& result) { return {result.output, result.state.h}; }
-
-constexpr RecurrentCell lstm_cell{"LSTM", 4, true, lstm_step};
-constexpr RecurrentCell gru_cell{"GRU", 3, false, gru_step};
 
 std::string describe_recurrent(const char* name, std::int64_t input_size, std::int64_t hidden_size,
                                const nn::LSTMOptions& options) {
@@ -79,11 +50,6 @@ std::string describe_recurrent(const char* name, std::int64_t input_size, std::i
   if (options.dropout != 0) words += text(", dropout={}", options.dropout);
   if (options.bidirectional) words += ", bidirectional=true";
   return words + ")";
-}
-
-/// Left to `linear`, autocast would make and keep a copy of the weight for every step.
-Tensor lowered_once(const Tensor& weight) {
-  return modes.autocast && weight.defined() && weight.dtype() != float64 ? weight.to(*modes.autocast) : weight;
 }
 
 void check_recurrent_dtype(const char* layer, const char* role, const Tensor& x, const Tensor& weight) {
@@ -162,23 +128,19 @@ Tensor Recurrent::starting_state(const char* name, const Tensor& given, const Te
 Tensor Recurrent::sweep(const Weights& weights, const Tensor& sequence, bool backwards, nn::LSTMState& state) const {
   // The input's share does not depend on the state, so one large product serves all steps.
   const Tensor from_input = linear(sequence, weights.input, weights.input_bias);
-  const Tensor hidden = lowered_once(weights.hidden);
-  const Tensor projection = lowered_once(weights.projection);
-  const std::int64_t length = sequence.size(0);
-  std::vector<Tensor> outputs(length);
-  for (std::int64_t step = 0; step < length; ++step) {
-    const std::int64_t time = backwards ? length - 1 - step : step;
-    state = cell_->step(from_input[time], linear(state.h, hidden, weights.hidden_bias), state);
-    if (projection.defined()) state.h = linear(state.h, projection);
-    outputs[time] = state.h;
-  }
-  return stack(outputs);
+  const auto lowered = [&](const Tensor& weight) { return weight.defined() ? weight.to(from_input.dtype()) : weight; };
+  const RecurrenceResult result =
+      recur({cell_, backwards, from_input, lowered(weights.hidden), lowered(weights.hidden_bias),
+             as_cell_state(*cell_, state), lowered(weights.projection)});
+  state = as_lstm_state(*cell_, result.last);
+  return result.output;
 }
 
 nn::LSTMResult Recurrent::run(const Tensor& input, const nn::LSTMState& initial) const {
   check_input(input);
   const Tensor first_h = starting_state("the initial h", initial.h, input, output_size());
-  const Tensor first_c = cell_->has_memory ? starting_state("the initial c", initial.c, input, hidden_size_) : Tensor();
+  const Tensor first_c =
+      has_memory(*cell_) ? starting_state("the initial c", initial.c, input, hidden_size_) : Tensor();
   const bool is_batched = input.dim() == 3;
   const auto swapped = [&](const Tensor& x) { return options_.batch_first ? x.transpose(0, 1) : x; };
 
@@ -190,7 +152,7 @@ nn::LSTMResult Recurrent::run(const Tensor& input, const nn::LSTMState& initial)
     TensorList outputs;
     for (std::int64_t direction = 0; direction < directions(); ++direction) {
       const std::int64_t i = layer * directions() + direction;
-      nn::LSTMState state{first_h[i], cell_->has_memory ? first_c[i] : Tensor()};
+      nn::LSTMState state{first_h[i], has_memory(*cell_) ? first_c[i] : Tensor()};
       outputs.push_back(sweep((*weights_)[i], sequence, direction == 1, state));
       last_h.push_back(state.h);
       last_c.push_back(state.c);
@@ -201,7 +163,7 @@ nn::LSTMResult Recurrent::run(const Tensor& input, const nn::LSTMState& initial)
   // The batch axis of one sequence has size 1, so joining along it drops it.
   const auto gathered = [&](const TensorList& states) { return is_batched ? stack(states) : cat(states); };
   return {is_batched ? swapped(sequence) : sequence.squeeze(1),
-          {gathered(last_h), cell_->has_memory ? gathered(last_c) : Tensor()}};
+          {gathered(last_h), has_memory(*cell_) ? gathered(last_c) : Tensor()}};
 }
 
 nn::LSTMResult Recurrent::run_with_hooks(const Tensor& input, const nn::LSTMState& initial) const {
@@ -239,8 +201,10 @@ nn::LSTMState CellModule::run(const Tensor& input, const nn::LSTMState& state) c
     }
     return given.defined() ? given : weight_hh.new_zeros(shape);
   };
-  const nn::LSTMState old{or_zeros(state.h), cell_->has_memory ? or_zeros(state.c) : Tensor()};
-  return cell_->step(linear(input, weight_ih, bias_ih), linear(old.h, weight_hh, bias_hh), old);
+  const nn::LSTMState old{or_zeros(state.h), has_memory(*cell_) ? or_zeros(state.c) : Tensor()};
+  const Tensor from_input = linear(input, weight_ih, bias_ih);
+  return as_lstm_state(*cell_,
+                       cell_->step(from_input, linear(old.h, weight_hh, bias_hh), as_cell_state(*cell_, old).carried));
 }
 
 nn::LSTMState CellModule::run_with_hooks(const Tensor& input, const nn::LSTMState& state) const {
@@ -254,10 +218,10 @@ nn::LSTMState CellModule::run_with_hooks(const Tensor& input, const nn::LSTMStat
 namespace nn {
 
 LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const LSTMOptions& options)
-    : Recurrent(detail::lstm_cell, input_size, hidden_size, options) {}
+    : Recurrent(detail::lstm_cell(), input_size, hidden_size, options) {}
 
 GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const GRUOptions& options)
-    : Recurrent(detail::gru_cell, input_size, hidden_size, detail::as_lstm_options(options)) {}
+    : Recurrent(detail::gru_cell(), input_size, hidden_size, detail::as_lstm_options(options)) {}
 
 GRUResult GRU::forward(const Tensor& input, const Tensor& initial) const {
   return detail::without_memory(run(input, {initial}));
@@ -279,10 +243,10 @@ RNNResult RNN::operator()(const Tensor& input, const Tensor& initial) const {
 }
 
 LSTMCell::LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
-    : CellModule(detail::lstm_cell, input_size, hidden_size, options) {}
+    : CellModule(detail::lstm_cell(), input_size, hidden_size, options) {}
 
 GRUCell::GRUCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
-    : CellModule(detail::gru_cell, input_size, hidden_size, options) {}
+    : CellModule(detail::gru_cell(), input_size, hidden_size, options) {}
 
 RNNCell::RNNCell(std::int64_t input_size, std::int64_t hidden_size, const RNNCellOptions& options)
     : CellModule(detail::elman_cell(options.nonlinearity), input_size, hidden_size,

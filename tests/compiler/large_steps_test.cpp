@@ -56,9 +56,9 @@ void half_gradients_are_widened_once() {
   const auto train = [](bool compiles) {
     manual_seed(0);
     List weights(3);
-    for (Tensor& weight : weights) weight = randn({1 << 19}, {.requires_grad = true});
+    for (Tensor& weight : weights) weight = randn({1 << 20}, {.requires_grad = true});
     const optim::AdamW optimizer(weights);
-    const Tensor x = large_input({3, 2, 1 << 19}).to(bfloat16);
+    const Tensor x = large_input({3, 2, 1 << 20}).to(bfloat16);
     const auto eager = [&] {
       optimizer.zero_grad();
       Tensor loss = zeros({});
@@ -83,7 +83,32 @@ void half_gradients_are_widened_once() {
   check_close(train(true), train(false));
 }
 
+void results_lend_their_memory_until_written() {
+  const auto function = [](const Tensor& x) { return cumsum(cumsum(cumsum(x, 0), 1), 0); };
+  const auto step = compile(function);
+  const Tensor x = large_input({9, 1 << 20});
+  for (int call = 0; call < 3; ++call) BOOST_CHECK(equal(step(x), function(x)));
+  BOOST_CHECK_LT(step.plan().arena_bytes, x.numel() * sizeof(float) * 3 / 2);
+  for (const int64_t rows : {8, 7, 6, 9})
+    BOOST_CHECK(equal(step(x.narrow(0, 0, rows)), function(x.narrow(0, 0, rows))));
+}
+
+void a_transpose_stays_out_of_rows() {
+  const Tensor x = large_input({700, 1030});
+  const auto after_copy = [](const List& in) { return List{below_maximum(in[0].t().contiguous())}; };
+  BOOST_CHECK_EQUAL(checked_kinds(after_copy, {x}), "reduce map");
+  // One op whose operands lie crosswise.
+  const Tensor given = large_input({1030, 700}).t();
+  const auto gradient = [&](const Tensor& upstream) {
+    const Tensor leaf = x.detach().requires_grad_();
+    return grad(log_softmax(leaf, 1), {leaf}, {.grad_outputs = {upstream}})[0];
+  };
+  check_close(gradient(given), gradient(given.contiguous()));
+}
+
 const std::array large_steps{
+    add_device_test("large_steps/a_transpose_stays_out_of_rows", a_transpose_stays_out_of_rows),
+    add_device_test("large_steps/results_lend_their_memory_until_written", results_lend_their_memory_until_written),
     add_device_test("large_steps/a_map_takes_its_sums", a_map_takes_its_sums),
     add_device_test("large_steps/rows_take_column_sums", rows_take_column_sums),
     add_device_test("large_steps/other_reductions_stay_apart", other_reductions_stay_apart),

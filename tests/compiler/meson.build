@@ -1,8 +1,10 @@
 test_sources += files(
   'arguments_test.cpp',
   'equivalence_test.cpp',
+  'fused_steps.cpp',
   'host_state_test.cpp',
   'large_steps_test.cpp',
+  'layouts_test.cpp',
   'passes_test.cpp',
   'pieces_test.cpp',
   'random_programs_test.cpp',

@@ -170,12 +170,12 @@ TENON_TEST(recomputation, activations_are_kept_once_where_memory_is_scarce) {
     return grad(y.mean(), {scales});
   };
   const auto arguments = [] { return List{randn({bytes / 16, 2}, {float64}), eye(2, {float64})}; };
-  const backend::OpKind as_for_large_products = backend::OpKind::FusedMatmul;
+  const OpKinds as_for_large_products{backend::OpKind::FusedMatmul, backend::OpKind::Chain};
   {
-    const TestSession scarce({}, {.refused = {as_for_large_products}, .capacity = 48 * bytes});
+    const TestSession scarce({}, {.refused = as_for_large_products, .capacity = 48 * bytes});
     BOOST_CHECK_LT(checked_plan(network, arguments()).arena_bytes, (layers + 4) * bytes);
   }
-  const TestSession plentiful({}, {.refused = {as_for_large_products}, .capacity = 128 * bytes});
+  const TestSession plentiful({}, {.refused = as_for_large_products, .capacity = 128 * bytes});
   const auto step = compile(network);
   step(arguments());
   BOOST_CHECK_GT(step.plan().arena_bytes, (layers + 4) * bytes);

@@ -71,11 +71,11 @@ TENON_TEST(changing_sizes, only_sizes_that_come_back_are_captured_and_tuned) {
   int tuned = 0;
   const TestSession test({}, {.on_prepare = [&](const backend::Op& op) { tuned += op.is_replayed ? 1 : 0; }});
   const auto step = compile([](const Tensor& x) { return cumsum(matmul(x.t(), x), 0); });
-  for (int rows = 2; rows < 30; ++rows) check_values(step(ones({rows, 1})), {1.0 * rows});
+  for (int rows = 2; rows < 30; ++rows) check_values(step(ones({rows, 2})).diagonal(), {1.0 * rows, 2.0 * rows});
   BOOST_CHECK_EQUAL(test.backend->counters().captures + tuned, 0);
   BOOST_CHECK(step.plan().pieces.at(0).how == Plan::Piece::How::Resized);
-  const Tensor steady = ones({40, 1});
-  for (int call = 0; call < 8; ++call) check_values(step(steady), {40});
+  const Tensor steady = ones({40, 2});
+  for (int call = 0; call < 8; ++call) check_values(step(steady), {40, 40, 80, 80});
   BOOST_CHECK_EQUAL(test.backend->counters().captures, 1);
   BOOST_CHECK_EQUAL(tuned, 1);
 }

@@ -15,7 +15,8 @@ struct ResumedNetwork : nn::Module {
         calls(register_buffer("calls", tensor(0))) {}
   Tensor operator()(const Tensor& x) const {
     calls += 1;
-    return last(dropout(first(x).tanh(), 0.25));
+    const Tensor hidden = first(x).tanh();
+    return last(where(rand(hidden.shape(), {float64}) >= 0.25, hidden * (1 / 0.75), 0));
   }
 
   nn::Linear first;

@@ -54,11 +54,27 @@ struct AttentionCase {
     check({.is_causal = true, .enable_gqa = true}, tril(all));
     check({.attn_mask = some, .is_causal = true, .enable_gqa = true}, tril(some));
     check({.attn_mask = some.slice(2, 0, 1), .enable_gqa = true}, some.slice(2, 0, 1));
+    check({.attn_mask = some.slice(3, 0, 1), .enable_gqa = true}, some.slice(3, 0, 1));
+    const Tensor padding = arange(length) < tensor(std::vector<int64_t>{3, length - 1}).view({2, 1, 1, 1});
+    check({.attn_mask = padding, .enable_gqa = true}, padding);
     check({.attn_mask = where(some, bias, -inf), .enable_gqa = true}, some, bias);
   }
 };
 
-TENON_BACKEND_TEST(attention, in_blocks) { AttentionCase{370, 2, float32, 2e-5}.check_all(); }
+TENON_BACKEND_TEST(attention, many_tiles) { AttentionCase{370, 2, float32, 2e-5}.check_all(); }
+
+TENON_BACKEND_TEST(attention, many_heads_and_long_sequences) {
+  // A GPU takes taller tiles for the first, and cuDNN for the second.
+  if (!session.device().id().starts_with("cuda")) return;
+  for (const Shape& shape : {Shape{20, 8, 200, 32}, Shape{2, 8, 1031, 64}}) {
+    const List x{randn(shape, {bfloat16}).requires_grad_(), randn(shape, {bfloat16}).requires_grad_(),
+                 randn(shape, {bfloat16}).requires_grad_()};
+    const Tensor actual = scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true});
+    const Tensor expected = plain_attention(x, tril(ones({shape[2], shape[2]}, {bool_})));
+    check_close(actual, expected, within(4e-2));
+    check_close(cat(grad(actual.sum(), x), 2), cat(grad(expected.sum(), x), 2), within(4e-2));
+  }
+}
 
 TENON_BACKEND_TEST(attention, half_types) {
   AttentionCase{72, 32, bfloat16, 4e-2}.check_all();
@@ -78,6 +94,86 @@ TENON_BACKEND_TEST(attention, half_types_with_one_query_or_odd_sizes) {
       check_close(cat(grad(actual.sum(), x), 2), cat(grad(expected.sum(), x), 2), within(4e-2));
     }
   }
+}
+
+TENON_BACKEND_TEST(attention, across_sequences_with_a_learned_bias) {
+  for (const auto& [dtype, error] : {std::pair{float32, 2e-5}, {bfloat16, 5e-2}}) {
+    for (const auto& [queries, keys, features, values] :
+         {std::array{67, 131, 40, 24}, {130, 35, 128, 128}, {5, 301, 7, 9}}) {
+      BOOST_TEST_INFO_SCOPE(dtype << ", " << queries << " queries, " << keys << " keys");
+      const List x{randn({2, 2, queries, features}, {dtype}).requires_grad_(),
+                   randn({2, 1, keys, features}, {dtype}).requires_grad_(),
+                   randn({2, 1, keys, values}, {dtype}).requires_grad_(), randn({2, queries, keys}).requires_grad_()};
+      const Tensor upstream = randn({2, 2, queries, values}, {dtype});
+      const Tensor actual = scaled_dot_product_attention(
+          x[0], x[1], x[2], {.attn_mask = x[3], .enable_gqa = true, .causal_lower_right = true});
+      const Tensor expected = plain_attention(x, tril(ones({queries, keys}, {bool_}), keys - queries), x[3]);
+      check_close(actual, expected, within(error));
+      const List gradients = grad((actual * upstream).sum(), x);
+      const List expected_gradients = grad((expected * upstream).sum(), x);
+      for (std::size_t i = 0; i < x.size(); ++i) check_close(gradients[i], expected_gradients[i], within(error));
+    }
+  }
+}
+
+TENON_BACKEND_TEST(attention, new_tokens_see_all_of_a_cache) {
+  for (const auto& [dtype, error] : {std::pair{float32, 2e-5}, {float16, 4e-3}}) {
+    const List x{randn({1, 6, 700, 16}, {dtype}), randn({1, 2, 700, 16}, {dtype}), randn({1, 2, 700, 16}, {dtype})};
+    const Tensor all = plain_attention(x, tril(ones({700, 700}, {bool_})));
+    for (const int64_t count : {1, 3, 200}) {
+      const Tensor last = x[0].slice(2, -count);
+      check_close(scaled_dot_product_attention(last, x[1], x[2], {.enable_gqa = true, .causal_lower_right = true}),
+                  all.slice(2, -count), within(error));
+    }
+    const Tensor seen = arange(700) <= 41;
+    check_close(
+        scaled_dot_product_attention(x[0].slice(2, 41, 42), x[1], x[2], {.attn_mask = seen, .enable_gqa = true}),
+        all.slice(2, 41, 42), within(error));
+  }
+}
+
+TENON_BACKEND_TEST(attention, a_huge_finite_bias_hides_nothing_and_a_bool_hides_nan) {
+  const Tensor x = randn({1, 1, 20, 8});
+  const Tensor value = randn({1, 1, 20, 8}).requires_grad_();
+  const Tensor even = scaled_dot_product_attention(x, x, value, {.attn_mask = full({20}, finfo(float32).min)});
+  check_close(even, value.detach().mean(2, {.keepdim = true}).expand(x.shape()), within(1e-5));
+  check_close(grad(even.sum(), {value})[0], ones_like(x), within(1e-5));
+  const Tensor spoiled = x.clone();
+  spoiled.select(2, 19).fill_(NAN);
+  check_close(scaled_dot_product_attention(x, spoiled, x, {.attn_mask = arange(20) < 19}),
+              scaled_dot_product_attention(x, x.slice(2, 0, 19), x.slice(2, 0, 19)), within(1e-5));
+}
+
+TENON_BACKEND_TEST(attention, values_may_have_more_heads_than_keys) {
+  const List x{randn({1, 4, 9, 8}), randn({1, 2, 9, 8}), randn({1, 4, 9, 8})};
+  check_close(scaled_dot_product_attention(x[0], x[1], x[2], {.enable_gqa = true}),
+              plain_attention(x, ones({}, {bool_})), within(2e-5));
+}
+
+TENON_BACKEND_TEST(attention, dropout_has_one_mask_in_every_dtype_and_derivative) {
+  const Tensor values = randn({3, 2, 4, 150, 16}).to(bfloat16);
+  const Tensor padding = arange(150) < tensor(std::vector<int64_t>{60, 149}).view({2, 1, 1, 1});
+  const auto run = [&](DType dtype, bool create_graph) {
+    manual_seed(5);
+    const Tensor x = values.to(dtype).detach().requires_grad_();
+    const Tensor out = scaled_dot_product_attention(x[0], x[1].slice(1, 2), x[2].slice(1, 2),
+                                                    {.attn_mask = padding, .dropout_p = 0.3, .enable_gqa = true});
+    return cat({out.unsqueeze(0), grad((out * values[0]).sum(), {x}, {.create_graph = create_graph})[0]}).detach();
+  };
+  const Tensor expected = run(float64, false);
+  check_close(run(float32, false), expected, within(5e-5));
+  check_close(run(float32, true), expected, within(5e-5));
+  check_close(run(bfloat16, false), expected, within(1e-1));
+}
+
+TENON_BACKEND_TEST(attention, dropped_weights_are_independent_of_their_neighbours) {
+  const Tensor x = zeros({64, 64, 1});
+  const Tensor dropped = (scaled_dot_product_attention(x, x, eye(64), {.dropout_p = 0.25}) == 0).to(float64);
+  const Tensor in_rows = dropped.slice(2, 1) * dropped.slice(2, 0, -1);
+  check_values(dropped.mean(), {0.25}, within(0.004));
+  check_values(in_rows.mean(), {0.0625}, Tolerance{0, 0.003});
+  check_values((dropped.slice(1, 1) * dropped.slice(1, 0, -1)).mean(), {0.0625}, Tolerance{0, 0.003});
+  check_values((in_rows.slice(1, 1) * in_rows.slice(1, 0, -1)).mean(), {0.0625 * 0.0625}, Tolerance{0, 0.001});
 }
 
 TENON_BACKEND_TEST(attention, second_derivative_in_a_half_type) {

@@ -55,7 +55,7 @@ TENON_BACKEND_TEST(image_ops, large_strided_convolutions_of_few_channels) {
   };
   for (const auto& [images, filters, options] :
        {Geometry{{2, 3, 64, 68}, {512, 3, 7, 7}, {.stride = 2, .padding = 3}},
-        Geometry{{2, 1, 96, 76}, {512, 1, 4, 5}, {.stride = {3, 2}, .padding = {1, 0}}}}) {
+        Geometry{{2, 2, 96, 76}, {512, 2, 5, 5}, {.stride = {3, 2}, .padding = {1, 0}}}}) {
     const Tensor x = randint(-1, 2, images);
     const Tensor weight = randint(-1, 2, filters);
     const auto results = [&](DType dtype) {
@@ -70,6 +70,54 @@ TENON_BACKEND_TEST(image_ops, large_strided_convolutions_of_few_channels) {
     const std::vector<Tensor> found = results(float16);
     const std::vector<Tensor> expected = results(float32);
     for (std::size_t i = 0; i < found.size(); ++i) BOOST_CHECK_MESSAGE(equal(found[i], expected[i].to(float16)), i);
+  }
+}
+
+/// Depthwise, first and patch layers, each of which has a way of its own on a device.
+TENON_BACKEND_TEST(image_ops, convolutions_of_few_products) {
+  struct Geometry {
+    Shape images;
+    Shape filters;
+    ConvOptions options;
+  };
+  for (const auto& [images, filters, options] : {
+           Geometry{{3, 12, 9, 14}, {12, 1, 3, 3}, {.padding = 1, .groups = 12}},
+           Geometry{{2, 6, 11, 19}, {6, 1, 5, 5}, {.stride = 2, .padding = 2, .groups = 6}},
+           Geometry{{2, 5, 8, 23}, {5, 1, 2, 7}, {.stride = {1, 3}, .padding = {3, 1}, .dilation = 2, .groups = 5}},
+           Geometry{{1, 8, 4, 3}, {8, 1, 3, 1}, {.stride = {3, 2}, .padding = 2, .groups = 8}},
+           Geometry{{3, 3, 10, 16}, {8, 3, 3, 3}, {.padding = 1}},
+           Geometry{{2, 1, 12, 13}, {7, 1, 5, 4}, {.stride = {2, 1}, .dilation = {1, 2}}},
+           Geometry{{2, 3, 14, 21}, {6, 3, 4, 4}, {.stride = 2, .padding = 1}},
+           Geometry{{2, 3, 9, 17}, {5, 3, 4, 8}, {.stride = {4, 8}}},
+       }) {
+    const Tensor x = randint(-1, 2, images);
+    const Tensor weight = randint(-1, 2, filters);
+    const auto results = [&](DType dtype, MemoryFormat format) {
+      const std::vector inputs{x.to(dtype).to(format).requires_grad_(), weight.to(dtype).requires_grad_(),
+                               arange(filters[0]).to(dtype).requires_grad_()};
+      const Tensor y = conv2d(inputs[0], inputs[1], inputs[2], options);
+      std::vector<Tensor> all = grad(y, inputs, {.grad_outputs = {remainder(y.detach(), 3) - 1}});
+      all.push_back(y);
+      return all;
+    };
+    const std::vector<Tensor> expected = results(float64, contiguous_format);
+    for (const MemoryFormat format : {contiguous_format, channels_last}) {
+      for (const DType dtype : {float32, float16}) {
+        const std::vector<Tensor> found = results(dtype, format);
+        BOOST_TEST_INFO_SCOPE(filters << ", " << dtype << ", format " << static_cast<int>(format));
+        for (std::size_t i = 0; i < found.size(); ++i) BOOST_CHECK_MESSAGE(equal(found[i], expected[i].to(dtype)), i);
+      }
+    }
+  }
+}
+
+TENON_BACKEND_TEST(image_ops, windows_that_tile_the_image) {
+  const Tensor x = randint(-3, 4, {2, 3, 9, 17}).to(float32);
+  const Tensor weight = randint(-3, 4, {5, 3, 4, 8}).to(float32);
+  for (const MemoryFormat format : {contiguous_format, channels_last}) {
+    const Tensor y = conv2d(x.to(format), weight, {}, {.stride = {4, 8}});
+    BOOST_CHECK(y.is_contiguous(format));
+    check_close(y, convolved(to_array(x), to_array(weight), {{4}, {8}}, 2, 2), exact);
   }
 }
 

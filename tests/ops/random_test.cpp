@@ -109,6 +109,22 @@ TENON_BACKEND_TEST(draws, dropout_uses_one_mask_both_ways) {
   check_close(grad(y.sum(), {x})[0] * 3, y);
 }
 
+/// At p = 0.5 each element is a sign, so the mean of a product of independent ones has a deviation of 1 / 1024.
+TENON_BACKEND_TEST(draws, dropout_masks_are_uncorrelated) {
+  const auto signs = [] { return dropout(ones({1 << 20}), 0.5) - 1; };
+  const auto check_is_noise = [](const Tensor& x) { BOOST_CHECK_SMALL(x.mean().item<double>(), 5.0 / 1024); };
+  const Tensor first = signs();
+  const Tensor second = signs();
+  check_is_noise(first);
+  for (const int64_t lag : {1, 2, 3, 13, 64, 377, 768, 4096, 46'368, 1 << 16}) {
+    BOOST_TEST_INFO_SCOPE("lag " << lag);
+    const Tensor pairs = first * roll(first, {lag}, {0});
+    check_is_noise(pairs);
+    check_is_noise(pairs * roll(pairs, {5}, {0}));
+    check_is_noise(first * roll(second, {lag - 1}, {0}));
+  }
+}
+
 TENON_BACKEND_TEST(determinism, a_run_repeats_bit_for_bit) {
   session.set_options({.strict = has_every_kernel(), .deterministic = true});
   const ScopedThreadCount threads(4);

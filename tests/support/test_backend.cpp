@@ -31,13 +31,16 @@ Reach reach_of(const backend::Operand& operand) {
     const std::int64_t distance = (operand.shape[axis] - 1) * operand.strides[axis] * element;
     (distance < 0 ? reach.begin : reach.end) += distance;
   }
+  if (operand.table) {
+    const std::int64_t distance = (operand.table->size - 1) * operand.table->stride * element;
+    (distance < 0 ? reach.begin : reach.end) += distance;
+  }
   return reach;
 }
 
 struct CheckedKernel final : backend::Kernel, std::enable_shared_from_this<CheckedKernel> {
   void describe_arguments(const backend::Op& op) {
     for (const backend::Op& member : op.members) describe_arguments(member);
-    if (op.kind == OpKind::Batch) return;
     for (const backend::Operand& input : op.inputs) arguments.push_back(reach_of(input));
     for (const backend::Operand& output : op.outputs) arguments.push_back(reach_of(output));
   }
@@ -73,8 +76,18 @@ std::vector<std::size_t> most_reordered(std::span<const backend::SegmentStep> st
 
 OpKinds composite_kinds() {
   using enum OpKind;
-  return {Rows,    FusedMatmul, Batch,           Convolution,      ConvolutionImageGradient, ConvolutionWeightGradient,
-          MaxPool, SumPool,     SumPoolGradient, RowsAndColumnSums};
+  return {Rows,
+          FusedMatmul,
+          Batch,
+          Convolution,
+          ConvolutionImageGradient,
+          ConvolutionWeightGradient,
+          MaxPool,
+          SumPool,
+          SumPoolGradient,
+          RowsAndColumnSums,
+          Chain,
+          Recurrence};
 }
 
 OpKinds all_kinds() {
@@ -161,7 +174,7 @@ backend::Prepared TestBackend::prepare(const backend::Op& op) {
   if (std::ranges::count(options_.refused, op.kind) > 0) return {.refusal = "the test backend refuses this kind"};
   const auto kernel = std::make_shared<CheckedKernel>();
   kernel->on_cpu = cpu_.prepare(op);
-  if (op.kind == OpKind::RowsAndColumnSums) kernel->in_parts = op;
+  if (runs_in_parts(op)) kernel->in_parts = op;
   if (!kernel->on_cpu.kernel && !kernel->in_parts) return kernel->on_cpu;
   kernel->name = op.name;
   kernel->describe_arguments(op);

@@ -74,6 +74,11 @@ class TestBackend final : public BackendDevice {
   void* native_handle(std::string_view name, backend::Stream* stream) override;
   bool redirect(backend::Stream& stream, std::optional<void*> native) override;
   bool can_address(const void* address) const override;
+  bool prefers_channels_last(const backend::Window& /*window*/, DType /*dtype*/) const override { return true; }
+  /// Those of a large card.
+  backend::Speeds speeds() const override {
+    return {0.7e-6, 3e12, 2e13, 64, 227 << 10, 132, false, true, true, true, true};
+  }
   backend::Unfolding unfolding(const backend::Window& window, DType dtype, const Shape& images,
                                const Shape& /*result*/) const override {
     const bool unfolds = detail::is_half(dtype) && images[1] < 8 && window.along.stride > 1;

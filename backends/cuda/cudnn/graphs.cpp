@@ -20,13 +20,16 @@ void require(cudnnStatus_t status, const char* function) {
   if (status != CUDNN_STATUS_SUCCESS) fail<DeviceError>("{} failed: {}", function, cudnnGetErrorString(status));
 }
 
-/// One for each context, for one thread at a time. It is never destroyed: cuDNN may be gone by the time of exit.
+/// For one thread at a time. A context has several, which take turns, so that the ops of a step are planned side by
+/// side. They are never destroyed: cuDNN may be gone by the time of exit.
 struct Handle {
   static Handle& of(CUcontext context) {
     static std::mutex mutex;
-    static auto* const handles = new std::map<CUcontext, Handle>;
+    static auto* const handles = new std::map<CUcontext, std::array<Handle, 8>>;
+    static std::size_t turn = 0;
     const std::scoped_lock lock(mutex);
-    Handle& handle = (*handles)[context];
+    std::array<Handle, 8>& own = (*handles)[context];
+    Handle& handle = own.at(turn++ % own.size());
     if (handle.idle == nullptr) {
       const cudaError_t created = cudaStreamCreateWithFlags(&handle.idle, cudaStreamNonBlocking);
       if (created != cudaSuccess) fail<DeviceError>("cudaStreamCreate failed: {}", cudaGetErrorString(created));
@@ -219,7 +222,6 @@ class GraphCall final : public LibraryCall {
   std::vector<GraphTensor> attention(const Op& op, const std::vector<GraphTensor>& x) {
     fe::graph::SDPA_attributes settings;
     settings.set_generate_stats(true).set_attn_scale(static_cast<float>(op.scale)).set_causal_mask(op.causal);
-    if (x.size() > 3) settings.set_bias(x[3]);
     const auto outputs = graph_.sdpa(x[0], x[1], x[2], settings);
     return {outputs.begin(), outputs.end()};
   }
@@ -229,7 +231,6 @@ class GraphCall final : public LibraryCall {
     settings.set_attn_scale(static_cast<float>(op.scale))
         .set_causal_mask(op.causal)
         .set_deterministic_algorithm(op.deterministic);
-    if (x.size() > 6) settings.set_bias(x[6]);
     // Up to 9.15, cuDNN must be told such lengths as padding. Its frontend would copy them from a temporary, which
     // a captured graph outlives.
     if (op.inputs[1].shape[2] % 128 != 0 && cudnnGetVersion() <= 91500) {

@@ -61,7 +61,8 @@ struct SegmentStep {
 /// A run of launches that the backend replays as one.
 struct TENON_API Segment : Resource {
   virtual void launch(Stream* stream) = 0;
-  /// Gives the step at `position` other scalars, from the next launch on. False, with nothing changed, if it cannot.
+  /// Gives the step at `position` other scalars, from the next launch on, or calls a user's function again for its
+  /// launches. False, with nothing changed, if it cannot.
   virtual bool update(std::size_t /*position*/, const SegmentStep& /*step*/) { return false; }
 };
 
@@ -69,6 +70,22 @@ struct TENON_API Segment : Resource {
 struct Unfolding {
   std::int64_t pixel_channels = 0;  ///< Each pixel is first padded with zeros to this many. 0 for no unfolding.
   std::int64_t multiple = 1;        ///< The unfolded channels are padded to a multiple of this.
+};
+
+/// What the compiler's cost model knows of a device. Rough figures will do; the defaults are those of a core of a CPU.
+struct Speeds {
+  double launch_seconds = 2e-7;         ///< What one more kernel of a plan costs, however small it is.
+  double bytes_per_second = 1e10;       ///< To or from memory.
+  double operations_per_second = 4e10;  ///< In the units of `OpcodeTraits::cost`.
+  std::int64_t line_bytes = 64;         ///< Memory that is reached in shorter runs moves as if they had this length.
+  /// A row up to this size is read once by a program that sweeps it again.
+  std::int64_t row_cache_bytes = 1 << 19;
+  std::int64_t row_workers = 1;    ///< Such a program needs this many rows to use all of the device.
+  bool keeps_row_values = true;    ///< Its later sweeps find what earlier ones have computed.
+  bool sums_beside_maps = false;   ///< A map that also takes sums along any axis is as fast as one that does not.
+  bool has_atomic_adds = false;    ///< `Put` and `PutAdd` run in parallel.
+  bool runs_side_by_side = false;  ///< Independent kernels of a plan overlap.
+  bool sums_products = false;      ///< A `Reduce` multiplies a matrix by a vector as fast as a `Matmul` does.
 };
 
 enum class Direction : std::uint8_t { HostToDevice, DeviceToHost, DeviceToDevice };
@@ -122,6 +139,11 @@ class TENON_API BackendDevice : detail::Scope {
 
   /// Enqueues a reading of the device's clock; null leaves the profiler to wait for each kernel and use the host's.
   virtual std::unique_ptr<backend::Timestamp> timestamp(backend::Stream& /*stream*/) { return nullptr; }
+
+  virtual backend::Speeds speeds() const { return {}; }
+
+  /// Whether such a convolution is faster with channels last. A compiled step then lays its temporaries out that way.
+  virtual bool prefers_channels_last(const backend::Window& /*window*/, DType /*dtype*/) const { return false; }
 
   /// How it wants a convolution of `images` [N, C, H, W] to `result` to arrive; by default, as it is.
   virtual backend::Unfolding unfolding(const backend::Window& /*window*/, DType /*dtype*/, const Shape& /*images*/,

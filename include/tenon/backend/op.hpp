@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,12 +37,13 @@ enum class OpKind : std::uint8_t {
   FusedMatmul,
   /// Composite: independent `members`, whose arguments follow each other in the launch.
   Batch,
-  /// Composite: query [B, H, L, E], key [B, H / G, S, E], value [B, H / G, S, V] and an optional finite bias that
-  /// broadcasts to [B, H, L, S] give the result and the float32 logsumexp of each query's scores, [B, H, L, 1].
-  /// Features are contiguous. If this or `AttentionBackward` is refused, primitives do both.
+  /// Composite: query [B, H, L, E], key [B, H / G, S, E], value [B, H / G, S, V] and the inputs that
+  /// `AttentionAttributes` names give the result, and float32 statistics for the same backend's `AttentionBackward`:
+  /// [B, H, L, 1], or [B, H, L, 2] with a mask. Features are contiguous. A query that sees no key gives zeros. If this
+  /// or `AttentionBackward` is refused, primitives do both.
   Attention,
-  /// From query, key, value, result, logsumexp, the result's gradient and the optional bias: the first three's
-  /// gradients.
+  /// From query, key, value, result, statistics, the result's gradient and the further inputs of `Attention`: the first
+  /// three's gradients, and optionally that of the scores, [B, H, L, S].
   AttentionBackward,
   /// Composite: image [N, C, H, W] and weight [K, C / groups, KH, KW] give the result [N, K, OH, OW]. Each of this
   /// kind and the next five slides `window` over dense operands of four axes, none of them empty.
@@ -65,6 +67,17 @@ enum class OpKind : std::uint8_t {
   /// One `LinalgRoutine` for each matrix of a batch. Operands are contiguous, with the batch as their first axis, and
   /// none is empty. Matrices are float32 or float64.
   Linalg,
+  /// Composite: the steps of a recurrent layer, in order, over `shape` [T, N, H]. Step t multiplies matrix t of the
+  /// first input, [T, N, K], by the second, [K, G * H]. Then it runs the map `program`, whose first G operands are the
+  /// product's runs of H columns, and whose others are the further inputs. An input may be an output that lies one step
+  /// earlier; all but the first then read it element for element.
+  Recurrence,
+  /// Composite: `members` in order, whose arguments follow each other in the launch. All work on the same rows, of
+  /// which there are more than 128, each of at most 128 elements. A member is a `Map`, a `Matmul` or `FusedMatmul` by a
+  /// shared right factor, or a sum over the rows: a `Matmul` whose depth they are, or a `Reduce` of axis 0 that sums
+  /// inputs as they are. Memory that a member writes is touched only by later ones, which read it with the same
+  /// `link`, and never read a sum. So a block of rows can pass through them all.
+  Chain,
 };
 
 /// Kinds that share their attributes.
@@ -75,12 +88,13 @@ enum class OpFamily : std::uint8_t {
   Indexing,
   Scan,
   Sort,
-  Batch,
+  Group,  ///< Made of `members`.
   Attention,
   Convolution,
   Pool,
   User,
-  Linalg
+  Linalg,
+  Recurrence
 };
 
 struct OpKindTraits {
@@ -103,7 +117,7 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::Scatter: return {"scatter", OpFamily::Indexing, false, true};
     case OpKind::Scan: return {"scan", OpFamily::Scan};
     case OpKind::Sort: return {"sort", OpFamily::Sort};
-    case OpKind::Batch: return {"batch", OpFamily::Batch};
+    case OpKind::Batch: return {"batch", OpFamily::Group};
     case OpKind::Attention: return {"attention", OpFamily::Attention, true};
     case OpKind::AttentionBackward: return {"attention", OpFamily::Attention};
     case OpKind::Convolution:
@@ -114,6 +128,8 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::SumPoolGradient: return {"pool", OpFamily::Pool};
     case OpKind::User: return {"user", OpFamily::User, false, true};
     case OpKind::Linalg: return {"linalg", OpFamily::Linalg};
+    case OpKind::Recurrence: return {"recurrence", OpFamily::Recurrence, false, true};
+    case OpKind::Chain: return {"chain", OpFamily::Group};
   }
   return {};
 }
@@ -123,6 +139,15 @@ enum class Source : std::uint8_t {
   Memory,    ///< The address of its first element.
   Scalar,    ///< The value itself: a double for float64, else an integer.
   Position,  ///< An integer to which coordinates times strides are added; nothing is read.
+  Link,      ///< Nothing: it passes from one member of a `Chain` to others, and is never stored.
+};
+
+/// The axis along which `Take` and `Put` choose. It is not among the axes of the op's shape.
+struct TableAxis {
+  std::int64_t size = 0;
+  std::int64_t stride = 0;
+
+  friend bool operator==(const TableAxis&, const TableAxis&) = default;
 };
 
 struct Operand {
@@ -130,6 +155,8 @@ struct Operand {
   DType dtype = float32;
   Shape shape{};
   Strides strides{};  ///< In elements; 0 along broadcast axes, and possibly negative.
+  std::optional<TableAxis> table{};
+  int link = -1;  ///< In a `Chain`, each matrix with its rows has a number, whether it is read transposed or not.
 };
 
 /// Tap t of output position o lies at o * stride + t * dilation - padding. Taps outside the image are skipped.
@@ -172,7 +199,18 @@ struct SortAttributes {
 
 struct AttentionAttributes {
   bool causal = false;
-  double scale = 1;  ///< Of the scores.
+  double scale = 1;          ///< Of the scores.
+  bool lower_right = false;  ///< If `causal`, the last query sees the last key; otherwise the first only the first.
+  /// A further input broadcasts to [B, H, L, S]: a bool that is true for a key that is seen, or a real that is added
+  /// to the score.
+  bool has_mask = false;
+  /// If it is above 0, the last two inputs are odd uint32 seeds, [B, H, L, 1] and [B, H / G, 1, S]. A weight is dropped
+  /// where their product modulo 2^32 lies below `dropout_p` times 2^32, rounded down.
+  double dropout_p = 0;
+
+  /// 0 if the first query sees the first key alone, 1 if it sees two, and so on. Only if `causal`.
+  std::int64_t causal_lead(std::int64_t queries, std::int64_t keys) const { return lower_right ? keys - queries : 0; }
+  std::uint32_t dropout_threshold() const { return static_cast<std::uint32_t>(dropout_p * 0x1p32); }
 
   friend bool operator==(const AttentionAttributes&, const AttentionAttributes&) = default;
 };
@@ -223,7 +261,7 @@ struct UserKernel : std::enable_shared_from_this<UserKernel> {
 
   Function cpu;
   Function cuda;
-  bool may_be_captured = true;  ///< Into a `Segment`, which then repeats what one call of the function has enqueued.
+  bool may_be_captured = true;  ///< Into a `Segment`, which is updated before each of its launches.
 };
 
 struct UserAttributes {

@@ -93,6 +93,12 @@ enum class Opcode : std::uint8_t {
   Hypot,
   Erfc,
   Lgamma,  ///< Of the gamma function's magnitude.
+
+  // Each of these checks its second argument, an index, against the `TableAxis` of an operand. `immediate` is the
+  // address of the op's name, for the error.
+  Take,    ///< The element at that index of the table whose `Input` is the first argument.
+  Put,     ///< Only as an output, which is a table: stores the first argument at that index.
+  PutAdd,  ///< `Put`, but adds to what is there, in any order.
 };
 
 /// What types an opcode takes and gives.
@@ -106,6 +112,7 @@ enum class OpcodeClass : std::uint8_t {
   Comparison,  ///< From numbers to a bool.
   Logic,       ///< On bools.
   Reduction,
+  Indexing,  ///< On a value of any type, and an int64.
 };
 
 struct OpcodeTraits {
@@ -135,10 +142,11 @@ constexpr OpcodeTraits traits_of(Opcode opcode) noexcept {
     case Hypot:                                                       return {Real, 2, 8};
     case BitAnd: case BitOr: case BitXor:
     case ShiftLeft: case ShiftRight: case CheckIndex:                 return {Integer, 2, 1};
-    case Philox:                                                      return {Integer, 3, 8};
+    case Philox:                                                      return {Integer, 3, 64};
     case Less: case LessEqual: case Equal:                            return {Comparison, 2, 1};
     case Not:                                                         return {Logic, 1, 1};
     case And: case Or:                                                return {Logic, 2, 1};
+    case Take: case Put: case PutAdd:                                 return {Indexing, 2, 2};
     case ReduceSum: case ReduceProd: case ReduceMin: case ReduceMax:  return {Reduction, 1, 1};
   }
   // clang-format on

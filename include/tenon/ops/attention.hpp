@@ -15,6 +15,8 @@ struct AttentionOptions {
   bool is_causal = false;         ///< Query i sees keys 0 to i. It may be combined with a mask.
   std::optional<double> scale{};  ///< By default, 1 / sqrt(E).
   bool enable_gqa = false;        ///< Key and value may have fewer heads, each serving a run of query heads.
+  /// Query i sees keys 0 to i + S - L, as new tokens do after a cache. It replaces `is_causal`.
+  bool causal_lower_right = false;
 };
 
 /// softmax(query key^T * scale) value, for [..., heads, L, E], [..., heads, S, E] and [..., heads, S, V].

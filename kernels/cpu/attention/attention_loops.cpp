@@ -59,6 +59,18 @@ void differentiate_weights(const ScoreBlock& block, float* gradient) {
   }
 }
 
+void drop_weights(const ScoreBlock& block, const SeededDropout& dropout, float* values) {
+  const std::uint32_t* const seeds = dropout.query_seeds;
+  const std::uint32_t threshold = dropout.threshold;
+  const float scale = dropout.scale;
+  const std::int64_t step = block.step;
+  for (std::int64_t key = 0; key < block.keys; ++key, values += step) {
+    const std::uint32_t seed = dropout.key_seeds[key];
+#pragma omp simd
+    for (std::int64_t i = 0; i < step; ++i) values[i] = seeds[i] * seed < threshold ? 0 : values[i] * scale;
+  }
+}
+
 void weigh_row(float* scores, const float* bias, std::int64_t keys, float scale, float* statistics) {
   const Floats hidden = repeated(-__builtin_inff());
   Floats tops = hidden;
@@ -83,6 +95,6 @@ void weigh_row(float* scores, const float* bias, std::int64_t keys, float scale,
 
 }  // namespace
 
-const AttentionLoops TENON_ATTENTION{weigh_scores, differentiate_weights, weigh_row};
+const AttentionLoops TENON_ATTENTION{weigh_scores, differentiate_weights, drop_weights, weigh_row};
 
 }  // namespace tenon::detail::cpu

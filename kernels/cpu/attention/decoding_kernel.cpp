@@ -3,9 +3,11 @@
 
 #include "kernels/cpu/attention/decoding_kernel.hpp"
 
+#include "kernels/cpu/attention/masks.hpp"
 #include "kernels/cpu/memory.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/thread_pool.hpp"
+#include "kernels/ir/attention.hpp"
 
 #include <cmath>
 #include <limits>
@@ -22,7 +24,8 @@ class DecodingKernel final : public Kernel {
         key_heads_(op.inputs[Key].shape[1]),
         group_(op.shape[1] / key_heads_),
         rows_(group_ * op.shape[2]),
-        keys_(op.causal ? std::min(op.shape[2], op.inputs[Key].shape[2]) : op.inputs[Key].shape[2]),
+        lead_(op.causal ? op.causal_lead(op.shape[2], op.inputs[Key].shape[2]) : op.inputs[Key].shape[2]),
+        keys_(std::min(op.shape[2] + lead_, op.inputs[Key].shape[2])),
         features_(op.inputs[Query].shape[3]),
         values_(op.shape[3]),
         chunk_(even_piece(keys_, 256, 16)),
@@ -46,19 +49,17 @@ class DecodingKernel final : public Kernel {
   }
 
  private:
-  enum Input : std::uint8_t { Query, Key, Value, Bias };
+  enum Input : std::uint8_t { Query, Key, Value, Mask };
   static constexpr float hidden = -std::numeric_limits<float>::infinity();
 
   /// For each row, a chunk leaves its weighted values, its largest score and the sum of its weights.
   int64_t share_size() const { return rows_ * (values_ + 2); }
 
-  /// An axis of one element may have any stride, and is broadcast.
   MatrixSteps line(const Word* arguments, std::size_t position, const std::array<int64_t, 4>& at) const {
     const Operand& x = operand_at(op_, position);
     int64_t offset = 0;
-    for (std::size_t axis = 0; axis < at.size(); ++axis) offset += x.shape[axis] > 1 ? at[axis] * x.strides[axis] : 0;
-    return {arguments[position].pointer() + offset * static_cast<int64_t>(element_size(x.dtype)), x.strides[2],
-            x.shape[3] > 1 ? x.strides[3] : 0};
+    for (std::size_t axis = 0; axis < at.size(); ++axis) offset += at[axis] * step_along(x, axis);
+    return {advanced(arguments[position], x, offset).pointer(), x.strides[2], step_along(x, 3)};
   }
   /// `head` counts the heads of the keys through all samples, and `row` the queries that share one.
   MatrixSteps by_query(const Word* arguments, std::size_t position, int64_t head, int64_t row, int64_t from = 0) const {
@@ -74,7 +75,7 @@ class DecodingKernel final : public Kernel {
     auto* const queries = static_cast<float*>(
         thread_scratch(ScratchUse::Kernel, (rows_ * (query_step + score_step) + score_step) * sizeof(float)));
     float* const scores = queries + rows_ * query_step;
-    float* const bias = op_.inputs.size() > Bias ? scores + rows_ * score_step : nullptr;
+    float* const bias = op_.has_mask ? scores + rows_ * score_step : nullptr;
     for (int64_t row = 0; row < rows_; ++row) {
       stored_.widen({queries + row * query_step, 0, 1}, by_query(arguments, Query, head, row), 1, features_);
     }
@@ -83,8 +84,10 @@ class DecodingKernel final : public Kernel {
     stored_.dot_rows({keys.first, keys.row_step, count, features_, queries, query_step, rows_, scores, score_step});
     for (int64_t row = 0; row < rows_; ++row) {
       float* const weights = scores + row * score_step;
-      const int64_t seen = op_.causal ? std::min(row % op_.shape[2] + 1, count) : count;
-      if (bias != nullptr) stored_.widen({bias, 0, 1}, by_query(arguments, Bias, head, row, first), 1, count);
+      const int64_t seen = std::clamp<int64_t>(row % op_.shape[2] + 1 + lead_ - first, 0, count);
+      if (op_.has_mask) {
+        apply_mask(op_.inputs[Mask].dtype, by_query(arguments, Mask, head, row, first), {bias}, {weights}, 1, count);
+      }
       float* const sums = share + row * (values_ + 2);
       std::fill_n(sums, values_, 0);
       loops_.weigh_row(weights, bias, seen, static_cast<float>(op_.scale), sums + values_);
@@ -117,6 +120,7 @@ class DecodingKernel final : public Kernel {
   int64_t key_heads_;
   int64_t group_;  ///< The heads that share keys and values.
   int64_t rows_;   ///< The queries of all those heads.
+  int64_t lead_;   ///< The keys that a query sees beyond the one of its own number.
   int64_t keys_;
   int64_t features_;
   int64_t values_;

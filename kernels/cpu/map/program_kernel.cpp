@@ -112,11 +112,11 @@ class TiledBlockMap final : public BlockMap {
     std::array<Word, max_operands> moved;
     moved[0] = Word::of(first);
     for (std::size_t i = 1; i < op_.inputs.size() + op_.outputs.size(); ++i) {
-      const auto& [source, dtype, shape, strides] = operand_at(op_, i);
-      const int64_t offset = offset_at(matrix, op_.shape, strides, last - 1) + block.row * strides[last - 1] +
-                             block.column * strides[last];
-      const auto unit = static_cast<int64_t>(source == Source::Memory ? element_size(dtype) : 1);
-      moved[i] = {arguments[i].integer + (source == Source::Scalar ? 0 : offset * unit)};
+      const Operand& operand = operand_at(op_, i);
+      const Strides& strides = operand.strides;
+      moved[i] = advanced(arguments[i], operand,
+                          offset_at(matrix, op_.shape, strides, last - 1) + block.row * strides[last - 1] +
+                              block.column * strides[last]);
     }
     TileWorker(program_, moved.data()).run_block(block.rows, block.columns, row_step);
   }
@@ -159,6 +159,7 @@ Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interl
 }  // namespace
 
 std::string refusal_of_program(const Op& op) {
+  if (contains(*op.program, Opcode::Put) || contains(*op.program, Opcode::PutAdd)) return "its threads cannot scatter";
   return argument_count(op) > max_operands ? text("more than {} operands", max_operands) : program_refusal(op);
 }
 

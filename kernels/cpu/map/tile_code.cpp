@@ -16,8 +16,6 @@ namespace {
 using Kind = TileStep::Kind;
 using Steps = std::vector<TileStep>;
 
-int register_bytes(DType type) { return type == float32 || type == bool_ ? 4 : 8; }
-
 Word identity_of(Opcode opcode, DType type) {
   const bool real = is_floating_point(type);
   constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -105,12 +103,30 @@ class Translator {
             .copy = code_.loops->load(operand.dtype)};
   }
 
+  TileStep take_step(const Instruction& take, Level level, Steps& steps) {
+    const auto number = static_cast<int>(operand_of(instruction(take.args[0])));
+    const Operand& table = op_.inputs[number];
+    const bool by_rows =
+        level == Level::Element && schedule_.levels[take.args[1]] == Level::Row && !nest_.rows_adjacent;
+    return {.kind = Kind::Take,
+            .from = by_rows ? Level::Row : level,
+            .args = {by_rows ? own_[take.args[1]] : read(take.args[1], level, steps), -1, -1},
+            .operand = number,
+            .element_bytes = static_cast<int>(element_size(table.dtype)),
+            .immediate = take.immediate,
+            .table = table.table.value_or(backend::TableAxis{}),
+            .copy = code_.loops->load(table.dtype)};
+  }
+
   void evaluate(int value, Steps& steps) {
     const Instruction& source = instruction(value);
     const Level level = schedule_.levels[value];
     TileStep step{.kind = Kind::Immediate, .immediate = source.immediate};
     if (source.opcode == Opcode::Input) {
+      if (op_.inputs[operand_of(source)].table) return;
       step = input_step(source, level);
+    } else if (source.opcode == Opcode::Take) {
+      step = take_step(source, level, steps);
     } else if (source.opcode != Opcode::Constant) {
       const std::span<const int> values = arguments(source);
       const DType argument = instruction(values.back()).type;

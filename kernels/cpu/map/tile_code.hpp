@@ -9,6 +9,8 @@
 
 namespace tenon::detail::cpu {
 
+constexpr int register_bytes(DType type) { return type == float32 || type == bool_ ? 4 : 8; }
+
 /// Neighbouring cache lines of an operand.
 struct Prefetch {
   int operand;
@@ -24,6 +26,7 @@ struct TileStep {
   enum class Kind : std::uint8_t {
     Immediate,   ///< One constant or scalar argument.
     Load,        ///< From `operand`.
+    Take,        ///< From the table `operand`, at the indices in `args[0]`.
     Position,    ///< The coordinates of `operand`.
     Compute,     ///< `map` over `args`.
     Place,       ///< Points `target` at its tile, for the next chain to fill.
@@ -36,7 +39,7 @@ struct TileStep {
 
   Kind kind = Kind::Compute;
   DType type = float32;
-  Level from = Level::Row;  ///< What a spread repeats.
+  Level from = Level::Row;  ///< Of what a spread repeats, or of a take's indices.
   bool in_place = false;    ///< May use the operand's memory as the tile, where that is dense.
   int target = -1;
   std::array<int, 3> args{-1, -1, -1};
@@ -44,6 +47,7 @@ struct TileStep {
   int element_bytes = 0;
   std::uint64_t read_later = 0;  ///< A bit for each input that an output written in place must not be.
   Word immediate{};
+  backend::TableAxis table{};
   Opcode opcode = Opcode::Constant;
   unsigned singles = 0;  ///< A bit for each argument that is one value for the whole tile.
   MapLoop map = nullptr;

@@ -196,6 +196,35 @@ void TileWorker::write_positions(Level level, const TileStep& step) {
                                  arguments_[step.operand].integer + offset(level, step), patch(level, step));
 }
 
+void TileWorker::take(Level level, const TileStep& step) {
+  const auto* index = static_cast<const int64_t*>(at(step.args[0]));
+  const auto* const first = static_cast<const std::byte*>(memory(level, step));
+  auto* tile = static_cast<std::byte*>(own_tile(step.target));
+  const int bytes = register_bytes(step.type);
+  const auto next = [&](int64_t offset) {
+    if (*index < 0 || *index >= step.table.size)
+      fail_index(step.immediate.pointer<const char>(), *index, step.table.size);
+    return first + (offset + *index++ * step.table.stride) * step.element_bytes;
+  };
+  if (step.from != level) {
+    for (int64_t row = 0; row < rows_; ++row, tile += columns_ * bytes) {
+      step.copy(tile, next(row * row_steps_[step.operand]), {1, 0, columns_, column_steps_[step.operand]});
+    }
+    return;
+  }
+  const Patch lines = patch(level, step);
+  for (int64_t outer = 0; outer < lines.outer; ++outer) {
+    for (int64_t inner = 0; inner < lines.inner; ++inner, tile += bytes) {
+      const std::byte* const element = next(outer * lines.outer_stride + inner * lines.inner_stride);
+      if (step.type == float32 && step.element_bytes == sizeof(float)) {
+        std::memcpy(tile, element, sizeof(float));
+      } else {
+        step.copy(tile, element, {1, 0, 1, 1});
+      }
+    }
+  }
+}
+
 void TileWorker::check_indices(const TileStep& step, int64_t count) {
   const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
   const auto* sizes = static_cast<const int64_t*>(at(step.args[1]));
@@ -227,6 +256,7 @@ void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {
     switch (step.kind) {
       case Kind::Immediate: set_immediate(step); break;
       case Kind::Position: write_positions(level, step); break;
+      case Kind::Take: take(level, step); break;
       case Kind::CheckIndex: check_indices(step, count); break;
       case Kind::Reduce: step.reduce(at(step.target), at(step.args[0]), rows_, columns_); break;
       case Kind::Load:

@@ -56,6 +56,7 @@ class TileWorker : Scope {
   void save_totals(const TileSweep& sweep, std::int64_t group, std::int64_t part, Word* partials);
   void set_immediate(const TileStep& step);
   void write_positions(Level level, const TileStep& step);
+  void take(Level level, const TileStep& step);
   void check_indices(const TileStep& step, std::int64_t count);
   const char* first_line(const Prefetch& run) const;
   void run_chain(const TileStep& step, std::int64_t count);

@@ -2,13 +2,9 @@
 
 // What every kernel uses: its arguments, its thread's position, and index checks.
 
-#include "plans.cuh"
+#include "ptx.cuh"
 
 namespace tenon::detail::cuda {
-
-using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned;
 
 /// A kernel's only parameter.
 template <int Count>
@@ -28,21 +24,15 @@ inline const Plan& plan_at(const i64& word) {
   return reinterpret_cast<const Plan&>(word);
 }
 
-/// In a graph a kernel may start before its predecessors' writes are visible, so it waits here. Then it lets its own
-/// successors start, which slows a chain of full grids but makes whole training steps faster.
-inline void await_predecessors() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+extern __shared__ uint4 dynamic_shared[];
+
+/// In the shared memory that the launch has asked for.
+template <class T>
+inline T* shared_at(u32 byte_offset) {
+  return reinterpret_cast<T*>(reinterpret_cast<char*>(dynamic_shared) + byte_offset);
 }
 
-/// Stops the compiler from moving the work behind `values` past the wait.
-template <class... Values>
-inline void compute_now(Values... values) {
-  const auto pin = [](i64 value) { asm volatile("" ::"l"(value)); };
-  (pin(values), ...);
-}
+inline float infinity() { return __int_as_float(0x7f800000); }
 
 inline i64 thread_number(u32 block) { return i64{block} * block_threads + threadIdx.x; }
 
@@ -69,7 +59,7 @@ struct Point {
 inline bool check_index(i64 index, i64 size, i64 name, i64 errors) {
   if (index >= 0 && index < size) return true;
   if (reinterpret_cast<volatile IndexErrorRecord*>(errors)->name_and_size == 0) {
-    asm volatile("st.volatile.v2.b64 [%0], {%1, %2};" ::"l"(errors), "l"(index), "l"(size << name_bits | name));
+    store_together(errors, index, size << name_bits | name);
   }
   return false;
 }

@@ -1,25 +1,48 @@
 #pragma once
 
-// Gathers and scatters, one thread for each element of the index. Integers are moved and added as unsigned ones.
+// Reading and writing the elements that indices choose.
 
-#include "base.cuh"
+#include "pack.cuh"
 
 namespace tenon::detail::cuda {
 
-template <class T>
-inline void gather(const T* source, const i64* index, T* out, const IndexedAxis& axis, i64 errors) {
-  const i64 chosen = *index;
-  if (check_index(chosen, axis.size, axis.name, errors)) *out = source[chosen * axis.stride];
+/// `count` elements that share one index, or zeros if that is bad.
+template <int Width, class T>
+inline Pack<T, Width> take(const T* table, i64 step, int count, i64 index, const IndexedAxis& axis, i64 errors) {
+  if (count <= 0 || !check_index(index, axis.size, axis.name, errors)) return {};
+  return load_pack<Width>(table + index * axis.stride, step, count);
 }
 
-template <bool accumulate, class T>
-inline void scatter(const T* source, const i64* index, T* out, const IndexedAxis& axis, i64 errors) {
-  const i64 chosen = *index;
-  if (!check_index(chosen, axis.size, axis.name, errors)) return;
-  if constexpr (accumulate) {
-    atomicAdd(out + chosen * axis.stride, *source);
-  } else {
-    out[chosen * axis.stride] = *source;
+template <class T>
+inline void add_atomically(T* to, T term) {
+  atomicAdd(to, term);
+}
+inline void add_atomically(i64* to, i64 term) { atomicAdd(reinterpret_cast<u64*>(to), static_cast<u64>(term)); }
+
+template <bool adds, bool shares_index, class T, int Width>
+inline void put(T* table, i64 step, int count, const Pack<T, Width>& values, const Pack<i64, Width>& indices,
+                const IndexedAxis& axis, i64 errors) {
+  if constexpr (shares_index) {
+    if (count <= 0 || !check_index(indices.at[0], axis.size, axis.name, errors)) return;
+    T* const first = table + indices.at[0] * axis.stride;
+    if constexpr (!adds) return store_pack(first, values, step, count);
+    if constexpr (adds && sizeof(T) == sizeof(float) && Width % 4 == 0) {
+      if (step == 1 && count == Width && Pack<T, Width>::is_aligned(first)) {
+#pragma unroll
+        for (int i = 0; i < Width; i += 4) add_four(first + i, values.at + i);
+        return;
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < Width; ++i) {
+    if (i >= count || (!shares_index && !check_index(indices.at[i], axis.size, axis.name, errors))) continue;
+    T* const to = table + i * step + indices.at[i] * axis.stride;
+    if constexpr (adds) {
+      add_atomically(to, values.at[i]);
+    } else {
+      *to = values.at[i];
+    }
   }
 }
 
@@ -42,7 +65,8 @@ struct SortedLine {
   }
 };
 
-/// The thread at the start of each run of equal indices applies the whole run, in the source's order.
+/// The thread at the start of each run of equal indices applies the whole run, in the source's order. Integers are
+/// moved and added as unsigned ones.
 template <bool accumulate, class T>
 inline void scatter_in_order(const T* source, i64 source_stride, const SortedLine& line, i64 rank, T* out,
                              const IndexedAxis& axis, i64 errors) {

@@ -69,13 +69,39 @@ struct Pack {
   }
 };
 
-/// Closes this thread's group of asynchronous copies to shared memory.
-inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <class T>
+inline constexpr bool is_half = false;
+template <>
+inline constexpr bool is_half<Half> = true;
+template <>
+inline constexpr bool is_half<BFloat> = true;
 
-/// Waits for all but this thread's latest `Pending` groups.
-template <int Pending>
-inline void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+template <class T, class Held, int Width>
+inline Pack<T, Width> narrowed(const Pack<Held, Width>& values) {
+  Pack<T, Width> pack;
+  if constexpr (is_half<T> && Width % 2 == 0) {
+    u32 pairs[Width / 2];
+#pragma unroll
+    for (int i = 0; i < Width / 2; ++i) pairs[i] = narrow_pair(T{}, values.at[2 * i], values.at[2 * i + 1]);
+    memcpy(pack.at, pairs, sizeof(pairs));
+  } else {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) pack.at[i] = narrow<T>(values.at[i]);
+  }
+  return pack;
+}
+
+/// At once where the elements are all there, side by side and aligned.
+template <int Width, class T>
+inline Pack<T, Width> load_pack(const T* from, i64 step = 1, int count = Width) {
+  Pack<T, Width> pack;
+  step == 1 && count == Width&& Pack<T, Width>::is_aligned(from) ? pack.load(from) : pack.load(from, step, count);
+  return pack;
+}
+
+template <class T, int Width>
+inline void store_pack(T* to, const Pack<T, Width>& pack, i64 step = 1, int count = Width) {
+  step == 1 && count == Width&& Pack<T, Width>::is_aligned(to) ? pack.store(to) : pack.store(to, step, count);
 }
 
 }  // namespace tenon::detail::cuda

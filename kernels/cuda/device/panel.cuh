@@ -7,16 +7,6 @@
 
 namespace tenon::detail::cuda {
 
-/// Starts to copy `Bytes` bytes, or, unless they are `real`, to write zeros without reading them.
-template <int Bytes>
-inline void start_copy(void* shared, const void* global, bool real) {
-  const u32 to = __cvta_generic_to_shared(shared);
-  asm volatile("{ .reg .pred zeros; setp.eq.u32 zeros, %3, 0; cp.async.ca.shared.global [%0], [%1], %2, zeros; }"
-               :
-               : "r"(to), "l"(global), "n"(Bytes), "r"(u32{real})
-               : "memory");
-}
-
 /// `Tile` rows of the left factor or columns of the right one, to some depth.
 template <class T, int Tile, Lines lines>
 class Panel {
@@ -68,7 +58,7 @@ class Panel {
   template <int Bytes>
   void copy_in_units(T* to, int count) const {
 #pragma unroll
-    for (int i = 0; i < 4; i += Bytes / sizeof(T)) start_copy<Bytes>(to + i, from_ + i, i < count);
+    for (int i = 0; i < 4; i += Bytes / sizeof(T)) start_cached_copy<Bytes>(to + i, from_ + i, i < count);
   }
 
   const T* from_;

@@ -66,6 +66,62 @@ struct MatmulPlan {
   Stage stage;
 };
 
+/// From line to line of a matrix in shared memory. The gap puts neighbouring lines in different banks.
+constexpr i64 tile_pitch_bytes(i64 length, i64 element_bytes) { return length * element_bytes + 16; }
+
+inline constexpr int warp_threads = 32;
+
+/// How a small product in a half type passes through shared memory.
+inline constexpr int half_stages = 3;
+constexpr int half_panel_depth(int tile) { return 4096 / tile; }
+constexpr i64 half_panel_bytes(int tile) {
+  const i64 along = tile * tile_pitch_bytes(half_panel_depth(tile), 2);
+  const i64 across = half_panel_depth(tile) * tile_pitch_bytes(tile, 2);
+  return along > across ? along : across;
+}
+
+inline constexpr int attention_threads = 4 * warp_threads;
+
+/// The rows of attention are the queries of all heads that share keys, with the head changing fastest.
+struct AttentionPlan {
+  i64 key_heads;
+  i64 rows;
+  i64 keys;
+  i64 lead;   ///< The keys that a query sees beyond the one of its own number.
+  i64 tiles;  ///< The blocks that share the rows, or for the keys' gradients the keys.
+  i64 parts;  ///< The blocks that share the keys of one tile of rows.
+  i64 part_keys;
+  i64 threshold;  ///< Of dropout.
+  double scale;
+  double kept_scale;
+};
+
+/// Of an operand of attention.
+struct HeadStrides {
+  i64 part;
+  i64 sample;
+  i64 head;
+  i64 line;
+  i64 element;
+};
+
+enum class MaskShape : unsigned char { None, ByKey, Full };
+
+/// Between the rows of a recurrence's partial sums, in floats, and between the counters of its blocks.
+inline constexpr int recurrence_gap = 8;
+inline constexpr int counter_spacing = 32;
+
+struct RecurrencePlan {
+  i64 steps;
+  i64 units;
+  i64 depth;
+  i64 unit_groups;
+  i64 row_groups;
+  i64 state_step;
+  Side state;
+  Side weight;
+};
+
 /// The axis that an index selects along.
 struct IndexedAxis {
   i64 size;
@@ -105,6 +161,23 @@ struct PoolPlan {
   i64 height;
   i64 width;
   i64 lanes;
+};
+
+/// The sizes and strides of a batch of images.
+struct Planes {
+  i64 height;
+  i64 width;
+  i64 sample;
+  i64 channel;
+  i64 row;
+  i64 column;
+};
+
+struct ConvolutionPlan {
+  Planes image;
+  Planes result;
+  i64 strips;   ///< In all rows of all samples.
+  i64 workers;  ///< That share the strips, for the weight's gradient.
 };
 
 /// One member of a batched launch.

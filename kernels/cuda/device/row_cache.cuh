@@ -6,22 +6,16 @@
 
 namespace tenon::detail::cuda {
 
-extern __shared__ uint4 row_cache_memory[];
-
 /// One thread's slots for one operand.
 template <class T, int Width, int Threads>
 class RowCache {
  public:
-  explicit RowCache(u32 byte_offset)
-      : first_(reinterpret_cast<Slot*>(reinterpret_cast<char*>(row_cache_memory) + byte_offset) + threadIdx.x) {}
+  explicit RowCache(u32 byte_offset) : first_(shared_at<Slot>(byte_offset) + threadIdx.x) {}
 
   /// A whole, aligned pack, in the background.
   void fetch(int slot, const T* from) const {
-    const u32 to = __cvta_generic_to_shared(first_ + slot * Threads);
-    if constexpr (sizeof(Slot) == 16) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
-    } else if constexpr (sizeof(Slot) >= 4) {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(sizeof(Slot)) : "memory");
+    if constexpr (sizeof(Slot) >= 4) {
+      start_copy<sizeof(Slot)>(first_ + slot * Threads, from);
     } else {
       fetch(slot, from, 1, Width);
     }

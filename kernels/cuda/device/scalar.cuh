@@ -9,8 +9,6 @@ namespace tenon::detail::cuda {
 enum class Flag : u8 {};
 enum class E4M3 : u8 {};
 enum class E5M2 : u8 {};
-enum class Half : u16 {};
-enum class BFloat : u16 {};
 
 inline constexpr i64 lowest_integer = -0x7fffffffffffffffLL - 1;
 
@@ -24,10 +22,13 @@ inline i64 widen(i64 x) { return x; }
 inline float widen(float x) { return x; }
 inline double widen(double x) { return x; }
 inline float widen(BFloat x) { return __uint_as_float(static_cast<u32>(x) << 16); }
-inline float widen(Half x) {
-  float wide;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(static_cast<u16>(x)));
-  return wide;
+inline void widen_pair(BFloat /*type*/, u32 bits, float& low, float& high) {
+  low = __uint_as_float(bits << 16);
+  high = __uint_as_float(bits & 0xffff0000);
+}
+inline void widen_pair(Half /*type*/, u32 bits, float& low, float& high) {
+  low = widen(static_cast<Half>(bits));
+  high = widen(static_cast<Half>(bits >> 16));
 }
 inline float widen(E5M2 x) { return widen(static_cast<Half>(static_cast<u32>(x) << 8)); }
 inline float widen(E4M3 x) {
@@ -51,15 +52,11 @@ inline Stored narrow(Held x) {
 }
 template <>
 inline Half narrow<Half>(float x) {
-  u16 bits;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-  return Half{bits};
+  return static_cast<Half>(narrow_pair(Half{}, x, 0));
 }
 template <>
 inline BFloat narrow<BFloat>(float x) {
-  u16 bits;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-  return BFloat{bits};
+  return static_cast<BFloat>(narrow_pair(BFloat{}, x, 0));
 }
 template <>
 inline E4M3 narrow<E4M3>(float x) {
@@ -68,6 +65,16 @@ inline E4M3 narrow<E4M3>(float x) {
 template <>
 inline E5M2 narrow<E5M2>(float x) {
   return E5M2{to_float8<2, 15, 0x7c>(x)};
+}
+
+/// The value that storing and loading again would give.
+template <class Stored, class Held>
+inline Held rounded(Held x) {
+  return widen(narrow<Stored>(x));
+}
+template <>
+inline float rounded<BFloat>(float x) {
+  return __uint_as_float(narrow_pair(BFloat{}, 0, x));
 }
 
 inline i64 to_integer(bool x) { return x; }
@@ -90,6 +97,15 @@ template <class T>
 inline T greater(T a, T b) {
   return a > b || a != a ? a : b;
 }
+
+// Beyond this angle the library reduces its argument the long way, whose code is better called than copied.
+inline constexpr float far_angle = 105615;
+__noinline__ float far_sine(float x) { return sinf(x); }
+__noinline__ float far_cosine(float x) { return cosf(x); }
+inline float sine(float x) { return fabsf(x) >= far_angle ? far_sine(x) : sinf(x); }
+inline float cosine(float x) { return fabsf(x) >= far_angle ? far_cosine(x) : cosf(x); }
+inline double sine(double x) { return sin(x); }
+inline double cosine(double x) { return cos(x); }
 
 // Integers compute without a sign, where overflow wraps.
 inline i64 add(i64 a, i64 b) { return static_cast<u64>(a) + b; }

@@ -8,7 +8,7 @@ namespace tenon::detail::cuda {
 
 template <class T>
 inline T highest() {
-  return static_cast<T>(__int_as_float(0x7f800000));
+  return static_cast<T>(infinity());
 }
 template <>
 inline i64 highest<i64>() {
@@ -49,13 +49,11 @@ struct Max {
 // One instruction each. Unlike `lesser` and `greater` they order the two zeros, which a reduction is free to do.
 template <>
 inline float Min<float>::fold(float a, float b) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
+  return least(a, b);
 }
 template <>
 inline float Max<float>::fold(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
+  return greatest(a, b);
 }
 
 /// One thread's running totals for its `Rows` rows.

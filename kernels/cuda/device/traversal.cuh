@@ -3,6 +3,7 @@
 // The frame of every map and reduction. A power of two of lanes share each row, a block holds as many rows as then
 // fit, and a long row is dealt out to several blocks. Totals are combined in a fixed order, so results repeat.
 
+#include "indexing.cuh"
 #include "row_cache.cuh"
 #include "totals.cuh"
 
@@ -75,11 +76,7 @@ class Traversal {
   }
 
   /// This thread's, given how many every thread makes.
-  int rounds(Count full) const {
-    int count = end == 0 ? 0 : full + (first + full * stride < end);
-    asm("" : "+r"(count));  // Or it would be worked out again for every sweep.
-    return count;
-  }
+  int rounds(Count full) const { return kept_in_register(end == 0 ? 0 : full + (first + full * stride < end)); }
   Point<ColumnRank> column_in(int round) const { return column(first + Count{round} * static_cast<int>(stride)); }
 
   /// A patch at the edge reaches past the loops, so the point must be checked with `holds`.

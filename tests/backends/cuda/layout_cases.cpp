@@ -78,13 +78,19 @@ Op fused_layer(DType dtype, ProductSize size) {
 
 Cases product_cases() {
   // From one element, through every tile size and a split depth, to what cuBLASLt takes over.
-  const std::vector<ProductSize> small{{1, 1, 1},      {32, 16, 64},  {129, 785, 250}, {4096, 64, 64},
+  const std::vector<ProductSize> small{{1, 1, 1},      {32, 16, 64},  {129, 685, 250}, {4096, 64, 64},
                                        {64, 4096, 64}, {1000, 33, 1}, {1, 5001, 7}};
   Cases cases;
   for (const DType dtype : {float16, bfloat16, float32, float64}) {
     for (const ProductSize size : small) add_plain_products(cases, dtype, size);
     add_plain_products(cases, dtype, {520, 600, 528});
     add_batched_products(cases, dtype);
+    for (const int64_t columns : {3, 12}) {
+      const Operand out = dense(dtype, {1201, 5, columns});
+      add_product(cases, "tiny", product_op(dense(dtype, {1201, 5, 9}), dense(dtype, {1201, 9, columns}), out));
+      add_product(cases, "tiny",
+                  product_op(transposed(dtype, {1201, 5, 9}), transposed(dtype, {1201, 9, columns}), out));
+    }
     const auto add_bias = [](ProgramBuilder& builder, Inputs x) {
       return std::vector{apply(builder, Opcode::Add, {x[0], x[1]})};
     };
@@ -92,9 +98,11 @@ Cases product_cases() {
                 fused_product_op(dense(dtype, {520, 600}), dense(dtype, {600, 528}),
                                  {repeated(dtype, {520, 528}, 0b01)}, {dense(dtype, {520, 528})}, add_bias));
   }
-  for (const DType dtype : {float32, float64}) {
+  for (const DType dtype : {bfloat16, float32, float64}) {
     for (const ProductSize size : small) add_product(cases, "fused", fused_layer(dtype, size));
   }
+  add_product(cases, "fused, tall and narrow", fused_layer(float32, {400'001, 23, 30}));
+  add_product(cases, "fused, tall and narrow", fused_layer(bfloat16, {40'001, 70, 90}));
   // Long enough for each of cuBLASLt's ways to be timed.
   Op replayed =
       product_op(dense(bfloat16, {2048, 4096}), transposed(bfloat16, {4096, 2048}), dense(bfloat16, {2048, 2048}));
@@ -115,7 +123,8 @@ Cases indexing_cases() {
     bool deterministic = false;
   };
   Cases cases;
-  for (const Shape& shape : {Shape{1, 1}, Shape{5, 7}, Shape{3000, 33}}) {
+  // So many rows of the last meet in each element that the table gets copies.
+  for (const Shape& shape : {Shape{1, 1}, Shape{5, 7}, Shape{3000, 33}, Shape{12'001, 4}}) {
     for (const int axis : {0, 1}) {
       Shape indexed = shape;
       indexed[axis] = 11;

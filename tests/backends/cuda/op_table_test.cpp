@@ -2,6 +2,7 @@
 
 #include "tests/ops/op_table.hpp"
 #include "tests/backends/cuda/compile_kernels.hpp"
+#include "tests/compiler/fused_steps.hpp"
 #include "tests/support/test.hpp"
 #include "tests/support/test_backend.hpp"
 
@@ -17,43 +18,58 @@ void run_with_gradients(const Sample& sample) {
 
 /// Every row runs in float32 and in a second dtype and layout, which the rows take in turn. Dtypes and layouts
 /// change how a kernel loads and stores, not what it computes, so all their combinations would only cost time.
-std::vector<backend::Op> launches_of(const std::string& family) {
+void run_rows_of(const std::string& family) {
+  std::size_t turn = 0;
+  for (const OpRow& row : op_rows()) {
+    if (row.family != family) continue;
+    if (row.takes(float32)) run_with_gradients({row, float32, Layout::Contiguous});
+    const auto dtype = [&] { return all_dtypes.at(turn % all_dtypes.size()); };
+    for (++turn; !row.takes(dtype());) ++turn;
+    run_with_gradients({row, dtype(), all_layouts.at(turn % all_layouts.size())});
+  }
+}
+
+/// The kernels of all that `action` asks a device about.
+void check_compiles(const std::function<void()>& action) {
   std::vector<backend::Op> ops;
   const TestDevice observed({.on_prepare = [&](const backend::Op& op) { ops.push_back(op); }});
-  run_in_session(observed.device, {.strict = true}, [&](DeviceSession& /*session*/) {
-    std::size_t turn = 0;
-    for (const OpRow& row : op_rows()) {
-      if (row.family != family) continue;
-      if (row.takes(float32)) run_with_gradients({row, float32, Layout::Contiguous});
-      const auto dtype = [&] { return all_dtypes.at(turn % all_dtypes.size()); };
-      for (++turn; !row.takes(dtype());) ++turn;
-      run_with_gradients({row, dtype(), all_layouts.at(turn % all_layouts.size())});
-    }
-  });
-  return ops;
+  run_in_session(observed.device, {.strict = true}, [&](DeviceSession& /*session*/) { action(); });
+  BOOST_CHECK_GT(compile_kernels(ops, 90), 0U);
 }
 
 TENON_TEST(nvrtc, float8) {
-  std::vector<backend::Op> ops;
-  const TestDevice observed({.on_prepare = [&](const backend::Op& op) { ops.push_back(op); }});
-  run_in_session(observed.device, {.strict = true}, [](DeviceSession& /*session*/) {
+  check_compiles([] {
     for (const DType dtype : {float8_e4m3fn, float8_e5m2}) {
       const Tensor x = ones({8, 64}).to(dtype);
       cat({x[arange(2)].t().contiguous().t(), x}).to(bfloat16);
     }
   });
-  BOOST_CHECK_GT(compile_kernels(ops, 90), 0U);
+}
+
+TENON_TEST(nvrtc, fused_steps) {
+  check_compiles([] {
+    for (const FusedStep& step : fused_steps()) compile([&, function = step.make()] { return function(step.rows); })();
+  });
+}
+
+TENON_TEST(nvrtc, attention_and_recurrences) {
+  check_compiles([] {
+    const Tensor x = randn({2, 2, 300, 20}).requires_grad_();
+    const Tensor bias = randn({300, 300}).requires_grad_();
+    scaled_dot_product_attention(x, x, x, {.attn_mask = bias, .dropout_p = 0.5, .is_causal = true}).sum().backward();
+    for (const DType dtype : {float32, bfloat16}) {
+      const Tensor y = x.detach().to(dtype).requires_grad_();
+      scaled_dot_product_attention(y, y, y, {.attn_mask = bias[0] > 0}).sum().backward();
+      nn::GRU(20, 9, {.dtype = dtype})(y[0]).output.sum().backward();
+    }
+  });
 }
 
 bool add_compile_tests() {
   std::set<std::string> families;
   for (const OpRow& row : op_rows()) families.insert(row.family);
   for (const std::string& family : families) {
-    add_test("nvrtc/" + family, [family] {
-      const std::size_t count = compile_kernels(launches_of(family), 90);
-      BOOST_TEST_MESSAGE(count << " kernels");
-      BOOST_CHECK_GT(count, 0U);
-    });
+    add_test("nvrtc/" + family, [family] { check_compiles([&] { run_rows_of(family); }); });
   }
   return true;
 }

@@ -64,6 +64,61 @@ TENON_BACKEND_TEST(sequence_layers, second_derivatives) {
   BOOST_CHECK(gradgradcheck([&](const TensorList& x) { return model(x[0]); }, {leaf({0.5, -1, 2, 0.25}, {2, 2})}));
 }
 
+/// The results and all gradients of a layer, from a given state.
+template <class Layer>
+List swept(const Layer& layer, const Tensor& x, const Tensor& h, bool create_graph = false) {
+  const List leaves{x.detach().requires_grad_(), h.detach().requires_grad_()};
+  List results;
+  if constexpr (std::is_same_v<Layer, nn::LSTM>) {
+    const nn::LSTMResult result = layer(leaves[0], {leaves[1], leaves[1] * 2});
+    results = {result.output, result.state.h, result.state.c};
+  } else {
+    const nn::GRUResult result = layer(leaves[0], leaves[1]);
+    results = {result.output, result.state};
+  }
+  Tensor loss = zeros({}, {float64});
+  for (const Tensor& result : results) loss = loss + sin(result.to(float64)).sum();
+  List wanted = layer.parameters();
+  wanted.insert(wanted.end(), leaves.begin(), leaves.end());
+  for (const Tensor& gradient : grad(loss, wanted, {.create_graph = create_graph})) results.push_back(gradient);
+  return results;
+}
+
+/// Against the loop of ordinary ops, which a gradient with a history comes from, in float64.
+template <class Layer>
+void check_sweeps(std::int64_t batch, std::int64_t hidden) {
+  BOOST_TEST_INFO_SCOPE("batch " << batch << ", hidden " << hidden);
+  const Layer layer(5, hidden, {.batch_first = true, .bidirectional = true, .dtype = float64});
+  const Tensor x = randn({batch, 4, 5}, {float64});
+  const Tensor h = randn({2, batch, hidden}, {float64});
+  const List expected = swept(layer, x, h, true);
+  for (const auto& [dtype, error] : {std::pair{float64, 1e-12}, {float32, 2e-5}, {float16, 1e-2}}) {
+    layer.to(dtype);
+    const List actual = swept(layer, x.to(dtype), h.to(dtype));
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      BOOST_TEST_INFO_SCOPE(dtype << ", result " << i);
+      check_close(actual[i], expected[i], Tolerance{0, error * abs(expected[i]).amax().item<double>()});
+    }
+  }
+}
+
+TENON_BACKEND_TEST(sequence_layers, a_whole_sweep_equals_its_steps) {
+  check_sweeps<nn::LSTM>(19, 37);
+  check_sweeps<nn::GRU>(3, 70);
+  check_sweeps<nn::RNN>(33, 5);
+  // Too large for a GPU's blocks to take at once.
+  if (session.device().id().starts_with("cuda")) check_sweeps<nn::LSTM>(70, 700);
+}
+
+TENON_BACKEND_TEST(sequence_layers, a_layer_is_one_launch_each_way_and_its_output_may_be_changed) {
+  const nn::LSTM layer(3, 8);
+  const Tensor x = randn({50, 2, 3});
+  const auto step = compile([&] { return grad(layer(x).output.relu_().sum(), layer.parameters()); });
+  check_close(step()[1], grad(relu(layer(x).output).sum(), layer.parameters())[1]);
+  if (has_every_kernel())
+    BOOST_CHECK_EQUAL(std::ranges::count(step.plan().kernels, "recurrence", &Plan::Kernel::kind), 2);
+}
+
 TENON_BACKEND_TEST(sequence_layers, half_precision) {
   const SequenceModel model(0);
   const Tensor x = randn({4, 2, 2});

@@ -1,0 +1,88 @@
+// Estimates a program's time from the speeds that its backend reports.
+
+#include "compiler/cost_model.hpp"
+
+#include "kernels/ir/schedule.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tenon::detail {
+namespace {
+
+/// What an element costs that comes from a cache, beside one from memory.
+constexpr double cached_share = 0.25;
+
+/// For each point of a map. What depends on single numbers alone is computed once.
+double varying_operations(const Step& step) {
+  std::vector<bool> varies;
+  double operations = 0;
+  for (const Instruction& instruction : step.program->code) {
+    varies.push_back(instruction.opcode == Opcode::Input
+                         ? step.inputs[operand_of(instruction)].numel() > 1
+                         : std::ranges::any_of(arguments(instruction), [&](int value) { return varies[value]; }));
+    if (varies.back()) operations += traits_of(instruction.opcode).cost;
+  }
+  return operations;
+}
+
+}  // namespace
+
+bool gains_from_summing_beside(const Step& step) {
+  constexpr double launches_that_totals_take = 3;
+  const CostModel model(step);
+  const auto bytes = static_cast<double>(element_count(step.shape) * element_size(bfloat16));
+  return model.speeds().sums_beside_maps && model.in_launches(bytes) >= launches_that_totals_take;
+}
+
+double CostModel::bytes_moved(const Step& step, const Access& operand) const {
+  if (!operand.is_memory()) return 0;
+  const auto size = static_cast<double>(element_size(operand.dtype));
+  if (operand.table) {
+    const double touched = static_cast<double>(element_count(step.shape)) * size;
+    return std::clamp(static_cast<double>(operand.byte_extent().size()), cached_share * touched, touched);
+  }
+  // Gaps that are shorter than a line are moved too.
+  const auto count = static_cast<double>(operand.numel());
+  std::int64_t nearest = 0;
+  for (const std::int64_t stride : operand.strides) {
+    if (stride != 0 && (nearest == 0 || std::abs(stride) < nearest)) nearest = std::abs(stride);
+  }
+  return count * std::clamp(static_cast<double>(nearest) * size, size, static_cast<double>(speeds_.line_bytes));
+}
+
+double CostModel::seconds(const Step& step) const { return seconds(step, false); }
+double CostModel::seconds_by_rows(const Step& step) const { return seconds(step, true); }
+
+double CostModel::seconds(const Step& step, bool by_rows) const {
+  double read = 0;
+  double written = 0;
+  for_each_access(step, [&](const Access& x, bool writes) { (writes ? written : read) += bytes_moved(step, x); });
+  double operations = 0;
+  double busy_share = 1;
+  if (step.kind != OpKind::Rows) {
+    operations = varying_operations(step);
+  } else {
+    const Op op = describe(step);
+    const LoopNest nest(op);
+    // Rows that lie side by side are taken a line's worth at a time.
+    const double rows_together = nest.rows_adjacent ? static_cast<double>(speeds_.line_bytes) / sizeof(float) : 1;
+    const double groups = std::ceil(static_cast<double>(nest.rows.count()) / rows_together);
+    const bool is_cached = read / groups <= static_cast<double>(speeds_.row_cache_bytes);
+    const Schedule schedule(op, nest, is_cached && speeds_.keeps_row_values);
+    for (const Sweep& sweep : schedule.sweeps) {
+      operations += static_cast<double>(sweep.reductions.size());
+      for (const int value : sweep.element_code) operations += traits_of(schedule.program.code[value].opcode).cost;
+    }
+    if (by_rows || !schedule.splittable()) {
+      busy_share = std::min(groups / static_cast<double>(speeds_.row_workers), 1.0);
+      // Long rows are read by each sweep, and less smoothly than by kernels of their own.
+      if (!is_cached) read *= static_cast<double>(schedule.sweeps.size()) + 1;
+    }
+  }
+  const double computing = operations * static_cast<double>(element_count(step.shape)) / speeds_.operations_per_second;
+  // The shorter of the two is partly hidden.
+  return speeds_.launch_seconds + std::hypot((read + written) / speeds_.bytes_per_second, computing) / busy_share;
+}
+
+}  // namespace tenon::detail

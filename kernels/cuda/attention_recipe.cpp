@@ -1,0 +1,201 @@
+// The launches of attention and of its backward.
+
+#include "core/fail.hpp"
+#include "kernels/cuda/recipe.hpp"
+#include "kernels/ir/attention.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+class AttentionWriter {
+ public:
+  AttentionWriter(Recipe& recipe, const Op& op, Slots slots)
+      : recipe_(recipe),
+        op_(op),
+        slots_(slots),
+        at_(op),
+        dtype_(op.inputs[AttentionOperands::query].dtype),
+        features_(op.inputs[AttentionOperands::query].shape[3]),
+        values_(op.shape[3]),
+        group_(op.shape[1] / op.inputs[AttentionOperands::key].shape[1]),
+        heads_(op.shape[0] * op.shape[1] / group_) {
+    const int64_t keys = op.inputs[AttentionOperands::key].shape[2];
+    plan_ = {.key_heads = op.shape[1] / group_,
+             .rows = op.shape[2] * group_,
+             .keys = keys,
+             .lead = op.causal_lead(op.shape[2], keys),
+             .tiles = 1,
+             .parts = 1,
+             .part_keys = keys,
+             .threshold = op.dropout_threshold(),
+             .scale = op.scale,
+             .kept_scale = 1 / (1 - op.dropout_p)};
+  }
+
+  void add_calls() {
+    // The sums of a warp's rows must fit its registers.
+    const int64_t widths = padded(features_) + padded(values_);
+    if (dtype_ != float32 && !is_half(dtype_)) recipe_.refusal = text("no attention for {}", dtype_);
+    if (widths > (at_.is_backward ? 320 : 512) || values_ > 256)
+      recipe_.refusal = "the heads are too wide for its registers";
+    if (std::max(plan_.rows * values_, plan_.keys * group_) > 1 << 30) recipe_.refusal = "the sequences are too long";
+    if (!recipe_.refusal.empty()) return;
+    at_.is_backward ? add_backward(widths) : add_forward(widths);
+  }
+
+ private:
+  static constexpr int least_tile = 16 * attention_threads / warp_threads;
+
+  static int64_t padded(int64_t length) { return static_cast<int64_t>(round_up(length, 16)); }
+  int statistics() const { return op_.has_mask ? 2 : 1; }
+  DType mask_dtype() const { return op_.has_mask ? op_.inputs[at_.mask].dtype : bool_; }
+
+  std::string_view mask_shape() const {
+    if (!op_.has_mask) return "None";
+    const Operand& mask = op_.inputs[at_.mask];
+    return step_along(mask, 2) == 0 && (group_ == 1 || step_along(mask, 1) == 0) ? "ByKey" : "Full";
+  }
+
+  /// Of so many queries and their gradients, or keys and their values.
+  int64_t line_bytes(int64_t lines, bool with_values = true) const {
+    return tile_bytes(dtype_, lines, padded(features_)) +
+           (with_values ? tile_bytes(dtype_, lines, padded(values_)) : 0);
+  }
+  int64_t mask_bytes(int64_t rows, int64_t keys) const {
+    return tile_bytes(mask_dtype(), mask_shape() == "Full" ? rows : 1, keys);
+  }
+  int64_t key_stage_bytes(int64_t rows, int64_t keys) const {
+    return line_bytes(keys) + mask_bytes(rows, keys) + tile_bytes(uint32, 1, keys);
+  }
+
+  static std::string heads(Call& call, std::string_view type, Slot slot, const HeadStrides& strides) {
+    const std::string first = call.pass_pointer(type, slot);
+    return text("Heads<{}>{{{}, &{}}}", type, first, call.pass_plan("HeadStrides", strides));
+  }
+  std::string heads(Call& call, std::size_t position) const {
+    const Operand& x = operand_at(op_, position);
+    return heads(call, text("{}{}", position < op_.inputs.size() ? "const " : "", stored_type(x.dtype)),
+                 slots_[position], {0, step_along(x, 0), step_along(x, 1), step_along(x, 2), step_along(x, 3)});
+  }
+
+  /// Defines `attention`, for blocks that each take one of `plan.tiles` and one of `plan.parts` in one head.
+  Call start(std::string_view name, const AttentionPlan& plan, int64_t row_tile, int64_t key_tile,
+             int64_t shared_bytes) const {
+    Call call{.name = name,
+              .header = at_.is_backward ? "attention_backward.cuh" : "attention.cuh",
+              .blocks = heads_ * plan.tiles * plan.parts,
+              .threads = attention_threads,
+              .shared_bytes = shared_bytes};
+    // Narrow heads come within a few registers of a third block.
+    if (at_.is_backward && is_half(dtype_) && padded(features_) + padded(values_) <= 128) call.resident_blocks = 3;
+    std::string inputs;
+    for (const auto& [position, is_there] : {std::pair{AttentionOperands::query, true},
+                                             {AttentionOperands::key, true},
+                                             {AttentionOperands::value, true},
+                                             {at_.mask, op_.has_mask},
+                                             {at_.query_seeds, op_.dropout_p > 0},
+                                             {at_.key_seeds, op_.dropout_p > 0}}) {
+      inputs += (is_there ? heads(call, position) : "{}") + ", ";
+    }
+    std::string type = text("Attention<{}, {}, {}, {}, {}, {}, {}, MaskShape::{}, {}, {}>", stored_type(dtype_),
+                            stored_type(mask_dtype()), features_, values_, group_, row_tile, key_tile, mask_shape(),
+                            op_.causal, op_.dropout_p > 0);
+    if (at_.is_backward) type = text("AttentionBackward<{}>", type);
+    call.prelude =
+        text("const {} attention({}, {{{}}}, block);\n", type, call.pass_plan("AttentionPlan", plan), inputs);
+    return call;
+  }
+
+  void finish(Call call, const std::string& function, const std::vector<std::string>& arguments) {
+    call.body = text("attention.{}({}", function, arguments[0]);
+    for (const std::string& argument : std::span(arguments).subspan(1)) call.body += ", " + argument;
+    call.body += ");\n";
+    recipe_.calls.push_back(std::move(call));
+  }
+
+  void add_forward(int64_t widths) {
+    const int64_t processors = recipe_.card.multiprocessors;
+    // With two tiles of rows in a warp, each fragment of the keys and values is loaded half as often.
+    const bool is_tall = is_half(dtype_) && widths <= 128 && plan_.rows > least_tile &&
+                         heads_ * ceil_div(plan_.rows, 2 * least_tile) >= 2 * processors;
+    const int64_t row_tile = is_tall ? 2 * least_tile : least_tile;
+    const int64_t key_tile = is_half(dtype_) && widths <= 256 ? 64 : 32;
+    AttentionPlan plan = plan_;
+    plan.tiles = ceil_div(plan.rows, row_tile);
+    // Few rows, as in decoding, would leave most of the card idle, so they share out the keys.
+    constexpr int64_t tiles_worth_a_launch = 4;
+    const int64_t key_tiles = ceil_div(plan.keys, key_tile);
+    const int64_t room = key_tiles > tiles_worth_a_launch && heads_ * plan.tiles < processors
+                             ? 2 * processors / (heads_ * plan.tiles)
+                             : 1;
+    plan.part_keys = key_tile * ceil_div(key_tiles, std::min<int64_t>(room, 32));
+    plan.parts = ceil_div(plan.keys, plan.part_keys);
+
+    Call call = start("tenon_attention", plan, row_tile, key_tile,
+                      2 * key_stage_bytes(row_tile, key_tile) + line_bytes(row_tile, false));
+    if (plan.parts == 1) {
+      const std::vector arguments{heads(call, at_.result), heads(call, at_.statistics)};
+      return finish(std::move(call), text("forward<{}>", statistics()), arguments);
+    }
+    const int64_t queries = op_.shape[2];
+    const auto dense = [&](int64_t length) {
+      return HeadStrides{heads_ * plan.rows * length, op_.shape[1] * queries * length, queries * length, length, 1};
+    };
+    const Slot results = recipe_.reserve(plan.parts * dense(values_).part * int64_t{sizeof(float)});
+    const Slot shares = recipe_.reserve(plan.parts * dense(2).part * int64_t{sizeof(float)});
+    const std::vector partial{heads(call, "float", results, dense(values_)), heads(call, "float", shares, dense(2))};
+    finish(std::move(call), "forward<2>", partial);
+
+    AttentionPlan whole = plan_;
+    whole.tiles = ceil_div(plan.rows * values_, attention_threads);
+    Call join = start("tenon_attention_join", whole, row_tile, key_tile, 0);
+    const std::vector arguments{heads(join, "const float", results, dense(values_)),
+                                heads(join, "const float", shares, dense(2)), heads(join, at_.result),
+                                heads(join, at_.statistics), join.pass(plan.parts)};
+    finish(std::move(join), text("join<{}>", statistics()), arguments);
+  }
+
+  void add_backward(int64_t widths) {
+    const int64_t streamed = is_half(dtype_) && widths <= 128 ? 64 : 32;
+    const Slot facts = recipe_.reserve(heads_ * plan_.rows * 4 * int64_t{sizeof(float)});
+    AttentionPlan plan = plan_;
+    plan.tiles = ceil_div(plan.rows, least_tile);
+    Call queries = start("tenon_attention_queries", plan, least_tile, streamed,
+                         2 * key_stage_bytes(least_tile, streamed) + line_bytes(least_tile));
+    std::vector arguments{heads(queries, at_.result), heads(queries, at_.statistics),
+                          heads(queries, AttentionOperands::result_gradient), queries.pass_pointer("RowFacts", facts),
+                          heads(queries, at_.query_gradient)};
+    if (at_.has_score_gradient) arguments.push_back(heads(queries, at_.score_gradient));
+    finish(std::move(queries), text("differentiate_queries<{}>", statistics()), arguments);
+
+    plan.tiles = ceil_div(plan.keys, least_tile);
+    const int64_t row_stage_bytes =
+        line_bytes(streamed) + mask_bytes(streamed, least_tile) + tile_bytes(float32, 1, 4 * streamed);
+    Call keys = start("tenon_attention_keys", plan, streamed, least_tile,
+                      2 * row_stage_bytes + key_stage_bytes(streamed, least_tile));
+    arguments = {heads(keys, AttentionOperands::result_gradient), keys.pass_pointer("RowFacts", facts),
+                 heads(keys, at_.key_gradient), heads(keys, at_.value_gradient)};
+    finish(std::move(keys), "differentiate_keys", arguments);
+  }
+
+  Recipe& recipe_;
+  const Op& op_;
+  Slots slots_;
+  AttentionOperands at_;
+  DType dtype_;
+  int64_t features_;
+  int64_t values_;
+  int64_t group_;  ///< The heads that share keys and values.
+  int64_t heads_;  ///< Of the keys, in all samples.
+  AttentionPlan plan_{};
+};
+
+}  // namespace
+
+void add_attention(Recipe& recipe, const Op& op, Slots slots) { AttentionWriter(recipe, op, slots).add_calls(); }
+
+}  // namespace tenon::detail::cuda

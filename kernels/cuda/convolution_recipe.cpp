@@ -1,0 +1,167 @@
+// The launches of the convolutions that Tenon's own kernel runs.
+
+#include "core/fail.hpp"
+#include "kernels/cuda/recipe.hpp"
+#include "kernels/ir/program_builder.hpp"
+#include "kernels/ir/windows.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tenon::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+constexpr int64_t longest_strip = 8;
+
+class ConvolutionWriter {
+ public:
+  ConvolutionWriter(Recipe& recipe, const Op& op, Slots slots)
+      : recipe_(recipe),
+        op_(op),
+        slots_(slots),
+        window_(op.window),
+        image_(op.kind == OpKind::ConvolutionImageGradient ? op.outputs[0] : op.inputs[0]),
+        weight_(operand_at(op, op.kind == OpKind::Convolution                ? 1
+                               : op.kind == OpKind::ConvolutionImageGradient ? 0
+                                                                             : 2)),
+        result_(op.kind == OpKind::Convolution ? op.outputs[0] : op.inputs[1]),
+        filters_(weight_.shape[0]),
+        width_(has_planes_apart() ? 1 : std::gcd(filters_, 4)),
+        plan_{planes(image_), planes(result_), 0, 0} {}
+
+  void add_calls() {
+    const bool is_gradient = op_.kind == OpKind::ConvolutionImageGradient;
+    if (!convolves_directly(window_, image_.dtype, image_.shape, result_.shape) ||
+        (is_gradient && window_.groups == 1)) {
+      recipe_.refusal = "cuDNN is faster for these channels and taps";
+      return;
+    }
+    const Shape& shape = is_gradient ? image_.shape : result_.shape;
+    // Strips of even length waste no work on a row of 7 or 28 pixels.
+    const int64_t even = window_.channels_last ? ceil_div(shape[3], ceil_div(shape[3], longest_strip)) : longest_strip;
+    strip_ = static_cast<int64_t>(round_up(even, is_gradient ? window_.along.stride : 1));
+    const Shape strips{shape[0], shape[2], ceil_div(shape[3], strip_)};
+    op_.kind == OpKind::ConvolutionWeightGradient ? add_weight_gradient(strips) : add_convolution(strips, is_gradient);
+  }
+
+ private:
+  bool has_planes_apart() const { return window_.groups > 1 && !window_.channels_last; }
+
+  /// Not from the operand's strides, which say nothing along an axis of size 1.
+  Planes planes(const Operand& x) const {
+    const int64_t channels = x.shape[1];
+    const int64_t area = x.shape[2] * x.shape[3];
+    const int64_t column = window_.channels_last ? channels : 1;
+    return {x.shape[2], x.shape[3], channels * area, window_.channels_last ? 1 : area, x.shape[3] * column, column};
+  }
+
+  /// Floats in the weight's shape, with the filter changing fastest.
+  Operand filters_last() const {
+    Operand taps = weight_;
+    taps.dtype = float32;
+    taps.strides = {1, weight_.shape[2] * weight_.shape[3] * filters_, weight_.shape[3] * filters_, filters_};
+    return taps;
+  }
+
+  Call start(Shape threads) const {
+    if (has_planes_apart()) std::rotate(threads.begin(), threads.end() - 1, threads.end());
+    Call call{.name = "tenon_convolution",
+              .header = "convolution.cuh",
+              .blocks = ceil_div(element_count(threads), block_threads)};
+    call.prelude = text("const DirectConvolution<{}, {}, {}, {}, {}, {}, {}, {}, {}> convolution({});\n",
+                        stored_type(image_.dtype), sliding_type(window_.down), sliding_type(window_.along),
+                        weight_.shape[1], filters_, window_.groups > 1, window_.channels_last, strip_, width_,
+                        call.pass_plan("ConvolutionPlan", plan_));
+    call.prelude +=
+        text("const auto point = convolution.position<{}>(block, {});\n", threads.size(), call.pass_sizes(threads));
+    call.body = text("if (thread_number(block) >= {}) return;\n", call.pass(element_count(threads)));
+    return call;
+  }
+
+  std::string pointer(Call& call, std::size_t position) const {
+    return call.pass_pointer(stored_type(image_.dtype), slots_[position]);
+  }
+
+  void add_convolution(Shape threads, bool is_gradient) {
+    const Slot taps = recipe_.reserve(element_count(weight_.shape) * int64_t{sizeof(float)});
+    add_copy(recipe_, weight_, filters_last(), slots_[is_gradient ? 0 : 1], taps);
+    threads.push_back(filters_ / width_);
+    Call call = start(threads);
+    call.body += text("convolution.convolve<{}>(point, {}, ", is_gradient, pointer(call, is_gradient ? 1 : 0));
+    call.body += call.pass_pointer("float", taps) + ", ";
+    call.body += pointer(call, 2) + ");\n";
+    recipe_.calls.push_back(std::move(call));
+  }
+
+  void add_weight_gradient(const Shape& strips) {
+    constexpr int64_t taps_in_registers = 12;
+    const int64_t lines = weight_.shape[1] * weight_.shape[2];
+    int64_t held = std::clamp<int64_t>(taps_in_registers / weight_.shape[3], 1, lines);
+    while (lines % held != 0) --held;
+    const int64_t worker_threads = lines / held * filters_ / width_;
+    constexpr int64_t least_share = 4;
+    plan_.strips = element_count(strips);
+    plan_.workers = std::clamp<int64_t>(recipe_.card.multiprocessors * 2 * block_threads / worker_threads, 1,
+                                        ceil_div(plan_.strips, least_share));
+    const int64_t taps = element_count(weight_.shape);
+    const Slot partials = recipe_.reserve(plan_.workers * taps * int64_t{sizeof(float)});
+    Call call = start({plan_.workers, lines / held, filters_ / width_});
+    call.resident_blocks = 2;
+    call.body += text("convolution.differentiate_weight<{}, {}>(point, {}, ", held, result_.shape[3] % strip_ == 0,
+                      call.pass_sizes(strips));
+    for (const std::size_t position : {0U, 1U}) call.body += pointer(call, position) + ", ";
+    call.body += call.pass_pointer("float", partials) + ");\n";
+    recipe_.calls.push_back(std::move(call));
+
+    const auto by_worker = [&](Operand x, int64_t stride) {
+      x.shape.insert_at(0, plan_.workers);
+      x.strides.insert_at(0, stride);
+      return x;
+    };
+    ProgramBuilder builder;
+    Op join{{}, OpKind::Reduce};
+    join.inputs = {by_worker(filters_last(), taps)};
+    join.outputs = {by_worker(weight_, 0)};
+    join.shape = join.inputs[0].shape;
+    join.reduced_axes = axis_bit(0);
+    join.program = builder.finish(std::array{builder.add({Opcode::ReduceSum, float32, {builder.input(0, float32)}})});
+    add_program(recipe_, join, std::array{partials, slots_[2]});
+  }
+
+  Recipe& recipe_;
+  const Op& op_;
+  Slots slots_;
+  const Window& window_;
+  const Operand& image_;
+  const Operand& weight_;
+  const Operand& result_;
+  int64_t filters_;
+  int64_t width_;  ///< Of a pack of filters.
+  int64_t strip_ = 0;
+  ConvolutionPlan plan_;
+};
+
+}  // namespace
+
+bool convolves_directly(const Window& window, DType dtype, const Shape& image, const Shape& result) {
+  // The loops along a row are unrolled, and positions within an image have 32 bits.
+  constexpr int64_t longest_row = 13;
+  const auto is_near = [](const WindowAxis& axis, int64_t limit) {
+    return std::max<int64_t>({window_span(axis), axis.stride * int64_t{8}, axis.padding}) <= limit;
+  };
+  if ((dtype != float32 && !is_half(dtype)) || window.along.size > longest_row) return false;
+  if (!is_near(window.along, 32) || !is_near(window.down, 1024)) return false;
+  if (std::max(element_count(image), element_count(result)) / image[0] > 1 << 28) return false;
+  // With channels first a strip is a pack, and so a power of two.
+  if (window.groups > 1 && !window.channels_last && longest_strip % window.along.stride != 0) return false;
+  if (window.groups > 1) return window.groups == image[1] && window.groups == result[1];
+  constexpr int64_t few_channels = 4;
+  constexpr int64_t products_hidden_by_storing = 48;
+  return image[1] <= few_channels && image[1] * window.down.size * window.along.size <= products_hidden_by_storing;
+}
+
+void add_convolution(Recipe& recipe, const Op& op, Slots slots) { ConvolutionWriter(recipe, op, slots).add_calls(); }
+
+}  // namespace tenon::detail::cuda

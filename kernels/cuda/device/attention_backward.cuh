@@ -1,0 +1,214 @@
+#pragma once
+
+// Attention's gradients, by two kernels that each make the weights again. One keeps queries while keys stream past, the
+// other keys while queries do. Neither adds to another block's results, so they repeat bit for bit.
+
+#include "attention.cuh"
+
+namespace tenon::detail::cuda {
+
+/// What the first kernel leaves of each row for the second, in the order of the rows.
+struct alignas(16) RowFacts {
+  float top;
+  float rest;   ///< The binary logarithm of the sum of exp(score - top).
+  float level;  ///< The weighted mean of the gradients of the row's weights.
+  u32 seed;
+};
+
+template <class Forward>
+class AttentionBackward : Forward {
+  using T = typename Forward::Element;
+  using Forward::features, Forward::values, Forward::padded_features, Forward::padded_values;
+  using Forward::in_, Forward::plan_, Forward::row_tile, Forward::key_tile, Forward::warp_rows;
+  using typename Forward::KeyStage;
+  using typename Forward::MaskTile;
+  using Queries = SharedTile<T, row_tile, padded_features>;
+  using Gradients = SharedTile<T, row_tile, padded_values>;
+
+ public:
+  using Forward::Forward;
+
+  /// With `of_scores`, it stores their gradient too.
+  template <int Statistics, class... Scores>
+  void differentiate_queries(Heads<const T> result, Heads<const float> statistics, Heads<const T> given,
+                             RowFacts* facts, Heads<T> of_queries, Scores... of_scores) const {
+    using Weights = WarpTile<T, warp_rows, key_tile>;
+    const int first_row = this->first_row_of_block();
+    const int own = warp_number() * warp_rows;
+    const Queries queries(2 * KeyStage::bytes);
+    const Gradients gradients(2 * KeyStage::bytes + Queries::bytes);
+    this->fetch_rows(queries, in_.query, first_row, features);
+    this->fetch_rows(gradients, given, first_row, values);
+    RowFacts rows[Weights::rows];
+#pragma unroll
+    for (int i = 0; i < Weights::rows; ++i) {
+      const int row = first_row + own + Weights::row(i);
+      rows[i] = find_facts<Statistics>(result, statistics, given, min(row, static_cast<int>(plan_.rows) - 1));
+      if (row < plan_.rows && Weights::column(0) == 0) facts_of_head(facts)[row] = rows[i];
+    }
+
+    WarpTile<T, warp_rows, padded_features> sums{};
+    this->template for_each_key_tile<sizeof...(Scores) == 0>(first_row, [&](const KeyStage& stage, int first_key) {
+      const Weights scores = this->scores(queries, stage, first_row, first_key);
+      Weights slopes{};
+      slopes.template add_product<padded_values>(gradients.along(own), stage.values.along(0));
+#pragma unroll
+      for (int i = 0; i < Weights::rows; ++i) {
+#pragma unroll
+        for (int j = 0; j < Weights::columns; ++j) {
+          const bool is_dropped = this->is_dropped(rows[i].seed, stage.seeds, Weights::column(j));
+          slopes.at[i][j] = of_score(weight(scores.at[i][j], rows[i]), slopes.at[i][j], is_dropped, rows[i]);
+        }
+        const int row = first_row + own + Weights::row(i);
+        if (row >= plan_.rows) continue;
+        (this->template store_line<key_tile>(this->of_row(of_scores, row) + first_key, slopes, i, 1,
+                                             plan_.keys - first_key),
+         ...);
+      }
+      sums.add_product(slopes, stage.keys.across(0));
+    });
+
+#pragma unroll
+    for (int i = 0; i < Weights::rows; ++i) {
+      const int row = first_row + own + Weights::row(i);
+      if (row < plan_.rows) this->template store_line<features>(this->of_row(of_queries, row), sums, i, plan_.scale);
+    }
+  }
+
+  /// Here a warp's rows are keys, and its columns are queries.
+  void differentiate_keys(Heads<const T> given, const RowFacts* facts, Heads<T> of_keys, Heads<T> of_values) const {
+    using Weights = WarpTile<T, warp_keys, row_tile>;
+    const int first_key = this->tile_ * key_tile;
+    const int own = warp_number() * warp_keys;
+    const KeyStage held(2 * RowStage::bytes);
+    this->fetch_keys(held, first_key);
+    WarpTile<T, warp_keys, padded_features> key_sums{};
+    WarpTile<T, warp_keys, padded_values> value_sums{};
+
+    const int begin = this->first_row_to_see(first_key) / row_tile * row_tile;
+    u32 full = RowStage::bytes;
+#pragma unroll 1
+    for (int first = begin - row_tile; first < plan_.rows; first += row_tile, full ^= RowStage::bytes) {
+      if (first >= begin) {
+        await_copies<0>();
+        __syncthreads();
+      }
+      const RowStage stage(full);
+      if (first == begin && this->is_padding(stage.mask, 0, key_tile)) break;
+      if (first + row_tile < plan_.rows)
+        fetch_stage(RowStage(full ^ RowStage::bytes), given, facts, first + row_tile, first_key);
+      commit_copies();
+      if (first < begin || first_key + own >= plan_.keys) continue;
+
+      Weights weights{};
+      Weights slopes{};
+      weights.template add_product<padded_features>(held.keys.along(own), stage.queries.along(0));
+      slopes.template add_product<padded_values>(held.values.along(own), stage.gradients.along(0));
+#pragma unroll
+      for (int n = 0; n < Weights::rows * Weights::columns; ++n) {
+        float& score = weights.at[n % Weights::rows][n / Weights::rows];
+        score = this->score_of(score, stage.mask, Weights::column(n / Weights::rows),
+                               own + Weights::row(n % Weights::rows));
+      }
+      if (first + row_tile > plan_.rows || this->keys_seen_by(first) < first_key + own + warp_keys)
+        hide_unseen(weights, first, first_key + own);
+#pragma unroll
+      for (int j = 0; j < Weights::columns; ++j) {
+        const RowFacts row = reinterpret_cast<const RowFacts*>(stage.facts.first)[Weights::column(j)];
+#pragma unroll
+        for (int i = 0; i < Weights::rows; ++i) {
+          const float whole = weight(weights.at[i][j], row);
+          const bool is_dropped = this->is_dropped(row.seed, held.seeds, own + Weights::row(i));
+          slopes.at[i][j] = of_score(whole, slopes.at[i][j], is_dropped, row);
+          weights.at[i][j] = is_dropped ? 0 : whole;
+        }
+      }
+      value_sums.add_product(weights, stage.gradients.across(0));
+      key_sums.add_product(slopes, stage.queries.across(0));
+    }
+
+#pragma unroll
+    for (int i = 0; i < Weights::rows; ++i) {
+      const int key = first_key + own + Weights::row(i);
+      if (key >= plan_.keys) continue;
+      this->template store_line<features>(this->of_key(of_keys, key), key_sums, i, plan_.scale);
+      this->template store_line<values>(this->of_key(of_values, key), value_sums, i, this->kept_scale());
+    }
+  }
+
+ private:
+  static constexpr int warp_keys = key_tile * warp_threads / attention_threads;
+  using FactTile = SharedTile<float, 1, 4 * row_tile>;
+
+  /// All that a tile of rows brings to shared memory.
+  struct RowStage {
+    static constexpr int bytes = Queries::bytes + Gradients::bytes + MaskTile::bytes + FactTile::bytes;
+
+    explicit RowStage(u32 at)
+        : queries(at),
+          gradients(at + Queries::bytes),
+          mask(at + Queries::bytes + Gradients::bytes),
+          facts(at + bytes - FactTile::bytes) {}
+
+    Queries queries;
+    Gradients gradients;
+    MaskTile mask;
+    FactTile facts;
+  };
+
+  template <class Facts>
+  Facts* facts_of_head(Facts* all) const {
+    return all + (this->sample_ * plan_.key_heads + this->head_) * plan_.rows;
+  }
+
+  /// The four lanes of the row share the work.
+  template <int Statistics>
+  RowFacts find_facts(const Heads<const T>& result, const Heads<const float>& statistics, const Heads<const T>& given,
+                      int row) const {
+    using Lanes = WarpTile<T, 16, 16>;
+    constexpr int run = Gradients::run;
+    float level = 0;
+#pragma unroll
+    for (int first = 0; first < values; first += 4 * run) {
+      const int place = first + Lanes::column(0) / 2 * run;
+      const int count = min(values - place, run);
+      if (count <= 0) continue;
+      const auto a = load_pack<run>(this->of_row(result, row) + place, 1, count);
+      const auto b = load_pack<run>(this->of_row(given, row) + place, 1, count);
+#pragma unroll
+      for (int e = 0; e < run; ++e) level = e < count ? fma(widen(a.at[e]), widen(b.at[e]), level) : level;
+    }
+    const float* const saved = this->of_row(statistics, row);
+    return {saved[0], Statistics == 2 ? saved[1] * Forward::log2_e : 0, Lanes::row_sum(level), this->seed_of(row)};
+  }
+
+  /// For scores of keys by rows.
+  template <class Scores>
+  void hide_unseen(Scores& scores, int first_row, int first_key) const {
+#pragma unroll
+    for (int j = 0; j < Scores::columns; ++j) {
+      const int row = first_row + Scores::column(j);
+      const int seen = row < plan_.rows ? this->keys_seen_by(row) - first_key : 0;
+#pragma unroll
+      for (int i = 0; i < Scores::rows; ++i) scores.at[i][j] = Scores::row(i) < seen ? scores.at[i][j] : -infinity();
+    }
+  }
+
+  static float weight(float score, const RowFacts& row) {
+    return quick_exp2(fma(score - row.top, Forward::log2_e, -row.rest));
+  }
+  float of_score(float weight, float of_weight, bool is_dropped, const RowFacts& row) const {
+    return weight * fma(is_dropped ? 0 : of_weight, this->kept_scale(), -row.level);
+  }
+
+  void fetch_stage(const RowStage& stage, const Heads<const T>& given, const RowFacts* facts, int first_row,
+                   int first_key) const {
+    this->fetch_rows(stage.queries, in_.query, first_row, features);
+    this->fetch_rows(stage.gradients, given, first_row, values);
+    this->fetch_mask(stage.mask, first_row, first_key);
+    const float* const first = &facts_of_head(facts)[first_row].top;
+    stage.facts.template fetch<attention_threads>(first, 0, 1, 1, 4 * (plan_.rows - first_row));
+  }
+};
+
+}  // namespace tenon::detail::cuda

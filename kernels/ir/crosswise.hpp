@@ -1,0 +1,40 @@
+#pragma once
+
+// A map transposes through tiles, but a program with reductions has no freedom to: of two large operands that lie along
+// different axes, it reaches one an element at a time.
+
+#include "kernels/ir/loop_nest.hpp"
+
+#include <bit>
+#include <optional>
+
+namespace tenon::detail {
+
+/// The axis along which a large operand that repeats no element lies in memory.
+template <class Strided>
+std::optional<std::size_t> axis_along_memory(const Strided& x, const Shape& domain) {
+  constexpr std::int64_t fits_any_cache = 1 << 18;
+  if (x.source != Source::Memory || x.table || x.shape != domain || element_count(domain) <= fits_any_cache) return {};
+  std::optional<std::size_t> found;
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if (domain[axis] == 1) continue;
+    if (x.strides[axis] == 0) return {};
+    if (x.strides[axis] == 1) found = axis;
+  }
+  return found;
+}
+
+/// For a step or an op. The last axis along which one of its operands lies, if others lie along another.
+template <class Work>
+std::optional<std::size_t> axis_of_crosswise(const Work& work) {
+  AxisMask axes = 0;
+  for (const auto* side : {&work.inputs, &work.outputs}) {
+    for (const auto& x : *side) {
+      if (const std::optional<std::size_t> axis = axis_along_memory(x, work.shape)) axes |= axis_bit(*axis);
+    }
+  }
+  if (work.kind == OpKind::Map || std::popcount(axes) < 2) return {};
+  return std::bit_width(axes) - 1;
+}
+
+}  // namespace tenon::detail
