@@ -114,6 +114,13 @@ class Storage final : public Counted, public Recycled<Storage> {
     std::unique_ptr<Samples> next{};  ///< For another, where they nest.
   };
   std::unique_ptr<Samples> samples;
+  /// Whether its values are kept by a `vmap` that began after `batching`, so that any of its own are stale.
+  bool has_samples_after(std::uint64_t batching) const noexcept {
+    for (const Samples* each = samples.get(); each != nullptr; each = each->next.get()) {
+      if (each->all && each->batching > batching) return true;
+    }
+    return false;
+  }
 
   /// All that compiled steps keep with a storage.
   std::atomic<Claims> claims = 0;

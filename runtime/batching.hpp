@@ -29,7 +29,7 @@ class Batching final : public Counted {
   /// In this scope, the thread's launches run for all samples.
   class Active final : public Recorder {
    public:
-    explicit Active(Batching& batching) noexcept : batching_(batching) {}
+    explicit Active(Batching& batching) noexcept : batching_(batching) { vmap_ = batching.generation_; }
 
     void launch(Session& session, DeviceState& device, const Launch& launch) override;
     void transfer(Session& session, const View& to, const View& from) override;

@@ -69,6 +69,14 @@ class Recorder : Scope {
   virtual void touch(TensorImpl& /*tensor*/) {}
   virtual void touch_gradient(TensorImpl& /*leaf*/, bool /*reads*/) {}
   virtual void touch_flag(HostFlag& /*flag*/, bool /*reads*/) {}
+
+  /// Throws for a tensor that has escaped from a `vmap` inside this recorder.
+  void require_values(const View& x) const {
+    if (x.storage && x.storage->has_samples_after(vmap_)) Storage::fail_without_memory();
+  }
+
+ protected:
+  std::uint64_t vmap_ = 0;  ///< The generation of the `vmap` that it is, if any.
 };
 
 /// Whether it pays to describe a `LibraryLoop`.

@@ -71,7 +71,10 @@ void Session::run(DeviceState& device, const Launch& launch) {
   } else if (!modes.runs_deferred) {
     for (const View* output : launch.outputs) output->storage->bump_version();
   }
-  if (modes.recorder != nullptr) return modes.recorder->launch(*this, device, launch);
+  if (modes.recorder != nullptr) {
+    for (const View* input : launch.inputs) modes.recorder->require_values(*input);
+    return modes.recorder->launch(*this, device, launch);
+  }
 
   StreamContext& target = stream_context(device);
   std::shared_ptr<const StreamContext::Entry> entry = target.prepare(launch);
@@ -152,7 +155,10 @@ void Session::transfer(const View& to, const View& from) {
     return transfer(to, relay);
   }
   if (!modes.runs_deferred) tracks_provenance() ? track_transfer(to, from) : to.storage->bump_version();
-  if (modes.recorder != nullptr) return modes.recorder->transfer(*this, to, from);
+  if (modes.recorder != nullptr) {
+    modes.recorder->require_values(from);
+    return modes.recorder->transfer(*this, to, from);
+  }
   StreamContext& context = stream_context(from.device()->is_host() ? *to.device() : *from.device());
   if (modes.transaction == nullptr) return transfer_now(context, to, from);
   modes.transaction->add_transfer([this, &context, to, from] { transfer_now(context, to, from); });

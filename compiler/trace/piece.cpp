@@ -200,6 +200,7 @@ void Piece::close() {
 void Piece::clear() noexcept {
   for (const Buffer& buffer : buffers_) {
     table_[buffer.table_position] = 0;
+    if (buffer.storage->has_samples_after(0)) buffer.storage->deallocate();
     std::atomic<Claims>& claims = buffer.storage->claims;
     if (buffer.is_new()) {
       claims.store(0, std::memory_order_release);

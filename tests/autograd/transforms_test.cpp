@@ -148,6 +148,23 @@ TENON_BACKEND_TEST(transforms, what_cannot_be_mapped_is_refused) {
   TENON_CHECK_THROWS(CompileError, escaped + 1, "no values", "vmap");
 }
 
+TENON_BACKEND_TEST(transforms, a_tensor_that_escapes_vmap_never_shows_its_earlier_values) {
+  Tensor escaped;
+  const auto leak = [&](const Tensor& x) {
+    return vmap([&](const Tensor& a) { return escaped = ones({3}).add_(a); })(x);
+  };
+  const auto use = [&](const Tensor& x) { return leak(x), escaped + 1; };
+  const Tensor x = full({2, 3}, 5.0);
+  check_values(compile(leak)(x), {6, 6, 6, 6, 6, 6});
+  TENON_CHECK_THROWS(CompileError, escaped + 1, "no values", "vmap");
+  TENON_CHECK_THROWS(CompileError, compile(use)(x), "no values", "vmap");
+  TENON_CHECK_THROWS(CompileError, compile(use, {.freeze = true})(x), "no values", "vmap");
+  TENON_CHECK_THROWS(CompileError, vmap(use)(stack({x, x})), "no values", "vmap");
+  TENON_CHECK_THROWS(CompileError, escaped + 1, "no values", "vmap");
+  TENON_CHECK_THROWS(CompileError, compile([&] { return leak(x), full({}, escaped[0].item<double>()); })(), "no values",
+                     "vmap");
+}
+
 TENON_BACKEND_TEST(transforms, jacobians_and_products_agree_with_row_by_row_ones) {
   const WithFallback fallback;
   const Tensor x = randn({2, 2}, float64);
