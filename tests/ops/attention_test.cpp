@@ -166,6 +166,20 @@ TENON_BACKEND_TEST(attention, dropout_has_one_mask_in_every_dtype_and_derivative
   check_close(run(bfloat16, false), expected, within(1e-1));
 }
 
+/// The values share an offset, which moves no gradient of a query but leaves the result few digits for the rest.
+TENON_BACKEND_TEST(attention, gradients_for_few_keys_do_not_depend_on_the_rounded_result) {
+  const Tensor values = randn({3, 2, 4, 9, 16}).to(bfloat16);
+  for (const double p : {0.0, 0.3}) {
+    const auto run = [&](DType dtype) {
+      manual_seed(5);
+      const Tensor query = values[0].to(dtype).detach().requires_grad_();
+      const Tensor value = (values[2] + (p == 0 ? 60 : 0)).to(dtype);
+      return grad(scaled_dot_product_attention(query, values[1].to(dtype), value, {.dropout_p = p}).sum(), {query})[0];
+    };
+    check_close(run(bfloat16), run(float64), within(4e-2));
+  }
+}
+
 TENON_BACKEND_TEST(attention, dropped_weights_are_independent_of_their_neighbours) {
   const Tensor x = zeros({64, 64, 1});
   const Tensor dropped = (scaled_dot_product_attention(x, x, eye(64), {.dropout_p = 0.25}) == 0).to(float64);

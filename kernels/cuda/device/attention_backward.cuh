@@ -44,7 +44,6 @@ class AttentionBackward : Forward {
     for (int i = 0; i < Weights::rows; ++i) {
       const int row = first_row + own + Weights::row(i);
       rows[i] = find_facts<Statistics>(result, statistics, given, min(row, static_cast<int>(plan_.rows) - 1));
-      if (row < plan_.rows && Weights::column(0) == 0) facts_of_head(facts)[row] = rows[i];
     }
 
     WarpTile<T, warp_rows, padded_features> sums{};
@@ -52,6 +51,7 @@ class AttentionBackward : Forward {
       const Weights scores = this->scores(queries, stage, first_row, first_key);
       Weights slopes{};
       slopes.template add_product<padded_values>(gradients.along(own), stage.values.along(0));
+      if (is_half<T> && plan_.keys <= key_tile) find_exact_levels(rows, scores, slopes, stage);
 #pragma unroll
       for (int i = 0; i < Weights::rows; ++i) {
 #pragma unroll
@@ -71,7 +71,9 @@ class AttentionBackward : Forward {
 #pragma unroll
     for (int i = 0; i < Weights::rows; ++i) {
       const int row = first_row + own + Weights::row(i);
-      if (row < plan_.rows) this->template store_line<features>(this->of_row(of_queries, row), sums, i, plan_.scale);
+      if (row >= plan_.rows) continue;
+      this->template store_line<features>(this->of_row(of_queries, row), sums, i, plan_.scale);
+      if (Weights::column(0) == 0) facts_of_head(facts)[row] = rows[i];
     }
   }
 
@@ -180,6 +182,22 @@ class AttentionBackward : Forward {
     }
     const float* const saved = this->of_row(statistics, row);
     return {saved[0], Statistics == 2 ? saved[1] * Forward::log2_e : 0, Lanes::row_sum(level), this->seed_of(row)};
+  }
+
+  /// The result that `find_facts` uses has been rounded, which matters most where few keys share the weight.
+  template <class Weights>
+  void find_exact_levels(RowFacts (&rows)[Weights::rows], const Weights& scores, const Weights& of_weights,
+                         const KeyStage& stage) const {
+#pragma unroll
+    for (int i = 0; i < Weights::rows; ++i) {
+      float level = 0;
+#pragma unroll
+      for (int j = 0; j < Weights::columns; ++j) {
+        const bool is_dropped = this->is_dropped(rows[i].seed, stage.seeds, Weights::column(j));
+        level = fma(weight(scores.at[i][j], rows[i]), is_dropped ? 0 : of_weights.at[i][j], level);
+      }
+      rows[i].level = Weights::row_sum(level) * this->kept_scale();
+    }
   }
 
   /// For scores of keys by rows.
