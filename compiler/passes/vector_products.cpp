@@ -25,12 +25,21 @@ bool add_depth_axis(std::span<const Access* const> /*given*/, std::span<Access> 
   return true;
 }
 
+/// A few features of many samples, rather than weights. A product of those is as quick, and fuses with longer maps.
+bool is_small_batch(const Step& step) {
+  constexpr std::int64_t tall = 32;
+  const Access& matrix = step.inputs[step.shape.back() == 1 ? 0 : 1];
+  const auto [width, length] = std::minmax(matrix.shape.back(), matrix.shape[matrix.shape.size() - 2]);
+  return length >= tall * width && CostModel(step).gains_from_running_beside(matrix.byte_extent().size());
+}
+
 bool is_vector_product(const Step& step) {
   if (step.kind != OpKind::Matmul || step.fusion_limit != FusionLimit::Any) return false;
   const Access& output = step.outputs[0];
   const bool is_thin = std::min(step.shape.back(), step.shape[step.shape.size() - 2]) == 1;
   return is_thin && step.inputs[0].shape.back() > 1 && is_floating_point(output.dtype) &&
-         CostModel(step).speeds().sums_products && !overlap(step.inputs.back(), output) && !suits_chain(step);
+         CostModel(step).speeds().sums_products && !overlap(step.inputs.back(), output) && !suits_chain(step) &&
+         !is_small_batch(step);
 }
 
 }  // namespace
