@@ -20,8 +20,10 @@ struct Access : View {
 
   bool is_memory() const noexcept { return source == Source::Memory; }
   /// As those of a `View`, but with all that a table's indices can reach.
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): a view is too hot for virtual functions.
   Extent extent() const noexcept;
   Extent byte_extent() const noexcept;
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
   /// In the form that a program over `domain` takes.
   void fit(const Shape& domain);
   Access fitted(const Shape& domain) const;

@@ -8,6 +8,8 @@
 #include <tenon/ops/maps.hpp>
 #include <tenon/ops/views.hpp>
 
+#include <algorithm>
+
 namespace tenon::detail {
 namespace {
 

@@ -48,7 +48,7 @@ class AttentionWriter {
   }
 
  private:
-  static constexpr int least_tile = 16 * attention_threads / warp_threads;
+  static constexpr int64_t least_tile = int64_t{16} * attention_threads / warp_threads;
 
   static int64_t padded(int64_t length) { return static_cast<int64_t>(round_up(length, 16)); }
   int statistics() const { return op_.has_mask ? 2 : 1; }

@@ -131,7 +131,7 @@ class ChainWriter {
     // Unrolled, a long program would not fit the instruction cache.
     constexpr int64_t cached_operations = 128;
     const WarpShape warp(g_.tile_rows, padded_in_chain(columns), g_.threads);
-    const int64_t pairs = warp.rows * warp.columns / (2 * warp_threads);
+    const int64_t pairs = warp.rows * warp.columns / warp_threads / 2;
     const int64_t operations = op.program ? operations_of(*op.program) : 0;
     const int64_t together =
         2 * pairs * operations <= cached_operations ? pairs : std::min<int64_t>(pairs, operations > 16 ? 2 : 4);

@@ -142,7 +142,7 @@ class MatmulPlanner {
       call_.prelude = text("const TinyProducts<{}, {}, {}> product({}, {}, {}, block);\n", type, tiny_width(),
                            batches_.sizes.size(), plan, sizes, call_.pass_sizes(tiny_threads()));
     } else {
-      if (is_half(dtype)) call_.shared_bytes = 2 * half_stages * half_panel_bytes(tile_);
+      if (is_half(dtype)) call_.shared_bytes = half_panel_bytes(tile_) * 2 * half_stages;
       call_.prelude = text("const MatmulTile<{}, {}, {}, {}, {}> product({}, {}, block);\n", type, tile_, lines(0),
                            lines(1), batches_.sizes.size(), plan, sizes);
       const int64_t partials = parts() > 1 ? tiles() * parts() * tile_ * tile_ : 0;
