@@ -166,11 +166,11 @@ class CudaDevice final : public BackendDevice {
             .sums_products = true};
   }
 
-  /// Tensor cores read 16 bytes of channels at a time, which the three colours of a network's input leave mostly empty.
   bool prefers_channels_last(const backend::Window& window, DType dtype) const override {
     return is_half(dtype) || (dtype == float32 && window.groups > 1);
   }
 
+  /// Tensor cores read 16 bytes of channels at a time, which the three colours of a network's input leave mostly empty.
   backend::Unfolding unfolding(const backend::Window& window, DType dtype, const Shape& images,
                                const Shape& result) const override {
     constexpr std::int64_t at_a_time = 8;

@@ -2,6 +2,7 @@
 
 #include "compiler/execute/arena.hpp"
 
+#include "core/first_fit.hpp"
 #include "core/layout.hpp"
 
 #include <algorithm>
@@ -53,21 +54,12 @@ ArenaLayout lay_out(std::span<const Lifetime> blocks) {
   struct Placed : Lifetime {
     std::size_t offset = 0;
   };
-  ArenaLayout layout{std::vector<std::size_t>(blocks.size())};
-  std::vector<Placed> placed;  // By offset.
-  for (const std::size_t i : order) {
-    Placed block{blocks[i]};
-    block.bytes = round_up(block.bytes, alignment);
-    for (const Placed& other : placed) {
-      if (other.offset >= block.offset + block.bytes) break;
-      if (other.first <= block.last && block.first <= other.last) {
-        block.offset = std::max(block.offset, other.offset + other.bytes);
-      }
-    }
-    placed.insert(std::ranges::upper_bound(placed, block.offset, {}, &Placed::offset), block);
-    layout.offsets[i] = block.offset;
-    layout.bytes = std::max(layout.bytes, block.offset + block.bytes);
-  }
+  std::vector<Placed> placed;
+  placed.reserve(blocks.size());
+  for (const std::size_t i : order)
+    placed.push_back({{round_up(blocks[i].bytes, alignment), blocks[i].first, blocks[i].last}});
+  ArenaLayout layout{std::vector<std::size_t>(blocks.size()), place_first_fit(std::span(placed))};
+  for (std::size_t turn = 0; turn < order.size(); ++turn) layout.offsets[order[turn]] = placed[turn].offset;
   return layout;
 }
 

@@ -1,5 +1,6 @@
 // Takes one block of rows at a time through all members of a chain, so that it stays in one core's cache.
 
+#include "core/first_fit.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/memory.hpp"
 #include "kernels/cpu/thread_pool.hpp"
@@ -106,7 +107,7 @@ class ChainKernel final : public Kernel {
     }
     block_rows_ = std::clamp<int64_t>((32 << 10) / widest_bytes / 64 * 64, 64, 1024);
     for (LinkLifetime& link : links_) link.bytes *= block_rows_;
-    link_bytes_ = place_links(links_);
+    link_bytes_ = place_first_fit(std::span(links_));
   }
 
   ChainArgument argument_of(const ChainMember& member, std::size_t i) const {

@@ -1,6 +1,7 @@
 // Lays a chain out in shared memory, with the tallest tile of rows that keeps the card busy.
 
 #include "kernels/cuda/chain_geometry.hpp"
+#include "core/first_fit.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -74,7 +75,7 @@ class ChainPlanner {
       lifetimes.push_back(g_.loops && tile.lines > 0 ? LinkLifetime{tile.lifetime.bytes, 0, g_.members.size()}
                                                      : tile.lifetime);
     }
-    g_.shared_bytes = place_links(lifetimes);
+    g_.shared_bytes = place_first_fit(std::span(lifetimes));
     for (std::size_t i = 0; i < lifetimes.size(); ++i) g_.tiles[i].lifetime.offset = lifetimes[i].offset;
     g_.tile_rows = tile_rows;
     return g_.shared_bytes <= room;

@@ -94,21 +94,4 @@ Op join_of(const ChainMember& sum, std::int64_t count) {
   return join;
 }
 
-std::int64_t place_links(std::span<LinkLifetime> links) {
-  std::vector<const LinkLifetime*> placed;  // By offset.
-  std::int64_t end = 0;
-  for (LinkLifetime& link : links) {
-    link.offset = 0;
-    for (const LinkLifetime* other : placed) {
-      if (other->offset >= link.offset + link.bytes) break;
-      if (other->first <= link.last && link.first <= other->last) {
-        link.offset = std::max(link.offset, other->offset + other->bytes);
-      }
-    }
-    placed.insert(std::ranges::upper_bound(placed, link.offset, {}, &LinkLifetime::offset), &link);
-    end = std::max(end, link.offset + link.bytes);
-  }
-  return end;
-}
-
 }  // namespace tenon::detail

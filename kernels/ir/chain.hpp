@@ -55,7 +55,4 @@ struct LinkLifetime {
   std::int64_t offset = 0;
 };
 
-/// Gives each the lowest offset that is free for its lifetime, and returns the bytes that they reach.
-std::int64_t place_links(std::span<LinkLifetime> links);
-
 }  // namespace tenon::detail
