@@ -56,6 +56,7 @@ subdir('ops')
 subdir('compiler')
 subdir('io')
 subdir('nn')
+subdir('interop/exported')
 
 tenon_library = shared_library(
   'tenon',

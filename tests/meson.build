@@ -47,12 +47,6 @@ test_sources = files(
   'edge_cases/hosts_test.cpp',
   'edge_cases/huge_test.cpp',
   'edge_cases/value_cases.cpp',
-  'io/atomic_saving_test.cpp',
-  'io/idx_test.cpp',
-  'io/npy_test.cpp',
-  'io/python_files_test.cpp',
-  'io/safetensors_test.cpp',
-  'io/summary_writer_test.cpp',
   'kernels/convolution_kernels_test.cpp',
   'kernels/gemm_kernels_test.cpp',
   'kernels/tile_kernels_test.cpp',
@@ -117,6 +111,8 @@ test_sources = files(
 
 subdir('compiler')
 subdir('embedding')
+subdir('interop/exported')
+subdir('io')
 if mpi_enabled
   subdir('distributed')
 endif
