@@ -16,6 +16,7 @@ json_dep = dependency('nlohmann_json', include_type: 'system')
 openblas_dep = dependency('openblas', include_type: 'system')
 threads_dep = dependency('threads')
 zlib_dep = dependency('zlib')
+zip_dep = dependency('libzip', version: '>=1.7', include_type: 'system')
 dl_dep = dependency('dl')
 
 # GCC takes the sources of a unity build for headers.
@@ -63,7 +64,7 @@ tenon_library = shared_library(
   core_sources,
   include_directories: private_includes,
   link_whole: [descriptors_library] + vector_loop_libraries,
-  dependencies: [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, dl_dep, cpp.find_library('m'), exports_dep],
+  dependencies: [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, zip_dep, dl_dep, cpp.find_library('m'), exports_dep],
   override_options: library_options,
   gnu_symbol_visibility: 'inlineshidden',
   cpp_args: ['-fno-semantic-interposition'],

@@ -12,4 +12,5 @@ core_sources += files(
   'safetensors.cpp',
   'safetensors_header.cpp',
   'summary_writer.cpp',
+  'zip.cpp',
 )

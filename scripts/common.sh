@@ -23,7 +23,7 @@ install_packages() {
 
 # All but the CUDA toolkit, which is optional: the plug-in is built if Meson finds one.
 install_dependencies() {
-  install_packages g++ meson ninja-build pkg-config libopenblas-dev libfmt-dev libmsgsl-dev zlib1g-dev \
+  install_packages g++ meson ninja-build pkg-config libopenblas-dev libfmt-dev libmsgsl-dev zlib1g-dev libzip-dev \
     libboost-test-dev libcxxopts-dev libdlpack-dev nlohmann-json3-dev libpcre2-dev dataset-fashion-mnist
   fetch_cudnn_frontend
 }
@@ -39,7 +39,7 @@ install_arm_dependencies() {
   local as_root=()
   ((EUID == 0)) || as_root=(sudo)
   dpkg --print-foreign-architectures | grep -qx arm64 || "${as_root[@]}" dpkg --add-architecture arm64
-  install_packages g++-aarch64-linux-gnu qemu-user {libopenblas,libfmt,zlib1g,libboost-test}-dev:arm64
+  install_packages g++-aarch64-linux-gnu qemu-user {libopenblas,libfmt,zlib1g,libzip,libboost-test}-dev:arm64
 }
 
 # Where cuDNN is installed, Tenon needs NVIDIA's header-only frontend for it, which comes only as a Python wheel.
