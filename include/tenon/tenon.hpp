@@ -21,6 +21,7 @@
 #include <tenon/log.hpp>
 #include <tenon/nn/activations.hpp>
 #include <tenon/nn/convolution.hpp>
+#include <tenon/nn/exported.hpp>
 #include <tenon/nn/init.hpp>
 #include <tenon/nn/layers.hpp>
 #include <tenon/nn/losses.hpp>
