@@ -57,7 +57,7 @@ subdir('ops')
 subdir('compiler')
 subdir('io')
 subdir('nn')
-subdir('interop/exported')
+subdir('interop')
 
 tenon_library = shared_library(
   'tenon',

@@ -16,21 +16,21 @@ static_assert(std::endian::native == std::endian::little, "files are read and wr
 
 /// The first row of a dtype is how it is written.
 constexpr auto stored_types = std::to_array<StoredType>({
-    {"BOOL", "b1", 1, bool_},
-    {"U8", "u1", 1, uint8},
-    {"I32", "i4", 4, int32},
-    {"U32", "u4", 4, uint32},
-    {"I64", "i8", 8, int64},
-    {"F16", "f2", 2, float16},
-    {"BF16", "", 2, bfloat16},
-    {"F32", "f4", 4, float32},
-    {"F64", "f8", 8, float64},
-    {"I8", "i1", 1, int8},
-    {"I16", "i2", 2, int16},
-    {"F8_E4M3", "", 1, float8_e4m3fn},
-    {"F8_E5M2", "", 1, float8_e5m2},
-    {"U16", "u2", 2, int32},
-    {"U64", "u8", 8, int64},
+    {"BOOL", "b1", "bool", "BoolStorage", 1, bool_},
+    {"U8", "u1", "uint8", "ByteStorage", 1, uint8},
+    {"I32", "i4", "int32", "IntStorage", 4, int32},
+    {"U32", "u4", "uint32", "", 4, uint32},
+    {"I64", "i8", "int64", "LongStorage", 8, int64},
+    {"F16", "f2", "float16", "HalfStorage", 2, float16},
+    {"BF16", "", "bfloat16", "BFloat16Storage", 2, bfloat16},
+    {"F32", "f4", "float32", "FloatStorage", 4, float32},
+    {"F64", "f8", "float64", "DoubleStorage", 8, float64},
+    {"I8", "i1", "int8", "CharStorage", 1, int8},
+    {"I16", "i2", "int16", "ShortStorage", 2, int16},
+    {"F8_E4M3", "", "float8_e4m3fn", "", 1, float8_e4m3fn},
+    {"F8_E5M2", "", "float8_e5m2", "", 1, float8_e5m2},
+    {"U16", "u2", "uint16", "", 2, int32},
+    {"U64", "u8", "uint64", "", 8, int64},
 });
 
 const StoredType* type_named(std::string_view name, std::string_view StoredType::* column) {
@@ -48,13 +48,15 @@ void widen_to_int32(std::uint8_t* bytes, std::size_t count) {
   }
 }
 
-/// Turns `count` stored elements into those of their dtype, for which `bytes` has room.
-void decode_elements(const InputFile& file, const StoredArray& array, std::uint8_t* bytes, std::size_t count) {
-  const std::size_t width = array.type->bytes;
-  if (array.big_endian) {
+}  // namespace
+
+void decode_elements(const InputFile& file, const StoredType& type, bool big_endian, std::uint8_t* bytes,
+                     std::size_t count) {
+  const std::size_t width = type.bytes;
+  if (big_endian) {
     for (std::size_t i = 0; i < count; ++i) std::reverse(bytes + i * width, bytes + (i + 1) * width);
   }
-  const std::string_view name = array.type->safetensors_name;
+  const std::string_view name = type.safetensors_name;
   if (name == "BOOL") {
     // Kernels count on a bool being 0 or 1.
     std::transform(bytes, bytes + count, bytes, [](std::uint8_t byte) { return byte != 0; });
@@ -67,13 +69,17 @@ void decode_elements(const InputFile& file, const StoredArray& array, std::uint8
   }
 }
 
-}  // namespace
-
 const StoredType* safetensors_type(std::string_view name) noexcept {
   return type_named(name, &StoredType::safetensors_name);
 }
 
 const StoredType* npy_type(std::string_view name) noexcept { return type_named(name, &StoredType::npy_name); }
+
+const StoredType* torch_type(std::string_view name) noexcept { return type_named(name, &StoredType::torch_name); }
+
+const StoredType* torch_storage_type(std::string_view name) noexcept {
+  return type_named(name, &StoredType::torch_storage);
+}
 
 const StoredType& stored_type(DType dtype) noexcept {
   return *std::ranges::find(stored_types, dtype, &StoredType::dtype);
@@ -85,27 +91,6 @@ std::uint64_t stored_count(const InputFile& file, std::string_view owner, const 
   } catch (const ShapeError& error) {
     file.refuse("has an impossible {}", error.what());
   }
-}
-
-Tensor read_array(const InputFile& file, const StoredArray& array) {
-  const std::size_t count = element_count(array.shape);
-  file.require(array.offset, count * array.type->bytes, "elements");
-  const Unrecorded at_once;
-  View view = current_session().allocate(host_device(), array.shape, array.type->dtype);
-  if (count == 0) return make_tensor(std::move(view));
-
-  auto* bytes = reinterpret_cast<std::uint8_t*>(view.word().pointer());
-  file.read_into(bytes, array.offset, count * array.type->bytes);
-  decode_elements(file, array, bytes, count);
-  if (array.column_major) {
-    std::int64_t stride = 1;
-    for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
-      view.strides[axis] = stride;
-      stride *= view.shape[axis];
-    }
-    view = copied(view, view.dtype);
-  }
-  return make_tensor(std::move(view));
 }
 
 Tensor as_stored(const Tensor& x) {

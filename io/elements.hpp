@@ -1,6 +1,6 @@
 #pragma once
 
-// The elements of tensors, as safetensors and .npy files both store them.
+// The elements of tensors, as files store them.
 
 #include "io/input_file.hpp"
 #include "io/output_file.hpp"
@@ -12,6 +12,8 @@ namespace tenon::detail {
 struct StoredType {
   std::string_view safetensors_name;
   std::string_view npy_name;  ///< Without the byte order; empty if NumPy has no such type.
+  std::string_view torch_name;
+  std::string_view torch_storage;  ///< Empty for PyTorch's newer dtypes, whose storages have no type.
   std::size_t bytes;
   DType dtype;  ///< What it is read as, which may be wider.
 };
@@ -19,6 +21,8 @@ struct StoredType {
 /// Null for a name that no dtype can hold.
 const StoredType* safetensors_type(std::string_view name) noexcept;
 const StoredType* npy_type(std::string_view name) noexcept;
+const StoredType* torch_type(std::string_view name) noexcept;
+const StoredType* torch_storage_type(std::string_view name) noexcept;
 const StoredType& stored_type(DType dtype) noexcept;
 
 /// The number of elements; refuses a shape with too many axes, or whose bytes overflow. `owner` is what has the shape.
@@ -32,11 +36,12 @@ struct StoredArray {
   bool column_major = false;
 };
 
-/// A contiguous tensor on the CPU. The shape must have passed `stored_count`.
-Tensor read_array(const InputFile& file, const StoredArray& array);
+/// Turns `count` stored elements into those of their dtype, for which `bytes` has room.
+void decode_elements(const InputFile& file, const StoredType& type, bool big_endian, std::uint8_t* bytes,
+                     std::size_t count);
 /// Contiguous and on the CPU, so that its bytes are those of a file: row-major and little-endian.
 Tensor as_stored(const Tensor& x);
-/// Of a tensor from `as_stored` or `read_array`.
+/// Of a tensor that is contiguous and on the CPU.
 std::string_view stored_bytes(const Tensor& stored);
 inline void write_array(OutputFile& file, const Tensor& x) { file.write(stored_bytes(as_stored(x))); }
 

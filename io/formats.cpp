@@ -7,30 +7,16 @@
 namespace tenon::detail {
 namespace {
 
-constexpr std::string_view pytorch_advice =
-    "is a PyTorch file, which only Python can read; convert it there with "
-    "safetensors.torch.save_file({k: v.contiguous().clone() for k, v in torch.load(path, map_location=\"cpu\", "
-    "weights_only=True).items()}, \"model.safetensors\")";
-
-constexpr std::string_view pickle_advice =
-    "is a pickle, such as a PyTorch file in the old format; if you trust it to run code, convert it in Python with "
-    "safetensors.torch.save_file({k: v.contiguous().clone() for k, v in torch.load(path, map_location=\"cpu\", "
-    "weights_only=False).items()}, \"model.safetensors\")";
-
-constexpr std::string_view npz_advice =
-    "is a .npz archive; unzip it to get a .npy file for each array, or convert it in Python with "
-    "safetensors.numpy.save_file({k: v.copy() for k, v in numpy.load(path).items()}, \"arrays.safetensors\")";
-
-/// Both .npz and .pt are zip archives, which the name of the first member tells apart.
+/// The name of the first member tells the kinds of ZIP archive apart.
 std::string_view zip_advice(std::string_view start) {
   constexpr std::size_t name_length_at = 26;
   constexpr std::size_t name_at = 30;
   if (start.size() > name_at) {
     const std::string_view name = start.substr(name_at, from_little_endian(start.substr(name_length_at, 2)));
-    if (name.ends_with(".npy")) return npz_advice;
-    if (name.ends_with(".pkl") || name.ends_with("/version") || name.find("/data/") != name.npos) return pytorch_advice;
+    if (name.ends_with(".npy")) return "is a .npz archive; read it with io::load";
+    if (name.ends_with("/data.pkl")) return "is a PyTorch file; read it with io::load";
   }
-  return "is a zip archive; unzip it, or if it is a .pt or .npz file, convert it to safetensors in Python";
+  return "is a ZIP archive; read a .pt or .npz file with io::load, and a .pt2 file with load_exported";
 }
 
 }  // namespace
@@ -40,13 +26,30 @@ bool starts_as_safetensors(std::string_view start) noexcept {
          std::string_view("{ \t\r\n").find(start[8]) != std::string_view::npos;
 }
 
+bool starts_as_pickle(std::string_view start) noexcept {
+  return start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+}
+
+bool starts_as_json(std::string_view start) noexcept {
+  if (starts_as_safetensors(start)) return false;
+  if (start.starts_with("\xef\xbb\xbf")) start.remove_prefix(3);
+  const std::size_t first = start.find_first_not_of(" \t\r\n");
+  return first != std::string_view::npos && start[first] == '{';
+}
+
 std::string_view other_format(std::string_view start) noexcept {
   if (start.empty()) return "is empty";
   // First, because a header length may begin with the same bytes as any short signature.
   if (starts_as_safetensors(start)) return "is a safetensors file; read it with io::load_safetensors";
   if (start.starts_with(npy_magic)) return "is a .npy file; read it with io::load_npy";
   if (start.starts_with("PK\x03\x04")) return zip_advice(start);
-  if (start.size() > 8 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) return pickle_advice;
+  if (starts_as_pickle(start)) return "is a pickle, such as a PyTorch file in the old format; read that with io::load";
+  if (starts_as_json(start)) return "is JSON; read the index of a sharded model with io::load";
+  if (start.starts_with("GGUF")) return "is a GGUF file; use the safetensors that it was converted from";
+  if (start.starts_with("\x89HDF")) return "is an HDF5 file; convert it in Python, as with h5py and numpy.savez";
+  if (constexpr std::size_t tar_mark = 257; start.size() > tar_mark && start.substr(tar_mark).starts_with("ustar")) {
+    return "is a tar archive; unpack it, or if PyTorch 0.1 wrote it, load and save it once with a newer one";
+  }
   if (start.starts_with("version https://git-lfs")) return "is a Git LFS pointer; fetch the data with `git lfs pull`";
   if (start.starts_with("\x1f\x8b\x08")) return "is compressed; gunzip it first";
   if (start.starts_with("<!") || start.starts_with("<html")) return "is a web page, perhaps from a failed download";

@@ -45,6 +45,8 @@ void InputFile::read_into(void* to, std::uint64_t offset, std::uint64_t count) c
 
 std::string InputFile::start() const { return read(0, std::min(size_, telling_bytes), "start"); }
 
+std::string InputFile::sentence(std::string_view predicate) const { return text("{}: {} {}", op_, path_, predicate); }
+
 std::string excerpt(std::string_view text, std::size_t limit) {
   std::string shown(text.substr(0, limit));
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');

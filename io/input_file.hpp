@@ -17,6 +17,8 @@ class InputFile {
   /// Every error starts with `op` and names the path.
   InputFile(const char* op, std::string path);
 
+  const char* op() const noexcept { return op_; }
+  const std::string& path() const noexcept { return path_; }
   std::uint64_t size() const noexcept { return size_; }
 
   /// `part` names the bytes in the error for a file that ends before they do.
@@ -29,8 +31,10 @@ class InputFile {
   /// Throws `FileError`; the pattern continues a sentence whose subject is the file.
   template <class... Args>
   [[noreturn]] void refuse(fmt::format_string<Printable<Args>...> pattern, const Args&... args) const {
-    fail<FileError>("{}: {} {}", op_, path_, fmt::format(pattern, printable(args)...));
+    throw FileError(sentence(fmt::format(pattern, printable(args)...)));
   }
+  /// The message that `refuse` would throw.
+  std::string sentence(std::string_view predicate) const;
 
  private:
   const char* op_;

@@ -1,7 +1,8 @@
-// Reads and writes .npy files.
+// Reads and writes .npy files, and reads the .npz archives that hold them.
 
-#include "io/elements.hpp"
 #include "io/formats.hpp"
+#include "io/stored_weights.hpp"
+#include "io/zip.hpp"
 #include "runtime/recorder.hpp"
 
 #include <tenon/io/npy.hpp>
@@ -112,24 +113,39 @@ class NpyHeaderParser {
   StoredArray array_;
 };
 
-StoredArray read_npy_header(const InputFile& file) {
-  const std::string start = file.start();
-  if (!start.starts_with(npy_magic)) {
-    const std::string_view other = other_format(start);
-    file.refuse("{}", other.empty() ? "is not a .npy file: it does not start with \\x93NUMPY" : other);
+/// `bytes` are a whole .npy file, and the elements must take all that follows the header.
+StoredArray read_npy_header(const StoredBytes& bytes) {
+  const InputFile& file = *bytes.file;
+  const ByteReader read = bytes.open();
+  std::uint64_t offset = 0;
+  const auto require = [&](std::uint64_t count, std::string_view part) {
+    const std::uint64_t left = bytes.size - offset;
+    if (count > left) file.refuse("is cut short: it has {} of the {} bytes of its {}", left, count, part);
+  };
+  const auto next = [&](std::uint64_t count, std::string_view part) {
+    require(count, part);
+    std::string text(count, '\0');
+    read(text.data(), count);
+    offset += count;
+    return text;
+  };
+  if (bytes.size < npy_magic.size() || next(npy_magic.size(), "start") != npy_magic) {
+    file.refuse("is not a .npy file: it does not start with \\x93NUMPY");
   }
-  const std::string version = file.read(npy_magic.size(), 2, "version");
+  const std::string version = next(2, "version");
   const int major = static_cast<unsigned char>(version[0]);
   const int minor = static_cast<unsigned char>(version[1]);
   if (major < 1 || major > 3 || minor != 0) file.refuse("has version {}.{}, not 1.0, 2.0 or 3.0", major, minor);
 
-  const std::uint64_t length_at = npy_magic.size() + version.size();
-  const std::string length = file.read(length_at, major == 1 ? 2 : 4, "header length");
-  const std::uint64_t bytes = from_little_endian(length);
-  if (bytes > max_header_bytes) file.refuse("has a header of {} bytes, past the limit of 100 MB", bytes);
-  const std::string header = file.read(length_at + length.size(), bytes, "header");
-  StoredArray array = NpyHeaderParser(file, header).parse();
-  array.offset = length_at + length.size() + bytes;
+  const std::uint64_t length = from_little_endian(next(major == 1 ? 2 : 4, "header length"));
+  if (length > max_header_bytes) file.refuse("has a header of {} bytes, past the limit of 100 MB", length);
+  StoredArray array = NpyHeaderParser(file, next(length, "header")).parse();
+  array.offset = offset;
+  const std::uint64_t needed = stored_count(file, "array", array.shape) * array.type->bytes;
+  require(needed, "elements");
+  if (bytes.size - offset > needed) {
+    file.refuse("has {} bytes more than its shape {} needs", bytes.size - offset - needed, array.shape);
+  }
   return array;
 }
 
@@ -147,17 +163,38 @@ std::string npy_header(const StoredType& type, const Shape& shape) {
 }
 
 }  // namespace
+
+StoredTensor npy_tensor(const std::shared_ptr<const InputFile>& file) {
+  const std::string start = file->start();
+  if (const std::string_view other = other_format(start); !start.starts_with(npy_magic) && !other.empty()) {
+    file->refuse("{}", other);
+  }
+  const StoredArray array = read_npy_header(file_range(file, 0, file->size()));
+  return stored_array(file_range(file, array.offset, file->size() - array.offset), array);
+}
+
+StoredWeights npz_weights(const std::shared_ptr<const ZipArchive>& archive) {
+  constexpr std::string_view suffix = ".npy";
+  StoredWeights weights;
+  for (const auto& [path, entry] : archive->entries()) {
+    // The Finder adds a file of attributes for each one that it zips.
+    if (!path.ends_with(suffix) || path.starts_with("__MACOSX/")) continue;
+    const std::string name = path.substr(0, path.size() - suffix.size());
+    try {
+      const StoredArray array = read_npy_header(zip_range(archive, entry));
+      weights.tensors[name] = stored_array(zip_range(archive, entry, array.offset), array);
+    } catch (const FileError& error) {
+      weights.refusals[name] = text("{} (in the array \"{}\")", error.what(), excerpt(name));
+    }
+  }
+  return weights;
+}
+
 }  // namespace detail
 
 Tensor io::load_npy(const std::string& path) {
   const detail::HostRead reading("load_npy");
-  const detail::InputFile file("load_npy", path);
-  const detail::StoredArray array = detail::read_npy_header(file);
-  const std::uint64_t bytes = detail::stored_count(file, "array", array.shape) * array.type->bytes;
-  if (file.size() - array.offset > bytes) {
-    file.refuse("has {} bytes more than its shape {} needs", file.size() - array.offset - bytes, array.shape);
-  }
-  return detail::read_array(file, array);
+  return detail::read_stored(detail::npy_tensor(std::make_shared<detail::InputFile>("load_npy", path)));
 }
 
 void io::save_npy(const std::string& path, const Tensor& x) {

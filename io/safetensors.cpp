@@ -2,8 +2,8 @@
 
 #include "io/safetensors.hpp"
 
-#include "io/elements.hpp"
 #include "io/formats.hpp"
+#include "io/stored_weights.hpp"
 #include "runtime/recorder.hpp"
 
 #include <algorithm>
@@ -47,6 +47,19 @@ void check_tiling(const InputFile& file, const SafetensorsHeader& header, std::u
   if (extra > 0) file.refuse("has {} bytes more than its tensors need", extra);
 }
 
+/// `file` is that of `saved`.
+StoredTensor safetensors_tensor(const OpenSafetensors& saved, std::shared_ptr<const InputFile> file,
+                                const HeaderItem& item) {
+  const auto& [name, entry] = item;
+  const StoredType* type = safetensors_type(entry.dtype);
+  if (type == nullptr) {
+    file->refuse("stores \"{}\" as {}, which no dtype holds; convert it in Python, as with tensor.float()",
+                 excerpt(name), excerpt(entry.dtype));
+  }
+  return stored_array(file_range(std::move(file), saved.data_offset + entry.begin, entry.end - entry.begin),
+                      {.type = type, .shape = entry.shape});
+}
+
 /// With its length before it.
 std::string header_bytes(const char* op, const SafetensorsHeader& header) {
   std::string json = to_json(op, header);
@@ -76,13 +89,21 @@ Tensor OpenSafetensors::read(const std::string& name) const {
   const HostRead reading("reading a safetensors file");
   const auto found = header.entries.find(name);
   if (found == header.entries.end()) file.refuse("has no tensor \"{}\"", excerpt(name));
-  const SafetensorsHeader::Entry& entry = found->second;
-  const StoredType* type = safetensors_type(entry.dtype);
-  if (type == nullptr) {
-    file.refuse("stores \"{}\" as {}, which no dtype holds; convert it in Python, as with tensor.float()",
-                excerpt(name), excerpt(entry.dtype));
+  const std::shared_ptr<const InputFile> unowned(std::shared_ptr<void>(), &file);
+  return read_stored(safetensors_tensor(*this, unowned, *found));
+}
+
+StoredWeights safetensors_weights(const char* op, const std::string& path) {
+  const auto saved = std::make_shared<const OpenSafetensors>(op, path);
+  StoredWeights weights{.metadata = saved->header.metadata};
+  for (const HeaderItem& item : saved->header.entries) {
+    try {
+      weights.tensors.emplace(item.first, safetensors_tensor(*saved, {saved, &saved->file}, item));
+    } catch (const FileError& error) {
+      weights.refusals.emplace(item.first, error.what());
+    }
   }
-  return read_array(file, {.type = type, .shape = entry.shape, .offset = data_offset + entry.begin});
+  return weights;
 }
 
 void write_safetensors(const char* op, const std::string& path, const StateDict& tensors, const io::Metadata& metadata,

@@ -85,16 +85,16 @@ TENON_BACKEND_TEST(python_files, elements_that_no_dtype_holds) {
   TENON_CHECK_THROWS(FileError, io::load_npy(fixture_file("structured.npy")), "each field");
 }
 
-TENON_TEST(python_files, every_reader_says_how_to_convert_another_format) {
+TENON_TEST(python_files, every_reader_says_how_to_read_another_format) {
   const ScratchFile scratch;
   const std::vector<std::function<void(const std::string&)>> readers{
       io::load_safetensors, io::load_npy, io::load_idx, [](const std::string& path) { load_checkpoint(path, {}); }};
   for (const auto& read : readers) {
     // Under another name, since the contents must decide.
     const auto read_copy = [&](const char* name) { read(scratch.holding(file_bytes(fixture_file(name)))); };
-    TENON_CHECK_THROWS(FileError, read_copy("weights.pt"), scratch.path, "torch.load", "save_file");
-    TENON_CHECK_THROWS(FileError, read_copy("legacy.pt"), scratch.path, "torch.load", "save_file");
-    TENON_CHECK_THROWS(FileError, read_copy("arrays.npz"), scratch.path, ".npz", "numpy.load");
+    TENON_CHECK_THROWS(FileError, read_copy("weights.pt"), scratch.path, "PyTorch", "io::load");
+    TENON_CHECK_THROWS(FileError, read_copy("legacy.pt"), scratch.path, "PyTorch", "io::load");
+    TENON_CHECK_THROWS(FileError, read_copy("arrays.npz"), scratch.path, ".npz", "io::load");
     TENON_CHECK_THROWS(FileError, read(scratch.holding("version https://git-lfs.github.com/spec/v1\n")),
                        "git lfs pull");
     TENON_CHECK_THROWS(FileError, read(scratch.holding("<!DOCTYPE html>")), "web page");

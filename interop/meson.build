@@ -1,0 +1,3 @@
+core_sources += files('load_weights.cpp')
+
+subdir('exported')
