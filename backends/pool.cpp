@@ -6,7 +6,10 @@
 #include "core/fork.hpp"
 #include "core/layout.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <bit>
 #include <tuple>
 #include <utility>
 
@@ -16,6 +19,15 @@ namespace {
 constexpr std::size_t mebibyte = 1 << 20;
 constexpr std::size_t largest_small = mebibyte;
 constexpr std::size_t segment_unit = 2 * mebibyte;
+constexpr std::size_t host_segment = 64 * mebibyte;
+
+/// Gives the whole huge pages of a free block back to the system, and keeps their addresses.
+void discard_pages(const Pool::Block& block) noexcept {
+  const auto address = std::bit_cast<std::uintptr_t>(block.address);
+  const std::size_t skipped = round_up(address, segment_unit) - address;
+  if (block.size <= skipped) return;
+  madvise(block.address + skipped, (block.size - skipped) / segment_unit * segment_unit, MADV_DONTNEED);
+}
 
 }  // namespace
 
@@ -23,10 +35,11 @@ bool Pool::BestFit::operator()(const Block* a, const Block* b) const noexcept {
   return std::tie(a->stream, a->small, a->size, a->address) < std::tie(b->stream, b->small, b->size, b->address);
 }
 
-Pool::Pool(BackendDevice& backend, std::function<void()> wait_for_device, bool outlives_fork)
+Pool::Pool(BackendDevice& backend, std::function<void()> wait_for_device, bool is_host)
     : backend_(backend),
       wait_for_device_(std::move(wait_for_device)),
-      mutex_(outlives_fork ? new_fork_safe_mutex() : own_mutex_) {}
+      is_host_(is_host),
+      mutex_(is_host ? new_fork_safe_mutex() : own_mutex_) {}
 
 Pool::~Pool() {
   merge_recent();
@@ -118,13 +131,20 @@ Pool::Block* Pool::take_cached(std::size_t size, std::size_t stream) {
   return split(block, size);
 }
 
+/// The host commits a huge page at a time, so a segment wastes the rest of the last one that it uses, and nothing of
+/// those beyond. Few and large segments therefore take the least memory. A limit counts untouched pages too.
+std::size_t Pool::segment_size(std::size_t size) const noexcept {
+  const bool is_roomy = is_host_ && !limit_ && stats_.reserved_bytes > 0;
+  return std::max(round_up(size, segment_unit), is_roomy ? host_segment : 0);
+}
+
 Pool::Block* Pool::take_from_driver(std::size_t size, std::size_t stream) {
   // Sizes that keep growing leave segments that nothing fits, and on the host no failure would ever clear them.
   constexpr std::size_t slack = 256 * mebibyte;
   if (stats_.reserved_bytes > 2 * highest_use_ + slack) release_segments();
 
   const bool small = size <= largest_small;
-  Block* segment = new_segment(round_up(size, segment_unit), stream, small);
+  Block* segment = new_segment(segment_size(size), stream, small);
   if (segment == nullptr) {
     release_segments();
     segment = new_segment(size, stream, small);
@@ -195,6 +215,7 @@ void Pool::release_segments() {
   for (auto next = cached_.begin(); next != cached_.end();) {
     Block* block = *next;
     if (block->before != nullptr || block->after != nullptr) {
+      if (is_host_) discard_pages(*block);
       ++next;
       continue;
     }

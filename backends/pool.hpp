@@ -39,7 +39,7 @@ class Pool : Scope {
   };
 
   /// `wait_for_device` must return only once no enqueued work can touch a released block.
-  Pool(BackendDevice& backend, std::function<void()> wait_for_device, bool outlives_fork);
+  Pool(BackendDevice& backend, std::function<void()> wait_for_device, bool is_host);
   ~Pool();
 
   /// Throws `OutOfMemory` if there is no room even with the cache released.
@@ -69,6 +69,7 @@ class Pool : Scope {
   static std::unique_ptr<Block> new_block();
   void cache(Block* block) noexcept;
   Block* take_cached(std::size_t size, std::size_t stream);
+  std::size_t segment_size(std::size_t size) const noexcept;
   Block* take_from_driver(std::size_t size, std::size_t stream);
   Block* new_segment(std::size_t size, std::size_t stream, bool small);
   void free_segment(Block* segment) noexcept;
@@ -80,6 +81,7 @@ class Pool : Scope {
 
   BackendDevice& backend_;
   std::function<void()> wait_for_device_;
+  bool is_host_;
   std::mutex own_mutex_;
   std::mutex& mutex_;
   Cache cached_;

@@ -108,6 +108,20 @@ test(
   'fork',
   executable('fork_tests', 'core/fork_test.cpp', '../core/fork.cpp', dependencies: test_support_dep, override_options: ['optimization=0']),
 )
+# A sanitizer's own memory would drown the measurement.
+if get_option('b_sanitize') in ['none', []]
+  test(
+    'loading-memory',
+    executable(
+      'loading_memory_tests',
+      'io/loading_memory_test.cpp',
+      dependencies: [test_support_dep, zip_dep],
+      override_options: ['optimization=0'],
+    ),
+    env: {'MALLOC_PERTURB_': '0'},  # It would touch every page that the pool reserves.
+    timeout: 300,
+  )
+endif
 test('exit', executable('exit_program', 'edge_cases/exit_program.cpp', dependencies: [tenon_dep, threads_dep]))
 
 fake_plugin = shared_module(
