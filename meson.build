@@ -83,6 +83,7 @@ subdir('packaging')
 
 subdir('backends/cuda')
 subdir('distributed')
+subdir('interop/fortran')
 
 # A project that builds Tenon as its own part wants the library alone.
 if meson.is_subproject()

@@ -1,3 +1,3 @@
-core_sources += files('load_weights.cpp')
+core_sources += files('c/boundary.cpp', 'c/sessions.cpp', 'c/tensors.cpp', 'c/training.cpp', 'load_weights.cpp')
 
 subdir('exported')

@@ -58,7 +58,7 @@ test_sources = files(
 
 subdir('compiler')
 subdir('embedding')
-subdir('interop/exported')
+subdir('interop')
 subdir('io')
 subdir('nn')
 subdir('ops')

@@ -23,7 +23,7 @@ TENON_TEST(damaged_weights, every_truncation_is_refused) {
 
 TENON_BACKEND_TEST(damaged_weights, a_bad_checksum_leaves_the_model_unchanged) {
   const ScratchFile scratch;
-  const nn::Sequential model = two_layers();
+  const nn::Sequential model = fixture_model();
   const nn::Sequential before = nn::clone(model);
   std::string bytes = file_bytes(weights_fixture("cuda.pt"));
   const std::string twelve("\0\0\x40\x41", 4);

@@ -11,7 +11,7 @@ namespace tenon::test {
 inline std::string weights_fixture(const std::string& name) { return data_folder() / "weights" / name; }
 
 /// Of the shapes in the fixtures.
-inline nn::Sequential two_layers() { return nn::Sequential(nn::Linear(2, 3), nn::Linear(3, 1)); }
+inline nn::Sequential fixture_model() { return nn::Sequential(nn::Linear(2, 3), nn::Linear(3, 1)); }
 
 inline StateDict counting_weights() {
   const Tensor all = arange(13, float32);

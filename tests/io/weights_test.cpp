@@ -14,10 +14,10 @@ TENON_BACKEND_TEST(weights, load_from_every_format) {
                            "sharded_safetensors/model.safetensors.index.json", "sharded_bin",
                            "sharded_bin/pytorch_model.bin.index.json"}) {
     BOOST_TEST_INFO_SCOPE(name);
-    const nn::Sequential whole = two_layers();
+    const nn::Sequential whole = fixture_model();
     whole.load_state_dict(io::load(weights_fixture(name)));
     check_identical(whole.state_dict(), counting_weights());
-    const nn::Sequential streamed = two_layers();
+    const nn::Sequential streamed = fixture_model();
     load_weights(streamed, weights_fixture(name));
     check_identical(streamed.state_dict(), counting_weights());
   }
@@ -95,7 +95,7 @@ TENON_TEST(weights, a_training_checkpoint_is_flattened) {
 TENON_BACKEND_TEST(weights, a_prefix_is_kept_and_suggested) {
   const std::string path = weights_fixture("data_parallel.pth");
   BOOST_CHECK(io::load(path).contains("module.0.weight"));
-  const nn::Sequential model = two_layers();
+  const nn::Sequential model = fixture_model();
   TENON_CHECK_THROWS(ValueError, load_weights(model, path), path, "missing: 0.weight", "{.prefix = \"module.\"}");
   BOOST_CHECK_EQUAL(load_weights(model, path, {.strict = false}).unexpected_keys.size(), 4);
   load_weights(model, path, {.prefix = "module."});

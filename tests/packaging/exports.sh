@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The library exports only what a public header marks TENON_API, under a versioned soname.
+# The library exports only what a public header marks TENON_API, and all of tenon.h, under a versioned soname.
 # usage: exports.sh INCLUDE_FOLDER LIBRARY [PLUG_IN...]
 source "$(dirname "$0")/../../examples/tests/checks.sh"
 
@@ -12,6 +12,9 @@ in_tenon='^([a-z -]+ (for|to) )?tenon::([a-z_]+::)*'
 succeeds nm --dynamic --defined-only --demangle --just-symbols "$2"
 prints '^tenon::matmul\('
 prints '^typeinfo for tenon::Error$'
+c_functions=$(grep -oP '^TENON_C_API .*?\K\btenon_\w+(?=\()' "$1/tenon/tenon.h" | sort)
+[[ $(grep '^tenon_' <<<"$output" | sort) == "$c_functions" ]] || fail 'the C functions are not those of tenon.h'
+output=$(grep -v '^tenon_' <<<"$output")
 if foreign=$(grep -vP "$in_tenon" <<<"$output"); then
   output=$foreign fail 'these symbols are not in the namespace tenon'
 fi
