@@ -26,6 +26,8 @@ subdir('gpt2')
 nvcc_compile = cuda_enabled ? [nvcc, '-O2', '-gencode', 'arch=compute_80,code=[sm_80,sm_90,compute_80]', '-c'] : []
 subdir('molecular_dynamics')
 subdir('shared_buffer')
+subdir('fortran_closure')
+subdir('lammps')
 if mpi_enabled
   train_mlp_mpi = executable(
     'train_mlp_mpi',

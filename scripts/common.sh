@@ -28,10 +28,10 @@ install_dependencies() {
   fetch_cudnn_frontend
 }
 
-# With what the tests of packaging and of MPI use.
+# With what the tests of packaging, MPI, Fortran and LAMMPS use.
 install_test_dependencies() {
   install_dependencies
-  install_packages clang cmake git libopenmpi-dev openmpi-bin libeigen3-dev libopenblas0-openmp
+  install_packages clang cmake git libopenmpi-dev openmpi-bin libeigen3-dev libopenblas0-openmp gfortran liblammps-dev
 }
 
 # A cross compiler for aarch64, the libraries for that, and an emulator.
