@@ -32,6 +32,23 @@ int fuzz(const std::uint8_t* bytes, std::size_t size, const Read& read) {
   return 0;
 }
 
+/// With the checksums in a ZIP directory set to zero, which means none. Otherwise hardly a change would get past them.
+inline std::string without_checksums(const std::uint8_t* bytes, std::size_t size) {
+  constexpr std::string_view record = "PK\x01\x02";
+  constexpr std::size_t checksum_at = 16;
+  std::string archive(reinterpret_cast<const char*>(bytes), size);
+  for (std::size_t at = archive.find(record); at < size && at + checksum_at + 4 <= size;
+       at = archive.find(record, at + 1)) {
+    archive.replace(at + checksum_at, 4, 4, '\0');
+  }
+  return archive;
+}
+
+template <class Read>
+int fuzz(const std::string& bytes, const Read& read) {
+  return fuzz(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size(), read);
+}
+
 /// What a reader accepts must come back the same from the writer, and any error on the way ends the process.
 template <class SaveAndLoad>
 void require_round_trip(const Tensor& x, const SaveAndLoad& save_and_load) noexcept {

@@ -1,4 +1,4 @@
-foreach reader : ['idx', 'npy', 'safetensors']
+foreach reader : ['exported', 'idx', 'npy', 'safetensors', 'weights']
   executable(
     'fuzz_' + reader,
     reader + '_fuzzer.cpp',

@@ -29,7 +29,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   if (const std::size_t last = fitted.rfind('}'); last != std::string::npos && last >= 8) {
     const std::uint64_t length = std::min(fitted.find_first_not_of(' ', last + 1), size) - 8;
     std::memcpy(fitted.data(), &length, sizeof(length));
-    tenon::test::fuzz(reinterpret_cast<const std::uint8_t*>(fitted.data()), size, tenon::test::read_every_tensor);
+    tenon::test::fuzz(fitted, tenon::test::read_every_tensor);
   }
   return tenon::test::fuzz(bytes, size, tenon::test::read_every_tensor);
 }
