@@ -1,5 +1,6 @@
 # Writes the ```cpp and ```cuda blocks of Markdown files into the current folder. A block that holds a definition which
 # cannot stand inside a function becomes a file. The others become functions of fragments.cpp or fragments.cu.
+# Each ```c and ```fortran block becomes a file.
 
 FNR == 1 { page = FILENAME; sub(/.*\//, "", page); sub(/\.md$/, "", page) }
 
@@ -9,6 +10,14 @@ FNR == 1 { page = FILENAME; sub(/.*\//, "", page); sub(/\.md$/, "", page) }
   kernels = ""
   body = "#line " (FNR + 1) " \"" FILENAME "\"\n"
   is_file = 0
+  ++count[page]
+  next
+}
+
+/^```(c|fortran)$/ {
+  extension = $0 == "```c" ? "c" : "f90"
+  includes = kernels = body = ""
+  is_file = 1
   ++count[page]
   next
 }

@@ -14,6 +14,14 @@ foreach name, program : candidates
   endif
 endforeach
 
+if fortran_enabled
+  consumer_tools += {'FC': fortran.cmd_array()[-1]}
+  installed_programs += fortran_modules
+endif
+if mpi_enabled
+  installed_programs += distributed_library
+endif
+
 test(
   'exports',
   find_program('exports.sh'),
@@ -24,7 +32,7 @@ test(
   'install',
   find_program('install.sh'),
   args: [meson.project_build_root(), library_folder],
-  env: consumer_tools + {'WITH_CUDA': cuda_enabled.to_string()},
+  env: consumer_tools + {'WITH_CUDA': cuda_enabled.to_string(), 'WITH_MPI': mpi_enabled.to_string()},
   depends: [tenon_library, plugins, installed_programs],
   suite: 'packaging',
   timeout: 600,
@@ -34,7 +42,7 @@ test(
   find_program('docs.sh'),
   args: meson.project_build_root(),
   env: consumer_tools,
-  depends: tenon_library,
+  depends: [tenon_library, fortran_enabled ? fortran_modules : []],
   suite: 'packaging',
   timeout: 600,
 )
