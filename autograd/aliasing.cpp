@@ -41,19 +41,34 @@ Tensor cleared(const Tensor& x, const View& region) {
   return taped(make_tensor(copy), "copy_", x, [region](const Tensor& grad) { return cleared(grad, region); });
 }
 
-/// A view and its base as positions in the stretch of storage that the base reaches. The ops that led from one to the
-/// other no longer matter.
-struct Overlay {
-  Overlay(const View& of_view, const View& of_base) {
-    const Extent stretch = of_base.extent();
-    shape = {stretch.size()};
-    view = View::positions(of_view.shape, of_view.strides, of_view.offset - stretch.begin);
-    base = View::positions(of_base.shape, of_base.strides, of_base.offset - stretch.begin);
+/// A view or its base, as positions in the stretch of storage that the base reaches. Only one of them may be complex,
+/// so positions count reals.
+struct Placement {
+  Placement(const View& x, const Extent& stretch) : holds_parts(is_complex(x.dtype)) {
+    const View reals = x.as_reals();
+    region = View::positions(reals.shape, reals.strides, reals.offset - stretch.begin);
   }
 
-  Shape shape;
-  View view;
-  View base;
+  Tensor picked_from(const Tensor& stretch) const {
+    return holds_parts ? as_complex(picked(stretch, region)) : picked(stretch, region);
+  }
+
+  bool holds_parts;
+  View region;
+};
+
+/// The ops that led from a base to its view no longer matter.
+struct Overlay {
+  Overlay(const View& of_view, const View& of_base)
+      : stretch(of_base.as_reals().extent()), view(of_view, stretch), base(of_base, stretch) {}
+
+  Tensor spread(const Tensor& gradient, const Placement& owner) const {
+    return placed(as_reals(gradient), owner.region, {stretch.size()});
+  }
+
+  Extent stretch;
+  Placement view;
+  Placement base;
 };
 
 void rewrite_history(const char* op, const Tensor& x, const Tensor& value, OldValue old_value) {
@@ -69,9 +84,9 @@ void rewrite_history(const char* op, const Tensor& x, const Tensor& value, OldVa
   }
   const Tensor base(self.base);
   tape(base, op, {base, value}, [overlay = Overlay(self.view, view_of(base))](Backward& pass) {
-    const Tensor stretch = placed(pass.grad(), overlay.base, overlay.shape);
-    if (pass.needs[0]) pass.gradients[0] = picked(cleared(stretch, overlay.view), overlay.base);
-    if (pass.needs[1]) pass.gradients[1] = picked(stretch, overlay.view);
+    const Tensor stretch = overlay.spread(pass.grad(), overlay.base);
+    if (pass.needs[0]) pass.gradients[0] = overlay.base.picked_from(cleared(stretch, overlay.view.region));
+    if (pass.needs[1]) pass.gradients[1] = overlay.view.picked_from(stretch);
   });
   ++self.base->rewrites;
 }
@@ -122,7 +137,7 @@ void refresh_history(TensorImpl& view) {
   const Tensor whole(view.base);
   if (base.view.storage != view.view.storage || !requires_gradient(whole)) return;
   tape(Tensor(Ref(&view)), "view", {whole}, [overlay = Overlay(view.view, base.view)](Backward& pass) {
-    pass.gradients[0] = picked(placed(pass.grad(), overlay.view, overlay.shape), overlay.base);
+    pass.gradients[0] = overlay.base.picked_from(overlay.spread(pass.grad(), overlay.view));
   });
 }
 
@@ -146,7 +161,7 @@ void check_writable(const char* op, const Tensor& x) {
 }
 
 void assign(const char* op, const Tensor& x, const Tensor& value, OldValue old_value) {
-  const bool is_recorded = is_floating_point(x.dtype()) && is_taped({x, value});
+  const bool is_recorded = is_inexact(x.dtype()) && is_taped({x, value});
   copy_elements(view_of(x), view_of(value), op);
   if (is_recorded) rewrite_history(op, x, value, old_value);
 }

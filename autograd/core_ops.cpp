@@ -37,6 +37,23 @@ Tensor cast(const Tensor& x, DType dtype) {
   return x.dtype() == dtype ? x : copy_of("to", x, dense_strides(view_of(x)), dtype);
 }
 
+Tensor as_reals(const Tensor& x) {
+  if (!x.is_complex()) return x;
+  return rearranged("view_as_real", x, view_of(x).as_reals(), [](const Tensor& grad) { return as_complex(grad); });
+}
+
+Tensor as_complex(const Tensor& x) {
+  std::optional<View> view = view_of(x).as_complex();
+  if (!view) return as_complex(copy_of("contiguous", x, contiguous_strides(x.shape()), x.dtype()));
+  return rearranged("view_as_complex", x, *std::move(view), [](const Tensor& grad) { return as_reals(grad); });
+}
+
+Tensor cast_gradient(const Tensor& gradient, DType dtype) {
+  static const Formula& real = complex_builtin("real", real_part);
+  if (is_complex(dtype) || !gradient.is_complex()) return cast(gradient, dtype);
+  return real(Domain{.shape = gradient.shape(), .dtype = dtype, .operand_dtype = gradient.dtype()}, {gradient});
+}
+
 Tensor cloned(const Tensor& x) { return copy_of("clone", x, dense_strides(view_of(x)), x.dtype()); }
 
 Tensor as_contiguous(const Tensor& x) {
@@ -75,14 +92,14 @@ Tensor expanded(const Tensor& x, const Shape& shape) {
 }
 
 Tensor sum_to(const Tensor& x, const Shape& shape) {
-  static const Formula& total = builtin("sum", [](const Expr& term) { return row_sum(term); });
+  static const Formula& total = complex_builtin("sum", [](const Expr& term) { return row_sum(term); });
   const AxisMask axes = broadcast_axes(shape, x.shape());
   if (axes == 0) return reshaped(x, shape);
   return total(Domain{x.shape(), x.dtype(), axes, shape}, {x});
 }
 
 const Formula& addition() {
-  static const Formula& formula = builtin("add", [](const Expr& a, const Expr& b) { return a + b; });
+  static const Formula& formula = complex_builtin("add", [](const Expr& a, const Expr& b) { return a + b; });
   return formula;
 }
 

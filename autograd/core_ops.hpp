@@ -18,6 +18,13 @@ Tensor expanded(const Tensor& x, const Shape& shape);
 /// Undoes broadcasting from `shape`.
 Tensor sum_to(const Tensor& x, const Shape& shape);
 
+/// The parts of a complex tensor, as a view; any other tensor itself.
+Tensor as_reals(const Tensor& x);
+/// The reverse, which copies only if the layout allows no view.
+Tensor as_complex(const Tensor& x);
+/// `cast`, where the real tensor that a complex gradient is for takes its real part.
+Tensor cast_gradient(const Tensor& gradient, DType dtype);
+
 Tensor cloned(const Tensor& x);
 const Formula& addition();
 /// The two terms have one shape and dtype.

@@ -207,6 +207,10 @@ class Engine {
         fail<AutogradError>("{}: an output of shape {} needs a gradient to start from; give one, or sum() it", op_,
                             output.shape());
       }
+      if (output.is_complex()) {
+        fail<AutogradError>(
+            "{}: a complex output needs a gradient to start from; give one, or take its real() or abs()", op_);
+      }
       return make_tensor(filled(*view_of(output).device(), output.shape(), 1, output.dtype()));
     }
     if (given.shape() != output.shape()) {
@@ -366,7 +370,8 @@ class Engine {
     for (std::size_t i = 0; i < node.edges.size(); ++i) {
       if (!pass.needs[i] || !pass.gradients[i].defined()) continue;
       const Edge& edge = node.edges[i];
-      add_gradient(*pass.totals[i], cast(sum_to(std::exchange(pass.gradients[i], Tensor()), edge.shape), edge.dtype));
+      add_gradient(*pass.totals[i],
+                   cast_gradient(sum_to(std::exchange(pass.gradients[i], Tensor()), edge.shape), edge.dtype));
     }
     finish(node);
   }

@@ -18,7 +18,7 @@ inline void note_host_access(const Tensor& x) {
   if (modes.host_access == nullptr) return;
   if (requires_gradient(x)) {
     modes.host_access->with_history.push_back(x);
-  } else if (is_floating_point(x.dtype())) {
+  } else if (is_inexact(x.dtype())) {
     modes.host_access->has_other_reals = true;
   }
 }

@@ -75,8 +75,8 @@ Tensor wrap_memory(const char* op, const Blob& blob, const Shape& shape, const B
   if (pointee && dtype != *pointee) {
     fail<DTypeError>("{}: the pointer is to {}, not {}; cast it to void* to read its bytes so", op, *pointee, dtype);
   }
-  if (options.requires_grad && !is_floating_point(dtype)) {
-    fail<DTypeError>("{}: only floating tensors have gradients, and this one is {}", op, dtype);
+  if (options.requires_grad && !is_inexact(dtype)) {
+    fail<DTypeError>("{}: only floating and complex tensors have gradients, and this one is {}", op, dtype);
   }
   const std::int64_t count = checked_count(op, shape);
   Strides strides = options.strides.value_or(contiguous_strides(shape));

@@ -25,7 +25,7 @@ Ref<Storage> checksum_of(const View& view) {
     return row_sum(where(isfinite(x), x, sign(x) + 0.3) * sqrt(position + 2));
   });
   const Unrecorded at_once;
-  const View distinct = view.without_repeats();
+  const View distinct = view.without_repeats().as_reals();
   const View positions = View::positions(distinct.shape);
   const Route route = Route::exactly_on(current_session(), *view.device());
   const View total = route.allocate({}, float64);

@@ -24,7 +24,9 @@ Expr true_gradient(const Expr& gradient, const Expr& inverse) {
 Tensor times_number(const Formula& formula, const Tensor& x, const View& number, DType dtype) {
   const View& from = view_of(x);
   View to = current_session().allocate(*from.device(), from.shape, dtype);
-  formula.write(dtype, {&from, &number}, {&to});
+  const View parts = from.as_reals();
+  const View products = to.as_reals();
+  formula.write(products.dtype, {&parts, &number}, {&products});
   return make_tensor(std::move(to));
 }
 
@@ -40,7 +42,8 @@ View count_overflows(const TensorList& gradients) {
   View counts = route.allocate({views.size()}, float32);
   for (std::size_t i = 0; i < views.size(); ++i) {
     const View part = counts.selected(0, static_cast<std::int64_t>(i));
-    count.run(route, {views[i]->shape, views[i]->dtype, axis_bit(views[i]->shape.size()) - 1}, {views[i]}, {&part});
+    const View reals = views[i]->as_reals();
+    count.run(route, {reals.shape, reals.dtype, axis_bit(reals.shape.size()) - 1}, {&reals}, {&part});
   }
   return counts;
 }
@@ -113,7 +116,9 @@ Tensor PassScale::unscaled(const Tensor& gradient, DType dtype) const {
 void PassScale::add_unscaled(const View& total, const View& gradient) const {
   static const Formula& formula =
       builtin("unscale", [](const Expr& sum, const Expr& g, const Expr& by) { return sum + true_gradient(g, by); });
-  formula.write(total.dtype, {&total, &gradient, &inverse_}, {&total});
+  const View sums = total.as_reals();
+  const View terms = gradient.as_reals();
+  formula.write(sums.dtype, {&sums, &terms, &inverse_}, {&sums});
 }
 
 void LossScale::restart(Session& session, const MixedPrecisionConfig& settings) {

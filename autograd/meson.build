@@ -5,6 +5,7 @@ core_sources += files(
   'core_ops.cpp',
   'device_session.cpp',
   'engine.cpp',
+  'formula/complex_expr.cpp',
   'formula/expr.cpp',
   'formula/expr_gradient.cpp',
   'formula/formula.cpp',

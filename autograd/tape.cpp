@@ -73,7 +73,7 @@ Node::Node(const char* op, const Operands& inputs) : name(op), session(&current_
 void Node::add_output(const Tensor& tensor) {
   const auto position = static_cast<int>(output_count++);
   TensorImpl& impl = tensor.impl();
-  if (!is_floating_point(impl.view.dtype)) return;
+  if (!is_inexact(impl.view.dtype)) return;
   impl.node = Ref(this);
   impl.output = position;
 }
@@ -138,7 +138,7 @@ Tensor Backward::input(std::size_t position) const {
 
 Tensor Backward::output(std::size_t position) const {
   View view = node.fetch(~static_cast<int>(position));
-  if (!modes.gradients || !is_floating_point(view.dtype)) return make_tensor(std::move(view));
+  if (!modes.gradients || !is_inexact(view.dtype)) return make_tensor(std::move(view));
   return with_history(std::move(view), Ref(&node), static_cast<int>(position));
 }
 

@@ -168,7 +168,7 @@ Tensor taped(Tensor output, const char* op, const Tensor& input, Rule rule) {
     bool describe(LibraryLoop& loop) const { return add_rule_to_key(map, loop); }
     Rule map;
   };
-  if (is_floating_point(output.dtype()) && is_taped({input})) tape(output, op, {input}, UnaryRule{std::move(rule)});
+  if (is_inexact(output.dtype()) && is_taped({input})) tape(output, op, {input}, UnaryRule{std::move(rule)});
   return output;
 }
 

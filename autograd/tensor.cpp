@@ -69,8 +69,8 @@ Tensor Tensor::requires_grad_(bool required) const {
     if (!required) fail<AutogradError>("requires_grad_: only a leaf can stop requiring gradients; use detach()");
     return *this;
   }
-  if (required && !is_floating_point()) {
-    fail<DTypeError>("requires_grad_: only floating tensors have gradients, and this one is {}", dtype());
+  if (required && !detail::is_inexact(dtype())) {
+    fail<DTypeError>("requires_grad_: only floating and complex tensors have gradients, and this one is {}", dtype());
   }
   self.requires_grad = required;
   self.is_frozen = !required;

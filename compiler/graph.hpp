@@ -16,7 +16,8 @@ struct Access : View {
   int buffer = -1;
   int node = -1;  ///< In the `Lineage` of its step, if that has one.
   std::optional<backend::TableAxis> table{};
-  int link = -1;  ///< See `backend::Operand`.
+  int link = -1;             ///< See `backend::Operand`.
+  bool holds_parts = false;  ///< Of a complex tensor that a frozen step hands out.
 
   bool is_memory() const noexcept { return source == Source::Memory; }
   /// As those of a `View`, but with all that a table's indices can reach.

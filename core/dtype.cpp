@@ -30,12 +30,15 @@ bool holds(const DTypeTraits& wide, const DTypeTraits& narrow) {
 }  // namespace
 
 DType promote_types(DType a, DType b) noexcept {
+  if (is_complex(a) || is_complex(b))
+    return detail::complex_dtype(promote_types(detail::real_dtype(a), detail::real_dtype(b)));
   const DTypeTraits& first = detail::traits_of(a);
   const DTypeTraits& second = detail::traits_of(b);
   if (a == b || holds(first, second)) return a;
   if (holds(second, first)) return b;
   DType smallest = is_floating_point(a) ? float64 : int64;
   for (const DTypeTraits& row : dtype_table) {
+    if (is_complex(row.dtype)) continue;
     const bool serves = is_floating_point(row.dtype) == is_floating_point(a) && holds(row, first) && holds(row, second);
     if (serves && row.bytes < element_size(smallest)) smallest = row.dtype;
   }
@@ -43,8 +46,8 @@ DType promote_types(DType a, DType b) noexcept {
 }
 
 FloatInfo finfo(DType dtype) {
-  if (!is_floating_point(dtype)) detail::fail<DTypeError>("finfo: {} is not floating; use iinfo", dtype);
-  const DTypeTraits& row = detail::traits_of(dtype);
+  if (!detail::is_inexact(dtype)) detail::fail<DTypeError>("finfo: {} is not floating; use iinfo", dtype);
+  const DTypeTraits& row = detail::traits_of(detail::real_dtype(dtype));
   // Without infinities the top exponent holds numbers too, and NaN takes its last value.
   const int lost = row.has_infinity ? 1 : 2;
   const double eps = std::ldexp(1.0, 1 - row.digits);
@@ -53,7 +56,7 @@ FloatInfo finfo(DType dtype) {
 }
 
 IntegerInfo iinfo(DType dtype) {
-  if (is_floating_point(dtype) || dtype == bool_) detail::fail<DTypeError>("iinfo: {} is no integer dtype", dtype);
+  if (detail::is_inexact(dtype) || dtype == bool_) detail::fail<DTypeError>("iinfo: {} is no integer dtype", dtype);
   const DTypeTraits& row = detail::traits_of(dtype);
   const auto max = static_cast<std::int64_t>((std::uint64_t{1} << row.digits) - 1);
   return {8 * row.bytes, max, row.category == DTypeClass::Signed ? -max - 1 : 0};

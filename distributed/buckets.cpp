@@ -11,8 +11,9 @@ std::vector<Tensor> Bucket::slots(const Tensor& flat) const {
   std::vector<Tensor> parts;
   std::int64_t start = 0;
   for (const auto& [name, tensor] : members) {
-    parts.push_back(flat.narrow(0, start, tensor.numel()).view(tensor.shape()));
-    start += tensor.numel();
+    const Tensor reals = real_parts(tensor);
+    parts.push_back(flat.narrow(0, start, reals.numel()).view(reals.shape()));
+    start += reals.numel();
   }
   return parts;
 }
@@ -22,9 +23,9 @@ std::vector<Bucket> into_buckets(const std::vector<nn::NamedTensor>& tensors, do
   std::vector<Bucket> buckets;
   std::map<DType, std::size_t> latest;
   for (const nn::NamedTensor& named : tensors) {
-    const std::int64_t count = named.tensor.numel();
+    const std::int64_t count = real_parts(named.tensor).numel();
     if (count == 0) continue;
-    const DType dtype = travel_type(named.tensor.dtype());
+    const DType dtype = travel_type(real_dtype(named.tensor.dtype()));
     const auto [open, is_first] = latest.try_emplace(dtype, buckets.size());
     const auto fits = [&](const Bucket& bucket) {
       return static_cast<double>((bucket.count + count) * element_size(dtype)) <= cap_mb * (1 << 20);

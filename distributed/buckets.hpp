@@ -12,7 +12,7 @@ struct Bucket {
   std::vector<nn::NamedTensor> members;  ///< They lie one after another.
   std::string contents;                  ///< `4.bias to 0.weight`.
 
-  /// For each member, its part of `flat`, with its shape.
+  /// For each member, its part of `flat`, with the shape of its `real_parts`.
   std::vector<Tensor> slots(const Tensor& flat) const;
 };
 

@@ -3,6 +3,7 @@
 // What one collective does, apart from its data.
 
 #include <tenon/distributed.hpp>
+#include <tenon/ops/complex.hpp>
 
 namespace tenon::detail {
 
@@ -19,6 +20,9 @@ struct CollectiveCall {
   std::size_t bytes() const noexcept { return count * element_size(dtype); }
   friend bool operator==(const CollectiveCall&, const CollectiveCall&) = default;
 };
+
+/// A complex tensor travels as this view of it; any other as it is.
+inline Tensor real_parts(const Tensor& x) { return x.is_complex() ? view_as_real(x.detach()) : x; }
 
 /// MPI has no half types, and they would round at every rank.
 constexpr DType reduction_type(DType dtype) noexcept {

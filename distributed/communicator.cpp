@@ -67,6 +67,11 @@ const std::string& Communicator::reason() const noexcept { return group_->reason
 Tensor Communicator::all_reduce(const Tensor& x, ReduceOp op) const {
   refuse_gradients("all_reduce", x);
   const bool averages = op == ReduceOp::Avg;
+  if (x.is_complex()) {
+    if (!averages && op != ReduceOp::Sum) fail<DTypeError>("all_reduce: {} takes only Sum and Avg", x.dtype());
+    all_reduce(view_as_real(x.detach()), op);
+    return x;
+  }
   if (averages && !is_floating_point(x.dtype())) {
     fail<DTypeError>("all_reduce: Avg needs a floating dtype, not {}", x.dtype());
   }
@@ -90,18 +95,20 @@ Tensor Communicator::broadcast(const Tensor& x, int src) const {
   refuse_gradients("broadcast", x);
   if (src < 0 || src >= size()) fail<ValueError>("broadcast: there is no rank {} among {}", src, size());
   const NoGrad no_grad;
-  const Tensor buffer = in_place_buffer("broadcast", x, x.dtype());
+  const Tensor reals = detail::real_parts(x);
+  const Tensor buffer = in_place_buffer("broadcast", reals, reals.dtype());
   group_->run({"broadcast",
                text("broadcast from rank {} of {} {}", src, x.dtype(), x.shape()),
                {.kind = Kind::Broadcast, .source = src},
                buffer,
                buffer});
-  if (!buffer.is_same(x)) x.copy_(buffer);
+  if (!buffer.is_same(reals)) reals.copy_(buffer);
   return x;
 }
 
 Tensor Communicator::all_gather(const Tensor& x) const {
   refuse_gradients("all_gather", x);
+  if (x.is_complex()) return view_as_complex(all_gather(view_as_real(x.detach())));
   const NoGrad no_grad;
   const Tensor mine = x.contiguous();
   Shape shape{size()};

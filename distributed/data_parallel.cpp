@@ -55,13 +55,13 @@ void broadcast_in_buckets(RankGroup& group, const char* op, const std::vector<nn
   for (const Bucket& bucket : into_buckets(tensors, cap_mb, [](DType dtype) { return dtype; })) {
     const Tensor flat = empty({bucket.count}, {.dtype = bucket.dtype, .device = bucket.members[0].tensor.device()});
     const std::vector<Tensor> slots = bucket.slots(flat);
-    for (std::size_t i = 0; i < slots.size(); ++i) slots[i].copy_(bucket.members[i].tensor);
+    for (std::size_t i = 0; i < slots.size(); ++i) slots[i].copy_(real_parts(bucket.members[i].tensor));
     group.run({op,
                text("{}, for {} ({} of {})", op, bucket.contents, bucket.count, bucket.dtype),
                {.kind = CollectiveCall::Kind::Broadcast},
                flat,
                flat});
-    for (std::size_t i = 0; i < slots.size(); ++i) bucket.members[i].tensor.copy_(slots[i]);
+    for (std::size_t i = 0; i < slots.size(); ++i) real_parts(bucket.members[i].tensor).copy_(slots[i]);
   }
 }
 
@@ -121,7 +121,7 @@ class GradientAveraging : Scope {
             continue;
           parameter.set_grad(empty_like(parameter));
         }
-        parameter.grad().copy_(slots[i] / total);
+        real_parts(parameter.grad()).copy_(slots[i] / total);
       }
     }
     const Tensor& last = sent_.back().output;
@@ -140,7 +140,7 @@ class GradientAveraging : Scope {
     for (std::size_t i = 0; i < slots.size(); ++i) {
       const Tensor gradient = bucket.members[i].tensor.grad();
       if (gradient.defined()) {
-        slots[i].copy_(weighted(gradient, weight));
+        slots[i].copy_(weighted(real_parts(gradient), weight));
       } else {
         slots[i].zero_();
         absent[static_cast<std::int64_t>(i)] = 1;

@@ -27,7 +27,7 @@ endif
 vector_loop_libraries = []
 foreach name, flags : instruction_sets
   table_names = []
-  foreach table : ['attention', 'convolutions', 'loops', 'matrices', 'products']
+  foreach table : ['attention', 'convolutions', 'loops', 'matrices', 'products', 'transforms']
     table_names += '-DTENON_@0@=@1@_@2@'.format(table.to_upper(), name, table)
   endforeach
   vector_loop_libraries += static_library(
@@ -35,6 +35,7 @@ foreach name, flags : instruction_sets
     files(
       'cpu/attention/attention_loops.cpp',
       'cpu/convolution/convolution_loops.cpp',
+      'cpu/fft/fft_loops.cpp',
       'cpu/gemm/gemm_loops.cpp',
       'cpu/gemm/matrix_loops.cpp',
       'cpu/map/vector_loops.cpp',
@@ -67,6 +68,8 @@ core_sources += files(
   'cpu/convolution/implicit_gemm.cpp',
   'cpu/convolution/pointwise.cpp',
   'cpu/convolution/stencils.cpp',
+  'cpu/fft/dft.cpp',
+  'cpu/fft/fft_kernel.cpp',
   'cpu/gemm/blas_gemm.cpp',
   'cpu/gemm/blas_threads.cpp',
   'cpu/gemm/gemm.cpp',

@@ -22,6 +22,7 @@ core_sources += files(
   'modules/module.cpp',
   'modules/multihead_attention.cpp',
   'modules/normalization.cpp',
+  'modules/padding.cpp',
   'modules/pooling.cpp',
   'modules/recurrent.cpp',
   'modules/registration.cpp',

@@ -82,7 +82,8 @@ bool StateLoading::fits(const Copy& copy) {
     misfits_.push_back(text("{} is undefined", name));
   } else if (value.shape() != target.shape()) {
     misfits_.push_back(text("{} has shape {} but needs {}", name, value.shape(), target.shape()));
-  } else if (is_floating_point(value.dtype()) && !is_floating_point(target.dtype())) {
+  } else if ((is_inexact(value.dtype()) && !is_inexact(target.dtype())) ||
+             (value.is_complex() && !target.is_complex())) {
     misfits_.push_back(text("{} is {} but needs {}", name, value.dtype(), target.dtype()));
   } else if (is_broadcast(target.shape(), target.strides())) {
     misfits_.push_back(text("{} cannot be written, being a broadcast view; register a contiguous() copy", name));

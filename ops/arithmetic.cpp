@@ -14,7 +14,7 @@ using namespace detail;
 namespace {
 
 const Formula& subtraction(TensorRef a, TensorRef b) {
-  static const Formula& formula = builtin("sub", [](const Expr& x, const Expr& y) { return x - y; });
+  static const Formula& formula = complex_builtin("sub", [](const Expr& x, const Expr& y) { return x - y; });
   if (a->dtype() == bool_ || b->dtype() == bool_) {
     fail<DTypeError>("sub: cannot subtract {} and {}; use logical_xor or logical_not", a->dtype(), b->dtype());
   }
@@ -22,12 +22,12 @@ const Formula& subtraction(TensorRef a, TensorRef b) {
 }
 
 const Formula& multiplication() {
-  static const Formula& formula = builtin("mul", [](const Expr& a, const Expr& b) { return a * b; });
+  static const Formula& formula = complex_builtin("mul", [](const Expr& a, const Expr& b) { return a * b; });
   return formula;
 }
 
 const Formula& division() {
-  static const Formula& formula = builtin("div", [](const Expr& a, const Expr& b) { return a / b; });
+  static const Formula& formula = complex_builtin("div", [](const Expr& a, const Expr& b) { return a / b; });
   return formula;
 }
 
@@ -81,7 +81,7 @@ Tensor truncating(const char* name, const char* fault, TensorRef a, TensorRef b)
 /// A factor that an option gives, which must not change the result's dtype.
 Tensor option_factor(const char* op, Scalar factor, const Operands& operands) {
   const DType dtype = result_type(operands);
-  if (factor.dtype() == float64 && !is_floating_point(dtype)) {
+  if (factor.dtype() == float64 && !is_inexact(dtype)) {
     fail<DTypeError>("{}: the factor {} is real, but the result is {}", op, factor.to<double>(), dtype);
   }
   return dtype == bool_ ? number(factor.to<bool>()) : number(factor);
@@ -91,26 +91,29 @@ bool is_one(Scalar factor) { return factor.to<double>() == 1; }
 
 const Formula& scaled_addition() {
   static const Formula& formula =
-      builtin("add", [](const Expr& a, const Expr& b, const Expr& alpha) { return a + alpha * b; });
+      complex_builtin("add", [](const Expr& a, const Expr& b, const Expr& alpha) { return a + alpha * b; });
   return formula;
 }
 
 const Formula& scaled_subtraction(TensorRef x, TensorRef y) {
   static const Formula& formula =
-      builtin("sub", [](const Expr& a, const Expr& b, const Expr& alpha) { return a - alpha * b; });
+      complex_builtin("sub", [](const Expr& a, const Expr& b, const Expr& alpha) { return a - alpha * b; });
   subtraction(x, y);
   return formula;
 }
 
 /// The common exponents cost far less as products and roots.
 const Formula& power(TensorRef base, TensorRef exponent) {
-  static const Formula& general = builtin("pow", [](const Expr& a, const Expr& b) { return pow(a, b); });
-  static const Formula& second = builtin("pow", [](const Expr& a, const Expr&) { return a * a; });
-  static const Formula& third = builtin("pow", [](const Expr& a, const Expr&) { return a * a * a; });
-  static const Formula& root = builtin("pow", [](const Expr& a, const Expr&) { return sqrt(a); });
+  static const Formula& general = complex_builtin(
+      "pow", [](const Expr& a, const Expr& b) { return pow(a, b); },
+      // The logarithm of a negative real base is complex too.
+      [](const Expr& a, const Expr& b) { return pow(real_part(a) + times_i(imaginary_part(a)), b); });
+  static const Formula& second = complex_builtin("pow", [](const Expr& a, const Expr&) { return a * a; });
+  static const Formula& third = complex_builtin("pow", [](const Expr& a, const Expr&) { return a * a * a; });
+  static const Formula& root = complex_builtin("pow", [](const Expr& a, const Expr&) { return sqrt(a); });
   if (!is_number(*exponent)) return general;
   const auto value = view_of(*exponent).scalar_value().to<double>();
-  if (value < 0 && !is_floating_point(result_type({base, exponent}))) {
+  if (value < 0 && !is_inexact(result_type({base, exponent}))) {
     fail<ValueError>("pow: an {} cannot be raised to the negative power {}", base->dtype(), value);
   }
   if (value == 2) return second;
@@ -119,7 +122,7 @@ const Formula& power(TensorRef base, TensorRef exponent) {
 }
 
 const Formula& negation(const Tensor& x) {
-  static const Formula& formula = builtin("neg", [](const Expr& a) { return -a; });
+  static const Formula& formula = complex_builtin("neg", [](const Expr& a) { return -a; });
   if (x.dtype() == bool_) fail<DTypeError>("neg: cannot negate a bool tensor; use logical_not");
   return formula;
 }
@@ -172,19 +175,19 @@ Tensor fmod(const TensorOrScalar& a, const TensorOrScalar& b) {
 }
 
 Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, const AddcmulOptions& options) {
-  static const Formula& formula = builtin("addcmul", [](const Expr& base, const Expr& u, const Expr& v,
-                                                        const Expr& value) { return base + value * u * v; });
+  static const Formula& formula = complex_builtin("addcmul", [](const Expr& base, const Expr& u, const Expr& v,
+                                                                const Expr& value) { return base + value * u * v; });
   return map(formula, Gives::Promoted, {x, a, b, option_factor("addcmul", options.value, {x, a, b})});
 }
 
 Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const AddcmulOptions& options) {
-  static const Formula& formula = builtin("addcdiv", [](const Expr& base, const Expr& u, const Expr& v,
-                                                        const Expr& value) { return base + value * u / v; });
+  static const Formula& formula = complex_builtin("addcdiv", [](const Expr& base, const Expr& u, const Expr& v,
+                                                                const Expr& value) { return base + value * u / v; });
   return map(formula, Gives::Floating, {x, a, b, number(options.value)});
 }
 
 Tensor lerp(const Tensor& start, const Tensor& end, const TensorOrScalar& weight) {
-  static const Formula& formula = builtin("lerp", [](const Expr& a, const Expr& b, const Expr& share) {
+  static const Formula& formula = complex_builtin("lerp", [](const Expr& a, const Expr& b, const Expr& share) {
     return where(abs(share) < 0.5, a + share * (b - a), b - (b - a) * (1 - share));
   });
   return map(formula, Gives::Floating, {start, end, weight});
@@ -243,6 +246,9 @@ Tensor clamp(const Tensor& x, const std::optional<TensorOrScalar>& min, const st
   return map(*call.formula, Gives::Promoted, call.operands);
 }
 
+Tensor clip(const Tensor& x, const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) {
+  return clamp(x, min, max);
+}
 Tensor clamp_min(const Tensor& x, const TensorOrScalar& min) { return clamp(x, min); }
 Tensor clamp_max(const Tensor& x, const TensorOrScalar& max) { return clamp(x, {}, max); }
 

@@ -27,7 +27,7 @@ Tensor product_of_ranks(const char* op, const Tensor& a, const Tensor& b, std::i
 
 Tensor plus_product(const char* op, const Tensor& x, const Tensor& product, const AddmmOptions& options) {
   static const Formula& formula =
-      builtin("addmm", [](const Expr& base, const Expr& term, const Expr& beta, const Expr& alpha) {
+      complex_builtin("addmm", [](const Expr& base, const Expr& term, const Expr& beta, const Expr& alpha) {
         return beta * where(beta == 0, 0, base) + alpha * term;
       });
   if (!broadcasts_to(x.shape(), product.shape())) {
@@ -110,8 +110,8 @@ Tensor kron(const Tensor& a, const Tensor& b) {
 }
 
 Tensor cross(const Tensor& a, const Tensor& b, std::optional<std::int64_t> axis) {
-  static const Formula& determinant =
-      builtin("cross", [](const Expr& p, const Expr& q, const Expr& r, const Expr& s) { return p * q - r * s; });
+  static const Formula& determinant = complex_builtin(
+      "cross", [](const Expr& p, const Expr& q, const Expr& r, const Expr& s) { return p * q - r * s; });
   require_numeric("cross", result_type({a, b}), "the operands");
   const Shape shape = broadcast_shape("cross", {a, b});
   const std::int64_t rank = std::ssize(shape);

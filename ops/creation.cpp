@@ -7,7 +7,9 @@
 #include "runtime/primitives.hpp"
 
 #include <tenon/ops/creation.hpp>
+#include <tenon/ops/indexing.hpp>
 #include <tenon/ops/reductions.hpp>
+#include <tenon/ops/searching.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -19,7 +21,7 @@ NewTensor::NewTensor(const char* op, const Shape& shape, const TensorOptions& op
     : op_(op), domain_{shape, options.dtype.value_or(default_dtype)}, requires_grad_(options.requires_grad) {
   checked_count(op, shape);
   strides_ = contiguous_strides(shape);
-  if (requires_grad_) require_floating(op, dtype(), "a tensor that requires gradients");
+  if (requires_grad_) require_inexact(op, dtype(), "a tensor that requires gradients");
   domain_.device = options.device ? &options.device->state() : &current_session().device();
 }
 
@@ -47,8 +49,17 @@ Tensor NewTensor::copied_from(const void* values, DType dtype) const {
 Tensor NewTensor::computed(const Formula& formula, DType operand_dtype, const Operands& operands) const {
   Domain domain = domain_;
   domain.operand_dtype = operand_dtype;
-  return finished(formula(domain, operands));
+  domain.dtype = real_dtype(dtype());
+  return finished(cast(formula(domain, operands), dtype()));
 }
+
+NewTensor NewTensor::parts() const {
+  Shape pairs = shape();
+  pairs.push_back(2);
+  return {op_, pairs, {real_dtype(dtype()), Device(Ref(domain_.device))}};
+}
+
+Tensor NewTensor::from_parts(const Tensor& parts) const { return finished(make_tensor(complex_view(view_of(parts)))); }
 
 Tensor from_host(const void* values, std::size_t count, DType dtype, const Shape& shape, const TensorOptions& options) {
   const Shape inferred = infer_shape("tensor", shape, static_cast<std::int64_t>(count));
@@ -60,6 +71,8 @@ NestedList::NestedList(std::initializer_list<NestedList> rows) {
     if (row.shape != rows.begin()->shape) {
       fail<ShapeError>("tensor: the nested lists are ragged: {} against {}", rows.begin()->shape, row.shape);
     }
+    if (!row.imaginary_parts.empty()) imaginary_parts.resize(numbers.size());
+    imaginary_parts.insert(imaginary_parts.end(), row.imaginary_parts.begin(), row.imaginary_parts.end());
     numbers.insert(numbers.end(), row.numbers.begin(), row.numbers.end());
   }
   if (rows.size() > 0) shape = rows.begin()->shape;
@@ -102,13 +115,40 @@ std::int64_t arange_count(Scalar start, Scalar stop, Scalar step, bool is_exact)
   return static_cast<std::int64_t>(std::max<__int128_t>((distance + by - (by > 0 ? 1 : -1)) / by, 0));
 }
 
+Tensor triangle_indices(const char* op, const Shape& matrix, std::int64_t diagonal, bool is_upper,
+                        const TensorOptions& options) {
+  const std::int64_t rows = checked_count(op, matrix) == 0 ? 0 : matrix[0];
+  const std::int64_t shift = std::clamp(diagonal, -matrix[0], matrix[1]) + (is_upper ? 0 : 1);
+  std::int64_t count = 0;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const std::int64_t edge = std::clamp<std::int64_t>(row + shift, 0, matrix[1]);
+    count += is_upper ? matrix[1] - edge : edge;
+  }
+  const NewTensor made(op, {2, count}, options, int64);
+  require_integer(op, made.dtype(), "the indices");
+  require_fits(op, std::max(matrix[0], matrix[1]) - 1, made.dtype());
+  const Tensor edges = clamp(arange(rows, {.device = options.device}) + shift, 0, matrix[1]);
+  const Tensor ends = cumsum(is_upper ? matrix[1] - edges : edges, 0);
+  const Tensor positions = arange(count, {.device = options.device});
+  const Tensor row = searchsorted(ends, positions, {.right = true});
+  const Tensor column = positions - index_select(is_upper ? ends - matrix[1] : ends - edges, 0, row);
+  return cast(stack({row, column}), made.dtype());
+}
+
 }  // namespace
 
 Tensor tensor(const NestedList& values, const TensorOptions& options) {
+  if (!values.imaginary_parts.empty()) {
+    std::vector<double> parts(2 * values.numbers.size());
+    for (std::size_t i = 0; i < values.numbers.size(); ++i) parts[2 * i] = values.numbers[i].to<double>();
+    for (std::size_t i = 0; i < values.imaginary_parts.size(); ++i) parts[2 * i + 1] = values.imaginary_parts[i];
+    return NewTensor("tensor", values.shape, options, complex_dtype(get_default_dtype()))
+        .copied_from(parts.data(), complex128);
+  }
   const NewTensor made("tensor", values.shape, options, dtype_for(values.numbers));
   for (const Scalar& value : values.numbers) require_fits("tensor", value, made.dtype());
   if (made.dtype() == float32) return from_numbers<float>(made, values.numbers);
-  if (is_floating_point(made.dtype()) || made.dtype() == bool_) return from_numbers<double>(made, values.numbers);
+  if (is_inexact(made.dtype()) || made.dtype() == bool_) return from_numbers<double>(made, values.numbers);
   return from_numbers<std::int64_t>(made, values.numbers);
 }
 
@@ -164,7 +204,7 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, const TensorOptions& optio
   const DType dtype = promote_types(dtype_for(std::array{start, stop, step}), int64);
   const NewTensor made("arange", {arange_count(start, stop, step, dtype == int64)}, options, dtype);
   require_numeric("arange", made.dtype(), "the dtype");
-  const bool is_whole = !is_floating_point(made.dtype());
+  const bool is_whole = !is_inexact(made.dtype());
   if (is_whole && dtype != int64) {
     // Truncating each element instead would make uneven steps, and repeat 0.
     for (const Scalar& value : {start, step}) require_fits("arange", value, int64);
@@ -188,11 +228,26 @@ Tensor linspace(double start, double stop, std::int64_t count, const TensorOptio
       });
   const NewTensor made("linspace", {count}, options);
   require_numeric("linspace", made.dtype(), "the dtype");
-  if (!is_floating_point(made.dtype())) {
+  if (!is_inexact(made.dtype())) {
     start = std::trunc(start);
     stop = std::trunc(stop);
   }
   return made.computed(formula, float64, {position_operand({count}), number(start), number(stop), number(count - 1)});
+}
+
+Tensor logspace(double start, double stop, std::int64_t count, double base, const TensorOptions& options) {
+  static const Formula& formula = builtin("logspace", [](const Expr& a, const Expr& b) { return pow(a, b); });
+  const NewTensor made("logspace", {count}, options);
+  require_numeric("logspace", made.dtype(), "the dtype");
+  return made.computed(formula, float64, {number(base), linspace(start, stop, count, {float64, options.device})});
+}
+
+Tensor tril_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal, const TensorOptions& options) {
+  return triangle_indices("tril_indices", {rows, columns}, diagonal, false, options);
+}
+
+Tensor triu_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal, const TensorOptions& options) {
+  return triangle_indices("triu_indices", {rows, columns}, diagonal, true, options);
 }
 
 Tensor eye(std::int64_t size, const TensorOptions& options) { return eye(size, size, options); }

@@ -22,6 +22,10 @@ class NewTensor {
   Tensor copied_from(const void* values, DType dtype) const;
   Tensor computed(const Formula& formula, DType operand_dtype, const Operands& operands) const;
 
+  /// For a complex one: the real tensor of its parts, and the way back from that.
+  NewTensor parts() const;
+  Tensor from_parts(const Tensor& parts) const;
+
  private:
   Tensor finished(const Tensor& x) const;
 

@@ -71,6 +71,13 @@ Tensor pdist(const Tensor& x, double p) {
   return index_select(all, 0, pairs + index_select(cumsum(left_out, 0), 0, rows));
 }
 
+Tensor pairwise_distance(const Tensor& a, const Tensor& b, const PairwiseDistanceOptions& options) {
+  const DType dtype = result_type({a, b});
+  require_floating("pairwise_distance", dtype);
+  const Tensor differences = in_register_type(cast(a, dtype)) - cast(b, dtype) + options.eps;
+  return cast(norm(differences, options.p, -1, {options.keepdim}), autocast_widened(dtype));
+}
+
 Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
   require_floating("normalize", x.dtype());
   checked_axes("normalize", options.axis, x.shape());

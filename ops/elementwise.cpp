@@ -13,7 +13,8 @@ namespace tenon::detail {
 namespace {
 
 bool can_store(DType from, DType to) {
-  return (is_floating_point(to) || !is_floating_point(from)) && (to != bool_ || from == bool_);
+  return (is_complex(to) || !is_complex(from)) && (is_inexact(to) || !is_inexact(from)) &&
+         (to != bool_ || from == bool_);
 }
 
 void check_fits(const char* op, const Shape& shape, DType dtype, const Tensor& x) {
@@ -59,7 +60,8 @@ const Tensor& map_in_place(const char* op, const Formula& formula, Gives gives, 
   // Backward must see the values from before the write.
   TensorList before;
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    const bool is_lost = view_of(*operands[i]).storage == view_of(x).storage && formula.backward_reads(i);
+    const bool is_lost =
+        view_of(*operands[i]).storage == view_of(x).storage && formula.form_for(domain.operand_dtype).backward_reads(i);
     before.push_back(is_lost ? cloned(*operands[i]) : *operands[i]);
   }
   assign(op, x, formula(domain, borrow(before)), OldValue::Consumed);

@@ -23,17 +23,27 @@ void check_inputs(const char* op, const TensorList& inputs, const GradcheckOptio
   if (!(options.eps > 0)) fail<ValueError>("{}: eps must be positive, not {}", op, options.eps);
   if (std::ranges::none_of(inputs, is_checked)) fail<ValueError>("{}: no input requires gradients", op);
   for (const Tensor& input : inputs) {
-    if (is_checked(input) && input.dtype() != float64) {
+    if (is_checked(input) && real_dtype(input.dtype()) != float64) {
       fail<DTypeError>("{}: differences need float64, but an input of shape {} is {}", op, input.shape(),
                        input.dtype());
     }
   }
 }
 
-/// Separate leaves, so that a tensor given twice is two variables on both sides of the comparison.
+/// `function` of the parts of those `inputs` that are complex and checked, giving the parts of its result.
+TensorListFunction of_parts(const TensorListFunction& function, const TensorList& inputs) {
+  return [function, inputs](TensorList arguments) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (is_checked(inputs[i]) && inputs[i].is_complex()) arguments[i] = as_complex(arguments[i]);
+    }
+    return as_reals(function(arguments));
+  };
+}
+
+/// Separate real leaves, so that a tensor given twice is two variables on both sides of the comparison.
 TensorList fresh_leaves(TensorList inputs) {
   for (Tensor& input : inputs) {
-    if (is_checked(input)) input = input.detach().requires_grad_();
+    if (is_checked(input)) input = as_reals(input.detach()).detach().requires_grad_();
   }
   return inputs;
 }
@@ -83,7 +93,7 @@ bool verdict(const char* op, const std::optional<std::string>& mismatch, const G
 bool gradcheck(const TensorListFunction& function, const TensorList& inputs, const GradcheckOptions& options) {
   check_inputs("gradcheck", inputs, options);
   const GradMode recording(true);
-  return verdict("gradcheck", first_mismatch(function, fresh_leaves(inputs), options), options);
+  return verdict("gradcheck", first_mismatch(of_parts(function, inputs), fresh_leaves(inputs), options), options);
 }
 
 bool gradgradcheck(const TensorListFunction& function, const TensorList& inputs, const GradcheckOptions& options) {
@@ -91,7 +101,8 @@ bool gradgradcheck(const TensorListFunction& function, const TensorList& inputs,
   const GradMode recording(true);
   // The seed is one more input. It is uneven, yet leaves the program's random stream alone.
   TensorList extended = fresh_leaves(inputs);
-  const Tensor output = function(extended);
+  const TensorListFunction of_reals = of_parts(function, inputs);
+  const Tensor output = of_reals(extended);
   const Tensor steps = arange(output.numel(), {.dtype = float64, .device = output.device()});
   extended.push_back(cos(steps * 1.7 + 0.3).reshape(output.shape()).detach().requires_grad_());
 
@@ -101,7 +112,7 @@ bool gradgradcheck(const TensorListFunction& function, const TensorList& inputs,
     TensorList variables;
     std::ranges::copy_if(own, std::back_inserter(variables), is_checked);
     TensorList flat{zeros({0}, {.dtype = float64})};
-    const Tensor result = function(own);
+    const Tensor result = of_reals(own);
     if (!result.requires_grad()) return flat[0];
     for (const Tensor& gradient :
          grad(result, variables, {.grad_outputs = {arguments.back()}, .create_graph = true, .allow_unused = true})) {

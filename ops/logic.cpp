@@ -26,17 +26,18 @@ Tensor compare(const Formula& formula, TensorRef a, TensorRef b) {
   return formula(domain, {as_half(*a, dtype), as_half(*b, dtype)});
 }
 
+Expr is_infinite(const Expr& x) { return !isfinite(x) && !isnan(x); }
 Expr truth(const Expr& x) { return read_as(x, Kind::Truth); }
 
 }  // namespace
 
 Tensor eq(const TensorOrScalar& a, const TensorOrScalar& b) {
-  static const Formula& formula = builtin("eq", [](const Expr& x, const Expr& y) { return x == y; });
+  static const Formula& formula = complex_builtin("eq", [](const Expr& x, const Expr& y) { return x == y; });
   return compare(formula, a, b);
 }
 
 Tensor ne(const TensorOrScalar& a, const TensorOrScalar& b) {
-  static const Formula& formula = builtin("ne", [](const Expr& x, const Expr& y) { return x != y; });
+  static const Formula& formula = complex_builtin("ne", [](const Expr& x, const Expr& y) { return x != y; });
   return compare(formula, a, b);
 }
 
@@ -62,45 +63,46 @@ Tensor ge(const TensorOrScalar& a, const TensorOrScalar& b) {
 
 Tensor logical_and(const TensorOrScalar& a, const TensorOrScalar& b) {
   static const Formula& formula =
-      builtin("logical_and", [](const Expr& x, const Expr& y) { return truth(x) && truth(y); });
+      complex_builtin("logical_and", [](const Expr& x, const Expr& y) { return truth(x) && truth(y); });
   return map(formula, Gives::Bool, {a, b});
 }
 
 Tensor logical_or(const TensorOrScalar& a, const TensorOrScalar& b) {
   static const Formula& formula =
-      builtin("logical_or", [](const Expr& x, const Expr& y) { return truth(x) || truth(y); });
+      complex_builtin("logical_or", [](const Expr& x, const Expr& y) { return truth(x) || truth(y); });
   return map(formula, Gives::Bool, {a, b});
 }
 
 Tensor logical_xor(const TensorOrScalar& a, const TensorOrScalar& b) {
   static const Formula& formula =
-      builtin("logical_xor", [](const Expr& x, const Expr& y) { return truth(x) != truth(y); });
+      complex_builtin("logical_xor", [](const Expr& x, const Expr& y) { return truth(x) != truth(y); });
   return map(formula, Gives::Bool, {a, b});
 }
 
 Tensor logical_not(const Tensor& x) {
-  static const Formula& formula = builtin("logical_not", [](const Expr& a) { return !truth(a); });
+  static const Formula& formula = complex_builtin("logical_not", [](const Expr& a) { return !truth(a); });
   return map(formula, Gives::Bool, {x});
 }
 
 Tensor isnan(const Tensor& x) {
-  static const Formula& formula = builtin("isnan", [](const Expr& a) { return isnan(a); });
+  static const Formula& formula = complex_builtin("isnan", [](const Expr& a) { return isnan(a); });
   return map(formula, Gives::Bool, {x});
 }
 
 Tensor isinf(const Tensor& x) {
-  static const Formula& formula = builtin("isinf", [](const Expr& a) { return !isfinite(a) && !isnan(a); });
+  static const Formula& formula = complex_builtin(
+      "isinf", is_infinite, [](const Expr& z) { return is_infinite(real_part(z)) || is_infinite(imaginary_part(z)); });
   return map(formula, Gives::Bool, {x});
 }
 
 Tensor isfinite(const Tensor& x) {
-  static const Formula& formula = builtin("isfinite", [](const Expr& a) { return isfinite(a); });
+  static const Formula& formula = complex_builtin("isfinite", [](const Expr& a) { return isfinite(a); });
   return map(formula, Gives::Bool, {x});
 }
 
 Tensor isclose(const Tensor& a, const Tensor& b, const CloseOptions& options) {
-  static const Formula& formula =
-      builtin("isclose", [](const Expr& x, const Expr& y, const Expr& rtol, const Expr& atol, const Expr& equal_nan) {
+  static const Formula& formula = complex_builtin(
+      "isclose", [](const Expr& x, const Expr& y, const Expr& rtol, const Expr& atol, const Expr& equal_nan) {
         const Expr distance = abs(x - y);
         return x == y || (isfinite(distance) && distance <= atol + rtol * abs(y)) ||
                (truth(equal_nan) && isnan(x) && isnan(y));
@@ -109,7 +111,7 @@ Tensor isclose(const Tensor& a, const Tensor& b, const CloseOptions& options) {
     fail<ValueError>("isclose: rtol {} and atol {} must not be negative", options.rtol, options.atol);
   }
   Domain domain = map_domain("isclose", Gives::Bool, {a, b});
-  domain.operand_dtype = float64;
+  domain.operand_dtype = promote_types(domain.operand_dtype, float64);
   return formula(domain, {a, b, number(options.rtol), number(options.atol), number(options.equal_nan)});
 }
 

@@ -24,7 +24,7 @@ Expr choose(const Expr& condition, const Expr& a, const Expr& b) {
 }
 
 const Formula& mask_filler() {
-  static const Formula& formula = builtin("masked_fill", choose);
+  static const Formula& formula = complex_builtin("masked_fill", choose);
   return formula;
 }
 
@@ -35,7 +35,7 @@ Tensor fill_value(const char* op, const Tensor& x, const Tensor& mask, TensorRef
   if (!is_number(*value)) return cast(*value, x.dtype());
   const Scalar filler = view_of(*value).scalar_value();
   require_fits(op, filler, x.dtype());
-  if (is_floating_point(x.dtype())) return *value;
+  if (is_inexact(x.dtype())) return *value;
   return x.dtype() == bool_ ? number(filler.to<bool>()) : number(filler.to<std::int64_t>());
 }
 
@@ -62,7 +62,7 @@ Tensor detail::true_positions(const char* op, const Tensor& mask) {
 }
 
 Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b) {
-  static const Formula& formula = builtin("where", choose);
+  static const Formula& formula = complex_builtin("where", choose);
   require_bool("where", condition.dtype(), "the condition");
   return formula(Domain{broadcast_shape("where", {condition, a, b}), result_type({a, b})}, {condition, a, b});
 }
@@ -78,14 +78,14 @@ const Tensor& detail::masked_fill_(const Tensor& x, const Tensor& mask, const Te
 }
 
 Tensor tril(const Tensor& x, std::int64_t diagonal) {
-  static const Formula& formula =
-      builtin("tril", [](const Expr& a, const Expr& above) { return where(read_as(above, Kind::Index) <= 0, a, 0); });
+  static const Formula& formula = complex_builtin(
+      "tril", [](const Expr& a, const Expr& above) { return where(read_as(above, Kind::Index) <= 0, a, 0); });
   return triangle(formula, x, diagonal);
 }
 
 Tensor triu(const Tensor& x, std::int64_t diagonal) {
-  static const Formula& formula =
-      builtin("triu", [](const Expr& a, const Expr& above) { return where(read_as(above, Kind::Index) >= 0, a, 0); });
+  static const Formula& formula = complex_builtin(
+      "triu", [](const Expr& a, const Expr& above) { return where(read_as(above, Kind::Index) >= 0, a, 0); });
   return triangle(formula, x, diagonal);
 }
 

@@ -6,6 +6,7 @@
 #include <tenon/ops/activations.hpp>
 #include <tenon/ops/attention.hpp>
 #include <tenon/ops/bitwise.hpp>
+#include <tenon/ops/complex.hpp>
 #include <tenon/ops/convolution.hpp>
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/distances.hpp>
@@ -65,6 +66,14 @@ Tensor TensorMethods::bitwise_left_shift(const TensorOrScalar& b) const { return
 const Tensor& TensorMethods::bitwise_left_shift_(const TensorOrScalar& b) const& { return updated("bitwise_left_shift_", {tensor_of(*this), b}, [&](const Tensor& old) { return tenon::bitwise_left_shift(old, b); }); }
 Tensor TensorMethods::bitwise_right_shift(const TensorOrScalar& b) const { return tenon::bitwise_right_shift(tensor_of(*this), b); }
 const Tensor& TensorMethods::bitwise_right_shift_(const TensorOrScalar& b) const& { return updated("bitwise_right_shift_", {tensor_of(*this), b}, [&](const Tensor& old) { return tenon::bitwise_right_shift(old, b); }); }
+Tensor TensorMethods::real() const { return tenon::real(tensor_of(*this)); }
+Tensor TensorMethods::imag() const { return tenon::imag(tensor_of(*this)); }
+Tensor TensorMethods::view_as_real() const { return tenon::view_as_real(tensor_of(*this)); }
+Tensor TensorMethods::view_as_complex() const { return tenon::view_as_complex(tensor_of(*this)); }
+Tensor TensorMethods::conj() const { return tenon::conj(tensor_of(*this)); }
+Tensor TensorMethods::angle() const { return tenon::angle(tensor_of(*this)); }
+Tensor TensorMethods::sgn() const { return tenon::sgn(tensor_of(*this)); }
+Tensor TensorMethods::vdot(const Tensor& b) const { return tenon::vdot(tensor_of(*this), b); }
 Tensor TensorMethods::conv1d(const Tensor& weight) const { return tenon::conv1d(tensor_of(*this), weight); }
 Tensor TensorMethods::conv1d(const Tensor& weight, const Tensor& bias) const { return tenon::conv1d(tensor_of(*this), weight, bias); }
 Tensor TensorMethods::conv1d(const Tensor& weight, const Tensor& bias, const ConvOptions& options) const { return tenon::conv1d(tensor_of(*this), weight, bias, options); }
@@ -90,6 +99,8 @@ Tensor TensorMethods::fold(const PerAxis& output_size, const PerAxis& kernel_siz
 Tensor TensorMethods::one_hot(std::int64_t classes) const { return tenon::one_hot(tensor_of(*this), classes); }
 Tensor TensorMethods::cdist(const Tensor& b, double p) const { return tenon::cdist(tensor_of(*this), b, p); }
 Tensor TensorMethods::pdist(double p) const { return tenon::pdist(tensor_of(*this), p); }
+Tensor TensorMethods::pairwise_distance(const Tensor& b) const { return tenon::pairwise_distance(tensor_of(*this), b); }
+Tensor TensorMethods::pairwise_distance(const Tensor& b, const PairwiseDistanceOptions& options) const { return tenon::pairwise_distance(tensor_of(*this), b, options); }
 Tensor TensorMethods::normalize() const { return tenon::normalize(tensor_of(*this)); }
 Tensor TensorMethods::normalize(const NormalizeOptions& options) const { return tenon::normalize(tensor_of(*this), options); }
 Tensor TensorMethods::cosine_similarity(const Tensor& b, std::int64_t axis, double eps) const { return tenon::cosine_similarity(tensor_of(*this), b, axis, eps); }
@@ -186,6 +197,10 @@ Tensor TensorMethods::minimum(const TensorOrScalar& b) const { return tenon::min
 Tensor TensorMethods::maximum(const TensorOrScalar& b) const { return tenon::maximum(tensor_of(*this), b); }
 Tensor TensorMethods::clamp(const std::optional<TensorOrScalar>& min) const { return tenon::clamp(tensor_of(*this), min); }
 Tensor TensorMethods::clamp(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const { return tenon::clamp(tensor_of(*this), min, max); }
+Tensor TensorMethods::clip(const std::optional<TensorOrScalar>& min) const { return tenon::clip(tensor_of(*this), min); }
+Tensor TensorMethods::clip(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const { return tenon::clip(tensor_of(*this), min, max); }
+const Tensor& TensorMethods::clip_(const std::optional<TensorOrScalar>& min) const& { return updated("clip_", {tensor_of(*this)}, [&](const Tensor& old) { return tenon::clip(old, min); }); }
+const Tensor& TensorMethods::clip_(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const& { return updated("clip_", {tensor_of(*this)}, [&](const Tensor& old) { return tenon::clip(old, min, max); }); }
 Tensor TensorMethods::clamp_min(const TensorOrScalar& min) const { return tenon::clamp_min(tensor_of(*this), min); }
 const Tensor& TensorMethods::clamp_min_(const TensorOrScalar& min) const& { return updated("clamp_min_", {tensor_of(*this), min}, [&](const Tensor& old) { return tenon::clamp_min(old, min); }); }
 Tensor TensorMethods::clamp_max(const TensorOrScalar& max) const { return tenon::clamp_max(tensor_of(*this), max); }
@@ -234,6 +249,8 @@ Tensor TensorMethods::round() const { return tenon::round(tensor_of(*this)); }
 const Tensor& TensorMethods::round_() const& { return updated("round_", {tensor_of(*this)}, [&](const Tensor& old) { return tenon::round(old); }); }
 Tensor TensorMethods::trunc() const { return tenon::trunc(tensor_of(*this)); }
 const Tensor& TensorMethods::trunc_() const& { return updated("trunc_", {tensor_of(*this)}, [&](const Tensor& old) { return tenon::trunc(old); }); }
+Tensor TensorMethods::frac() const { return tenon::frac(tensor_of(*this)); }
+const Tensor& TensorMethods::frac_() const& { return updated("frac_", {tensor_of(*this)}, [&](const Tensor& old) { return tenon::frac(old); }); }
 Tensor TensorMethods::square() const { return tenon::square(tensor_of(*this)); }
 const Tensor& TensorMethods::square_() const& { return updated("square_", {tensor_of(*this)}, [&](const Tensor& old) { return tenon::square(old); }); }
 Tensor TensorMethods::reciprocal() const { return tenon::reciprocal(tensor_of(*this)); }
@@ -288,6 +305,9 @@ Tensor TensorMethods::lgamma() const { return tenon::lgamma(tensor_of(*this)); }
 Tensor TensorMethods::digamma() const { return tenon::digamma(tensor_of(*this)); }
 Tensor TensorMethods::erfinv() const { return tenon::erfinv(tensor_of(*this)); }
 const Tensor& TensorMethods::erfinv_() const& { return updated("erfinv_", {tensor_of(*this)}, [&](const Tensor& old) { return tenon::erfinv(old); }); }
+Tensor TensorMethods::deg2rad() const { return tenon::deg2rad(tensor_of(*this)); }
+Tensor TensorMethods::rad2deg() const { return tenon::rad2deg(tensor_of(*this)); }
+Tensor TensorMethods::sinc() const { return tenon::sinc(tensor_of(*this)); }
 Tensor TensorMethods::logit(std::optional<double> eps) const { return tenon::logit(tensor_of(*this), eps); }
 Tensor TensorMethods::hypot(const TensorOrScalar& b) const { return tenon::hypot(tensor_of(*this), b); }
 Tensor TensorMethods::logaddexp(const TensorOrScalar& b) const { return tenon::logaddexp(tensor_of(*this), b); }
@@ -316,6 +336,9 @@ Tensor TensorMethods::adaptive_avg_pool3d(const PerAxis& output_size) const { re
 Tensor TensorMethods::adaptive_max_pool1d(const PerAxis& output_size) const { return tenon::adaptive_max_pool1d(tensor_of(*this), output_size); }
 Tensor TensorMethods::adaptive_max_pool2d(const PerAxis& output_size) const { return tenon::adaptive_max_pool2d(tensor_of(*this), output_size); }
 Tensor TensorMethods::adaptive_max_pool3d(const PerAxis& output_size) const { return tenon::adaptive_max_pool3d(tensor_of(*this), output_size); }
+ValuesAndIndices TensorMethods::adaptive_max_pool1d_with_indices(const PerAxis& output_size) const { return tenon::adaptive_max_pool1d_with_indices(tensor_of(*this), output_size); }
+ValuesAndIndices TensorMethods::adaptive_max_pool2d_with_indices(const PerAxis& output_size) const { return tenon::adaptive_max_pool2d_with_indices(tensor_of(*this), output_size); }
+ValuesAndIndices TensorMethods::adaptive_max_pool3d_with_indices(const PerAxis& output_size) const { return tenon::adaptive_max_pool3d_with_indices(tensor_of(*this), output_size); }
 Tensor TensorMethods::interpolate(const InterpolateOptions& options) const { return tenon::interpolate(tensor_of(*this), options); }
 Tensor TensorMethods::grid_sample(const Tensor& grid) const { return tenon::grid_sample(tensor_of(*this), grid); }
 Tensor TensorMethods::grid_sample(const Tensor& grid, const GridSampleOptions& options) const { return tenon::grid_sample(tensor_of(*this), grid, options); }
@@ -349,6 +372,10 @@ Tensor TensorMethods::prod(const Axes& axes) const { return tenon::prod(tensor_o
 Tensor TensorMethods::prod(const Axes& axes, const ReduceOptions& options) const { return tenon::prod(tensor_of(*this), axes, options); }
 Tensor TensorMethods::mean(const Axes& axes) const { return tenon::mean(tensor_of(*this), axes); }
 Tensor TensorMethods::mean(const Axes& axes, const ReduceOptions& options) const { return tenon::mean(tensor_of(*this), axes, options); }
+Tensor TensorMethods::nansum(const Axes& axes) const { return tenon::nansum(tensor_of(*this), axes); }
+Tensor TensorMethods::nansum(const Axes& axes, const ReduceOptions& options) const { return tenon::nansum(tensor_of(*this), axes, options); }
+Tensor TensorMethods::nanmean(const Axes& axes) const { return tenon::nanmean(tensor_of(*this), axes); }
+Tensor TensorMethods::nanmean(const Axes& axes, const ReduceOptions& options) const { return tenon::nanmean(tensor_of(*this), axes, options); }
 Tensor TensorMethods::amax(const Axes& axes) const { return tenon::amax(tensor_of(*this), axes); }
 Tensor TensorMethods::amax(const Axes& axes, const ReduceOptions& options) const { return tenon::amax(tensor_of(*this), axes, options); }
 Tensor TensorMethods::amin(const Axes& axes) const { return tenon::amin(tensor_of(*this), axes); }

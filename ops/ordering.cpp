@@ -34,6 +34,10 @@ ValuesAndIndices with_values(const char* op, const Tensor& x, std::size_t axis, 
 
 Tensor cumsum(const Tensor& x, std::int64_t axis, const DTypeOptions& options) {
   if (options.dtype) return cast(cumsum(cast(x, *options.dtype), axis), *options.dtype);
+  if (x.is_complex()) {
+    const auto along = static_cast<std::int64_t>(checked_axis("cumsum", axis, x.shape()));
+    return x.dim() == 0 ? cloned(x) : as_complex(cumsum(as_reals(x), along));
+  }
   const Tensor sums = make_tensor(running_sums("cumsum", view_of(x), checked_axis("cumsum", axis, x.shape())));
   return taped(cast(sums, accumulated(x.dtype())), "cumsum", x,
                [axis](const Tensor& grad) { return flip(cumsum(flip(grad, axis), axis), axis); });

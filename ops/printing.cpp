@@ -71,18 +71,36 @@ Words real_words(const std::vector<double>& values, DType dtype) {
   return words;
 }
 
+Words aligned(Words words) {
+  const std::size_t width = std::ranges::max(words, {}, &std::string::size).size();
+  for (std::string& word : words) word.insert(0, width - word.size(), ' ');
+  return words;
+}
+
+Words complex_words(const Tensor& x) {
+  Words words = real_words(real(x).to_vector<double>(), real_dtype(x.dtype()));
+  Words endings = real_words(imag(x).to_vector<double>(), real_dtype(x.dtype()));
+  for (std::string& ending : endings) {
+    if (!ending.starts_with('-')) ending.insert(0, 1, '+');
+    ending.insert(ending.find_last_not_of(' ') + 1, 1, 'j');
+  }
+  endings = aligned(endings);
+  for (std::size_t i = 0; i < words.size(); ++i) words[i] += endings[i];
+  return words;
+}
+
 Words words_of(const Tensor& x) {
   Words words;
-  if (is_floating_point(x.dtype())) {
+  if (x.is_complex()) {
+    words = complex_words(x);
+  } else if (is_floating_point(x.dtype())) {
     words = real_words(x.to_vector<double>(), x.dtype());
   } else if (x.dtype() == bool_) {
     for (const bool value : x.to_vector<bool>()) words.emplace_back(value ? " True" : "False");
   } else {
     for (const std::int64_t value : x.to_vector<std::int64_t>()) words.push_back(std::to_string(value));
   }
-  const std::size_t width = std::ranges::max(words, {}, &std::string::size).size();
-  for (std::string& word : words) word.insert(0, width - word.size(), ' ');
-  return words;
+  return aligned(std::move(words));
 }
 
 class Printer {

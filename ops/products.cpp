@@ -74,13 +74,13 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
   Node& node = tape(result, op, inputs, [flips_a = a.is_transposed, flips_b = b.is_transposed](Backward& pass) {
     const char* name = pass.node.name;
     if (pass.needs[0]) {
-      const Factor other{pass.input(1), flips_b};
+      const Factor other{conj(pass.input(1)), flips_b};
       if (!postpones(pass, 0, {pass.grad(), true}, other.flipped(), flips_a)) {
         pass.gradients[0] = left_gradient(name, {pass.grad()}, flips_a, other);
       }
     }
     if (pass.needs[1]) {
-      const Factor other{pass.input(0), flips_a};
+      const Factor other{conj(pass.input(0)), flips_a};
       if (!postpones(pass, 1, other, {pass.grad()}, flips_b)) {
         pass.gradients[1] = right_gradient(name, {pass.grad()}, other, flips_b);
       }
@@ -152,7 +152,7 @@ struct Matmul {
 
   Tensor gradient_of(bool is_left, const Tensor& grad, const Tensor& operand) const {
     const Tensor whole =
-        is_left ? left_gradient(op, {grad}, false, {right}) : right_gradient(op, {grad}, {left}, false);
+        is_left ? left_gradient(op, {grad}, false, {conj(right)}) : right_gradient(op, {grad}, {conj(left)}, false);
     return cast(reshaped(sum_to(whole, (is_left ? left : right).shape()), operand.shape()), operand.dtype());
   }
 
@@ -253,8 +253,8 @@ LinearGradients linear_backward(const Tensor& grad_output, const Tensor& x, cons
   require_same_dtype(op, grad_output, x);
   const Override phase(modes.phase, Phase::Backward);
   const Tensor grad = as_rows(moved(grad_output, current_session().device()));
-  return {.input = reshaped(left_gradient(op, {grad}, false, {weight, true}), x.shape()),
-          .weight = right_gradient(op, {grad}, {as_rows(x)}, true),
+  return {.input = reshaped(left_gradient(op, {grad}, false, {conj(weight), true}), x.shape()),
+          .weight = right_gradient(op, {grad}, {conj(as_rows(x))}, true),
           .bias = options.bias ? cast(grad.sum(0), grad.dtype()) : Tensor()};
 }
 

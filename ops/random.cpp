@@ -38,6 +38,7 @@ Tensor uniform(const char* op, const NewTensor& made, double low = 0, double hig
                                                      const Expr& unused_bits, const Expr& step, const Expr& first) {
     return first + step * shifted_right(random_bits(key, counter, position), read_as(unused_bits, Kind::Index));
   });
+  if (is_complex(made.dtype())) return made.from_parts(uniform(op, made.parts(), low, high));
   require_floating(op, made.dtype(), "the dtype");
   // No more bits than the dtype holds, so that rounding cannot reach 1.
   const int bits = traits_of(made.dtype()).digits;
@@ -52,6 +53,8 @@ Tensor normal(const char* op, const NewTensor& made, double mean = 0, double dev
         const Expr low = bits - high * (std::int64_t{1} << 32);
         return centre + scale * sqrt(-2 * log((high + 0.5) * 0x1p-32)) * cos(low * (0x1p-31 * std::numbers::pi));
       });
+  // The two parts share the variance.
+  if (is_complex(made.dtype())) return made.from_parts(normal(op, made.parts(), mean, deviation / std::numbers::sqrt2));
   require_floating(op, made.dtype(), "the dtype");
   return drawn(made, box_muller, made.dtype(), {number(mean), number(deviation)});
 }

@@ -121,6 +121,8 @@ Tensor cat(const TensorList& tensors, std::int64_t axis) {
                 std::ranges::all_of(pieces, has_channels_last) ? channels_last : contiguous_format);
 }
 
+Tensor concat(const TensorList& tensors, std::int64_t axis) { return cat(tensors, axis); }
+
 Tensor stack(const TensorList& tensors, std::int64_t axis) {
   const DType dtype = common_dtype("stack", tensors);
   const Shape& first = tensors[0].shape();

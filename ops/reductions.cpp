@@ -98,6 +98,10 @@ Tensor position_of(const Formula& formula, const Tensor& x, std::optional<std::i
 
 Expr count_of(const Expr& truth) { return row_sum(as_kind(truth, Kind::Index)); }
 
+Expr sum_of_numbers(const Expr& x) { return row_sum(where(isnan(x), 0, x)); }
+/// Something that is 0 where `x` is, and that integer formulas can read.
+Tensor zeros_kept(const Tensor& x) { return x.is_complex() ? cast(x, bool_) : x; }
+
 Expr plain_variance(const Expr& x, const Expr& count, const Expr& freedom) {
   return squared_deviations(x, row_sum(x) / per_row(count)) / per_row(freedom);
 }
@@ -156,7 +160,7 @@ Tensor dispersion(const Dispersion& ways, const Tensor& x, const Axes& axes, con
 }  // namespace
 
 Tensor sum(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
-  static const Formula& formula = builtin("sum", row_sum);
+  static const Formula& formula = complex_builtin("sum", row_sum);
   const Rows rows("sum", x, axes, options);
   return rows.reduce(formula, options.dtype.value_or(accumulated(x.dtype())), rows.input().dtype());
 }
@@ -164,15 +168,30 @@ Tensor sum(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
 Tensor prod(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula = builtin("prod", row_product);
   const Rows rows("prod", x, axes, options);
-  if (is_taped({rows.input()})) return product_by_halving(rows);
+  if (is_taped({rows.input()}) || rows.input().is_complex()) return product_by_halving(rows);
   return rows.reduce(formula, options.dtype.value_or(accumulated(x.dtype())), rows.input().dtype());
 }
 
 Tensor mean(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula =
-      builtin("mean", [](const Expr& a, const Expr& count) { return row_sum(a) / per_row(count); });
+      complex_builtin("mean", [](const Expr& a, const Expr& count) { return row_sum(a) / per_row(count); });
   const Rows rows("mean", x, axes, options);
-  return rows.of_reals().reduce(formula, {number(rows.length())});
+  require_inexact("mean", rows.input().dtype());
+  return rows.reduce(formula, {number(rows.length())});
+}
+
+Tensor nansum(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  static const Formula& formula = complex_builtin("nansum", sum_of_numbers);
+  const Rows rows("nansum", x, axes, options);
+  return rows.reduce(formula, options.dtype.value_or(accumulated(x.dtype())), rows.input().dtype());
+}
+
+Tensor nanmean(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  static const Formula& formula =
+      complex_builtin("nanmean", [](const Expr& a) { return sum_of_numbers(a) / count_of(!isnan(a)); });
+  const Rows rows("nanmean", x, axes, options);
+  require_inexact("nanmean", rows.input().dtype());
+  return rows.reduce(formula);
 }
 
 Tensor amax(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
@@ -199,18 +218,18 @@ Tensor argmin(const Tensor& x, std::optional<std::int64_t> axis, const ReduceOpt
 
 Tensor any(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula = builtin("any", [](const Expr& a) { return count_of(read_as(a, Kind::Truth)) > 0; });
-  return Rows("any", x, axes, options).reduce(formula, bool_, int64);
+  return Rows("any", zeros_kept(x), axes, options).reduce(formula, bool_, int64);
 }
 
 Tensor all(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   static const Formula& formula = builtin("all", [](const Expr& a) { return count_of(!read_as(a, Kind::Truth)) == 0; });
-  return Rows("all", x, axes, options).reduce(formula, bool_, int64);
+  return Rows("all", zeros_kept(x), axes, options).reduce(formula, bool_, int64);
 }
 
 Tensor count_nonzero(const Tensor& x, const Axes& axes) {
   static const Formula& formula =
       builtin("count_nonzero", [](const Expr& a) { return count_of(read_as(a, Kind::Truth)); });
-  return Rows("count_nonzero", x, axes, false).reduce(formula, int64, int64);
+  return Rows("count_nonzero", zeros_kept(x), axes, false).reduce(formula, int64, int64);
 }
 
 Tensor logsumexp(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
@@ -229,11 +248,13 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, const ReduceOptions& options
 
 Tensor var(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
   static const Dispersion ways("var", [](const Expr& variance) { return variance; });
+  if (x.is_complex()) return var(real(x), axes, options) + var(imag(x), axes, options);
   return dispersion(ways, x, axes, options);
 }
 
 Tensor std(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
   static const Dispersion ways("std", flat_root);
+  if (x.is_complex()) return mapped_by<flat_root>("std", Gives::Floating, var(x, axes, options));
   return dispersion(ways, x, axes, options);
 }
 
@@ -248,6 +269,9 @@ SpreadAndMean std_mean(const Tensor& x, const Axes& axes, const VarianceOptions&
 Tensor norm(const Tensor& x, double p, const Axes& axes, const ReduceOptions& options) {
   static const NormFormulas formulas("norm", 1);
   if (std::isnan(p)) fail<ValueError>("norm: p is NaN");
+  if (const DType wanted = options.dtype.value_or(x.dtype()); is_complex(wanted)) {
+    return norm(abs(cast(x, wanted)), p, axes, {options.keepdim});
+  }
   const Rows rows("norm", x, axes, options);
   if (std::isinf(p)) rows.non_empty();
   const DType dtype = rows.input().dtype();

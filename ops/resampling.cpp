@@ -81,17 +81,30 @@ Tensor adaptive_avg_pool(const char* op, int spatial_axes, const Tensor& x, cons
                  adaptive_means);
 }
 
-Tensor adaptive_max_pool(const char* op, int spatial_axes, const Tensor& x, const Shape& output_size) {
+/// The indices are undefined unless wanted.
+ValuesAndIndices adaptive_max_pool(const char* op, int spatial_axes, const Tensor& x, const Shape& output_size,
+                                   bool wants_indices) {
   check_image(op, x, spatial_axes);
   require_floating(op, x.dtype());
   const Shape size = each_axis(op, "output_size", output_size, spatial_axes, 1);
-  // From the last axis to the first, so that the gradient goes to the first of equal maxima.
-  Tensor result = x;
-  for (std::size_t number = size.size(); number-- > 0;) {
-    const std::int64_t axis = x.dim() - spatial_axes + static_cast<std::int64_t>(number);
-    result = max(AdaptiveWindows(result, {axis, x.size(axis), size[number], number}).values, axis + 1).values;
+  const std::int64_t first = x.dim() - spatial_axes;
+  ValuesAndIndices result{x, {}};
+  if (wants_indices) {
+    const Shape channel = spliced(x.shape(), 0, first, {});
+    result.indices = expanded(reshaped(arange(element_count(channel), {.device = x.device()}), channel), x.shape());
   }
-  return spatial_axes == 2 ? in_format(result, format_of(x)) : result;
+  // From the last axis to the first, so that the gradient goes to the first of equal maxima.
+  for (std::size_t number = size.size(); number-- > 0;) {
+    const std::int64_t axis = first + static_cast<std::int64_t>(number);
+    const AxisResize resize{axis, x.size(axis), size[number], number};
+    const auto [values, taps] = max(AdaptiveWindows(result.values, resize).values, axis + 1);
+    result.values = values;
+    if (!wants_indices) continue;
+    const Tensor candidates = AdaptiveWindows(result.indices, resize).values;
+    result.indices = gather(candidates, axis + 1, taps.unsqueeze(axis + 1)).squeeze(axis + 1);
+  }
+  if (spatial_axes == 2) result.values = in_format(result.values, format_of(x));
+  return result;
 }
 
 /// `step` is the distance in the input between two outputs, and `shift` where in an output its sample lies.
@@ -109,12 +122,16 @@ Tensor nearest_samples(const Tensor& x, const AxisResize& resize, double step, d
   return index_select(x, axis, clamp(cast(positions, int64), {}, from - 1));
 }
 
+/// The step that puts the first and the last output on those of the input.
+double corner_step(const AxisResize& resize) {
+  return resize.to > 1 ? static_cast<double>(resize.from - 1) / static_cast<double>(resize.to - 1) : 0;
+}
+
 /// Where each output lies in the input.
 Tensor sample_centres(const Tensor& x, const AxisResize& resize, double step, bool align_corners) {
   const Tensor outputs = arange(resize.to, {.dtype = float64, .device = x.device()});
   if (!align_corners) return (outputs + 0.5) * step - 0.5;
-  return outputs *
-         (static_cast<double>(resize.from - 1) / static_cast<double>(std::max<std::int64_t>(resize.to - 1, 1)));
+  return outputs * corner_step(resize);
 }
 
 Tensor linear_samples(const Tensor& x, std::int64_t axis, const Tensor& centres) {
@@ -137,6 +154,29 @@ Tensor cubic_samples(const Tensor& x, std::int64_t axis, const Tensor& centres) 
     total = total.defined() ? addcmul(total, pixels, factors) : pixels * factors;
   }
   return total;
+}
+
+/// A triangle or Keys' cubic with a = -0.5, stretched over `step` pixels, of which those outside get no weight.
+Tensor filtered_samples(const Tensor& x, const AxisResize& resize, double step, bool is_cubic) {
+  static const Formula& triangle = builtin("interpolate", [](const Expr& d) { return maximum(1 - d, 0); });
+  static const Formula& cubic = builtin("interpolate", [](const Expr& d) {
+    return where(d < 1, (1.5 * d - 2.5) * d * d + 1, where(d < 2, -0.5 * (d - 1) * square(d - 2), 0));
+  });
+  const auto [axis, from, to, number] = resize;
+  const double stretch = std::max(step, 1.0);
+  const double radius = stretch * (is_cubic ? 2 : 1);
+  const std::int64_t taps = 2 * static_cast<std::int64_t>(std::ceil(radius)) + 1;
+  const Tensor centres = (arange(to, {float64, x.device()}).unsqueeze(1) + 0.5) * step;
+  const Tensor first = clamp(cast(centres - radius + 0.5, int64), 0);
+  const Tensor end = clamp(cast(centres + radius + 0.5, int64), {}, from);
+  const Tensor positions = first + arange(taps, {.device = x.device()});
+  const Tensor distances = abs(positions - centres + 0.5) / stretch;
+  const Tensor weights = where(positions < end, map(is_cubic ? cubic : triangle, Gives::Floating, {distances}), 0);
+  const Tensor totals = weights.sum(1, {.keepdim = true});
+  const Tensor shares = cast(weights / where(totals == 0, 1, totals), x.dtype());
+  const Tensor windows = reshaped(index_select(x, axis, clamp(minimum(positions, end - 1), 0).flatten()),
+                                  with_axis_split(x.shape(), axis, to, taps));
+  return (windows * aligned_at(shares, axis + 1, windows.dim())).sum(axis + 1);
 }
 
 double factor_for(const ScaleFactors& factors, std::size_t number) { return factors[factors.size() == 1 ? 0 : number]; }
@@ -171,6 +211,9 @@ void check_interpolation(const Tensor& x, const InterpolateOptions& options) {
   if (options.size.empty() == options.scale_factor.empty()) {
     fail<ValueError>("interpolate: give either size or scale_factor");
   }
+  if (options.antialias && options.mode != Bilinear && options.mode != Bicubic) {
+    fail<ValueError>("interpolate: antialias is only for the modes Bilinear and Bicubic");
+  }
   if (!is_nearest(options.mode)) require_floating("interpolate", x.dtype());
   if (is_nearest(options.mode) || options.mode == Area) {
     if (options.align_corners)
@@ -197,21 +240,33 @@ Tensor adaptive_avg_pool3d(const Tensor& x, const PerAxis& output_size) {
 }
 
 Tensor adaptive_max_pool1d(const Tensor& x, const PerAxis& output_size) {
-  return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size);
+  return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size, false).values;
+}
+
+ValuesAndIndices adaptive_max_pool1d_with_indices(const Tensor& x, const PerAxis& output_size) {
+  return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size, true);
 }
 
 Tensor adaptive_max_pool2d(const Tensor& x, const PerAxis& output_size) {
-  return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size);
+  return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size, false).values;
+}
+
+ValuesAndIndices adaptive_max_pool2d_with_indices(const Tensor& x, const PerAxis& output_size) {
+  return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size, true);
 }
 
 Tensor adaptive_max_pool3d(const Tensor& x, const PerAxis& output_size) {
-  return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size);
+  return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size, false).values;
+}
+
+ValuesAndIndices adaptive_max_pool3d_with_indices(const Tensor& x, const PerAxis& output_size) {
+  return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size, true);
 }
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   const char* const op = "interpolate";
   check_interpolation(x, options);
-  const auto& [given_size, factors, mode, align_corners] = options;
+  const auto& [given_size, factors, mode, align_corners, antialias] = options;
   const Shape size = each_axis(op, "size", factors.empty() ? Shape(given_size) : scaled_size(x, factors),
                                static_cast<int>(x.dim()) - 2, 1);
   const auto resample = [&options](const Tensor& part, const AxisResize& resize) {
@@ -220,6 +275,10 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
                                                      : 1 / factor_for(options.scale_factor, resize.number);
     if (is_nearest(options.mode))
       return nearest_samples(part, resize, step, options.mode == InterpolateMode::Nearest ? 0 : 0.5);
+    if (options.antialias) {
+      return filtered_samples(part, resize, options.align_corners ? corner_step(resize) : step,
+                              options.mode == InterpolateMode::Bicubic);
+    }
     const Tensor centres = sample_centres(part, resize, step, options.align_corners);
     return (options.mode == InterpolateMode::Bicubic ? cubic_samples : linear_samples)(part, resize.axis, centres);
   };

@@ -30,7 +30,7 @@ Tensor interleaved(const Tensor& first, const Tensor& odd, const Tensor& even) {
   for (std::int64_t i = 0; i < 3; ++i)
     route.run(copy_launch(whole.sliced(0, i, parts[i]->size(0), 2), view_of(*parts[i]), "scan"));
   Tensor result = make_tensor(whole);
-  if (!result.is_floating_point() || !is_taped(parts)) return result;
+  if (!is_inexact(result.dtype()) || !is_taped(parts)) return result;
   tape(result, "scan", parts, [](Backward& pass) {
     pass.gradients = {pass.grad().narrow(0, 0, 1), pass.grad().slice(0, 1, {}, 2), pass.grad().slice(0, 2, {}, 2)};
   });
@@ -81,11 +81,12 @@ Tensor cumprod(const Tensor& x, std::int64_t axis, const DTypeOptions& options) 
   const Tensor factors = cast(x, options.dtype.value_or(x.dtype()));
   const DType dtype = options.dtype.value_or(accumulated(x.dtype()));
   // In float64, since a product of some neighbours may overflow where no running one does.
-  return scanned_along(
-      "cumprod", factors, axis, is_floating_point(dtype) ? float64 : int64, dtype, [](const Tensor& rows) {
-        return associative_scan({rows},
-                                [](const TensorList& a, const TensorList& b) { return TensorList{a[0] * b[0]}; })[0];
-      });
+  return scanned_along("cumprod", factors, axis, is_inexact(dtype) ? promote_types(dtype, float64) : int64, dtype,
+                       [](const Tensor& rows) {
+                         return associative_scan({rows}, [](const TensorList& a, const TensorList& b) {
+                           return TensorList{a[0] * b[0]};
+                         })[0];
+                       });
 }
 
 Tensor logcumsumexp(const Tensor& x, std::int64_t axis) {

@@ -41,6 +41,12 @@ Tensor bisected(const char* op, const Tensor& sorted, const Tensor& values) {
 }
 
 Tensor search_positions(const char* op, const Tensor& sorted, const Tensor& values, const SearchOptions& options) {
+  if (const Tensor& sorter = options.sorter; sorter.defined()) {
+    if (sorter.shape() != sorted.shape()) {
+      fail<ShapeError>("{}: sorter {} must have the shape of the sequence, {}", op, sorter.shape(), sorted.shape());
+    }
+    return search_positions(op, gather(sorted, -1, sorter), values, {options.right, options.out_int32});
+  }
   const bool is_shared = sorted.dim() == 1;
   if (!is_shared &&
       (sorted.dim() == 0 || sorted.dim() != values.dim() ||

@@ -5,6 +5,7 @@
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
 #include "kernels/cpu/simd/half.hpp"
+#include "runtime/complex_launches.hpp"
 
 #include <cmath>
 
@@ -15,7 +16,8 @@ using MaybeDType = std::optional<DType>;
 
 MaybeDType outranking(MaybeDType higher, MaybeDType lower) {
   if (!higher || !lower) return higher ? higher : lower;
-  const bool lower_kind_wins = *higher == bool_ || (is_floating_point(*lower) && !is_floating_point(*higher));
+  if (is_complex(*lower) && is_inexact(*higher)) return complex_dtype(*higher);
+  const bool lower_kind_wins = *higher == bool_ || (is_inexact(*lower) && !is_inexact(*higher));
   return lower_kind_wins ? promote_types(*higher, *lower) : higher;
 }
 
@@ -28,7 +30,9 @@ DType result_type(const Operands& operands) {
   for (const TensorRef operand : operands) {
     const TensorImpl& impl = operand->impl();
     const bool is_number = impl.is_number || impl.view.source == Source::Scalar;
-    const DType dtype = is_number && impl.view.dtype == float64 ? get_default_dtype() : impl.view.dtype;
+    DType dtype = impl.view.dtype;
+    if (is_number && real_dtype(dtype) == float64)
+      dtype = dtype == float64 ? get_default_dtype() : complex_dtype(get_default_dtype());
     MaybeDType& tensors = impl.view.shape.empty() ? without_axes : with_axes;
     MaybeDType& rank = is_number ? numbers : tensors;
     rank = rank && *rank != dtype ? promote_types(*rank, dtype) : dtype;
@@ -55,18 +59,21 @@ double rounded_to(DType dtype, double value) noexcept {
 }
 
 void require_floating(const char* op, DType dtype, const char* role) {
+  if (is_complex(dtype)) fail_complex(op);
   if (!is_floating_point(dtype))
     fail<DTypeError>("{}: {} must be floating, not {}; convert with to()", op, role, dtype);
   if (is_float8(dtype))
     fail<DTypeError>("{}: {} must have 16 bits or more, not be {}; convert with to()", op, role, dtype);
 }
 
+void require_inexact(const char* op, DType dtype, const char* role) { require_floating(op, real_dtype(dtype), role); }
+
 void require_numeric(const char* op, DType dtype, const char* role) {
   if (dtype == bool_) fail<DTypeError>("{}: {} must be numeric, not bool", op, role);
 }
 
 void require_integer(const char* op, DType dtype, const char* role) {
-  if (is_floating_point(dtype) || dtype == bool_) fail<DTypeError>("{}: {} must be integers, not {}", op, role, dtype);
+  if (is_inexact(dtype) || dtype == bool_) fail<DTypeError>("{}: {} must be integers, not {}", op, role, dtype);
 }
 
 void require_bool(const char* op, DType dtype, const char* role) {
@@ -84,7 +91,7 @@ void require_parameter_dtype(const char* op, const Tensor& x, const Tensor& para
 }
 
 void require_fits(const char* op, Scalar value, DType dtype) {
-  if (is_floating_point(dtype) || dtype == bool_ || dtype == value.dtype()) return;
+  if (is_inexact(dtype) || dtype == bool_ || dtype == value.dtype()) return;
   const bool is_signed = traits_of(dtype).category == DTypeClass::Signed;
   const double beyond = std::ldexp(1.0, traits_of(dtype).digits);
   const double whole = std::trunc(value.to<double>());

@@ -10,9 +10,9 @@ namespace tenon::detail {
 DType result_type(const Operands& operands);
 
 /// What an op that needs reals computes for `dtype`.
-inline DType floating(DType dtype) noexcept { return is_floating_point(dtype) ? dtype : get_default_dtype(); }
+inline DType floating(DType dtype) noexcept { return is_inexact(dtype) ? dtype : get_default_dtype(); }
 /// What a sum or product of `dtype` gives.
-constexpr DType accumulated(DType dtype) noexcept { return is_floating_point(dtype) ? dtype : int64; }
+constexpr DType accumulated(DType dtype) noexcept { return is_inexact(dtype) ? dtype : int64; }
 /// Under `Autocast`, float32 for the half types.
 DType autocast_widened(DType dtype) noexcept;
 /// Under `Autocast`, a floating tensor other than float64 in the half type. It may be undefined.
@@ -23,6 +23,8 @@ double rounded_to(DType dtype, double value) noexcept;
 
 /// A failed requirement is a `DTypeError`, naming `op` and the operand's `role`. Float8 does not count as floating.
 void require_floating(const char* op, DType dtype, const char* role = "the input");
+/// Floating or complex.
+void require_inexact(const char* op, DType dtype, const char* role = "the input");
 void require_numeric(const char* op, DType dtype, const char* role);
 void require_integer(const char* op, DType dtype, const char* role);
 void require_bool(const char* op, DType dtype, const char* role);

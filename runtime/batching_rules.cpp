@@ -103,6 +103,7 @@ bool run_by_rule(const Batching& batching, Session& session, DeviceState& device
     case OpKind::Scan:
     case OpKind::Sort:
     case OpKind::Linalg:
+    case OpKind::Fft:
     case OpKind::MaxPool:
     case OpKind::SumPool:
     case OpKind::SumPoolGradient: return run_as_larger_batch(batching, session, device, launch);

@@ -62,6 +62,11 @@ void append_fields(LaunchKey& key, const backend::LinalgAttributes& attributes) 
   append_words(key, routine, upper, transposed, unit_diagonal);
 }
 
+void append_fields(LaunchKey& key, const backend::FftAttributes& attributes) {
+  const auto& [type, scale] = attributes;
+  append_words(key, type, Word::of(scale).integer);
+}
+
 void append_fields(LaunchKey& key, const backend::UserAttributes& attributes) {
   const auto& [user_kernel] = attributes;
   append_words(key, Word::of(user_kernel).integer);

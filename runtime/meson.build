@@ -1,6 +1,7 @@
 core_sources += files(
   'batching.cpp',
   'batching_rules.cpp',
+  'complex_launches.cpp',
   'current_session.cpp',
   'decompositions.cpp',
   'fallback.cpp',

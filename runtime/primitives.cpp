@@ -2,6 +2,7 @@
 
 #include "runtime/primitives.hpp"
 
+#include "runtime/complex_launches.hpp"
 #include "runtime/decompositions.hpp"
 #include "runtime/recorder.hpp"
 
@@ -20,7 +21,7 @@ const Program& copy_program(DType dtype) {
     }
     return made;
   }();
-  return *(*programs)[static_cast<std::size_t>(backend::register_type(dtype))];
+  return *(*programs)[static_cast<std::size_t>(backend::register_type(real_dtype(dtype)))];
 }
 
 DType wide_type(DType dtype) { return dtype == bool_ ? int64 : backend::register_type(dtype); }
@@ -123,6 +124,7 @@ void read_values(const View& x, void* to, DType dtype) {
 void multiply(const Route& route, const char* name, const View& out, const View& a, const View& b, const View* addend) {
   if (out.numel() == 0) return;
   if (a.shape.back() == 0) return copy_elements(out, addend != nullptr ? *addend : View::scalar(0), name);
+  if (is_complex(out.dtype)) return multiply_complex(route, name, out, a, b, addend);
   if (!matrix_layout(out.shape, out.strides)) {
     const View dense = route.allocate(out.shape, out.dtype);
     multiply(route, name, dense, a, b, addend);

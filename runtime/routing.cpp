@@ -3,6 +3,7 @@
 #include "runtime/routing.hpp"
 
 #include "core/fail.hpp"
+#include "runtime/complex_launches.hpp"
 #include "runtime/primitives.hpp"
 
 #include <algorithm>
@@ -82,9 +83,9 @@ void write_back(Session& session, const View& to, const View& from) {
 void check_for_nan(const Launch& launch) {
   const Override unchecked(modes.detect_anomaly, false);
   for (const View* output : launch.outputs) {
-    if (!is_floating_point(output->dtype)) continue;
-    std::vector<double> values(output->numel());
-    read_values(*output, values.data(), float64);
+    if (!is_inexact(output->dtype)) continue;
+    std::vector<double> values(output->as_reals().numel());
+    read_values(output->as_reals(), values.data(), float64);
     if (std::ranges::none_of(values, [](double value) { return std::isnan(value); })) continue;
     const char* backward_of = modes.differentiating;
     fail<AutogradError>("anomaly: {} gave the first NaN, in a result of shape {}",
@@ -119,9 +120,14 @@ bool stays_on_device(const Session& session) {
 
 void run_with_transfers(Session& session, DeviceState& device, const Launch& launch) {
   const auto is_remote = [&](const View* view) { return is_elsewhere(view, device); };
-  if (std::ranges::none_of(launch.inputs, is_remote) && std::ranges::none_of(launch.outputs, is_remote)) {
+  const auto has_operand = [&](const auto& test) {
+    return std::ranges::any_of(launch.inputs, test) || std::ranges::any_of(launch.outputs, test);
+  };
+  if (!has_operand([&](const View* view) { return is_remote(view) || is_complex(view->dtype); })) {
     return session.run(device, launch);
   }
+  if (has_operand([](const View* view) { return is_complex(view->dtype); }))
+    return run_on_parts(session, device, launch);
 
   Launch local = launch;
   std::deque<View> replacements;

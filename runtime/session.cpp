@@ -149,6 +149,10 @@ void Session::note_round_trip(const DeviceState& device, const char* op, const s
 
 void Session::transfer(const View& to, const View& from) {
   if (to.numel() == 0) return;
+  if (is_complex(to.dtype)) {
+    const auto reals = [](const View& span) { return span.as_reals().span(span.as_reals().extent()); };
+    return transfer(reals(to), reals(from));
+  }
   if (!to.device()->is_host() && !from.device()->is_host()) {
     const View relay = allocate(host_device(), to.shape, to.dtype);
     transfer(relay, from);

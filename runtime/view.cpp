@@ -2,6 +2,8 @@
 
 #include "runtime/view.hpp"
 
+#include "core/fail.hpp"
+
 #include <algorithm>
 
 namespace tenon::detail {
@@ -72,7 +74,42 @@ View View::without_repeats() const {
   return result;
 }
 
+View View::as_reals() const {
+  View result = *this;
+  if (!is_complex(dtype)) return result;
+  for (std::int64_t& stride : result.strides) stride *= 2;
+  result.shape.push_back(2);
+  result.strides.push_back(1);
+  result.offset *= 2;
+  result.dtype = real_dtype(dtype);
+  return result;
+}
+
+std::optional<View> View::as_complex() const {
+  if (shape.empty() || shape.back() != 2) return std::nullopt;
+  View result = selected(shape.size() - 1, 0);
+  bool is_whole = strides.back() == 1 && offset % 2 == 0;
+  for (std::size_t axis = 0; axis < result.shape.size(); ++axis) {
+    is_whole = is_whole && (shape[axis] == 1 || strides[axis] % 2 == 0);
+    result.strides[axis] /= 2;
+  }
+  result.offset /= 2;
+  result.dtype = complex_dtype(dtype);
+  return is_whole || numel() == 0 ? std::optional(result) : std::nullopt;
+}
+
 View View::span(const Extent& range) const { return {storage, {range.size()}, {1}, range.begin, dtype}; }
+
+View complex_view(const View& reals) {
+  std::optional<View> view = reals.as_complex();
+  if (!view) {
+    fail<ShapeError>(
+        "view_as_complex: shape {} with strides {} and offset {} must end in an axis of size 2 and stride 1, with all "
+        "else even; clone() a contiguous one",
+        reals.shape, reals.strides, reals.offset);
+  }
+  return *std::move(view);
+}
 
 bool same_elements(const View& input, const View& output) {
   return input.storage == output.storage && input.dtype == output.dtype && input.offset == output.offset &&

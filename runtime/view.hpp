@@ -46,9 +46,18 @@ struct View {
   View unsqueezed(std::size_t axis) const;
   /// One element for each run along an axis of stride 0.
   View without_repeats() const;
+  /// Of a complex view, both parts along a new last axis; any other stays as it is.
+  View as_reals() const;
+  /// The reverse. Nothing unless the last axis holds whole complex elements.
+  std::optional<View> as_complex() const;
+  /// Of a complex view: 0 for the real part, 1 for the imaginary.
+  View part(std::int64_t which) const { return as_reals().selected(shape.size(), which); }
   /// A range of the storage, as a vector.
   View span(const Extent& range) const;
 };
+
+/// `as_complex`, which must succeed. Throws `ShapeError`.
+View complex_view(const View& reals);
 
 /// Whether each position names the same element in both, after broadcasting `input` to `output`.
 bool same_elements(const View& input, const View& output);

@@ -16,11 +16,11 @@ NOTICE = "Written by scripts/make_methods.py; change the op's declaration, not t
 SELF = "tensor_of(*this)"
 
 # Tensor has these itself, since they differ from the free function; or nobody calls them as methods.
-NOT_METHODS = re.compile(r"diagonal|narrow|select|slice|where|\w+_(backward|forward|like|out)")
+NOT_METHODS = re.compile(r"complex|diagonal|narrow|polar|select|slice|where|\w+_(backward|forward|like|out)")
 # Their in-place forms copy the result back. Those in ops/in_place.hpp write directly.
 IN_PLACE = re.compile(
     r"abs|a?(cos|sin|tan)h?|addcdiv|addcmul|addmm|bitwise_\w+|ceil|clamp_m(in|ax)|cumprod|cumsum|erf\w*|exp(2|m1)?"
-    r"|floor|fmod|index_fill|lerp|log(2|10|1p)?|logical_\w+|masked_scatter|nan_to_num|reciprocal|round|r?sqrt"
+    r"|clip|floor|fmod|frac|index_fill|lerp|log(2|10|1p)?|logical_\w+|masked_scatter|nan_to_num|reciprocal|round|r?sqrt"
     r"|scatter_reduce|sigmoid|sign|silu|square|tri[lu]|trunc"
 )
 # Their sizes or axes may also come one by one.

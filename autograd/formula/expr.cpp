@@ -118,11 +118,18 @@ Expr operation(Opcode opcode, std::initializer_list<Expr> args) {
 
 Expr as_kind(const Expr& x, Kind kind) { return x.node().kind == kind ? x : finished(conversion(x, kind)); }
 
+Expr complex_part(const Expr& z, Part part) {
+  auto node = pass_through(z);
+  node->part = part;
+  return finished(std::move(node));
+}
+
 Expr with_arguments(const ExprNode& node, const SmallVector<Expr, 3>& args) {
   auto copy = Ref<ExprNode>::make();
   copy->opcode = node.opcode;
   copy->kind = node.kind;
   copy->argument_kind = node.argument_kind;
+  copy->part = node.part;
   copy->is_detached = node.is_detached;
   copy->rule = node.rule;
   copy->args = args;

@@ -20,6 +20,9 @@ enum class Kind : std::uint8_t {
 /// Whether a value differs along the reduced axes.
 enum class Varies : std::uint8_t { ByRow, ByElement };
 
+/// What a `Convert` makes of a value that may be complex.
+enum class Part : std::uint8_t { Whole, Real, Imaginary, Conjugate, TimesI };
+
 struct ExprNode final : Counted {
   Opcode opcode = Opcode::Constant;
   Kind kind = Kind::Weak;
@@ -29,6 +32,7 @@ struct ExprNode final : Counted {
   SmallVector<Expr, 3> args;
   Scalar constant = 0;
   std::size_t operand = 0;  ///< Of an `Input`.
+  Part part = Part::Whole;
 
   // A `Convert` with either passes its first argument on, and changes only the gradient.
   bool is_detached = false;
@@ -59,6 +63,16 @@ inline Expr zero_if_valid(const Expr& condition) { return checked_index(where(co
 inline Expr weighted(const Expr& weight, const Expr& x) {
   return weight * where(weight == 0 && abs(x) == __builtin_inf(), 0, x);
 }
+
+// Only for the complex form of a formula.
+Expr complex_part(const Expr& z, Part part);
+inline Expr real_part(const Expr& z) { return complex_part(z, Part::Real); }
+inline Expr imaginary_part(const Expr& z) { return complex_part(z, Part::Imaginary); }
+inline Expr conjugate(const Expr& z) {
+  return z.node().part == Part::Conjugate ? z.node().args[0] : complex_part(z, Part::Conjugate);
+}
+inline Expr times_i(const Expr& z) { return complex_part(z, Part::TimesI); }
+inline Expr magnitude(const Expr& z) { return hypot(real_part(z), imaginary_part(z)); }
 
 /// The two halves of `clamp`. A value on the bound keeps its whole gradient; NaN stays, and gets none.
 Expr at_least(const Expr& x, const Expr& min);

@@ -75,9 +75,16 @@ Term binary_rule(Opcode opcode, bool first, const Expr& a, const Expr& b, const 
   }
 }
 
+/// What flows back through a complex expression is the conjugate of the gradient, for which the rules above hold as
+/// they are.
+Expr part_rule(Part part, const Expr& g) {
+  return part == Part::Imaginary ? -times_i(real_part(g)) : complex_part(g, part);
+}
+
 Term rule_for(const Expr& y, std::size_t position, const Expr& g) {
   const ExprNode& node = y.node();
   if (node.is_detached) return std::nullopt;
+  if (node.part != Part::Whole) return part_rule(node.part, g);
   if (node.rule) return position == 1 ? Term(node.rule(node.args[1], y, g)) : std::nullopt;
   if (node.opcode == Opcode::Select) {
     if (position == 0) return std::nullopt;

@@ -3,9 +3,11 @@
 #include "autograd/formula/formula.hpp"
 
 #include "autograd/core_ops.hpp"
+#include "autograd/formula/complex_expr.hpp"
 #include "autograd/formula/expr_gradient.hpp"
 #include "autograd/tape.hpp"
 #include "core/fail.hpp"
+#include "runtime/complex_launches.hpp"
 #include "runtime/primitives.hpp"
 
 #include <algorithm>
@@ -91,7 +93,14 @@ Expr without_rows(const Expr& root) {
   return replaced(root, std::move(symbols));
 }
 
-DType compute_type(DType dtype) { return dtype == bool_ ? int64 : backend::register_type(dtype); }
+DType compute_type(DType dtype) { return dtype == bool_ ? int64 : backend::register_type(real_dtype(dtype)); }
+
+std::uint64_t complex_among(const ViewList& views) {
+  std::uint64_t mask = 0;
+  for (std::size_t i = 0; i < views.size(); ++i)
+    mask |= views[i] != nullptr && is_complex(views[i]->dtype) ? axis_bit(i) : 0;
+  return mask;
+}
 
 /// A result keeps the memory order of an operand such as a transposed matrix, so that both are walked in order.
 Strides result_strides(const Shape& shape, const ViewList& operands) {
@@ -140,19 +149,57 @@ Formula::~Formula() {
   for (const auto& slot : derivatives_) delete slot.load();
 }
 
+void Formula::set_complex_form(const std::vector<Expr>& outputs) {
+  complex_form_ = Ref<Formula>::make(name_, arity_, outputs);
+  complex_form_->is_complex_form_ = true;
+}
+
+const Formula& Formula::form_for(DType operand_dtype) const {
+  if (!is_complex(operand_dtype) || is_complex_form_) return *this;
+  if (!complex_form_) fail_complex(name_);
+  return *complex_form_;
+}
+
+std::unique_ptr<Formula::Lowered> Formula::lower_outputs(std::span<const Expr> values, DType compute) const {
+  const std::shared_ptr<Program> program = lower(values, compute);
+  std::vector<std::size_t> operands = compact_inputs(*program);
+  const bool writes_elements = std::ranges::count(outputs_, Varies::ByElement, &Output::varies) > 0;
+  const OpKind kind = has_reduction_ ? program_kind(*program, 1, writes_elements) : OpKind::Map;
+  return std::make_unique<Lowered>(Lowered{intern(program), std::move(operands), kind});
+}
+
 const Formula::Lowered& Formula::lowered(DType operand_dtype) const {
   const DType compute = compute_type(operand_dtype);
   const std::size_t slot = compute == int64 ? 2 : static_cast<std::size_t>(compute == float64);
-  return made_once(lowered_[slot], mutex_, [&] {
-    const std::shared_ptr<Program> program = lower(values_of(outputs_), compute);
-    std::vector<std::size_t> operands = compact_inputs(*program);
-    const bool writes_elements = std::ranges::count(outputs_, Varies::ByElement, &Output::varies) > 0;
-    const OpKind kind = has_reduction_ ? program_kind(*program, 1, writes_elements) : OpKind::Map;
-    return std::make_unique<Lowered>(Lowered{intern(program), std::move(operands), kind});
-  });
+  return made_once(lowered_[slot], mutex_, [&] { return lower_outputs(values_of(outputs_), compute); });
+}
+
+void Formula::run_on_parts(const Route& route, const Domain& domain, const ViewList& operands,
+                           const ViewList& outputs) const {
+  const DType compute = compute_type(domain.operand_dtype);
+  const std::uint64_t complex_operands = complex_among(operands);
+  const std::uint64_t complex_outputs = complex_among(outputs);
+  std::unique_lock lock(mutex_);
+  std::unique_ptr<Lowered>& code = lowered_to_parts_[{compute, complex_operands, complex_outputs}];
+  if (!code) code = lower_outputs(in_reals(name_, values_of(outputs_), complex_outputs, complex_operands), compute);
+  lock.unlock();
+
+  std::list<View> parts;
+  const auto part = [&](const View* x, std::size_t which) {
+    return is_complex(x->dtype) ? &parts.emplace_back(x->part(static_cast<std::int64_t>(which))) : x;
+  };
+  Launch launch{program_header(name_, *code->program, domain.shape, domain.reduced_axes, code->kind)};
+  for (const std::size_t operand : code->operands) launch.inputs.push_back(part(operands[operand / 2], operand % 2));
+  for (const View* output : outputs) {
+    launch.outputs.push_back(part(output, 0));
+    if (is_complex(output->dtype)) launch.outputs.push_back(part(output, 1));
+  }
+  route.run(launch);
 }
 
 void Formula::run(const Route& route, const Domain& domain, const ViewList& operands, const ViewList& outputs) const {
+  if (is_complex(domain.operand_dtype))
+    return form_for(domain.operand_dtype).run_on_parts(route, domain, operands, outputs);
   const Lowered& code = lowered(domain.operand_dtype);
   Launch launch{program_header(name_, *code.program, domain.shape, domain.reduced_axes, code.kind), {}, outputs};
   for (const std::size_t operand : code.operands) {
@@ -175,7 +222,8 @@ Tensor Formula::map_densely(const Domain& domain, const Operands& operands) cons
   Session& session = current_session();
   DeviceState& device = session.device();
   const bool is_plain = !has_reduction_ && outputs_.size() == 1 && outputs_[0].varies == Varies::ByElement &&
-                        domain.reduced_axes == 0 && domain.device == nullptr;
+                        domain.reduced_axes == 0 && domain.device == nullptr && !is_complex_form_ &&
+                        !is_complex(domain.dtype);
   if (!is_plain || !device.is_host() || modes.detect_anomaly || modes.checkpoint != nullptr) return {};
   const Lowered& code = lowered(domain.operand_dtype);
   if (code.operands.size() > DenseMap::max_inputs) return {};
@@ -184,7 +232,7 @@ Tensor Formula::map_densely(const Domain& domain, const Operands& operands) cons
     if (!operands[operand]->defined()) return {};
     const View& view = view_of(*operands[operand]);
     const bool is_dense = view.device() == &device && view.shape == domain.shape && view.is_contiguous();
-    if (!is_dense && view.source != Source::Scalar) return {};
+    if ((!is_dense && view.source != Source::Scalar) || is_complex(view.dtype)) return {};
     inputs.push_back(&view);
   }
   const std::size_t bytes = element_count(domain.shape) * element_size(domain.dtype);
@@ -198,7 +246,9 @@ TensorList Formula::results_of(const Domain& domain, const Operands& operands) c
   ViewList read;
   for (std::size_t i = 0; i < arity_; ++i) {
     views.push_back(has_axis(operands_read_, i) && operands[i]->defined() ? &view_of(*operands[i]) : nullptr);
-    if (views.back() != nullptr) read.push_back(views.back());
+    // A complex number has memory, but no more say in the device than a real one.
+    if (views.back() != nullptr && !(is_complex(views.back()->dtype) && operands[i]->impl().is_number))
+      read.push_back(views.back());
   }
   const Route route = domain.device != nullptr ? Route::for_destination(*domain.device) : Route(read);
   TensorList results;
@@ -216,8 +266,9 @@ TensorList Formula::results_of(const Domain& domain, const Operands& operands) c
 }
 
 Tensor Formula::operator()(const Domain& domain, const Operands& operands) const {
+  if (const Formula& form = form_for(domain.operand_dtype); &form != this) return form(domain, operands);
   const auto finish = [&](std::span<Tensor> results) {
-    if (is_floating_point(domain.dtype) && is_taped(operands)) put_on_tape(domain, operands, results);
+    if (is_inexact(domain.dtype) && is_taped(operands)) put_on_tape(domain, operands, results);
     return std::move(results[0]);
   };
   if (Tensor result = map_densely(domain, operands); result.defined()) return finish({&result, 1});
@@ -228,26 +279,29 @@ Tensor Formula::operator()(const Domain& domain, const Operands& operands) const
 std::unique_ptr<Formula::Derivative> Formula::derive(std::size_t operand, unsigned seeded) const {
   const std::size_t count = outputs_.size();
   auto derivative = std::make_unique<Derivative>();
+  const auto flipped = [&](const Expr& g) { return is_complex_form_ ? conjugate(g) : g; };
   std::vector<Seed> seeds;
   Replacements saved;
   for (std::size_t i = 0; i < count; ++i) {
     const auto& [value, varies] = outputs_[i];
     const ExprNode& node = value.node();
     if (has_axis(seeded, i))
-      seeds.push_back({value, symbol(arity_ + count + i, std::max(node.kind, Kind::Value), varies)});
+      seeds.push_back({value, flipped(symbol(arity_ + count + i, std::max(node.kind, Kind::Value), varies))});
     if (!node.args.empty() && node.varies == varies) saved.emplace(&node, symbol(arity_ + i, node.kind, varies));
   }
   for (const Expr& x : in_order(values_of(outputs_))) {
     if (x.node().opcode == Opcode::Input && x.node().operand == operand) derivative->varies = x.node().varies;
   }
 
-  const Expr derived = differentiate(seeds, operand).value_or(Expr(0));
+  const Expr derived = flipped(differentiate(seeds, operand).value_or(Expr(0)));
   drop_row_rules(derived, saved);
   const Expr gradient = replaced(derived, std::move(saved));
   const std::string_view suffix = " backward";
   const char* name = std::string_view(name_).ends_with(suffix) ? name_ : lasting_name(text("{}{}", name_, suffix));
   const auto formula = [&](const Expr& value, Varies varies) {
-    return Ref<Formula>::make(name, arity_ + 2 * count, std::vector<Output>{{value, varies}});
+    auto made = Ref<Formula>::make(name, arity_ + 2 * count, std::vector<Output>{{value, varies}});
+    made->is_complex_form_ = is_complex_form_;
+    return made;
   };
   if (has_reduction(in_order({&gradient, 1}))) {
     derivative->plain = formula(gradient, derivative->varies);

@@ -6,6 +6,7 @@
 #include "autograd/tensor_impl.hpp"
 #include "runtime/launch.hpp"
 
+#include <map>
 #include <mutex>
 
 namespace tenon::detail {
@@ -40,6 +41,11 @@ class Formula final : public Counted {
   const char* name() const noexcept { return name_; }
   std::size_t arity() const noexcept { return arity_; }
 
+  /// Before its first use: what it computes if the operand dtype is complex. Without this, that is a `DTypeError`.
+  void set_complex_form(const std::vector<Expr>& outputs);
+  /// This, or its complex form.
+  const Formula& form_for(DType operand_dtype) const;
+
   /// The first output, on the tape. An operand that no expression reads may be undefined.
   Tensor operator()(const Domain& domain, const Operands& operands) const;
 
@@ -57,6 +63,8 @@ class Formula final : public Counted {
   struct Derivative;
 
   const Lowered& lowered(DType operand_dtype) const;
+  std::unique_ptr<Lowered> lower_outputs(std::span<const Expr> values, DType compute) const;
+  void run_on_parts(const Route& route, const Domain& domain, const ViewList& operands, const ViewList& outputs) const;
   /// Undefined unless the call is a `DenseMap` on the host, which needs no routing.
   Tensor map_densely(const Domain& domain, const Operands& operands) const;
   TensorList results_of(const Domain& domain, const Operands& operands) const;
@@ -73,9 +81,13 @@ class Formula final : public Counted {
   std::vector<Output> outputs_;
   std::uint64_t operands_read_ = 0;
   bool has_reduction_ = false;
+  bool is_complex_form_ = false;
+  Ref<Formula> complex_form_;
 
   mutable std::recursive_mutex mutex_;
   mutable std::array<std::atomic<const Lowered*>, 3> lowered_{};
+  /// By the type of the parts, and which operands and which outputs are complex.
+  mutable std::map<std::tuple<DType, std::uint64_t, std::uint64_t>, std::unique_ptr<Lowered>> lowered_to_parts_;
   mutable std::vector<std::atomic<const Derivative*>> derivatives_;
 };
 
@@ -84,6 +96,18 @@ class Formula final : public Counted {
 template <class F>
 const Formula& builtin(const char* name, const F& function) {
   return *new Formula(name, expr_arity<F>(), std::vector<Expr>{call_with_symbols(function)});
+}
+
+/// One that takes complex operands too, as `complex_function` says, or else by the same expression.
+template <class F, class G>
+const Formula& complex_builtin(const char* name, const F& function, const G& complex_function) {
+  auto* const formula = new Formula(name, expr_arity<F>(), std::vector<Expr>{call_with_symbols(function)});
+  formula->set_complex_form({call_with_symbols(complex_function)});
+  return *formula;
+}
+template <class F>
+const Formula& complex_builtin(const char* name, const F& function) {
+  return complex_builtin(name, function, function);
 }
 
 }  // namespace tenon::detail

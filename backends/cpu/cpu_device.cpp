@@ -109,6 +109,7 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::Scan: return detail::cpu::prepare_scan(op);
     case OpKind::Sort: return detail::cpu::prepare_sort(op);
     case OpKind::Linalg: return detail::cpu::prepare_linalg(op);
+    case OpKind::Fft: return detail::cpu::prepare_fft(op);
     case OpKind::Batch: return prepare_batch(*this, op);
     case OpKind::Convolution:
     case OpKind::ConvolutionImageGradient:

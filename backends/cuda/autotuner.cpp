@@ -42,7 +42,7 @@ class Trial {
   }
 
   /// The number of the fastest algorithm.
-  int run(LibraryCall& call) {
+  int run(TunableCall& call) {
     const int usual = call.algorithm();
     // A step keeps its workspace, so an algorithm may not buy speed with much more of it.
     const std::size_t most_workspace = std::max({call.workspace_bytes(), operand_bytes_, std::size_t{33} << 20U});
@@ -91,7 +91,7 @@ class Trial {
   }
 
   /// The first launch keeps the card busy while the timed ones are enqueued.
-  double seconds_each(const LibraryCall& call) {
+  double seconds_each(const TunableCall& call) {
     constexpr int timed = 2;
     const auto launch = [&] { call.launch(arguments_, workspace_.pointer(), stream_.handle()); };
     launch();
@@ -111,7 +111,7 @@ class Trial {
 
 }  // namespace
 
-void Autotuner::tune(LibraryCall& call, const Op& op) {
+void Autotuner::tune(TunableCall& call, const Op& op) {
   if (call.algorithm_count() < 2) return;
   const ContextScope scope(*card_);
   const std::string key =

@@ -19,7 +19,7 @@ class Autotuner {
 
   /// Leaves `call` with its fastest algorithm. It keeps the library's own choice if the op is brief, or the pool has no
   /// room for stand-ins of the operands.
-  void tune(LibraryCall& call, const backend::Op& op);
+  void tune(TunableCall& call, const backend::Op& op);
 
  private:
   SharedCard card_;

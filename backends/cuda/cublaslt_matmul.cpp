@@ -20,8 +20,7 @@ constexpr std::size_t workspace_alignment = 256;
 constexpr std::uint64_t workspace_limit = 32 << 20;  // NVIDIA's advice for Hopper.
 
 const SharedLibrary& cublaslt() {
-  static const SharedLibrary library(text("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
-                                     "cuBLAS is missing: install the CUDA Toolkit, or add it to LD_LIBRARY_PATH");
+  static const SharedLibrary library = toolkit_library("cuBLAS", "cublasLt", CUBLAS_VER_MAJOR);
   return library;
 }
 

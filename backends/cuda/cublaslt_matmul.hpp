@@ -19,7 +19,7 @@ Owned<cublasLtHandle_t> create_cublaslt(const SharedCard& card);
 std::string cublaslt_version();
 
 /// A `Matmul` by cuBLASLt.
-class CublasLtMatmul final : public LibraryCall {
+class CublasLtMatmul final : public TunableCall {
  public:
   /// How the third input reaches the result.
   enum class Addend : std::uint8_t {

@@ -3,6 +3,8 @@
 #include "backends/cuda/autotuner.hpp"
 #include "backends/cuda/cublaslt_matmul.hpp"
 #include "backends/cuda/cudnn_link.hpp"
+#include "backends/cuda/cufft_call.hpp"
+#include "backends/cuda/cusolver_call.hpp"
 #include "backends/cuda/function_table.hpp"
 #include "backends/cuda/graph.hpp"
 #include "backends/cuda/kernel.hpp"
@@ -100,12 +102,20 @@ class CudaDevice final : public BackendDevice {
       recipe.workspace_bytes = product->workspace_bytes();
       kernel->library_call = std::make_shared<CublasLtMatmul>(*product);
     }
+    if (recipe.library_step && op.kind == OpKind::Fft) {
+      kernel->library_call = plan_with_cufft(card_, op, recipe, recipe.library_step->slots);
+    } else if (recipe.library_step) {
+      const auto& handles = solver_.get([&] { return create_solver_handles(card_); });
+      kernel->library_call = plan_with_cusolver(handles, op, recipe, recipe.library_step->slots);
+    }
     for (Call& call : recipe.calls) {
+      const bool is_later = recipe.library_step && kernel->calls.size() == recipe.library_step->position;
       const std::array grid{gsl::narrow<unsigned>(call.blocks), gsl::narrow<unsigned>(call.tiles[0]),
                             gsl::narrow<unsigned>(call.tiles[1])};
-      kernel->calls.push_back({functions_.function(call.source()), grid, gsl::narrow<unsigned>(call.threads),
-                               gsl::narrow<unsigned>(call.shared_bytes), call.is_cooperative, std::move(call.words),
-                               std::move(call.bindings)});
+      (is_later ? kernel->later_calls : kernel->calls)
+          .push_back({functions_.function(call.source()), grid, gsl::narrow<unsigned>(call.threads),
+                      gsl::narrow<unsigned>(call.shared_bytes), call.is_cooperative, std::move(call.words),
+                      std::move(call.bindings)});
     }
     return {kernel, recipe.workspace_bytes};
   }
@@ -210,6 +220,7 @@ class CudaDevice final : public BackendDevice {
   FunctionTable functions_;
   Autotuner autotuner_;
   Lazy<Owned<cublasLtHandle_t>> cublaslt_;
+  Lazy<std::shared_ptr<SolverHandles>> solver_;
 };
 
 int count_devices() {

@@ -48,7 +48,7 @@ PlannedCall plan_with_cudnn(const SharedCard& card, const backend::Op& op) {
   if (!planned.call) return planned;
   // cuDNN unloads kernels with its plans, which must not happen once the context is lost.
   auto* const held = new std::shared_ptr(planned.call);
-  planned.call = own(card, held->get(), [held](LibraryCall* /*call*/) { delete held; });
+  planned.call = own(card, held->get(), [held](TunableCall* /*call*/) { delete held; });
   return planned;
 }
 

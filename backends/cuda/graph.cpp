@@ -64,7 +64,9 @@ class Graph final : public backend::Segment {
       return added == CUDA_SUCCESS ? std::optional(own) : std::nullopt;
     }
     for (const LoadedCall& call : kernel.calls) after = {own.emplace_back(add_call(call, addresses(step), after))};
-    return kernel.library_call ? capture(step, graph_.get(), after) : after;
+    if (kernel.library_call) after = capture(step, graph_.get(), after);
+    for (const LoadedCall& call : kernel.later_calls) after = {add_call(call, addresses(step), after)};
+    return after;
   }
 
   void instantiate() {
@@ -175,6 +177,11 @@ class Graph final : public backend::Segment {
 
 std::unique_ptr<backend::Segment> make_graph(const SharedCard& card, std::span<const SegmentStep> steps,
                                              const CudaStream& stream) {
+  const auto waits = [](const SegmentStep& step) {
+    const std::shared_ptr<const LibraryCall>& call = CudaKernel::of(*step.kernel).library_call;
+    return call && !call->only_enqueues();
+  };
+  if (std::ranges::any_of(steps, waits)) return nullptr;
   const ContextScope scope(*card);
   auto graph = std::make_unique<Graph>(card, stream.index_errors());
   const std::vector<std::vector<int>> predecessors = direct_predecessors(steps);

@@ -3,39 +3,36 @@
 #include "backends/cuda/kernel.hpp"
 
 namespace tenon::detail::cuda {
-namespace {
 
 using backend::Word;
 
-Word value_of(Slot slot, const Addresses& addresses) {
-  if (slot.kind == Slot::Kind::Argument) return addresses.arguments[slot.position];
-  if (slot.kind == Slot::Kind::IndexErrors) return Word::of(addresses.index_errors);
-  return {Word::of(addresses.workspace).integer + static_cast<std::int64_t>(slot.position)};
+Word Addresses::value_of(Slot slot) const {
+  if (slot.kind == Slot::Kind::Argument) return arguments[slot.position];
+  if (slot.kind == Slot::Kind::IndexErrors) return Word::of(index_errors);
+  return {Word::of(workspace).integer + static_cast<std::int64_t>(slot.position)};
 }
-
-}  // namespace
 
 LoadedCall::Parameter LoadedCall::parameter(const Addresses& addresses) const {
   Parameter bound;
   bound.append(words);
-  for (const Binding& binding : bindings) bound[binding.word] = value_of(binding.slot, addresses).integer;
+  for (const Binding& binding : bindings) bound[binding.word] = addresses.value_of(binding.slot).integer;
   return bound;
 }
 
+void LoadedCall::launch(const Addresses& addresses, CUstream stream) const {
+  Parameter bound = parameter(addresses);
+  void* address = bound.data();
+  const auto [x, y, z] = grid;
+  if (is_cooperative)
+    return TENON_CUDA(cuLaunchCooperativeKernel, function.get(), x, y, z, threads, 1, 1, shared_bytes, stream,
+                      &address);
+  TENON_CUDA(cuLaunchKernel, function.get(), x, y, z, threads, 1, 1, shared_bytes, stream, &address, nullptr);
+}
+
 void CudaKernel::launch(const Addresses& addresses, CUstream stream) const {
-  for (const LoadedCall& call : calls) {
-    LoadedCall::Parameter parameter = call.parameter(addresses);
-    void* address = parameter.data();
-    const auto [x, y, z] = call.grid;
-    if (call.is_cooperative) {
-      TENON_CUDA(cuLaunchCooperativeKernel, call.function.get(), x, y, z, call.threads, 1, 1, call.shared_bytes, stream,
-                 &address);
-      continue;
-    }
-    TENON_CUDA(cuLaunchKernel, call.function.get(), x, y, z, call.threads, 1, 1, call.shared_bytes, stream, &address,
-               nullptr);
-  }
+  for (const LoadedCall& call : calls) call.launch(addresses, stream);
   if (library_call) library_call->launch(addresses.arguments, addresses.workspace, stream);
+  for (const LoadedCall& call : later_calls) call.launch(addresses, stream);
 }
 
 }  // namespace tenon::detail::cuda

@@ -10,6 +10,8 @@ namespace tenon::detail::cuda {
 
 /// What one launch of an op gives its slots.
 struct Addresses {
+  backend::Word value_of(Slot slot) const;
+
   std::span<const backend::Word> arguments;
   void* workspace = nullptr;
   IndexErrorRecord* index_errors = nullptr;
@@ -20,6 +22,7 @@ struct LoadedCall {
   using Parameter = SmallVector<std::int64_t, 64>;
 
   Parameter parameter(const Addresses& addresses) const;
+  void launch(const Addresses& addresses, CUstream stream) const;
 
   Owned<CUfunction> function;
   std::array<unsigned, 3> grid{};
@@ -30,7 +33,7 @@ struct LoadedCall {
   std::vector<Binding> bindings;
 };
 
-/// A prepared op: the calls in order, then a library's if there is one.
+/// A prepared op: the calls in order, then a library's if there is one, and then the later calls.
 struct CudaKernel final : backend::Kernel {
   static const CudaKernel& of(const backend::Kernel& kernel) noexcept { return static_cast<const CudaKernel&>(kernel); }
 
@@ -39,6 +42,7 @@ struct CudaKernel final : backend::Kernel {
 
   std::vector<LoadedCall> calls;
   std::shared_ptr<const LibraryCall> library_call;
+  std::vector<LoadedCall> later_calls;
   bool is_users = false;  ///< `library_call` runs a function of the user's.
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What calls to cuBLASLt and to cuDNN have in common.
+// What the calls to NVIDIA's libraries have in common.
 
 #include <tenon/backend/op.hpp>
 
@@ -16,9 +16,14 @@ class LibraryCall {
   virtual ~LibraryCall() = default;
 
   virtual std::size_t workspace_bytes() const noexcept = 0;
-  /// Only enqueues, so that it can be captured.
   virtual void launch(std::span<const backend::Word> arguments, void* workspace, CUstream stream) const = 0;
+  /// False if `launch` waits for the stream, which a graph cannot capture.
+  virtual bool only_enqueues() const noexcept { return true; }
+};
 
+/// One for which the library has several algorithms.
+class TunableCall : public LibraryCall {
+ public:
   /// Its name and version, which decide how the algorithms are numbered.
   virtual std::string library() const = 0;
   /// The library's algorithms for the op, in the order that it expects to be best.
@@ -30,7 +35,7 @@ class LibraryCall {
 
 /// A call, or the reason why there is none.
 struct PlannedCall {
-  std::shared_ptr<LibraryCall> call{};
+  std::shared_ptr<TunableCall> call{};
   std::string refusal{};
 };
 

@@ -19,6 +19,11 @@ void* SharedLibrary::find(const char* symbol) const {
   return address;
 }
 
+SharedLibrary toolkit_library(std::string_view name, std::string_view stem, int major_version) {
+  return {text("lib{}.so.{}", stem, major_version),
+          text("{} is missing: install the CUDA Toolkit, or add it to LD_LIBRARY_PATH", name)};
+}
+
 std::string library_version_text(std::size_t version) {
   return text("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }

@@ -19,6 +19,9 @@ class SharedLibrary {
   void* handle_;
 };
 
+/// One of the CUDA Toolkit's, such as "cuFFT" in libcufft.
+SharedLibrary toolkit_library(std::string_view name, std::string_view stem, int major_version);
+
 /// `9.19.0` for 91900, as cuBLAS and cuDNN number their versions.
 std::string library_version_text(std::size_t version);
 

@@ -2,28 +2,13 @@
 
 #include "backends/cuda/stream.hpp"
 
+#include "backends/cuda/cublas_handle.hpp"
 #include "core/fail.hpp"
 #include "kernels/cuda/call.hpp"
-
-#include <cublas_v2.h>
 
 #include <utility>
 
 namespace tenon::detail::cuda {
-namespace {
-
-const SharedLibrary& cublas() {
-  static const SharedLibrary library(text("libcublas.so.{}", CUBLAS_VER_MAJOR),
-                                     "cuBLAS is missing: install the CUDA Toolkit, or add it to LD_LIBRARY_PATH");
-  return library;
-}
-
-void require(cublasStatus_t status) {
-  if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail<DeviceError>("cuBLAS did not start: {}", TENON_IMPORT(cublas(), cublasGetStatusString)(status));
-}
-
-}  // namespace
 
 std::shared_ptr<void> allocate_mapped(const SharedCard& card, std::size_t bytes) {
   const ContextScope scope(*card);
@@ -61,7 +46,7 @@ void CudaStream::redirect(std::optional<void*> native) {
     }
   }
   host_stream_ = wanted;
-  if (cublas_) require(TENON_IMPORT(cublas(), cublasSetStream)(static_cast<cublasHandle_t>(cublas_.get()), handle()));
+  if (cublas_) TENON_CUBLAS(cublasSetStream, static_cast<cublasHandle_t>(cublas_.get()), handle());
 }
 
 void CudaStream::synchronize() {
@@ -76,12 +61,10 @@ void CudaStream::synchronize() {
 void* CudaStream::cublas_handle() {
   if (cublas_) return cublas_.get();
   const ContextScope scope(*card_);
-  cublasHandle_t created = nullptr;
-  require(TENON_IMPORT(cublas(), cublasCreate)(&created));
-  const Owned<cublasHandle_t> owner = own(card_, created, TENON_IMPORT(cublas(), cublasDestroy));
-  require(TENON_IMPORT(cublas(), cublasSetStream)(created, handle()));
-  cublas_ = owner;
-  return created;
+  const Owned<cublasHandle_t> created = create_cublas(card_);
+  TENON_CUBLAS(cublasSetStream, created.get(), handle());
+  cublas_ = created;
+  return created.get();
 }
 
 CudaEvent::CudaEvent(SharedCard card) : card_(std::move(card)) {

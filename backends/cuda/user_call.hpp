@@ -14,10 +14,6 @@ class UserCall final : public LibraryCall {
     user_->cuda(op_, arguments, stream);
   }
   std::size_t workspace_bytes() const noexcept override { return 0; }
-  std::string library() const override { return op_.name; }
-  int algorithm_count() const override { return 1; }
-  int algorithm() const override { return 0; }
-  bool use_algorithm(int algorithm) override { return algorithm == 0; }
 
  private:
   backend::Op op_;

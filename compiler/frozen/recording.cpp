@@ -123,7 +123,7 @@ class StepRecorder final : public StepLog {
 
   void add_input(std::size_t tracked, bool is_gradient, const View& view) {
     boundary_.inputs.push_back({tracked, is_gradient, view.storage->serial(), view.offset});
-    input_views_.push_back(view);
+    input_views_.push_back(view.as_reals());
   }
 
   void check_graph_stays_inside(const StepTensors& results) const {

@@ -15,13 +15,15 @@ std::int64_t in_bytes(std::int64_t elements, DType dtype) {
 }
 
 Tensor tensor_at(const Ref<Storage>& storage, const Access& layout, std::int64_t start = 0) {
-  return make_tensor({storage, layout.shape, layout.strides, start + layout.offset, layout.dtype});
+  const View view{storage, layout.shape, layout.strides, start + layout.offset, layout.dtype};
+  return make_tensor(layout.holds_parts ? complex_view(view) : view);
 }
 
 bool is_as_made(const TensorImpl& tensor, const Access& layout) {
   const View& view = tensor.view;
-  return tensor.use_count() == 1 && !tensor.requires_grad && !tensor.node && !tensor.hooks && !tensor.grad.defined() &&
-         view.dtype == layout.dtype && view.offset == layout.offset && view.strides == layout.strides;
+  return !layout.holds_parts && tensor.use_count() == 1 && !tensor.requires_grad && !tensor.node && !tensor.hooks &&
+         !tensor.grad.defined() && view.dtype == layout.dtype && view.offset == layout.offset &&
+         view.strides == layout.strides;
 }
 
 }  // namespace
@@ -113,8 +115,8 @@ void Replay::bind(std::size_t external, Executable& executable, const StepTensor
   }
   const View* view = role == Role::Input ? &boundary_.view(boundary_.inputs[input], arguments) : nullptr;
   const Ref<Storage>& storage = view != nullptr ? view->storage : fixed;
-  const std::int64_t start = view != nullptr ? view->offset + begin : 0;
-  executable.bind(buffer, *storage, view != nullptr ? in_bytes(start, view->dtype) : 0);
+  const std::int64_t start = view != nullptr ? view->offset * (is_complex(view->dtype) ? 2 : 1) + begin : 0;
+  executable.bind(buffer, *storage, view != nullptr ? in_bytes(start, real_dtype(view->dtype)) : 0);
   if (is_written) storage->bump_version();
   for (const std::size_t made : target.made) made_[made] = tensor_at(storage, layouts_[made], start);
 }

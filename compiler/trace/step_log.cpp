@@ -26,6 +26,11 @@ void StepLog::end_transaction(bool commits) {
 }
 
 Access StepLog::access_to(const View& view) {
+  if (is_complex(view.dtype)) {
+    Access parts = access_to(view.as_reals());
+    parts.holds_parts = true;
+    return parts;
+  }
   if (view.storage && dtypes_.try_emplace(number_of(view.storage), view.dtype).first->second != view.dtype)
     fail_two_dtypes();
   return {{{}, view.shape, view.strides, view.offset, view.dtype, view.source},

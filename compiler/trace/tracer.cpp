@@ -155,7 +155,9 @@ bool Tracer::repeat_loop(LibraryLoop& loop) {
   const std::size_t number = loops_run_++;
   const auto is_plain = [&](const View* operand) {
     const Claims claims = operand->storage->claims.load(std::memory_order_acquire) & ~claimed_for_writing;
-    return (claims == bit() || (claims == 0 && operand->storage->has_memory())) && !operand->storage->is_exposed();
+    // A memo places its launches by the operands' offsets, which count a complex element once.
+    return !is_complex(operand->dtype) && (claims == bit() || (claims == 0 && operand->storage->has_memory())) &&
+           !operand->storage->is_exposed();
   };
   const std::scoped_lock lock(mutex());
   recorded_loop_ = nullptr;

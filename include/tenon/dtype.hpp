@@ -5,6 +5,7 @@
 #include <tenon/detail/api.hpp>
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
@@ -26,7 +27,9 @@ enum class DType : std::uint8_t {
   Int8,
   Int16,
   Float8E4M3FN,
-  Float8E5M2
+  Float8E5M2,
+  Complex64,
+  Complex128
 };
 
 inline constexpr DType bool_ = DType::Bool;
@@ -42,10 +45,12 @@ inline constexpr DType float16 = DType::Float16;
 inline constexpr DType bfloat16 = DType::BFloat16;
 inline constexpr DType float32 = DType::Float32;
 inline constexpr DType float64 = DType::Float64;
+inline constexpr DType complex64 = DType::Complex64;
+inline constexpr DType complex128 = DType::Complex128;
 
 namespace detail {
 
-enum class DTypeClass : std::uint8_t { Bool, Unsigned, Signed, Floating };
+enum class DTypeClass : std::uint8_t { Bool, Unsigned, Signed, Floating, Complex };
 
 struct DTypeTraits {
   DType dtype;
@@ -54,7 +59,7 @@ struct DTypeTraits {
   DTypeClass category;
   int digits;        ///< Binary ones, without the sign.
   int max_exponent;  ///< All finite values lie below this power of two.
-  bool has_infinity = category == DTypeClass::Floating;
+  bool has_infinity = category >= DTypeClass::Floating;
 };
 
 /// All that Tenon knows of a dtype, apart from its kernels and its names in files. Row i is for enumerator i.
@@ -72,6 +77,8 @@ inline constexpr std::array dtype_table{
     DTypeTraits{int16, "int16", 2, DTypeClass::Signed, 15, 15},
     DTypeTraits{float8_e4m3fn, "float8_e4m3fn", 1, DTypeClass::Floating, 4, 9, false},
     DTypeTraits{float8_e5m2, "float8_e5m2", 1, DTypeClass::Floating, 3, 16},
+    DTypeTraits{complex64, "complex64", 8, DTypeClass::Complex, 24, 128},
+    DTypeTraits{complex128, "complex128", 16, DTypeClass::Complex, 53, 1024},
 };
 
 constexpr const DTypeTraits& traits_of(DType dtype) noexcept { return dtype_table[static_cast<std::size_t>(dtype)]; }
@@ -88,10 +95,34 @@ constexpr bool is_float8(DType dtype) noexcept {
 template <class T>
 concept Number = std::is_arithmetic_v<T>;
 
+/// `std::complex` of float or double, and types like it. Naming that here would cost every program its header.
+template <class T>
+concept ComplexNumber =
+    requires(const T& z) {
+      { z.real() } -> std::same_as<typename T::value_type>;
+      { z.imag() } -> std::same_as<typename T::value_type>;
+    } && std::is_floating_point_v<typename T::value_type> && sizeof(T) == 2 * sizeof(typename T::value_type) &&
+    sizeof(T) <= 16;
+
+/// Floating or complex: it can have a gradient.
+constexpr bool is_inexact(DType dtype) noexcept { return traits_of(dtype).category >= DTypeClass::Floating; }
+
+/// That of a complex dtype's parts; any other stays.
+constexpr DType real_dtype(DType dtype) noexcept {
+  if (dtype == complex128) return float64;
+  return dtype == complex64 ? float32 : dtype;
+}
+/// The complex dtype that a floating one is promoted to.
+constexpr DType complex_dtype(DType dtype) noexcept { return real_dtype(dtype) == float64 ? complex128 : complex64; }
+
 }  // namespace detail
 
 constexpr bool is_floating_point(DType dtype) noexcept {
   return detail::traits_of(dtype).category == detail::DTypeClass::Floating;
+}
+
+constexpr bool is_complex(DType dtype) noexcept {
+  return detail::traits_of(dtype).category == detail::DTypeClass::Complex;
 }
 
 /// Bytes in one element.
@@ -117,7 +148,7 @@ struct IntegerInfo {
   std::int64_t max;
   std::int64_t min;
 };
-/// Each throws `DTypeError` for a dtype of another kind.
+/// Each throws `DTypeError` for a dtype of another kind. A complex dtype has the limits of its parts.
 TENON_API FloatInfo finfo(DType dtype = get_default_dtype());
 TENON_API IntegerInfo iinfo(DType dtype);
 
@@ -128,10 +159,12 @@ TENON_API std::ostream& operator<<(std::ostream& out, DType dtype);
 template <class T>
 concept Element = std::is_same_v<T, bool> || std::is_same_v<T, std::uint8_t> || std::is_same_v<T, float> ||
                   std::is_same_v<T, double> || (std::is_integral_v<T> && sizeof(T) == 4) ||
-                  (std::is_integral_v<T> && std::is_signed_v<T> && !std::is_same_v<T, char> && sizeof(T) <= 8);
+                  (std::is_integral_v<T> && std::is_signed_v<T> && !std::is_same_v<T, char> && sizeof(T) <= 8) ||
+                  detail::ComplexNumber<T>;
 
 template <Element T>
 inline constexpr DType dtype_of = [] {
+  if (detail::ComplexNumber<T>) return sizeof(T) == 8 ? complex64 : complex128;
   if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? float32 : float64;
   if (std::is_same_v<T, bool>) return bool_;
   if (sizeof(T) == 1) return std::is_signed_v<T> ? int8 : uint8;

@@ -7,6 +7,7 @@
 #include <tenon/ops/activations.hpp>
 #include <tenon/ops/attention.hpp>
 #include <tenon/ops/bitwise.hpp>
+#include <tenon/ops/complex.hpp>
 #include <tenon/ops/convolution.hpp>
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/distances.hpp>
@@ -55,6 +56,12 @@ template <std::same_as<DType> T> Tensor arange(Scalar start, Scalar stop, Scalar
 template <std::same_as<Device> T> Tensor arange(Scalar start, Scalar stop, Scalar step, T device) { return arange(start, stop, step, TensorOptions{.device = device}); }
 template <std::same_as<DType> T> Tensor linspace(double start, double stop, std::int64_t count, T dtype) { return linspace(start, stop, count, TensorOptions{.dtype = dtype}); }
 template <std::same_as<Device> T> Tensor linspace(double start, double stop, std::int64_t count, T device) { return linspace(start, stop, count, TensorOptions{.device = device}); }
+template <std::same_as<DType> T> Tensor logspace(double start, double stop, std::int64_t count, double base, T dtype) { return logspace(start, stop, count, base, TensorOptions{.dtype = dtype}); }
+template <std::same_as<Device> T> Tensor logspace(double start, double stop, std::int64_t count, double base, T device) { return logspace(start, stop, count, base, TensorOptions{.device = device}); }
+template <std::same_as<DType> T> Tensor tril_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal, T dtype) { return tril_indices(rows, columns, diagonal, TensorOptions{.dtype = dtype}); }
+template <std::same_as<Device> T> Tensor tril_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal, T device) { return tril_indices(rows, columns, diagonal, TensorOptions{.device = device}); }
+template <std::same_as<DType> T> Tensor triu_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal, T dtype) { return triu_indices(rows, columns, diagonal, TensorOptions{.dtype = dtype}); }
+template <std::same_as<Device> T> Tensor triu_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal, T device) { return triu_indices(rows, columns, diagonal, TensorOptions{.device = device}); }
 template <std::same_as<DType> T> Tensor eye(std::int64_t size, T dtype) { return eye(size, TensorOptions{.dtype = dtype}); }
 template <std::same_as<Device> T> Tensor eye(std::int64_t size, T device) { return eye(size, TensorOptions{.device = device}); }
 template <std::same_as<DType> T> Tensor eye(std::int64_t rows, std::int64_t columns, T dtype) { return eye(rows, columns, TensorOptions{.dtype = dtype}); }
@@ -121,6 +128,10 @@ template <std::same_as<DType> T> Tensor detail::TensorMethods::mean(T dtype) con
 template <std::same_as<DType> T> Tensor mean(const Tensor& x, const Axes& axes, bool keepdim, T dtype) { return mean(x, axes, {keepdim, dtype}); }
 template <std::same_as<DType> T> Tensor detail::TensorMethods::mean(const Axes& axes, bool keepdim, T dtype) const { return mean(axes, {keepdim, dtype}); }
 template <std::same_as<bool> T> Tensor detail::TensorMethods::mean(const Axes& axes, T keepdim) const { return mean(axes, ReduceOptions{.keepdim = keepdim}); }
+template <std::same_as<bool> T> Tensor nansum(const Tensor& x, const Axes& axes, T keepdim) { return nansum(x, axes, ReduceOptions{.keepdim = keepdim}); }
+template <std::same_as<bool> T> Tensor detail::TensorMethods::nansum(const Axes& axes, T keepdim) const { return nansum(axes, ReduceOptions{.keepdim = keepdim}); }
+template <std::same_as<bool> T> Tensor nanmean(const Tensor& x, const Axes& axes, T keepdim) { return nanmean(x, axes, ReduceOptions{.keepdim = keepdim}); }
+template <std::same_as<bool> T> Tensor detail::TensorMethods::nanmean(const Axes& axes, T keepdim) const { return nanmean(axes, ReduceOptions{.keepdim = keepdim}); }
 template <std::same_as<bool> T> Tensor amax(const Tensor& x, const Axes& axes, T keepdim) { return amax(x, axes, ReduceOptions{.keepdim = keepdim}); }
 template <std::same_as<bool> T> Tensor detail::TensorMethods::amax(const Axes& axes, T keepdim) const { return amax(axes, ReduceOptions{.keepdim = keepdim}); }
 template <std::same_as<bool> T> Tensor amin(const Tensor& x, const Axes& axes, T keepdim) { return amin(x, axes, ReduceOptions{.keepdim = keepdim}); }

@@ -11,11 +11,13 @@
 #include <tenon/distributions.hpp>
 #include <tenon/error.hpp>
 #include <tenon/expr.hpp>
+#include <tenon/fft.hpp>
 #include <tenon/from_blob.hpp>
 #include <tenon/io/idx.hpp>
 #include <tenon/io/npy.hpp>
 #include <tenon/io/safetensors.hpp>
 #include <tenon/io/summary_writer.hpp>
+#include <tenon/io/weights.hpp>
 #include <tenon/kernel_op.hpp>
 #include <tenon/linalg.hpp>
 #include <tenon/log.hpp>
@@ -27,6 +29,7 @@
 #include <tenon/nn/losses.hpp>
 #include <tenon/nn/module_list.hpp>
 #include <tenon/nn/normalization.hpp>
+#include <tenon/nn/padding.hpp>
 #include <tenon/nn/pooling.hpp>
 #include <tenon/nn/recurrent.hpp>
 #include <tenon/nn/summary.hpp>
@@ -34,6 +37,7 @@
 #include <tenon/ops/activations.hpp>
 #include <tenon/ops/attention.hpp>
 #include <tenon/ops/bitwise.hpp>
+#include <tenon/ops/complex.hpp>
 #include <tenon/ops/convolution.hpp>
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/distances.hpp>

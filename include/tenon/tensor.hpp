@@ -119,6 +119,11 @@ class TENON_API Tensor : public detail::TensorMethods {
   /// Assigning to a temporary, as in `x[i] = y`, copies elements.
   Tensor& operator=(const Tensor& source) &&;
   Tensor& operator=(Scalar value) &&;
+  template <detail::ComplexNumber T>
+  Tensor& operator=(const T& value) && {
+    fill_(value);
+    return *this;
+  }
   /// `x[picks] = y` copies elements into `x`; see `operator[]`.
   void operator=(const Tensor& source) const&&;  // NOLINT(misc-unconventional-assign-operator)
   void operator=(Scalar value) const&&;          // NOLINT(misc-unconventional-assign-operator)
@@ -139,13 +144,14 @@ class TENON_API Tensor : public detail::TensorMethods {
   /// Its dtype and device.
   TensorOptions options() const;
   bool is_floating_point() const { return tenon::is_floating_point(dtype()); }
+  bool is_complex() const { return tenon::is_complex(dtype()); }
   bool is_cpu() const { return device().is_cpu(); }
   bool is_contiguous() const;
   bool is_contiguous(MemoryFormat format) const;
 
-  /// The only element, converted from any dtype. Waits for the device.
+  /// The only element, converted as by `to`. Waits for the device.
   template <class T>
-    requires std::is_arithmetic_v<T>
+    requires std::is_arithmetic_v<T> || Element<T>
   T item() const {
     if constexpr (Element<T>) {
       T value{};
@@ -155,7 +161,7 @@ class TENON_API Tensor : public detail::TensorMethods {
       return static_cast<T>(item<std::conditional_t<std::is_integral_v<T>, std::int64_t, double>>());
     }
   }
-  /// All elements in row-major order, converted from any dtype. Waits for the device.
+  /// All elements in row-major order, converted as by `to`. Waits for the device.
   template <Element T>
   std::vector<T> to_vector() const {
     std::vector<std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>> values(static_cast<std::size_t>(numel()));
@@ -204,7 +210,8 @@ class TENON_API Tensor : public detail::TensorMethods {
   Tensor new_ones(const Shape& shape, const TensorOptions& options = {}) const;
   Tensor new_full(const Shape& shape, Scalar value, const TensorOptions& options = {}) const;
 
-  /// A conversion returns this very tensor if nothing has to change, and is differentiable.
+  /// A conversion returns this very tensor if nothing has to change, and is differentiable. From complex to real
+  /// numbers it throws `DTypeError`: choose `real()` or `abs()`.
   Tensor to(DType dtype) const;
   Tensor to(const Device& device) const;
   Tensor to(const Device& device, DType dtype) const { return to(dtype).to(device); }
@@ -242,6 +249,8 @@ class TENON_API Tensor : public detail::TensorMethods {
   Tensor t() const;
   /// With the last two axes exchanged.
   Tensor mT() const;
+  /// The conjugate of that.
+  Tensor mH() const { return mT().conj(); }
   using TensorMethods::view;
   /// The same bytes as another dtype, without a gradient. If the sizes of elements differ, so does the last axis, which
   /// must be contiguous. A compiled step then treats the memory as it does any whose address the program has.
@@ -411,9 +420,13 @@ class TENON_API TensorOrScalar {
   template <class T>
     requires std::is_arithmetic_v<T>
   TensorOrScalar(T number) : TensorOrScalar(Scalar(number)) {}
+  template <detail::ComplexNumber T>
+  TensorOrScalar(const T& number) : tensor_(complex_number(number.real(), number.imag())) {}
 
  private:
   friend struct detail::TensorImpl;
+  static Tensor complex_number(double real, double imaginary);
+
   Tensor tensor_;
 };
 

@@ -41,6 +41,7 @@ Prepared prepare_sort(const Op& op);
 Prepared prepare_convolution(const Op& op);
 Prepared prepare_pooling(const Op& op);
 Prepared prepare_linalg(const Op& op);
+Prepared prepare_fft(const Op& op);
 
 /// Calls `visitor` with a value of the C++ type of float32, float64 or int64.
 template <class Visitor>

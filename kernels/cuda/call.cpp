@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -77,6 +78,8 @@ std::string Call::plan_text(std::string_view type, std::size_t first_word) {
   return text("plan_at<{}>(w[{}])", type, first_word);
 }
 
+std::string argument_list(std::span<const std::string> arguments) { return fmt::to_string(fmt::join(arguments, ", ")); }
+
 std::string_view stored_type(DType dtype) {
   switch (dtype) {
     case bool_: return "Flag";
@@ -91,6 +94,8 @@ std::string_view stored_type(DType dtype) {
     case float16: return "Half";
     case bfloat16: return "BFloat";
     case float32: return "float";
+    case complex64:
+    case complex128:  // No launch has these.
     case float64: break;
   }
   return "double";

@@ -8,6 +8,7 @@
 #include <array>
 #include <compare>
 #include <cstring>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -86,6 +87,9 @@ struct Call {
  private:
   static std::string plan_text(std::string_view type, std::size_t first_word);
 };
+
+/// With commas between them.
+std::string argument_list(std::span<const std::string> arguments);
 
 /// The most words that a kernel's parameter can hold.
 inline constexpr std::size_t max_words = 4088;

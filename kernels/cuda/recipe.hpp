@@ -17,6 +17,12 @@ struct CardLimits {
   std::int64_t shared_bytes = 0;  ///< The most that one block can have.
 };
 
+/// The part of an op that cuSOLVER or cuFFT does.
+struct LibraryStep {
+  std::size_t position;     ///< So many calls come before it.
+  std::vector<Slot> slots;  ///< As the op's `add_` function lists them.
+};
+
 /// How to run one op on a card.
 struct Recipe {
   Recipe(const Op& op, const CardLimits& limits);
@@ -28,6 +34,7 @@ struct Recipe {
   std::vector<Call> calls;
   /// A `Matmul` for cuBLASLt. The only call, if there is one, copies its third input to the output.
   std::optional<Op> library_matmul;
+  std::optional<LibraryStep> library_step;
   std::size_t workspace_bytes = 0;
   std::string refusal;
 };
@@ -44,6 +51,16 @@ void add_scan(Recipe& recipe, const Op& op, Slots slots);
 void add_sort(Recipe& recipe, const Op& op, Slots slots);
 void add_pooling(Recipe& recipe, const Op& op, Slots slots);
 void add_convolution(Recipe& recipe, const Op& op, Slots slots);
+/// The library's slots are its input and its output.
+void add_fft(Recipe& recipe, const Op& op, Slots slots);
+/// The library's slots, with column-major matrices that it overwrites:
+/// - `Cholesky`: the matrices, and their statuses;
+/// - `Lu`: the matrices, pivots and statuses;
+/// - `TriangularSolve` and `LuSolve`: the op's own first operand, and the row-major right-hand sides;
+/// - `Qr`: the matrices, room for Q, for one matrix's scales, and for a status;
+/// - `Eigh`: the matrices, eigenvalues and statuses;
+/// - `Svd`: the transposes, singular values and statuses, and the transposes' U and V.
+void add_linalg(Recipe& recipe, const Op& op, Slots slots);
 
 /// Whether `add_convolution` takes the convolution and its weight's gradient. The rest are for cuDNN.
 bool convolves_directly(const Window& window, DType dtype, const Shape& image, const Shape& result);
@@ -51,6 +68,15 @@ bool convolves_directly(const Window& window, DType dtype, const Shape& image, c
 std::string sliding_type(const WindowAxis& axis);
 
 void add_copy(Recipe& recipe, const Operand& from, const Operand& to, Slot from_slot, Slot to_slot);
+/// A launch with a thread for each of `count` elements. `write` returns a statement in which `at` numbers those.
+template <class Write>
+void add_for_each(Recipe& recipe, std::string_view name, std::string_view header, std::int64_t count,
+                  const Write& write) {
+  Call call{.name = name, .header = header, .blocks = ceil_div(count, block_threads)};
+  call.body = "const i64 at = thread_number(block);\nif (at >= " + call.pass(count) + ") return;\n";
+  call.body += write(call) + ";\n";
+  recipe.calls.push_back(std::move(call));
+}
 /// In new workspace.
 Slot add_zeros(Recipe& recipe, DType dtype, std::int64_t count);
 

@@ -23,7 +23,7 @@ class ParameterMaker {
  public:
   template <class Options>
   ParameterMaker(const char* layer, const Options& options) : layer_(layer), options_{options.dtype, options.device} {
-    require_floating(layer, options.dtype, "the dtype");
+    require_inexact(layer, options.dtype, "the dtype");
   }
 
   Tensor constant(const Shape& shape, double value) const { return planned(shape).filled_with(value); }

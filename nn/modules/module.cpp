@@ -65,8 +65,8 @@ std::vector<Tensor> unnamed(const Module& module, ModuleState::Collection collec
 void relocate_all(const Module& module, const std::optional<Device>& device, std::optional<DType> dtype) {
   for (const std::vector<Tensor>& tensors : {module.parameters(), module.buffers()}) {
     for (const Tensor& x : tensors) {
-      detail::relocate(x, device.value_or(x.device()).state(),
-                       is_floating_point(x.dtype()) ? dtype.value_or(x.dtype()) : x.dtype());
+      const DType wanted = detail::is_inexact(x.dtype()) ? dtype.value_or(x.dtype()) : x.dtype();
+      detail::relocate(x, device.value_or(x.device()).state(), x.is_complex() ? detail::complex_dtype(wanted) : wanted);
     }
   }
 }
@@ -124,7 +124,8 @@ void Module::requires_grad_(bool required) const {
 void Module::to(const Device& device) const { relocate_all(*this, device, {}); }
 
 void Module::to(DType dtype) const {
-  if (!is_floating_point(dtype)) fail<DTypeError>("Module::to: parameters must stay floating, and cannot be {}", dtype);
+  if (!detail::is_inexact(dtype))
+    fail<DTypeError>("Module::to: parameters must stay floating, and cannot be {}", dtype);
   relocate_all(*this, {}, dtype);
 }
 

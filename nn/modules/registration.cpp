@@ -35,7 +35,7 @@ const Tensor& as_parameter(const char* op, std::string_view name, const Tensor& 
   if (!x.is_leaf()) fail<ValueError>("{}: \"{}\" is computed from other tensors; detach() it", op, name);
   const TensorImpl& impl = x.impl();
   const bool is_frozen = impl.is_frozen || (impl.base && impl.base->is_frozen);
-  if (!is_frozen || !is_floating_point(x.dtype())) x.requires_grad_();
+  if (!is_frozen || !is_inexact(x.dtype())) x.requires_grad_();
   return x;
 }
 

@@ -2,7 +2,10 @@
 
 #include "nn/modules/construction.hpp"
 
+#include <tenon/nn/init.hpp>
 #include <tenon/nn/transformer.hpp>
+#include <tenon/ops/creation.hpp>
+#include <tenon/ops/indexing.hpp>
 
 namespace tenon::nn {
 
@@ -41,6 +44,14 @@ ModuleList<Layer> clones_of(const char* name, const Layer& layer, std::int64_t c
   ModuleList<Layer> layers;
   for (std::int64_t i = 0; i < count; ++i) layers.push_back(nn::clone(layer));
   return layers;
+}
+
+template <class Stack, class Layer>
+Stack stack_of(std::int64_t count, const TransformerOptions& whole) {
+  const TransformerEncoderLayerOptions options{
+      whole.dim_feedforward, whole.dropout, whole.activation, whole.layer_norm_eps, whole.batch_first,
+      whole.norm_first,      whole.bias,    whole.dtype,      whole.device};
+  return Stack(Layer(whole.d_model, whole.nhead, options), count, {.norm = layer_norm_of(whole.d_model, options)});
 }
 
 }  // namespace
@@ -153,6 +164,34 @@ Tensor TransformerDecoder::operator()(const Tensor& tgt, const Tensor& memory,
                                       const TransformerDecoderForwardOptions& options) const {
   const Tensor input = before_call(tgt);
   return after_call(input, forward(input, memory, options));
+}
+
+Transformer::Transformer(const TransformerOptions& options)
+    : Module("Transformer"),
+      encoder(register_module(
+          "encoder", stack_of<TransformerEncoder, TransformerEncoderLayer>(options.num_encoder_layers, options))),
+      decoder(register_module(
+          "decoder", stack_of<TransformerDecoder, TransformerDecoderLayer>(options.num_decoder_layers, options))) {
+  allow_hooks();
+  for (const Tensor& parameter : parameters()) {
+    if (parameter.dim() > 1) init::xavier_uniform_(parameter);
+  }
+}
+
+Tensor Transformer::forward(const Tensor& src, const Tensor& tgt, const TransformerForwardOptions& options) const {
+  const Tensor memory = encoder(src, {options.src_mask, options.src_key_padding_mask, options.src_is_causal});
+  return decoder(tgt, memory,
+                 {options.tgt_mask, options.memory_mask, options.tgt_key_padding_mask, options.memory_key_padding_mask,
+                  options.tgt_is_causal, options.memory_is_causal});
+}
+
+Tensor Transformer::operator()(const Tensor& src, const Tensor& tgt, const TransformerForwardOptions& options) const {
+  const Tensor input = before_call(src);
+  return after_call(input, forward(input, tgt, options));
+}
+
+Tensor Transformer::generate_square_subsequent_mask(std::int64_t size, const TensorOptions& options) {
+  return triu(full({size, size}, -__builtin_inf(), options), 1);
 }
 
 }  // namespace tenon::nn

@@ -30,6 +30,7 @@ Tensor clip_grad_norm_(const TensorList& parameters, double max_norm) {
   for (const Tensor& parameter : without_duplicates(parameters)) {
     Tensor gradient = parameter.grad();
     if (!gradient.defined()) continue;
+    if (gradient.is_complex()) gradient = make_tensor(view_of(gradient).as_reals());
     views.push_back(&view_of(gradient));
     dtype = promote_types(dtype, views.back()->dtype);
     gradients.push_back(std::move(gradient));
@@ -70,7 +71,9 @@ void clip_grad_value_(const TensorList& parameters, double clip_value) {
   const View limit = View::scalar(clip_value);
   for (const Tensor& parameter : without_duplicates(parameters)) {
     const Tensor gradient = parameter.grad();
-    if (gradient.defined()) bound.write(gradient.dtype(), {&view_of(gradient), &limit}, {&view_of(gradient)});
+    if (!gradient.defined()) continue;
+    const View reals = view_of(gradient).as_reals();
+    bound.write(reals.dtype, {&reals, &limit}, {&reals});
   }
 }
 

@@ -18,7 +18,7 @@ using namespace detail;
 namespace {
 
 void check_average_target(const char* op, const Tensor& x) {
-  require_floating(op, x.dtype(), "each tensor");
+  require_inexact(op, x.dtype(), "each tensor");
   if (!x.is_leaf() || is_broadcast(x.shape(), x.strides())) {
     fail<ValueError>("{}: a tensor of shape {} is not a leaf with elements of its own", op, x.shape());
   }
@@ -55,7 +55,7 @@ void EMA::update() const {
     const Expr kept = where(read_as(warms_up, Kind::Truth), minimum(decay, early), decay);
     return std::vector{done + 1, where(done == 0, 1, 1 - kept)};
   });
-  static const Formula& blend = builtin("EMA", [](const Expr& average, const Expr& p, const Expr& weight) {
+  static const Formula& blend = complex_builtin("EMA", [](const Expr& average, const Expr& p, const Expr& weight) {
     return where(weight == 1, p, average + weight * (p - average));
   });
   const Override phase(modes.phase, Phase::Optimizer);

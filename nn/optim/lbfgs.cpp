@@ -1,5 +1,6 @@
 // The iterations of L-BFGS, and its estimate of the inverse Hessian.
 
+#include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
 #include "nn/optim/line_search.hpp"
 #include "nn/optim/optimizer_state.hpp"
@@ -30,11 +31,11 @@ class LbfgsState {
     }
     std::int64_t count = 0;
     for (const Tensor& parameter : parameters_) {
-      require_floating("LBFGS", parameter.dtype(), "each parameter");
-      if (!parameter.is_leaf() || parameter.dtype() != parameters_[0].dtype()) {
+      require_inexact("LBFGS", parameter.dtype(), "each parameter");
+      if (!parameter.is_leaf() || real_dtype(parameter.dtype()) != real_dtype(parameters_[0].dtype())) {
         fail<ValueError>("LBFGS: a parameter of shape {} is not a leaf of the first one's dtype", parameter.shape());
       }
-      count += parameter.numel();
+      count += view_of(parameter).as_reals().numel();
     }
     if (count == 0) fail<ValueError>("LBFGS: there are no parameters");
     history_ = zeros({options.history_size, 2, count}, vector_options());
@@ -86,7 +87,7 @@ class LbfgsState {
   }
 
  private:
-  DType vector_dtype() const { return backend::register_type(parameters_[0].dtype()); }
+  DType vector_dtype() const { return backend::register_type(real_dtype(parameters_[0].dtype())); }
   TensorOptions vector_options() const { return {vector_dtype(), parameters_[0].device()}; }
   void follow_parameters() const {
     for (const Tensor* vectors : {&history_, &last_})
@@ -100,17 +101,17 @@ class LbfgsState {
   Tensor flat_gradient() const {
     TensorList parts;
     for (const Tensor& parameter : parameters_)
-      parts.push_back(parameter.grad().defined() ? parameter.grad() : zeros_like(parameter));
+      parts.push_back(as_reals(parameter.grad().defined() ? parameter.grad() : zeros_like(parameter)));
     return nn::parameters_to_vector(parts).to(vector_options());
   }
 
   /// Moves the parameters along `direction`, and returns the point where they end.
   LinePoint advance(const std::function<Tensor()>& evaluate, const LinePoint& here, const Tensor& direction,
                     double length, double resolution) const {
-    const Tensor origin = nn::parameters_to_vector(parameters_).clone();
-    const auto move = [&](double by) {
-      nn::vector_to_parameters(by == 0 ? origin : origin + by * direction, parameters_);
-    };
+    TensorList reals;
+    for (const Tensor& parameter : parameters_) reals.push_back(as_reals(parameter.detach()));
+    const Tensor origin = nn::parameters_to_vector(reals).clone();
+    const auto move = [&](double by) { nn::vector_to_parameters(by == 0 ? origin : origin + by * direction, reals); };
     const auto point_at = [&](double by) {
       move(by);
       LinePoint point{.length = by, .loss = evaluate().item<double>(), .gradient = flat_gradient().clone()};

@@ -71,7 +71,7 @@ OptimizerState::OptimizerState(const char* name, std::vector<Group> groups, Reso
 void OptimizerState::admit(Group& group) const {
   group.parameters = without_duplicates(group.parameters);
   for (const Tensor& parameter : group.parameters) {
-    require_floating(name_, parameter.dtype(), "each parameter");
+    require_inexact(name_, parameter.dtype(), "each parameter");
     const View& view = view_of(parameter);
     if (!parameter.is_leaf() || is_broadcast(view.shape, view.strides) || overlaps_itself(view.shape, view.strides)) {
       fail<ValueError>("{}: a parameter of shape {} is not a leaf with elements of its own", name_, view.shape);

@@ -77,6 +77,12 @@ void UpdateRule::advance(const Shared& shared, const View& counts, const View& c
 
 void UpdateRule::update(const Shared& shared, const View& parameter, const View& gradient, const Tensor& direction,
                         const TensorList& moments, const View& coefficients) const {
+  if (is_complex(parameter.dtype)) {
+    // As in PyTorch, each part is a parameter of its own.
+    TensorList parts;
+    for (const Tensor& moment : moments) parts.push_back(make_tensor(view_of(moment).as_reals()));
+    return update(shared, parameter.as_reals(), gradient.as_reals(), direction, parts, coefficients);
+  }
   ViewList operands = operands_for(shared);
   operands[Parameter] = &parameter;
   operands[Gradient] = &gradient;

@@ -72,7 +72,7 @@ Tensor matrix_norm(const Tensor& a, const NormOrder& order, const Axes& axes, co
   if (a.dim() < 2 || axes.size() != 2) fail<ShapeError>("{}: it needs two axes of shape {}", op, a.shape());
   const Shape shape = reduced_shape(a.shape(), checked_axes(op, axes, a.shape()), options.keepdim);
   const Tensor x = cast(a, options.dtype.value_or(a.dtype())).movedim(axes, {-2, -1});
-  require_floating(op, x.dtype());
+  require_inexact(op, x.dtype());
   if (order.kind == NormOrder::Kind::Frobenius) return tenon::norm(x, 2, {-2, -1}).reshape(shape);
   if (order.kind == NormOrder::Kind::Nuclear) return svdvals(x).sum(-1).reshape(shape);
   const double magnitude = std::abs(order.value);

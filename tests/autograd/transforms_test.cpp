@@ -166,7 +166,6 @@ TENON_BACKEND_TEST(transforms, a_tensor_that_escapes_vmap_never_shows_its_earlie
 }
 
 TENON_BACKEND_TEST(transforms, jacobians_and_products_agree_with_row_by_row_ones) {
-  const WithFallback fallback;
   const Tensor x = randn({2, 2}, float64);
   const Tensor v = randn({2, 2}, float64);
   const auto f = [](const Tensor& a) { return linalg::solve(a.mm(a.t()) + eye(2), a[0].sin()).cumsum(0).softmax(0); };

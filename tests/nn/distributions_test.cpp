@@ -1,6 +1,5 @@
 // Each distribution against its own samples, against known values, and with parameters out of range.
 
-#include "tests/support/scopes.hpp"
 #include "tests/support/test.hpp"
 
 #include <cmath>
@@ -46,7 +45,6 @@ void check_against_samples(const char* name, const Make& make) {
 }
 
 TENON_BACKEND_TEST(probability, moments_entropies_divergences_and_slopes_match_samples) {
-  const WithFallback fallback;
   check_against_samples("Normal", [](const Tensor& a) { return Normal(-a, a.sqrt()); });
   check_against_samples("Uniform", [](const Tensor& a) { return Uniform(-1, a); });
   check_against_samples("Exponential", [](const Tensor& a) { return Exponential(a); });

@@ -36,6 +36,9 @@ void add_contraction_rows(OpTable& table) {
   table.add_anchored(
       "cosine_similarity", {real({batch, 4}), real({1, 4})}, [](Tensors x) { return cosine_similarity(x[0], x[1]); },
       reals);
+  table.add_anchored(
+      "pairwise_distance", {real({batch, 4}), real({4})},
+      [](Tensors x) { return pairwise_distance(x[0], x[1], {.eps = 0.125}); }, reals);
 }
 
 }  // namespace tenon::test

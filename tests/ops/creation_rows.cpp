@@ -67,6 +67,11 @@ void add_creation_rows(OpTable& table) {
   };
   table.add("one_hot", {indices({batch, 2}, 5)}, [](Tensors x) { return one_hot(x[0], 5); }, hot,
             {.gives = Gives::Int64});
+  table.add_anchored("logspace", model, [](Tensors x) { return logspace(0, 6, 4, 2, like(x)); }, numbers);
+  table.add_anchored("tril_indices", model, [](Tensors x) { return tril_indices(x[0].size(0), 4, -1); },
+                     {.gives = Gives::Int64});
+  table.add_anchored("triu_indices", model, [](Tensors x) { return triu_indices(x[0].size(0), 4, -1); },
+                     {.gives = Gives::Int64});
 }
 
 }  // namespace tenon::test

@@ -122,6 +122,16 @@ void add_function_rows(OpTable& table) {
                      {.gives = Gives::Real});
   table.add_anchored("glu", {real({batch, 4})}, [](Tensors x) { return glu(x[0]); }, {.gives = Gives::Real});
   add_bitwise_rows(table);
+  table.add_anchored("frac", {real({batch, 4})}, [](Tensors x) { return frac(x[0]); },
+                     {.takes = Takes::Reals, .zero_dim = true});
+  table.add_anchored("clip", {real({batch, 4})}, [](Tensors x) { return clip(x[0], -0.75, 1.25); },
+                     {.gives = Gives::Real, .zero_dim = true});
+  table.add_anchored("deg2rad", {real({batch, 4})}, [](Tensors x) { return deg2rad(x[0]); },
+                     {.gives = Gives::Real, .zero_dim = true});
+  table.add_anchored("rad2deg", {real({batch, 4})}, [](Tensors x) { return rad2deg(x[0]); },
+                     {.gives = Gives::Real, .zero_dim = true});
+  table.add_anchored("sinc", {real({batch, 4})}, [](Tensors x) { return sinc(x[0]); },
+                     {.gives = Gives::Real, .zero_dim = true});
 }
 
 }  // namespace tenon::test

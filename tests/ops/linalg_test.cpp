@@ -1,6 +1,5 @@
 // Linear algebra against its identities, against finite differences, and on matrices that fail.
 
-#include "tests/support/scopes.hpp"
 #include "tests/support/test.hpp"
 
 #include <cmath>
@@ -11,8 +10,8 @@ namespace {
 
 using namespace linalg;
 
-/// On both sides of the size at which LAPACK takes over.
-constexpr std::array matrix_sides{0, 1, 3, 8, 9, 70};
+/// On both sides of the sizes at which LAPACK takes over, and on a GPU a warp and then cuSOLVER.
+constexpr std::array matrix_sides{0, 1, 3, 8, 9, 35, 70};
 
 Tensor random_matrices(int64_t rows, int64_t columns, DType dtype = float64) {
   return randn({2, rows, columns}, dtype);
@@ -54,7 +53,6 @@ void check_factorisations(const Tensor& a) {
 }
 
 TENON_BACKEND_TEST(linear_algebra, factors_multiply_back) {
-  const WithFallback fallback;
   for (const DType dtype : {float32, float64}) {
     for (const int n : matrix_sides) {
       for (const int more : {0, 2}) {
@@ -62,15 +60,43 @@ TENON_BACKEND_TEST(linear_algebra, factors_multiply_back) {
         check_factorisations(random_matrices(n + more, n, dtype).mT());
       }
     }
-    for (const int n : {6, 14}) {
+    for (const int n : {6, 14, 66}) {
       check_factorisations(stack({hilbert_matrix(n), ones({n, n}), zeros({n, n}), eye(n)}).to(dtype));
     }
     check_factorisations(empty({0, 3, 3}, dtype));
+    check_factorisations(randn({300, 3, 3}, dtype));
+  }
+}
+
+TENON_BACKEND_TEST(linear_algebra, huge_and_tiny_values_keep_their_digits) {
+  for (const int n : {3, 12, 70}) {
+    const Tensor a = random_matrices(n, n, float32);
+    const Tolerance error = identity_error(a);
+    for (const double scale : {0x1p100, 0x1p-100}) {
+      BOOST_TEST_INFO_SCOPE(n << " " << scale);
+      check_close(svdvals(a * scale) / scale, svdvals(a), error);
+      check_close(eigvalsh(a * scale) / scale, eigvalsh(a), error);
+      check_close(qr(a * scale).r / scale, qr(a).r, error);
+    }
+  }
+}
+
+TENON_BACKEND_TEST(linear_algebra, large_matrices_in_a_compiled_step) {
+  const auto step = [](const Tensor& a) {
+    const Tensor solved = solve(positive_definite(a), a) + solve(positive_definite(a), a.sum(-1)).unsqueeze(-1);
+    return grad((solved + cholesky(positive_definite(a)) + qr(a).r).square().sum(), a)[0];
+  };
+  const auto with_spectra = [&](const Tensor& a) { return step(a) + (eigvalsh(a) + svdvals(a)).unsqueeze(-1); };
+  for (const TensorFunction& function : {TensorFunction(step), TensorFunction(with_spectra)}) {
+    const auto compiled = compile(function);
+    for (int call = 0; call < 4; ++call) {
+      const Tensor a = random_matrices(70, 70).requires_grad_();
+      check_close(compiled(a), function(a), within(1e-7));
+    }
   }
 }
 
 TENON_BACKEND_TEST(linear_algebra, solutions_solve) {
-  const WithFallback fallback;
   const Tolerance error = within(1e-9);
   for (const int n : matrix_sides) {
     BOOST_TEST_INFO_SCOPE(n);
@@ -98,7 +124,6 @@ TENON_BACKEND_TEST(linear_algebra, solutions_solve) {
 }
 
 TENON_BACKEND_TEST(linear_algebra, known_values) {
-  const WithFallback fallback;
   const Tensor exchange = eye(5, float64)[tensor({1, 0, 2, 3, 4})];
   check_values(det(stack({2 * exchange, exchange.matmul(exchange)})), {-32, 1});
   const Tensor turn = tensor({{0, -1}, {1, 0}}, float64);
@@ -154,7 +179,6 @@ std::vector<std::pair<const char*, TensorFunction>> matrix_functions(bool is_squ
 }
 
 TENON_BACKEND_TEST(linear_algebra, two_derivatives_eager_and_compiled) {
-  const WithFallback fallback;
   for (const auto& [rows, columns] : {std::pair{4, 4}, {3, 2}, {2, 3}}) {
     const Tensor a = (random_matrices(rows, columns) / 2 + eye(rows, columns).flip(0) * 2).requires_grad_();
     for (const auto& [name, function] : matrix_functions(rows == columns)) {
@@ -178,7 +202,6 @@ TENON_BACKEND_TEST(linear_algebra, two_derivatives_eager_and_compiled) {
 }
 
 TENON_BACKEND_TEST(linear_algebra, gradients_at_singular_points) {
-  const WithFallback fallback;
   for (const int n : {3, 5, 10}) {
     const Tensor a = diag(arange(n, float64)).requires_grad_();
     check_close(grad(det(a), a)[0], diag((arange(n) == 0) * std::tgamma(n)), Tolerance{1e-12, 1e-9});
@@ -192,7 +215,6 @@ TENON_BACKEND_TEST(linear_algebra, gradients_at_singular_points) {
 }
 
 TENON_BACKEND_TEST(linear_algebra, a_slope_that_cannot_be_had_is_nan_and_not_wrong) {
-  const WithFallback fallback;
   const Tensor a = stack({eye(4, float64), diag(arange(1, 5, float64))}).requires_grad_();
   const auto [values, vectors] = eigh(a);
   const auto [u, s, vh] = svd(a);
@@ -207,8 +229,7 @@ TENON_BACKEND_TEST(linear_algebra, a_slope_that_cannot_be_had_is_nan_and_not_wro
 }
 
 TENON_BACKEND_TEST(linear_algebra, failures_name_the_matrix) {
-  const WithFallback fallback;
-  for (const int n : {3, 12}) {
+  for (const int n : {3, 12, 70}) {
     const Tensor a = eye(n).repeat({2, 2, 1, 1});
     a.index({1, 0, 1, 1}) = 0;
     check_values(cholesky_ex(a).info, {0, 0, 2, 0});

@@ -33,6 +33,7 @@ std::vector<OpRow> make_rows() {
                                          {"maps", add_map_rows},
                                          {"maps", add_function_rows},
                                          {"products", add_product_rows},
+                                         {"complex", add_complex_rows},
                                          {"products", add_contraction_rows},
                                          {"random", add_random_rows},
                                          {"reductions", add_reduction_rows},

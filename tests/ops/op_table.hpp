@@ -106,6 +106,7 @@ class OpTable {
 const std::vector<OpRow>& op_rows();
 
 void add_attention_rows(OpTable& table);
+void add_complex_rows(OpTable& table);
 void add_contraction_rows(OpTable& table);
 void add_creation_rows(OpTable& table);
 void add_function_rows(OpTable& table);

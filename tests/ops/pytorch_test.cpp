@@ -1,6 +1,7 @@
 // All backends share the scalar IR, so they could agree on a mistake. These results come from PyTorch instead.
 
 #include "tests/ops/op_table.hpp"
+#include "tests/ops/science_runs.hpp"
 #include "tests/support/test.hpp"
 
 #include <algorithm>
@@ -29,8 +30,8 @@ std::string next_word(std::istream& fields) {
 }
 
 DType next_dtype(std::istream& fields) {
-  const auto* found = std::ranges::find(all_dtypes, next_word(fields), [](DType dtype) { return to_string(dtype); });
-  return all_dtypes.at(found - all_dtypes.begin());
+  const auto& table = detail::dtype_table;
+  return table.at(std::ranges::find(table, next_word(fields), &detail::DTypeTraits::name) - table.begin()).dtype;
 }
 
 Tensor next_tensor(std::istream& fields) {
@@ -38,7 +39,9 @@ Tensor next_tensor(std::istream& fields) {
   Array x;
   for (int rank = std::stoi(next_word(fields)); rank > 0; --rank) x.shape.push_back(std::stoi(next_word(fields)));
   for (std::string word; fields >> word;) x.values.push_back(std::stod(word));
-  return to_tensor(x, dtype);
+  if (!is_complex(dtype)) return to_tensor(x, dtype);
+  x.shape.push_back(2);
+  return view_as_complex(to_tensor(x, detail::real_dtype(dtype))).detach();
 }
 
 /// Inputs: features, labels, and the weight and bias to start from.
@@ -70,6 +73,7 @@ std::map<std::string, Run> runs_by_name() {
       {"train:adamw", adamw({})},
       {"train:adamw_tuned", adamw({.lr = 0.3, .beta1 = 0.8, .beta2 = 0.9, .eps = 0.01, .weight_decay = 0.2})}};
   for (const OpRow& row : op_rows()) runs[row.name] = row.run;
+  runs.merge(science_runs());
   return runs;
 }
 
@@ -83,7 +87,9 @@ struct Case {
 
 std::vector<Case> read_cases() {
   std::vector<Case> cases;
-  for (const std::string& line : fixture_lines("pytorch_values.txt")) {
+  std::vector<std::string> lines = fixture_lines("pytorch_values.txt");
+  std::ranges::copy(fixture_lines("pytorch_science.txt"), std::back_inserter(lines));
+  for (const std::string& line : lines) {
     std::istringstream fields(line);
     const std::string role = next_word(fields);
     if (role == "case") {

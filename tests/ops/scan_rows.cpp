@@ -85,6 +85,11 @@ void add_scan_rows(OpTable& table) {
       "unique:slabs", {constant({batch, 2}, -2, 2)},
       [](Tensors x) { return unique(cat({x[0], x[0].flip(1), x[0]}), {.return_counts = true, .axis = 0}).counts; },
       {.gives = Gives::Int64});
+  table.add_anchored("nansum", {real({batch, 4})}, [](Tensors x) { return nansum(x[0], 1); }, {.gives = Gives::Wide});
+  table.add_anchored("nanmean", {real({batch, 4})}, [](Tensors x) { return nanmean(x[0], 1); }, reals);
+  table.add_anchored("searchsorted:sorter", {constant({batch, 5}, -2, 2), constant({batch, 4}, -2, 2)},
+                     [](Tensors x) { return searchsorted(x[0], x[1], {.sorter = argsort(x[0])}); },
+                     {.gives = Gives::Int64});
 }
 
 }  // namespace tenon::test

@@ -37,6 +37,7 @@ void add_shape_rows(OpTable& table) {
                      [](Tensors x) { return pad_sequence({x[0], x[1]}); });
   table.add_anchored("pad_sequence:left", {real({1}), real({batch})},
                      [](Tensors x) { return pad_sequence({x[0], x[1]}, {true, 1, PaddingSide::Left}); });
+  table.add_anchored("concat", {real({batch, 2}), real({batch, 1})}, [](Tensors x) { return concat({x[0], x[1]}, 1); });
 }
 
 }  // namespace tenon::test

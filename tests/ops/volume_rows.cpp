@@ -79,6 +79,28 @@ void add_volume_rows(OpTable& table) {
       [](Tensors x) { return grid_sample(x[0], x[1].slice(-1, 1)); }, reals);
   table.add_anchored(
       "affine_grid", {real({2, 2, 4})}, [](Tensors x) { return affine_grid(x[0].slice(-1, 1), {2, 1, 2, 4}); }, reals);
+  table.add_anchored("adaptive_max_pool1d_with_indices", {real({batch, 1, 5})},
+                     [](Tensors x) { return adaptive_max_pool1d_with_indices(x[0], 2).indices; },
+                     {.takes = Takes::Reals, .gives = Gives::Int64});
+  table.add_anchored("adaptive_max_pool2d_with_indices", {real({batch, 1, 2, 5})},
+                     [](Tensors x) { return adaptive_max_pool2d_with_indices(x[0], 2).indices; },
+                     {.takes = Takes::Reals, .gives = Gives::Int64});
+  table.add_anchored("adaptive_max_pool3d_with_indices", {real({batch, 1, 2, 2, 5})},
+                     [](Tensors x) { return adaptive_max_pool3d_with_indices(x[0], 2).indices; },
+                     {.takes = Takes::Reals, .gives = Gives::Int64});
+  table.add_anchored(
+      "interpolate:antialias", {real({batch, 1, 2, 7})},
+      [](Tensors x) {
+        return interpolate(x[0], {.size = {4, 2}, .mode = InterpolateMode::Bilinear, .antialias = true});
+      },
+      reals);
+  table.add_anchored(
+      "interpolate:antialias_cubic", {real({batch, 1, 2, 7})},
+      [](Tensors x) {
+        return interpolate(
+            x[0], {.size = {4, 2}, .mode = InterpolateMode::Bicubic, .align_corners = true, .antialias = true});
+      },
+      reals);
 }
 
 }  // namespace tenon::test

@@ -2,6 +2,7 @@
 
 #include "tests/support/checks.hpp"
 
+#include <tenon/ops/complex.hpp>
 #include <tenon/ops/creation.hpp>
 
 #include <boost/core/demangle.hpp>
@@ -57,6 +58,9 @@ void check_close(const Tensor& actual, const Array& expected, std::optional<Tole
 }
 
 void check_close(const Tensor& actual, const Tensor& expected, std::optional<Tolerance> tolerance, Where where) {
+  if (actual.defined() && actual.is_complex() && expected.is_complex()) {
+    return check_close(view_as_real(actual), view_as_real(expected), tolerance, where);
+  }
   check_close(actual, to_array(expected), tolerance, where);
 }
 

@@ -44,12 +44,6 @@ class CapturedLog : detail::Scope {
   LogSink previous_;
 };
 
-/// A session on the same device that may fall back to the CPU, quietly: for ops that a GPU has no kernels for.
-struct WithFallback {
-  CapturedLog warnings;
-  DeviceSession session{DeviceSession::current().device()};
-};
-
 class ScopedThreadCount : detail::Scope {
  public:
   explicit ScopedThreadCount(int count) { set_num_threads(count); }

@@ -87,7 +87,7 @@ std::string known_refusal(const Op& op) {
 }
 
 /// A graph whose tensors are numbered as the op's arguments are.
-class GraphCall final : public LibraryCall {
+class GraphCall final : public TunableCall {
  public:
   GraphCall(const Op& op, Handle& handle)
       : name_(op.name),

@@ -78,6 +78,11 @@ enum class OpKind : std::uint8_t {
   /// inputs as they are. Memory that a member writes is touched only by later ones, which read it with the same
   /// `link`, and never read a sum. So a block of rows can pass through them all.
   Chain,
+  /// The discrete Fourier transform over all axes of `shape` but the first, of which there are one to three, none
+  /// empty. The input and the output are contiguous, float32 or float64, and do not overlap. A complex one has a
+  /// further
+  /// axis for its two parts. The spectrum of a real signal has n / 2 + 1 frequencies along its last axis.
+  Fft,
 };
 
 /// Kinds that share their attributes.
@@ -94,7 +99,8 @@ enum class OpFamily : std::uint8_t {
   Pool,
   User,
   Linalg,
-  Recurrence
+  Recurrence,
+  Fft
 };
 
 struct OpKindTraits {
@@ -130,6 +136,7 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::Linalg: return {"linalg", OpFamily::Linalg};
     case OpKind::Recurrence: return {"recurrence", OpFamily::Recurrence, false, true};
     case OpKind::Chain: return {"chain", OpFamily::Group};
+    case OpKind::Fft: return {"fft", OpFamily::Fft};
   }
   return {};
 }
@@ -252,6 +259,20 @@ struct LinalgAttributes {
   friend bool operator==(const LinalgAttributes&, const LinalgAttributes&) = default;
 };
 
+enum class FftType : std::uint8_t {
+  Forward,
+  Inverse,
+  FromReal,  ///< Forward.
+  ToReal,    ///< Inverse. What no real signal's spectrum could hold, such as an imaginary mean, is ignored.
+};
+
+struct FftAttributes {
+  FftType fft_type = FftType::Forward;
+  double fft_scale = 1;  ///< Multiplies the plain sums.
+
+  friend bool operator==(const FftAttributes&, const FftAttributes&) = default;
+};
+
 struct Op;
 
 /// A user's kernel, for each kind of device. A backend that has no function here refuses the op.
@@ -287,7 +308,8 @@ struct OpAttributes : KernelOptions,
                       AttentionAttributes,
                       WindowAttributes,
                       UserAttributes,
-                      LinalgAttributes {};
+                      LinalgAttributes,
+                      FftAttributes {};
 
 /// One launch, as data. The operands of a program have the rank of `shape`; an output with one element for each row
 /// has stride 0 along the reduced axes. An output overlaps an input only element for element.

@@ -156,9 +156,10 @@ constexpr OpcodeTraits traits_of(Opcode opcode) noexcept {
 constexpr int arity(Opcode opcode) noexcept { return traits_of(opcode).arity; }
 constexpr bool is_reduction(Opcode opcode) noexcept { return traits_of(opcode).category == OpcodeClass::Reduction; }
 
-/// The type that a dtype's values have inside a program: `bool_`, `int64`, `float32` or `float64`.
+/// The type that a dtype's values have inside a program: `bool_`, `int64`, `float32` or `float64`. A complex dtype
+/// stays as it is: a backend sees only its parts, as operands of their own.
 constexpr DType register_type(DType dtype) noexcept {
-  if (dtype == bool_ || dtype == float64) return dtype;
+  if (dtype == bool_ || dtype == float64 || is_complex(dtype)) return dtype;
   return is_floating_point(dtype) ? float32 : int64;
 }
 

@@ -21,6 +21,7 @@ struct RotaryOptions;
 struct ConvOptions;
 struct ConvTransposeOptions;
 struct FoldOptions;
+struct PairwiseDistanceOptions;
 struct NormalizeOptions;
 struct PadOptions;
 enum class ScatterReduction : std::uint8_t;
@@ -131,6 +132,14 @@ class TENON_API TensorMethods {
   const Tensor& bitwise_right_shift_(const TensorOrScalar& b) const&;
   const Tensor& bitwise_right_shift_(const TensorOrScalar& b) && { return bitwise_right_shift_(b); }
   const Tensor& bitwise_right_shift_(const TensorOrScalar& b) const&& = delete;
+  Tensor real() const;
+  Tensor imag() const;
+  Tensor view_as_real() const;
+  Tensor view_as_complex() const;
+  Tensor conj() const;
+  Tensor angle() const;
+  Tensor sgn() const;
+  Tensor vdot(const Tensor& b) const;
   Tensor conv1d(const Tensor& weight) const;
   Tensor conv1d(const Tensor& weight, const Tensor& bias) const;
   Tensor conv1d(const Tensor& weight, const Tensor& bias, const ConvOptions& options) const;
@@ -156,6 +165,8 @@ class TENON_API TensorMethods {
   Tensor one_hot(std::int64_t classes = -1) const;
   Tensor cdist(const Tensor& b, double p = 2) const;
   Tensor pdist(double p = 2) const;
+  Tensor pairwise_distance(const Tensor& b) const;
+  Tensor pairwise_distance(const Tensor& b, const PairwiseDistanceOptions& options) const;
   Tensor normalize() const;
   Tensor normalize(const NormalizeOptions& options) const;
   Tensor cosine_similarity(const Tensor& b, std::int64_t axis = 1, double eps = 1e-8) const;
@@ -278,6 +289,14 @@ class TENON_API TensorMethods {
   Tensor maximum(const TensorOrScalar& b) const;
   Tensor clamp(const std::optional<TensorOrScalar>& min) const;
   Tensor clamp(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const;
+  Tensor clip(const std::optional<TensorOrScalar>& min) const;
+  Tensor clip(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const;
+  const Tensor& clip_(const std::optional<TensorOrScalar>& min) const&;
+  const Tensor& clip_(const std::optional<TensorOrScalar>& min) && { return clip_(min); }
+  const Tensor& clip_(const std::optional<TensorOrScalar>& min) const&& = delete;
+  const Tensor& clip_(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const&;
+  const Tensor& clip_(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) && { return clip_(min, max); }
+  const Tensor& clip_(const std::optional<TensorOrScalar>& min, const std::optional<TensorOrScalar>& max) const&& = delete;
   Tensor clamp_min(const TensorOrScalar& min) const;
   const Tensor& clamp_min_(const TensorOrScalar& min) const&;
   const Tensor& clamp_min_(const TensorOrScalar& min) && { return clamp_min_(min); }
@@ -372,6 +391,10 @@ class TENON_API TensorMethods {
   const Tensor& trunc_() const&;
   const Tensor& trunc_() && { return trunc_(); }
   const Tensor& trunc_() const&& = delete;
+  Tensor frac() const;
+  const Tensor& frac_() const&;
+  const Tensor& frac_() && { return frac_(); }
+  const Tensor& frac_() const&& = delete;
   Tensor square() const;
   const Tensor& square_() const&;
   const Tensor& square_() && { return square_(); }
@@ -478,6 +501,9 @@ class TENON_API TensorMethods {
   const Tensor& erfinv_() const&;
   const Tensor& erfinv_() && { return erfinv_(); }
   const Tensor& erfinv_() const&& = delete;
+  Tensor deg2rad() const;
+  Tensor rad2deg() const;
+  Tensor sinc() const;
   Tensor logit(std::optional<double> eps = {}) const;
   Tensor hypot(const TensorOrScalar& b) const;
   Tensor logaddexp(const TensorOrScalar& b) const;
@@ -506,6 +532,9 @@ class TENON_API TensorMethods {
   Tensor adaptive_max_pool1d(const PerAxis& output_size) const;
   Tensor adaptive_max_pool2d(const PerAxis& output_size) const;
   Tensor adaptive_max_pool3d(const PerAxis& output_size) const;
+  ValuesAndIndices adaptive_max_pool1d_with_indices(const PerAxis& output_size) const;
+  ValuesAndIndices adaptive_max_pool2d_with_indices(const PerAxis& output_size) const;
+  ValuesAndIndices adaptive_max_pool3d_with_indices(const PerAxis& output_size) const;
   Tensor interpolate(const InterpolateOptions& options) const;
   Tensor grid_sample(const Tensor& grid) const;
   Tensor grid_sample(const Tensor& grid, const GridSampleOptions& options) const;
@@ -552,6 +581,12 @@ class TENON_API TensorMethods {
   Tensor mean(const Axes& axes = {}) const;
   Tensor mean(const Axes& axes, const ReduceOptions& options) const;
   template <std::same_as<bool> T> Tensor mean(const Axes& axes, T keepdim) const;
+  Tensor nansum(const Axes& axes = {}) const;
+  Tensor nansum(const Axes& axes, const ReduceOptions& options) const;
+  template <std::same_as<bool> T> Tensor nansum(const Axes& axes, T keepdim) const;
+  Tensor nanmean(const Axes& axes = {}) const;
+  Tensor nanmean(const Axes& axes, const ReduceOptions& options) const;
+  template <std::same_as<bool> T> Tensor nanmean(const Axes& axes, T keepdim) const;
   Tensor amax(const Axes& axes = {}) const;
   Tensor amax(const Axes& axes, const ReduceOptions& options) const;
   template <std::same_as<bool> T> Tensor amax(const Axes& axes, T keepdim) const;

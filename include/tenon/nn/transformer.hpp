@@ -164,4 +164,47 @@ class TENON_API TransformerDecoder : public Module {
   AnyModule norm;
 };
 
+struct TransformerOptions {
+  std::int64_t d_model = 512;
+  std::int64_t nhead = 8;
+  std::int64_t num_encoder_layers = 6;
+  std::int64_t num_decoder_layers = 6;
+  std::int64_t dim_feedforward = 2048;
+  double dropout = 0.1;
+  AnyModule activation = ReLU();
+  double layer_norm_eps = 1e-5;
+  bool batch_first = false;
+  bool norm_first = false;
+  bool bias = true;
+  DType dtype = get_default_dtype();
+  std::optional<Device> device{};
+};
+
+struct TransformerForwardOptions {
+  Tensor src_mask{};
+  Tensor tgt_mask{};
+  Tensor memory_mask{};
+  Tensor src_key_padding_mask{};
+  Tensor tgt_key_padding_mask{};
+  Tensor memory_key_padding_mask{};
+  bool src_is_causal = false;
+  bool tgt_is_causal = false;
+  bool memory_is_causal = false;
+};
+
+/// An encoder and a decoder, each of which ends in a norm.
+class TENON_API Transformer : public Module {
+ public:
+  explicit Transformer(const TransformerOptions& options = {});
+
+  Tensor forward(const Tensor& src, const Tensor& tgt, const TransformerForwardOptions& options = {}) const;
+  Tensor operator()(const Tensor& src, const Tensor& tgt, const TransformerForwardOptions& options = {}) const;
+
+  /// [size, size], with -inf above the diagonal and 0 elsewhere.
+  static Tensor generate_square_subsequent_mask(std::int64_t size, const TensorOptions& options = {});
+
+  TransformerEncoder encoder;
+  TransformerDecoder decoder;
+};
+
 }  // namespace tenon::nn

@@ -27,15 +27,19 @@ struct TENON_API NestedList {
   template <class T>
     requires std::is_arithmetic_v<T>
   NestedList(T number) : numbers{Scalar(number)} {}
+  template <ComplexNumber T>
+  NestedList(const T& number) : numbers{Scalar(number.real())}, imaginary_parts{number.imag()} {}
   NestedList(std::initializer_list<NestedList> rows);
 
   std::vector<Scalar> numbers;
+  std::vector<double> imaginary_parts;  ///< Up to that of the last complex number.
   Shape shape;
 };
 
 }  // namespace detail
 
-/// From a number or nested braces: `tensor({{1, 2}, {3, 4}})`. Reals give the default dtype, integers int64.
+/// From a number or nested braces: `tensor({{1, 2}, {3, 4}})`. Reals give the default dtype, complex numbers its
+/// complex form, and integers int64.
 TENON_API Tensor tensor(const detail::NestedList& values, const TensorOptions& options = {});
 
 template <std::same_as<std::vector<bool>> Bits>
@@ -69,6 +73,12 @@ TENON_API Tensor empty_strided(const Shape& shape, const Strides& strides, const
 TENON_API Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 TENON_API Tensor ones(const Shape& shape, const TensorOptions& options = {});
 TENON_API Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
+template <detail::ComplexNumber T>
+Tensor full(const Shape& shape, const T& value, const TensorOptions& options = {}) {
+  const Tensor result =
+      empty(shape, {options.dtype.value_or(detail::complex_dtype(get_default_dtype())), options.device});
+  return options.requires_grad ? result.fill_(value).requires_grad_() : result.fill_(value);
+}
 
 /// With the shape of `x`, and by default its dtype and device.
 TENON_API Tensor empty_like(const Tensor& x, const TensorOptions& options = {});
@@ -81,6 +91,14 @@ TENON_API Tensor arange(Scalar start, Scalar stop, const TensorOptions& options 
 TENON_API Tensor arange(Scalar start, Scalar stop, Scalar step, const TensorOptions& options = {});
 /// `count` evenly spaced values, both ends included.
 TENON_API Tensor linspace(double start, double stop, std::int64_t count, const TensorOptions& options = {});
+/// `base` to the power of each of those.
+TENON_API Tensor logspace(double start, double stop, std::int64_t count, double base = 10,
+                          const TensorOptions& options = {});
+/// [2, count]: the rows and then the columns of the elements that `tril` or `triu` keeps, in order. Int64 by default.
+TENON_API Tensor tril_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal = 0,
+                              const TensorOptions& options = {});
+TENON_API Tensor triu_indices(std::int64_t rows, std::int64_t columns, std::int64_t diagonal = 0,
+                              const TensorOptions& options = {});
 TENON_API Tensor eye(std::int64_t size, const TensorOptions& options = {});
 TENON_API Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options = {});
 /// Int64, with a new last axis. With `classes` -1, it is read from the largest label, on the host.

@@ -11,6 +11,14 @@ TENON_API Tensor cdist(const Tensor& a, const Tensor& b, double p = 2);
 /// Between the rows i < j of one matrix, in order.
 TENON_API Tensor pdist(const Tensor& x, double p = 2);
 
+struct PairwiseDistanceOptions {
+  double p = 2;
+  double eps = 1e-6;  ///< Added to each difference.
+  bool keepdim = false;
+};
+/// Between matching vectors in the last axis. The operands broadcast.
+TENON_API Tensor pairwise_distance(const Tensor& a, const Tensor& b, const PairwiseDistanceOptions& options = {});
+
 struct NormalizeOptions {
   double p = 2;
   Axes axis = 1;

@@ -9,6 +9,8 @@
 namespace tenon {
 
 TENON_API Tensor cat(const TensorList& tensors, std::int64_t axis = 0);
+/// Another name for `cat`.
+TENON_API Tensor concat(const TensorList& tensors, std::int64_t axis = 0);
 TENON_API Tensor stack(const TensorList& tensors, std::int64_t axis = 0);
 
 enum class PadMode : std::uint8_t { Constant, Reflect, Replicate, Circular };

@@ -4,6 +4,7 @@
 
 #include <tenon/ops/activations.hpp>
 #include <tenon/ops/bitwise.hpp>
+#include <tenon/ops/complex.hpp>
 
 // Elementwise operations. Operands broadcast, and their dtypes are promoted as in PyTorch.
 
@@ -38,6 +39,9 @@ TENON_API Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b);
 TENON_API Tensor clamp(const Tensor& x, const std::optional<TensorOrScalar>& min,
                        const std::optional<TensorOrScalar>& max = {});
 
+/// Another name for `clamp`.
+TENON_API Tensor clip(const Tensor& x, const std::optional<TensorOrScalar>& min,
+                      const std::optional<TensorOrScalar>& max = {});
 TENON_API Tensor clamp_min(const Tensor& x, const TensorOrScalar& min);
 TENON_API Tensor clamp_max(const Tensor& x, const TensorOrScalar& max);
 /// From `start` at weight 0 to `end` at weight 1, each exactly.
@@ -80,6 +84,8 @@ TENON_API Tensor floor(const Tensor& x);
 TENON_API Tensor ceil(const Tensor& x);
 TENON_API Tensor round(const Tensor& x);
 TENON_API Tensor trunc(const Tensor& x);
+/// x - trunc(x).
+TENON_API Tensor frac(const Tensor& x);
 TENON_API Tensor square(const Tensor& x);
 
 /// Real functions, which give the default dtype for integers.
@@ -110,6 +116,10 @@ TENON_API Tensor erfc(const Tensor& x);
 TENON_API Tensor lgamma(const Tensor& x);
 TENON_API Tensor digamma(const Tensor& x);
 TENON_API Tensor erfinv(const Tensor& x);
+TENON_API Tensor deg2rad(const Tensor& x);
+TENON_API Tensor rad2deg(const Tensor& x);
+/// sin(pi x) / (pi x), and 1 at 0.
+TENON_API Tensor sinc(const Tensor& x);
 /// With `eps`, `x` is first clamped to [eps, 1 - eps].
 TENON_API Tensor logit(const Tensor& x, std::optional<double> eps = {});
 TENON_API Tensor hypot(const TensorOrScalar& a, const TensorOrScalar& b);

@@ -46,6 +46,10 @@ TENON_API Tensor adaptive_avg_pool3d(const Tensor& x, const PerAxis& output_size
 TENON_API Tensor adaptive_max_pool1d(const Tensor& x, const PerAxis& output_size);
 TENON_API Tensor adaptive_max_pool2d(const Tensor& x, const PerAxis& output_size);
 TENON_API Tensor adaptive_max_pool3d(const Tensor& x, const PerAxis& output_size);
+/// With indices as those of `max_pool2d_with_indices`.
+TENON_API ValuesAndIndices adaptive_max_pool1d_with_indices(const Tensor& x, const PerAxis& output_size);
+TENON_API ValuesAndIndices adaptive_max_pool2d_with_indices(const Tensor& x, const PerAxis& output_size);
+TENON_API ValuesAndIndices adaptive_max_pool3d_with_indices(const Tensor& x, const PerAxis& output_size);
 
 /// `Linear` is for three axes, `Bilinear` and `Bicubic` for four, and `Trilinear` for five.
 enum class InterpolateMode : std::uint8_t { Nearest, Linear, Bilinear, Trilinear, Bicubic, Area, NearestExact };
@@ -62,9 +66,10 @@ struct InterpolateOptions {
   ScaleFactors scale_factor{};
   InterpolateMode mode = InterpolateMode::Nearest;
   bool align_corners = false;  ///< Only for the linear modes and `Bicubic`.
+  bool antialias = false;  ///< For `Bilinear` and `Bicubic`: the filter widens as the image shrinks, as Pillow's does.
 };
 
-/// Resamples to a larger or smaller size, without antialiasing.
+/// Resamples to a larger or smaller size.
 TENON_API Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
 enum class GridPadding : std::uint8_t { Zeros, Border, Reflection };

@@ -12,6 +12,9 @@ namespace tenon {
 TENON_API Tensor sum(const Tensor& x, const Axes& axes = {}, const ReduceOptions& options = {});
 TENON_API Tensor prod(const Tensor& x, const Axes& axes = {}, const ReduceOptions& options = {});
 TENON_API Tensor mean(const Tensor& x, const Axes& axes = {}, const ReduceOptions& options = {});
+/// These two skip NaN.
+TENON_API Tensor nansum(const Tensor& x, const Axes& axes = {}, const ReduceOptions& options = {});
+TENON_API Tensor nanmean(const Tensor& x, const Axes& axes = {}, const ReduceOptions& options = {});
 /// NaN wins, and ties share the gradient. An empty axis throws `ShapeError`.
 TENON_API Tensor amax(const Tensor& x, const Axes& axes = {}, const ReduceOptions& options = {});
 TENON_API Tensor amin(const Tensor& x, const Axes& axes = {}, const ReduceOptions& options = {});

@@ -9,6 +9,7 @@ namespace tenon {
 struct SearchOptions {
   bool right = false;  ///< Gives the position after equal elements, not before them.
   bool out_int32 = false;
+  Tensor sorter{};  ///< The positions that sort the last axis, if it is not sorted already.
 };
 /// Where each value would go in the rising last axis of `sorted`, which is a vector or has the leading axes of
 /// `values`.

@@ -144,6 +144,8 @@ auto visit_format(DType dtype, Visitor visitor) {
     case float16: return visitor(NarrowReal<from_float16, to_float16>());
     case bfloat16: return visitor(NarrowReal<from_bfloat16, to_bfloat16>());
     case float32: return visitor(Plain<float, float>());
+    case complex64:
+    case complex128:  // No launch has these.
     case float64: break;
   }
   return visitor(Plain<double, double>());

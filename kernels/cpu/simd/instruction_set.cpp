@@ -45,19 +45,21 @@ struct LoopTables {
   const MatrixLoopSet& matrices;
   const AttentionLoops& attention;
   const ConvolutionLoopSet& convolutions;
+  const FftLoopSet& transforms;
 };
 
 LoopTables chosen_loops() {
   [[maybe_unused]] const InstructionSet chosen = instruction_set();
 #if defined(__x86_64__)
   if (chosen == InstructionSet::Avx512) {
-    return {avx512_loops, avx512_products, avx512_matrices, avx512_attention, avx512_convolutions};
+    return {avx512_loops, avx512_products, avx512_matrices, avx512_attention, avx512_convolutions, avx512_transforms};
   }
   if (chosen == InstructionSet::Avx2) {
-    return {avx2_loops, avx2_products, avx2_matrices, avx2_attention, avx2_convolutions};
+    return {avx2_loops, avx2_products, avx2_matrices, avx2_attention, avx2_convolutions, avx2_transforms};
   }
 #endif
-  return {baseline_loops, baseline_products, baseline_matrices, baseline_attention, baseline_convolutions};
+  return {baseline_loops,     baseline_products,     baseline_matrices,
+          baseline_attention, baseline_convolutions, baseline_transforms};
 }
 
 }  // namespace
@@ -77,6 +79,7 @@ const VectorLoops& vector_loops() { return chosen_loops().vectors; }
 const GemmLoopSet& gemm_loops() { return chosen_loops().products; }
 const AttentionLoops& attention_loops() { return chosen_loops().attention; }
 const ConvolutionLoopSet& convolution_loops() { return chosen_loops().convolutions; }
+const FftLoopSet& fft_loops() { return chosen_loops().transforms; }
 
 const MatrixLoops& matrix_loops(DType dtype) {
   const MatrixLoopSet& set = chosen_loops().matrices;

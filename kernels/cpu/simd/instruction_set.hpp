@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/attention/attention_loops.hpp"
 #include "kernels/cpu/convolution/convolution_loops.hpp"
+#include "kernels/cpu/fft/fft_loops.hpp"
 #include "kernels/cpu/gemm/gemm_loops.hpp"
 #include "kernels/cpu/gemm/matrix_loops.hpp"
 #include "kernels/cpu/gemm/pair_loops.hpp"
@@ -26,6 +27,7 @@ const MatrixLoops& matrix_loops(DType dtype);
 PackedHalfLoops packed_half_loops(DType dtype);
 const AttentionLoops& attention_loops();
 const ConvolutionLoopSet& convolution_loops();
+const FftLoopSet& fft_loops();
 
 /// Of a set that has loops for floats and for doubles.
 template <class T, class LoopSet>

@@ -65,6 +65,17 @@ TENON_TEST(nvrtc, attention_and_recurrences) {
   });
 }
 
+TENON_TEST(nvrtc, linear_algebra_and_transforms) {
+  check_compiles([] {
+    for (const int n : {3, 12, 70}) {
+      const Tensor a = (randn({2, n, n}) / n + eye(n)).to(n == 12 ? float64 : float32).requires_grad_();
+      const Tensor solved = linalg::solve(a, linalg::cholesky(a.matmul(a.mT())));
+      (solved + linalg::qr(a).q + linalg::eigh(a).eigenvectors + linalg::pinv(a)).sum().backward();
+    }
+    fft::irfft2(fft::ifft(fft::rfft2(ones({4, 4}))));
+  });
+}
+
 bool add_compile_tests() {
   std::set<std::string> families;
   for (const OpRow& row : op_rows()) families.insert(row.family);

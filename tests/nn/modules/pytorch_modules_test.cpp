@@ -81,6 +81,20 @@ Twin decoder_twin(bool norm_first) {
   });
 }
 
+Twin transformer_twin() {
+  return make_twin(
+      nn::Transformer({4, 2, 1, 1, 3, 0, nn::ReLU(), 1e-5, true}), [](const auto& m, const ModuleTensors& x) {
+        return ModuleTensors{m(x[0], x[1],
+                               {.tgt_mask = nn::Transformer::generate_square_subsequent_mask(2, x[1].options()),
+                                .src_key_padding_mask = x[2]})};
+      });
+}
+
+Twin paddings_twin() {
+  return unary_twin(nn::Sequential{nn::ZeroPad1d(1), nn::ReflectionPad2d({2, 0, 1, 0}), nn::ReplicationPad1d({0, 1}),
+                                   nn::CircularPad2d(1), nn::ConstantPad3d({-3, -2, -2, 0, 1, 0}, 0.5)});
+}
+
 Twin lstm_cell_twin() {
   return make_twin(nn::LSTMCell(3, 2), [](const auto& m, const ModuleTensors& x) {
     const auto [h, c] = m(x[0], {x[1], x[2]});
@@ -156,6 +170,8 @@ TwinMakers twin_makers() {
       {"embedding_bag", [] { return unary_twin(nn::EmbeddingBag(5, 2)); }},
       {"convolutions:3d", volume_twin},
       {"encoder", encoder_twin},
+      {"transformer", transformer_twin},
+      {"paddings", paddings_twin},
       {"decoder", [] { return decoder_twin(false); }},
       {"decoder:norm_first", [] { return decoder_twin(true); }},
       {"rnn", [] { return gru_twin(nn::RNN(1, 2, {.num_layers = 2, .bidirectional = true})); }},
