@@ -32,14 +32,12 @@ StateDict stand_ins(const StoredTensors& stored) {
 
 /// As `dtype`, and bit for bit.
 bool store_same_values(const StoredTensor& a, const StoredTensor& b, DType dtype) {
-  if (a.elements == b.elements && a.offset == b.offset && a.strides == b.strides && a.is_negated == b.is_negated) {
-    return true;
-  }
+  if (a == b) return true;
   const Unrecorded at_once;
   const auto same = [&](const Tensor& x, const Tensor& y) {
     return stored_bytes(as_stored(x.to(dtype))) == stored_bytes(as_stored(y.to(dtype)));
   };
-  const auto is_plain = [](const StoredTensor& x) { return is_contiguous(x.shape, x.strides) && !x.is_negated; };
+  const auto is_plain = [](const StoredTensor& x) { return is_contiguous(x.shape, x.strides) && !x.has_flags(); };
   if (!is_plain(a) || !is_plain(b)) return same(read_stored(a), read_stored(b));
   ElementReader first(*a.elements);
   ElementReader second(*b.elements);

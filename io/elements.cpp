@@ -29,6 +29,8 @@ constexpr auto stored_types = std::to_array<StoredType>({
     {"I16", "i2", "int16", "ShortStorage", 2, int16},
     {"F8_E4M3", "", "float8_e4m3fn", "", 1, float8_e4m3fn},
     {"F8_E5M2", "", "float8_e5m2", "", 1, float8_e5m2},
+    {"C64", "c8", "complex64", "ComplexFloatStorage", 8, complex64},
+    {"C128", "c16", "complex128", "ComplexDoubleStorage", 16, complex128},
     {"U16", "u2", "uint16", "", 2, int32},
     {"U64", "u8", "uint64", "", 8, int64},
 });
@@ -54,7 +56,8 @@ void decode_elements(const InputFile& file, const StoredType& type, bool big_end
                      std::size_t count) {
   const std::size_t width = type.bytes;
   if (big_endian) {
-    for (std::size_t i = 0; i < count; ++i) std::reverse(bytes + i * width, bytes + (i + 1) * width);
+    const std::size_t part = is_complex(type.dtype) ? width / 2 : width;
+    for (std::size_t at = 0; at < count * width; at += part) std::reverse(bytes + at, bytes + at + part);
   }
   const std::string_view name = type.safetensors_name;
   if (name == "BOOL") {

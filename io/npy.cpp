@@ -59,7 +59,7 @@ class NpyHeaderParser {
     if (name.find_first_of("<>|=") == 0) name.remove_prefix(1);
     array_.type = npy_type(name == "?" ? "b1" : name);
     if (array_.type != nullptr) return;
-    file_.refuse("holds {} ('{}'); save bools, integers or reals of up to 64 bits, as with a.astype(numpy.float32)",
+    file_.refuse("holds {} ('{}'); save numbers with parts of up to 64 bits, as with a.astype(numpy.float32)",
                  name.starts_with('O') ? "pickled Python objects" : "elements that no dtype holds", excerpt(descr));
   }
 

@@ -8,6 +8,7 @@
 #include "runtime/session.hpp"
 
 #include <tenon/autograd.hpp>
+#include <tenon/ops/complex.hpp>
 
 #include <algorithm>
 #include <cstring>
@@ -130,7 +131,8 @@ void ElementReader::skip(std::int64_t count) {
 
 Tensor view_in(const Tensor& elements, const StoredTensor& x) {
   const Tensor view = make_tensor({view_of(elements).storage, x.shape, x.strides, x.offset, x.dtype()});
-  return x.is_negated ? view.neg() : view;
+  const Tensor with_sign = x.is_negated ? view.neg() : view;
+  return x.is_conjugated ? conj(with_sign) : with_sign;
 }
 
 void copy_stored(std::span<const StoredCopy> copies) {

@@ -47,9 +47,12 @@ struct StoredTensor {
   Shape shape{};
   Strides strides{};
   std::int64_t offset = 0;
-  bool is_negated = false;  ///< PyTorch keeps a lazy negation as a flag.
+  bool is_negated = false;  ///< PyTorch keeps a lazy negation or conjugation as a flag.
+  bool is_conjugated = false;
 
   DType dtype() const noexcept { return elements->type->dtype; }
+  bool has_flags() const noexcept { return is_negated || is_conjugated; }
+  friend bool operator==(const StoredTensor&, const StoredTensor&) = default;
 };
 
 /// Over the whole of `bytes`, which must have the size that `array` needs; its offset is not used.

@@ -57,7 +57,7 @@ std::string unreadable_object(const PickleValue& object) {
     return "a tensor of a dtype, layout or class that Tenon lacks; save a plain one, as with tensor.float()";
   }
   if (name.starts_with("numpy.core.") || name.starts_with("numpy._core.")) {
-    return "NumPy data that no dtype holds; save bools, integers or reals";
+    return "NumPy data that no dtype holds; save bools or numbers";
   }
   return text("a call of {}, which is never run; only tensors, numbers, strings and plain containers are read",
               name.empty() ? "a Python object" : name);
@@ -129,6 +129,8 @@ class PickleFlattener {
       visit_dict(object.items, name, depth);
     } else if (is_one_of(callee, {"torch.Size", "builtins.set", "builtins.frozenset", "collections.deque"})) {
       visit_sequence(object.items.empty() && first != nullptr ? first->items : object.items, name, depth);
+    } else if (callee == "builtins.complex" && arguments.size() == 2) {
+      add_numbers(name, arguments, {}, complex128);
     } else if (callee == "torch.device" && first != nullptr) {
       add_text(name, arguments.size() > 1 ? text("{}:{}", first->text, arguments[1]->integer) : first->text);
     } else if (callee == "torch.torch_version.TorchVersion" && first != nullptr) {
@@ -164,15 +166,16 @@ class PickleFlattener {
     return text("{}({})", pickled_name(key), parts);
   }
 
-  /// In the narrowest of bool, int64 and float64 that takes them all.
-  void add_numbers(const std::string& name, Items numbers, const Shape& shape) {
+  /// By default, in the narrowest of bool, int64 and float64 that takes them all.
+  void add_numbers(const std::string& name, Items numbers, const Shape& shape, std::optional<DType> given = {}) {
     const auto has = [&](Kind kind) { return std::ranges::count(numbers, kind, &PickleValue::kind) > 0; };
-    const DType dtype = has(Kind::Real) ? float64 : has(Kind::Integer) ? int64 : bool_;
+    const DType dtype = given.value_or(has(Kind::Real) ? float64 : has(Kind::Integer) ? int64 : bool_);
+    const DType part = real_dtype(dtype);
     std::string bytes;
     for (const PickleValue* number : numbers) {
       const double real = number->kind == Kind::Real ? number->real : static_cast<double>(number->integer);
       bytes +=
-          to_little_endian(dtype == float64 ? std::bit_cast<std::int64_t>(real) : number->integer, element_size(dtype));
+          to_little_endian(part == float64 ? std::bit_cast<std::int64_t>(real) : number->integer, element_size(part));
     }
     add_tensor(name, stored_array(held_bytes(file_, std::move(bytes)), {.type = &stored_type(dtype), .shape = shape}));
   }

@@ -138,8 +138,9 @@ std::optional<StoredTensor> TorchTensors::strided(std::string_view function, con
   x.offset = storage->offset + offset.integer;
   if (const std::size_t flags_at = has_dtype ? 7 : 6; arguments.items.size() > flags_at) {
     x.is_negated = has_flag(*arguments.items[flags_at], "neg");
+    x.is_conjugated = has_flag(*arguments.items[flags_at], "conj");
   }
-  if (x.is_negated && (!is_floating_point(x.dtype()) || element_count(x.shape) > x.elements->count())) return {};
+  if (x.has_flags() && (!is_inexact(x.dtype()) || element_count(x.shape) > x.elements->count())) return {};
   return x;
 }
 

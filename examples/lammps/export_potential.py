@@ -1,4 +1,4 @@
-"""Writes potential.pt2, a small system in atoms.data, and PyTorch's results for it in reference.txt, beside this script.
+"""Writes potential.pt2, a small system in atoms.data, and PyTorch's results for it in reference.txt.
 
 The potential is a Morse pair term plus two rounds of message passing with random weights, in Lennard-Jones units.
 """

@@ -91,10 +91,10 @@ tenon_status status_of_exception(const char* op) {
   }
 }
 
-const void* add_handle(const char* kind, std::shared_ptr<void> object) {
+void* add_handle(const char* kind, std::shared_ptr<void> object) {
   HandleTable& table = handle_table();
   const std::scoped_lock lock(table.mutex);
-  const auto* handle = std::bit_cast<const void*>(table.last += alignof(std::max_align_t));
+  auto* handle = std::bit_cast<void*>(table.last += alignof(std::max_align_t));
   table.entries.emplace(handle, HandleTable::Entry{kind, std::move(object)});
   return handle;
 }

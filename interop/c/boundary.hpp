@@ -43,12 +43,12 @@ std::span<T> required(T* first, std::size_t count, const char* name) {
 }
 
 /// Each handle type of tenon.h is defined as a struct with the `kind` that messages call it by.
-const void* add_handle(const char* kind, std::shared_ptr<void> object);
+void* add_handle(const char* kind, std::shared_ptr<void> object);
 std::shared_ptr<void> find_handle(const char* kind, const void* handle, const char* name);
 
 template <class Object>
 Object* new_handle(Object object) {
-  return static_cast<Object*>(const_cast<void*>(add_handle(Object::kind, std::make_shared<Object>(std::move(object)))));
+  return static_cast<Object*>(add_handle(Object::kind, std::make_shared<Object>(std::move(object))));
 }
 
 /// Shares the object, so that it survives the call even if a callback or another thread frees its handle.

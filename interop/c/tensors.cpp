@@ -39,6 +39,8 @@ constexpr auto dtype_codes = std::to_array<DTypeCode>({
     {TENON_BFLOAT16, bfloat16},
     {TENON_FLOAT32, float32},
     {TENON_FLOAT64, float64},
+    {TENON_COMPLEX64, complex64},
+    {TENON_COMPLEX128, complex128},
 });
 
 DType dtype_from(tenon_dtype code) {

@@ -3,6 +3,7 @@
 // Gives a fuzzer's bytes to a reader as a file.
 
 #include <tenon/error.hpp>
+#include <tenon/ops/complex.hpp>
 #include <tenon/session.hpp>
 #include <tenon/tensor.hpp>
 
@@ -54,8 +55,9 @@ template <class SaveAndLoad>
 void require_round_trip(const Tensor& x, const SaveAndLoad& save_and_load) noexcept {
   const Tensor again = save_and_load();
   require(x.is_contiguous() && again.shape() == x.shape() && again.dtype() == x.dtype());
-  const std::vector<double> before = x.to_vector<double>();
-  const std::vector<double> after = again.to_vector<double>();
+  const auto parts = [](const Tensor& z) { return (is_complex(z.dtype()) ? view_as_real(z) : z).to_vector<double>(); };
+  const std::vector<double> before = parts(x);
+  const std::vector<double> after = parts(again);
   require(before.empty() || std::memcmp(before.data(), after.data(), before.size() * sizeof(double)) == 0);
 }
 

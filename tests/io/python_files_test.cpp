@@ -80,7 +80,6 @@ TENON_BACKEND_TEST(python_files, float8) {
 }
 
 TENON_BACKEND_TEST(python_files, elements_that_no_dtype_holds) {
-  TENON_CHECK_THROWS(FileError, io::load_npy(fixture_file("complex.npy")), "complex.npy", "<c16", "astype");
   TENON_CHECK_THROWS(FileError, io::load_npy(fixture_file("objects.npy")), "objects.npy", "pickled");
   TENON_CHECK_THROWS(FileError, io::load_npy(fixture_file("structured.npy")), "each field");
 }

@@ -33,9 +33,34 @@ TENON_TEST(weights, of_every_dtype) {
     for (const auto& [name, x] : tensors) {
       BOOST_TEST_INFO_SCOPE(name + suffix);
       BOOST_CHECK_EQUAL(to_string(x.dtype()), name == "uint16" ? "int32" : name == "uint64" ? "int64" : name);
-      check_identical(x, tensor({0, 1, 3}).to(x.dtype()));
+      check_values(is_complex(x.dtype()) ? real(x) : x, {0, 1, name == "bool" ? 1.0 : 3.0}, exact);
     }
   }
+}
+
+TENON_BACKEND_TEST(weights, complex_numbers) {
+  const auto check_parts = [](const Tensor& z, DType dtype, const Line& parts) {
+    BOOST_CHECK_EQUAL(z.dtype(), dtype);
+    check_values(view_as_real(z), parts, exact);
+  };
+  const ScratchFile scratch;
+  for (const std::string suffix : torch_suffixes) {
+    const StateDict tensors = io::load(weights_fixture("complex" + suffix));
+    check_parts(tensors.at("z"), complex64, {1, 2, 3, -4});
+    check_parts(tensors.at("conjugate"), complex64, {1, -2, 3, 4});
+    check_parts(tensors.at("number"), complex128, {1, 2});
+    check_parts(tensors.at("array"), complex128, {1, 2, 3, -4});
+    io::save_safetensors(scratch.path, tensors);
+  }
+  const BufferHolder model({{"array", zeros({2}, complex64)}});
+  load_weights(model, scratch.path, {.strict = false});
+  check_parts(model.buffers()[0], complex64, {1, 2, 3, -4});
+  TENON_CHECK_THROWS(ValueError, load_weights(BufferHolder({{"z", zeros({2})}}), scratch.path, {.strict = false}), "z is complex64");
+  check_parts(io::load(weights_fixture("complex.safetensors")).at("z"), complex64, {1, 2, 3, -4});
+  const Tensor unit = io::load_npy(fixture_file("complex.npy"));
+  check_parts(unit, complex128, {0, 1});
+  io::save_npy(scratch.path, unit.to(session.device()));
+  BOOST_CHECK(file_bytes(scratch.path) == file_bytes(fixture_file("complex.npy")));
 }
 
 TENON_BACKEND_TEST(weights, views_keep_their_values_and_share_memory) {

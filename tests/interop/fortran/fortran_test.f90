@@ -80,6 +80,8 @@ contains
     logical(c_bool), target :: flags(3)
     real(real64), target :: scalar
     real, target :: empty(2, 0)
+    complex(real64), target :: waves(2)
+    complex :: squares(2)
     integer :: total, values(4)
     type(tenon_tensor) :: x, y
     deep = 3
@@ -93,6 +95,11 @@ contains
     call expect_sum(5)
     call tenon_tensor_wrap(tenon_array(empty), x)
     call expect_sum(0)
+    waves = [(1, 2), (3, -4)]
+    call tenon_tensor_wrap(tenon_array(waves), x)
+    call tenon_mul(x, x, y)
+    call tenon_tensor_read(y, squares)
+    call expect(near(real(squares), [-3., -7.]) .and. near(aimag(squares), [4., -24.]), "complex numbers")
     values = [1, 2, 3, 4]
     call tenon_tensor_create(2*values(4:1:-2), x)
     call tenon_tensor_read(x, values(3:1:-2))
