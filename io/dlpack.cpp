@@ -16,7 +16,16 @@ namespace detail::dlpack {
 namespace {
 
 enum DeviceType : std::int32_t { Cpu = 1, Cuda = 2, CudaPinned = 3, CudaManaged = 13 };
-enum TypeCode : std::uint8_t { Signed = 0, Unsigned = 1, Real = 2, Brain = 4, Complex = 5, Truth = 6, E4M3FN = 10, E5M2 = 12 };
+enum TypeCode : std::uint8_t {
+  Signed = 0,
+  Unsigned = 1,
+  Real = 2,
+  Brain = 4,
+  Complex = 5,
+  Truth = 6,
+  E4M3FN = 10,
+  E5M2 = 12
+};
 constexpr std::uint64_t read_only_flag = 1;
 
 struct Description {

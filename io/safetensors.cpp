@@ -85,12 +85,16 @@ OpenSafetensors::OpenSafetensors(const char* op, const std::string& path) : file
   check_tiling(file, header, data_offset);
 }
 
-Tensor OpenSafetensors::read(const std::string& name) const {
-  const HostRead reading("reading a safetensors file");
+StoredTensor OpenSafetensors::find(const std::string& name) const {
   const auto found = header.entries.find(name);
   if (found == header.entries.end()) file.refuse("has no tensor \"{}\"", excerpt(name));
   const std::shared_ptr<const InputFile> unowned(std::shared_ptr<void>(), &file);
-  return read_stored(safetensors_tensor(*this, unowned, *found));
+  return safetensors_tensor(*this, unowned, *found);
+}
+
+Tensor OpenSafetensors::read(const std::string& name) const {
+  const HostRead reading("reading a safetensors file");
+  return read_stored(find(name));
 }
 
 StoredWeights safetensors_weights(const char* op, const std::string& path) {

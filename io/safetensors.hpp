@@ -3,6 +3,7 @@
 // The parts of safetensors that checkpoints build on.
 
 #include "io/safetensors_header.hpp"
+#include "io/stored_tensor.hpp"
 
 namespace tenon::detail {
 
@@ -10,6 +11,8 @@ namespace tenon::detail {
 struct OpenSafetensors final : Counted {
   OpenSafetensors(const char* op, const std::string& path);
 
+  /// The result must not outlive this.
+  StoredTensor find(const std::string& name) const;
   Tensor read(const std::string& name) const;
 
   InputFile file;

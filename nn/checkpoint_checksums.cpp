@@ -43,12 +43,28 @@ void verify(const OpenSafetensors& saved, const std::string& key, const std::str
       what, checksum_key);
 }
 
+std::uint32_t heading_crc(const std::string& name, DType dtype, const Shape& shape) {
+  std::string heading = text("{}\n{}\n", name, stored_type(dtype).safetensors_name);
+  for (const std::int64_t size : shape) heading += text("{}\n", size);
+  return crc_of(heading);
+}
+
 }  // namespace
 
 void PartChecksum::add(const std::string& name, const Tensor& stored) {
-  std::string heading = text("{}\n{}\n", name, stored_type(stored.dtype()).safetensors_name);
-  for (const std::int64_t size : stored.shape()) heading += text("{}\n", size);
-  tensors_[name] = crc_of(stored_bytes(stored), crc_of(heading));
+  tensors_[name] = crc_of(stored_bytes(stored), heading_crc(name, stored.dtype(), stored.shape()));
+}
+
+bool PartChecksum::add(const std::string& name, const StoredTensor& stored) {
+  std::uint32_t& crc = tensors_[name] = heading_crc(name, stored.dtype(), stored.shape);
+  bool has_bits = false;
+  ElementReader reader(*stored.elements);
+  for (std::int64_t left = stored.elements->count(); left > 0; left -= reader.chunk()) {
+    const Tensor chunk = reader.next(std::min(left, reader.chunk()));
+    crc = crc_of(stored_bytes(chunk), crc);
+    has_bits = has_bits || stored_bytes(chunk).find_first_not_of('\0') != std::string_view::npos;
+  }
+  return has_bits;
 }
 
 std::string PartChecksum::digits() const {

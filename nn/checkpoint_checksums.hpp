@@ -12,6 +12,8 @@ class PartChecksum {
  public:
   /// `stored` is contiguous and on the CPU.
   void add(const std::string& name, const Tensor& stored);
+  /// Reads all of `stored`, a chunk at a time. Returns whether any bit of it is set.
+  bool add(const std::string& name, const StoredTensor& stored);
   bool is_empty() const noexcept { return tensors_.empty(); }
   /// Eight hexadecimal digits.
   std::string digits() const;

@@ -5,6 +5,7 @@
 #include "nn/checkpoint_checksums.hpp"
 #include "nn/data/data_loader.hpp"
 #include "nn/optim/schedule_state.hpp"
+#include "nn/stored_values.hpp"
 #include "runtime/recorder.hpp"
 
 #include <tenon/checkpoint.hpp>
@@ -114,7 +115,7 @@ std::uint64_t version_for(const CheckpointSections& sections) {
 void check_checkpoint_version(const OpenSafetensors& saved) {
   const auto found = saved.header.metadata.find(checkpoint_version_key);
   if (found == saved.header.metadata.end()) {
-    saved.file.refuse("is not a checkpoint; for plain weights, use model.load_state_dict(io::load_safetensors(path))");
+    saved.file.refuse("is not a checkpoint; for plain weights, use load_weights(model, path) or load_state_dict");
   }
   const std::string& digits = found->second;
   std::uint64_t version = 0;
@@ -152,11 +153,20 @@ StateDict values_below(const std::string& name, const StateDict& values) {
   return below;
 }
 
-StateDict read_section(const OpenSafetensors& saved, const CheckpointSection& section) {
+/// Counts and rates are read. Anything larger stays in the file, and its stand-in says only whether it is all zeros,
+/// which is what an optimizer asks of its moments.
+StateDict read_section(const OpenSafetensors& saved, const CheckpointSection& section, StoredValues& in_file) {
+  constexpr std::int64_t largest_read = 64;
   StateDict values;
   PartChecksum checksum;
   for (const auto& [name, entry] : saved.header.entries) {
-    if (section.owns(name)) checksum.add(name, values.emplace(name, saved.read(name)).first->second);
+    if (!section.owns(name)) continue;
+    const StoredTensor stored = saved.find(name);
+    if (stored.elements->count() <= largest_read) {
+      checksum.add(name, values.emplace(name, read_stored(stored)).first->second);
+    } else {
+      values.emplace(name, in_file.stand_in(stored, checksum.add(name, stored)));
+    }
   }
   verify_part(saved, section.name, checksum);
   return values;
@@ -262,8 +272,9 @@ io::Metadata load_checkpoint(const std::string& path, const TrainingState& state
   std::string problems;
   StateTargets targets;
   StateDict values;
+  StoredValues in_file;
   for (CheckpointSection& section : sections) {
-    StateDict own = read_section(saved, section);
+    StateDict own = read_section(saved, section, in_file);
     if (!section.tensors.empty() && own.empty()) {
       problems += text("\n  it was saved without {}; leave that out of the TrainingState", section.name);
       continue;
@@ -272,7 +283,7 @@ io::Metadata load_checkpoint(const std::string& path, const TrainingState& state
     targets.insert(targets.end(), section.tensors.begin(), section.tensors.end());
     values.merge(own);
   }
-  const StateLoading loading(targets, values);
+  const StateLoading loading(targets, values, &in_file);
   problems += loading.problems(true);
   if (problems.empty()) problems = deeper_misfits(saved, sections, values);
   if (!problems.empty()) fail<ValueError>("load_checkpoint: {} does not fit, so nothing was loaded:{}", path, problems);

@@ -44,4 +44,5 @@ core_sources += files(
   'optim/update_rule.cpp',
   'parameters.cpp',
   'state_loading.cpp',
+  'stored_values.cpp',
 )

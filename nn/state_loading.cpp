@@ -4,6 +4,7 @@
 
 #include "autograd/tensor_impl.hpp"
 #include "io/input_file.hpp"
+#include "nn/stored_values.hpp"
 #include "runtime/primitives.hpp"
 
 #include <tenon/autograd.hpp>
@@ -50,7 +51,13 @@ void load_whole_state(const char* owner, const StateTargets& targets, const Stat
   loading.apply();
 }
 
-StateLoading::StateLoading(const StateTargets& targets, const StateDict& values) {
+bool StateLoading::Copy::has_value_of(const Copy& other) const {
+  if (stored != nullptr && other.stored != nullptr) return store_same_values(*stored, *other.stored, target.dtype());
+  const auto whole = [](const Copy& copy) { return copy.stored != nullptr ? read_stored(*copy.stored) : copy.value; };
+  return hold_same_values(whole(*this), whole(other), target.dtype());
+}
+
+StateLoading::StateLoading(const StateTargets& targets, const StateDict& values, const StoredValues* in_file) {
   std::unordered_set<std::string_view> expected;
   std::unordered_set<const TensorImpl*> given;
   std::unordered_map<const TensorImpl*, std::size_t> copy_of;
@@ -61,10 +68,11 @@ StateLoading::StateLoading(const StateTargets& targets, const StateDict& values)
     given.insert(&target.impl());
     Copy copy{name, target, found->second};
     if (!fits(copy)) continue;
+    if (in_file != nullptr) copy.stored = in_file->find(copy.value);
     const auto [earlier, is_first] = copy_of.emplace(&target.impl(), copies_.size());
     if (is_first) {
       copies_.push_back(std::move(copy));
-    } else if (const Copy& tied = copies_[earlier->second]; !hold_same_values(tied.value, copy.value, target.dtype())) {
+    } else if (const Copy& tied = copies_[earlier->second]; !tied.has_value_of(copy)) {
       misfits_.push_back(text("{} and {} are tied, but their values differ; drop one", tied.name, name));
     }
   }
@@ -77,7 +85,7 @@ StateLoading::StateLoading(const StateTargets& targets, const StateDict& values)
 }
 
 bool StateLoading::fits(const Copy& copy) {
-  const auto& [name, target, value] = copy;
+  const auto& [name, target, value, stored] = copy;
   if (!value.defined()) {
     misfits_.push_back(text("{} is undefined", name));
   } else if (value.shape() != target.shape()) {
@@ -109,7 +117,15 @@ void StateLoading::apply() const {
   for (const Copy& copy : copies_) {
     values.push_back(written.contains(view_of(copy.value).storage.get()) ? copy.value.clone() : copy.value);
   }
-  for (std::size_t i = 0; i < copies_.size(); ++i) copies_[i].target.detach().copy_(values[i]);
+  std::vector<StoredCopy> from_file;
+  for (const Copy& copy : copies_) {
+    if (copy.stored != nullptr) from_file.push_back({copy.target, copy.stored});
+  }
+  verify_stored(from_file);
+  copy_stored(from_file);
+  for (std::size_t i = 0; i < copies_.size(); ++i) {
+    if (copies_[i].stored == nullptr) copies_[i].target.detach().copy_(values[i]);
+  }
 }
 
 }  // namespace tenon::detail

@@ -6,6 +6,9 @@
 
 namespace tenon::detail {
 
+class StoredValues;
+struct StoredTensor;
+
 /// A live tensor that is saved, and loaded in place.
 struct StateTarget {
   std::string name;
@@ -24,8 +27,9 @@ void load_whole_state(const char* owner, const StateTargets& targets, const Stat
 /// Matches values to live tensors by name, and copies either all of them or none.
 class StateLoading {
  public:
-  /// `targets` lists a tied tensor under each of its names, any one of which is enough in `values`.
-  StateLoading(const StateTargets& targets, const StateDict& values);
+  /// `targets` lists a tied tensor under each of its names, any one of which is enough in `values`. Those may be
+  /// stand-ins of `in_file`, which must outlive this.
+  StateLoading(const StateTargets& targets, const StateDict& values, const StoredValues* in_file = nullptr);
 
   const IncompatibleKeys& keys() const noexcept { return keys_; }
   /// A line for each kind of mismatch; empty if `apply` may go ahead.
@@ -38,6 +42,9 @@ class StateLoading {
     std::string name;
     Tensor target;
     Tensor value;
+    const StoredTensor* stored = nullptr;  ///< What `value` stands for, if anything.
+
+    bool has_value_of(const Copy& other) const;
   };
 
   bool fits(const Copy& copy);

@@ -58,6 +58,16 @@ TENON_TEST(dlpack, takes_a_tensor_over) {
   check_values(from_dlpack(&foreign.managed), {0, 6, 6, 12});
 }
 
+TENON_TEST(dlpack, complex_numbers) {
+  for (const DType dtype : {complex64, complex128}) {
+    const Tensor z = ones({2}, {.dtype = dtype, .device = Device::cpu()});
+    DLManagedTensor* lent = to_dlpack(z);
+    BOOST_CHECK(lent->dl_tensor.dtype.code == kDLComplex && lent->dl_tensor.dtype.bits == 8 * element_size(dtype));
+    const Tensor back = from_dlpack(lent);
+    BOOST_CHECK(back.dtype() == dtype && back.data_ptr() == z.data_ptr());
+  }
+}
+
 TENON_BACKEND_TEST(dlpack, round_trips) {
   if (session.device().id() == "test:0")
     return TENON_CHECK_THROWS(DeviceError, to_dlpack(ones({1})), "test:0", "cpu()");

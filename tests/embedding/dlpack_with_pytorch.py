@@ -15,6 +15,7 @@ POINTER = ctypes.c_void_p
 NAMES = {False: b"dltensor", True: b"dltensor_versioned"}
 USED_NAMES = {False: b"used_dltensor", True: b"used_dltensor_versioned"}
 DTYPES = ["bool", "uint8", "int32", "uint32", "int64", "float16", "bfloat16", "float32", "float64"]
+DTYPES += ["complex64", "complex128"]
 
 
 def python_function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
@@ -112,11 +113,11 @@ def check_lifetimes(peer: Peer, device: str) -> None:
 
 def check_refusal(peer: Peer, device: str) -> None:
     try:
-        peer.from_torch(torch.ones(2, dtype=torch.complex64, device=device))
+        peer.from_torch(torch.ones(2, dtype=torch.uint16, device=device))
     except RuntimeError as error:
         assert "no dtype" in str(error)
     else:
-        raise AssertionError("a complex tensor was taken")
+        raise AssertionError("a uint16 tensor was taken")
 
 
 def main() -> None:

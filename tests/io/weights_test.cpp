@@ -55,7 +55,8 @@ TENON_BACKEND_TEST(weights, complex_numbers) {
   const BufferHolder model({{"array", zeros({2}, complex64)}});
   load_weights(model, scratch.path, {.strict = false});
   check_parts(model.buffers()[0], complex64, {1, 2, 3, -4});
-  TENON_CHECK_THROWS(ValueError, load_weights(BufferHolder({{"z", zeros({2})}}), scratch.path, {.strict = false}), "z is complex64");
+  TENON_CHECK_THROWS(ValueError, load_weights(BufferHolder({{"z", zeros({2})}}), scratch.path, {.strict = false}),
+                     "z is complex64");
   check_parts(io::load(weights_fixture("complex.safetensors")).at("z"), complex64, {1, 2, 3, -4});
   const Tensor unit = io::load_npy(fixture_file("complex.npy"));
   check_parts(unit, complex128, {0, 1});
@@ -208,6 +209,13 @@ TENON_TEST(weights, streaming_makes_no_second_copy) {
   load_weights(model, scratch.path);
   const PoolStats stats = cpu.device().pool_stats();
   BOOST_CHECK_LE(stats.peak_allocated_bytes, stats.allocated_bytes + (2 << 20));
+  BOOST_CHECK_EQUAL(model.buffers()[0].amin().item<float>(), 1);
+
+  save_checkpoint(scratch.path, {.model = model});
+  model.buffers()[0].zero_();
+  cpu.device().reset_peak_stats();
+  load_checkpoint(scratch.path, {.model = model});
+  BOOST_CHECK_LE(cpu.device().pool_stats().peak_allocated_bytes, stats.allocated_bytes + (2 << 20));
   BOOST_CHECK_EQUAL(model.buffers()[0].amin().item<float>(), 1);
 }
 
