@@ -37,14 +37,14 @@ constexpr auto fortran_types = std::to_array<FortranType>({
 struct FortranArray {
   static constexpr int max_rank = 15;
 
-  char* first = nullptr;
-  tenon_status status = TENON_OK;  ///< With its message set, if the array cannot be used.
-  tenon_dtype dtype = 0;
-  int rank = 0;
-  std::int64_t element_bytes = 0;
-  std::int64_t count = 1;
-  std::array<std::int64_t, max_rank> shape{};
-  std::array<std::int64_t, max_rank> byte_strides{};
+  char* first;
+  tenon_status status;  ///< With its message set, if the array cannot be used.
+  tenon_dtype dtype;
+  int rank;
+  std::int64_t element_bytes;
+  std::int64_t count;
+  std::array<std::int64_t, max_rank> shape;
+  std::array<std::int64_t, max_rank> byte_strides;
 
   FortranArray reversed_if(bool reversed) const {
     FortranArray array = *this;
@@ -101,7 +101,8 @@ FortranArray tenon_fortran_array(const CFI_cdesc_t* descriptor) {
   FortranArray array{.first = static_cast<char*>(descriptor->base_addr),
                      .dtype = type->dtype,
                      .rank = static_cast<unsigned char>(descriptor->rank),
-                     .element_bytes = static_cast<std::int64_t>(descriptor->elem_len)};
+                     .element_bytes = static_cast<std::int64_t>(descriptor->elem_len),
+                     .count = 1};
   if (array.rank > FortranArray::max_rank) return refused_array(TENON_SHAPE_ERROR, "the array has more than 15 axes");
   for (int axis = 0; axis < array.rank; ++axis) {
     const CFI_dim_t& dimension = descriptor->dim[axis];
