@@ -93,6 +93,13 @@ Scalar Call::number_of(const Atom& atom, std::size_t i) const {
 }
 
 Scalar Call::number(std::size_t i) const { return number_of(argument(i), i); }
+Scalar Call::number_in(std::size_t i, DType dtype) const {
+  const Scalar value = number(i);
+  const bool may_be_narrower = (precision().is_autocast || precision().floating) && is_floating_point(dtype);
+  if (!may_be_narrower || !std::isfinite(value.to<double>())) return value;
+  return std::clamp(value.to<double>(), finfo(dtype).min, finfo(dtype).max);
+}
+
 std::int64_t Call::integer(std::size_t i) const { return as_integer(number(i)); }
 double Call::real(std::size_t i) const { return number(i).to<double>(); }
 

@@ -44,6 +44,8 @@ class Call {
 
   /// That of a tensor with one element waits for the device.
   [[gnu::noinline]] Scalar number(std::size_t i) const;
+  /// A finite number stays finite in `dtype`, which may be narrower than at the export. Masks are made of such numbers.
+  [[gnu::noinline]] Scalar number_in(std::size_t i, DType dtype) const;
   [[gnu::noinline]] std::int64_t integer(std::size_t i) const;
   [[gnu::noinline]] double real(std::size_t i) const;
   bool flag(std::size_t i) const { return real(i) != 0; }

@@ -44,6 +44,7 @@ struct Argument : Atom {
 struct Result {
   Slot slot = no_slot;  ///< None if nothing uses it.
   std::optional<DType> dtype{};
+  Shape shape{};              ///< Equal negative sizes stand for the same formula.
   Axes order{};               ///< Its axes in PyTorch's memory, outermost first.
   bool needs_order = false;   ///< Something depends on its strides.
   bool needs_memory = false;  ///< Of its own, since a write would show that it shares an argument's.
@@ -71,6 +72,7 @@ struct Node {
   std::vector<Result> results{};
   std::vector<Slot> last_uses{};
   Write write = Write::None;
+  bool gives_copies = false;     ///< Although its operator gives views.
   bool is_written_view = false;  ///< Its result must not be a copy.
   Region region{};
   std::vector<Graph> graphs{};
@@ -81,6 +83,11 @@ struct Node {
   std::shared_ptr<const ExportedOp> function{};
   std::vector<std::string> argument_names{};
 };
+
+template <class Action>
+void for_each_operand(const Node& node, const Action& action) {
+  for (const Argument& argument : node.arguments) argument.for_each_slot(action);
+}
 
 struct Graph {
   std::vector<Result> inputs{};
@@ -102,9 +109,6 @@ struct Precision {
 
   DType of(DType exported) const { return floating && is_floating_point(exported) ? *floating : exported; }
 };
-
-/// Drops unused nodes and writes that nothing sees, and marks what must lie in memory as it does in PyTorch.
-void prepare(Graph& graph);
 
 std::vector<Value> run(const Graph& graph, std::vector<Value> inputs, const Precision& precision);
 

@@ -2,6 +2,7 @@
 
 #include "interop/exported/graph_reader.hpp"
 
+#include "core/layout.hpp"
 #include "interop/exported/operator.hpp"
 
 #include <algorithm>
@@ -108,12 +109,26 @@ class GraphReader {
     return dtype.value_or(float32);
   }
 
+  Shape read_shape(const Json& sizes) {
+    Shape shape;
+    for (const Json& size : items_of(sizes)) {
+      const Tagged given(size);
+      const std::int64_t next = -1 - std::ssize(formulas_);
+      shape.push_back(given.tag == "as_int"
+                          ? std::max<std::int64_t>(integer_of(given.value), 0)
+                          : formulas_.try_emplace(string_of(given.value.at("expr_str")), next).first->second);
+    }
+    if (shape.size() > max_rank) fail<ValueError>("a tensor has {} axes", shape.size());
+    return shape;
+  }
+
   Result define_tensor(const std::string& name, Names& names) {
     const Json& meta = names.graph.at("tensor_values").at(name);
     constexpr std::int64_t strided = 7;
     if (integer_of(meta.at("layout")) != strided) lacking_ = "a sparse tensor";
     names.atoms[name] = {.kind = Atom::Kind::Tensor, .slot = graph_.slots};
-    return {graph_.slots++, read_dtype(meta.at("dtype")), memory_order(meta.at("strides"))};
+    return {graph_.slots++, read_dtype(meta.at("dtype")), read_shape(meta.at("sizes")),
+            memory_order(meta.at("strides"))};
   }
 
   Result define(const Json& argument, Names& names) {
@@ -160,6 +175,14 @@ class GraphReader {
 
   void read_node(const Json& json, Names& names, const Region& region) {
     std::string_view target = string_of(json.at("target"));
+    std::span<const Json> inputs = items_of(json.at("inputs")), outputs = items_of(json.at("outputs"));
+    // A token only keeps side effects in order, and nodes run in order anyway.
+    if (target == "torch.ops.higher_order.with_effects" && inputs.size() >= 2 && !outputs.empty()) {
+      target = string_of(inputs[1].at("arg").at("as_operator"));
+      if (const std::string* token = value_name(outputs[0])) names.atoms[*token] = {};
+      inputs = inputs.subspan(2);
+      outputs = outputs.subspan(1);
+    }
     if (target.starts_with("torch.ops.")) target.remove_prefix(10);
     if (read_block(target, json, names, region)) return;
 
@@ -171,10 +194,12 @@ class GraphReader {
 
     lacking_.clear();
     std::vector<NamedArgument> arguments;
-    for (const Json& input : items_of(json.at("inputs"))) {
-      arguments.push_back({string_of(input.at("name")), read_argument(input.at("arg"), names, node)});
+    for (const Json& input : inputs) {
+      const std::string& name = string_of(input.at("name"));
+      arguments.push_back(
+          {name.empty() ? std::to_string(arguments.size()) : name, read_argument(input.at("arg"), names, node)});
     }
-    for (const Json& output : items_of(json.at("outputs"))) {
+    for (const Json& output : outputs) {
       if (!output.contains("as_tensors")) {
         node.results.push_back(define(output, names));
         continue;
@@ -264,6 +289,7 @@ class GraphReader {
   const std::map<std::string, ExportedOp>& supplied_;
   Findings& findings_;
   Graph graph_;
+  std::unordered_map<std::string_view, std::int64_t> formulas_;  ///< The negative size that stands for each.
   std::string lacking_;  ///< What the node that is being read has, and Tenon does not.
 };
 

@@ -144,6 +144,7 @@ TensorList Exported::in_order(const StateDict& inputs) const {
 
 std::vector<Tensor> Exported::operator()(const TensorList& inputs) const {
   namespace exported = detail::exported;
+  using enum exported::Program::Source::Kind;
   const exported::Program& program = *program_;
   exported::check_mode("Exported", program, is_training(),
                        is_training() ? "call eval() on it after train() on its parent, or "
@@ -155,7 +156,9 @@ std::vector<Tensor> Exported::operator()(const TensorList& inputs) const {
   std::vector<exported::Value> values;
   values.reserve(program.sources.size());
   for (const exported::Program::Source& source : program.sources) {
-    values.push_back(source.is_state ? exported::Value{tensors[source.index]} : given[source.index]);
+    values.emplace_back();
+    if (source.kind == State) values.back().tensor = tensors[source.index];
+    if (source.kind == Input) values.back() = given[source.index];
     // A result, or the backward pass, may still need the elements that the end of the call overwrites.
     if (source.is_overwritten) values.back().tensor = values.back().tensor.clone();
   }
@@ -163,11 +166,14 @@ std::vector<Tensor> Exported::operator()(const TensorList& inputs) const {
 
   std::vector<Tensor> outputs;
   for (std::size_t i = 0; i < results.size(); ++i) {
-    if (const auto& destination = program.destinations[i]) {
-      const GradMode mode(is_grad_enabled() && !destination->is_state);
-      (destination->is_state ? tensors[destination->index] : inputs[destination->index]).copy_(results[i].tensor);
-    } else {
+    const std::optional<exported::Program::Source>& destination = program.destinations[i];
+    if (!destination) {
       outputs.push_back(exported::as_tensor(results[i]));
+    } else if (destination->kind == State) {
+      const NoGrad no_grad;
+      tensors[destination->index].copy_(results[i].tensor);
+    } else if (destination->kind == Input) {
+      inputs[destination->index].copy_(results[i].tensor);
     }
   }
   return outputs;

@@ -28,11 +28,6 @@ const OperatorIndex& operator_index() {
   return index;
 }
 
-bool is_among(std::string_view name, std::string_view names) {
-  const std::vector<std::string_view> words = words_of(names);
-  return std::ranges::find(words, name) != words.end();
-}
-
 /// These choose a device, a kernel or a layout, and change no value.
 bool is_ignored(std::string_view name) {
   return is_among(
@@ -131,7 +126,7 @@ bool bind_with_out(std::string_view name, Node& node, const std::vector<NamedArg
 /// The function of a view op, under the contract of one that gives new tensors.
 bool bind_view_copy(std::string_view name, Node& node, const std::vector<NamedArgument>& given) {
   if (!name.ends_with("_copy") || !bind_as(name.substr(0, name.size() - 5), node, given)) return false;
-  for (Result& result : node.results) result.needs_memory = true;
+  node.gives_copies = true;
   return true;
 }
 
@@ -172,6 +167,11 @@ std::vector<std::string_view> words_of(std::string_view text, char separator) {
   return words;
 }
 
+bool is_among(std::string_view name, std::string_view names) {
+  const std::vector<std::string_view> words = words_of(names);
+  return std::ranges::find(words, name) != words.end();
+}
+
 std::string listed(const std::vector<std::string>& words) {
   std::string list;
   for (const std::string& word : words) list += (list.empty() ? "" : ", ") + word;
@@ -184,7 +184,9 @@ std::string_view without_overload(std::string_view target) {
 
 bool bind(Node& node, const std::vector<NamedArgument>& arguments) {
   std::string_view name = without_overload(node.target);
-  if (!name.starts_with("aten.")) return name.find('.') != name.npos && bind_as(name, node, arguments);
+  if (!name.starts_with("aten.")) {
+    return name.find('.') != name.npos && (bind_as(node.target, node, arguments) || bind_as(name, node, arguments));
+  }
   name.remove_prefix(5);
   if (!functional_name(name).empty()) return bind_in_place(name, node, arguments);
   const std::string_view overload = std::string_view(node.target).substr(node.target.rfind('.') + 1);

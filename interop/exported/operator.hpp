@@ -82,6 +82,8 @@ void bind_to_function(Node& node, const std::vector<NamedArgument>& arguments, c
 
 /// `aten.add` for `aten.add.Tensor`.
 std::string_view without_overload(std::string_view target);
+/// Whether `name` is one of `names`, which have spaces between them.
+bool is_among(std::string_view name, std::string_view names);
 /// With commas between them.
 std::string listed(const std::vector<std::string>& words);
 /// The words of `text` between separators.

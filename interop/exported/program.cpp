@@ -4,6 +4,7 @@
 
 #include "core/layout.hpp"
 #include "interop/exported/graph_reader.hpp"
+#include "interop/exported/passes/passes.hpp"
 
 #include <algorithm>
 #include <set>
@@ -57,7 +58,10 @@ class ProgramReader {
     // A model in training may hold a frozen part, but not the other way round.
     program_.mode_op = findings.training_op.empty() ? findings.evaluation_op : findings.training_op;
     if (!program_.mode_op.empty()) program_.info.training = !findings.training_op.empty();
-    if (program_.info.unsupported_ops.empty()) prepare(program_.graph);
+    if (program_.info.unsupported_ops.empty()) {
+      defer_assignments();
+      prepare(program_.graph);
+    }
     return std::move(program_);
   }
 
@@ -102,10 +106,12 @@ class ProgramReader {
       } else if (name != nullptr &&
                  (spec.tag == "parameter" || spec.tag == "buffer" || spec.tag == "tensor_constant")) {
         add_state(string_of(spec.value.at(spec.tag + "_name")), spec);
+      } else if (name != nullptr && spec.tag == "token") {
+        program_.sources.emplace_back();
       } else {
         archive_.file().refuse(
-            "has an input of the kind {}, such as a TorchScript object or the token of a side "
-            "effect, which only PyTorch can run; export the model without it",
+            "has an input of the kind {}, such as a TorchScript object, which only PyTorch can run; export the model "
+            "without it",
             excerpt(spec.tag));
       }
     }
@@ -117,7 +123,7 @@ class ProgramReader {
     InputChecks& checks = program_.checks;
     checks.inputs.push_back({checks.variable_names.size(), is_number});
     sources_[*value_name(argument)] = program_.sources.size();
-    program_.sources.push_back({false, input});
+    program_.sources.push_back({Program::Source::Kind::Input, input});
     program_.info.inputs.push_back({path.dotted});
     input_arguments_.push_back(&argument);
     const std::size_t count = is_number ? 1 : sizes_of(argument).size();
@@ -133,7 +139,7 @@ class ProgramReader {
     const bool is_parameter = spec.tag == "parameter" && is_floating_point(stored.dtype);
     const bool is_persistent = spec.tag == "parameter" || spec.value.value("persistent", false);
     sources_[name] = program_.sources.size();
-    program_.sources.push_back({true, program_.state.size()});
+    program_.sources.push_back({Program::Source::Kind::State, program_.state.size()});
     program_.state.push_back({name, is_parameter, is_persistent, stored.dtype});
 
     const auto [first, last] = listed_.equal_range(stored.entry);
@@ -239,6 +245,29 @@ class ProgramReader {
     }
   }
 
+  /// `self.state = ...` is exported as a `copy_` at the graph's end, which would spoil what backward has saved of the
+  /// old state. As an output that overwrites it, it does not.
+  void defer_assignments() {
+    Graph& graph = program_.graph;
+    while (!graph.nodes.empty() && graph.nodes.back().target == "aten.copy_.default" &&
+           graph.nodes.back().in_place != nullptr) {
+      const Node& copy = graph.nodes.back();
+      const std::size_t input =
+          std::ranges::find(graph.inputs, copy.arguments[0].slot, &Result::slot) - graph.inputs.begin();
+      const auto is_touched = [&](const Argument& output) {
+        return output.slot == copy.arguments[0].slot || (!copy.results.empty() && output.slot == copy.results[0].slot);
+      };
+      if (input >= program_.sources.size() || program_.sources[input].kind != Program::Source::Kind::State ||
+          program_.sources[input].is_overwritten || std::ranges::any_of(graph.outputs, is_touched)) {
+        return;
+      }
+      program_.sources[input].is_overwritten = true;
+      program_.destinations.emplace_back(program_.sources[input]);
+      graph.outputs.push_back(copy.arguments[1]);
+      graph.nodes.pop_back();
+    }
+  }
+
   void read_outputs() {
     std::vector<Path> paths;
     list_leaves(tree("out_spec"), {}, archive_.file(), paths);
@@ -246,6 +275,10 @@ class ProgramReader {
     for (std::size_t i = 0; i < all.size(); ++i) {
       const Tagged spec(all[i]);
       std::optional<Program::Source>& destination = program_.destinations.emplace_back();
+      if (spec.tag == "token") {
+        destination.emplace();
+        continue;
+      }
       if (spec.tag.ends_with("_mutation")) {
         const std::string& name = string_of(spec.value.at(spec.tag.substr(0, spec.tag.size() - 8) + "name"));
         if (!sources_.contains(name)) fail<ValueError>("it writes to \"{}\", which it lacks", excerpt(name));

@@ -24,9 +24,11 @@ struct Program {
     std::size_t parent = 0;
     std::size_t position = 0;
   };
-  /// A state, or else one of the caller's inputs.
+  /// A `Token` orders side effects, and has no value.
   struct Source {
-    bool is_state = false;
+    enum class Kind : std::uint8_t { State, Input, Token };
+
+    Kind kind = Kind::Token;
     std::size_t index = 0;
     bool is_overwritten = false;  ///< By an output of the graph.
   };

@@ -200,9 +200,11 @@ std::string SizeFormula::text(std::span<const std::string> names) const {
     if (precedence == 0) {
       first = {detail::text("{}({}{})", name, first.first, step.function->is_unary ? "" : ", " + second.first),
                tightest};
-    } else if (name == "-" && first.first == "0") {
+    } else if ((name == "-" && first.first == "0") || (name == "*" && first.first == "-1")) {
       first.first = '-' + inside(second, tightest);
       first.second = tightest;
+    } else if (name == "+" && second.first.starts_with('-') && second.second == tightest) {
+      first = {inside(first, precedence) + " - " + second.first.substr(1), precedence};
     } else {
       first = {detail::text("{0}{1}{2}{1}{3}", inside(first, precedence), name == "*" ? "" : " ", name,
                             inside(second, precedence + 1)),

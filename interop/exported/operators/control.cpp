@@ -1,10 +1,11 @@
-// Branches and loops. A condition that is a tensor waits for the device.
+// Branches, loops and `vmap`. A condition that is a tensor waits for the device.
 
 #include "core/fail.hpp"
 #include "interop/exported/operator.hpp"
 
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/views.hpp>
+#include <tenon/transforms.hpp>
 
 namespace tenon::detail::exported {
 namespace {
@@ -78,6 +79,25 @@ Values run_associative_scan(const Call& c) {
   return stacked(steps);
 }
 
+/// Takes the graph, the samples and their axes, the values that they share, the results' axes, and the randomness.
+std::vector<Tensor> run_mapped(const Call& c) {
+  VmapOptions options{.in_dims = {}};
+  for (const std::int64_t axis : c.sizes(2)) options.in_dims.emplace_back(axis);
+  if (c.is_text(5) && c.text(5) == "same") options.randomness = Randomness::Same;
+  const auto body = [&](const TensorList& samples) {
+    Values inputs;
+    for (const Tensor& sample : samples) inputs.push_back({sample});
+    TensorList results;
+    for (const Value& result : run(c.graph(0), joined(inputs, c.values(3)), c.precision()))
+      results.push_back(result.tensor);
+    return results;
+  };
+  std::vector<Tensor> results = run_vmap(body, c.tensors(1), options);
+  const Shape axes = c.sizes(4);
+  for (std::size_t i = 0; i < std::min(results.size(), axes.size()); ++i) results[i] = movedim(results[i], 0, axes[i]);
+  return results;
+}
+
 }  // namespace
 
 Operators control_operators() {
@@ -86,6 +106,11 @@ Operators control_operators() {
       {"higher_order.cond", "*",
        [](Call& c) { return run(c.graph(c.flag(0) ? 1 : 2), operands_from(c, 3), c.precision()); }, Effect},
       {"higher_order.while_loop", "*", [](Call& c) { return run_while(c); }, Effect},
+      {"higher_order.vmap", "*", [](Call& c) { return run_mapped(c); }, Effect},
+      {"vmap_mark torch._functorch.predispatch.lazy_load_decompositions "
+       "torch._functorch.predispatch._vmap_increment_nesting torch._functorch.predispatch._vmap_decrement_nesting "
+       "torch._functorch.predispatch._add_batch_dim torch._functorch.predispatch._remove_batch_dim",
+       "*", [](Call&) {}},
       {"higher_order.scan", "*", [](Call& c) { return run_scan(c, c.values(1), 2); }, Effect},
       {"higher_order.map_impl", "*", [](Call& c) { return run_scan(c, {}, 1); }, Effect},
       {"higher_order.associative_scan", "*", [](Call& c) { return run_associative_scan(c); }, Effect},

@@ -17,7 +17,9 @@ TensorOptions like(const Call& c, std::size_t i) {
   return {.dtype = c.maybe_dtype(i).value_or(c[0].dtype()), .device = c[0].device()};
 }
 
-Tensor filled(const Call& c) { return c.is_tensor(1) ? c.like_self(1).expand_as(c[0]) : full_like(c[0], c.number(1)); }
+Tensor filled(const Call& c) {
+  return c.is_tensor(1) ? c.like_self(1).expand_as(c[0]) : full_like(c[0], c.number_in(1, c[0].dtype()));
+}
 
 Tensor cosine_window(const Call& c, double constant, double first, double second = 0) {
   const std::int64_t length = c.integer(0);
@@ -64,17 +66,20 @@ Operators creation_operators() {
        [](Call& c) { return empty(c.sizes(0), c.made()); }},
       {"zeros _efficientzerotensor", "size dtype?", [](Call& c) { return zeros(c.sizes(0), c.made()); }},
       {"ones", "size dtype?", [](Call& c) { return ones(c.sizes(0), c.made()); }},
-      {"full", "size fill_value dtype?", [](Call& c) { return full(c.sizes(0), c.number(1), c.made()); }},
-      {"scalar_tensor", "s dtype?", [](Call& c) { return full({}, c.number(0), c.made()); }},
+      {"full", "size fill_value dtype?",
+       [](Call& c) { return full(c.sizes(0), c.number_in(1, c.result_dtype()), c.made()); }},
+      {"scalar_tensor", "s dtype?", [](Call& c) { return full({}, c.number_in(0, c.result_dtype()), c.made()); }},
       {"new_empty new_empty_strided", "self size dtype? stride?",
        [](Call& c) { return empty(c.sizes(1), like(c, 2)); }},
       {"new_zeros", "self size dtype?", [](Call& c) { return zeros(c.sizes(1), like(c, 2)); }},
       {"new_ones", "self size dtype?", [](Call& c) { return ones(c.sizes(1), like(c, 2)); }},
-      {"new_full", "self size fill_value dtype?", [](Call& c) { return full(c.sizes(1), c.number(2), like(c, 3)); }},
+      {"new_full", "self size fill_value dtype?",
+       [](Call& c) { return full(c.sizes(1), c.number_in(2, *like(c, 3).dtype), like(c, 3)); }},
       {"empty_like", "self dtype?", [](Call& c) { return empty_like(c[0], like(c, 1)); }},
       {"zeros_like zero", "self dtype?", [](Call& c) { return zeros_like(c[0], like(c, 1)); }},
       {"ones_like", "self dtype?", [](Call& c) { return ones_like(c[0], like(c, 1)); }},
-      {"full_like", "self fill_value dtype?", [](Call& c) { return full_like(c[0], c.number(1), like(c, 2)); }},
+      {"full_like", "self fill_value dtype?",
+       [](Call& c) { return full_like(c[0], c.number_in(1, *like(c, 2).dtype), like(c, 2)); }},
       {"fill", "self value", [](Call& c) { return filled(c); }},
       {"fill_", "self value", [](Call& c) { return c[0].fill_(c.operand(1)); }},
       {"zero_", "self dtype?", [](Call& c) { return c[0].zero_(); }},

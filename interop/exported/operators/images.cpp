@@ -87,6 +87,7 @@ InterpolateOptions resampling(const Call& c, InterpolateMode mode) {
     const auto length = static_cast<double>(c[0].size(static_cast<std::int64_t>(axis) + 2));
     scales_fit = std::floor(length * options.scale_factor[axis]) == static_cast<double>(size[axis]);
   }
+  if (!scales_fit && !options.scale_factor.empty() && !options.align_corners) c.refuse(1, "what the scales give");
   return scales_fit ? options : InterpolateOptions{size, {}, mode, options.align_corners};
 }
 

@@ -30,7 +30,7 @@ Tensor clamped_index(const Call& c) {
 }
 
 TensorOrScalar source_of(const Call& c, std::size_t i) {
-  return c.is_tensor(i) ? TensorOrScalar(c.like_self(i)) : c.operand(i);
+  return c.is_tensor(i) ? TensorOrScalar(c.like_self(i)) : c.number_in(i, c[0].dtype());
 }
 
 ScatterReduction reduction_named(const Call& c, std::size_t i) {
@@ -120,7 +120,11 @@ Operators indexing_operators() {
       {"index _unsafe_index", "self indices", [](Call& c) { return Tensor(c[0].index(indices_of(c, 1))); }},
       {"_unsafe_masked_index", "self mask indices fill", [](Call& c) { return clamped_index(c); }},
       {"index_select", "self dim index", [](Call& c) { return index_select(c[0], c.integer(1), c[2]); }},
-      {"gather", "self dim index", [](Call& c) { return gather(c[0], c.integer(1), c[2]); }},
+      {"gather", "self dim index",
+       [](Call& c) {
+         return c[2].numel() == 0 && c[2].dim() != c[0].dim() ? c[0].new_empty(c[2].shape())
+                                                              : gather(c[0], c.integer(1), c[2]);
+       }},
       {"take", "self index", [](Call& c) { return take_along_dim(c[0], c[1]).reshape_as(c[1]); }},
       {"take_along_dim", "self indices dim?", [](Call& c) { return take_along_dim(c[0], c[1], c.maybe_integer(2)); }},
       {"index_put _unsafe_index_put _index_put_impl", "self indices values accumulate=False",

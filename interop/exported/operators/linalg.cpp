@@ -12,33 +12,10 @@
 namespace tenon::detail::exported {
 namespace {
 
-/// The `_ex` forms report a failure only if nothing looks at their status, as when it was only for PyTorch's check.
-template <class Unchecked, class Checked>
-TensorList with_status(const Call& c, std::size_t status_at, const Unchecked& unchecked, const Checked& checked) {
-  const bool was_checked = c.node().target.starts_with("aten._") || c.flag(c.size() - 1);
-  if (was_checked && !c.uses(status_at)) return {checked()};
-  const linalg::Checked both = unchecked();
-  TensorList results{both.result};
-  results.resize(status_at);
-  results.push_back(both.info);
-  return results;
-}
+TensorList as_list(const linalg::Checked& both) { return {both.result, both.info}; }
 
-TensorList cholesky_with_status(const Call& c) {
-  return with_status(
-      c, 1, [&] { return linalg::cholesky_ex(c[0], {c.flag(1)}); },
-      [&] { return linalg::cholesky(c[0], {c.flag(1)}); });
-}
-
-TensorList inverse_with_status(const Call& c) {
-  return with_status(c, 1, [&] { return linalg::inv_ex(c[0]); }, [&] { return linalg::inv(c[0]); });
-}
-
-TensorList solution_with_status(const Call& c, std::size_t status_at) {
-  return with_status(
-      c, status_at, [&] { return linalg::solve_ex(c[0], c[1], {c.flag(2)}); },
-      [&] { return linalg::solve(c[0], c[1], {c.flag(2)}); });
-}
+/// What `hermitian` means, as the last argument: only the lower triangle is read.
+Tensor matrix_of(const Call& c) { return c.flag(c.size() - 1) ? tril(c[0]) + tril(c[0], -1).mT() : c[0]; }
 
 /// The results, and after them the LU factors of the first argument if the graph uses them.
 TensorList with_lu(const Call& c, TensorList results) {
@@ -95,7 +72,7 @@ Tensor condition_number(const Call& c) {
 }
 
 Tensor vandermonde(const Tensor& x, std::optional<std::int64_t> columns) {
-  return pow(x.unsqueeze(-1), arange(columns.value_or(x.size(-1))));
+  return pow(x.unsqueeze(-1), arange(columns ? *columns : x.size(-1)));
 }
 
 }  // namespace
@@ -103,14 +80,29 @@ Tensor vandermonde(const Tensor& x, std::optional<std::int64_t> columns) {
 Operators linalg_operators() {
   static constexpr Operator table[] = {
       {"linalg_cholesky cholesky", "self upper=False", [](Call& c) { return linalg::cholesky(c[0], {c.flag(1)}); }},
-      {"linalg_cholesky_ex", "self upper=False check_errors=False", [](Call& c) { return cholesky_with_status(c); }},
+      {"linalg_cholesky_ex", "self upper=False check_errors=False",
+       [](Call& c) {
+         if (c.flag(2)) linalg::cholesky(c[0], {c.flag(1)});
+         return as_list(linalg::cholesky_ex(c[0], {c.flag(1)}));
+       }},
       {"cholesky_solve", "self input2 upper=False",
        [](Call& c) { return linalg::cholesky_solve(c[0], c[1], {c.flag(2)}); }},
       {"cholesky_inverse", "self upper=False",
        [](Call& c) { return linalg::cholesky_solve(identity_like(c[0]), c[0], {c.flag(1)}); }},
       {"linalg_solve", "A B left=True", [](Call& c) { return linalg::solve(c[0], c[1], {c.flag(2)}); }},
-      {"linalg_solve_ex", "A B left=True check_errors=False", [](Call& c) { return solution_with_status(c, 1); }},
-      {"_linalg_solve_ex", "A B left=True check_errors=False", [](Call& c) { return solution_with_status(c, 3); }},
+      {"linalg_solve_ex", "A B left=True check_errors=False",
+       [](Call& c) {
+         if (c.flag(3)) linalg::solve(c[0], c[1], {c.flag(2)});
+         return as_list(linalg::solve_ex(c[0], c[1], {c.flag(2)}));
+       }},
+      {"_linalg_solve_ex", "A B left=True check_errors=False",
+       [](Call& c) {
+         const linalg::Checked solved = linalg::solve_ex(c[0], c[1], {c.flag(2)});
+         TensorList results = with_lu(c, {solved.result});
+         results.resize(3);
+         results.push_back(solved.info);
+         return results;
+       }},
       {"linalg_solve_triangular", "self B upper left=True unitriangular=False",
        [](Call& c) { return linalg::solve_triangular(c[0], c[1], {c.flag(2), c.flag(3), c.flag(4)}); }},
       {"triangular_solve", "self A upper=True transpose=False unitriangular=False",
@@ -127,7 +119,11 @@ Operators linalg_operators() {
       {"linalg_lu_solve lu_solve", "LU|LU_data pivots|LU_pivots B|self left=True adjoint=False",
        [](Call& c) { return linalg::lu_solve(c[0], c[1], c[2], {c.flag(3), c.flag(4)}); }},
       {"linalg_inv inverse", "A|self", [](Call& c) { return linalg::inv(c[0]); }},
-      {"linalg_inv_ex", "A check_errors=False", [](Call& c) { return inverse_with_status(c); }},
+      {"linalg_inv_ex", "A check_errors=False",
+       [](Call& c) {
+         if (c.flag(1)) linalg::inv(c[0]);
+         return as_list(linalg::inv_ex(c[0]));
+       }},
       {"linalg_det det _linalg_det", "A|self", [](Call& c) { return with_lu(c, {linalg::det(c[0])}); }},
       {"linalg_slogdet slogdet _linalg_slogdet", "A|self", [](Call& c) { return with_lu(c, sign_and_log(c[0])); }},
       {"logdet", "self",
@@ -145,11 +141,11 @@ Operators linalg_operators() {
        [](Call& c) { return singular_factors(c, c.flag(1), false); }},
       {"svd", "self some=True compute_uv?", [](Call& c) { return singular_factors(c, !c.flag(1), true); }},
       {"linalg_svdvals", "A", [](Call& c) { return linalg::svdvals(c[0]); }},
-      {"linalg_pinv", "self atol=0 rtol|rcond? hermitian?",
-       [](Call& c) { return linalg::pinv(c[0], rank_options(c)); }},
+      {"linalg_pinv", "self atol=0 rtol|rcond? hermitian=False",
+       [](Call& c) { return linalg::pinv(matrix_of(c), rank_options(c)); }},
       {"pinverse", "self atol=0 rcond=1e-15", [](Call& c) { return linalg::pinv(c[0], rank_options(c)); }},
-      {"linalg_matrix_rank", "self|input atol|tol=0 rtol? hermitian?",
-       [](Call& c) { return linalg::matrix_rank(c[0], rank_options(c)); }},
+      {"linalg_matrix_rank", "self|input atol|tol=0 rtol? hermitian=False",
+       [](Call& c) { return linalg::matrix_rank(matrix_of(c), rank_options(c)); }},
       {"linalg_lstsq", "self b rcond?", [](Call& c) { return least_squares(c); }},
       {"linalg_matrix_exp matrix_exp", "self", [](Call& c) { return linalg::matrix_exp(c[0]); }},
       {"linalg_matrix_power matrix_power", "self n", [](Call& c) { return linalg::matrix_power(c[0], c.integer(1)); }},

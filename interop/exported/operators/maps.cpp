@@ -17,7 +17,7 @@ using std::numbers::pi;
 
 /// An argument as a tensor of the result's dtype.
 Tensor as_result(const Call& c, std::size_t i) {
-  return c.is_tensor(i) ? c[i].to(c.result_dtype()) : full({}, c.number(i), c.made());
+  return c.is_tensor(i) ? c[i].to(c.result_dtype()) : full({}, c.number_in(i, c.result_dtype()), c.made());
 }
 
 bool is_one(const Call& c, std::size_t i) { return c.node().arguments[i].slot == no_slot && c.real(i) == 1; }
@@ -33,9 +33,12 @@ Tensor divided(const Call& c) {
   return div(c.operand(0), c.operand(1), {c.choice<RoundingMode>(2, {"", "trunc", "floor"})});
 }
 
+/// In the dtype of the export even under autocast, where a mask's lowest float32 would round to -inf.
 Tensor chosen(const Call& c) {
-  const bool has_tensor = c.is_tensor(1) || c.is_tensor(2);
-  return where(c[0].to(bool_), has_tensor ? c.operand(1) : as_result(c, 1), c.operand(2));
+  const DType dtype = c.result_dtype();
+  return where(c[0].to(bool_),
+               c.is_tensor(1) || !c.is_tensor(2) ? as_result(c, 1) : TensorOrScalar(c.number_in(1, dtype)),
+               c.is_tensor(2) ? as_result(c, 2) : TensorOrScalar(c.number_in(2, dtype)));
 }
 
 Tensor rounded_to_decimals(const Tensor& x, std::int64_t decimals) {
@@ -212,6 +215,8 @@ Operators map_operators() {
       {"celu", "self alpha=1", [](Call& c) { return celu(c[0], c.real(1)); }},
       {"leaky_relu", "self negative_slope=0.01", [](Call& c) { return leaky_relu(c[0], c.real(1)); }},
       {"rrelu", "self lower=0.125 upper=0.3333333333333333 training=False",
+       [](Call& c) { return random_leaky_relu(c); }},
+      {"rrelu_with_noise_functional rrelu_with_noise", "self lower=0.125 upper=0.3333333333333333 training=False noise",
        [](Call& c) { return random_leaky_relu(c); }},
       {"prelu", "self weight", [](Call& c) { return prelu(c[0], c.like_self(1)); }},
       {"_prelu_kernel", "self weight", [](Call& c) { return where(c[0] > 0, c[0], c[0] * c[1]); }},

@@ -7,6 +7,7 @@
 #include "ops/composition.hpp"
 
 #include <tenon/ops/creation.hpp>
+#include <tenon/ops/maps.hpp>
 
 #include <cmath>
 
@@ -39,10 +40,13 @@ void check_range(const Call& c) {
   fail<ValueError>("Exported: the size {}, which comes from data, lies outside the range of the export", size);
 }
 
-/// As in PyTorch it does not wait for the device, which reports a failure as it does a bad index.
-void check_later(const Call& c) {
-  static const char* const message = "Exported: an assertion of the model does not hold for these inputs";
-  checked_by<message>(c[0].to(bool_), c[0].to(bool_));
+const char* const failed_assertion = "Exported: an assertion of the model does not hold for these inputs";
+const char* const bad_matrix = "Exported: a matrix is singular, or not positive definite";
+
+/// It does not wait for the device, which reports a failure as it does a bad index.
+template <const char* const& message>
+void check_later(const Tensor& condition) {
+  checked_by<message>(condition, condition.to(int32));
 }
 
 }  // namespace
@@ -98,13 +102,14 @@ Operators number_operators() {
       {"torch._sym_log2 math.log2", "*", [](Call& c) { return Scalar(std::log2(c.real(0))); }},
 
       // The dtype may differ under autocast, and the device anywhere.
-      {"_assert_tensor_metadata _linalg_check_errors record_stream retain_grad", "*", [](Call&) {}},
+      {"_assert_tensor_metadata _print record_stream retain_grad", "*", [](Call&) {}},
       {"_assert_scalar", "self assert_msg",
        [](Call& c) {
          if (!c.flag(0)) fail<ValueError>("Exported: the export does not hold for these inputs: {}", c.text(1));
        },
        Effect},
-      {"_assert_async", "self assert_msg?", [](Call& c) { check_later(c); }, Effect},
+      {"_linalg_check_errors", "*", [](Call& c) { check_later<bad_matrix>(c[0] == 0); }, Effect},
+      {"_assert_async", "self assert_msg?", [](Call& c) { check_later<failed_assertion>(c[0].to(bool_)); }, Effect},
       {"sym_constrain_range sym_constrain_range_for_size", "size min? max?", [](Call& c) { check_range(c); }, Effect},
   };
   return table;

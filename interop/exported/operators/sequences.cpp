@@ -10,6 +10,8 @@
 #include <tenon/ops/products.hpp>
 #include <tenon/ops/views.hpp>
 
+#include <cmath>
+
 namespace tenon::detail::exported {
 namespace {
 
@@ -26,6 +28,39 @@ TensorList attended(const Call& c) {
   results.resize(c.node().results.size() + 1, y.detach());
   results[0] = y;
   return results;
+}
+
+/// Of the fast paths of PyTorch's modules, which take `embed_dim num_heads qkv_weight qkv_bias proj_weight proj_bias
+/// mask mask_type` from position 1. Gives the result, and if asked, the weights of each head.
+TensorList multi_head_attention(const Call& c, const TensorList& inputs, bool needs_weights) {
+  const std::int64_t width = c.integer(1);
+  TensorList parts;
+  for (std::int64_t i = 0; i < 3; ++i) {
+    const Tensor all = linear(inputs[i], c[3].narrow(0, i * width, width), c[4].narrow(0, i * width, width));
+    parts.push_back(unflatten(all, 2, {c.integer(2), -1}).transpose(1, 2));
+  }
+  // Any value but 0 hides a key. A mask of type 1 is one for each sample's keys.
+  Tensor visible = c.has(7) ? logical_not(c[7]) : Tensor();
+  if (visible.defined() && visible.dim() == 2 && c.maybe_integer(8) == 1) visible = visible.unsqueeze(1).unsqueeze(1);
+  const Tensor mixed = scaled_dot_product_attention(parts[0], parts[1], parts[2], {visible});
+  const Tensor y = linear(mixed.transpose(1, 2).flatten(2), c[5], c[6]);
+  if (!needs_weights) return {y, Tensor()};
+  const Tensor scores = matmul(parts[0], parts[1].mT()) / std::sqrt(static_cast<double>(parts[0].size(-1)));
+  return {y, softmax(visible.defined() ? where(visible, scores, -HUGE_VAL) : scores, -1)};
+}
+
+Tensor encoder_layer(const Call& c) {
+  const auto normalized = [&](const Tensor& x, std::size_t i) {
+    return layer_norm(x, {c.integer(1)}, {c[i], c[i + 1], c.real(11)});
+  };
+  const auto attend = [&](const Tensor& x) { return multi_head_attention(c, {x, x, x}, false)[0]; };
+  const auto feed_forward = [&](const Tensor& x) {
+    const Tensor hidden = linear(x, c[16], c[17]);
+    return linear(c.flag(9) ? gelu(hidden) : relu(hidden), c[18], c[19]);
+  };
+  const bool norm_first = c.flag(10);
+  const Tensor x = norm_first ? c[0] + attend(normalized(c[0], 12)) : normalized(c[0] + attend(c[0]), 12);
+  return norm_first ? x + feed_forward(normalized(x, 14)) : normalized(x + feed_forward(x), 14);
 }
 
 bool carries_memory(const RecurrentCell& cell) { return cell.carries == RecurrentCell::Carries::Memory; }
@@ -96,6 +131,19 @@ Operators sequence_operators() {
       {"scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention "
        "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
        attending, [](Call& c) { return attended(c); }},
+      {"_native_multi_head_attention",
+       "query embed_dim num_head qkv_weight qkv_bias proj_weight proj_bias mask? mask_type? key value "
+       "need_weights=True "
+       "average_attn_weights=True",
+       [](Call& c) {
+         TensorList results = multi_head_attention(c, {c[0], c[9], c[10]}, c.uses(1));
+         if (c.uses(1) && c.flag(12)) results[1] = mean(results[1], 1);
+         return results;
+       }},
+      {"_transformer_encoder_layer_fwd",
+       "src embed_dim num_heads qkv_weight qkv_bias proj_weight proj_bias mask? mask_type? use_gelu norm_first eps "
+       "norm_weight_1 norm_bias_1 norm_weight_2 norm_bias_2 ffn_weight_1 ffn_bias_1 ffn_weight_2 ffn_bias_2",
+       [](Call& c) { return encoder_layer(c); }},
       {"lstm", layers, [](Call& c) { return recurrent_layers(c, lstm_cell()); }},
       {"gru", layers, [](Call& c) { return recurrent_layers(c, gru_cell()); }},
       {"rnn_tanh", layers, [](Call& c) { return recurrent_layers(c, tanh_cell()); }},

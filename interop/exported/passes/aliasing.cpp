@@ -1,9 +1,10 @@
-// The analysis of a graph at load: which values share memory, which writes can be seen, and when each value dies.
+// Which values share memory, and which writes can be seen.
 //
 // Tenon's strides differ from PyTorch's, and so does the choice between a view and a copy. That shows only in memory
 // that is written to or read by strides, so only there is PyTorch's layout enforced.
 
 #include "interop/exported/operator.hpp"
+#include "interop/exported/passes/passes.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -20,11 +21,6 @@ struct AliasSet {
   bool is_read_by_strides = false;
 };
 
-template <class Action>
-void for_each_operand(const Node& node, const Action& action) {
-  for (const Argument& argument : node.arguments) argument.for_each_slot(action);
-}
-
 /// For each slot, the position of the last node that reads it; for an output, one past all nodes.
 std::vector<std::size_t> last_uses_of(const Graph& graph) {
   std::vector<std::size_t> last(graph.slots);
@@ -38,7 +34,7 @@ std::vector<std::size_t> last_uses_of(const Graph& graph) {
 
 bool gives_views(const Node& node) {
   const bool is_view = node.op->kind != Operator::Kind::Value && node.op->kind != Operator::Kind::Effect;
-  return is_view && !node.arguments.empty() && !node.results.empty() && !node.results[0].needs_memory;
+  return is_view && !node.arguments.empty() && !node.gives_copies;
 }
 
 class Aliasing {
@@ -98,6 +94,17 @@ class Aliasing {
   std::vector<AliasSet> sets_;
 };
 
+}  // namespace
+
+std::vector<bool> remove_unseen_writes(Graph& graph) {
+  Aliasing aliasing(graph);
+  std::vector<bool> is_fixed(graph.slots);
+  for (Slot slot = 0; slot < graph.slots; ++slot) {
+    is_fixed[slot] = aliasing.set_of(slot).is_written || aliasing.set_of(slot).is_read_by_strides;
+  }
+  return is_fixed;
+}
+
 void mark_memory(Graph& graph) {
   Aliasing aliasing(graph);
   for (Result& input : graph.inputs) {
@@ -119,45 +126,6 @@ void mark_memory(Graph& graph) {
         node.is_written_view = set.is_written;
       }
     }
-  }
-}
-
-bool has_effect(const Node& node) {
-  return node.op->kind == Operator::Kind::Effect || node.write == Node::Write::Self ||
-         std::ranges::any_of(node.arguments, &Argument::is_written);
-}
-
-/// From the last node to the first, so that the first use met is the last.
-void drop_unused(Graph& graph) {
-  std::vector<bool> is_used(graph.slots);
-  for (const Argument& output : graph.outputs) output.for_each_slot([&](Slot slot) { is_used[slot] = true; });
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    bool is_needed = has_effect(*node);
-    for (Result& result : node->results) {
-      if (result.slot != no_slot && !is_used[result.slot]) result.slot = no_slot;
-      is_needed |= result.slot != no_slot;
-    }
-    if (!is_needed) {
-      node->op = nullptr;
-      continue;
-    }
-    node->last_uses.clear();
-    for_each_operand(*node, [&](Slot slot) {
-      if (!is_used[slot]) node->last_uses.push_back(slot);
-      is_used[slot] = true;
-    });
-  }
-  std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
-}
-
-}  // namespace
-
-void prepare(Graph& graph) {
-  drop_unused(graph);
-  mark_memory(graph);
-  drop_unused(graph);
-  for (Node& node : graph.nodes) {
-    for (Graph& inner : node.graphs) prepare(inner);
   }
 }
 
