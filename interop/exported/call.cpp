@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
 
 namespace tenon {
 namespace detail::exported {
@@ -50,16 +51,17 @@ const Tensor& Call::operator[](std::size_t i) const {
 
 Tensor Call::like_self(std::size_t i) const {
   if (!has(i)) return {};
-  return is_tensor(i) ? (*this)[i].to((*this)[0].dtype()) : (*this)[0].new_full({}, number(i));
+  return is_tensor(i) ? (*this)[i].to((*this)[0].dtype()) : (*this)[0].new_empty({}).fill_(operand(i));
 }
 
 TensorOrScalar Call::operand(std::size_t i) const {
   if (is_tensor(i)) return (*this)[i];
+  if (is_complex(i)) return std::complex(argument(i).number.to<double>(), argument(i).imaginary);
   return number(i);
 }
 
 TensorOrScalar Call::widened(std::size_t i) const {
-  const bool widens = is_tensor(i) && result_dtype() == float64 && is_integral((*this)[i].dtype());
+  const bool widens = is_tensor(i) && result_dtype() == float64 && !is_inexact((*this)[i].dtype());
   return widens ? (*this)[i].to(float64) : operand(i);
 }
 

@@ -27,6 +27,7 @@ class Call {
   std::size_t size() const noexcept { return size_; }
   bool has(std::size_t i) const { return kind(i) != Atom::Kind::None; }
   bool is_tensor(std::size_t i) const { return kind(i) == Atom::Kind::Tensor; }
+  bool is_complex(std::size_t i) const { return kind(i) == Atom::Kind::Complex; }
   bool is_list(std::size_t i) const { return kind(i) == Atom::Kind::List; }
   bool is_text(std::size_t i) const { return kind(i) == Atom::Kind::Text; }
 
@@ -103,7 +104,7 @@ class Call {
 };
 
 Value value_of(const Atom& atom, const Frame& frame);
-inline bool is_integral(DType dtype) { return promote_types(dtype, int64) == int64; }
+
 /// The only element, of the tensor's own kind.
 Scalar item_of(const Tensor& x);
 /// Clamped, where a plain conversion of a real would be undefined.

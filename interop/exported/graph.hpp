@@ -18,12 +18,13 @@ inline constexpr Slot no_slot = std::numeric_limits<Slot>::max();
 /// An argument that is no list, or one element of a list.
 struct Atom {
   /// A `Symbol` is a number that the graph computes, such as a size.
-  enum class Kind : std::uint8_t { None, Number, Tensor, Symbol, Text, Type, List, Graph };
+  enum class Kind : std::uint8_t { None, Number, Complex, Tensor, Symbol, Text, Type, List, Graph };
 
   Kind kind = Kind::None;
   DType dtype = float32;
   Slot slot = no_slot;
   Scalar number = 0;  ///< For a `Graph`, its position in the node's.
+  double imaginary = 0;
 };
 
 struct Argument : Atom {
@@ -75,7 +76,7 @@ struct Node {
   bool gives_copies = false;     ///< Although its operator gives views.
   bool is_written_view = false;  ///< Its result must not be a copy.
   Region region{};
-  std::vector<Graph> graphs{};
+  std::vector<Graph> graphs;
   std::string target{};  ///< Such as `aten.add.Tensor`.
   std::string module{};  ///< The path of the Python module that ran it.
 
@@ -107,7 +108,10 @@ struct Precision {
   std::optional<DType> floating{};  ///< Takes the place of every floating dtype, after `Module::to`.
   bool is_autocast = false;         ///< By the caller, so that floating dtypes need not be those of the export.
 
-  DType of(DType exported) const { return floating && is_floating_point(exported) ? *floating : exported; }
+  DType of(DType exported) const {
+    if (!floating || !is_inexact(exported)) return exported;
+    return is_complex(exported) ? complex_dtype(*floating) : *floating;
+  }
 };
 
 std::vector<Value> run(const Graph& graph, std::vector<Value> inputs, const Precision& precision);

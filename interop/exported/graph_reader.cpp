@@ -153,6 +153,9 @@ class GraphReader {
     }
     if (tag == "as_int" || tag == "as_memory_format" || tag == "as_layout") return number(integer_of(value));
     if (tag == "as_float") return number(real_of(value));
+    if (tag == "as_complex") {
+      return {.kind = Atom::Kind::Complex, .number = real_of(value.at("real")), .imaginary = real_of(value.at("imag"))};
+    }
     if (tag == "as_bool") return number(value.get<bool>());
     if (tag == "as_scalar_type") return {.kind = Atom::Kind::Type, .dtype = read_dtype(value)};
     if (tag != "as_none" && tag != "as_device" && tag != "as_string") lacking_ = "an argument " + excerpt(tag, 40);

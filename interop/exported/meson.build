@@ -10,6 +10,7 @@ core_sources += files(
   'operators/backward.cpp',
   'operators/control.cpp',
   'operators/creation.cpp',
+  'operators/fourier.cpp',
   'operators/images.cpp',
   'operators/indexing.cpp',
   'operators/layers.cpp',

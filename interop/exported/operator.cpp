@@ -16,9 +16,9 @@ const OperatorIndex& operator_index() {
   static const OperatorIndex index = [] {
     OperatorIndex all;
     for (const Operators table :
-         {backward_operators(), control_operators(), creation_operators(), image_operators(), indexing_operators(),
-          layer_operators(), linalg_operators(), loss_operators(), map_operators(), number_operators(),
-          product_operators(), reduction_operators(), sequence_operators(), shape_operators()}) {
+         {backward_operators(), control_operators(), creation_operators(), fourier_operators(), image_operators(),
+          indexing_operators(), layer_operators(), linalg_operators(), loss_operators(), map_operators(),
+          number_operators(), product_operators(), reduction_operators(), sequence_operators(), shape_operators()}) {
       for (const Operator& op : table) {
         for (const std::string_view name : words_of(op.names)) all.emplace(name, &op);
       }
@@ -153,7 +153,7 @@ bool bind_backward(std::string_view name, Node& node, const std::vector<NamedArg
 
 void Operator::run_unary(Call& call) {
   const Tensor& x = call[0];
-  call.give(call.op().unary(call.result_dtype() == float64 && is_integral(x.dtype()) ? x.to(float64) : x));
+  call.give(call.op().unary(call.result_dtype() == float64 && !is_inexact(x.dtype()) ? x.to(float64) : x));
 }
 
 void Operator::run_binary(Call& call) { call.give(call.op().binary(call.widened(0), call.widened(1))); }

@@ -58,6 +58,7 @@ using Operators = std::span<const Operator>;
 Operators backward_operators();
 Operators control_operators();
 Operators creation_operators();
+Operators fourier_operators();
 Operators image_operators();
 Operators indexing_operators();
 Operators layer_operators();

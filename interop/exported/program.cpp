@@ -135,8 +135,8 @@ class ProgramReader {
 
   void add_state(const std::string& name, const Tagged& spec) {
     const StoredTensor& stored = archive_.stored(name);
-    // Tenon's parameters are floating, and a buffer is saved and loaded all the same.
-    const bool is_parameter = spec.tag == "parameter" && is_floating_point(stored.dtype);
+    // Tenon's parameters cannot be integers, and a buffer is saved and loaded all the same.
+    const bool is_parameter = spec.tag == "parameter" && is_inexact(stored.dtype);
     const bool is_persistent = spec.tag == "parameter" || spec.value.value("persistent", false);
     sources_[name] = program_.sources.size();
     program_.sources.push_back({Program::Source::Kind::State, program_.state.size()});

@@ -62,7 +62,7 @@ void write_self(Call& call, Frame& frame) {
   const Tensor self = call[0];
   if (node.in_place != nullptr) return node.in_place->run(call);
   // Backward must see the values from before the write.
-  const Tensor old = is_grad_enabled() && self.is_floating_point() ? self.clone() : self;
+  const Tensor old = is_grad_enabled() && is_inexact(self.dtype()) ? self.clone() : self;
   call.replace_self(old);
   node.op->run(call);
   self.copy_(computed(node, frame, 0));

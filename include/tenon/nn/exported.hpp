@@ -93,8 +93,10 @@ class TENON_API Exported : public Module {
 
   /// Export fixes the mode of dropout and batch norm. Asking for the other one throws `ValueError`, and so does a call
   /// after a parent module has changed it.
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
   void train(bool training = true) const;
   void eval() const { train(false); }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   friend struct detail::exported::Program;

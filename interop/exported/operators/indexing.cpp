@@ -70,7 +70,7 @@ Tensor with_diagonal_filled(const Call& c) {
 
 Tensor searched(const Call& c) {
   const bool right = c.has(4) ? c.choice<bool>(4, {"left", "right"}) : c.flag(3);
-  return searchsorted(c.has(5) ? gather(c[0], -1, c[5]) : c[0], c.operand(1), {right, c.flag(2)});
+  return searchsorted(c[0], c.operand(1), {right, c.flag(2), c[5]});
 }
 
 Tensor tensor_or_filled(const Call& c, std::size_t i) {

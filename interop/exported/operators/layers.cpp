@@ -115,7 +115,11 @@ Tensor with_rows_renormalized(const Call& c) {
 
 Tensor bags(const Call& c, std::optional<std::int64_t> padding) {
   constexpr std::array modes{BagMode::Sum, BagMode::Mean, BagMode::Max};
-  if (c.flag(7)) c.refuse(7, "false, and Tenon does not scale a bag's gradients by frequency");
+  if (c.flag(7) && c[0].requires_grad() && is_grad_enabled()) {
+    fail<AutogradError>(
+        "embedding_bag: Tenon does not scale gradients by frequency; freeze the weight, or export without "
+        "scale_grad_by_freq");
+  }
   const BagMode mode = modes[c.choice<std::size_t>(3, {"sum", "mean", "max"})];
   return embedding_bag(c[1], c[0], {c[1].dim() == 1 ? c[2] : Tensor(), mode, c[4], c.flag(5), padding});
 }

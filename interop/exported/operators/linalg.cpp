@@ -1,6 +1,7 @@
 // Linear algebra.
 
 #include "interop/exported/operator.hpp"
+#include "ops/composition.hpp"
 
 #include <tenon/linalg.hpp>
 #include <tenon/ops/creation.hpp>
@@ -15,7 +16,9 @@ namespace {
 TensorList as_list(const linalg::Checked& both) { return {both.result, both.info}; }
 
 /// What `hermitian` means, as the last argument: only the lower triangle is read.
-Tensor matrix_of(const Call& c) { return c.flag(c.size() - 1) ? tril(c[0]) + tril(c[0], -1).mT() : c[0]; }
+Tensor matrix_of(const Call& c) {
+  return c.flag(c.size() - 1) ? with_derivatives_of(tril(c[0]) + tril(c[0], -1).mH(), c[0]) : c[0];
+}
 
 /// The results, and after them the LU factors of the first argument if the graph uses them.
 TensorList with_lu(const Call& c, TensorList results) {
@@ -72,7 +75,7 @@ Tensor condition_number(const Call& c) {
 }
 
 Tensor vandermonde(const Tensor& x, std::optional<std::int64_t> columns) {
-  return pow(x.unsqueeze(-1), arange(columns ? *columns : x.size(-1)));
+  return pow(with_an_axis(x).unsqueeze(-1), arange(columns ? *columns : x.size(-1)));
 }
 
 }  // namespace

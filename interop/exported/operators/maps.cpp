@@ -17,13 +17,16 @@ using std::numbers::pi;
 
 /// An argument as a tensor of the result's dtype.
 Tensor as_result(const Call& c, std::size_t i) {
-  return c.is_tensor(i) ? c[i].to(c.result_dtype()) : full({}, c.number_in(i, c.result_dtype()), c.made());
+  return c.is_tensor(i)    ? c[i].to(c.result_dtype())
+         : c.is_complex(i) ? empty({}, c.made()).fill_(c.operand(i))
+                           : full({}, c.number_in(i, c.result_dtype()), c.made());
 }
 
 bool is_one(const Call& c, std::size_t i) { return c.node().arguments[i].slot == no_slot && c.real(i) == 1; }
 
 Tensor scaled_sum(const Call& c, bool subtracts, std::size_t first = 0) {
   const TensorOrScalar a = c.widened(first), b = c.widened(1 - first);
+  if (c.is_complex(2)) return subtracts ? a - b * c.operand(2) : a + b * c.operand(2);
   if (is_one(c, 2)) return subtracts ? sub(a, b) : add(a, b);
   return subtracts ? sub(a, b, {c.number(2)}) : add(a, b, {c.number(2)});
 }
@@ -49,12 +52,6 @@ Tensor rounded_to_decimals(const Tensor& x, std::int64_t decimals) {
 
 /// True for -0 too.
 Tensor has_sign_bit(const Tensor& x) { return x.is_floating_point() ? (x < 0) | (reciprocal(x.detach()) < 0) : x < 0; }
-
-Tensor normalized_sinc(const Tensor& x) {
-  // Near zero by the series, whose derivatives are right there too.
-  const Tensor is_small = abs(x) < 1e-3, angle = x * pi, safe = where(is_small, 1, angle), square = angle * angle;
-  return where(is_small, 1 - square / 6 * (1 - square / 20), sin(safe) / safe);
-}
 
 Tensor scaled_elu(const Call& c) {
   if (is_one(c, 2) && is_one(c, 3)) return elu(c[0], c.real(1));
@@ -156,12 +153,14 @@ Operators map_operators() {
 
       {"neg negative", tenon::neg},
       {"abs absolute", tenon::abs},
-      {"sign sgn", tenon::sign},
+      {"sign", tenon::sign},
+      {"sgn", tenon::sgn},
+      {"angle", tenon::angle},
       {"floor", tenon::floor},
       {"ceil", tenon::ceil},
       {"trunc fix", tenon::trunc},
       {"round special_round", "self decimals=0", [](Call& c) { return rounded_to_decimals(c[0], c.integer(1)); }},
-      {"frac", "self", [](Call& c) { return c[0] - trunc(c[0]); }},
+      {"frac", tenon::frac},
       {"square", tenon::square},
       {"reciprocal", tenon::reciprocal},
       {"sqrt", tenon::sqrt},
@@ -185,9 +184,9 @@ Operators map_operators() {
       {"asinh arcsinh", tenon::asinh},
       {"acosh arccosh", tenon::acosh},
       {"atanh arctanh", tenon::atanh},
-      {"sinc special_sinc", normalized_sinc},
-      {"deg2rad", "self", [](Call& c) { return c.widened(0) * (pi / 180); }},
-      {"rad2deg", "self", [](Call& c) { return c.widened(0) * (180 / pi); }},
+      {"sinc special_sinc", tenon::sinc},
+      {"deg2rad", tenon::deg2rad},
+      {"rad2deg", tenon::rad2deg},
       {"erf special_erf", tenon::erf},
       {"erfc special_erfc", tenon::erfc},
       {"erfinv special_erfinv", tenon::erfinv},

@@ -74,8 +74,7 @@ Tensor grouped_product(const Call& c) {
 
 Operators product_operators() {
   static constexpr Operator table[] = {
-      {"matmul linalg_matmul mm bmm mv dot vdot", "self other|mat2|vec|tensor",
-       [](Call& c) { return matmul(c[0], c[1]); }},
+      {"matmul linalg_matmul mm bmm mv dot", "self other|mat2|vec|tensor", [](Call& c) { return matmul(c[0], c[1]); }},
       {"linear", "input weight bias?",
        [](Call& c) {
          if (c[1].dim() == 2 && (!c.has(2) || c[2].shape() == Shape{c[1].size(0)})) return linear(c[0], c[1], c[2]);
@@ -95,8 +94,9 @@ Operators product_operators() {
       {"_grouped_mm transformers.grouped_mm_fallback", "self|input mat2|weight offs?",
        [](Call& c) { return grouped_product(c); }},
       {"outer ger", "self vec2", [](Call& c) { return outer(c[0], c[1]); }},
+      {"vdot", "self other", [](Call& c) { return vdot(c[0], c[1]); }},
       {"inner", "self other", [](Call& c) { return inner_product(c[0], c[1]); }},
-      {"linalg_vecdot", "x y dim=-1", [](Call& c) { return sum(c[0] * c[1], c.integer(2)); }},
+      {"linalg_vecdot", "x y dim=-1", [](Call& c) { return sum(conj(c[0]) * c[1], c.integer(2)); }},
       {"linalg_multi_dot chain_matmul", "tensors|matrices", [](Call& c) { return chained_product(c.tensors(0)); }},
       {"einsum", "equation tensors path?", [](Call& c) { return einsum(c.text(0), c.tensors(1)); }},
       {"tensordot", "self other dims_self dims_other",

@@ -24,10 +24,6 @@ Tensor reduced_truth(const Call& c, Tensor (*reduce)(const Tensor&, const Axes&,
   return c.is_list(1) && c.axes(1).empty() ? c[0].to(bool_) : reduce(c[0], c.axes(1), reduce_options(c));
 }
 
-Tensor sum_without_nan(const Call& c) {
-  return sum(c[0].is_floating_point() ? where(isnan(c[0]), 0, c[0]) : c[0], c.axes(1), reduce_options(c));
-}
-
 Tensor quantiles(const Call& c) {
   return quantile(c[0], c.operand(1), c.maybe_integer(2),
                   {c.flag(3), c.choice<Interpolation>(4, {"linear", "lower", "higher", "nearest", "midpoint"})});
@@ -55,7 +51,7 @@ Tensor trapezoids(const Call& c) {
 Tensor covariance(const Tensor& x, double correction) {
   const Tensor rows = (x.dim() < 2 ? x.reshape({1, -1}) : x) * 1.0;
   const Tensor centered = rows - mean(rows, 1, {.keepdim = true});
-  return centered.matmul(centered.t()) / std::max(static_cast<double>(rows.size(1)) - correction, 0.0);
+  return centered.matmul(centered.mH()) / std::max(static_cast<double>(rows.size(1)) - correction, 0.0);
 }
 
 Tensor correlation(const Tensor& x) {
@@ -70,8 +66,8 @@ Operators reduction_operators() {
       {"sum", reducing, [](Call& c) { return sum(c[0], c.axes(1), reduce_options(c)); }},
       {"prod", reducing, [](Call& c) { return prod(c[0], c.axes(1), reduce_options(c)); }},
       {"mean", reducing, [](Call& c) { return mean(c[0], c.axes(1), reduce_options(c)); }},
-      {"nansum", reducing, [](Call& c) { return sum_without_nan(c); }},
-      {"nanmean", reducing, [](Call& c) { return sum_without_nan(c) / sum(~isnan(c[0]), c.axes(1), {c.flag(2)}); }},
+      {"nansum", reducing, [](Call& c) { return nansum(c[0], c.axes(1), reduce_options(c)); }},
+      {"nanmean", reducing, [](Call& c) { return nanmean(c[0], c.axes(1), reduce_options(c)); }},
       {"amax", reducing, [](Call& c) { return amax(c[0], c.axes(1), reduce_options(c)); }},
       {"amin", reducing, [](Call& c) { return amin(c[0], c.axes(1), reduce_options(c)); }},
       {"aminmax _aminmax", reducing,

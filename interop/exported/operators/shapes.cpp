@@ -22,10 +22,16 @@ Tensor in_memory_format(const Tensor& x, std::int64_t format) {
   return format == contiguous ? x.contiguous() : x;
 }
 
+/// PyTorch drops an imaginary part, where Tenon asks for a choice.
+Tensor as_dtype(const Tensor& x, DType dtype) {
+  if (!x.is_complex() || is_complex(dtype)) return x.to(dtype);
+  return dtype == bool_ ? x != 0 : real(x).to(dtype);
+}
+
 /// Takes `self dtype copy memory_format`.
 Tensor converted(const Call& c) {
   const DType dtype = c.is_tensor(1) ? c[1].dtype() : c.maybe_dtype(1).value_or(c[0].dtype());
-  const Tensor x = in_memory_format(c[0].to(dtype), c.integer(3));
+  const Tensor x = in_memory_format(as_dtype(c[0], dtype), c.integer(3));
   return c.flag(2) && x.is_same(c[0]) ? x.clone() : x;
 }
 
@@ -133,7 +139,8 @@ Operators shape_operators() {
       {"transpose swapaxes swapdims", "self dim0|axis0 dim1|axis1",
        [](Call& c) { return transpose(c[0], c.integer(1), c.integer(2)); }, View},
       {"t numpy_T", "self", [](Call& c) { return with_reversed_axes(c[0]); }, View},
-      {"mT mH adjoint matrix_H", "self", [](Call& c) { return c[0].mT(); }, View},
+      {"mT", "self", [](Call& c) { return c[0].mT(); }, View},
+      {"mH adjoint matrix_H", "self", [](Call& c) { return c[0].mH(); }, View},
       {"permute", "self dims", [](Call& c) { return permute(c[0], c.axes(1)); }, View},
       {"movedim moveaxis", "self source destination", [](Call& c) { return movedim(c[0], c.axes(1), c.axes(2)); },
        View},
@@ -171,8 +178,7 @@ Operators shape_operators() {
        [](Call& c) { return unfold(c[0], c.integer(1), c.integer(2), c.integer(3)); }, View},
       {"as_strided", "self size stride storage_offset?",
        [](Call& c) { return as_strided(c[0], c.sizes(1), c.sizes(2), c.maybe_integer(3)); }, Strided},
-      {"alias lift lift_fresh positive real conj _conj resolve_conj resolve_neg", "self", [](Call& c) { return c[0]; },
-       View},
+      {"alias lift lift_fresh positive resolve_conj resolve_neg", "self", [](Call& c) { return c[0]; }, View},
       {"detach data", "self", [](Call& c) { return c[0].detach(); }, View},
 
       {"contiguous", "self memory_format=1", [](Call& c) { return in_memory_format(c[0], c.integer(1)); }, Conversion},
@@ -180,10 +186,11 @@ Operators shape_operators() {
       {"requires_grad pin_memory _pin_memory", "self", [](Call& c) { return c[0]; }, Conversion},
       {"_to_copy prims.convert_element_type", "self|a dtype? copy=False memory_format=4",
        [](Call& c) { return converted(c); }},
-      {"clone _lazy_clone conj_physical _conj_physical", "self memory_format=4",
-       [](Call& c) { return in_memory_format(c[0], c.integer(1)); }},
-      {"copy", "self src", [](Call& c) { return copy_of(c.like_self(1), c[0].shape()); }},
-      {"copy_", "self src", [](Call& c) { return c[0].copy_(c[1]); }},
+      {"clone _lazy_clone", "self memory_format=4", [](Call& c) { return in_memory_format(c[0], c.integer(1)); }},
+      {"copy", "self src",
+       [](Call& c) { return copy_of(c.is_tensor(1) ? as_dtype(c[1], c[0].dtype()) : c.like_self(1), c[0].shape()); }},
+      {"copy_", "self src",
+       [](Call& c) { return c[0].copy_(c.is_tensor(1) ? as_dtype(c[1], c[0].dtype()) : c.like_self(1)); }},
       {"resize", "self size", [](Call& c) { return resized(c[0], c.sizes(1)); }, View},
       {"resize_as", "self the_template", [](Call& c) { return resized(c[0], c[1].shape()); }, View},
 
