@@ -30,6 +30,13 @@ latency = executable(
   build_rpath: beside_program,
 )
 
+science = executable(
+  'science',
+  'science.cpp',
+  dependencies: [tenon_dep, command_line_dep, json_dep],
+  build_rpath: beside_program,
+)
+
 onnxruntime = get_option('onnxruntime')
 if onnxruntime != ''
   executable(
@@ -70,5 +77,6 @@ if not get_option('tests').disabled()
   test('changing_steps', find_program('tests/changing_steps.sh'), args: changing_steps, suite: 'benchmarks', timeout: 600)
   test('bandwidth', find_program('tests/bandwidth.sh'), args: bandwidth, suite: 'benchmarks', timeout: 120)
   test('latency', find_program('tests/latency.sh'), args: latency, suite: 'benchmarks')
+  test('science', find_program('tests/science.sh'), args: science, suite: 'benchmarks', timeout: 120)
   test('compare', find_program('tests/compare_test.py'), suite: 'benchmarks', timeout: 120)
 endif

@@ -66,7 +66,6 @@ def training_step(model: nn.Module, loss: Callable[[], Tensor], mode: str, autoc
 
 def measure(name: str, mode: str, device: str) -> dict[str, float]:
     gpu = device == "cuda"
-    wait = torch.cuda.synchronize if gpu else lambda: None
     build, mixed = WORKLOADS[name]
     with torch.device(device):
         model, loss = build()
@@ -75,6 +74,11 @@ def measure(name: str, mode: str, device: str) -> dict[str, float]:
     if "autotune" in mode:
         loss = torch.compile(loss, mode="max-autotune-no-cudagraphs")
     eager_step = torch.no_grad()(loss) if model is None else training_step(model, loss, mode, mixed and gpu)
+    return time_steps(eager_step, mode, gpu)
+
+
+def time_steps(eager_step: Callable[[], None], mode: str, gpu: bool) -> dict[str, float]:
+    wait = torch.cuda.synchronize if gpu else lambda: None
 
     def seconds_each(step: Callable[[], None], count: int) -> float:
         wait()

@@ -20,38 +20,38 @@ Component negated(const Component& x) { return x ? Component(-*x) : x; }
 Component minus(const Component& a, const Component& b) { return a && b ? *a - *b : plus(a, negated(b)); }
 Component times(const Component& a, const Component& b) { return a && b ? Component(*a * *b) : std::nullopt; }
 
-struct Parts {
+struct Pair {
   Component real;
   Component imaginary{};
 
   Expr re() const { return real.value_or(0.0); }
   Expr im() const { return imaginary.value_or(0.0); }
   template <class Function>
-  Parts each(const Function& function) const {
+  Pair each(const Function& function) const {
     return {real ? Component(function(*real)) : real, imaginary ? Component(function(*imaginary)) : imaginary};
   }
-  Parts operator+(const Parts& z) const { return {plus(real, z.real), plus(imaginary, z.imaginary)}; }
-  Parts operator-(const Parts& z) const { return {minus(real, z.real), minus(imaginary, z.imaginary)}; }
-  Parts operator-() const { return {negated(real), negated(imaginary)}; }
-  Parts operator*(const Parts& z) const {
+  Pair operator+(const Pair& z) const { return {plus(real, z.real), plus(imaginary, z.imaginary)}; }
+  Pair operator-(const Pair& z) const { return {minus(real, z.real), minus(imaginary, z.imaginary)}; }
+  Pair operator-() const { return {negated(real), negated(imaginary)}; }
+  Pair operator*(const Pair& z) const {
     return {minus(times(real, z.real), times(imaginary, z.imaginary)),
             plus(times(real, z.imaginary), times(imaginary, z.real))};
   }
-  Parts rotated() const { return {negated(imaginary), real}; }
-  Parts rotated_back() const { return {imaginary, negated(real)}; }
+  Pair rotated() const { return {negated(imaginary), real}; }
+  Pair rotated_back() const { return {imaginary, negated(real)}; }
   Expr is_nonzero() const { return re() != 0 || im() != 0; }
 };
 
-Parts selected(const Expr& condition, const Parts& a, const Parts& b) {
+Pair selected(const Expr& condition, const Pair& a, const Pair& b) {
   return {where(condition, a.re(), b.re()), where(condition, a.im(), b.im())};
 }
 
 /// By Smith's method, in which no square overflows.
-Parts complex_quotient(const Parts& z, const Parts& w) {
+Pair complex_quotient(const Pair& z, const Pair& w) {
   if (!w.imaginary) return z.each([&](const Expr& x) { return x / w.re(); });
   const Expr is_wide = abs(w.re()) >= abs(w.im());
-  const Parts top = selected(is_wide, z, z.rotated_back());
-  const Parts bottom = selected(is_wide, w, w.rotated_back());
+  const Pair top = selected(is_wide, z, z.rotated_back());
+  const Pair bottom = selected(is_wide, w, w.rotated_back());
   const Expr ratio = where(bottom.im() == 0, 0, bottom.im() / bottom.re());
   const Expr divisor = bottom.re() + bottom.im() * ratio;
   return {(top.re() + top.im() * ratio) / divisor, (top.im() - top.re() * ratio) / divisor};
@@ -60,31 +60,31 @@ Parts complex_quotient(const Parts& z, const Parts& w) {
 /// `large * small`, where a zero stays one beside an overflow.
 Expr scaled_by(const Expr& large, const Expr& small) { return where(small == 0, small, large * small); }
 
-Parts complex_exp(const Parts& z) {
+Pair complex_exp(const Pair& z) {
   const Expr size = exp(z.re());
   return {size * cos(z.im()), scaled_by(size, sin(z.im()))};
 }
 
-Parts complex_log(const Parts& z) { return {log(hypot(z.re(), z.im())), atan2(z.im(), z.re())}; }
+Pair complex_log(const Pair& z) { return {log(hypot(z.re(), z.im())), atan2(z.im(), z.re())}; }
 
-Parts complex_log1p(const Parts& z) {
-  const Parts plain = complex_log(z + Parts{1.0});
+Pair complex_log1p(const Pair& z) {
+  const Pair plain = complex_log(z + Pair{1.0});
   const Expr excess = z.re() * (2 + z.re()) + z.im() * z.im();
   return {where(abs(excess) < 0.5, 0.5 * log1p(excess), plain.re()), plain.imaginary};
 }
 
-Parts complex_sqrt(const Parts& z) {
+Pair complex_sqrt(const Pair& z) {
   const Expr larger = sqrt(0.5 * hypot(z.re(), z.im()) + 0.5 * abs(z.re()));
   const Expr smaller = where(larger == 0, z.im(), z.im() / (2 * larger));
   const Expr is_below = z.im() < 0 || 1 / z.im() < 0;
   return selected(z.re() < 0, {abs(smaller), where(is_below, -larger, larger)}, {larger, smaller});
 }
 
-Parts complex_sinh(const Parts& z) { return {sinh(z.re()) * cos(z.im()), scaled_by(cosh(z.re()), sin(z.im()))}; }
-Parts complex_cosh(const Parts& z) { return {cosh(z.re()) * cos(z.im()), scaled_by(sinh(z.re()), sin(z.im()))}; }
+Pair complex_sinh(const Pair& z) { return {sinh(z.re()) * cos(z.im()), scaled_by(cosh(z.re()), sin(z.im()))}; }
+Pair complex_cosh(const Pair& z) { return {cosh(z.re()) * cos(z.im()), scaled_by(sinh(z.re()), sin(z.im()))}; }
 
 /// This and the inverse functions follow Kahan, "Branch cuts for complex elementary functions".
-Parts complex_tanh(const Parts& z) {
+Pair complex_tanh(const Pair& z) {
   const Expr tangent = tan(z.im());
   const Expr secant_squared = 1 + tangent * tangent;
   const Expr s = sinh(z.re());
@@ -93,30 +93,30 @@ Parts complex_tanh(const Parts& z) {
                   {secant_squared * sqrt(1 + s * s) * s / divisor, tangent / divisor});
 }
 
-Parts complex_asin(const Parts& z) {
-  const Parts a = complex_sqrt(Parts{1.0} - z);
-  const Parts b = complex_sqrt(Parts{1.0} + z);
+Pair complex_asin(const Pair& z) {
+  const Pair a = complex_sqrt(Pair{1.0} - z);
+  const Pair b = complex_sqrt(Pair{1.0} + z);
   return {atan2(z.re(), (a * b).re()), asinh(a.re() * b.im() - a.im() * b.re())};
 }
 
-Parts complex_acos(const Parts& z) {
-  return {2 * atan2(complex_sqrt(Parts{1.0} - z).re(), complex_sqrt(Parts{1.0} + z).re()), -complex_asin(z).im()};
+Pair complex_acos(const Pair& z) {
+  return {2 * atan2(complex_sqrt(Pair{1.0} - z).re(), complex_sqrt(Pair{1.0} + z).re()), -complex_asin(z).im()};
 }
 
-Parts complex_acosh(const Parts& z) {
-  const Parts a = complex_sqrt(z - Parts{1.0});
-  const Parts b = complex_sqrt(z + Parts{1.0});
+Pair complex_acosh(const Pair& z) {
+  const Pair a = complex_sqrt(z - Pair{1.0});
+  const Pair b = complex_sqrt(z + Pair{1.0});
   return {asinh(a.re() * b.re() + a.im() * b.im()), 2 * atan2(a.im(), b.re())};
 }
 
-Parts complex_atanh(const Parts& z) { return (complex_log1p(z) - complex_log1p(-z)) * Parts{0.5}; }
+Pair complex_atanh(const Pair& z) { return (complex_log1p(z) - complex_log1p(-z)) * Pair{0.5}; }
 
-Parts complex_pow(const Parts& base, const Parts& exponent) {
-  const Parts general = complex_exp(exponent * complex_log(base));
+Pair complex_pow(const Pair& base, const Pair& exponent) {
+  const Pair general = complex_exp(exponent * complex_log(base));
   return selected(exponent.is_nonzero(), selected(!base.is_nonzero() && exponent.re() > 0, {}, general), {1.0});
 }
 
-Parts converted(const ExprNode& node, const Parts& z) {
+Pair converted(const ExprNode& node, const Pair& z) {
   switch (node.part) {
     case Part::Real: return {z.re()};
     case Part::Imaginary: return {z.im()};
@@ -129,9 +129,9 @@ Parts converted(const ExprNode& node, const Parts& z) {
 }
 
 /// `z` and `w` are the first and the last argument, and one of all has an imaginary part.
-Parts applied(const char* op, Opcode opcode, const std::vector<Parts>& args) {
-  const Parts& z = args.front();
-  const Parts& w = args.back();
+Pair applied(const char* op, Opcode opcode, const std::vector<Pair>& args) {
+  const Pair& z = args.front();
+  const Pair& w = args.back();
   switch (opcode) {
     case Opcode::Add: return z + w;
     case Opcode::Sub: return z - w;
@@ -147,11 +147,11 @@ Parts applied(const char* op, Opcode opcode, const std::vector<Parts>& args) {
     case Opcode::Abs: return {hypot(z.re(), z.im())};
     case Opcode::Sqrt: return complex_sqrt(z);
     case Opcode::Exp: return complex_exp(z);
-    case Opcode::Exp2: return complex_exp(z * Parts{std::numbers::ln2});
+    case Opcode::Exp2: return complex_exp(z * Pair{std::numbers::ln2});
     case Opcode::Expm1: return {expm1(z.re()) * cos(z.im()) - 2 * square(sin(z.im() / 2)), complex_exp(z).imaginary};
     case Opcode::Log: return complex_log(z);
-    case Opcode::Log2: return complex_log(z) * Parts{std::numbers::log2e};
-    case Opcode::Log10: return complex_log(z) * Parts{std::numbers::log10e};
+    case Opcode::Log2: return complex_log(z) * Pair{std::numbers::log2e};
+    case Opcode::Log10: return complex_log(z) * Pair{std::numbers::log10e};
     case Opcode::Log1p: return complex_log1p(z);
     case Opcode::Sinh: return complex_sinh(z);
     case Opcode::Cosh: return complex_cosh(z);
@@ -173,27 +173,27 @@ Parts applied(const char* op, Opcode opcode, const std::vector<Parts>& args) {
 
 std::vector<Expr> in_reals(const char* op, std::span<const Expr> outputs, std::uint64_t complex_outputs,
                            std::uint64_t complex_operands) {
-  std::unordered_map<const ExprNode*, Parts> known;
-  const auto parts_of = [&](const Expr& x) -> Parts {
+  std::unordered_map<const ExprNode*, Pair> known;
+  const auto parts_of = [&](const Expr& x) -> Pair {
     const ExprNode& node = x.node();
     if (node.opcode == Opcode::Constant) return {x};
     if (node.opcode == Opcode::Input) {
       const auto read = [&](std::size_t part) { return symbol(2 * node.operand + part, node.kind, node.varies); };
       if (!has_axis(complex_operands, node.operand)) return {read(0)};
-      return node.kind == Kind::Truth ? Parts{read(0) || read(1)} : Parts{read(0), read(1)};
+      return node.kind == Kind::Truth ? Pair{read(0) || read(1)} : Pair{read(0), read(1)};
     }
     if (node.opcode == Opcode::Convert) return converted(node, known.at(&node.args[0].node()));
-    std::vector<Parts> args;
+    std::vector<Pair> args;
     SmallVector<Expr, 3> reals;
     for (const Expr& arg : node.args) reals.push_back(args.emplace_back(known.at(&arg.node())).re());
-    const bool is_real = std::ranges::none_of(args, [](const Parts& z) { return z.imaginary.has_value(); });
-    return is_real ? Parts{with_arguments(node, reals)} : applied(op, node.opcode, args);
+    const bool is_real = std::ranges::none_of(args, [](const Pair& z) { return z.imaginary.has_value(); });
+    return is_real ? Pair{with_arguments(node, reals)} : applied(op, node.opcode, args);
   };
   for (const Expr& x : in_order(outputs)) known.emplace(&x.node(), parts_of(x));
 
   std::vector<Expr> reals;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Parts& z = known.at(&outputs[i].node());
+    const Pair& z = known.at(&outputs[i].node());
     reals.push_back(z.re());
     if (has_axis(complex_outputs, i)) reals.push_back(z.im());
   }

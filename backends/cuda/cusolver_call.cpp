@@ -9,6 +9,7 @@
 #include <cusolverDn.h>
 
 #include <bit>
+#include <cmath>
 #include <gsl/narrow>
 
 #define TENON_CUSOLVER(function, ...) require_cusolver(TENON_IMPORT(cusolver(), function)(__VA_ARGS__), #function)
@@ -91,28 +92,52 @@ class SolverCall final : public LibraryCall {
     return how_.routine == LinalgRoutine::TriangularSolve || how_.routine == LinalgRoutine::LuSolve;
   }
 
+  /// Of the singular vectors along a side of that length.
+  int basis_width(int side) const noexcept { return is_full_ ? side : k_; }
+
+  int qr_work(int rows, int columns, int width) const {
+    int factoring = 0;
+    int multiplying = 0;
+    TENON_SOLVER(geqrf_bufferSize, rows, columns, nullptr, rows, &factoring);
+    TENON_SOLVER(orgqr_bufferSize, rows, width, k_, nullptr, rows, nullptr, &multiplying);
+    return std::max(factoring, multiplying);
+  }
+
   int wanted_work() const {
     int count = 0;
-    int more = 0;
     switch (how_.routine) {
-      case LinalgRoutine::Cholesky:
-        TENON_SOLVER(potrf_bufferSize, CUBLAS_FILL_MODE_LOWER, n_, nullptr, n_, &count);
-        break;
+      case LinalgRoutine::Cholesky: TENON_SOLVER(potrf_bufferSize, CUBLAS_FILL_MODE_LOWER, n_, nullptr, n_, &count); break;
       case LinalgRoutine::Lu: TENON_SOLVER(getrf_bufferSize, n_, n_, nullptr, n_, &count); break;
-      case LinalgRoutine::Qr:
-        TENON_SOLVER(geqrf_bufferSize, m_, n_, nullptr, m_, &count);
-        TENON_SOLVER(orgqr_bufferSize, m_, width_, k_, nullptr, m_, nullptr, &more);
-        break;
-      case LinalgRoutine::Eigh:
-        TENON_SOLVER(syevd_bufferSize, job_, CUBLAS_FILL_MODE_LOWER, n_, nullptr, n_, nullptr, &count);
-        break;
+      case LinalgRoutine::Qr: return qr_work(m_, n_, width_);
+      case LinalgRoutine::Eigh: TENON_SOLVER(syevd_bufferSize, job_, CUBLAS_FILL_MODE_LOWER, n_, nullptr, n_, nullptr, &count); break;
       case LinalgRoutine::Svd:
-        TENON_SOLVER(gesvdj_bufferSize, job_, is_full_ ? 0 : 1, n_, m_, nullptr, n_, nullptr, nullptr, n_, nullptr, m_,
-                     &count, handles_->jacobi.get());
-        break;
+        TENON_SOLVER(gesvdj_bufferSize, job_, is_full_ ? 0 : 1, n_, m_, nullptr, n_, nullptr, nullptr, n_, nullptr, m_, &count, handles_->jacobi.get());
+        return std::max({count, qr_work(m_, k_, basis_width(m_)), qr_work(n_, k_, basis_width(n_))});
       default: count = (4 << 20) / sizeof(T);  // What cuBLAS asks for at the least.
     }
-    return std::max(count, more);
+    return count;
+  }
+
+  /// Waits for `count` values that lie `step` apart.
+  static std::vector<T> on_host(const T* values, int count, int step, CUstream stream) {
+    std::vector<T> copy(count);
+    TENON_CUBLAS(cublasGetVectorAsync, count, sizeof(T), values, step, copy.data(), 1, stream);
+    TENON_CUDA(cuStreamSynchronize, stream);
+    return copy;
+  }
+
+  /// Jacobi's method gives a singular value near 0 a vector that is not of unit length, or not orthogonal to the others.
+  /// The Q of the vectors keeps those before it, but for their signs. `spare` has room for a status and `k_` scales.
+  void orthonormalise(T* vectors, int side, T* spare, T* work, CUstream stream) const {
+    int* const status = reinterpret_cast<int*>(spare + k_);
+    TENON_SOLVER(geqrf, side, k_, vectors, side, spare, work, work_count_, status);
+    const std::vector<T> signs = on_host(vectors, k_, side + 1, stream);
+    TENON_SOLVER(orgqr, side, basis_width(side), k_, vectors, side, spare, work, work_count_, status);
+    const T minus_one = -1;
+    TENON_CUBLAS(cublasSetStream, handles_->blas.get(), stream);
+    for (std::int64_t j = 0; j < k_; ++j) {
+      if (signs[j] < 0) require_cublas(TENON_TYPED(cublas(), cublas, scal)(handles_->blas.get(), side, &minus_one, vectors + j * side, 1), "scal");
+    }
   }
 
   void run_one(const Addresses& addresses, std::int64_t item, T* work, CUstream stream) const {
@@ -141,10 +166,16 @@ class SolverCall final : public LibraryCall {
       case LinalgRoutine::Eigh:
         return TENON_SOLVER(syevd, job_, CUBLAS_FILL_MODE_LOWER, n_, a, n_, reals(1, 1, n_), work, work_count_,
                             integers(2, 1));
-      case LinalgRoutine::Svd:
-        return TENON_SOLVER(gesvdj, job_, is_full_ ? 0 : 1, n_, m_, a, n_, reals(1, 1, k_),
-                            reals(3, n_, is_full_ ? n_ : k_), n_, reals(4, m_, is_full_ ? m_ : k_), m_, work,
-                            work_count_, integers(2, 1), handles_->jacobi.get());
+      case LinalgRoutine::Svd: {
+        T* const u = reals(3, n_, basis_width(n_));
+        T* const v = reals(4, m_, basis_width(m_));
+        TENON_SOLVER(gesvdj, job_, is_full_ ? 0 : 1, n_, m_, a, n_, reals(1, 1, k_), u, n_, v, m_, work, work_count_, integers(2, 1), handles_->jacobi.get());
+        if (job_ == CUSOLVER_EIG_MODE_NOVECTOR) return;
+        const std::vector<T> values = on_host(reals(1, 1, k_), k_, 1, stream);
+        if (values.back() > std::sqrt(std::numeric_limits<T>::epsilon()) * values.front()) return;
+        orthonormalise(u, n_, reals(5, 0, 0), work, stream);
+        return orthonormalise(v, m_, reals(5, 0, 0), work, stream);
+      }
       case LinalgRoutine::RowOrder: break;
     }
   }

@@ -59,7 +59,7 @@ void add_fft(Recipe& recipe, const Op& op, Slots slots);
 /// - `TriangularSolve` and `LuSolve`: the op's own first operand, and the row-major right-hand sides;
 /// - `Qr`: the matrices, room for Q, for one matrix's scales, and for a status;
 /// - `Eigh`: the matrices, eigenvalues and statuses;
-/// - `Svd`: the transposes, singular values and statuses, and the transposes' U and V.
+/// - `Svd`: the transposes, singular values and statuses, the transposes' U and V, and room for a side and one more.
 void add_linalg(Recipe& recipe, const Op& op, Slots slots);
 
 /// Whether `add_convolution` takes the convolution and its weight's gradient. The rest are for cuDNN.

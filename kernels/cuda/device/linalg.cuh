@@ -22,13 +22,14 @@ __forceinline__ void substitute(Matrix<const T> a, Matrix<T> x, bool upper, bool
 
 /// The row of the matrix that `pivots` move to `row`, or -1 if one of them is out of range.
 __forceinline__ int original_row(const int* pivots, int n, int row) {
-#pragma unroll
+  bool is_valid = true;
+#pragma unroll 8
   for (int j = n - 1; j >= 0; --j) {
     const int other = pivots[j] - 1;
-    if (other < 0 || other >= n) return -1;
+    is_valid &= other >= 0 && other < n;
     row = row == j ? other : (row == other ? j : row);
   }
-  return row;
+  return is_valid ? row : -1;
 }
 
 /// One column of the solution, computed in `x`. With `pivots`, `a` holds both factors, and `upper` and
