@@ -9,6 +9,7 @@
 namespace tenon::detail::exported {
 
 struct Graph;
+struct MaskKinds;
 struct Operator;
 
 /// The position of a value in a running graph's `Frame`.
@@ -79,6 +80,8 @@ struct Node {
   std::vector<Graph> graphs;
   std::string target{};  ///< Such as `aten.add.Tensor`.
   std::string module{};  ///< The path of the Python module that ran it.
+
+  std::shared_ptr<MaskKinds> mask_kinds{};
 
   // For an op that the user supplies.
   std::shared_ptr<const ExportedOp> function{};

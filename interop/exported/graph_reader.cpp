@@ -67,8 +67,10 @@ std::optional<bool> mode_of(std::string_view target, const std::vector<NamedArgu
     return is_set(named("p dropout")) ? std::optional(is_on) : std::nullopt;
   }
   if (is_set(named("dropout_p"))) return true;
-  // All that the Core ATen form keeps of a dropout that is off.
-  if (target == "aten.clone.default" && python_function.find("dropout") != target.npos) return false;
+  // The Core ATen form keeps only a copy of a dropout that is off, and the draw of some that are on.
+  if (python_function.find("dropout") == target.npos) return {};
+  if (mentions(".clone.")) return false;
+  if (mentions(".bernoulli") || mentions(".rand")) return true;
   return {};
 }
 
@@ -213,7 +215,8 @@ class GraphReader {
     }
     if (const std::optional<bool> mode = mode_of(target, arguments, metadata_of(json, "torch_fn"))) {
       std::string& first = *mode ? findings_.training_op : findings_.evaluation_op;
-      const std::string_view op = target == "aten.clone.default" ? "aten.dropout" : without_overload(node.target);
+      const std::string_view op =
+          metadata_of(json, "torch_fn").find("dropout") != target.npos ? "dropout" : without_overload(node.target);
       if (first.empty()) first = text("{}{}{}", op, node.module.empty() ? "" : " of ", node.module);
     }
     bind_node(node, arguments);
@@ -227,7 +230,7 @@ class GraphReader {
       bind_to_function(node, arguments, function->second);
     } else if (!lacking_.empty()) {
       ++findings_.unsupported_ops[text("{} with {}", node.target, lacking_)];
-    } else if (!bind(node, arguments)) {
+    } else if (!bind_operator(node, arguments)) {
       ++findings_.unsupported_ops[node.target];
     }
   }

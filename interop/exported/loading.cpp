@@ -9,6 +9,10 @@
 
 #include <ostream>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace tenon {
 namespace detail::exported {
 namespace {
@@ -28,6 +32,13 @@ auto with_archive(const char* op, const std::string& path, const Read& read) {
   } catch (const ShapeError& error) {
     throw damaged(error);
   }
+}
+
+/// The parsed JSON was many small blocks, which `malloc` would keep while the weights are allocated beside them.
+void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 std::string listed_ops(const ExportedInfo& info) {
@@ -75,6 +86,7 @@ nn::Exported load_exported(const std::string& path, const LoadExportedOptions& o
           "run_decompositions() on the program before saving it",
           exported::listed_ops(program.info));
     }
+    exported::return_free_memory();
     return exported::Program::load(std::move(program), archive,
                                    options.device ? *options.device : DeviceSession::current().device());
   });

@@ -182,7 +182,7 @@ std::string_view without_overload(std::string_view target) {
   return target.substr(0, target.find('.', target.find('.') + 1));
 }
 
-bool bind(Node& node, const std::vector<NamedArgument>& arguments) {
+bool bind_operator(Node& node, const std::vector<NamedArgument>& arguments) {
   std::string_view name = without_overload(node.target);
   if (!name.starts_with("aten.")) {
     return name.find('.') != name.npos && (bind_as(node.target, node, arguments) || bind_as(name, node, arguments));

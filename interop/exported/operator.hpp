@@ -78,7 +78,7 @@ struct NamedArgument {
 
 /// Gives `node` the operator for its target, and the arguments in that one's order. False if there is none, or if it
 /// does not know all of the arguments.
-bool bind(Node& node, const std::vector<NamedArgument>& arguments);
+bool bind_operator(Node& node, const std::vector<NamedArgument>& arguments);
 void bind_to_function(Node& node, const std::vector<NamedArgument>& arguments, const ExportedOp& function);
 
 /// `aten.add` for `aten.add.Tensor`.

@@ -134,6 +134,9 @@ class ProgramReader {
   }
 
   void add_state(const std::string& name, const Tagged& spec) {
+    constexpr std::size_t most_tensors = 65'536;
+    if (program_.state.size() == most_tensors)
+      archive_.file().refuse("has more than {} parameters and buffers", most_tensors);
     const StoredTensor& stored = archive_.stored(name);
     // Tenon's parameters cannot be integers, and a buffer is saved and loaded all the same.
     const bool is_parameter = spec.tag == "parameter" && is_inexact(stored.dtype);

@@ -38,7 +38,7 @@ Tensor normal_around(const Call& c) {
 }
 
 Tensor bernoulli_like(const Call& c) {
-  if (!c.has(1)) return bernoulli(c[0]);
+  if (!c.has(1)) return c.node().write == Node::Write::None ? bernoulli(c[0]) : empty_like(c[0]).bernoulli_();
   return c.is_tensor(1) ? bernoulli(c[1].expand_as(c[0])) : empty_like(c[0]).bernoulli_(c.real(1));
 }
 
@@ -71,7 +71,7 @@ Operators creation_operators() {
       {"linspace", "start end steps dtype?",
        [](Call& c) { return linspace(c.real(0), c.real(1), c.integer(2), c.made()); }},
       {"logspace", "start end steps base=10.0 dtype?",
-       [](Call& c) { return logspace(c.real(0), c.real(1), c.integer(2), c.real(3), {.dtype = float64}); }},
+       [](Call& c) { return logspace(c.real(0), c.real(1), c.integer(2), c.real(3), c.made()); }},
       {"eye", "n m? dtype?", [](Call& c) { return eye(c.integer(0), c.integer(c.has(1) ? 1 : 0), c.made()); }},
       {"one_hot", "self num_classes=-1", [](Call& c) { return one_hot(c[0], c.integer(1)); }},
       {"tril_indices", "row col offset=0 dtype?",

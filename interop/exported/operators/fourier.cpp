@@ -56,8 +56,9 @@ std::optional<bool> maybe_flag(const Call& c, std::size_t i) {
 Tensor short_time_transform(const Call& c) {
   const PadMode mode = c.choice<PadMode>(6, {"constant", "reflect", "replicate", "circular"});
   if (c.flag(9)) c.refuse(9, "false, and Tenon aligns no frame to its window");
+  const bool center = c.has(5) ? c.flag(5) : c.node().target.ends_with(".center");
   const Tensor spectrum = stft(
-      c[0], c.integer(1), {c.maybe_integer(2), c.maybe_integer(3), c[4], c.flag(5), mode, c.flag(7), maybe_flag(c, 8)});
+      c[0], c.integer(1), {c.maybe_integer(2), c.maybe_integer(3), c[4], center, mode, c.flag(7), maybe_flag(c, 8)});
   return is_complex(c.result_dtype()) ? spectrum : view_as_real(spectrum);
 }
 
@@ -129,9 +130,8 @@ Operators fourier_operators() {
       {"fft_fftshift", "self dim?", [](Call& c) { return fft::fftshift(c[0], c.axes(1)); }},
       {"fft_ifftshift", "self dim?", [](Call& c) { return fft::ifftshift(c[0], c.axes(1)); }},
 
-      // Python pads the signal itself, and then calls the overload without `center`.
       {"stft",
-       "self n_fft hop_length? win_length? window? center=False pad_mode='reflect' normalized=False onesided? "
+       "self n_fft hop_length? win_length? window? center? pad_mode='reflect' normalized=False onesided? "
        "align_to_window=False return_complex?",
        [](Call& c) { return short_time_transform(c); }},
       {"istft",

@@ -9,7 +9,6 @@
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/pooling.hpp>
-#include <tenon/ops/products.hpp>
 #include <tenon/ops/views.hpp>
 
 #include <cmath>
@@ -40,29 +39,12 @@ Tensor average_pooled(const Call& c) {
       c[0], c.per_axis(1), {c.per_axis(2), c.per_axis(3), c.flag(4), c.flag(5), c.maybe_integer(6)});
 }
 
-/// The positions come from one axis at a time, the last first, so that the first of equal maxima wins.
 ValuesAndIndices adaptive_maxima(const Call& c) {
   const std::int64_t rank = spatial_rank(c);
-  const PerAxis sizes = c.per_axis(1);
-  const Tensor values = for_rank(rank, adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d)(c[0], sizes);
-  if (!c.uses(1)) return {values};
-  Tensor x = c[0].detach();
-  const Shape channel = spliced(x.shape(), 0, x.dim() - rank, {});
-  Tensor positions = arange(element_count(channel)).reshape(channel).expand_as(x);
-  for (std::int64_t axis = -1; axis >= -rank; --axis) {
-    const std::int64_t size = x.size(axis), count = values.size(axis);
-    TensorList maxima, places;
-    for (std::int64_t i = 0; i < count; ++i) {
-      const std::int64_t first = i * size / count;
-      const ValuesAndIndices best = max(x.slice(axis, first, ceil_div((i + 1) * size, count)), axis, {.keepdim = true});
-      maxima.push_back(best.values);
-      places.push_back(gather(positions, axis, best.indices + first));
-    }
-    if (count == 0) return {values, values.to(int64)};
-    x = cat(maxima, axis);
-    positions = cat(places, axis);
-  }
-  return {values, positions};
+  if (!c.uses(1))
+    return {for_rank(rank, adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d)(c[0], c.per_axis(1))};
+  return for_rank(rank, adaptive_max_pool1d_with_indices, adaptive_max_pool2d_with_indices,
+                  adaptive_max_pool3d_with_indices)(c[0], c.per_axis(1));
 }
 
 Tensor unpooled(const Call& c) {
@@ -91,31 +73,12 @@ InterpolateOptions resampling(const Call& c, InterpolateMode mode) {
   return scales_fit ? options : InterpolateOptions{size, {}, mode, options.align_corners};
 }
 
-Tensor upsampled(const Call& c, InterpolateMode mode) { return interpolate(c[0], resampling(c, mode)); }
-
-Tensor cubic_filter(const Tensor& distance) {
-  const Tensor near = (1.5 * distance - 2.5) * square(distance) + 1;
-  return where(distance < 1, near, where(distance < 2, -0.5 * (((distance - 5) * distance + 8) * distance - 4), 0));
-}
-
-/// Each axis times a matrix of weights, whose filter widens as the axis shrinks.
-Tensor antialiased(const Call& c, bool is_cubic) {
-  const InterpolateOptions options = resampling(c, InterpolateMode::Bilinear);
-  if (c[0].dim() != 4 || options.size.size() + options.scale_factor.size() != 2) c.refuse(1, "a height and a width");
-  Tensor x = c[0].is_floating_point() ? c[0] : c[0].to(float32);
-  for (const std::int64_t axis : {3, 2}) {
-    const auto length = static_cast<double>(x.size(axis));
-    const double factor = options.size.empty() ? options.scale_factor[axis - 2] : 0;
-    const double count =
-        options.size.empty() ? std::floor(length * factor) : static_cast<double>(options.size[axis - 2]);
-    double step = options.size.empty() ? 1 / factor : length / count;
-    if (options.align_corners) step = count > 1 ? (length - 1) / (count - 1) : 0;
-    const Tensor centers = (arange(count, {.dtype = float64}) + 0.5) * step;
-    const Tensor distance = abs(arange(length, {.dtype = float64}).unsqueeze(1) + 0.5 - centers) / std::max(step, 1.0);
-    const Tensor weights = is_cubic ? cubic_filter(distance) : relu(1 - distance);
-    x = matmul(x.transpose(axis, 3), (weights / sum(weights, 0)).to(x.dtype())).transpose(axis, 3);
-  }
-  return c[0].is_floating_point() ? x : clamp(round(x), 0, 255);
+Tensor upsampled(const Call& c, InterpolateMode mode, bool antialias = false) {
+  InterpolateOptions options = resampling(c, mode);
+  options.antialias = antialias;
+  const bool is_nearest = mode == InterpolateMode::Nearest || mode == InterpolateMode::NearestExact;
+  if (is_nearest || c[0].dtype() != uint8) return interpolate(c[0], options);
+  return clamp(round(interpolate(c[0].to(float32), options)), 0, 255);
 }
 
 FoldOptions fold_options(const Call& c) { return {c.per_axis(2), c.per_axis(3), c.per_axis(4)}; }
@@ -179,8 +142,8 @@ Operators image_operators() {
       {"upsample_bilinear2d", upsampling, [](Call& c) { return upsampled(c, Bilinear); }},
       {"upsample_trilinear3d", upsampling, [](Call& c) { return upsampled(c, Trilinear); }},
       {"upsample_bicubic2d", upsampling, [](Call& c) { return upsampled(c, Bicubic); }},
-      {"_upsample_bilinear2d_aa", upsampling, [](Call& c) { return antialiased(c, false); }},
-      {"_upsample_bicubic2d_aa", upsampling, [](Call& c) { return antialiased(c, true); }},
+      {"_upsample_bilinear2d_aa", upsampling, [](Call& c) { return upsampled(c, Bilinear, true); }},
+      {"_upsample_bicubic2d_aa", upsampling, [](Call& c) { return upsampled(c, Bicubic, true); }},
       {"grid_sampler grid_sampler_2d grid_sampler_3d", "input grid interpolation_mode padding_mode align_corners",
        [](Call& c) { return sampled_on_grid(c, c[0], c.like_self(1)); }},
       {"affine_grid_generator", "theta size align_corners",

@@ -16,9 +16,7 @@ namespace {
 TensorList as_list(const linalg::Checked& both) { return {both.result, both.info}; }
 
 /// What `hermitian` means, as the last argument: only the lower triangle is read.
-Tensor matrix_of(const Call& c) {
-  return c.flag(c.size() - 1) ? with_derivatives_of(tril(c[0]) + tril(c[0], -1).mH(), c[0]) : c[0];
-}
+Tensor matrix_of(const Call& c) { return c.flag(c.size() - 1) ? tril(c[0]) + tril(c[0], -1).mH() : c[0]; }
 
 /// The results, and after them the LU factors of the first argument if the graph uses them.
 TensorList with_lu(const Call& c, TensorList results) {

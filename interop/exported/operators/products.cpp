@@ -15,9 +15,12 @@ namespace {
 
 /// `beta` times the first argument plus `alpha` times `product`, with those two at positions 3 and 4.
 Tensor added_to_product(const Call& c, const Tensor& product) {
-  const Tensor scaled = c.real(4) == 1 ? product : product * c.number(4);
+  const auto factor = [&](std::size_t i) {
+    return is_inexact(product.dtype()) || product.dtype() == bool_ ? c.number(i) : c.integer(i);
+  };
+  const Tensor scaled = c.real(4) == 1 ? product : product * factor(4);
   if (c.real(3) == 0) return scaled;
-  return add(scaled, c[0].to(product.dtype()), {c.number(3)});
+  return add(scaled, c[0].to(product.dtype()), {factor(3)});
 }
 
 Tensor inner_product(const Tensor& a, const Tensor& b) {
@@ -111,7 +114,7 @@ Operators product_operators() {
       {"cdist _cdist_forward _euclidean_dist", "x1 x2 p=2", [](Call& c) { return cdist(c[0], c[1], c.real(2)); }},
       {"pdist _pdist_forward", "self p=2", [](Call& c) { return pdist(c[0], c.real(1)); }},
       {"pairwise_distance", "x1 x2 p=2 eps=1e-6 keepdim=False",
-       [](Call& c) { return norm(c[0] - c[1] + c.real(3), c.real(2), -1, {c.flag(4)}); }},
+       [](Call& c) { return pairwise_distance(c[0], c[1], {c.real(2), c.real(3), c.flag(4)}); }},
       {"cosine_similarity", "x1 x2 dim=1 eps=1e-8",
        [](Call& c) { return cosine_similarity(c[0], c[1], c.integer(2), c.real(3)); }},
   };

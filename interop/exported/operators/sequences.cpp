@@ -1,6 +1,6 @@
 // Attention and recurrent layers.
 
-#include "interop/exported/operator.hpp"
+#include "interop/exported/operators/attention_mask.hpp"
 #include "ops/composition.hpp"
 #include "ops/recurrence.hpp"
 
@@ -21,9 +21,11 @@ constexpr const char* attending =
 
 /// The fused forms also give what their own backward needs, which Tenon's does not.
 TensorList attended(const Call& c) {
+  const bool is_masked_causally =
+      c.is_tensor(3) && !c[3].defined() && c.integer(3) == static_cast<int>(MaskKind::Causal);
   const bool groups_heads = c[0].dim() > 2 && c[1].dim() > 2 && c[1].size(-3) < c[0].size(-3);
-  const Tensor y =
-      scaled_dot_product_attention(c[0], c[1], c[2], {c[3], c.real(4), c.flag(5), c.maybe_real(6), groups_heads});
+  const Tensor y = scaled_dot_product_attention(
+      c[0], c[1], c[2], {c[3], c.real(4), c.flag(5) || is_masked_causally, c.maybe_real(6), groups_heads});
   TensorList results;
   results.resize(c.node().results.size() + 1, y.detach());
   results[0] = y;

@@ -234,7 +234,8 @@ Operators shape_operators() {
       {"pixel_unshuffle", "self downscale_factor", [](Call& c) { return pixel_unshuffle(c[0], c.integer(1)); }},
       {"channel_shuffle native_channel_shuffle", "self groups",
        [](Call& c) { return unflatten(c[0], 1, {c.integer(1), -1}).transpose(1, 2).flatten(1, 2); }},
-      {"sum_to_size", "self size", [](Call& c) { return summed_to(c[0], c.sizes(1)); }},
+      {"sum_to_size", "self size",
+       [](Call& c) { return summed_to(!is_inexact(c[0].dtype()) ? c[0].to(c.result_dtype()) : c[0], c.sizes(1)); }},
   };
   return table;
 }

@@ -127,8 +127,7 @@ class EdgesLast : Rewriter {
   }
 
   bool rewrite_map(Node node) {
-    const Operators maps = map_operators();
-    const bool is_in_table = std::ranges::any_of(maps, [&](const Operator& op) { return &op == node.op; });
+    const bool is_in_table = is_in(node, map_operators());
     if (is_in_table
             ? is_op(node, "prelu glu")
             : !is_op(node, "_to_copy to clone contiguous detach copy masked_fill zeros_like ones_like full_like")) {
@@ -167,7 +166,7 @@ class EdgesLast : Rewriter {
     const bool is_expand = is_op(node, "expand") && has_edges(first, shape.size());
     if (is_expand || is_op(node, "view reshape view_as flatten unflatten squeeze unsqueeze")) {
       Node view{.results = node.results, .target = is_expand ? "aten.expand" : "aten.reshape", .module = node.module};
-      bind(view, {{"self", tensor_argument(rotated(node, first.slot))}, {"size", rotated_sizes(shape)}});
+      bind_operator(view, {{"self", tensor_argument(rotated(node, first.slot))}, {"size", rotated_sizes(shape)}});
       return emit_rotated(std::move(view));
     }
     if (!is_op(node, "permute") || node.arguments[1].items.size() != shape.size()) return false;

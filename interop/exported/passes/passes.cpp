@@ -43,6 +43,7 @@ void prepare(Graph& graph) {
   outline_vmaps(graph);
   drop_unused(graph);
   simplify(graph, remove_unseen_writes(graph));
+  restore_attention(graph, remove_unseen_writes(graph));
   drop_unused(graph);
   if (put_edges_last(graph, remove_unseen_writes(graph))) simplify(graph, remove_unseen_writes(graph));
   mark_memory(graph);

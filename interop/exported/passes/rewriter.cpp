@@ -28,6 +28,10 @@ bool is_op(const Node& node, std::string_view names) {
   return !all.empty() && is_among(all.substr(0, all.find(' ')), names);
 }
 
+bool is_in(const Node& node, Operators table) {
+  return std::ranges::any_of(table, [&](const Operator& op) { return &op == node.op; });
+}
+
 std::optional<std::int64_t> constant_integer(const Atom& argument) {
   if (argument.kind != Atom::Kind::Number || argument.number.dtype() == float64) return {};
   return argument.number.to<std::int64_t>();
@@ -73,7 +77,8 @@ Result Rewriter::new_value(DType dtype, const Shape& shape) {
 Slot Rewriter::emit(const Node& origin, std::string_view name, const std::vector<NamedArgument>& arguments,
                     const Result& result) {
   Node node{.results = {result}, .target = "aten." + std::string(name), .module = origin.module};
-  if (!bind(node, arguments)) fail<Error>("load_exported: a rewrite has made a node that {} does not take", name);
+  if (!bind_operator(node, arguments))
+    fail<Error>("load_exported: a rewrite has made a node that {} does not take", name);
   graph_.nodes.push_back(std::move(node));
   return result.slot;
 }

@@ -13,6 +13,7 @@ Argument sizes_argument(const Shape& sizes);
 
 /// Whether the first name of the node's operator is one of `names`, which have spaces between them.
 bool is_op(const Node& node, std::string_view names);
+bool is_in(const Node& node, Operators table);
 /// Empty unless the argument is an integer that is known at load.
 std::optional<std::int64_t> constant_integer(const Atom& argument);
 /// From 0; empty unless it is a constant, and an axis of that rank.

@@ -55,12 +55,12 @@ Node outlined(std::vector<Node> nodes, Slot slots, std::vector<Node>& before) {
   body.inputs.insert(body.inputs.end(), shared_inputs.begin(), shared_inputs.end());
   call.graphs.push_back(std::move(body));
   const Argument randomness = nodes[0].arguments.size() > 1 ? nodes[0].arguments[1] : Argument();
-  bind(call, {{"", {{.kind = Atom::Kind::Graph}}},
-              {"", samples},
-              {"", in_dims},
-              {"", shared},
-              {"", out_dims},
-              {"", randomness}});
+  bind_operator(call, {{"", {{.kind = Atom::Kind::Graph}}},
+                       {"", samples},
+                       {"", in_dims},
+                       {"", shared},
+                       {"", out_dims},
+                       {"", randomness}});
   return call;
 }
 
@@ -68,6 +68,11 @@ Node outlined(std::vector<Node> nodes, Slot slots, std::vector<Node>& before) {
 
 void outline_vmaps(Graph& graph) {
   constexpr std::size_t deepest = 16;
+  constexpr std::ptrdiff_t most = 1024;
+  if (std::ranges::count_if(graph.nodes, [](const Node& node) { return is_mark(node, "_vmap_increment_nesting"); }) >
+      most) {
+    fail<ValueError>("a graph has more than {} vmaps", most);
+  }
   std::vector<std::vector<Node>> open(1);
   for (Node& node : graph.nodes) {
     if (is_mark(node, "_vmap_increment_nesting")) open.emplace_back();

@@ -83,7 +83,7 @@ void add_exported_models() {
     }
     for (const char* name : {"sequences", "nested"}) add(name, release, "");
   }
-  for (const char* name : {"forces", "loops", "assorted"}) add(name, "2.13", "");
+  for (const char* name : {"forces", "attention", "loops", "assorted"}) add(name, "2.13", "");
 }
 
 const bool exported_models_added = add_tests_from(add_exported_models);
@@ -116,6 +116,28 @@ TENON_BACKEND_TEST(exported_models, take_changing_sizes_in_a_compiled_step) {
   for (const int count : {17, 16, 13, 9, 1, 0}) {
     const Tensor edges = c.inputs[1].narrow(1, 0, count);
     check_like_pytorch(compiled(edges), forces(edges));
+  }
+}
+
+TENON_BACKEND_TEST(exported_models, judge_a_mask_anew_for_each_size) {
+  const ExportedCase c("attention");
+  const NoGrad no_grad;
+  const auto step = compile([&](const Tensor& x) { return c.model(x); });
+  for (const int length : {4, 7, 1, 7, 4}) {
+    const std::vector<Tensor> results = step(c.inputs[0].narrow(1, 0, length));
+    // A causal result does not depend on what follows.
+    check_like_pytorch(results[0], c.saved.at("output.0").narrow(2, 0, length));
+    check_like_pytorch(results[1], c.saved.at("output.1").narrow(2, 0, length));
+  }
+  BOOST_CHECK(step.stats().splits.empty());
+}
+
+TENON_BACKEND_TEST(exported_models, run_in_a_frozen_step) {
+  for (const char* name : {"attention", "language", "forces"}) {
+    const ExportedCase c(name);
+    const NoGrad no_grad;
+    const auto step = frozen([&](const std::vector<Tensor>& inputs) { return c.model(inputs); });
+    for (int call = 0; call < 4; ++call) check_like_pytorch(step(c.inputs)[0], c.saved.at("output.0"));
   }
 }
 
