@@ -203,6 +203,7 @@ void Archive::list_tensors(const std::string& folder, const std::string& config)
   if (zip_.find(folder + config) == nullptr) return;
   const Json listed = document(folder + config);
   for (const auto& [name, payload] : listed.at("config").get_ref<const Json::object_t&>()) {
+    if (folder.ends_with("/weights/")) saved_names_[name] = payload.at("is_param").get<bool>();
     if (payload.at("use_pickle").get<bool>()) {
       tensors_[name] = {};
     } else {

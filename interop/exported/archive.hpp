@@ -33,6 +33,8 @@ class Archive {
   Json model() const;
   /// Refuses a name that the file lacks, or has only as a pickle.
   const StoredTensor& stored(const std::string& name) const;
+  /// The keys of the model's `state_dict()`, and whether each is a parameter.
+  const std::map<std::string, bool>& saved_names() const noexcept { return saved_names_; }
   /// Reads each entry once. Equal views give the same tensor.
   std::vector<Tensor> read(const std::vector<StoredTensor>& tensors, const Device& device) const;
 
@@ -47,6 +49,7 @@ class Archive {
   std::string root_;  ///< The folder that holds everything, with its slash.
   std::string model_name_;
   std::map<std::string, StoredTensor> tensors_;  ///< A pickle has no entry.
+  std::map<std::string, bool> saved_names_;
 };
 
 /// Empty for one that Tenon lacks.

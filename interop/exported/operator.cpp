@@ -100,6 +100,22 @@ std::string functional_name(std::string_view name) {
   return name.ends_with('_') && !name.ends_with("__") ? std::string(name.substr(0, name.size() - 1)) : "";
 }
 
+/// PyTorch then gives the input itself, which a later write would show.
+bool bind_idle_dropout(std::string_view name, Node& node, const std::vector<NamedArgument>& given) {
+  static constexpr Operator idle{"", "*", [](Call& c) { return c[0]; }, Operator::Kind::Conversion};
+  const auto is_zero = [](const NamedArgument& argument) {
+    return argument.value.kind == Atom::Kind::Number && !argument.value.number.to<bool>();
+  };
+  if (name.ends_with('_')) name.remove_suffix(1);
+  if (!is_among(name, "dropout feature_dropout alpha_dropout feature_alpha_dropout") || given.size() != 3 ||
+      (!is_zero(given[1]) && !is_zero(given[2]))) {
+    return false;
+  }
+  node.op = &idle;
+  node.arguments = {given[0].value};
+  return true;
+}
+
 bool bind_in_place(std::string_view name, Node& node, const std::vector<NamedArgument>& given) {
   if (!bind_as(functional_name(name), node, given) || node.arguments.empty()) return false;
   // One such as `unsqueeze_` changes no element, and the graph goes on with its result.
@@ -188,6 +204,7 @@ bool bind_operator(Node& node, const std::vector<NamedArgument>& arguments) {
     return name.find('.') != name.npos && (bind_as(node.target, node, arguments) || bind_as(name, node, arguments));
   }
   name.remove_prefix(5);
+  if (bind_idle_dropout(name, node, arguments)) return true;
   if (!functional_name(name).empty()) return bind_in_place(name, node, arguments);
   const std::string_view overload = std::string_view(node.target).substr(node.target.rfind('.') + 1);
   if (overload.ends_with("_out") || is_among(overload, "out values values_stable dim_max dim_min")) {

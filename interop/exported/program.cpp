@@ -48,6 +48,7 @@ class ProgramReader {
   Program read(const std::map<std::string, ExportedOp>& supplied) {
     program_.info.torch_version = excerpt(model_.value("torch_version", ""));
     read_inputs();
+    read_other_names();
     read_free_sizes();
     read_guards();
     read_outputs();
@@ -105,7 +106,10 @@ class ProgramReader {
         ++leaf;
       } else if (name != nullptr &&
                  (spec.tag == "parameter" || spec.tag == "buffer" || spec.tag == "tensor_constant")) {
-        add_state(string_of(spec.value.at(spec.tag + "_name")), spec);
+        const std::string& path = string_of(spec.value.at(spec.tag + "_name"));
+        sources_[path] = program_.sources.size();
+        program_.sources.push_back({Program::Source::Kind::State, program_.state.size()});
+        add_state(path, spec.tag == "parameter", spec.tag == "parameter" || spec.value.value("persistent", false));
       } else if (name != nullptr && spec.tag == "token") {
         program_.sources.emplace_back();
       } else {
@@ -133,16 +137,20 @@ class ProgramReader {
     }
   }
 
-  void add_state(const std::string& name, const Tagged& spec) {
+  /// A strict export leaves the other names of a tied weight out of the graph, but `load_state_dict` wants them all.
+  void read_other_names() {
+    for (const auto& [name, is_parameter] : archive_.saved_names()) {
+      if (!sources_.contains(name)) add_state(name, is_parameter, true);
+    }
+  }
+
+  void add_state(const std::string& name, bool was_parameter, bool is_persistent) {
     constexpr std::size_t most_tensors = 65'536;
     if (program_.state.size() == most_tensors)
       archive_.file().refuse("has more than {} parameters and buffers", most_tensors);
     const StoredTensor& stored = archive_.stored(name);
     // Tenon's parameters cannot be integers, and a buffer is saved and loaded all the same.
-    const bool is_parameter = spec.tag == "parameter" && is_inexact(stored.dtype);
-    const bool is_persistent = spec.tag == "parameter" || spec.value.value("persistent", false);
-    sources_[name] = program_.sources.size();
-    program_.sources.push_back({Program::Source::Kind::State, program_.state.size()});
+    const bool is_parameter = was_parameter && is_inexact(stored.dtype);
     program_.state.push_back({name, is_parameter, is_persistent, stored.dtype});
 
     const auto [first, last] = listed_.equal_range(stored.entry);

@@ -100,7 +100,7 @@ std::optional<std::int64_t> padding_row(const Call& c, std::size_t i) {
 }
 
 Tensor embedded(const Call& c) {
-  const Tensor rows = embedding(c[1], c[0], {padding_row(c, 2)});
+  Tensor rows = embedding(c[1], c[0], {padding_row(c, 2)});
   if (!c.flag(3) || !rows.requires_grad()) return rows;
   const Tensor ids = c[1].flatten();
   const Tensor counts = index_add(c[0].new_zeros({c[0].size(0)}), 0, ids, c[0].new_ones(ids.shape()));

@@ -18,7 +18,7 @@ Tensor added_to_product(const Call& c, const Tensor& product) {
   const auto factor = [&](std::size_t i) {
     return is_inexact(product.dtype()) || product.dtype() == bool_ ? c.number(i) : c.integer(i);
   };
-  const Tensor scaled = c.real(4) == 1 ? product : product * factor(4);
+  Tensor scaled = c.real(4) == 1 ? product : product * factor(4);
   if (c.real(3) == 0) return scaled;
   return add(scaled, c[0].to(product.dtype()), {factor(3)});
 }

@@ -277,7 +277,7 @@ class EdgesLast : Rewriter {
       return false;
     }
     Argument& place = node.arguments[1];
-    if (place.kind == Atom::Kind::List) {
+    if (is_op(node, "index index_put")) {
       if (place.items.size() != 1 || !has_edges(place.items[0], 1) || dtype_of(place.items[0].slot) != int64)
         return false;
       place.items.insert(place.items.begin(), rank - 1, Atom{});

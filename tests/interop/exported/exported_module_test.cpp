@@ -23,6 +23,15 @@ TENON_BACKEND_TEST(exported_module, has_the_names_of_pytorch) {
   BOOST_CHECK(model.parameters()[0].device() == session.device());
 }
 
+TENON_TEST(exported_module, has_all_names_of_a_tied_weight_after_a_strict_export) {
+  const DeviceSession session("cpu");
+  const ExportedCase c("strict");
+  check_like_pytorch(c.model(c.inputs)[0], c.saved.at("output.0"));
+  BOOST_CHECK_EQUAL(c.model.parameters().size(), 6);
+  const StateDict state = c.model.state_dict();
+  BOOST_CHECK(state.at("head.weight").data_ptr() == state.at("tokens.weight").data_ptr());
+}
+
 TENON_BACKEND_TEST(exported_module, is_fine_tuned_and_restored) {
   const ExportedCase c("language");
   optim::Adam optimizer(c.model.parameters(), {.lr = 0.05});
