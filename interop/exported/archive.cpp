@@ -4,6 +4,7 @@
 
 #include "autograd/tensor_impl.hpp"
 #include "core/layout.hpp"
+#include "io/stored_tensor.hpp"
 #include "runtime/modes.hpp"
 
 #include <tenon/ops/creation.hpp>
@@ -141,9 +142,10 @@ std::int64_t integer_of(const Json& value) {
 
 Tagged::Tagged(const Json& object) : tag(only_member(object).first), value(only_member(object).second) {}
 
-Archive::Archive(const char* op, const std::string& path) : zip_(op, unless_onnx(op, path)) {
+Archive::Archive(const char* op, const std::string& path)
+    : zip_(std::make_shared<ZipArchive>(op, unless_onnx(op, path))) {
   find_model();
-  if (const ZipEntry* order = zip_.find(root_ + "byteorder"); order != nullptr && zip_.read(*order, 64) != "little") {
+  if (const ZipEntry* order = zip_->find(root_ + "byteorder"); order != nullptr && zip_->read(*order, 64) != "little") {
     file().refuse("was saved on a big-endian machine; export it again on a little-endian one");
   }
   list_tensors(root_ + "data/weights/", model_name_ + "_weights_config.json");
@@ -152,12 +154,12 @@ Archive::Archive(const char* op, const std::string& path) : zip_(op, unless_onnx
 
 void Archive::find_model() {
   const auto holds = [&](std::string_view part) {
-    return std::ranges::any_of(zip_.entries(), [&](const auto& entry) { return entry.first.find(part) != part.npos; });
+    return std::ranges::any_of(zip_->entries(), [&](const auto& entry) { return entry.first.find(part) != part.npos; });
   };
-  for (const auto& [name, entry] : zip_.entries()) {
+  for (const auto& [name, entry] : zip_->entries()) {
     const std::size_t folder = name.rfind("models/");
     if (folder == name.npos || !name.ends_with(".json") || model_name_ == "model") continue;
-    if (zip_.find(name.substr(0, folder) + "archive_format") == nullptr) continue;
+    if (zip_->find(name.substr(0, folder) + "archive_format") == nullptr) continue;
     root_ = name.substr(0, folder);
     model_name_ = name.substr(folder + 7, name.size() - folder - 12);
   }
@@ -181,7 +183,7 @@ void Archive::find_model() {
 }
 
 Json Archive::document(const std::string& name) const {
-  return parse_json(zip_.read(zip_.at(name), max_document_bytes), file());
+  return parse_json(zip_->read(zip_->at(name), max_document_bytes), file());
 }
 
 Json Archive::model() const {
@@ -193,34 +195,35 @@ Json Archive::model() const {
         schema > known_schema ? "newer" : "older", schema, excerpt(model.value("torch_version", "?")), known_schema,
         schema > known_schema ? "upgrade Tenon, or " : "");
   }
-  if (zip_.find(root_ + "data/weights/" + model_name_ + "_weights_config.json") == nullptr) {
+  if (zip_->find(root_ + "data/weights/" + model_name_ + "_weights_config.json") == nullptr) {
     file().refuse("has no list of weights, as when PyTorch 2.8 has pickled them; export it again with 2.9 or later");
   }
   return model;
 }
 
 void Archive::list_tensors(const std::string& folder, const std::string& config) {
-  if (zip_.find(folder + config) == nullptr) return;
+  if (zip_->find(folder + config) == nullptr) return;
   const Json listed = document(folder + config);
   for (const auto& [name, payload] : listed.at("config").get_ref<const Json::object_t&>()) {
     if (folder.ends_with("/weights/")) saved_names_[name] = payload.at("is_param").get<bool>();
     if (payload.at("use_pickle").get<bool>()) {
       tensors_[name] = {};
     } else {
-      tensors_[name] = described(name, zip_.at(folder + string_of(payload.at("path_name"))), payload.at("tensor_meta"));
+      tensors_[name] =
+          described(name, zip_->at(folder + string_of(payload.at("path_name"))), payload.at("tensor_meta"));
     }
   }
 }
 
-StoredTensor Archive::described(const std::string& name, const ZipEntry& entry, const Json& meta) const {
+SavedTensor Archive::described(const std::string& name, const ZipEntry& entry, const Json& meta) const {
   const std::int64_t code = integer_of(meta.at("dtype"));
   const std::optional<DType> dtype = dtype_of_code(code);
   if (!dtype) file().refuse("has \"{}\" of {}, which Tenon lacks", excerpt(name), name_of_dtype_code(code));
   if (integer_of(meta.at("layout")) != strided_layout) {
     file().refuse("has the sparse tensor \"{}\"; make it dense before the export", excerpt(name));
   }
-  const StoredTensor stored{&entry, *dtype, constant_sizes(meta.at("sizes")), constant_sizes(meta.at("strides")),
-                            integer_of(meta.at("storage_offset").at("as_int"))};
+  const SavedTensor stored{&entry, *dtype, constant_sizes(meta.at("sizes")), constant_sizes(meta.at("strides")),
+                           integer_of(meta.at("storage_offset").at("as_int"))};
   const std::string label = excerpt(name);
   if (stored.strides.size() != stored.shape.size()) file().refuse("has \"{}\" without a stride for each axis", label);
   if (checked_count(label.c_str(), stored.shape) == 0) return stored;
@@ -232,7 +235,7 @@ StoredTensor Archive::described(const std::string& name, const ZipEntry& entry, 
   return stored;
 }
 
-const StoredTensor& Archive::stored(const std::string& name) const {
+const SavedTensor& Archive::stored(const std::string& name) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) file().refuse("has no values for \"{}\"", excerpt(name));
   if (found->second.entry == nullptr) {
@@ -242,34 +245,27 @@ const StoredTensor& Archive::stored(const std::string& name) const {
   return found->second;
 }
 
-/// Straight into the tensor on the CPU, and through a small buffer to any other device.
+/// Straight into the tensor on the CPU, and a chunk at a time to any other device.
 Tensor Archive::read_entry(const ZipEntry& entry, DType dtype, const Device& device) const {
-  constexpr std::int64_t staging_bytes = 1 << 20;
-  const auto width = static_cast<std::int64_t>(element_size(dtype));
-  const auto count = static_cast<std::int64_t>(entry.size) / width;
-  const Tensor whole = empty({count}, {.dtype = dtype, .device = device});
-  const std::int64_t step = device.is_cpu() ? count : staging_bytes / width;
-  ZipReader reader(zip_, entry);
-  for (std::int64_t first = 0; first < count; first += step) {
-    const std::int64_t length = std::min(step, count - first);
-    const Tensor piece = device.is_cpu() ? whole : empty({length}, {.dtype = dtype, .device = Device::cpu()});
-    // Not by `data_ptr`, after which compiled steps would treat the memory as the user's.
-    auto* const bytes = view_of(piece).word().pointer<std::uint8_t>();
-    reader.read_into(bytes, length * width);
-    // Kernels count on a bool being 0 or 1.
-    if (dtype == bool_) std::transform(bytes, bytes + length, bytes, [](std::uint8_t byte) { return byte != 0; });
-    if (!device.is_cpu()) whole.narrow(0, first, length).copy_(piece);
+  if (entry.size % element_size(dtype) != 0)
+    file().refuse("has {} bytes of {} in \"{}\"", entry.size, dtype, excerpt(entry.name));
+  const StoredElements elements{zip_range(zip_, entry), &stored_type(dtype)};
+  ElementReader reader(elements);
+  if (device == Device::cpu()) return reader.next(elements.count());
+  Tensor whole = empty({elements.count()}, {.dtype = dtype, .device = device});
+  for (std::int64_t first = 0; first < elements.count(); first += reader.chunk()) {
+    const std::int64_t length = std::min(reader.chunk(), elements.count() - first);
+    whole.narrow(0, first, length).copy_(reader.next(length));
   }
-  reader.skip(entry.size - reader.position());
   return whole;
 }
 
-std::vector<Tensor> Archive::read(const std::vector<StoredTensor>& tensors, const Device& device) const {
+std::vector<Tensor> Archive::read(const std::vector<SavedTensor>& tensors, const Device& device) const {
   const Unrecorded at_once;
   std::map<std::pair<const ZipEntry*, DType>, Tensor> wholes;
   std::multimap<const ZipEntry*, std::size_t> earlier;
   std::vector<Tensor> results;
-  for (const StoredTensor& stored : tensors) {
+  for (const SavedTensor& stored : tensors) {
     const auto [first, last] = earlier.equal_range(stored.entry);
     const auto same = std::find_if(first, last, [&](const auto& other) { return tensors[other.second] == stored; });
     if (element_count(stored.shape) == 0) {

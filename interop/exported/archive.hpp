@@ -13,14 +13,14 @@ namespace tenon::detail::exported {
 using Json = nlohmann::json;
 
 /// A parameter, buffer or constant, as a view of the bytes of an entry.
-struct StoredTensor {
+struct SavedTensor {
   const ZipEntry* entry = nullptr;
   DType dtype = float32;
   Shape shape{};
   Strides strides{};
   std::int64_t offset = 0;
 
-  friend bool operator==(const StoredTensor&, const StoredTensor&) = default;
+  friend bool operator==(const SavedTensor&, const SavedTensor&) = default;
 };
 
 class Archive {
@@ -28,27 +28,27 @@ class Archive {
   /// Refuses any other kind of file with what it is, and what to do.
   Archive(const char* op, const std::string& path);
 
-  const InputFile& file() const noexcept { return zip_.file(); }
+  const InputFile& file() const noexcept { return zip_->file(); }
   /// The program, whose schema has been checked.
   Json model() const;
   /// Refuses a name that the file lacks, or has only as a pickle.
-  const StoredTensor& stored(const std::string& name) const;
+  const SavedTensor& stored(const std::string& name) const;
   /// The keys of the model's `state_dict()`, and whether each is a parameter.
   const std::map<std::string, bool>& saved_names() const noexcept { return saved_names_; }
   /// Reads each entry once. Equal views give the same tensor.
-  std::vector<Tensor> read(const std::vector<StoredTensor>& tensors, const Device& device) const;
+  std::vector<Tensor> read(const std::vector<SavedTensor>& tensors, const Device& device) const;
 
  private:
   void find_model();
   Json document(const std::string& name) const;
   void list_tensors(const std::string& folder, const std::string& config);
-  StoredTensor described(const std::string& name, const ZipEntry& entry, const Json& meta) const;
+  SavedTensor described(const std::string& name, const ZipEntry& entry, const Json& meta) const;
   Tensor read_entry(const ZipEntry& entry, DType dtype, const Device& device) const;
 
-  ZipArchive zip_;
+  std::shared_ptr<const ZipArchive> zip_;
   std::string root_;  ///< The folder that holds everything, with its slash.
   std::string model_name_;
-  std::map<std::string, StoredTensor> tensors_;  ///< A pickle has no entry.
+  std::map<std::string, SavedTensor> tensors_;  ///< A pickle has no entry.
   std::map<std::string, bool> saved_names_;
 };
 

@@ -104,7 +104,7 @@ Tensor as_tensor(const Value& value) {
 }  // namespace
 
 nn::Exported Program::load(Program program, const Archive& archive, const Device& device) {
-  std::vector<StoredTensor> stored;
+  std::vector<SavedTensor> stored;
   for (const State& state : program.state) stored.push_back(archive.stored(state.name));
   const auto shared = std::make_shared<Program>(std::move(program));
   const nn::Exported model(shared);

@@ -148,7 +148,7 @@ class ProgramReader {
     constexpr std::size_t most_tensors = 65'536;
     if (program_.state.size() == most_tensors)
       archive_.file().refuse("has more than {} parameters and buffers", most_tensors);
-    const StoredTensor& stored = archive_.stored(name);
+    const SavedTensor& stored = archive_.stored(name);
     // Tenon's parameters cannot be integers, and a buffer is saved and loaded all the same.
     const bool is_parameter = was_parameter && is_inexact(stored.dtype);
     program_.state.push_back({name, is_parameter, is_persistent, stored.dtype});
@@ -314,7 +314,7 @@ class ProgramReader {
   std::map<std::string, std::size_t, std::less<>> variables_;  ///< By the names that formulas use.
   std::map<std::size_t, std::string> symbols_;                 ///< PyTorch's names for the variables that are symbols.
   std::array<int, 2> symbol_counts_{};
-  std::multimap<const ZipEntry*, const StoredTensor*> listed_;
+  std::multimap<const ZipEntry*, const SavedTensor*> listed_;
 };
 
 }  // namespace

@@ -52,6 +52,11 @@ TENON_BACKEND_TEST(exported_module, is_fine_tuned_and_restored) {
   const nn::Exported restored = ExportedCase("language").model;
   restored.load_state_dict(io::load_safetensors(file.path));
   check_close(loss_of(restored), loss_of(c.model));
+
+  save_checkpoint(file.path, {.model = c.model, .optimizer = optimizer});
+  const nn::Exported resumed = ExportedCase("language").model;
+  load_checkpoint(file.path, {.model = resumed});
+  check_close(loss_of(resumed), loss_of(c.model));
 }
 
 TENON_BACKEND_TEST(exported_module, follows_clones_and_replacements) {
