@@ -37,6 +37,8 @@ science = executable(
   build_rpath: beside_program,
 )
 
+subdir('exported')
+
 onnxruntime = get_option('onnxruntime')
 if onnxruntime != ''
   executable(

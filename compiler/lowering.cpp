@@ -75,6 +75,17 @@ void limit_fusion(std::vector<Step>& recorded, const Step& refused) {
   }
 }
 
+/// A sum that was kept bare for a chain, and has joined none, takes an epilogue next time. False if there is no such
+/// sum.
+bool release_unchained_sums(std::vector<Step>& recorded, const std::vector<Step>& planned) {
+  bool has_changed = false;
+  for (const Step& step : planned) {
+    if (!is_sum_for_chain(step)) continue;
+    for (const int origin : step.origins) has_changed |= std::exchange(recorded[origin].longest_chain, 1) > 1;
+  }
+  return has_changed;
+}
+
 /// What an eager launch would do in place of `step`. New buffers are added to `buffers`.
 std::vector<Step> fallback_steps(Step step, const Fallback& fallback, std::vector<Buffer>& buffers) {
   StepLog log;
@@ -163,6 +174,7 @@ LoweredGraph lower_graph(Graph recorded, bool tunes) {
       }
     }
     if (!refusals.empty()) fall_back(recorded, refusals, lowered.fallbacks);
+    is_refused = is_refused || release_unchained_sums(recorded.steps, lowered.graph.steps);
   }
   return lowered;
 }

@@ -27,7 +27,7 @@ endif
 vector_loop_libraries = []
 foreach name, flags : instruction_sets
   table_names = []
-  foreach table : ['attention', 'convolutions', 'loops', 'matrices', 'products', 'transforms']
+  foreach table : ['attention', 'batches', 'convolutions', 'loops', 'matrices', 'products', 'transforms']
     table_names += '-DTENON_@0@=@1@_@2@'.format(table.to_upper(), name, table)
   endforeach
   vector_loop_libraries += static_library(
@@ -38,6 +38,7 @@ foreach name, flags : instruction_sets
       'cpu/fft/fft_loops.cpp',
       'cpu/gemm/gemm_loops.cpp',
       'cpu/gemm/matrix_loops.cpp',
+      'cpu/linalg/small_matrix_loops.cpp',
       'cpu/map/vector_loops.cpp',
     ),
     include_directories: private_includes,
@@ -75,6 +76,7 @@ core_sources += files(
   'cpu/gemm/gemm.cpp',
   'cpu/gemm/half_gemm.cpp',
   'cpu/gemm/matmul_kernel.cpp',
+  'cpu/gemm/small_products.cpp',
   'cpu/indexing_kernel.cpp',
   'cpu/linalg/lapack.cpp',
   'cpu/linalg/linalg_kernel.cpp',

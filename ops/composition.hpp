@@ -50,7 +50,7 @@ inline Tensor with_derivatives_of(const Tensor& exact, const Tensor& surrogate) 
 /// `x`. Unless `condition` holds everywhere, `message` is reported as a bad index is.
 template <const char* const& message>
 Tensor checked_by(const Tensor& condition, const Tensor& x) {
-  static const Formula& formula = builtin(
+  static const Formula& formula = complex_builtin(
       message, [](const Expr& holds, const Expr& value) { return value + zero_if_valid(read_as(holds, Kind::Truth)); });
   return formula(Domain{x.shape(), x.dtype()}, {condition, x});
 }

@@ -26,7 +26,10 @@ Tensor analytic(const char* name, Gives gives, const Tensor& x) {
   return map(formula, gives, {x});
 }
 
-Expr one_over(const Expr& x) { return 1 / x; }
+/// Its gradient reads the result, so that a program may change the input in place.
+Expr one_over(const Expr& x) {
+  return with_gradient(1 / x, x, [](const Expr&, const Expr& y, const Expr& g) { return -g * y * y; });
+}
 Expr fraction_of(const Expr& x) { return x - trunc(x); }
 Expr in_radians(const Expr& x) { return x * (std::numbers::pi / 180); }
 Expr in_degrees(const Expr& x) { return x * (180 / std::numbers::pi); }

@@ -178,8 +178,8 @@ bool is_sum_for_chain(const Step& product) {
   return product.kind == OpKind::Matmul && product.shape[0] <= widest_in_chain && suits_chain(product);
 }
 
-bool chain_narrow_layers(Graph& graph) {
-  if (std::ranges::none_of(graph.steps, suits_chain)) return false;
+void chain_narrow_layers(Graph& graph) {
+  if (std::ranges::none_of(graph.steps, suits_chain)) return;
   StepDag dag(graph);
   for (int step = 0; step < dag.size(); ++step) {
     while (std::ranges::any_of(dag.predecessors(step), [&](int other) { return try_to_chain(dag, other, step); })) {
@@ -190,7 +190,6 @@ bool chain_narrow_layers(Graph& graph) {
   for (Step& step : graph.steps) {
     if (step.kind == OpKind::Chain) link_members(graph, step, users);
   }
-  return true;
 }
 
 }  // namespace tenon::detail

@@ -81,13 +81,14 @@ bool try_to_fuse(StepDag& dag, int product, int map) {
 
 }  // namespace
 
-void fuse_matmul_epilogues(Graph& graph, bool spares_sums) {
+void fuse_matmul_epilogues(Graph& graph) {
   StepDag dag(graph);
   for (int step = 0; step < dag.size(); ++step) {
     const Step& map = dag[step];
     if (!map.is_map() || map.fusion_limit == FusionLimit::None || contains(*map.program, Opcode::CheckIndex)) continue;
     for (const int earlier : dag.predecessors(step)) {
-      if (!(spares_sums && is_sum_for_chain(dag[earlier])) && try_to_fuse(dag, earlier, step)) break;
+      // An earlier product that took the map would have to wait for the sum.
+      if (is_sum_for_chain(dag[earlier]) || try_to_fuse(dag, earlier, step)) break;
     }
   }
   dag.finish();

@@ -15,12 +15,12 @@ void optimise(Graph& graph) {
   split_maps_over_pieces(graph);
   write_through_copies(graph);
   // Twice: a map that follows a product needs no launch at all, and some follow one only once they are merged.
-  fuse_matmul_epilogues(graph, true);
+  fuse_matmul_epilogues(graph);
   merge_with_readers(graph);
   eliminate_dead_code(graph);
-  fuse_matmul_epilogues(graph, true);
+  fuse_matmul_epilogues(graph);
   merge_siblings(graph);
-  if (chain_narrow_layers(graph)) fuse_matmul_epilogues(graph, false);
+  chain_narrow_layers(graph);
   recompute_saved_maps(graph);
   fold_reductions_into_maps(graph);
   fold_column_sums_into_rows(graph);

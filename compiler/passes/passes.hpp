@@ -26,10 +26,10 @@ void write_through_copies(Graph& graph);
 void merge_with_readers(Graph& graph);
 /// Joins programs that read the same elements.
 void merge_siblings(Graph& graph);
-/// Joins a product with the maps that follow it. With `spares_sums`, not one that `is_sum_for_chain`.
-void fuse_matmul_epilogues(Graph& graph, bool spares_sums);
-/// Joins narrow products over many rows with the maps and sums around them. False if there is no such product.
-bool chain_narrow_layers(Graph& graph);
+/// Joins a product with the maps that follow it, but not one that `is_sum_for_chain`.
+void fuse_matmul_epilogues(Graph& graph);
+/// Joins narrow products over many rows with the maps and sums around them.
+void chain_narrow_layers(Graph& graph);
 /// Whether it is a product that a chain could hold.
 bool suits_chain(const Step& product);
 /// Whether it is such a product that sums over the rows, as a weight's gradient does.

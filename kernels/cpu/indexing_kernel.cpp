@@ -20,6 +20,9 @@ class IndexingKernel final : public Kernel {
       : name_(op.name),
         outer_(make_loops(op.shape, ~AxisMask{0}, indexing_strides(op))),
         line_(outer_.split_innermost()) {
+    for (std::size_t axis = 0; axis < outer_.sizes.size(); ++axis) {
+      distinct_lines_.push_back(outer_.strides[1][axis] == 0 ? 1 : outer_.sizes[axis]);
+    }
     const Operand& indexed = movement == Movement::Gather ? op.inputs[0] : op.outputs[0];
     size_ = indexed.shape[op.axis];
     axis_stride_ = indexed.strides[op.axis];
@@ -47,22 +50,33 @@ class IndexingKernel final : public Kernel {
 
   void check_all(const Word* arguments) const {
     const auto check_lines = [&](int64_t begin, int64_t end) {
-      for (int64_t line = begin; line < end; ++line) check(start<int64_t>(arguments, 1, line));
+      for (int64_t line = begin; line < end; ++line) {
+        check(arguments[1].pointer<int64_t>() +
+              offset_at(line, distinct_lines_, outer_.strides[1], distinct_lines_.size()));
+      }
     };
     try {
-      parallel_for(outer_.count(), step(1) == 0 ? 4 : line_.count(), check_lines);
+      parallel_for(element_count(distinct_lines_), step(1) == 0 ? 4 : line_.count(), check_lines);
     } catch (const IndexError&) {
-      check_lines(0, outer_.count());  // The first bad index is reported, whichever thread met one.
+      check_lines(0, element_count(distinct_lines_));  // The first bad index is reported, whichever thread met one.
       throw;
     }
   }
 
   /// A line is left out if its first index lies outside `taken`.
   void move_lines(const Word* arguments, const Extent& lines, const Extent& taken) const {
+    // Lines with the same indices load each once, and their sums do not wait for each other.
+    constexpr int together = 4;
+    const int64_t run = outer_.sizes.back();
+    const bool share_indices = step(1) != 0 && outer_.strides[1].back() == 0 && has_lines_apart();
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       const int64_t* const indices = start<int64_t>(arguments, 1, line);
       if (*indices < taken.begin || *indices >= taken.end) continue;
-      move(start<T>(arguments, 0, line), indices, start<T>(arguments, 2, line));
+      const bool is_group = share_indices && line + together <= lines.end && line % run + together <= run;
+      const T* const source = start<T>(arguments, 0, line);
+      T* const out = start<T>(arguments, 2, line);
+      is_group ? move<together>(source, indices, out) : move<1>(source, indices, out);
+      if (is_group) line += together - 1;
     }
   }
 
@@ -84,6 +98,7 @@ class IndexingKernel final : public Kernel {
 
   static void put(T& to, T value) { to = movement == Movement::ScatterAdd ? static_cast<T>(to + value) : value; }
 
+  template <int lines>
   void move(const T* source, const int64_t* indices, T* out) const {
     const int64_t count = line_.count();
     const int64_t source_jump = movement == Movement::Gather ? axis_stride_ : 0;
@@ -94,15 +109,22 @@ class IndexingKernel final : public Kernel {
       for (int64_t i = 0; i < count; ++i) put(out[i], source[i]);
       return;
     }
+    const auto [source_step, index_step, out_step] = std::array{step(0), step(1), step(2)};
+    const int64_t source_line = outer_.strides[0].back();
+    const int64_t out_line = outer_.strides[2].back();
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t index = indices[i * step(1)];
-      put(out[i * step(2) + index * out_jump], source[i * step(0) + index * source_jump]);
+      const int64_t index = indices[i * index_step];
+      for (int line = 0; line < lines; ++line) {
+        put(out[line * out_line + i * out_step + index * out_jump],
+            source[line * source_line + i * source_step + index * source_jump]);
+      }
     }
   }
 
   std::string name_;
   Loops outer_;
   Loops line_;
+  Shape distinct_lines_;  ///< The sizes of `outer_`, with 1 where the indices repeat.
   int64_t size_ = 0;
   int64_t axis_stride_ = 0;
 };

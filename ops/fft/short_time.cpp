@@ -82,14 +82,14 @@ Tensor istft(const Tensor& x, std::int64_t n_fft, const IstftOptions& options) {
     fail<ValueError>("istft: hop_length {} must not exceed n_fft {}, and length must be positive", framing.hop, n_fft);
   }
   const Tensor frames = (options.return_complex ? fft::ifft : fft::irfft)(x.mT(), n_fft, -1, framing.norm);
-  const Tensor sums = overlapped(frames * conj(framing.window), framing.hop);
-  const Tensor coverage = overlapped(square(abs(framing.window)).expand({x.size(-1), n_fft}), framing.hop);
+  const Tensor sums = overlapped(frames * framing.window, framing.hop);
+  const Tensor coverage = overlapped(square(framing.window).expand({x.size(-1), n_fft}), framing.hop);
 
   const std::int64_t margin = options.center ? n_fft / 2 : 0;
   const std::int64_t length = options.length.value_or(sums.size(-1) - 2 * margin);
   const std::int64_t known = std::min(length, sums.size(-1) - margin);
   const Tensor divisor = coverage.narrow(-1, margin, known);
-  const Tensor signal = sums.narrow(-1, margin, known) / checked_by<uncovered>(divisor >= 1e-11, divisor);
+  const Tensor signal = sums.narrow(-1, margin, known) / checked_by<uncovered>(abs(divisor) >= 1e-11, divisor);
   return known < length ? pad(signal, {0, length - known}) : signal;
 }
 

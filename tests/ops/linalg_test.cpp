@@ -81,6 +81,38 @@ TENON_BACKEND_TEST(linear_algebra, huge_and_tiny_values_keep_their_digits) {
   }
 }
 
+TENON_BACKEND_TEST(linear_algebra, a_matrix_of_a_batch_is_as_if_alone) {
+  for (const int n : {2, 5, 8}) {
+    const Tensor a = randn({37, n, n}) * exp(3 * randn({37, 1, 1}));
+    a[20] = nan;
+    a[21] = 0;
+    const auto all_of = [](const Tensor& x) {
+      const auto [lu, pivots, info] = lu_factor_ex(x);
+      return cat({lu, pivots.unsqueeze(-1), solve_ex(x, x.sin()).result, eigh(x).eigenvectors}, -1);
+    };
+    for (const int i : {0, 19, 22, 36}) check_close(all_of(a)[i], all_of(a[i]), exact);
+  }
+}
+
+TENON_BACKEND_TEST(linear_algebra, stacks_of_tiny_products_in_any_layout) {
+  for (const DType dtype : {float32, float64}) {
+    const Tensor poses = randn({3, 301, 4, 4}, dtype);
+    const Tensor turns = poses.index({ellipsis, Slice{0, 3}, Slice{0, 3}});
+    const auto by_sums = [](const Tensor& a, const Tensor& b) { return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2); };
+    for (const auto& [a, b] : {std::pair{poses, poses.mT()},
+                               {turns.mT(), turns[0]},
+                               {turns, randn({3, 1, 3, 1}, dtype)},
+                               {randn({70, 8, 1}, dtype), randn({70, 1, 7}, dtype)}}) {
+      check_close(a.matmul(b), by_sums(a, b), identity_error(a));
+      check_close(compile([&, left = a, right = b] { return left.matmul(right) + 1; })(), by_sums(a, b) + 1,
+                  identity_error(a));
+    }
+    const auto layer = [](const Tensor& w, const Tensor& x) { return linear(x, w, w[0]); };
+    check_close(vmap(layer)(poses[0], poses[1]), by_sums(poses[1], poses[0].mT()) + poses[0].narrow(1, 0, 1),
+                identity_error(poses));
+  }
+}
+
 TENON_BACKEND_TEST(linear_algebra, large_matrices_in_a_compiled_step) {
   const auto step = [](const Tensor& a) {
     const Tensor solved = solve(positive_definite(a), a) + solve(positive_definite(a), a.sum(-1)).unsqueeze(-1);

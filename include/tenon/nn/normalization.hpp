@@ -20,6 +20,9 @@ class TENON_API LayerNorm : public UnaryModule {
   explicit LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options = {});
   template <std::integral T>
   explicit LayerNorm(T width, const LayerNormOptions& options = {}) : LayerNorm(Shape{width}, options) {}
+  /// Otherwise one size in braces could also mean a copy of a layer of that width.
+  explicit LayerNorm(std::initializer_list<detail::Integer> sizes, const LayerNormOptions& options = {})
+      : LayerNorm(Shape(sizes), options) {}
   Tensor forward(const Tensor& x) const override;
 
   Tensor weight;  ///< `normalized_shape`, or undefined.
@@ -43,6 +46,9 @@ class TENON_API RMSNorm : public UnaryModule {
   explicit RMSNorm(const Shape& normalized_shape, const RMSNormOptions& options = {});
   template <std::integral T>
   explicit RMSNorm(T width, const RMSNormOptions& options = {}) : RMSNorm(Shape{width}, options) {}
+  /// Otherwise one size in braces could also mean a copy of a layer of that width.
+  explicit RMSNorm(std::initializer_list<detail::Integer> sizes, const RMSNormOptions& options = {})
+      : RMSNorm(Shape(sizes), options) {}
   Tensor forward(const Tensor& x) const override;
 
   Tensor weight;  ///< `normalized_shape`, or undefined.

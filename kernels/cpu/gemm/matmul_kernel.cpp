@@ -4,6 +4,7 @@
 #include "kernels/cpu/gemm/blas_gemm.hpp"
 #include "kernels/cpu/gemm/half_gemm.hpp"
 #include "kernels/cpu/gemm/parallel_gemm.hpp"
+#include "kernels/cpu/gemm/small_products.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/map/program_kernel.hpp"
 
@@ -193,12 +194,15 @@ Prepared prepare_gemm(const Op& op, std::unique_ptr<BlockMap> epilogue) {
 
 }  // namespace
 
-Prepared prepare_matmul(const Op& op) { return prepare_gemm(op, nullptr); }
+Prepared prepare_matmul(const Op& op) {
+  return has_small_products(op) ? prepare_small_products(op) : prepare_gemm(op, nullptr);
+}
 
 Prepared prepare_fused_matmul(const Op& op) {
   Op map = epilogue_part(op);
   map.inputs[0].dtype = backend::register_type(map.inputs[0].dtype);
   if (std::string reason = refusal_of_program(map); !reason.empty()) return {.refusal = std::move(reason)};
+  if (has_small_products(matmul_part(op))) return {.refusal = "a map is faster over a whole stack of tiny products"};
   return prepare_gemm(matmul_part(op), prepare_block_map(map));
 }
 

@@ -2,9 +2,11 @@
 
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/linalg/lapack.hpp"
-#include "kernels/cpu/linalg/small_matrices.hpp"
+#include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 
+#include <cmath>
+#include <limits>
 #include <numeric>
 
 namespace tenon::detail::cpu {
@@ -40,12 +42,8 @@ class LinalgKernel final : public Kernel {
 
   void run(const Word* arguments, void* /*workspace*/) const override {
     const auto part = [&](std::int64_t begin, std::int64_t end) {
-      const auto run_with = [&]<class Routines>(Routines /*tag*/) {
-        for (std::int64_t i = begin; i < end; ++i) run_one<Routines>({arguments, sizes_, i});
-      };
-      if (rows_ == 2) return run_with(SmallMatrices<T, 2>());
-      if (rows_ == 3) return run_with(SmallMatrices<T, 3>());
-      rows_ <= largest_small_matrix ? run_with(SmallMatrices<T, 0>()) : run_with(Lapack<T>());
+      if (run_small({arguments, sizes_, begin}, end - begin)) return;
+      for (std::int64_t i = begin; i < end; ++i) run_one({arguments, sizes_, i});
     };
     // OpenBLAS shares a larger matrix among its own threads.
     constexpr int largest_unshared = 64;
@@ -67,26 +65,41 @@ class LinalgKernel final : public Kernel {
     }
   };
 
-  template <class Routines>
+  /// From `x` on. False if there are no such loops for the routine and its sizes.
+  bool run_small(const Item& x, std::int64_t count) const {
+    if (rows_ > largest_small_side || std::int64_t{rows_} * result_width_ > largest_small_span) return false;
+    const SmallMatrixLoops<T>& loops = loops_in<T>(small_matrix_loops());
+    const SmallSystem system{rows_, result_width_, how_.upper, how_.transposed, how_.unit_diagonal};
+    const auto integers = [&](std::size_t operand) { return x.template at<std::int32_t>(operand); };
+    switch (how_.routine) {
+      case LinalgRoutine::Cholesky: loops.cholesky(x.at(0), rows_, x.at(1), integers(2), count); return true;
+      case LinalgRoutine::Lu: loops.lu(x.at(0), rows_, x.at(1), integers(2), integers(3), count); return true;
+      case LinalgRoutine::TriangularSolve: loops.solve(system, x.at(0), nullptr, x.at(1), x.at(2), count); return true;
+      case LinalgRoutine::LuSolve: loops.solve(system, x.at(0), integers(1), x.at(2), x.at(3), count); return true;
+      case LinalgRoutine::Eigh: loops.eigh(x.at(0), rows_, x.at(1), x.at(2), count); return true;
+      default: return false;
+    }
+  }
+
   void run_one(const Item& x) const {
     switch (how_.routine) {
       case LinalgRoutine::Cholesky:
-        *x.template at<std::int32_t>(2) = Routines::cholesky(x.at(0), rows_, x.at(1));
+        *x.template at<std::int32_t>(2) = Lapack<T>::cholesky(x.at(0), rows_, x.at(1));
         return;
       case LinalgRoutine::Lu:
-        *x.template at<std::int32_t>(3) = Routines::lu(x.at(0), rows_, x.at(1), x.template at<std::int32_t>(2));
+        *x.template at<std::int32_t>(3) = Lapack<T>::lu(x.at(0), rows_, x.at(1), x.template at<std::int32_t>(2));
         return;
       case LinalgRoutine::RowOrder:
         return write_row_order(x.template at<std::int32_t>(0), rows_, x.template at<std::int64_t>(1));
       case LinalgRoutine::TriangularSolve:
         std::copy_n(x.at(1), sizes_[1], x.at(2));
-        return Routines::solve_triangular(how_, x.at(0), rows_, result_width_, x.at(2));
+        return Lapack<T>::solve_triangular(how_, x.at(0), rows_, result_width_, x.at(2));
       case LinalgRoutine::LuSolve:
         std::copy_n(x.at(2), sizes_[2], x.at(3));
-        return solve_by_factors<Routines>(x.at(0), x.template at<std::int32_t>(1), x.at(3));
+        return solve_by_factors(x.at(0), x.template at<std::int32_t>(1), x.at(3));
       case LinalgRoutine::Qr: return Lapack<T>::qr(x.at(0), rows_, columns_, result_width_, x.at(1), x.at(2));
       case LinalgRoutine::Eigh:
-        if (!is_finite(x.at(0), true) || !Routines::eigh(x.at(0), rows_, x.at(1), x.at(2))) fill_with_nan(x);
+        if (!is_finite(x.at(0), true) || !Lapack<T>::eigh(x.at(0), rows_, x.at(1), x.at(2))) fill_with_nan(x);
         return;
       case LinalgRoutine::Svd: {
         const bool is_full = sizes_.size() > 2 && sizes_[2] == std::int64_t{rows_} * rows_ &&
@@ -98,20 +111,19 @@ class LinalgKernel final : public Kernel {
     }
   }
 
-  template <class Routines>
   void solve_by_factors(const T* factors, const std::int32_t* pivots, T* x) const {
     const std::int64_t k = result_width_;
     const auto exchange = [&](std::int64_t i) {
       for (std::int64_t j = 0; j < k; ++j) std::swap(x[i * k + j], x[(pivots[i] - 1) * k + j]);
     };
     if (how_.transposed) {
-      Routines::solve_triangular({.upper = true, .transposed = true}, factors, rows_, result_width_, x);
-      Routines::solve_triangular({.transposed = true, .unit_diagonal = true}, factors, rows_, result_width_, x);
+      Lapack<T>::solve_triangular({.upper = true, .transposed = true}, factors, rows_, result_width_, x);
+      Lapack<T>::solve_triangular({.transposed = true, .unit_diagonal = true}, factors, rows_, result_width_, x);
       for (std::int64_t i = rows_; i-- > 0;) exchange(i);
     } else {
       for (std::int64_t i = 0; i < rows_; ++i) exchange(i);
-      Routines::solve_triangular({.unit_diagonal = true}, factors, rows_, result_width_, x);
-      Routines::solve_triangular({.upper = true}, factors, rows_, result_width_, x);
+      Lapack<T>::solve_triangular({.unit_diagonal = true}, factors, rows_, result_width_, x);
+      Lapack<T>::solve_triangular({.upper = true}, factors, rows_, result_width_, x);
     }
   }
 

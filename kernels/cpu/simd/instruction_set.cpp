@@ -46,20 +46,22 @@ struct LoopTables {
   const AttentionLoops& attention;
   const ConvolutionLoopSet& convolutions;
   const FftLoopSet& transforms;
+  const SmallMatrixLoopSet& batches;
 };
 
 LoopTables chosen_loops() {
   [[maybe_unused]] const InstructionSet chosen = instruction_set();
 #if defined(__x86_64__)
   if (chosen == InstructionSet::Avx512) {
-    return {avx512_loops, avx512_products, avx512_matrices, avx512_attention, avx512_convolutions, avx512_transforms};
+    return {avx512_loops,        avx512_products,   avx512_matrices, avx512_attention,
+            avx512_convolutions, avx512_transforms, avx512_batches};
   }
   if (chosen == InstructionSet::Avx2) {
-    return {avx2_loops, avx2_products, avx2_matrices, avx2_attention, avx2_convolutions, avx2_transforms};
+    return {avx2_loops, avx2_products, avx2_matrices, avx2_attention, avx2_convolutions, avx2_transforms, avx2_batches};
   }
 #endif
-  return {baseline_loops,     baseline_products,     baseline_matrices,
-          baseline_attention, baseline_convolutions, baseline_transforms};
+  return {baseline_loops,        baseline_products,   baseline_matrices, baseline_attention,
+          baseline_convolutions, baseline_transforms, baseline_batches};
 }
 
 }  // namespace
@@ -80,6 +82,7 @@ const GemmLoopSet& gemm_loops() { return chosen_loops().products; }
 const AttentionLoops& attention_loops() { return chosen_loops().attention; }
 const ConvolutionLoopSet& convolution_loops() { return chosen_loops().convolutions; }
 const FftLoopSet& fft_loops() { return chosen_loops().transforms; }
+const SmallMatrixLoopSet& small_matrix_loops() { return chosen_loops().batches; }
 
 const MatrixLoops& matrix_loops(DType dtype) {
   const MatrixLoopSet& set = chosen_loops().matrices;

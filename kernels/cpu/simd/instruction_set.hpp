@@ -8,6 +8,7 @@
 #include "kernels/cpu/gemm/gemm_loops.hpp"
 #include "kernels/cpu/gemm/matrix_loops.hpp"
 #include "kernels/cpu/gemm/pair_loops.hpp"
+#include "kernels/cpu/linalg/small_matrix_loops.hpp"
 #include "kernels/cpu/map/vector_loops.hpp"
 
 namespace tenon::detail::cpu {
@@ -28,6 +29,7 @@ PackedHalfLoops packed_half_loops(DType dtype);
 const AttentionLoops& attention_loops();
 const ConvolutionLoopSet& convolution_loops();
 const FftLoopSet& fft_loops();
+const SmallMatrixLoopSet& small_matrix_loops();
 
 /// Of a set that has loops for floats and for doubles.
 template <class T, class LoopSet>
