@@ -8,6 +8,7 @@
 #include "ops/stride_folding.hpp"
 #include "ops/typing.hpp"
 #include "ops/window_decompositions.hpp"
+#include "runtime/fallback.hpp"
 #include "runtime/primitives.hpp"
 
 #include <tenon/ops/indexing.hpp>
@@ -47,6 +48,14 @@ class Contraction {
     return out;
   }
 
+  bool has_kernel_for(Role wanted, DType dtype) const {
+    const auto layout = [&](Role role) {
+      return View{{}, shapes.at(role), contiguous_strides(shapes.at(role)), 0, dtype};
+    };
+    const std::array views{layout(others(wanted)[0]), layout(others(wanted)[1]), layout(wanted)};
+    return has_kernel(current_session(), {header(wanted), {views.data(), &views[1]}, {&views[2]}});
+  }
+
   const char* op;
   Window window;
   std::array<Shape, 3> shapes;
@@ -62,9 +71,22 @@ class Contraction {
     return current_session().device().is_host() || view_of(dense).is_aligned(16) ? dense : cloned(dense);
   }
 
+  LaunchHeader header(Role wanted) const {
+    constexpr std::array of_images{OpKind::ConvolutionImageGradient, OpKind::ConvolutionWeightGradient,
+                                   OpKind::Convolution};
+    constexpr std::array of_volumes{OpKind::VolumeImageGradient, OpKind::VolumeWeightGradient,
+                                    OpKind::VolumeConvolution};
+    const bool has_depth = shapes[Image].size() == 5;
+    return {(has_depth ? of_volumes : of_images).at(wanted),
+            op,
+            shapes.at(wanted),
+            nullptr,
+            backend::WindowAttributes{window},
+            has_depth ? nullptr : convolve_by_im2col,
+            current_session().kernel_options()};
+  }
+
   View run(Role wanted, const View& a, const View& b) const {
-    constexpr std::array kinds{OpKind::ConvolutionImageGradient, OpKind::ConvolutionWeightGradient,
-                               OpKind::Convolution};
     const Route route = Route::for_matmul();
     const Shape& shape = shapes.at(wanted);
     View out = route.allocate(shape, format_strides(shape, format_of(window)), a.dtype);
@@ -72,10 +94,7 @@ class Contraction {
       copy_elements(out, View::scalar(0), op);
       return out;
     }
-    route.run({{kinds.at(wanted), op, shape, nullptr, backend::WindowAttributes{window}, convolve_by_im2col,
-                route.session().kernel_options()},
-               {&a, &b},
-               {&out}});
+    route.run({header(wanted), {&a, &b}, {&out}});
     return out;
   }
 };
@@ -202,6 +221,24 @@ Window grouped_window(const char* op, int spatial_axes, const Shape& kernel_size
 }
 
 }  // namespace
+
+Tensor convolve_volumes(const char* op, const Window& window, const Tensor& x, const Tensor& weight, const Shape& shape,
+                        bool is_transposed) {
+  // Kernels work along whole vectors of channels, which unfolding a few makes more of.
+  constexpr std::int64_t vector = 8;
+  const bool fills_vectors = x.size(1) % vector == 0 && shape[1] % vector == 0;
+  if (!fills_vectors || x.numel() == 0 || weight.numel() == 0 || x.dtype() != weight.dtype() ||
+      !stays_on_device(current_session()))
+    return {};
+  using enum Contraction::Role;
+  const Contraction contraction{
+      op, window, {is_transposed ? shape : x.shape(), weight.shape(), is_transposed ? x.shape() : shape}};
+  const Contraction::Role wanted = is_transposed ? Image : Result;
+  for (const Contraction::Role role : {Result, Image, Weight}) {
+    if ((role == wanted || is_taped({x, weight})) && !contraction.has_kernel_for(role, x.dtype())) return {};
+  }
+  return contraction(wanted, {x, weight, x});
+}
 
 ConvWindow conv_window(const char* op, int spatial_axes, const Shape& kernel_size, const ConvOptions& options) {
   Window window = grouped_window(op, spatial_axes, kernel_size, options);

@@ -1,4 +1,4 @@
-// Windows as copies: `unfold` and `fold`, and convolutions of volumes, which unfold their depth into channels.
+// Windows as copies: `unfold` and `fold`, and convolutions of volumes, which may unfold their depth into channels.
 
 #include "autograd/aliasing.hpp"
 #include "ops/composition.hpp"
@@ -55,6 +55,26 @@ Tensor volumes_for(const char* op, const Tensor& x, const Tensor& weight, const 
   return autocast_lowered(x.dim() == 4 ? x.unsqueeze(0) : x);
 }
 
+/// With the bias, and without a batch axis unless `x` has one. Undefined if the depth has to be unfolded.
+template <class Options>
+Tensor convolved_whole(const char* op, const Tensor& x, const Tensor& volumes, const Tensor& weight, const Tensor& bias,
+                       const Options& options, const Shape& shape) {
+  constexpr bool is_transposed = std::is_same_v<Options, ConvTransposeOptions>;
+  Window window{.groups = static_cast<std::int32_t>(options.groups)};
+  for (int axis = 0; WindowAxis * settings : {&window.deep, &window.down, &window.along}) {
+    const auto [found, extra] = axis_window(op, 3, axis++, spliced(weight.shape(), 0, 2, {}), options);
+    if (!is_transposed && extra > 0) return {};
+    *settings = found;
+  }
+  Tensor result = convolve_volumes(op, window, volumes, autocast_lowered(weight), shape, is_transposed);
+  if (!result.defined()) return result;
+  if (bias.defined()) {
+    require_same_dtype(op, result, autocast_lowered(bias));
+    result = result + aligned_at(autocast_lowered(bias), 1, 5);
+  }
+  return x.dim() == 4 ? result.squeeze(0) : result;
+}
+
 [[noreturn]] void fail_without_output(const char* op, const Tensor& x, const Tensor& weight) {
   fail<ShapeError>("{}: input {} leaves no output with weight {} and these options", op, x.shape(), weight.shape());
 }
@@ -65,7 +85,8 @@ struct PatchLayout {
       : window(checked_window(op, 2, kernel_size, options.stride, options.padding, options.dilation)),
         padded{images[0], images[1], images[2] + 2 * std::int64_t{window.down.padding},
                images[3] + 2 * std::int64_t{window.along.padding}} {
-    const auto& [down, along, groups, is_channels_last] = window;
+    const WindowAxis& down = window.down;
+    const WindowAxis& along = window.along;
     const Shape shape{
         images[0], images[1], down.size, along.size, window_count(down, images[2]), window_count(along, images[3])};
     if (shape[4] < 1 || shape[5] < 1)
@@ -115,7 +136,10 @@ Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
     return window_count(window, volumes.size(2 + axis) + extra);
   };
   const std::int64_t planes = count_along(0);
-  if (std::min({planes, count_along(1), count_along(2)}) < 1) fail_without_output(op, x, weight);
+  const Shape shape{volumes.size(0), weight.size(0), planes, count_along(1), count_along(2)};
+  if (std::min({planes, shape[3], shape[4]}) < 1) fail_without_output(op, x, weight);
+  checked_count(op, shape);
+  if (Tensor whole = convolved_whole(op, x, volumes, weight, bias, options, shape); whole.defined()) return whole;
 
   const auto [depth, extra] = axis_window(op, 3, 0, kernel_size, options);
   if (depth.padding + extra > 0) volumes = pad(volumes, {0, 0, 0, 0, depth.padding, depth.padding + extra});
@@ -143,6 +167,8 @@ Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bia
                     window_span(window) + extra);
     if (shape.back() < 1) fail_without_output(op, x, weight);
   }
+  checked_count(op, shape);
+  if (Tensor whole = convolved_whole(op, x, volumes, weight, bias, options, shape); whole.defined()) return whole;
 
   // Each plane gives one plane for each tap of the depth, and those that coincide are added.
   const WindowAxis depth = axis_window(op, 3, 0, kernel_size, options).first;

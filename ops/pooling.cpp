@@ -131,7 +131,8 @@ Tensor divided_by_counts(const Tensor& totals, const PoolGeometry& pool, DType d
         return total / as_kind(overlap(top, height, rows) * overlap(left, width, columns), Kind::Value);
       });
   const Domain domain{.shape = pool.result, .dtype = dtype};
-  const auto& [down, along, groups, is_channels_last] = pool.window;
+  const WindowAxis& down = pool.window.down;
+  const WindowAxis& along = pool.window.along;
   const bool may_be_cut = options.ceil_mode || (!options.count_include_pad && down.padding + along.padding > 0);
   if (options.divisor_override || !may_be_cut) {
     return by_number(domain, {totals, number(options.divisor_override.value_or(tap_count(pool.window)))});

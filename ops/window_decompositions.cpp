@@ -47,7 +47,8 @@ class WindowWork {
   };
 
   std::vector<Tap> taps(const View& image, const Shape& result) const {
-    const auto& [down, along, groups, channels_last] = window_;
+    const WindowAxis& down = window_.down;
+    const WindowAxis& along = window_.along;
     std::vector<Tap> found;
     for (std::int64_t number = 0; number < tap_count(window_); ++number) {
       const auto [i, j] = std::pair(number / along.size, number % along.size);

@@ -51,8 +51,8 @@ void append_fields(LaunchKey& key, const backend::AttentionAttributes& attribute
 
 void append_fields(LaunchKey& key, const backend::WindowAttributes& attributes) {
   const auto& [window] = attributes;
-  const auto& [down, along, groups, channels_last] = window;
-  for (const auto& [size, stride, padding, dilation] : {down, along})
+  const auto& [down, along, groups, channels_last, deep] = window;
+  for (const auto& [size, stride, padding, dilation] : {down, along, deep})
     append_words(key, size, stride, padding, dilation);
   append_words(key, groups, channels_last);
 }

@@ -18,7 +18,7 @@ using backend::Word;
 std::string description(const Op& op) {
   std::string all = text("kind {} tf32 {} causal {} groups {}", static_cast<int>(op.kind), op.allow_tf32, op.causal,
                          op.window.groups);
-  for (const backend::WindowAxis& axis : {op.window.down, op.window.along}) {
+  for (const backend::WindowAxis& axis : {op.window.deep, op.window.down, op.window.along}) {
     all += text(" window {} {} {}", axis.stride, axis.padding, axis.dilation);
   }
   for (std::size_t i = 0; i < argument_count(op); ++i) {

@@ -87,6 +87,7 @@ class CudaDevice final : public BackendDevice {
     if (is_attention_for_cudnn(op)) {
       if (Prepared prepared = prepare_with_cudnn(op); prepared.kernel) return prepared;
     }
+    if (is_of_volumes(op.kind)) return prepare_with_cudnn(op);
     if (op.kind == OpKind::User) return prepare_user_call(op);
     Recipe recipe(op, {card_->facts().multiprocessors, card_->shared_bytes()});
     if (!recipe.refusal.empty())

@@ -14,11 +14,14 @@
 
 #define TENON_CUSOLVER(function, ...) require_cusolver(TENON_IMPORT(cusolver(), function)(__VA_ARGS__), #function)
 /// The form of a routine for the type `T`.
-#define TENON_TYPED(library, prefix, routine) \
-  std::get<sizeof(T) / 8>(                    \
-      std::pair(TENON_IMPORT(library, prefix##S##routine), TENON_IMPORT(library, prefix##D##routine)))
-#define TENON_SOLVER(routine, ...) \
-  require_cusolver(TENON_TYPED(cusolver(), cusolverDn, routine)(handles_->solver.get(), __VA_ARGS__), #routine)
+#define TENON_TYPED(library, of_floats, of_doubles) \
+  (std::get<sizeof(T) / 8>(std::pair(TENON_IMPORT(library, of_floats), TENON_IMPORT(library, of_doubles))))
+#define TENON_SOLVER(routine, ...)                                                                              \
+  require_cusolver(                                                                                             \
+      TENON_TYPED(cusolver(), cusolverDnS##routine, cusolverDnD##routine)(handles_->solver.get(), __VA_ARGS__), \
+      #routine)
+#define TENON_BLAS(routine, ...) \
+  require_cublas(TENON_TYPED(cublas(), cublasS##routine, cublasD##routine)(handles_->blas.get(), __VA_ARGS__), #routine)
 
 namespace tenon::detail::cuda {
 
@@ -92,52 +95,28 @@ class SolverCall final : public LibraryCall {
     return how_.routine == LinalgRoutine::TriangularSolve || how_.routine == LinalgRoutine::LuSolve;
   }
 
-  /// Of the singular vectors along a side of that length.
-  int basis_width(int side) const noexcept { return is_full_ ? side : k_; }
-
-  int qr_work(int rows, int columns, int width) const {
-    int factoring = 0;
-    int multiplying = 0;
-    TENON_SOLVER(geqrf_bufferSize, rows, columns, nullptr, rows, &factoring);
-    TENON_SOLVER(orgqr_bufferSize, rows, width, k_, nullptr, rows, nullptr, &multiplying);
-    return std::max(factoring, multiplying);
-  }
-
   int wanted_work() const {
     int count = 0;
+    int more = 0;
     switch (how_.routine) {
-      case LinalgRoutine::Cholesky: TENON_SOLVER(potrf_bufferSize, CUBLAS_FILL_MODE_LOWER, n_, nullptr, n_, &count); break;
+      case LinalgRoutine::Cholesky:
+        TENON_SOLVER(potrf_bufferSize, CUBLAS_FILL_MODE_LOWER, n_, nullptr, n_, &count);
+        break;
       case LinalgRoutine::Lu: TENON_SOLVER(getrf_bufferSize, n_, n_, nullptr, n_, &count); break;
-      case LinalgRoutine::Qr: return qr_work(m_, n_, width_);
-      case LinalgRoutine::Eigh: TENON_SOLVER(syevd_bufferSize, job_, CUBLAS_FILL_MODE_LOWER, n_, nullptr, n_, nullptr, &count); break;
+      case LinalgRoutine::Qr:
+        TENON_SOLVER(geqrf_bufferSize, m_, n_, nullptr, m_, &count);
+        TENON_SOLVER(orgqr_bufferSize, m_, width_, k_, nullptr, m_, nullptr, &more);
+        break;
+      case LinalgRoutine::Eigh:
+        TENON_SOLVER(syevd_bufferSize, job_, CUBLAS_FILL_MODE_LOWER, n_, nullptr, n_, nullptr, &count);
+        break;
       case LinalgRoutine::Svd:
-        TENON_SOLVER(gesvdj_bufferSize, job_, is_full_ ? 0 : 1, n_, m_, nullptr, n_, nullptr, nullptr, n_, nullptr, m_, &count, handles_->jacobi.get());
-        return std::max({count, qr_work(m_, k_, basis_width(m_)), qr_work(n_, k_, basis_width(n_))});
+        TENON_SOLVER(gesvdj_bufferSize, job_, is_full_ ? 0 : 1, n_, m_, nullptr, n_, nullptr, nullptr, n_, nullptr, m_,
+                     &count, handles_->jacobi.get());
+        break;
       default: count = (4 << 20) / sizeof(T);  // What cuBLAS asks for at the least.
     }
-    return count;
-  }
-
-  /// Waits for `count` values that lie `step` apart.
-  static std::vector<T> on_host(const T* values, int count, int step, CUstream stream) {
-    std::vector<T> copy(count);
-    TENON_CUBLAS(cublasGetVectorAsync, count, sizeof(T), values, step, copy.data(), 1, stream);
-    TENON_CUDA(cuStreamSynchronize, stream);
-    return copy;
-  }
-
-  /// Jacobi's method gives a singular value near 0 a vector that is not of unit length, or not orthogonal to the others.
-  /// The Q of the vectors keeps those before it, but for their signs. `spare` has room for a status and `k_` scales.
-  void orthonormalise(T* vectors, int side, T* spare, T* work, CUstream stream) const {
-    int* const status = reinterpret_cast<int*>(spare + k_);
-    TENON_SOLVER(geqrf, side, k_, vectors, side, spare, work, work_count_, status);
-    const std::vector<T> signs = on_host(vectors, k_, side + 1, stream);
-    TENON_SOLVER(orgqr, side, basis_width(side), k_, vectors, side, spare, work, work_count_, status);
-    const T minus_one = -1;
-    TENON_CUBLAS(cublasSetStream, handles_->blas.get(), stream);
-    for (std::int64_t j = 0; j < k_; ++j) {
-      if (signs[j] < 0) require_cublas(TENON_TYPED(cublas(), cublas, scal)(handles_->blas.get(), side, &minus_one, vectors + j * side, 1), "scal");
-    }
+    return std::max(count, more);
   }
 
   void run_one(const Addresses& addresses, std::int64_t item, T* work, CUstream stream) const {
@@ -159,25 +138,43 @@ class SolverCall final : public LibraryCall {
       case LinalgRoutine::Qr: {
         T* const q = reals(1, m_, width_);
         TENON_SOLVER(geqrf, m_, n_, a, m_, reals(2, 0, 0), work, work_count_, integers(3, 0));
-        TENON_CUDA(cuMemcpyDtoDAsync, std::bit_cast<CUdeviceptr>(q), std::bit_cast<CUdeviceptr>(a), sizeof(T) * m_ * k_,
-                   stream);
+        copy(q, a, std::size_t{1} * m_ * k_, stream);
         return TENON_SOLVER(orgqr, m_, width_, k_, q, m_, reals(2, 0, 0), work, work_count_, integers(3, 0));
       }
-      case LinalgRoutine::Eigh:
-        return TENON_SOLVER(syevd, job_, CUBLAS_FILL_MODE_LOWER, n_, a, n_, reals(1, 1, n_), work, work_count_,
-                            integers(2, 1));
-      case LinalgRoutine::Svd: {
-        T* const u = reals(3, n_, basis_width(n_));
-        T* const v = reals(4, m_, basis_width(m_));
-        TENON_SOLVER(gesvdj, job_, is_full_ ? 0 : 1, n_, m_, a, n_, reals(1, 1, k_), u, n_, v, m_, work, work_count_, integers(2, 1), handles_->jacobi.get());
-        if (job_ == CUSOLVER_EIG_MODE_NOVECTOR) return;
-        const std::vector<T> values = on_host(reals(1, 1, k_), k_, 1, stream);
-        if (values.back() > std::sqrt(std::numeric_limits<T>::epsilon()) * values.front()) return;
-        orthonormalise(u, n_, reals(5, 0, 0), work, stream);
-        return orthonormalise(v, m_, reals(5, 0, 0), work, stream);
-      }
+      case LinalgRoutine::Eigh: return diagonalise(a, reals(1, 1, n_), integers(2, 1), reals(3, 0, 0), work, stream);
+      case LinalgRoutine::Svd:
+        return TENON_SOLVER(gesvdj, job_, is_full_ ? 0 : 1, n_, m_, a, n_, reals(1, 1, k_),
+                            reals(3, n_, is_full_ ? n_ : k_), n_, reals(4, m_, is_full_ ? m_ : k_), m_, work,
+                            work_count_, integers(2, 1), handles_->jacobi.get());
       case LinalgRoutine::RowOrder: break;
     }
+  }
+
+  /// `spare` has room for a matrix.
+  void diagonalise(T* a, T* values, int* status, T* spare, T* work, CUstream stream) const {
+    const auto run = [&](T* into) {
+      TENON_SOLVER(syevd, job_, CUBLAS_FILL_MODE_LOWER, n_, a, n_, into, work, work_count_, status);
+    };
+    if (job_ == CUSOLVER_EIG_MODE_NOVECTOR) return run(values);
+    const int size = n_ * n_;
+    copy(spare, a, size, stream);
+    run(values);
+    T squares = 0;
+    TENON_CUBLAS(cublasSetStream, handles_->blas.get(), stream);
+    TENON_BLAS(dot, size, a, 1, a, 1, &squares);
+    if (std::abs(squares / n_ - 1) < 64 * std::numeric_limits<T>::epsilon()) return;
+    // The vectors have lost their length: cuSOLVER's reflections underflow on a matrix such as one of ones. Adding the
+    // spread of the values to the diagonal prevents that, and leaves the vectors and their order as they are.
+    copy(a, spare, size, stream);
+    const std::array<T, 2> signs{1, -1};
+    TENON_BLAS(axpy, n_, signs.data(), values + n_ - 1, 0, a, n_ + 1);
+    TENON_BLAS(axpy, n_, &signs[1], values, 0, a, n_ + 1);
+    run(spare);
+  }
+
+  static void copy(T* to, const T* from, std::size_t count, CUstream stream) {
+    TENON_CUDA(cuMemcpyDtoDAsync, std::bit_cast<CUdeviceptr>(to), std::bit_cast<CUdeviceptr>(from), count * sizeof(T),
+               stream);
   }
 
   /// To cuBLAS both are their own transposes, so the triangle stands on the right, and is the other one.
@@ -185,14 +182,10 @@ class SolverCall final : public LibraryCall {
     const cublasFillMode_t triangle = upper ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
     const cublasDiagType_t diagonal = unit_diagonal ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT;
     const T one = 1;
-    cublasHandle_t blas = handles_->blas.get();
-    require_cublas(width_ == 1
-                       ? TENON_TYPED(cublas(), cublas, trsv)(
-                             blas, triangle, how_.transposed ? CUBLAS_OP_N : CUBLAS_OP_T, diagonal, n_, a, n_, x, 1)
-                       : TENON_TYPED(cublas(), cublas, trsm)(blas, CUBLAS_SIDE_RIGHT, triangle,
-                                                             how_.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, diagonal,
-                                                             width_, n_, &one, a, n_, x, width_),
-                   "cuBLAS's triangular solver");
+    if (width_ == 1)
+      return TENON_BLAS(trsv, triangle, how_.transposed ? CUBLAS_OP_N : CUBLAS_OP_T, diagonal, n_, a, n_, x, 1);
+    TENON_BLAS(trsm, CUBLAS_SIDE_RIGHT, triangle, how_.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, diagonal, width_, n_,
+               &one, a, n_, x, width_);
   }
 
   std::shared_ptr<SolverHandles> handles_;

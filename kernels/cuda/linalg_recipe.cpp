@@ -162,12 +162,12 @@ class LinalgPlanner {
              {rows_ * columns_, is_symmetric ? rows_ : 0});
     Slot vectors = work;
     if (is_symmetric) {
-      call_library({work, slots_[1], statuses});
+      call_library({work, slots_[1], statuses, reserve(has_vectors ? rows_ * rows_ : 0)});
     } else {
       // The library needs room for the vectors even if it is not to give them.
       const int64_t least = batch_ * std::min(rows_, columns_);
       vectors = reserve(has_vectors ? element_count(op_.outputs[1].shape) : least * rows_);
-      call_library({work, slots_[1], statuses, has_vectors ? slots_[3] : reserve(least * columns_), vectors, reserve(side() + 1)});
+      call_library({work, slots_[1], statuses, has_vectors ? slots_[3] : reserve(least * columns_), vectors});
     }
     if (has_vectors) copy_by_columns(vectors, 2);
     for (std::size_t i = 1; i < slots_.size(); ++i) {

@@ -58,8 +58,8 @@ void add_fft(Recipe& recipe, const Op& op, Slots slots);
 /// - `Lu`: the matrices, pivots and statuses;
 /// - `TriangularSolve` and `LuSolve`: the op's own first operand, and the row-major right-hand sides;
 /// - `Qr`: the matrices, room for Q, for one matrix's scales, and for a status;
-/// - `Eigh`: the matrices, eigenvalues and statuses;
-/// - `Svd`: the transposes, singular values and statuses, the transposes' U and V, and room for a side and one more.
+/// - `Eigh`: the matrices, eigenvalues and statuses, and with vectors, room for one matrix;
+/// - `Svd`: the transposes, singular values and statuses, and the transposes' U and V.
 void add_linalg(Recipe& recipe, const Op& op, Slots slots);
 
 /// Whether `add_convolution` takes the convolution and its weight's gradient. The rest are for cuDNN.

@@ -73,8 +73,8 @@ struct PoolLayout {
 /// The three operands of any of the convolution kinds, as their positions among its inputs and then its output.
 struct ConvolutionRoles {
   explicit constexpr ConvolutionRoles(OpKind kind) noexcept {
-    if (kind == OpKind::ConvolutionImageGradient) *this = {2, 0, 1};
-    if (kind == OpKind::ConvolutionWeightGradient) *this = {0, 2, 1};
+    if (kind == OpKind::ConvolutionImageGradient || kind == OpKind::VolumeImageGradient) *this = {2, 0, 1};
+    if (kind == OpKind::ConvolutionWeightGradient || kind == OpKind::VolumeWeightGradient) *this = {0, 2, 1};
   }
 
   std::size_t image = 0;
@@ -87,5 +87,6 @@ struct ConvolutionRoles {
 };
 
 constexpr bool is_convolution(OpKind kind) noexcept { return traits_of(kind).family == backend::OpFamily::Convolution; }
+constexpr bool is_of_volumes(OpKind kind) noexcept { return traits_of(kind).family == backend::OpFamily::Volume; }
 
 }  // namespace tenon::detail

@@ -1,6 +1,7 @@
 // The normal distribution, of numbers and of vectors.
 
 #include "nn/distributions/parameters.hpp"
+#include "ops/linalg/routines.hpp"
 
 #include <tenon/autograd.hpp>
 #include <tenon/linalg.hpp>
@@ -38,6 +39,26 @@ Shape joint_batch(const Tensor& loc, const Tensor& matrix) {
 }
 
 Tensor log_diagonal_sum(const Tensor& factor) { return factor.diagonal(0, -2, -1).log().sum(-1); }
+
+/// `offset` is [..., n, 1].
+Tensor log_density(const Tensor& factor, const Tensor& offset) {
+  const Tensor whitened = linalg::solve_triangular(factor, offset, {.upper = false});
+  return -0.5 * whitened.square().sum({-2, -1}) - log_diagonal_sum(factor) -
+         log_root_two_pi * static_cast<double>(factor.size(-1));
+}
+
+/// The inputs are the covariance, the offset and the factor. One triangular system does where the chain rule has three.
+TensorList log_density_backward(const CustomOp::Context& context) {
+  const Tensor& covariance = context.inputs[0];
+  const Tensor factor = is_grad_enabled() ? linalg::cholesky(covariance) : context.inputs[2];
+  const Tensor whitening = triangular_solution(factor, identity_like(factor, factor.size(-1), factor.size(-1)), false);
+  const Tensor solved = matmul(whitening.mT(), matmul(whitening, context.inputs[1]));
+  const Tensor weight = per_matrix(context.grad_outputs[0]);
+  const Tensor for_quadratic = sum_to(matmul(weight * solved, solved.mT()), covariance.shape());
+  const Tensor for_determinant =
+      sum_to(weight, spliced(covariance.shape(), covariance.dim() - 2, 2, {1, 1})) * matmul(whitening.mT(), whitening);
+  return {(for_quadratic - for_determinant) / 2, -sum_to(weight * solved, context.inputs[1].shape()), Tensor()};
+}
 
 }  // namespace
 
@@ -84,10 +105,13 @@ Tensor MultivariateNormal::draw(const Shape& shape) const {
 
 Tensor MultivariateNormal::log_prob(const Tensor& value) const {
   check_event("MultivariateNormal", *this, value);
-  const Tensor factor = scale_tril();
-  const Tensor whitened = linalg::solve_triangular(factor, (value - loc).unsqueeze(-1), {.upper = false});
-  return -0.5 * whitened.square().sum({-2, -1}) - log_diagonal_sum(factor) -
-         log_root_two_pi * static_cast<double>(loc.size(-1));
+  const Tensor offset = (value - loc).unsqueeze(-1);
+  const Tensor& covariance = covariance_.covariance_matrix;
+  if (!covariance.defined() || !covariance.requires_grad()) return log_density(scale_tril(), offset);
+  const Tensor factor = linalg::cholesky(covariance.detach());
+  const Tensor result = log_density(factor, offset.detach());
+  return with_backward("MultivariateNormal", {covariance.to(factor.dtype()), offset.to(factor.dtype()), factor},
+                       {result}, log_density_backward)[0];
 }
 
 Tensor MultivariateNormal::entropy() const {

@@ -73,13 +73,27 @@ struct Factored {
     return {op, a, std::move(shifted), pivots};
   }
 
-  /// At a singular matrix, their own derivatives would be the rounding errors of huge terms, so they are NaN.
-  Tensor cofactors() const {
+  Tensor cofactors_by_inverse() const {
     const Factored near = regularised();
-    Tensor result = per_matrix(near.determinant()) * near.inverse(true);
-    if (!result.requires_grad()) return result;
-    const Tensor is_singular = per_matrix((lu.diagonal(0, -2, -1) == 0).any(-1));
-    return with_derivatives_of(result, result * where(is_singular, __builtin_nan(""), result.new_ones({})));
+    return per_matrix(near.determinant()) * near.inverse(true);
+  }
+
+  /// Near a singular matrix the inverse's derivatives are huge terms that cancel. But the cofactors of A + t E are
+  /// cubic in t if E has rank 3, so four matrices whose three least singular values E has lifted give those of A.
+  Tensor cofactors_by_interpolation() const {
+    const std::int64_t n = a.size(-1);
+    const auto [u, s, vh] = svd(a.detach());
+    const Tensor lift = s.select(-1, n - 4) + s.select(-1, 0) * finfo(a.dtype()).eps;
+    const Tensor change = per_matrix(lift) * matmul(u.narrow(-1, n - 3, 3), vh.narrow(-2, n - 3, 3));
+    const Tensor lifted = stack({a - 2 * change, a + 2 * change, a - 4 * change, a + 4 * change});
+    const CheckedLuFactors factors = lu_without_history(op, lifted);
+    const Tensor at = Factored(op, lifted, factors.lu, factors.pivots).cofactors_by_inverse();
+    return (4 * (at[0] + at[1]) - (at[2] + at[3])) / 6;
+  }
+
+  Tensor cofactors() const {
+    const Tensor values = Factored(op, a.detach(), lu, pivots).cofactors_by_inverse();
+    return is_grad_enabled() && a.requires_grad() ? with_derivatives_of(values, cofactors_by_interpolation()) : values;
   }
 
   Tensor determinant() const {

@@ -22,17 +22,17 @@ void check_kernels(const std::string& expected, const std::vector<Shape>& shapes
 #define TENON_CHECK_KERNELS(expected, shapes, ...) \
   check_kernels(expected, shapes, [](const List& x) { return List{__VA_ARGS__}; })
 
-const std::vector<Shape> square{{6, 6}, {6, 6}, {6}};
+const std::vector<Shape> squares_and_row{{6, 6}, {6, 6}, {6}};
 const std::vector<Shape> tall{{600, 40}, {600, 40}};
 
 TENON_BACKEND_TEST(dead_work, unread_results) {
-  TENON_CHECK_KERNELS("map", square, (cumsum(matmul(x[0], x[1]), 0), x[0] + 1));
-  TENON_CHECK_KERNELS("", square, (exp(x[0]), x[0].t()));
+  TENON_CHECK_KERNELS("map", squares_and_row, (cumsum(matmul(x[0], x[1]), 0), x[0] + 1));
+  TENON_CHECK_KERNELS("", squares_and_row, (exp(x[0]), x[0].t()));
 }
 
 TENON_BACKEND_TEST(dead_work, overwritten_results) {
-  TENON_CHECK_KERNELS("map", square, matmul(x[0], x[1]).copy_(x[0]));
-  TENON_CHECK_KERNELS("scan map", square, [&] {
+  TENON_CHECK_KERNELS("map", squares_and_row, matmul(x[0], x[1]).copy_(x[0]));
+  TENON_CHECK_KERNELS("scan map", squares_and_row, [&] {
     Tensor y = cumsum(x[0], 0);
     y.select(0, 1).zero_();
     return y;
@@ -40,16 +40,16 @@ TENON_BACKEND_TEST(dead_work, overwritten_results) {
 }
 
 TENON_BACKEND_TEST(repeated_work, is_done_once) {
-  TENON_CHECK_KERNELS("scan map", square, cumsum(x[0], 0) * cumsum(x[0], 0));
+  TENON_CHECK_KERNELS("scan map", squares_and_row, cumsum(x[0], 0) * cumsum(x[0], 0));
 }
 
 TENON_BACKEND_TEST(repeated_work, stops_at_a_write) {
-  TENON_CHECK_KERNELS("scan map scan map", square, [&] {
+  TENON_CHECK_KERNELS("scan map scan map", squares_and_row, [&] {
     const Tensor before = cumsum(x[0], 0);
     x[0] += 1;
     return before * cumsum(x[0], 0);
   }());
-  TENON_CHECK_KERNELS("scan scan map", square, [&] {
+  TENON_CHECK_KERNELS("scan scan map", squares_and_row, [&] {
     const Tensor changed = cumsum(x[0], 0);
     const Tensor kept = cumsum(x[0], 0);
     return changed.add_(1) * kept;
@@ -57,13 +57,13 @@ TENON_BACKEND_TEST(repeated_work, stops_at_a_write) {
 }
 
 TENON_BACKEND_TEST(repeated_work, results_stay_apart) {
-  TENON_CHECK_KERNELS("scan scan", square, cumsum(x[0], 0), cumsum(x[0], 0));
+  TENON_CHECK_KERNELS("scan scan", squares_and_row, cumsum(x[0], 0), cumsum(x[0], 0));
 }
 
 TENON_BACKEND_TEST(inlining, through_views) {
-  TENON_CHECK_KERNELS("map", square, exp(x[0]).t() + sin(x[1]).reshape({36}).reshape({6, 6}));
-  TENON_CHECK_KERNELS("map", square, exp(x[0]).diagonal() * tanh(x[1]).select(1, 2) + flip(x[2] * 2, 0));
-  TENON_CHECK_KERNELS("map", square, x[0] * (x[2] + 1) + full({6, 6}, 2.0));
+  TENON_CHECK_KERNELS("map", squares_and_row, exp(x[0]).t() + sin(x[1]).reshape({36}).reshape({6, 6}));
+  TENON_CHECK_KERNELS("map", squares_and_row, exp(x[0]).diagonal() * tanh(x[1]).select(1, 2) + flip(x[2] * 2, 0));
+  TENON_CHECK_KERNELS("map", squares_and_row, x[0] * (x[2] + 1) + full({6, 6}, 2.0));
 }
 
 TENON_BACKEND_TEST(inlining, into_reductions) {
@@ -71,11 +71,13 @@ TENON_BACKEND_TEST(inlining, into_reductions) {
   TENON_CHECK_KERNELS("reduce", tall, sqrt(pow(x[0] - x[1], 2).mean()));
 }
 
-TENON_BACKEND_TEST(inlining, costly_maps_are_not_repeated) { TENON_CHECK_KERNELS("map map", square, x[0] * exp(x[2])); }
+TENON_BACKEND_TEST(inlining, costly_maps_are_not_repeated) {
+  TENON_CHECK_KERNELS("map map", squares_and_row, x[0] * exp(x[2]));
+}
 
 TENON_BACKEND_TEST(inlining, stops_at_a_write) {
-  TENON_CHECK_KERNELS("map map", square, x[0].copy_(exp(x[0]).t()));
-  TENON_CHECK_KERNELS("map map", square, [&] {
+  TENON_CHECK_KERNELS("map map", squares_and_row, x[0].copy_(exp(x[0]).t()));
+  TENON_CHECK_KERNELS("map map", squares_and_row, [&] {
     const Tensor before = exp(x[0]);
     x[0] *= 2;
     return before.t() + x[0];
@@ -89,15 +91,15 @@ TENON_BACKEND_TEST(inlining, keeps_the_rounding_of_narrow_dtypes) {
 }
 
 TENON_BACKEND_TEST(merging, maps_with_several_results) {
-  TENON_CHECK_KERNELS("map", square, x[0].mul_(x[1]), exp(x[0]).reshape({36}) + 1, x[1].add_(x[0]));
-  TENON_CHECK_KERNELS("map", square, exp(x[0]), sin(x[0]));
+  TENON_CHECK_KERNELS("map", squares_and_row, x[0].mul_(x[1]), exp(x[0]).reshape({36}) + 1, x[1].add_(x[0]));
+  TENON_CHECK_KERNELS("map", squares_and_row, exp(x[0]), sin(x[0]));
 }
 
 TENON_BACKEND_TEST(merging, reductions) {
   TENON_CHECK_KERNELS("reduce", tall, x[0].sum(0), (x[0] * x[1]).sum(0));
   TENON_CHECK_KERNELS("rows", tall, exp(x[0]) / exp(x[0]).sum(1, {.keepdim = true}));
   TENON_CHECK_KERNELS("reduce map", tall, x[0] - x[0].mean(0));
-  TENON_CHECK_KERNELS("reduce map", square, x[0] - x[0].sum(1));
+  TENON_CHECK_KERNELS("reduce map", squares_and_row, x[0] - x[0].sum(1));
 }
 
 TENON_BACKEND_TEST(merging, long_chains_are_cut) {
@@ -112,13 +114,13 @@ TENON_BACKEND_TEST(merging, long_chains_are_cut) {
 }
 
 TENON_BACKEND_TEST(product_epilogues, maps_after_a_product) {
-  TENON_CHECK_KERNELS("matmul+map", square, tanh(linear(x[0], x[1], x[2])) * x[0]);
-  TENON_CHECK_KERNELS("matmul+map", square, relu(matmul(x[0], x[1])).t() + x[2]);
-  TENON_CHECK_KERNELS("matmul+map matmul", square, matmul(relu(matmul(x[0], x[1])), x[1]));
+  TENON_CHECK_KERNELS("matmul+map", squares_and_row, tanh(linear(x[0], x[1], x[2])) * x[0]);
+  TENON_CHECK_KERNELS("matmul+map", squares_and_row, relu(matmul(x[0], x[1])).t() + x[2]);
+  TENON_CHECK_KERNELS("matmul+map matmul", squares_and_row, matmul(relu(matmul(x[0], x[1])), x[1]));
 }
 
 TENON_BACKEND_TEST(product_epilogues, never_write_to_a_factor) {
-  TENON_CHECK_KERNELS("matmul map", square, x[0].add_(matmul(x[0], x[1])));
+  TENON_CHECK_KERNELS("matmul map", squares_and_row, x[0].add_(matmul(x[0], x[1])));
 }
 
 TENON_BACKEND_TEST(batching, one_program_over_many_tensors) {
@@ -128,7 +130,7 @@ TENON_BACKEND_TEST(batching, one_program_over_many_tensors) {
 }
 
 TENON_BACKEND_TEST(batching, not_across_a_dependency) {
-  TENON_CHECK_KERNELS("map scan map", square, exp(cumsum(exp(x[0]), 0)));
+  TENON_CHECK_KERNELS("map scan map", squares_and_row, exp(cumsum(exp(x[0]), 0)));
 }
 
 TENON_BACKEND_TEST(batching, a_users_optimizer) {
@@ -146,13 +148,13 @@ TENON_BACKEND_TEST(batching, a_users_optimizer) {
 }
 
 TENON_BACKEND_TEST(write_through, products_that_are_joined) {
-  TENON_CHECK_KERNELS("matmul matmul", square, cat({matmul(x[0], x[1]), matmul(x[1], x[0])}, 1));
-  TENON_CHECK_KERNELS("matmul", square, x[1].t().copy_(matmul(x[0], x[0])));
+  TENON_CHECK_KERNELS("matmul matmul", squares_and_row, cat({matmul(x[0], x[1]), matmul(x[1], x[0])}, 1));
+  TENON_CHECK_KERNELS("matmul", squares_and_row, x[1].t().copy_(matmul(x[0], x[0])));
 }
 
 TENON_BACKEND_TEST(write_through, not_over_what_is_still_read) {
-  TENON_CHECK_KERNELS("matmul map", square, x[0].copy_(matmul(x[0], x[1])));
-  TENON_CHECK_KERNELS("scan matmul+map", square, [&] {
+  TENON_CHECK_KERNELS("matmul map", squares_and_row, x[0].copy_(matmul(x[0], x[1])));
+  TENON_CHECK_KERNELS("scan matmul+map", squares_and_row, [&] {
     const Tensor product = matmul(x[0], x[0]);
     Tensor sums = cumsum(x[1], 0);
     x[1].copy_(product);

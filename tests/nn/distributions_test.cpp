@@ -65,6 +65,28 @@ TENON_BACKEND_TEST(probability, moments_entropies_divergences_and_slopes_match_s
                         [&](const Tensor& a) { return MultivariateNormal(a.sin(), {.scale_tril = matrix(a)}); });
 }
 
+TENON_BACKEND_TEST(probability, a_covariance_has_the_derivatives_of_its_factor) {
+  for (const auto& [of_matrices, of_values] :
+       {std::pair<Shape, Shape>{{4, 4}, {4}}, {{4, 4}, {3, 4}}, {{2, 1, 4, 4}, {3, 4}}}) {
+    const Tensor root = randn(of_matrices, {float64, {}, true});
+    const Tensor loc = randn({4}, {float64, {}, true});
+    const Tensor value = randn(of_values, float64);
+    const auto results = [&](bool is_factored) {
+      const Tensor covariance = root.matmul(root.mT()) + eye(4);
+      const Covariance given =
+          is_factored ? Covariance{.scale_tril = linalg::cholesky(covariance)} : Covariance{covariance};
+      const Tensor loss = MultivariateNormal(loc, given).log_prob(value).sin().sum();
+      const std::vector<Tensor> first = grad(loss, {root, loc}, {.create_graph = true});
+      const std::vector<Tensor> second =
+          grad(first[0].square().sum() + first[1].square().sum(), {root, loc}, {.retain_graph = true});
+      return std::vector{loss, grad(loss, covariance)[0], first[0], first[1], second[0], second[1]};
+    };
+    const std::vector<Tensor> found = results(false);
+    const std::vector<Tensor> expected = results(true);
+    for (std::size_t i = 0; i < found.size(); ++i) check_close(found[i], expected[i], within(1e-9));
+  }
+}
+
 TENON_BACKEND_TEST(probability, densities_integrate_to_one) {
   const Tensor x = (arange(40000, float64) + 0.5) / 1000 - 10;
   const auto check = [&](const Distribution& p) { check_values(p.log_prob(x).exp().sum() / 1000, {1}, within(1e-5)); };

@@ -275,5 +275,28 @@ TENON_BACKEND_TEST(image_ops, a_nan_pixel_spoils_only_the_windows_that_hold_it) 
   }
 }
 
+TENON_BACKEND_TEST(images, volumes_of_many_channels_match_float64) {
+  const auto results = [](const Tensor& x, const Tensor& weight, std::int64_t groups) {
+    const Tensor kernel = weight.narrow(1, 0, 16 / groups);
+    const Tensor y = conv3d(x, kernel, x.flatten().narrow(0, 0, 8),
+                            {.stride = {2, 1, 1}, .padding = {1, 0, 2}, .dilation = {1, 2, 1}, .groups = groups});
+    const Tensor back = conv_transpose3d(
+        y, kernel, {}, {.stride = {1, 2, 1}, .padding = {0, 1, 0}, .output_padding = {0, 1, 0}, .groups = groups});
+    const Tensor slope = grad(back.square().mean(), x, {.create_graph = true})[0];
+    return std::vector{y.detach(), back.detach(), slope.detach(), grad(slope.square().sum(), weight)[0]};
+  };
+  for (const auto& [dtype, groups] : {std::pair{float32, 1}, {float32, 2}, {bfloat16, 1}}) {
+    const Tensor x = randn({2, 16, 5, 6, 4}, dtype).requires_grad_();
+    const Tensor weight = (randn({8, 16, 3, 2, 3}, dtype) / 16).requires_grad_();
+    const std::vector<Tensor> expected = results(x.to(float64), weight.to(float64), groups);
+    for (const std::vector<Tensor>& found : {results(x, weight, groups), compile(results)(x, weight, groups)}) {
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        check_close(found[i], expected[i],
+                    Tolerance{0, (dtype == float32 ? 1e-5 : 0.03) * expected[i].abs().max().item<double>()});
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -255,9 +255,31 @@ TENON_BACKEND_TEST(linear_algebra, a_slope_that_cannot_be_had_is_nan_and_not_wro
     const Tensor slopes = grad(logarithm.sum(), a)[0];
     check_values(slopes.select(1, 0).select(1, 1), {nan, std::log(2.0)});
   }
-  const Tensor cofactors = grad(det(a - eye(4)).sum(), a, {.create_graph = true})[0];
-  check_values(cofactors.select(1, 0).select(1, 0), {0, 6});
-  BOOST_CHECK(grad(cofactors.sum(), a)[0].isnan().all().item<bool>());
+}
+
+TENON_BACKEND_TEST(linear_algebra, det_has_higher_derivatives_at_any_rank) {
+  const auto by_minors = [](const Tensor& a) {
+    Tensor total = zeros({a.size(0)}, float64);
+    for (int j = 0; j < 4; ++j) {
+      const Tensor rest = cat({a.slice(2, 0, j), a.slice(2, j + 1)}, 2).slice(1, 1);
+      total = total + (j % 2 == 0 ? 1 : -1) * a.select(1, 0).select(1, j) * det(rest);
+    }
+    return total;
+  };
+  std::vector<Tensor> matrices{diag(ones({3}, float64), 1), arange(16, float64).view({4, 4}) / 7};
+  for (int rank = 0; rank <= 4; ++rank) {
+    matrices.push_back(randn({4, rank}, float64).matmul(randn({rank, 4}, float64)));
+    matrices.push_back(diag((arange(4) < rank).to(float64)));
+  }
+  const Tensor a = stack(matrices).requires_grad_();
+  Tensor found = det(a);
+  Tensor expected = by_minors(a);
+  for (int order = 1; order <= 3; ++order) {
+    const Tensor weights = randn_like(found);
+    found = grad((found * weights).sum(), a, {.create_graph = true})[0];
+    expected = grad((expected * weights).sum(), a, {.create_graph = true})[0];
+    check_close(found, expected, Tolerance{1e-9, 1e-9});
+  }
 }
 
 TENON_BACKEND_TEST(linear_algebra, failures_name_the_matrix) {

@@ -32,6 +32,19 @@ TENON_BACKEND_TEST(spellings, sizes_and_options) {
   check_values(values + positions, {4, 7});
 }
 
+TENON_BACKEND_TEST(spellings, a_norm_takes_one_size_in_braces) {
+  BOOST_CHECK_EQUAL(nn::LayerNorm({8}).weight.shape(), Shape{8});
+  BOOST_CHECK_EQUAL(nn::RMSNorm({8}).weight.shape(), Shape{8});
+}
+
+TENON_BACKEND_TEST(spellings, the_input_of_reciprocal_may_change_in_place) {
+  const Tensor x = leaf({2});
+  const Tensor shifted = x + 2;
+  const Tensor y = shifted.reciprocal();
+  shifted.fill_(1);
+  check_values(grad(y, x)[0], {-1.0 / 16});
+}
+
 TENON_BACKEND_TEST(spellings, gradients) {
   const Tensor x = leaf({1, 2});
   check_values(grad(x.square().sum(), x)[0], {2, 4});

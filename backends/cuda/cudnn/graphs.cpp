@@ -52,10 +52,17 @@ fe::DataType_t graph_type(DType dtype) {
   return dtype == float16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16;
 }
 
+bool slides(const Op& op) { return is_convolution(op.kind) || is_of_volumes(op.kind); }
+
+std::vector<WindowAxis> sliding_axes(const Op& op) {
+  if (is_of_volumes(op.kind)) return {op.window.deep, op.window.down, op.window.along};
+  return {op.window.down, op.window.along};
+}
+
 /// Kernels that would round more than a plain sum of products in the op's dtype does, or not repeat when it must.
 std::vector<fe::NumericalNote_t> unwanted_notes(const Op& op) {
   using enum fe::NumericalNote_t;
-  if (!is_convolution(op.kind)) return {};
+  if (!slides(op)) return {};
   std::vector notes{DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, FFT, WINOGRAD, WINOGRAD_TILE_4x4,
                     WINOGRAD_TILE_6x6,   WINOGRAD_TILE_13x13};
   if (op.inputs[0].dtype == float32 && !op.allow_tf32) notes.push_back(TENSOR_CORE);
@@ -72,18 +79,20 @@ std::vector<std::string> unwanted_engines(const Op& op) {
 /// Why cuDNN need not be asked, if there is a reason.
 std::string known_refusal(const Op& op) {
   if (op.inputs[0].dtype == float64) return "cuDNN is not used for float64";
-  if (!is_convolution(op.kind)) {
+  if (!slides(op)) {
     // It accepts such graphs, and then fails to launch them.
     constexpr std::int64_t longest_grid_axis = 65535;
     const bool fits = std::max(op.shape[0], op.shape[1]) <= longest_grid_axis;
     return fits ? "" : "cuDNN's attention takes at most 65,535 samples, and as many heads";
   }
   const ConvolutionRoles roles(op.kind);
-  const auto has_usual_size = [&](const WindowAxis& axis, std::size_t number) {
-    return operand_at(op, roles.result).shape[number] == window_count(axis, operand_at(op, roles.image).shape[number]);
-  };
-  const bool fits = has_usual_size(op.window.down, 2) && has_usual_size(op.window.along, 3);
-  return fits ? "" : "cuDNN takes no output_padding of a stride or more";
+  for (std::size_t number = 2; const WindowAxis& axis : sliding_axes(op)) {
+    if (operand_at(op, roles.result).shape[number] != window_count(axis, operand_at(op, roles.image).shape[number])) {
+      return "cuDNN takes no output_padding of a stride or more";
+    }
+    ++number;
+  }
+  return "";
 }
 
 /// A graph whose tensors are numbered as the op's arguments are.
@@ -93,7 +102,7 @@ class GraphCall final : public TunableCall {
       : name_(op.name),
         handle_(handle),
         format_(op.window.channels_last ? channels_last : contiguous_format),
-        most_algorithms_(is_convolution(op.kind) ? 24 : 3) {
+        most_algorithms_(slides(op) ? 24 : 3) {
     graph_.set_io_data_type(graph_type(op.inputs[0].dtype))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -202,20 +211,27 @@ class GraphCall final : public TunableCall {
       case OpKind::Attention: return attention(op, x);
       case OpKind::AttentionBackward: return attention_backward(op, x);
       case OpKind::Convolution:
-        return {graph_.conv_fprop(x[0], x[1], sliding<fe::graph::Conv_fprop_attributes>(op.window))};
+      case OpKind::VolumeConvolution:
+        return {graph_.conv_fprop(x[0], x[1], sliding<fe::graph::Conv_fprop_attributes>(op))};
       case OpKind::ConvolutionImageGradient:
-        return {graph_.conv_dgrad(x[1], x[0], sliding<fe::graph::Conv_dgrad_attributes>(op.window))};
-      default: return {graph_.conv_wgrad(x[1], x[0], sliding<fe::graph::Conv_wgrad_attributes>(op.window))};
+      case OpKind::VolumeImageGradient:
+        return {graph_.conv_dgrad(x[1], x[0], sliding<fe::graph::Conv_dgrad_attributes>(op))};
+      default: return {graph_.conv_wgrad(x[1], x[0], sliding<fe::graph::Conv_wgrad_attributes>(op))};
     }
   }
 
   /// cuDNN finds the groups from the channels of the image and the weight.
   template <class Settings>
-  static Settings sliding(const Window& window) {
+  static Settings sliding(const Op& op) {
+    const auto each = [&](std::int32_t WindowAxis::* setting) {
+      std::vector<std::int64_t> values;
+      for (const WindowAxis& axis : sliding_axes(op)) values.push_back(axis.*setting);
+      return values;
+    };
     Settings settings;
-    settings.set_padding({window.down.padding, window.along.padding})
-        .set_stride({window.down.stride, window.along.stride})
-        .set_dilation({window.down.dilation, window.along.dilation});
+    settings.set_padding(each(&WindowAxis::padding))
+        .set_stride(each(&WindowAxis::stride))
+        .set_dilation(each(&WindowAxis::dilation));
     return settings;
   }
 

@@ -83,6 +83,12 @@ enum class OpKind : std::uint8_t {
   /// further
   /// axis for its two parts. The spectrum of a real signal has n / 2 + 1 frequencies along its last axis.
   Fft,
+  /// As `Convolution` and its two gradients, over contiguous operands of five axes. If one that a call needs is
+  /// refused,
+  /// the depth is unfolded into the channels of images.
+  VolumeConvolution,
+  VolumeImageGradient,
+  VolumeWeightGradient,
 };
 
 /// Kinds that share their attributes.
@@ -100,7 +106,8 @@ enum class OpFamily : std::uint8_t {
   User,
   Linalg,
   Recurrence,
-  Fft
+  Fft,
+  Volume
 };
 
 struct OpKindTraits {
@@ -137,6 +144,9 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::Recurrence: return {"recurrence", OpFamily::Recurrence, false, true};
     case OpKind::Chain: return {"chain", OpFamily::Group};
     case OpKind::Fft: return {"fft", OpFamily::Fft};
+    case OpKind::VolumeConvolution:
+    case OpKind::VolumeImageGradient:
+    case OpKind::VolumeWeightGradient: return {"convolution", OpFamily::Volume, true};
   }
   return {};
 }
@@ -181,6 +191,7 @@ struct Window {
   WindowAxis along{};
   std::int32_t groups = 1;
   bool channels_last = false;  ///< In every operand, the second axis is the innermost in memory.
+  WindowAxis deep{};           ///< Of a volume.
 
   friend bool operator==(const Window&, const Window&) = default;
 };

@@ -63,7 +63,7 @@ class ShortDft final : public Dft<T> {
       append_root(roots_, j, length);
       int64_t rest = j;
       for (const int radix : radices_) {
-        order_[j] = static_cast<std::int32_t>(order_[j] * radix + rest % radix);
+        order_[j] = static_cast<std::int32_t>(int64_t{order_[j]} * radix + rest % radix);
         rest /= radix;
       }
     }

@@ -65,7 +65,7 @@ void exchange_where(Mask is_chosen, V& a, V& b) {
 
 /// Small whole numbers travel as reals.
 template <class T>
-void store_integers(std::int32_t* to, int step, Vector<T> values, int count) {
+void store_integers(std::int32_t* to, std::ptrdiff_t step, Vector<T> values, int count) {
   for (int lane = 0; lane < count; ++lane) to[lane * step] = static_cast<std::int32_t>(values[lane]);
 }
 
