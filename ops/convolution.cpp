@@ -224,10 +224,12 @@ Window grouped_window(const char* op, int spatial_axes, const Shape& kernel_size
 
 Tensor convolve_volumes(const char* op, const Window& window, const Tensor& x, const Tensor& weight, const Shape& shape,
                         bool is_transposed) {
-  // Kernels work along whole vectors of channels, which unfolding a few makes more of.
+  // Tensor cores work along whole vectors of channels, which unfolding a few makes more of. Without them, cuDNN's first
+  // choice for volumes can take twice as long as that for images.
   constexpr std::int64_t vector = 8;
-  const bool fills_vectors = x.size(1) % vector == 0 && shape[1] % vector == 0;
-  if (!fills_vectors || x.numel() == 0 || weight.numel() == 0 || x.dtype() != weight.dtype() ||
+  const bool has_tensor_cores = is_half(x.dtype()) || current_session().kernel_options().allow_tf32;
+  const bool pays = has_tensor_cores && x.size(1) % vector == 0 && shape[1] % vector == 0;
+  if (!pays || x.numel() == 0 || weight.numel() == 0 || x.dtype() != weight.dtype() ||
       !stays_on_device(current_session()))
     return {};
   using enum Contraction::Role;

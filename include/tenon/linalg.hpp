@@ -45,7 +45,7 @@ struct CheckedLuFactors {
   Tensor pivots;
   Tensor info;
 };
-/// Of square matrices.
+/// Of any shape, with a pivot for each element of the diagonal.
 TENON_API LuFactors lu_factor(const Tensor& a);
 TENON_API CheckedLuFactors lu_factor_ex(const Tensor& a);
 

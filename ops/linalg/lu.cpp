@@ -120,11 +120,48 @@ TensorList lu_backward(const CustomOp::Context& context) {
   return {reordered(triangular_solution(lu.mT(), half, true, true), order, true), Tensor()};
 }
 
+/// Column by column in ordinary ops, since the backends' routine takes only square matrices.
+CheckedLuFactors tall_lu_factors(const char* op, const Tensor& a) {
+  const std::int64_t m = a.size(-2);
+  const std::int64_t n = a.size(-1);
+  const Tensor rows = arange(m, {.device = a.device()}).unsqueeze(-1);
+  const Tensor columns = arange(n, {.device = a.device()});
+  Tensor lu = a.detach();
+  Tensor order = rows;
+  Tensor pivots = zeros(spliced(a.shape(), a.dim() - 2, 1, {}), columns.options());
+  Tensor info = zeros(batch_shape_of(a), columns.options());
+  for (std::int64_t k = 0; k < n; ++k) {
+    const Tensor best = lu.select(-1, k).slice(-1, k).abs().argmax(-1) + k;
+    const Tensor exchange = where(rows == k, per_matrix(best), where(rows == per_matrix(best), k, rows));
+    lu = reordered(lu, exchange, false);
+    order = reordered(order, exchange, false);
+    const Tensor pivot = lu.select(-1, k).select(-1, k);
+    const Tensor multipliers = lu.narrow(-1, k, 1) / per_matrix(where(pivot == 0, 1, pivot));
+    lu = where((rows <= k) | (columns < k), lu,
+               where(columns == k, multipliers, lu - multipliers * lu.narrow(-2, k, 1)));
+    pivots = where(columns == k, best.unsqueeze(-1) + 1, pivots);
+    info = where((info == 0) & (pivot == 0), k + 1, info);
+  }
+  if (is_grad_enabled() && a.requires_grad()) {
+    const Tensor sorted = reordered(a, order, false);
+    const Tensor unmoved = cast(columns + 1, int32).expand(pivots.shape());
+    const Tensor top =
+        with_backward(op, {sorted.slice(-2, 0, n), unmoved}, {cloned(lu.slice(-2, 0, n))}, lu_backward)[0];
+    lu = with_derivatives_of(lu, cat({top, triangular_solution(top.mT(), sorted.slice(-2, n).mT(), false).mT()}, -2));
+  }
+  return {lu, cast(pivots, int32), cast(info, int32)};
+}
+
 CheckedLuFactors lu_factors(const char* op, const Tensor& given) {
-  const Tensor a = as_square_matrices(op, given);
-  CheckedLuFactors factors = lu_without_history(op, a);
-  factors.lu = with_backward(op, {a, factors.pivots}, {factors.lu}, lu_backward)[0];
-  return factors;
+  const Tensor a = as_matrices(op, given);
+  const std::int64_t m = a.size(-2);
+  if (m > a.size(-1)) return tall_lu_factors(op, a);
+  const Tensor left = a.slice(-1, 0, m);
+  auto [lu, pivots, info] = lu_without_history(op, left);
+  lu = with_backward(op, {left, pivots}, {lu}, lu_backward)[0];
+  if (m == a.size(-1)) return {lu, pivots, info};
+  const Tensor right = reordered(a.slice(-1, m), row_order(op, pivots), false);
+  return {cat({lu, triangular_solution(lu, right, false, true)}, -1), pivots, info};
 }
 
 Checked lu_solution(const char* op, const Tensor& given, const Tensor& b, bool left) {

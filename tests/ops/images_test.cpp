@@ -285,7 +285,7 @@ TENON_BACKEND_TEST(images, volumes_of_many_channels_match_float64) {
     const Tensor slope = grad(back.square().mean(), x, {.create_graph = true})[0];
     return std::vector{y.detach(), back.detach(), slope.detach(), grad(slope.square().sum(), weight)[0]};
   };
-  for (const auto& [dtype, groups] : {std::pair{float32, 1}, {float32, 2}, {bfloat16, 1}}) {
+  for (const auto& [dtype, groups] : {std::pair{float32, 1}, {bfloat16, 1}, {bfloat16, 2}}) {
     const Tensor x = randn({2, 16, 5, 6, 4}, dtype).requires_grad_();
     const Tensor weight = (randn({8, 16, 3, 2, 3}, dtype) / 16).requires_grad_();
     const std::vector<Tensor> expected = results(x.to(float64), weight.to(float64), groups);

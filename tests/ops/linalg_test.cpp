@@ -179,6 +179,7 @@ TENON_BACKEND_TEST(linear_algebra, known_values) {
 /// Functions of [2, rows, columns] whose values do not depend on the signs of vectors.
 std::vector<std::pair<const char*, TensorFunction>> matrix_functions(bool is_square) {
   std::vector<std::pair<const char*, TensorFunction>> all{
+      {"lu_factor", [](const Tensor& a) { return lu_factor(a).lu; }},
       {"qr", [](const Tensor& a) { return cat({qr(a).q.flatten(), qr(a).r.flatten()}); }},
       {"svd",
        [](const Tensor& a) {
@@ -198,7 +199,6 @@ std::vector<std::pair<const char*, TensorFunction>> matrix_functions(bool is_squ
                             return solve_triangular(a[0], a, {true, false, true}) +
                                    solve_triangular(a.flip(-2), a[1], {});
                           }},
-                         {"lu_factor", [](const Tensor& a) { return lu_factor(a).lu; }},
                          {"inv", [](const Tensor& a) { return inv(a); }},
                          {"det", [](const Tensor& a) { return det(a) + slogdet(a).logabsdet; }},
                          {"eigh",
@@ -231,6 +231,16 @@ TENON_BACKEND_TEST(linear_algebra, two_derivatives_eager_and_compiled) {
       }
     }
   }
+}
+
+TENON_BACKEND_TEST(linear_algebra, lu_factor_of_empty_and_singular_oblongs) {
+  for (const Shape& shape : {Shape{3, 0}, Shape{0, 3}, Shape{0, 3, 2}, Shape{0, 2, 3}}) {
+    BOOST_CHECK_EQUAL(lu_factor(ones(shape)).lu.shape(), shape);
+  }
+  const auto [lu, pivots, info] = lu_factor_ex(tensor({{1.0, 2.0}, {4.0, 8.0}, {2.0, 4.0}}));
+  check_values(lu, {4, 8, 0.25, 0, 0.5, 0});
+  check_values(pivots, {2, 2});
+  check_values(info, {2});
 }
 
 TENON_BACKEND_TEST(linear_algebra, gradients_at_singular_points) {

@@ -98,6 +98,9 @@ std::map<std::string, Run> science_runs() {
   add("solve", [](Tensors x) { return linalg::solve(x[0], x[1]); });
   add("solve_triangular", [](Tensors x) { return linalg::solve_triangular(x[0], x[1], {.upper = true}); });
   add("lu_factor", [](Tensors x) { return linalg::lu_factor(x[0]).lu + linalg::lu_factor(x[0]).pivots.unsqueeze(-1); });
+  for (const char* name : {"lu_factor_tall", "lu_factor_wide"}) {
+    add(name, [](Tensors x) { return linalg::lu_factor(x[0]).lu + linalg::lu_factor(x[0]).pivots[0][1]; });
+  }
   add("lu_solve", [](Tensors x) {
     return linalg::lu_solve(linalg::lu_factor(x[0]).lu, linalg::lu_factor(x[0]).pivots, x[1], {.adjoint = true});
   });
@@ -122,7 +125,7 @@ std::map<std::string, Run> science_runs() {
                                       [](const Tensor& v) { return v.exp(); }));
   add("gamma", distribution_run([](const Tensor& p) { return distributions::Gamma(p.exp() + 20, p.square()); },
                                 [](const Tensor& v) { return v.exp(); }));
-  add("beta", distribution_run([](const Tensor& p) { return distributions::Beta(p.exp() + 20, p.square() + 30); },
+  add("beta", distribution_run([](const Tensor& p) { return distributions::Beta(8 * p.exp() + 40, p.square() + 50); },
                                [](const Tensor& v) { return v.sigmoid(); }));
   add("dirichlet", distribution_run([](const Tensor& p) { return distributions::Dirichlet(p.exp() + 20); },
                                     [](const Tensor& v) { return v.softmax(-1); }));
