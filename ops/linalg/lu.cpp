@@ -2,6 +2,8 @@
 
 #include "ops/linalg/routines.hpp"
 
+#include <cmath>
+
 namespace tenon::linalg {
 
 using namespace detail;
@@ -32,6 +34,15 @@ Tensor reordered(const Tensor& x, const Tensor& order, bool is_undone) {
 Tensor lu_substitution(const Tensor& lu, const Tensor& order, const Tensor& b, bool adjoint) {
   if (!adjoint) return triangular_solution(lu, triangular_solution(lu, reordered(b, order, false), false, true), true);
   return reordered(triangular_solution(lu.mT(), triangular_solution(lu.mT(), b, false), true, true), order, true);
+}
+
+/// Zeros like `a`. So are their derivatives before that `order`, which is NaN for the matrices that are marked.
+Tensor nan_at_order(const char* op, int order, const Tensor& a, const Tensor& marks) {
+  if (order == 0) return where(marks, __builtin_nan(""), zeros_like(a));
+  return with_backward(op, {a, marks}, {zeros_like(a)}, [=](const CustomOp::Context& context) {
+    const Tensor slope = nan_at_order(op, order - 1, context.inputs[0], context.inputs[1]);
+    return TensorList{slope * context.grad_outputs[0], Tensor()};
+  })[0];
 }
 
 /// A matrix with its factors, which have no history: derivatives go straight to the matrix, and reuse them.
@@ -88,7 +99,9 @@ struct Factored {
     const Tensor lifted = stack({a - 2 * change, a + 2 * change, a - 4 * change, a + 4 * change});
     const CheckedLuFactors factors = lu_without_history(op, lifted);
     const Tensor at = Factored(op, lifted, factors.lu, factors.pivots).cofactors_by_inverse();
-    return (4 * (at[0] + at[1]) - (at[2] + at[3])) / 6;
+    // If a fourth singular value is tiny too, the third derivatives are rounding errors again.
+    const Tensor is_still_singular = per_matrix(lift <= s.select(-1, 0) * std::sqrt(finfo(a.dtype()).eps));
+    return (4 * (at[0] + at[1]) - (at[2] + at[3])) / 6 + nan_at_order(op, 3, a, is_still_singular);
   }
 
   Tensor cofactors() const {

@@ -292,6 +292,14 @@ TENON_BACKEND_TEST(linear_algebra, det_has_higher_derivatives_at_any_rank) {
   }
 }
 
+TENON_BACKEND_TEST(linear_algebra, the_fourth_derivative_of_det_is_right_or_nan) {
+  const Tensor a =
+      stack({diag(tensor({0, 0, 0, 2, 3}, float64)), diag(tensor({0, 0, 0, 0, 3}, float64))}).requires_grad_();
+  Tensor slopes = det(a);
+  for (int i = 0; i < 4; ++i) slopes = grad(slopes.sum(), a, {.create_graph = true})[0].select(1, i).select(1, i);
+  check_values(slopes, {3, nan}, within(1e-9));
+}
+
 TENON_BACKEND_TEST(linear_algebra, failures_name_the_matrix) {
   for (const int n : {3, 12, 70}) {
     const Tensor a = eye(n).repeat({2, 2, 1, 1});
