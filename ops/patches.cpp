@@ -69,8 +69,9 @@ Tensor convolved_whole(const char* op, const Tensor& x, const Tensor& volumes, c
   Tensor result = convolve_volumes(op, window, volumes, autocast_lowered(weight), shape, is_transposed);
   if (!result.defined()) return result;
   if (bias.defined()) {
-    require_same_dtype(op, result, autocast_lowered(bias));
-    result = result + aligned_at(autocast_lowered(bias), 1, 5);
+    const Tensor addend = autocast_lowered(bias);
+    require_same_dtype(op, result, addend);
+    result = result + aligned_at(addend, 1, 5);
   }
   return x.dim() == 4 ? result.squeeze(0) : result;
 }

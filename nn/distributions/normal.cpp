@@ -54,10 +54,11 @@ TensorList log_density_backward(const CustomOp::Context& context) {
   const Tensor whitening = triangular_solution(factor, identity_like(factor, factor.size(-1), factor.size(-1)), false);
   const Tensor solved = matmul(whitening.mT(), matmul(whitening, context.inputs[1]));
   const Tensor weight = per_matrix(context.grad_outputs[0]);
-  const Tensor for_quadratic = sum_to(matmul(weight * solved, solved.mT()), covariance.shape());
+  const Tensor weighted = weight * solved;
+  const Tensor for_quadratic = sum_to(matmul(weighted, solved.mT()), covariance.shape());
   const Tensor for_determinant =
       sum_to(weight, spliced(covariance.shape(), covariance.dim() - 2, 2, {1, 1})) * matmul(whitening.mT(), whitening);
-  return {(for_quadratic - for_determinant) / 2, -sum_to(weight * solved, context.inputs[1].shape()), Tensor()};
+  return {(for_quadratic - for_determinant) / 2, -sum_to(weighted, context.inputs[1].shape()), Tensor()};
 }
 
 }  // namespace
