@@ -2,7 +2,8 @@
 
 #include "ops/linalg/routines.hpp"
 
-#include <cmath>
+#include <bit>
+#include <span>
 
 namespace tenon::linalg {
 
@@ -36,13 +37,20 @@ Tensor lu_substitution(const Tensor& lu, const Tensor& order, const Tensor& b, b
   return reordered(triangular_solution(lu.mT(), triangular_solution(lu.mT(), b, false), true, true), order, true);
 }
 
-/// Zeros like `a`. So are their derivatives before that `order`, which is NaN for the matrices that are marked.
-Tensor nan_at_order(const char* op, int order, const Tensor& a, const Tensor& marks) {
-  if (order == 0) return where(marks, __builtin_nan(""), zeros_like(a));
-  return with_backward(op, {a, marks}, {zeros_like(a)}, [=](const CustomOp::Context& context) {
-    const Tensor slope = nan_at_order(op, order - 1, context.inputs[0], context.inputs[1]);
-    return TensorList{slope * context.grad_outputs[0], Tensor()};
-  })[0];
+Tensor cofactor_derivative(const char* op, const TensorList& operands);
+
+/// Of `cofactor_derivative`. All of a determinant's derivatives are symmetric in their directions.
+auto cofactor_backward(const char* op) {
+  return [op](const CustomOp::Context& context) {
+    TensorList gradients;
+    for (std::size_t i = 0; i < context.inputs.size(); ++i) {
+      TensorList operands = context.inputs;
+      if (i > 0) operands.erase_at(i);
+      operands.push_back(context.grad_outputs[0]);
+      gradients.push_back(context.needs_input_grad[i] ? cofactor_derivative(op, operands) : Tensor());
+    }
+    return gradients;
+  };
 }
 
 /// A matrix with its factors, which have no history: derivatives go straight to the matrix, and reuse them.
@@ -84,29 +92,36 @@ struct Factored {
     return {op, a, std::move(shifted), pivots};
   }
 
-  Tensor cofactors_by_inverse() const {
+  /// The derivative of the cofactors in each of `directions` in turn, without a history. Subsets of those are numbered
+  /// by their bits, and each has its derivative of the inverse and of the determinant.
+  Tensor cofactors_by_inverse(std::span<const Tensor> directions = {}) const {
     const Factored near = regularised();
-    return per_matrix(near.determinant()) * near.inverse(true);
-  }
-
-  /// Near a singular matrix the inverse's derivatives are huge terms that cancel. But the cofactors of A + t E are
-  /// cubic in t if E has rank 3, so four matrices whose three least singular values E has lifted give those of A.
-  Tensor cofactors_by_interpolation() const {
-    const std::int64_t n = a.size(-1);
-    const auto [u, s, vh] = svd(a.detach());
-    const Tensor lift = s.select(-1, n - 4) + s.select(-1, 0) * finfo(a.dtype()).eps;
-    const Tensor change = per_matrix(lift) * matmul(u.narrow(-1, n - 3, 3), vh.narrow(-2, n - 3, 3));
-    const Tensor lifted = stack({a - 2 * change, a + 2 * change, a - 4 * change, a + 4 * change});
-    const CheckedLuFactors factors = lu_without_history(op, lifted);
-    const Tensor at = Factored(op, lifted, factors.lu, factors.pivots).cofactors_by_inverse();
-    // If a fourth singular value is tiny too, the third derivatives are rounding errors again.
-    const Tensor is_still_singular = per_matrix(lift <= s.select(-1, 0) * std::sqrt(finfo(a.dtype()).eps));
-    return (4 * (at[0] + at[1]) - (at[2] + at[3])) / 6 + nan_at_order(op, 3, a, is_still_singular);
+    const std::size_t all = (std::size_t{1} << directions.size()) - 1;
+    TensorList inverses{near.inverse(true).mT()};
+    TensorList determinants{per_matrix(near.signed_pivots().prod(-1))};
+    const auto of_cofactors = [&](std::size_t set) {
+      Tensor sum = determinants[0] * inverses[set].mT();
+      for (std::size_t part = set; part != 0; part = (part - 1) & set)
+        sum = sum + determinants[part] * inverses[set ^ part].mT();
+      return sum;
+    };
+    for (std::size_t set = 1; set <= all; ++set) {
+      Tensor sum;
+      for (std::size_t i = 0; i < directions.size(); ++i) {
+        if (!has_axis(set, i)) continue;
+        const Tensor term = matmul(inverses[set ^ axis_bit(i)], directions[i]);
+        sum = sum.defined() ? sum + term : term;
+      }
+      inverses.push_back(-matmul(sum, inverses[0]));
+      const Tensor& first = directions[std::countr_zero(set)];
+      determinants.push_back(per_matrix((of_cofactors(set & (set - 1)) * first).sum({-2, -1})));
+    }
+    return of_cofactors(all);
   }
 
   Tensor cofactors() const {
-    const Tensor values = Factored(op, a.detach(), lu, pivots).cofactors_by_inverse();
-    return is_grad_enabled() && a.requires_grad() ? with_derivatives_of(values, cofactors_by_interpolation()) : values;
+    return with_backward(op, {a}, {Factored(op, a.detach(), lu, pivots).cofactors_by_inverse()},
+                         cofactor_backward(op))[0];
   }
 
   Tensor determinant() const {
@@ -122,6 +137,43 @@ struct Factored {
   Tensor lu;
   Tensor pivots;
 };
+
+/// Near a singular matrix the inverse's derivatives are huge terms that cancel. But if E has rank r, all that comes
+/// from the cofactors of A + t E is a polynomial of degree r in t. So matrices whose r least singular values E has
+/// lifted give that of A. A derivative of order r is 0 where further ones vanish.
+Tensor interpolated_derivative(const char* op, const Tensor& a, std::span<const Tensor> directions) {
+  const std::int64_t n = a.size(-1);
+  const std::int64_t rank = std::ssize(directions) + 1;
+  if (rank > n) return zeros_like(a);
+  const auto [u, s, vh] = svd(a);
+  const Tensor largest = s.select(-1, 0);
+  const Tensor lift =
+      rank < n ? s.select(-1, n - rank - 1) + largest * finfo(a.dtype()).eps : where(largest == 0, 1, largest);
+  const Tensor change = per_matrix(2 * lift) * matmul(u.narrow(-1, n - rank, rank), vh.narrow(-2, n - rank, rank));
+  const std::int64_t pairs = rank / 2 + 1;
+  TensorList points;
+  for (std::int64_t t = 1; t <= pairs; ++t) points.append(std::array{a - t * change, a + t * change});
+  const Tensor lifted = stack(points);
+  const CheckedLuFactors factors = lu_without_history(op, lifted);
+  const Tensor at = Factored(op, lifted, factors.lu, factors.pivots).cofactors_by_inverse(directions);
+  Tensor total = zeros_like(a);
+  for (std::int64_t t = 1; t <= pairs; ++t) {
+    double weight = 0.5;  // Lagrange's, for the even part.
+    for (std::int64_t other = 1; other <= pairs; ++other) {
+      if (other != t) weight *= static_cast<double>(other * other) / static_cast<double>(other * other - t * t);
+    }
+    total = total + weight * (at[2 * t - 2] + at[2 * t - 1]);
+  }
+  return total;
+}
+
+/// That of the cofactors of the first operand, in the direction of each other one.
+Tensor cofactor_derivative(const char* op, const TensorList& operands) {
+  TensorList wide;
+  for (const Tensor& operand : operands) wide.push_back(cast(operand.detach(), float64));
+  const Tensor values = interpolated_derivative(op, wide[0], {wide.begin() + 1, wide.end()});
+  return with_backward(op, operands, {cast(values, operands[0].dtype())}, cofactor_backward(op))[0];
+}
 
 TensorList lu_backward(const CustomOp::Context& context) {
   const Tensor& lu = context.outputs[0];

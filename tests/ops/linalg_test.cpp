@@ -267,37 +267,40 @@ TENON_BACKEND_TEST(linear_algebra, a_slope_that_cannot_be_had_is_nan_and_not_wro
   }
 }
 
-TENON_BACKEND_TEST(linear_algebra, det_has_higher_derivatives_at_any_rank) {
-  const auto by_minors = [](const Tensor& a) {
-    Tensor total = zeros({a.size(0)}, float64);
-    for (int j = 0; j < 4; ++j) {
-      const Tensor rest = cat({a.slice(2, 0, j), a.slice(2, j + 1)}, 2).slice(1, 1);
-      total = total + (j % 2 == 0 ? 1 : -1) * a.select(1, 0).select(1, j) * det(rest);
-    }
-    return total;
-  };
-  std::vector<Tensor> matrices{diag(ones({3}, float64), 1), arange(16, float64).view({4, 4}) / 7};
-  for (int rank = 0; rank <= 4; ++rank) {
-    matrices.push_back(randn({4, rank}, float64).matmul(randn({rank, 4}, float64)));
-    matrices.push_back(diag((arange(4) < rank).to(float64)));
+Tensor det_by_minors(const Tensor& a) {
+  if (a.size(1) <= 3) return det(a);
+  Tensor total = zeros({a.size(0)}, float64);
+  for (int j = 0; j < a.size(2); ++j) {
+    const Tensor rest = cat({a.slice(2, 0, j), a.slice(2, j + 1)}, 2).slice(1, 1);
+    total = total + (j % 2 == 0 ? 1 : -1) * a.select(1, 0).select(1, j) * det_by_minors(rest);
+  }
+  return total;
+}
+
+TENON_BACKEND_TEST(linear_algebra, det_has_every_derivative_at_any_rank) {
+  constexpr int n = 5;
+  std::vector<Tensor> matrices{diag(ones({n - 1}, float64), 1), arange(n * n, float64).view({n, n}) / 7};
+  for (int rank = 0; rank <= n; ++rank) {
+    matrices.push_back(randn({n, rank}, float64).matmul(randn({rank, n}, float64)));
+    matrices.push_back(diag((arange(n) < rank).to(float64)));
   }
   const Tensor a = stack(matrices).requires_grad_();
   Tensor found = det(a);
-  Tensor expected = by_minors(a);
-  for (int order = 1; order <= 3; ++order) {
+  Tensor expected = det_by_minors(a);
+  for (int order = 1; order <= n; ++order) {
     const Tensor weights = randn_like(found);
     found = grad((found * weights).sum(), a, {.create_graph = true})[0];
     expected = grad((expected * weights).sum(), a, {.create_graph = true})[0];
     check_close(found, expected, Tolerance{1e-9, 1e-9});
   }
-}
+  check_values(grad(found.sum(), a)[0].abs().sum(), {0});
 
-TENON_BACKEND_TEST(linear_algebra, the_fourth_derivative_of_det_is_right_or_nan) {
-  const Tensor a =
-      stack({diag(tensor({0, 0, 0, 2, 3}, float64)), diag(tensor({0, 0, 0, 0, 3}, float64))}).requires_grad_();
-  Tensor slopes = det(a);
-  for (int i = 0; i < 4; ++i) slopes = grad(slopes.sum(), a, {.create_graph = true})[0].select(1, i).select(1, i);
-  check_values(slopes, {3, nan}, within(1e-9));
+  // Here the directions depend on the matrix too.
+  const auto steepening = [&](Tensor slopes) {
+    for (int order = 1; order <= 3; ++order) slopes = grad(sin(slopes / 16).sum(), a, {.create_graph = true})[0];
+    return slopes;
+  };
+  check_close(steepening(det(a)), steepening(det_by_minors(a)), Tolerance{1e-9, 1e-9});
 }
 
 TENON_BACKEND_TEST(linear_algebra, failures_name_the_matrix) {
