@@ -93,7 +93,7 @@ void rewrite_history(const char* op, const Tensor& x, const Tensor& value, OldVa
 
 }  // namespace
 
-Tensor alias(const Tensor& x, View view) {
+Tensor alias(const Tensor& x, View&& view) {
   TensorImpl& source = x.impl();
   Tensor result = make_tensor(std::move(view));
   TensorImpl& impl = result.impl();

@@ -2,17 +2,23 @@
 
 // How gradients follow views, and writes through them.
 
+#include "autograd/core_ops.hpp"
 #include "autograd/tape.hpp"
 
 namespace tenon::detail {
 
 /// A tensor over some of the elements of `x`, which knows its base but has no history yet.
-Tensor alias(const Tensor& x, View view);
+Tensor alias(const Tensor& x, View&& view);
 
 /// A view that shows each element of `x`; `rule` maps its gradient to that of `x`.
 template <class Rule>
-Tensor rearranged(const char* op, const Tensor& x, View view, Rule rule) {
+Tensor rearranged(const char* op, const Tensor& x, View&& view, Rule rule) {
   return taped(alias(x, std::move(view)), op, x, std::move(rule));
+}
+
+/// The rule of a view that has only changed the shape.
+inline auto reshaping_to(const Shape& before) {
+  return RuleWith([](const Tensor& grad, const Shape& shape) { return reshaped(grad, shape); }, before);
 }
 
 /// Puts `view`, a part of `x`, on the tape. `region` is the same part of `View::positions(x.shape())`.

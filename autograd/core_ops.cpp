@@ -11,16 +11,6 @@ namespace {
 
 Tensor unchanged(const Tensor& grad) { return grad; }
 
-struct Reshaping {
-  Tensor operator()(const Tensor& grad) const { return reshaped(grad, before); }
-  bool describe(LibraryLoop& loop) const {
-    loop.add_to_key(before);
-    return true;
-  }
-
-  Shape before;
-};
-
 Tensor copy_of(const char* op, const Tensor& x, const Strides& strides, DType dtype) {
   const View& from = view_of(x);
   const Route route = Route::for_destination(*from.device());
@@ -84,7 +74,7 @@ Tensor reshaped(const Tensor& x, const Shape& shape) {
   std::optional<Strides> strides = reshaped_strides(from.shape, from.strides, shape);
   if (!strides) return reshaped(as_contiguous(x), shape);
   return rearranged("reshape", x, {from.storage, shape, *std::move(strides), from.offset, from.dtype, from.source},
-                    Reshaping{from.shape});
+                    reshaping_to(from.shape));
 }
 
 Tensor expanded(const Tensor& x, const Shape& shape) {

@@ -3,6 +3,7 @@
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
 #include "autograd/loss_scale.hpp"
+#include "core/address_index.hpp"
 #include "core/fail.hpp"
 #include "core/fork.hpp"
 #include "runtime/primitives.hpp"
@@ -11,9 +12,8 @@
 #include <tenon/detail/collective.hpp>
 
 #include <algorithm>
-#include <deque>
 #include <memory_resource>
-#include <unordered_map>
+#include <ranges>
 #include <unordered_set>
 
 namespace tenon {
@@ -61,6 +61,11 @@ void run_hooks(const Hooks* hooks, Tensor& gradient, const std::optional<PassSca
   gradient = scale->scaled(unscaled, gradient.dtype());
 }
 
+std::optional<DeviceSession::Activation> activated(Session* session) {
+  if (session == nullptr || session == &current_session()) return std::nullopt;
+  return std::optional<DeviceSession::Activation>(std::in_place, *session);
+}
+
 /// Threads may share a model.
 std::mutex& gradient_mutex(const TensorImpl& leaf) {
   static const auto mutexes = [] {
@@ -94,6 +99,33 @@ void accumulate(const Tensor& leaf, Tensor gradient, const std::optional<PassSca
   impl.grad = std::move(gradient);
 }
 
+/// What a pass keeps for each node or leaf, in the order met, so that launches do not depend on addresses. The entries
+/// never move.
+template <class Entry>
+class ByAddress : Scope {
+ public:
+  ~ByAddress() {
+    for (Entry* entry : entries_) entry->~Entry();
+  }
+
+  bool contains(const void* address) const noexcept { return index_.find(address) != AddressIndex::absent; }
+  template <class Make>
+  Entry& find_or(const void* address, const Make& make) {
+    const int known = index_.find(address);
+    if (known != AddressIndex::absent) return *entries_[known];
+    entries_.reserve(entries_.size() + 1);
+    entries_.push_back(new (memory_.allocate(sizeof(Entry), alignof(Entry))) Entry(make()));
+    return *entries_[index_.insert(address, static_cast<int>(entries_.size()) - 1)];
+  }
+  std::span<Entry* const> all() const noexcept { return {entries_.data(), entries_.size()}; }
+
+ private:
+  std::array<std::byte, 16 * sizeof(Entry)> first_block_;
+  std::pmr::monotonic_buffer_resource memory_{first_block_.data(), first_block_.size()};
+  SmallVector<Entry*, 16> entries_;
+  AddressIndex index_;
+};
+
 class Engine {
  public:
   struct Options {
@@ -114,22 +146,26 @@ class Engine {
     if (!seeds.empty() && seeds.size() != outputs.size()) {
       fail<ValueError>("{}: {} outputs but {} grad_outputs", op_, outputs.size(), seeds.size());
     }
-    std::vector<Edge> roots;
-    for (const Tensor& output : outputs) roots.push_back(edge_of(output, "the tensor to differentiate"));
-    const DeviceSession::Activation session(!roots.empty() && roots[0].node ? *roots[0].node->session
-                                                                            : current_session());
+    for (const Tensor& output : outputs) roots_.push_back(edge_of(output, "the tensor to differentiate"));
+    const auto session = activated(roots_.empty() || !roots_[0].node ? nullptr : roots_[0].node->session.get());
     wants_all_ = inputs.empty() && !options_.oldest;
-    for (const Tensor& input : inputs) want(edge_of(input, "an input"));
-    const std::vector<Task*> order = plan(roots);
+    for (const Tensor& input : inputs) {
+      if (TensorImpl& impl = input.impl(); impl.requires_grad && !impl.node && !impl.base) {
+        leaf_for(impl);
+      } else {
+        want(edge_of(input, "an input"));
+      }
+    }
+    const Order order = plan();
     if (options_.may_scale) begin_scaling();
     LibraryLoop loop;
-    const bool may_repeat = may_repeat_loops() && describe(loop, outputs, seeds, roots, order);
+    const bool may_repeat = may_repeat_loops() && describe(loop, outputs, seeds, order);
     if (may_repeat && modes.recorder->repeat_loop(loop)) return take_results(loop, order);
 
-    for (std::size_t i = 0; i < roots.size(); ++i) {
+    for (std::size_t i = 0; i < roots_.size(); ++i) {
       Tensor start = seed(outputs[i], seeds.empty() ? Tensor() : seeds[i]);
       if (scale_) start = scale_->scaled(start, start.dtype());
-      if (is_needed(roots[i])) add_gradient(total_for(roots[i]), std::move(start));
+      if (is_needed(roots_[i])) add_gradient(total_for(roots_[i]), std::move(start));
     }
     if (options_.report != nullptr) note_last_leaves(order);
     for (Task* task : order) {
@@ -138,9 +174,10 @@ class Engine {
     }
     postponed_.run_all();
     if (options_.oldest) return;
-    for (Leaf& leaf : leaves_) run_hooks(leaf.tensor->hooks.get(), leaf.gradient, scale_);
+    for (Leaf* leaf : leaves_.all()) run_hooks(leaf->tensor->hooks.get(), leaf->gradient, scale_);
     if (!may_repeat) return;
-    for (const Leaf& leaf : leaves_) loop.results.push_back(leaf.gradient.defined() ? view_of(leaf.gradient) : View());
+    for (const Leaf* leaf : leaves_.all())
+      loop.results.push_back(leaf->gradient.defined() ? view_of(leaf->gradient) : View());
     modes.recorder->end_loop(loop);
   }
 
@@ -158,22 +195,25 @@ class Engine {
   }
 
   void accumulate_into_leaves() {
-    const DeviceSession::Activation session(first_session_ ? *first_session_ : current_session());
-    for (Leaf& leaf : leaves_) {
-      if (leaf.gradient.defined()) accumulate(Tensor(leaf.tensor), std::move(leaf.gradient), scale_);
+    const auto session = activated(first_session_);
+    for (Leaf* leaf : leaves_.all()) {
+      if (leaf->gradient.defined()) accumulate(Tensor(std::move(leaf->tensor)), std::move(leaf->gradient), scale_);
     }
   }
 
  private:
   struct Task {
-    Ref<Node> node;
+    Node* node;  ///< Kept by the roots, or by an input.
     TensorList gradients;
     int position = 0;  ///< In the order of the pass.
     bool is_discovered = false;
     bool is_wanted = false;                ///< The caller asked for the gradient of one of its outputs.
     bool runs = false;                     ///< Something wanted lies beyond it.
     std::vector<const Edge*> last_leaves;  ///< Those that no later task adds to.
+
+    bool is_needed() const noexcept { return runs || is_wanted; }
   };
+  using Order = SmallVector<Task*, 32>;
   struct Leaf {
     Ref<TensorImpl> tensor;
     Tensor gradient;
@@ -220,22 +260,19 @@ class Engine {
   }
 
   Task& task_for(const Ref<Node>& node) {
-    Task& task = tasks_[node.get()];
-    if (!task.node) {
-      task.node = node;
+    return tasks_.find_or(node.get(), [&] {
+      Task task{node.get()};
       task.gradients.resize(node->output_count);
-    }
-    return task;
+      return task;
+    });
   }
 
   Tensor& total_for(const Edge& edge) {
-    return edge.node ? task_for(edge.node).gradients[edge.output] : leaf_for(edge).gradient;
+    return edge.node ? task_for(edge.node).gradients[edge.output] : leaf_for(*edge.leaf).gradient;
   }
 
-  Leaf& leaf_for(const Edge& edge) {
-    Leaf*& leaf = leaf_index_[edge.leaf.get()];
-    if (leaf == nullptr) leaf = &leaves_.emplace_back(Leaf{edge.leaf, {}, static_cast<int>(leaves_.size())});
-    return *leaf;
+  Leaf& leaf_for(TensorImpl& tensor) {
+    return leaves_.find_or(&tensor, [&] { return Leaf{Ref(&tensor), {}, static_cast<int>(leaves_.all().size())}; });
   }
 
   void want(const Edge& edge) {
@@ -244,28 +281,26 @@ class Engine {
   }
 
   bool is_needed(const Edge& edge) {
-    if (!edge.node) return edge.leaf && (wants_all_ ? edge.leaf->requires_grad : leaf_index_.contains(edge.leaf.get()));
-    const Task& task = task_for(edge.node);
-    return task.runs || task.is_wanted;
+    if (!edge.node) return edge.leaf && (wants_all_ ? edge.leaf->requires_grad : leaves_.contains(edge.leaf.get()));
+    return task_for(edge.node).is_needed();
   }
 
   Tensor* total_if_needed(const Edge& edge) {
-    if (!edge.node) return is_needed(edge) ? &leaf_for(edge).gradient : nullptr;
+    if (!edge.node) return is_needed(edge) ? &leaf_for(*edge.leaf).gradient : nullptr;
     Task& task = task_for(edge.node);
-    return task.runs || task.is_wanted ? &task.gradients[edge.output] : nullptr;
+    return task.is_needed() ? &task.gradients[edge.output] : nullptr;
   }
 
-  std::vector<Task*> plan(const std::vector<Edge>& roots) {
-    std::vector<Task*> order;
-    order.reserve(32);
+  Order plan() {
+    Order order;
     const auto discover = [&](const Edge& edge) {
       if (!edge.node || edge.node->sequence < options_.oldest) return;
       if (edge.node->recording != modes.recording) fail_graph_crosses_step(op_);
       Task& task = task_for(edge.node);
       if (!std::exchange(task.is_discovered, true)) order.push_back(&task);
     };
-    std::ranges::for_each(roots, discover);
-    if (!order.empty()) first_session_ = order[0]->node->session;
+    std::ranges::for_each(roots_, discover);
+    if (!order.empty()) first_session_ = order[0]->node->session.get();
     // By position, since it grows meanwhile.
     for (std::size_t next = 0; next < order.size(); ++next) std::ranges::for_each(order[next]->node->edges, discover);
 
@@ -279,20 +314,20 @@ class Engine {
   }
 
   void describe(LibraryLoop& loop, const Edge& edge) {
-    if (!is_needed(edge)) return loop.add_to_key(-1);
-    loop.add_to_key(edge.node ? task_for(edge.node).position : -2 - leaf_for(edge).position, edge.output, edge.dtype);
+    const Task* const task = edge.node ? &task_for(edge.node) : nullptr;
+    if (task != nullptr ? !task->is_needed() : !is_needed(edge)) return loop.add_to_key(-1);
+    loop.add_to_key(task != nullptr ? task->position : -2 - leaf_for(*edge.leaf).position, edge.output, edge.dtype);
     loop.add_to_key(edge.shape);
   }
 
   /// The pass up to the leaves' gradients. False unless it is a plain one, in which none of the user's code runs.
-  bool describe(LibraryLoop& loop, const TensorList& outputs, const TensorList& seeds, const std::vector<Edge>& roots,
-                const std::vector<Task*>& order) {
+  bool describe(LibraryLoop& loop, const TensorList& outputs, const TensorList& seeds, const Order& order) {
     if (options_.create_graph || options_.report != nullptr || options_.oldest || scale_) return false;
-    loop.add_to_key(Word::of("backward").integer, roots.size(), order.size());
-    for (std::size_t i = 0; i < roots.size(); ++i) {
+    loop.add_to_key(Word::of("backward").integer, roots_.size(), order.size());
+    for (std::size_t i = 0; i < roots_.size(); ++i) {
       const bool has_seed = !seeds.empty() && seeds[i].defined();
       loop.add_to_key(has_seed, Word::of(view_of(outputs[i]).device()).integer);
-      describe(loop, roots[i]);
+      describe(loop, roots_[i]);
       if (has_seed) loop.add_view(view_of(seeds[i]));
     }
     for (const Task* task : order) {
@@ -300,14 +335,14 @@ class Engine {
       if (task->is_wanted || !task->node->describe(loop)) return false;
       for (const Edge& edge : task->node->edges) describe(loop, edge);
     }
-    loop.add_to_key(leaves_.size());
-    return std::ranges::none_of(leaves_, [](const Leaf& leaf) { return leaf.tensor->hooks != nullptr; });
+    loop.add_to_key(leaves_.all().size());
+    return std::ranges::none_of(leaves_.all(), [](const Leaf* leaf) { return leaf->tensor->hooks != nullptr; });
   }
 
-  void take_results(LibraryLoop& loop, const std::vector<Task*>& order) {
-    for (Leaf& leaf : leaves_) {
-      View& gradient = loop.results[leaf.position];
-      if (gradient.storage) leaf.gradient = make_tensor(std::move(gradient));
+  void take_results(LibraryLoop& loop, const Order& order) {
+    for (Leaf* leaf : leaves_.all()) {
+      View& gradient = loop.results[leaf->position];
+      if (gradient.storage) leaf->gradient = make_tensor(std::move(gradient));
     }
     for (const Task* task : order) {
       if (task->runs) finish(*task->node);
@@ -321,11 +356,11 @@ class Engine {
     node.release_saved();
   }
 
-  void note_last_leaves(const std::vector<Task*>& order) {
+  void note_last_leaves(const Order& order) {
     std::unordered_set<const TensorImpl*> seen;
-    for (auto task = order.rbegin(); task != order.rend(); ++task) {
-      for (const Edge& edge : (*task)->node->edges) {
-        if (!edge.node && is_needed(edge) && seen.insert(edge.leaf.get()).second) (*task)->last_leaves.push_back(&edge);
+    for (Task* task : std::views::reverse(order)) {
+      for (const Edge& edge : task->node->edges) {
+        if (!edge.node && is_needed(edge) && seen.insert(edge.leaf.get()).second) task->last_leaves.push_back(&edge);
       }
     }
   }
@@ -349,8 +384,7 @@ class Engine {
     Node& node = *task.node;
     if (std::ranges::none_of(task.gradients, &Tensor::defined)) return;
     if (!postponed_.empty()) complete_gradients(task);
-    std::optional<DeviceSession::Activation> session;
-    if (node.session.get() != &current_session()) session.emplace(*node.session);
+    const auto session = activated(node.session.get());
     const Override differentiating(modes.differentiating, node.name);
     for (std::size_t i = 0; i < node.output_count; ++i) run_hooks(node.hooks_if_any(i), task.gradients[i], scale_);
     if (!task.runs) return;
@@ -395,13 +429,11 @@ class Engine {
   Override<bool> gradients_;
   Override<Phase> phase_{modes.phase, Phase::Backward};
   Override<AutocastMode> autocast_{modes.autocast, std::nullopt};
-  Ref<Session> first_session_;
+  SmallVector<Edge, 1> roots_;
+  Session* first_session_ = nullptr;
   PostponedProducts postponed_;
-  std::array<std::byte, 4096> first_block_;
-  std::pmr::monotonic_buffer_resource memory_{first_block_.data(), first_block_.size()};
-  std::pmr::unordered_map<const Node*, Task> tasks_{&memory_};
-  std::pmr::deque<Leaf> leaves_{&memory_};  ///< In the order met, so that launches do not depend on addresses.
-  std::pmr::unordered_map<const TensorImpl*, Leaf*> leaf_index_{&memory_};
+  ByAddress<Task> tasks_;
+  ByAddress<Leaf> leaves_;
 };
 
 void run_backward(const Tensor& loss, const BackwardOptions& options,

@@ -13,6 +13,11 @@ namespace {
 
 std::atomic<std::uint64_t> last_sequence = 0;
 
+/// Room for a node with any common rule.
+struct NodeMemory final : Recycled<NodeMemory> {
+  std::array<std::byte, sizeof(Node) + 160> bytes;
+};
+
 Tensor with_history(View view, Ref<Node> node, int output) {
   Tensor tensor = make_tensor(std::move(view));
   tensor.impl().node = std::move(node);
@@ -68,6 +73,15 @@ Node::Node(const char* op, const Operands& inputs) : name(op), session(&current_
     if (edges.back().node && edges.back().node->recording != recording) fail_graph_crosses_step(op);
   }
   sequence = last_sequence.fetch_add(1, std::memory_order_relaxed);
+}
+
+// NOLINTNEXTLINE(misc-new-delete-overloads)
+void* Node::operator new(std::size_t bytes) {
+  return bytes <= sizeof(NodeMemory) ? NodeMemory::operator new(sizeof(NodeMemory)) : ::operator new(bytes);
+}
+
+void Node::operator delete(void* memory, std::size_t bytes) noexcept {
+  bytes <= sizeof(NodeMemory) ? NodeMemory::operator delete(memory) : ::operator delete(memory);
 }
 
 void Node::add_output(const Tensor& tensor) {

@@ -7,6 +7,7 @@
 #include "runtime/session.hpp"
 
 #include <cstring>
+#include <tuple>
 #include <typeinfo>
 
 namespace tenon::detail {
@@ -63,6 +64,10 @@ struct Backward {
 class Node : public Counted {
  public:
   Node(const char* op, const Operands& inputs);
+
+  // NOLINTNEXTLINE(misc-new-delete-overloads): it pairs with the sized form.
+  static void* operator new(std::size_t bytes);
+  static void operator delete(void* memory, std::size_t bytes) noexcept;
 
   virtual void backward(Backward& pass) const = 0;
   /// For a view of a part of its input: where that part lies, if the input is laid out contiguously.
@@ -139,6 +144,24 @@ bool add_rule_to_key(const Rule& rule, LibraryLoop& loop) {
     return std::is_empty_v<Rule>;
   }
 }
+
+/// A rule from a `Function` that captures nothing, and the settings that it takes after its first argument. Unlike
+/// captures, those can be listed, so that a compiled step need not run a backward pass that it has seen.
+template <class Function, class... Settings>
+struct RuleWith {
+  RuleWith(Function /*function*/, Settings... values) : settings(std::move(values)...) {}
+
+  template <class First>
+  auto operator()(First&& first) const {
+    return std::apply([&](const Settings&... all) { return Function{}(std::forward<First>(first), all...); }, settings);
+  }
+  bool describe(LibraryLoop& loop) const {
+    std::apply([&](const Settings&... all) { loop.add_to_key(all...); }, settings);
+    return true;
+  }
+
+  std::tuple<Settings...> settings;
+};
 
 template <class Rule>
 Ref<Node> make_node(const char* op, const Operands& inputs, Rule rule) {

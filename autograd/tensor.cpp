@@ -18,6 +18,9 @@ TensorImpl& TensorImpl::checked(TensorImpl* impl) {
   return *impl;
 }
 
+Tensor detail::make_tensor(View&& view) { return Tensor(Ref<TensorImpl>::make(std::move(view))); }
+Tensor detail::make_tensor(const View& view) { return Tensor(Ref<TensorImpl>::make(view)); }
+
 TensorImpl& Tensor::impl() const { return TensorImpl::of(*this); }
 
 TensorOrScalar::TensorOrScalar(Scalar number) : tensor_(detail::number(number)) {}
@@ -36,8 +39,9 @@ Tensor Tensor::detach() const {
 }
 
 std::int64_t Tensor::size(std::int64_t axis) const {
-  if (shape().empty()) fail<ShapeError>("size: axis {} is out of range for shape []", axis);
-  return shape()[detail::checked_axis("size", axis, shape())];
+  const Shape& sizes = shape();
+  if (sizes.empty()) fail<ShapeError>("size: axis {} is out of range for shape []", axis);
+  return sizes[detail::checked_axis("size", axis, sizes)];
 }
 
 std::int64_t Tensor::stride(std::int64_t axis) const {
@@ -81,11 +85,13 @@ Tensor Tensor::requires_grad_(bool required) const {
   return *this;
 }
 
-Tensor Tensor::grad() const {
-  TensorImpl& self = impl();
-  if (detail::is_freezing()) modes.recorder->touch_gradient(self, true);
+const Tensor& detail::gradient_of(const Tensor& x) {
+  TensorImpl& self = x.impl();
+  if (is_freezing()) modes.recorder->touch_gradient(self, true);
   return self.grad;
 }
+
+Tensor Tensor::grad() const { return detail::gradient_of(*this); }
 
 void Tensor::set_grad(const Tensor& gradient) const {
   TensorImpl& self = impl();

@@ -26,7 +26,8 @@ struct TraceState {
 };
 
 struct TensorImpl final : Counted, Recycled<TensorImpl> {
-  explicit TensorImpl(View elements) noexcept : view(std::move(elements)) {}
+  explicit TensorImpl(View&& elements) noexcept : view(std::move(elements)) {}
+  explicit TensorImpl(const View& elements) : view(elements) {}
   /// Over the whole of `storage`, in row-major order.
   TensorImpl(Ref<Storage> storage, const Shape& shape, DType dtype)
       : view{std::move(storage), shape, contiguous_strides(shape), 0, dtype} {}
@@ -63,8 +64,12 @@ struct TensorImpl final : Counted, Recycled<TensorImpl> {
   std::shared_ptr<Hooks> hooks;
 };
 
-inline Tensor make_tensor(View view) { return Tensor(Ref<TensorImpl>::make(std::move(view))); }
+Tensor make_tensor(View&& view);
+Tensor make_tensor(const View& view);
 inline const View& view_of(const Tensor& x) { return TensorImpl::of(x).view; }
+
+/// `x.grad()` without a handle of its own.
+const Tensor& gradient_of(const Tensor& x);
 
 /// A number as an operand: it has no storage, and only ops may see it.
 inline Tensor number(Scalar value) { return make_tensor(View::scalar(value)); }

@@ -26,6 +26,14 @@ class DeviceState final : public Counted {
   BackendDevice& backend() const noexcept { return *backend_; }
   const std::string& id() const noexcept { return id_; }
   bool is_host() const noexcept { return is_host_; }
+  /// Whether it lasts as long as the process, so that its storages can save the count that all threads would fight
+  /// over.
+  bool is_permanent() const noexcept { return is_permanent_; }
+  /// Before it has any storage.
+  void make_permanent() noexcept {
+    retain();
+    is_permanent_ = true;
+  }
   bool is_asynchronous() const noexcept { return queues_[0]->is_asynchronous(); }
   /// Whether its streams belong to the process that this one was forked from. Clean-up must then leave it alone, since
   /// threads that are gone may hold its locks.
@@ -51,6 +59,7 @@ class DeviceState final : public Counted {
   std::shared_ptr<BackendDevice> backend_;
   std::string id_;
   bool is_host_;
+  bool is_permanent_ = is_host_;
   int opened_at_ = fork_depth();
   std::mutex mutex_;
   std::array<std::unique_ptr<Queue>, max_queues> queues_;

@@ -86,6 +86,7 @@ Device LoadedPlugin::open(int ordinal) {
     fail<DeviceError>("{} cannot be used: {} calls it '{}'; make the file's name and the id agree", id, path_,
                       device.id());
   }
+  device.state().make_permanent();
   return opened_[ordinal].emplace(device);
 }
 

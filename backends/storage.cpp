@@ -25,15 +25,14 @@ void mark_used([[maybe_unused]] const Pool::Block& block, [[maybe_unused]] std::
 
 }  // namespace
 
-// The host outlives everything, so its storage saves the shared count that all threads would fight over.
 Storage::Storage(DeviceState& device, std::size_t bytes) noexcept
     : device_(device), bytes_(bytes), generation_(present_generation.load(std::memory_order_relaxed)) {
-  if (!device.is_host()) device.retain();
+  if (!device.is_permanent()) device.retain();
 }
 
 Storage::~Storage() {
   if (block_ != nullptr) deallocate();
-  if (!device_.is_host()) device_.release();
+  if (!device_.is_permanent()) device_.release();
 }
 
 void Storage::deallocate() noexcept {

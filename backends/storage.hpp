@@ -122,8 +122,9 @@ class Storage final : public Counted, public Recycled<Storage> {
     return false;
   }
 
-  /// All that compiled steps keep with a storage.
+  /// All that compiled steps keep with a storage: who uses it, and its number in the piece that made it.
   std::atomic<Claims> claims = 0;
+  std::atomic<std::uint32_t> place_in_piece = 0;
 
   [[noreturn]] static void fail_without_memory();
 

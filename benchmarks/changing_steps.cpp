@@ -151,8 +151,8 @@ Row long_lists(bool /*on_gpu*/) {
     const auto ends = [](const std::vector<tn::Tensor>& all) { return all.front() + all.back(); };
     const auto total = [](const std::vector<tn::Tensor>& all) { return tn::stack(all).sum(0); };
     const auto time = [&](const std::string& name, const auto& step) {
-      mean_time(3, [&] { step(list); });
-      row[name + "_" + std::to_string(count) + "_us"] = mean_time(5, [&] { step(list); });
+      mean_time(20, [&] { step(list); });
+      row[name + "_" + std::to_string(count) + "_us"] = mean_time(100, [&] { step(list); });
     };
     time("ends", tn::compile(ends));
     time("frozen_ends", tn::compile(ends, {.freeze = true}));

@@ -20,6 +20,26 @@ std::size_t first_mismatch(std::span<const std::int64_t> words, const std::vecto
   return std::ranges::mismatch(words, known).in1 - words.begin();
 }
 
+/// In the time of one allocation. Eager code allocates each temporary and moves its bytes; a trace holds each older
+/// tensor, and ends each piece.
+std::int64_t gain_on_host(const Piece& piece, const Graph& planned) {
+  constexpr std::size_t bytes_in_that_time = 1024;
+  constexpr std::int64_t for_a_piece = 4;
+  std::int64_t gain = static_cast<std::int64_t>(piece.size()) - for_a_piece;
+  for (const Step& step : planned.steps) {
+    if (!step.device->is_host()) return INT32_MAX;
+    gain -= step.kind == OpKind::Batch ? std::ssize(step.members) : 1;
+  }
+  const std::vector<std::vector<int>> users = planned.users();
+  for (std::size_t number = 0; number < piece.buffers().size(); ++number) {
+    const Piece::Buffer& buffer = piece.buffers()[number];
+    const std::size_t unmoved = users[number].empty() ? buffer.storage->bytes() : 0;
+    if (buffer.is_temporary) gain += 1 + static_cast<std::int64_t>(unmoved / bytes_in_that_time);
+    if (!buffer.is_new()) --gain;
+  }
+  return gain;
+}
+
 }  // namespace
 
 PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* relative, std::string why)
@@ -47,6 +67,7 @@ PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* rel
   if (!structure_can_resize()) lineage_.reset();
   if (lineage_) lineage_->seal();
   journal_.emplace(executable_->graph());
+  gain_ = gain_on_host(piece, executable_->graph());
 }
 
 bool PiecePlan::has_structure_of(const Piece& piece) const { return std::ranges::equal(piece.structure(), structure_); }

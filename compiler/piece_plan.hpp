@@ -27,6 +27,8 @@ class PiecePlan : Scope {
   /// False if no plan of this structure can be resized.
   bool structure_can_resize() const noexcept { return collectives_.empty() && !executable_->has_fallbacks(); }
   bool uses(const Session& session) const;
+  /// About how much faster than eager code it is, with its tracing, in the time of one allocation on the host.
+  std::int64_t gain() const noexcept { return gain_; }
   const std::string& why() const noexcept { return why_; }
   Executable& executable() const noexcept { return *executable_; }
   Journal& journal() noexcept { return *journal_; }
@@ -49,6 +51,7 @@ class PiecePlan : Scope {
   std::unique_ptr<Lineage> lineage_;
   std::unique_ptr<Executable> executable_;
   std::optional<Journal> journal_;
+  std::int64_t gain_ = 0;
   bool fits_sizes_ = true;
 };
 

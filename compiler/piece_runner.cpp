@@ -13,6 +13,12 @@ namespace {
 constexpr std::size_t max_reports = 256;
 
 std::uint64_t hash_of(std::span<const std::int64_t> words, std::uint64_t hash = 0) {
+  // Four chains, since each multiplication waits for the one before.
+  std::array<std::uint64_t, 4> chains{hash};
+  for (; words.size() >= chains.size(); words = words.subspan(chains.size())) {
+    for (std::size_t i = 0; i < chains.size(); ++i) chains[i] = mix_hash(chains[i], words[i]);
+  }
+  for (const std::uint64_t chain : chains) hash = mix_hash(hash, static_cast<std::int64_t>(chain));
   for (const std::int64_t word : words) hash = mix_hash(hash, word);
   return hash;
 }
@@ -162,6 +168,7 @@ void PieceRunner::report(const Piece& piece, const Choice& choice, const char* e
   const bool is_served = choice.how == How::Replayed || choice.how == How::Resized;
   is_replay_ &= is_served;
   policy_.count_launches(piece.size(), is_served || piece.is_deterministic());
+  if (choice.plan && !piece.is_deterministic()) policy_.count_gain(choice.plan->gain());
   stats_.resized_pieces += choice.how == How::Resized ? 1 : 0;
   stats_.unplanned_pieces += choice.how == How::Unplanned ? 1 : 0;
   if (ended_by != nullptr) {

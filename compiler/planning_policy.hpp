@@ -25,14 +25,17 @@ class PlanningPolicy {
   bool begin_call() noexcept {
     if (++call_ % calls_per_credit == 0) credit_ = std::min(credit_ + 1, max_credit);
     served_ = unserved_ = 0;
+    gain_ = 0;
     if (calls_to_skip_ == 0) return true;
     --calls_to_skip_;
     return false;
   }
   /// `is_served` if a plan was there for the launches, or if their trace was the same in the call before.
   void count_launches(std::size_t count, bool is_served) noexcept { (is_served ? served_ : unserved_) += count; }
+  /// See `PiecePlan::gain`.
+  void count_gain(std::int64_t gain) noexcept { gain_ += gain; }
   void end_traced_call() noexcept {
-    vain_calls_ = 4 * served_ < unserved_ ? vain_calls_ + 1 : 0;
+    vain_calls_ = 4 * served_ < unserved_ || gain_ < -tolerated_loss ? vain_calls_ + 1 : 0;
     // Two calls in a row are traced, so that a step that has become steady shows.
     if (vain_calls_ >= patience && vain_calls_ % 2 == 0) calls_to_skip_ = std::min(4 * vain_calls_, max_skipped);
   }
@@ -75,6 +78,7 @@ class PlanningPolicy {
   static constexpr std::size_t max_history = 4096;
   static constexpr std::uint64_t patience = 12;
   static constexpr std::uint64_t max_skipped = 96;
+  static constexpr std::int64_t tolerated_loss = 32;  ///< A few microseconds, for which a step stays predictable.
 
   std::uint64_t call_ = 0;
   int unproven_ = 0;
@@ -82,6 +86,7 @@ class PlanningPolicy {
   std::unordered_map<std::uint64_t, Sightings> history_;
   std::size_t served_ = 0;
   std::size_t unserved_ = 0;
+  std::int64_t gain_ = 0;
   std::uint64_t vain_calls_ = 0;
   std::uint64_t calls_to_skip_ = 0;
 };

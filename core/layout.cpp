@@ -33,11 +33,11 @@ std::int64_t checked_count(const char* op, const Shape& shape) {
   return element_count(shape);
 }
 
-Shape infer_shape(const char* op, Shape shape, std::int64_t count) {
-  const Shape asked = shape;
+Shape infer_shape(const char* op, const Shape& asked, std::int64_t count) {
+  Shape shape = asked;
   std::int64_t* unknown = std::find(shape.begin(), shape.end(), -1);
-  if (std::count(shape.begin(), shape.end(), -1) > 1) fail<ShapeError>("{}: shape {} has more than one -1", op, asked);
   if (unknown != shape.end()) {
+    if (std::count(unknown, shape.end(), -1) > 1) fail<ShapeError>("{}: shape {} has more than one -1", op, asked);
     *unknown = 1;
     const std::int64_t known = checked_count(op, shape);
     if (known == 0) fail<ShapeError>("{}: the -1 in shape {} could be any size", op, asked);
@@ -47,25 +47,9 @@ Shape infer_shape(const char* op, Shape shape, std::int64_t count) {
   return shape;
 }
 
-namespace {
-
-std::size_t wrap_axis(const char* op, std::int64_t axis, std::size_t choices, const Shape& shape) {
-  const auto count = static_cast<std::int64_t>(choices);
-  if (axis < -count || axis >= count) {
-    fail<ShapeError>("{}: axis {} is out of range for shape {}; it must lie in [{}, {}]", op, axis, shape, -count,
-                     count - 1);
-  }
-  return static_cast<std::size_t>(axis < 0 ? axis + count : axis);
-}
-
-}  // namespace
-
-std::size_t checked_axis(const char* op, std::int64_t axis, const Shape& shape) {
-  return wrap_axis(op, axis, std::max<std::size_t>(shape.size(), 1), shape);
-}
-
-std::size_t checked_new_axis(const char* op, std::int64_t axis, const Shape& shape) {
-  return wrap_axis(op, axis, shape.size() + 1, shape);
+void fail_axis(const char* op, std::int64_t axis, std::int64_t choices, const Shape& shape) {
+  fail<ShapeError>("{}: axis {} is out of range for shape {}; it must lie in [{}, {}]", op, axis, shape, -choices,
+                   choices - 1);
 }
 
 AxisMask checked_axes(const char* op, const Axes& axes, const Shape& shape) {
@@ -95,25 +79,6 @@ std::int64_t reduced_count(const Shape& shape, AxisMask axes) noexcept {
   std::int64_t count = 1;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) count *= has_axis(axes, axis) ? shape[axis] : 1;
   return count;
-}
-
-Strides contiguous_strides(const Shape& shape) {
-  Strides strides = shape;
-  std::int64_t step = 1;
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    strides[axis] = step;
-    step *= std::max<std::int64_t>(shape[axis], 1);
-  }
-  return strides;
-}
-
-bool is_contiguous(const Shape& shape, const Strides& strides) noexcept {
-  std::int64_t step = 1;
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    if (shape[axis] != 1 && strides[axis] != step) return element_count(shape) == 0;
-    step *= shape[axis];
-  }
-  return true;
 }
 
 bool is_dense(const Shape& shape, const Strides& strides) {

@@ -33,13 +33,22 @@ inline std::int64_t element_count(const Shape& shape) noexcept {
 /// The number of elements; throws `ShapeError` for a negative size, too many axes, or bytes that overflow.
 std::int64_t checked_count(const char* op, const Shape& shape);
 
-/// Replaces a -1 so that `shape` has `count` elements, or throws `ShapeError`.
-Shape infer_shape(const char* op, Shape shape, std::int64_t count);
+/// Replaces a -1 so that the shape has `count` elements, or throws `ShapeError`.
+Shape infer_shape(const char* op, const Shape& asked, std::int64_t count);
 
+[[noreturn]] void fail_axis(const char* op, std::int64_t axis, std::int64_t choices, const Shape& shape);
+inline std::size_t wrapped_axis(const char* op, std::int64_t axis, std::int64_t choices, const Shape& shape) {
+  if (axis < -choices || axis >= choices) fail_axis(op, axis, choices, shape);
+  return static_cast<std::size_t>(axis < 0 ? axis + choices : axis);
+}
 /// Wraps a negative axis. A tensor without axes takes 0 and -1, as in PyTorch.
-std::size_t checked_axis(const char* op, std::int64_t axis, const Shape& shape);
+inline std::size_t checked_axis(const char* op, std::int64_t axis, const Shape& shape) {
+  return wrapped_axis(op, axis, shape.empty() ? 1 : std::ssize(shape), shape);
+}
 /// Wraps a negative position of a new axis.
-std::size_t checked_new_axis(const char* op, std::int64_t axis, const Shape& shape);
+inline std::size_t checked_new_axis(const char* op, std::int64_t axis, const Shape& shape) {
+  return wrapped_axis(op, axis, std::ssize(shape) + 1, shape);
+}
 /// No axes means all of them.
 AxisMask checked_axes(const char* op, const Axes& axes, const Shape& shape);
 
@@ -47,8 +56,25 @@ AxisMask checked_axes(const char* op, const Axes& axes, const Shape& shape);
 Shape reduced_shape(const Shape& shape, AxisMask axes, bool keepdim = true);
 std::int64_t reduced_count(const Shape& shape, AxisMask axes) noexcept;
 
-Strides contiguous_strides(const Shape& shape);
-bool is_contiguous(const Shape& shape, const Strides& strides) noexcept;
+inline Strides contiguous_strides(const Shape& shape) {
+  Strides strides = shape;
+  std::int64_t step = 1;
+  for (std::int64_t* stride = strides.end(); stride != strides.begin();) {
+    const std::int64_t size = std::exchange(*--stride, step);
+    if (size > 1) step *= size;
+  }
+  return strides;
+}
+
+inline bool is_contiguous(const Shape& shape, const Strides& strides) noexcept {
+  std::int64_t step = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] != 1 && strides[axis] != step) return element_count(shape) == 0;
+    step *= shape[axis];
+  }
+  return true;
+}
+
 /// Contiguous after some permutation of the axes.
 bool is_dense(const Shape& shape, const Strides& strides);
 /// `strides` if they are dense, else the contiguous ones.

@@ -16,7 +16,7 @@
 
 namespace tenon::detail {
 
-/// A base that keeps each thread's freed `T`s for its next ones. A step frees hundreds at once, far more than malloc's
+/// A base that keeps each thread's freed `T`s for its next ones. A step frees thousands at once, far more than malloc's
 /// own thread cache holds.
 template <class T>
 class Recycled {
@@ -36,6 +36,8 @@ class Recycled {
  private:
   friend T;
   Recycled() = default;
+
+  static constexpr std::size_t kept_bytes = 2 << 20;
 
   struct Link {
     Link* next;
@@ -58,7 +60,7 @@ class Recycled {
 #else
     if (std::exchange(list.was_opened, true)) return false;
     thread_local const Closer closer;
-    list.room = 1024;
+    list.room = static_cast<int>(kept_bytes / sizeof(T));
     return true;
 #endif
   }

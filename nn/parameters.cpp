@@ -2,21 +2,17 @@
 
 #include "nn/parameters.hpp"
 
+#include "core/address_index.hpp"
 #include "runtime/primitives.hpp"
-
-#include <memory_resource>
-#include <unordered_set>
 
 namespace tenon::detail {
 
 TensorList without_duplicates(const TensorList& tensors) {
-  std::array<std::byte, 2048> first_block;
-  std::pmr::monotonic_buffer_resource memory(first_block.data(), first_block.size());
-  std::pmr::unordered_set<const TensorImpl*> seen(tensors.size(), &memory);
+  AddressIndex seen;
   TensorList distinct;
   distinct.reserve(tensors.size());
-  for (const Tensor& x : tensors) {
-    if (seen.insert(&x.impl()).second) distinct.push_back(x);
+  for (int i = 0; i < std::ssize(tensors); ++i) {
+    if (seen.insert(&tensors[i].impl(), i) == i) distinct.push_back(tensors[i]);
   }
   return distinct;
 }

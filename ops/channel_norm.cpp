@@ -84,6 +84,8 @@ ChannelNorm ChannelNorm::over_groups(const Tensor& x, double eps, DType dtype) {
   return norm;
 }
 
+void ChannelNorm::describe(LibraryLoop& loop) const { loop.add_to_key(formulas_, eps_, dtype_, sums_, each_, groups_); }
+
 std::int64_t ChannelNorm::count() const {
   return reduced_count(sums_.shape, sums_.reduced_axes | groups_.reduced_axes);
 }
@@ -121,7 +123,7 @@ Tensor ChannelNorm::standardized(const Tensor& x, const ChannelStatistics& stati
   }
   if (!is_taped({x, weight, bias})) return out;
   const Operands inputs{x, weight, bias, statistics.mean, statistics.residue, statistics.variance};
-  Node& node = tape(out, formulas_->op, inputs, [norm = *this](Backward& pass) {
+  const auto rule = [](Backward& pass, const ChannelNorm& norm) {
     const Tensor input = pass.input(0);
     ChannelStatistics saved{pass.input(3), pass.input(4), pass.input(5)};
     // The saved statistics have no history, which a gradient that will be differentiated again needs.
@@ -130,7 +132,8 @@ Tensor ChannelNorm::standardized(const Tensor& x, const ChannelStatistics& stati
       saved.variance = norm.pooled(norm.total(square(input - saved.mean - saved.residue)));
     }
     norm.differentiate(pass, input, saved, pass.input(1));
-  });
+  };
+  Node& node = tape(out, formulas_->op, inputs, RuleWith(rule, *this));
   for (const std::size_t position : {0U, 1U, 3U, 4U, 5U}) node.save_input(position, *inputs[position]);
   return out;
 }

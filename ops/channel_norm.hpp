@@ -23,6 +23,7 @@ class ChannelNorm {
   /// Of the elements that share statistics.
   std::int64_t count() const;
   const Shape& channel_shape() const noexcept { return each_.shape; }
+  void describe(LibraryLoop& loop) const;
 
   /// Off the tape.
   ChannelStatistics statistics(const Tensor& x) const;

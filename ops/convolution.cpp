@@ -33,16 +33,17 @@ class Contraction {
     Tensor out = make_tensor(run(wanted, view_of(a), view_of(b)));
     if (!is_taped({a, b})) return out;
 
-    Node& node = tape(out, op, {a, b}, [self = *this, wanted](Backward& pass) {
-      const std::array roles = others(wanted);
+    const auto rule = [](Backward& pass, const Contraction& self, Role made) {
+      const std::array roles = others(made);
       for (const std::size_t input : {0U, 1U}) {
         if (!pass.needs[input]) continue;
         Parts known;
-        known.at(wanted) = pass.grad();
+        known.at(made) = pass.grad();
         known.at(roles.at(1 - input)) = pass.input(1 - input);
         pass.gradients[input] = self(roles.at(input), known);
       }
-    });
+    };
+    Node& node = tape(out, op, {a, b}, RuleWith(rule, *this, wanted));
     if (node.edges[1]) node.save_input(0, a);
     if (node.edges[0]) node.save_input(1, b);
     return out;
@@ -55,6 +56,8 @@ class Contraction {
     const std::array views{layout(others(wanted)[0]), layout(others(wanted)[1]), layout(wanted)};
     return has_kernel(current_session(), {header(wanted), {views.data(), &views[1]}, {&views[2]}});
   }
+
+  void describe(LibraryLoop& loop) const { loop.add_to_key(window, shapes[Image], shapes[Weight], shapes[Result]); }
 
   const char* op;
   Window window;

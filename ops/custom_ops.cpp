@@ -52,7 +52,7 @@ Tensor with_hidden_inputs(const char* op, const Tensor& gradient, const TensorLi
   Operands operands{gradient};
   operands.append(hidden);
   if (!gradient.defined() || !is_taped(borrow(hidden))) return gradient;
-  Tensor guarded = alias(gradient, view_of(gradient));
+  Tensor guarded = alias(gradient, View(view_of(gradient)));
   tape(guarded, op, operands, [](Backward& pass) {
     if (std::find(pass.needs.begin() + 1, pass.needs.end(), true) != pass.needs.end()) {
       fail<AutogradError>(

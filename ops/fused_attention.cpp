@@ -28,19 +28,26 @@ bool is_aligned(const View& x) {
 
 /// [batch, heads, length, features].
 Shape heads_shape(const Tensor& x) {
-  const std::int64_t heads = x.dim() > 2 ? x.size(-3) : 1;
-  return {x.numel() / heads / x.size(-2) / x.size(-1), heads, x.size(-2), x.size(-1)};
+  const Shape& shape = x.shape();
+  const std::size_t rank = shape.size();
+  if (rank == 4) return shape;
+  const std::int64_t heads = rank > 2 ? shape[rank - 3] : 1;
+  return {element_count(shape) / heads / shape[rank - 2] / shape[rank - 1], heads, shape[rank - 2], shape[rank - 1]};
 }
 
 /// In the shape of `heads_shape`, if kernels can read it in place.
 std::optional<View> heads_in_place(const Tensor& x) {
   View heads = view_of(x);
-  const std::optional<Strides> strides = reshaped_strides(heads.shape, heads.strides, heads_shape(x));
-  if (!strides) return std::nullopt;
-  if (heads.shape != heads_shape(x)) heads.strides = *strides;
-  heads.shape = heads_shape(x);
+  if (heads.shape.size() != 4) {
+    const std::optional<Strides> strides = reshaped_strides(heads.shape, heads.strides, heads_shape(x));
+    if (!strides) return std::nullopt;
+    heads.strides = *strides;
+    heads.shape = heads_shape(x);
+  }
   return is_aligned(heads) ? std::optional(heads) : std::nullopt;
 }
+
+bool is_heads(const Tensor& x) { return x.dim() == 4 && is_aligned(view_of(x)); }
 
 Tensor as_heads(const Tensor& x) {
   if (heads_in_place(x)) return reshaped(x, heads_shape(x));
@@ -66,6 +73,12 @@ View allocated(const Route& route, const View& layout) {
 struct AttentionSettings {
   backend::AttentionAttributes attributes;
   backend::KernelOptions options;
+
+  void describe(LibraryLoop& loop) const {
+    const auto& [causal, scale, lower_right, has_mask, dropout_p] = attributes;
+    const auto& [allow_tf32, deterministic, is_replayed] = options;
+    loop.add_to_key(causal, scale, lower_right, has_mask, dropout_p, allow_tf32, deterministic, is_replayed);
+  }
 };
 
 /// Query, key, value, mask and the two seeds; those that are absent are undefined, or have no axes.
@@ -74,7 +87,9 @@ using AttentionViews = std::array<View, RoleCount>;
 
 AttentionViews views_of(const TensorList& operands) {
   AttentionViews views;
-  std::ranges::transform(operands, views.begin(), [](const Tensor& x) { return x.defined() ? view_of(x) : View(); });
+  for (std::size_t role = 0; role < operands.size(); ++role) {
+    if (operands[role].defined()) views.at(role) = view_of(operands[role]);
+  }
   return views;
 }
 
@@ -107,18 +122,20 @@ Tensor seeds_by_heads(const Tensor& seeds) { return seeds.defined() ? reshaped(s
 
 /// The operands of both launches. Results start as layouts without storage.
 struct AttentionLaunches {
-  AttentionLaunches(const AttentionSettings& chosen, const AttentionViews& given, bool differentiates_mask)
+  AttentionLaunches(const AttentionSettings& chosen, AttentionViews given)
       : settings(chosen),
-        operands(given),
-        out(layout_like(given[Query], given[Value].shape[3],
-                        has_heads_side_by_side(given[Query]) || has_heads_side_by_side(given[Value]))),
-        grad(out),
+        operands(std::move(given)),
+        out(layout_like(operands[Query], operands[Value].shape[3],
+                        has_heads_side_by_side(operands[Query]) || has_heads_side_by_side(operands[Value]))),
         statistics(
-            dense_layout({out.shape[0], out.shape[1], out.shape[2], chosen.attributes.has_mask ? 2 : 1}, float32)) {
-    for (const View& x : std::span(given).first(3))
+            dense_layout({out.shape[0], out.shape[1], out.shape[2], chosen.attributes.has_mask ? 2 : 1}, float32)) {}
+
+  void lay_out_gradients(bool differentiates_mask) {
+    grad = out;
+    for (const View& x : std::span(operands).first(3))
       gradients.push_back(layout_like(x, x.shape[3], has_heads_side_by_side(x)));
     if (differentiates_mask)
-      gradients.push_back(dense_layout({out.shape[0], out.shape[1], out.shape[2], given[Key].shape[2]}, out.dtype));
+      gradients.push_back(dense_layout({out.shape[0], out.shape[1], out.shape[2], operands[Key].shape[2]}, out.dtype));
   }
 
   Launch forward() const { return launch(OpKind::Attention, {}, {&out, &statistics}); }
@@ -168,7 +185,8 @@ void attention_backward(const AttentionSettings& settings, Backward& pass) {
                             saved(QuerySeeds, drops), saved(KeySeeds, drops)};
   if (modes.gradients) return differentiate_in_blocks(settings.attributes, operands, pass);
   const Route route = Route::for_matmul();
-  AttentionLaunches launches(settings, views_of(operands), pass.needs[Mask]);
+  AttentionLaunches launches(settings, views_of(operands));
+  launches.lay_out_gradients(pass.needs[Mask]);
   launches.out = view_of(pass.output(0));
   launches.statistics = view_of(pass.output(1));
   const View& given = view_of(pass.grad());
@@ -211,21 +229,29 @@ Tensor attend_fused(const Attention& attention) {
   AttentionViews layouts = views_of(operands);
   for (const AttentionRole role : {Query, Key, Value}) {
     const Tensor& x = operands[role];
-    layouts[role] = heads_in_place(x).value_or(dense_layout(heads_shape(x), x.dtype()));
+    if (!is_heads(x)) layouts[role] = heads_in_place(x).value_or(dense_layout(heads_shape(x), x.dtype()));
   }
-  const AttentionLaunches asked(settings, layouts, is_taped({operands[Mask]}));
-  if (!has_kernel(session, asked.forward()) || (needs_backward && !has_kernel(session, asked.backward()))) return {};
+  AttentionLaunches launches(settings, std::move(layouts));
+  if (!has_kernel(session, launches.forward())) return {};
+  if (needs_backward) {
+    launches.lay_out_gradients(is_taped({operands[Mask]}));
+    if (!has_kernel(session, launches.backward())) return {};
+  }
 
-  for (const AttentionRole role : {Query, Key, Value}) operands[role] = as_heads(operands[role]);
-  AttentionLaunches launches(settings, views_of(operands), false);
+  for (const AttentionRole role : {Query, Key, Value}) {
+    if (is_heads(operands[role])) continue;
+    operands[role] = as_heads(operands[role]);
+    launches.operands[role] = view_of(operands[role]);
+  }
   launches.out = allocated(route, launches.out);
   launches.statistics = allocated(route, launches.statistics);
   route.run(launches.forward());
   const Tensor out = make_tensor(launches.out);
   if (needs_backward) {
     const Tensor statistics = make_tensor(launches.statistics);
-    Node& node = tape(out, fused_attention_op, borrow(operands),
-                      [settings](Backward& pass) { attention_backward(settings, pass); });
+    Node& node =
+        tape(out, fused_attention_op, borrow(operands),
+             RuleWith([](Backward& pass, const AttentionSettings& kept) { attention_backward(kept, pass); }, settings));
     node.add_output(statistics);
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (operands[i].defined()) node.save_input(i, operands[i]);

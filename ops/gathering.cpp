@@ -121,16 +121,17 @@ Tensor Scatter::applied_to(const Tensor& x) const {
   route.run(copy_launch(view_of(result), view_of(x), op));
   write(result);
   if (!is_taped({x, source})) return result;
-  tape(result, op, {x, source, index}, [axis = axis, accumulate = accumulate](Backward& pass) {
+  const auto rule = [](Backward& pass, std::size_t along, bool adds) {
     const Tensor& grad = pass.grad();
     const Tensor at = pass.input(2);
     pass.gradients[0] = grad;
-    if (pass.needs[0] && !accumulate) {
+    if (pass.needs[0] && !adds) {
       pass.gradients[0] =
-          Scatter{pass.node.name, axis, at, repeated_number(0, grad, at.shape()), false}.applied_to(grad);
+          Scatter{pass.node.name, along, at, repeated_number(0, grad, at.shape()), false}.applied_to(grad);
     }
-    if (pass.needs[1]) pass.gradients[1] = gathered(pass.node.name, with_an_axis(grad), axis, at);
-  }).save_input(2, index);
+    if (pass.needs[1]) pass.gradients[1] = gathered(pass.node.name, with_an_axis(grad), along, at);
+  };
+  tape(result, op, {x, source, index}, RuleWith(rule, axis, accumulate)).save_input(2, index);
   return result;
 }
 

@@ -38,7 +38,7 @@ Tensor as_strided(const Tensor& x, const Shape& shape, const Strides& strides, s
                      shape, strides, view.offset, held);
   }
   if (length == 0) return reshaped(x.flatten().narrow(0, 0, 0), shape);
-  Tensor result = alias(x, view);
+  Tensor result = alias(x, View(view));
   TensorImpl& impl = result.impl();
   if (!impl.base) return result;
   if (!impl.base->view.extent().contains(view.extent())) {

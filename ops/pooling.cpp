@@ -44,6 +44,8 @@ struct PoolGeometry {
     return {on_tape(out, dense, chosen, OpKind::SumPoolGradient), chosen};
   }
 
+  void describe(LibraryLoop& loop) const { loop.add_to_key(window, image, result); }
+
   const char* op;
   Window window;
   Shape image;
@@ -57,10 +59,11 @@ struct PoolGeometry {
   Tensor on_tape(const View& elements, const Tensor& x, const Tensor& taps, OpKind transpose) const {
     Tensor out = make_tensor(elements);
     if (!is_taped({x})) return out;
-    Node& node = tape(out, op, {x, taps}, [self = *this, transpose, has_taps = taps.defined()](Backward& pass) {
+    const auto rule = [](Backward& pass, const PoolGeometry& self, OpKind kind, bool has_taps) {
       const Tensor chosen = has_taps ? pass.input(1) : Tensor();
-      pass.gradients[0] = self.summed(transpose, pass.grad(), chosen, pass.node.edges[0].dtype);
-    });
+      pass.gradients[0] = self.summed(kind, pass.grad(), chosen, pass.node.edges[0].dtype);
+    };
+    Node& node = tape(out, op, {x, taps}, RuleWith(rule, *this, transpose, taps.defined()));
     if (taps.defined()) node.save_input(1, taps);
     return out;
   }

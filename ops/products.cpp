@@ -15,15 +15,20 @@ using namespace detail;
 
 namespace {
 
-/// A stack of matrices, or of their transposes. The flag saves a view, and its node, at every order of derivative.
+/// A borrowed stack of matrices, or of their transposes. The flag saves a view, and its node, at every order of
+/// derivative.
 struct Factor {
-  Tensor matrices;
+  const Tensor& matrices;
   bool is_transposed = false;
 
   Factor flipped() const { return {matrices, !is_transposed}; }
-  View view() const {
+  /// Its own view, or else `spare`.
+  const View& view(std::optional<View>& spare) const {
     const View& stored = view_of(matrices);
-    return is_transposed ? stored.transposed(stored.shape.size() - 2, stored.shape.size() - 1) : stored;
+    if (!is_transposed) return stored;
+    View& flipped = spare.emplace(stored);
+    for (Shape* axes : {&flipped.shape, &flipped.strides}) std::swap(axes->back(), (*axes)[axes->size() - 2]);
+    return flipped;
   }
 };
 
@@ -49,46 +54,79 @@ Tensor sum_of_products(const char* op, const TensorList& lefts, const TensorList
   return product(op, {stacked(lefts), true}, {stacked(rights)});
 }
 
+/// All leading axes as the rows of one matrix.
+Tensor as_rows(const Tensor& x) { return x.dim() == 1 ? x.unsqueeze(0) : x.flatten(0, -2); }
+
 /// For the gradient of a factor: `left` transposed times `right`, or the transpose of that.
 bool postpones(Backward& pass, std::size_t input, const Factor& left, const Factor& right, bool is_transposed) {
   Tensor& total = *pass.totals[input];
-  if (!total.defined() || pass.grad().dim() != 2) return false;
+  if (!total.defined() || total.dim() != 2 || left.matrices.dim() != 2 || right.matrices.dim() != 2) return false;
   const auto matrix = [](const Factor& x) { return x.is_transposed ? x.matrices.t() : x.matrices; };
   return pass.postponed.add(total, pass.node.name, matrix(is_transposed ? right : left),
                             matrix(is_transposed ? left : right), sum_of_products);
 }
 
+/// With `is_folded`, the first factor and the result stand for their `as_rows`.
+void tape_product(const Tensor& result, const char* op, const Factor& a, const Factor& b, const Tensor& bias,
+                  bool is_folded) {
+  const Operands inputs{a.matrices, b.matrices, bias};
+  if (!is_taped(inputs)) return;
+  Node& node =
+      tape(result, op, inputs, [flips_a = a.is_transposed, flips_b = b.is_transposed, is_folded](Backward& pass) {
+        const char* name = pass.node.name;
+        const Tensor grad = is_folded ? as_rows(pass.grad()) : pass.grad();
+        if (pass.needs[0]) {
+          const Factor other{conj(pass.input(1)), flips_b};
+          if (!postpones(pass, 0, {grad, true}, other.flipped(), flips_a)) {
+            const Tensor gradient = left_gradient(name, {grad}, flips_a, other);
+            pass.gradients[0] = is_folded ? reshaped(gradient, pass.node.edges[0].shape) : gradient;
+          }
+        }
+        if (pass.needs[1]) {
+          const Factor other{conj(is_folded ? as_rows(pass.input(0)) : pass.input(0)), flips_a};
+          if (!postpones(pass, 1, other, {grad}, flips_b))
+            pass.gradients[1] = right_gradient(name, {grad}, other, flips_b);
+        }
+        pass.gradients[2] = grad;
+      });
+  if (node.edges[1]) node.save_input(0, a.matrices);
+  if (node.edges[0]) node.save_input(1, b.matrices);
+}
+
 Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
-  const View left = a.view();
-  const View right = b.view();
+  std::array<std::optional<View>, 2> spares;
+  const View& left = a.view(spares[0]);
+  const View& right = b.view(spares[1]);
   Shape shape = batch_of(left.shape);
-  broadcast_into(op, shape, batch_of(right.shape));
-  shape.append(Shape{left.shape[left.shape.size() - 2], right.shape.back()});
+  if (right.shape.size() > 2) broadcast_into(op, shape, batch_of(right.shape));
+  shape.append(std::array{left.shape[left.shape.size() - 2], right.shape.back()});
   checked_count(op, shape);
   const Route route = Route::for_matmul();
   Tensor result = make_tensor(route.allocate(shape, left.dtype));
   multiply(route, op, view_of(result), left, right, bias.defined() ? &view_of(bias) : nullptr);
+  tape_product(result, op, a, b, bias, false);
+  return result;
+}
 
-  const Operands inputs{a.matrices, b.matrices, bias};
-  if (!is_taped(inputs)) return result;
-  Node& node = tape(result, op, inputs, [flips_a = a.is_transposed, flips_b = b.is_transposed](Backward& pass) {
-    const char* name = pass.node.name;
-    if (pass.needs[0]) {
-      const Factor other{conj(pass.input(1)), flips_b};
-      if (!postpones(pass, 0, {pass.grad(), true}, other.flipped(), flips_a)) {
-        pass.gradients[0] = left_gradient(name, {pass.grad()}, flips_a, other);
-      }
-    }
-    if (pass.needs[1]) {
-      const Factor other{conj(pass.input(0)), flips_a};
-      if (!postpones(pass, 1, other, {pass.grad()}, flips_b)) {
-        pass.gradients[1] = right_gradient(name, {pass.grad()}, other, flips_b);
-      }
-    }
-    pass.gradients[2] = pass.grad();
-  });
-  if (node.edges[1]) node.save_input(0, a.matrices);
-  if (node.edges[0]) node.save_input(1, b.matrices);
+/// Each row of `x`, whatever its leading axes, times one matrix. For contiguous rows it makes no view, and one node.
+Tensor product_of_rows(const char* op, const Tensor& x, const Factor& matrix, const Tensor& bias = {}) {
+  const View& given = view_of(x);
+  if (given.shape.size() == 2) return product(op, {x}, matrix, bias);
+  std::optional<View> spare;
+  const View& right = matrix.view(spare);
+  Shape shape = given.shape;
+  shape.back() = right.shape[1];
+  if (!given.is_contiguous() || checked_count(op, shape) == 0 || given.shape.back() == 0)
+    return reshaped(product(op, {as_rows(x)}, matrix, bias), shape);
+  const std::int64_t depth = given.shape.back();
+  const View left{given.storage, {given.numel() / depth, depth}, {depth, 1}, given.offset, given.dtype};
+  const Route route = Route::for_matmul();
+  View out = route.allocate({left.shape[0], shape.back()}, left.dtype);
+  multiply(route, op, out, left, right, bias.defined() ? &view_of(bias) : nullptr);
+  out.strides = contiguous_strides(shape);
+  out.shape = std::move(shape);
+  Tensor result = make_tensor(std::move(out));
+  tape_product(result, op, {x}, matrix, bias, true);
   return result;
 }
 
@@ -97,9 +135,6 @@ void check_dtypes(const char* op, const Tensor& a, const Tensor& b) {
   if (a.dtype() == bool_) fail<DTypeError>("{}: cannot multiply bool tensors; convert with to()", op);
   if (is_floating_point(a.dtype())) require_floating(op, a.dtype());
 }
-
-/// All leading axes as the rows of one matrix.
-Tensor as_rows(const Tensor& x) { return x.dim() == 1 ? x.unsqueeze(0) : x.flatten(0, -2); }
 
 /// The operands of `matmul` as stacks of matrices.
 struct Matmul {
@@ -139,7 +174,7 @@ struct Matmul {
     // One tall product beats many short ones, and gives the shared matrix its gradient without a stack of them.
     const Shape rows{element_count(batch_of(left.shape())) * left.size(-2), left.size(-1)};
     const bool folds = right.dim() == 2 && (is_taped({right}) || reshaped_strides(left.shape(), left.strides(), rows));
-    return reshaped(product(op, {folds ? as_rows(left) : left}, {right}), shape);
+    return reshaped(folds ? product_of_rows(op, left, {right}) : product(op, {left}, {right}), shape);
   }
 
   Tensor stacked_gradient(const Tensor& grad) const {
@@ -233,12 +268,15 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     fail<ShapeError>("linear: bias {} does not match the {} outputs of weight {}", bias.shape(), weight.size(0),
                      weight.shape());
   }
+  const auto run = [](const Tensor& input, const Tensor& matrix, const Tensor& offset) {
+    check_dtypes("linear", input, matrix);
+    if (offset.defined()) require_same_dtype("linear", matrix, offset);
+    return product_of_rows("linear", input, {matrix, true}, offset);
+  };
+  if (!modes.autocast) return run(x, weight, bias);
   const auto [input, matrix, offset] =
       std::array{autocast_lowered(x), autocast_lowered(weight), autocast_lowered(bias)};
-  check_dtypes("linear", input, matrix);
-  if (offset.defined()) require_same_dtype("linear", matrix, offset);
-  if (x.dim() == 2) return product("linear", {input}, {matrix, true}, offset);
-  return reshaped(product("linear", {as_rows(input)}, {matrix, true}, offset), linear_shape(x, weight));
+  return run(input, matrix, offset);
 }
 
 LinearGradients linear_backward(const Tensor& grad_output, const Tensor& x, const Tensor& weight,

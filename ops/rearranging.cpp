@@ -35,17 +35,20 @@ Tensor joined(const char* op, const TensorList& pieces, std::size_t axis, DType 
   }
   checked_count(op, shape);
   const Route route(views);
-  const View whole = route.allocate(shape, format_strides(shape, format), dtype);
+  Tensor result = make_tensor(route.allocate(shape, format_strides(shape, format), dtype));
+  View place = view_of(result);
   for (std::size_t i = 0; i < views.size(); ++i) {
-    route.run(copy_launch(whole.sliced(axis, starts[i], views[i]->shape[axis]), *views[i], op));
+    place.shape[axis] = views[i]->shape[axis];
+    place.offset = starts[i] * place.strides[axis];
+    route.run(copy_launch(place, *views[i], op));
   }
-  Tensor result = make_tensor(whole);
   if (const Operands operands = borrow(pieces); is_taped(operands)) {
-    tape(result, op, operands, [starts, along = static_cast<std::int64_t>(axis)](Backward& pass) {
-      for (std::size_t i = 0; i < starts.size(); ++i) {
-        if (pass.needs[i]) pass.gradients[i] = pass.grad().narrow(along, starts[i], pass.node.edges[i].shape[along]);
+    const auto rule = [](Backward& pass, const Shape& firsts, std::int64_t along) {
+      for (std::size_t i = 0; i < firsts.size(); ++i) {
+        if (pass.needs[i]) pass.gradients[i] = pass.grad().narrow(along, firsts[i], pass.node.edges[i].shape[along]);
       }
-    });
+    };
+    tape(result, op, operands, RuleWith(rule, starts, static_cast<std::int64_t>(axis)));
   }
   return result;
 }
@@ -63,10 +66,11 @@ Tensor surrounded(const Tensor& x, const Shape& shape, const Shape& starts, Scal
   View inside = whole;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) inside = inside.sliced(axis, starts[axis], x.shape()[axis]);
   copy_elements(inside, view_of(x), "pad");
-  return taped(make_tensor(whole), "pad", x, [starts, sizes = x.shape()](Tensor grad) {
-    for (std::int64_t axis = 0; axis < std::ssize(sizes); ++axis) grad = grad.narrow(axis, starts[axis], sizes[axis]);
+  const auto rule = [](Tensor grad, const Shape& firsts, const Shape& sizes) {
+    for (std::int64_t axis = 0; axis < std::ssize(sizes); ++axis) grad = grad.narrow(axis, firsts[axis], sizes[axis]);
     return grad;
-  });
+  };
+  return taped(make_tensor(whole), "pad", x, RuleWith(rule, starts, x.shape()));
 }
 
 const Formula& source_position(PadMode mode) {
@@ -111,10 +115,9 @@ Tensor cat(const TensorList& tensors, std::int64_t axis) {
   if (first.empty()) fail<ShapeError>("cat: a tensor of shape [] has no axis to join; use stack()");
   const std::size_t along = checked_axis("cat", axis, first);
   for (const Tensor& x : pieces) {
-    if (x.shape().size() != first.size() ||
-        reduced_shape(x.shape(), axis_bit(along)) != reduced_shape(first, axis_bit(along))) {
-      fail<ShapeError>("cat: shapes {} and {} differ outside axis {}", first, x.shape(), axis);
-    }
+    Shape shape = x.shape();
+    if (along < shape.size()) shape[along] = first[along];
+    if (shape != first) fail<ShapeError>("cat: shapes {} and {} differ outside axis {}", first, x.shape(), axis);
   }
   const auto has_channels_last = [](const Tensor& x) { return format_of(x.shape(), x.strides()) == channels_last; };
   return joined("cat", pieces, along, dtype,
@@ -179,7 +182,8 @@ Tensor flip(const Tensor& x, const Axes& axes) {
   const Route route({&source});
   const View result = route.allocate(source.shape, source.dtype);
   route.run(copy_launch(result, source, "flip"));
-  return taped(make_tensor(result), "flip", x, [axes](const Tensor& grad) { return flip(grad, axes); });
+  return taped(make_tensor(result), "flip", x,
+               RuleWith([](const Tensor& grad, const Axes& same) { return flip(grad, same); }, axes));
 }
 
 Tensor roll(const Tensor& x, const Axes& shifts, const Axes& axes) {

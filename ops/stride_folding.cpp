@@ -24,14 +24,14 @@ Tensor unfolded_rows(const Tensor& rows, const WindowAxis& along, std::int64_t w
   overlapping.strides[3] = 1;
   Tensor unfolded = formula(Domain{overlapping.shape, rows.dtype()},
                             {make_tensor(overlapping), position_operand({width}, {1}, -along.size * channels)});
-  return taped(
-      std::move(unfolded), "unfold", rows, [along, windows, channels, shape = rows.shape()](const Tensor& grad) {
-        const Tensor total = zeros_beside(grad, shape);
-        for (std::int64_t tap = 0; tap < along.size; ++tap) {
-          total.slice(2, tap, {}, along.stride).narrow(2, 0, windows).add_(grad.narrow(3, tap * channels, channels));
-        }
-        return total;
-      });
+  const auto rule = [](const Tensor& grad, const WindowAxis& axis, const Shape& shape) {
+    const Tensor total = zeros_beside(grad, shape);
+    for (std::int64_t tap = 0; tap < axis.size; ++tap) {
+      total.slice(2, tap, {}, axis.stride).narrow(2, 0, grad.size(2)).add_(grad.narrow(3, tap * shape[3], shape[3]));
+    }
+    return total;
+  };
+  return taped(std::move(unfolded), "unfold", rows, RuleWith(rule, along, rows.shape()));
 }
 
 }  // namespace

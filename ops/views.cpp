@@ -32,7 +32,7 @@ Tensor without_axes(const Tensor& x, AxisMask candidates) {
   for (std::size_t axis = view.shape.size(); axis-- > 0;) {
     if (has_axis(candidates, axis) && view.shape[axis] == 1) view = view.selected(axis, 0);
   }
-  return rearranged("squeeze", x, view, [shape = x.shape()](const Tensor& grad) { return reshaped(grad, shape); });
+  return rearranged("squeeze", x, std::move(view), reshaping_to(x.shape()));
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ Tensor reshape(const Tensor& x, const Shape& shape) { return reshaped(x, infer_s
 
 Tensor view(const Tensor& x, const Shape& shape) {
   const Shape target = infer_shape("view", shape, x.numel());
-  if (!reshaped_strides(x.shape(), x.strides(), target)) {
+  if (!x.is_contiguous() && !reshaped_strides(x.shape(), x.strides(), target)) {
     fail<ShapeError>("view: shape {} with strides {} cannot be seen as {}; use reshape()", x.shape(), x.strides(),
                      target);
   }
@@ -67,8 +67,7 @@ Tensor squeeze(const Tensor& x, const Axes& axes) {
 Tensor unsqueeze(const Tensor& x, std::int64_t axis) {
   View view = view_of(x).unsqueezed(checked_new_axis("unsqueeze", axis, x.shape()));
   checked_count("unsqueeze", view.shape);
-  return rearranged("unsqueeze", x, std::move(view),
-                    [shape = x.shape()](const Tensor& grad) { return reshaped(grad, shape); });
+  return rearranged("unsqueeze", x, std::move(view), reshaping_to(x.shape()));
 }
 
 Tensor transpose(const Tensor& x, std::int64_t a, std::int64_t b) {
@@ -90,7 +89,8 @@ Tensor permute(const Tensor& x, const Axes& order) {
     view.strides[axis] = x.strides()[from];
     inverse[from] = static_cast<std::int64_t>(axis);
   }
-  return rearranged("permute", x, std::move(view), [inverse](const Tensor& grad) { return permute(grad, inverse); });
+  return rearranged("permute", x, std::move(view),
+                    RuleWith([](const Tensor& grad, const Axes& back) { return permute(grad, back); }, inverse));
 }
 
 Tensor expand(const Tensor& x, const Shape& shape) {
@@ -166,16 +166,17 @@ std::vector<Tensor> split(const Tensor& x, const Shape& sizes, std::int64_t axis
   }
   if (!is_taped({x})) return pieces;
   // One node for all pieces, so that their gradients are joined, not added to zeros.
-  const Ref<Node> node = make_node("split", {x}, [sizes, along](Backward& pass) {
+  const auto rule = [](Backward& pass, const Shape& lengths, std::size_t joined) {
     const Tensor& known = *std::ranges::find_if(pass.grad_outputs, &Tensor::defined);
     TensorList parts = pass.grad_outputs;
     Shape shape = known.shape();
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      shape[along] = sizes[i];
+      shape[joined] = lengths[i];
       if (!parts[i].defined()) parts[i] = expanded(zeros_beside(known, {}), shape);
     }
-    pass.gradients[0] = cat(parts, static_cast<std::int64_t>(along));
-  });
+    pass.gradients[0] = cat(parts, static_cast<std::int64_t>(joined));
+  };
+  const Ref<Node> node = make_node("split", {x}, RuleWith(rule, sizes, along));
   for (const Tensor& piece : pieces) node->add_output(piece);
   return pieces;
 }

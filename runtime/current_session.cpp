@@ -99,7 +99,7 @@ std::optional<DType> session_autocast() noexcept {
   return stack->fallback ? stack->fallback->autocast() : std::nullopt;
 }
 
-Session& current_session() {
+[[gnu::noinline]] static Session& find_current_session() {
   SessionStack& stack = session_stack();
   // The last handle may have died on another thread.
   while (!stack.entries.empty() && !stack.entries.back().is_live()) stack.entries.pop_back();
@@ -111,6 +111,13 @@ Session& current_session() {
     [[maybe_unused]] static const int watches_forks = pthread_atfork(nullptr, nullptr, drop_inherited_fallback);
   }
   return *stack.fallback;
+}
+
+Session& current_session() {
+  const SessionStack* const stack = modes.sessions;
+  if (stack == nullptr) return find_current_session();
+  if (stack->entries.empty()) return stack->fallback ? *stack->fallback : find_current_session();
+  return stack->entries.back().is_live() ? *stack->entries.back().session : find_current_session();
 }
 
 Ref<Session> open_current_session(const DeviceChoice& choice, const SessionOptions& options) {

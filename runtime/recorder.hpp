@@ -14,26 +14,46 @@ class HostFlag;
 /// One of the library's own loops, such as an optimizer's step. Its launches depend on nothing but these fields, the
 /// thread's modes and its session, so a recorder that has seen them before can add the launches by itself.
 struct LibraryLoop {
-  template <class... Integers>
-  void add_to_key(Integers... values) {
-    key.append(std::array{static_cast<std::int64_t>(values)...});
-  }
-  void add_to_key(const Shape& shape) {
-    key.push_back(std::ssize(shape));
-    key.append(shape);
+  /// Takes integers, enums, doubles, addresses that last, shapes, and whatever has a `describe(loop)`.
+  template <class... Settings>
+  void add_to_key(const Settings&... settings) {
+    if constexpr (((std::is_integral_v<Settings> || std::is_enum_v<Settings>) && ...)) {
+      key.append(std::array{static_cast<std::int64_t>(settings)...});
+    } else {
+      (add_setting(settings), ...);
+    }
   }
   /// An operand, or the whole of one that has no storage.
   void add_view(const View& view) {
     add_to_key(view.source);
     if (view.storage) return operands.push_back(&view);
-    add_to_key(view.offset, view.dtype);
-    add_to_key(view.shape);
-    add_to_key(view.strides);
+    add_to_key(view.offset, view.dtype, view.shape, view.strides);
   }
 
   SmallVector<std::int64_t, 256> key;     ///< Which loop it is, and its settings.
   SmallVector<const View*, 64> operands;  ///< All that it uses but does not make. Their layouts matter.
   SmallVector<View, 8> results;           ///< What it has made for its caller; without a storage for nothing.
+
+ private:
+  template <class Setting>
+  void add_setting(const Setting& setting) {
+    if constexpr (std::is_base_of_v<Shape, Setting>) {
+      key.push_back(std::ssize(setting));
+      key.append(setting);
+    } else if constexpr (std::is_same_v<Setting, backend::Window>) {
+      const auto& [down, along, groups, channels_last, deep] = setting;
+      add_to_key(down, along, deep, groups, channels_last);
+    } else if constexpr (std::is_same_v<Setting, backend::WindowAxis>) {
+      const auto& [size, stride, padding, dilation] = setting;
+      add_to_key(size, stride, padding, dilation);
+    } else if constexpr (std::is_class_v<Setting>) {
+      setting.describe(*this);
+    } else if constexpr (std::is_integral_v<Setting> || std::is_enum_v<Setting>) {
+      key.push_back(static_cast<std::int64_t>(setting));
+    } else {
+      key.push_back(Word::of(setting).integer);
+    }
+  }
 };
 
 /// While `modes.recorder` is set, it takes the thread's launches instead of the device.

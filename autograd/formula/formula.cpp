@@ -127,6 +127,13 @@ const T& made_once(std::atomic<const T*>& slot, std::recursive_mutex& mutex, con
 
 }  // namespace
 
+void Domain::describe(LibraryLoop& loop) const {
+  // It stops compiling if a domain gains a field.
+  const auto& [sizes, result, axes, row, operand, place] = *this;
+  loop.add_to_key(result, axes, operand, Word::of(place).integer);
+  loop.add_to_key(sizes, row);
+}
+
 Formula::Formula(const char* name, std::size_t arity, std::vector<Output> outputs)
     : name_(name), arity_(arity), outputs_(std::move(outputs)), derivatives_(arity << outputs_.size()) {
   static std::atomic<std::int64_t> last_serial = 0;
@@ -334,10 +341,7 @@ void Formula::put_on_tape(const Domain& domain, const Operands& operands, std::s
   struct Rule {
     void operator()(Backward& pass) const { formula->backward(call, pass); }
     bool describe(LibraryLoop& loop) const {
-      const auto& [shape, dtype, reduced_axes, row_shape, operand_dtype, device] = call;
-      loop.add_to_key(formula->serial_, dtype, reduced_axes, operand_dtype, Word::of(device).integer);
-      loop.add_to_key(shape);
-      loop.add_to_key(row_shape);
+      loop.add_to_key(formula->serial_, call);
       return true;
     }
 

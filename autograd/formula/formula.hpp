@@ -13,6 +13,7 @@ namespace tenon::detail {
 
 class Route;
 struct Backward;
+struct LibraryLoop;
 
 /// What one call of a formula runs over.
 struct Domain {
@@ -22,6 +23,8 @@ struct Domain {
   Shape row_shape{};              ///< `shape` with ones for the reduced axes; leading ones may be left out.
   DType operand_dtype = dtype;    ///< The op computes in its register type.
   DeviceState* device = nullptr;  ///< Where to run, if not beside the operands.
+
+  void describe(LibraryLoop& loop) const;
 };
 
 /// An op made of expressions: its programs for each type, and its derivatives, which are formulas too. Backward reads

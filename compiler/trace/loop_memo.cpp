@@ -61,8 +61,8 @@ bool LoopMemo::find_slots(const Piece& piece, const LibraryLoop& loop) {
           slot_of[word.buffer] = static_cast<int>(slots_.size());
           slots_.push_back({operand_of[word.buffer], offset});
         }
-        operands_.push_back({at, slot_of[word.buffer], offset, position >= header.inputs});
-        slots_[slot_of[word.buffer]].is_written |= operands_.back().writes;
+        operands_.push_back({at, slot_of[word.buffer], offset});
+        slots_[slot_of[word.buffer]].is_written |= position >= header.inputs;
       }
       at = {at.structure_at + 1, at.sizes_at + 1 + 2 * word.rank};
     }
@@ -101,56 +101,77 @@ bool LoopMemo::matches(const LibraryLoop& loop) const {
          std::ranges::equal(loop.operands, layouts_, is_alike);
 }
 
+void LoopMemo::rewrite_operands() {
+  older_uses_.clear();
+  for (Slot& slot : slots_) slot.is_scattered = false;
+  for (const auto& [at, slot, offset] : operands_) {
+    const auto [buffer, is_new, anchor] = slots_[slot].place;
+    auto word = std::bit_cast<OperandWord>(structure_[at.structure_at]);
+    word.buffer = buffer;
+    structure_[at.structure_at] = std::bit_cast<std::int64_t>(word);
+    sizes_[at.sizes_at] = offset - anchor;
+    if (is_new) continue;
+    older_uses_.push_back(at);
+    slots_[slot].is_scattered |= offset != anchor;
+  }
+  are_words_current_ = true;
+}
+
+void LoopMemo::add_words(Piece& piece) const {
+  const auto structure_at = static_cast<std::uint32_t>(piece.structure_.size());
+  const auto sizes_at = static_cast<std::uint32_t>(piece.sizes_.size());
+  const auto numbers_at = static_cast<std::uint32_t>(piece.numbers_.size());
+  piece.note_session(*entries_[0].type->step.session);
+  for (auto entry = piece.entries_.insert(piece.entries_.end(), entries_.begin(), entries_.end());
+       entry != piece.entries_.end(); ++entry) {
+    entry->structure_at += structure_at;
+    entry->sizes_at += sizes_at;
+    entry->numbers_at += numbers_at;
+    piece.may_throw_ |= entry->type->may_throw;
+  }
+  piece.numbers_.insert(piece.numbers_.end(), numbers_.begin(), numbers_.end());
+  std::ranges::copy(structure_, piece.structure_.extend(structure_.size()));
+  std::ranges::copy(sizes_, piece.sizes_.extend(sizes_.size()));
+  for (auto use = piece.uses_.insert(piece.uses_.end(), older_uses_.begin(), older_uses_.end());
+       use != piece.uses_.end(); ++use) {
+    *use = {use->structure_at + structure_at, use->sizes_at + sizes_at};
+  }
+  for (const Slot& slot : slots_) {
+    const auto [buffer, is_new, anchor] = slot.place;
+    if (!is_new) piece.note_older(piece.buffers_[buffer], slot.is_scattered, slot.is_written);
+  }
+}
+
 bool LoopMemo::repeat(Piece& piece, LibraryLoop& loop) {
   misses_ = 0;
   loop.results.reserve(results_.size());
   const std::uint32_t stamp = ++piece.last_stamp_;
-  SmallVector<int, 64> buffers;
-  buffers.reserve(slots_.size());
-  for (const Slot& slot : slots_) {
+  for (Slot& slot : slots_) {
+    int number = static_cast<int>(piece.buffers_.size());
     if (slot.operand < 0) {
       piece.adopt(Ref<Storage>::make(*slot.device, slot.bytes), *slot.queue);
-      buffers.push_back(static_cast<int>(piece.buffers_.size()) - 1);
-      continue;
+    } else {
+      const View& view = *loop.operands[slot.operand];
+      number = piece.buffer_of(*view.storage);
+      if (number < 0) number = piece.hold_older(view, slot.first_offset, slot.is_written);
+      if (std::exchange(piece.buffers_[number].stamp, stamp) == stamp) return false;
+      if (slot.is_written) view.storage->bump_version();
     }
-    const View& view = *loop.operands[slot.operand];
-    const int known = piece.buffer_of(*view.storage);
-    buffers.push_back(known >= 0 ? known : piece.hold_older(view, slot.first_offset, slot.is_written));
-    if (std::exchange(piece.buffers_[buffers.back()].stamp, stamp) == stamp) return false;
-    if (slot.is_written) view.storage->bump_version();
+    const std::tuple place(number, piece.buffers_[number].is_new(), piece.buffers_[number].anchor);
+    are_words_current_ &= std::exchange(slot.place, place) == place;
   }
+  if (!are_words_current_) rewrite_operands();
 
   const std::size_t launches_before = piece.size();
-  const Piece::Use first{static_cast<std::uint32_t>(piece.structure_.size()),
-                         static_cast<std::uint32_t>(piece.sizes_.size())};
   try {
-    piece.note_session(*entries_[0].type->step.session);
-    for (const Piece::Entry& entry : entries_) {
-      piece.entries_.push_back({entry.type, entry.structure_at + first.structure_at, entry.sizes_at + first.sizes_at,
-                                static_cast<std::uint32_t>(entry.numbers_at + piece.numbers_.size()),
-                                entry.joins_previous});
-      piece.may_throw_ |= entry.type->may_throw;
-    }
-    piece.numbers_.insert(piece.numbers_.end(), numbers_.begin(), numbers_.end());
-    std::int64_t* const structure = piece.structure_.extend(structure_.size());
-    std::int64_t* const sizes = piece.sizes_.extend(sizes_.size());
-    std::ranges::copy(structure_, structure);
-    std::ranges::copy(sizes_, sizes);
-    for (const auto& [at, slot, offset, writes] : operands_) {
-      auto word = std::bit_cast<OperandWord>(structure[at.structure_at]);
-      word.buffer = buffers[slot];
-      structure[at.structure_at] = std::bit_cast<std::int64_t>(word);
-      Piece::Buffer& buffer = piece.buffers_[word.buffer];
-      const Piece::Use use{at.structure_at + first.structure_at, at.sizes_at + first.sizes_at};
-      sizes[at.sizes_at] = buffer.is_new() ? offset : piece.note_older(buffer, use, offset, false, writes);
-    }
+    add_words(piece);
   } catch (...) {
     piece.truncate(launches_before);
     throw;
   }
   for (const auto& [slot, layout] : results_) {
     loop.results.push_back(layout);
-    if (slot >= 0) loop.results.back().storage = piece.buffers_[buffers[slot]].storage;
+    if (slot >= 0) loop.results.back().storage = piece.buffers_[std::get<0>(slots_[slot].place)].storage;
   }
   return true;
 }

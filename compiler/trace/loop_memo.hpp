@@ -4,6 +4,7 @@
 
 #include "compiler/trace/piece.hpp"
 
+#include <tuple>
 #include <unordered_map>
 
 namespace tenon::detail {
@@ -42,15 +43,20 @@ class LoopMemo {
     Queue* queue = nullptr;
     std::size_t bytes = 0;
     bool is_written = false;
+    bool is_scattered = false;  ///< As `Piece::Buffer`'s, for the present `place`.
+    /// What the words say of it: its buffer, and unless that is new, its anchor.
+    std::tuple<int, bool, std::int64_t> place{-1, false, 0};
   };
   struct Operand {
     Piece::Use at;  ///< From the loop's first words.
     int slot;
     std::int64_t offset;  ///< In its storage.
-    bool writes;
   };
 
   bool find_slots(const Piece& piece, const LibraryLoop& loop);
+  /// For slots whose places have changed, which they seldom do.
+  void rewrite_operands();
+  void add_words(Piece& piece) const;
 
   Setting setting_;  ///< Without a session if nothing is remembered.
   std::vector<std::int64_t> key_;
@@ -61,6 +67,8 @@ class LoopMemo {
   std::vector<std::int64_t> structure_;
   std::vector<std::int64_t> sizes_;
   std::vector<Word> numbers_;
+  std::vector<Piece::Use> older_uses_;
+  bool are_words_current_ = false;
   std::vector<std::pair<int, View>> results_;  ///< Each with its slot, or -1.
   std::size_t first_launch_ = 0;
   std::size_t first_buffer_ = 0;

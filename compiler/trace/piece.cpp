@@ -5,9 +5,19 @@
 #include "compiler/trace/words.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace tenon::detail {
 namespace {
+
+/// It may overwrite the words that follow: copying all that a shape holds inline costs less than a loop.
+[[gnu::always_inline]] inline void copy_words(const Shape& shape, std::int64_t* to) {
+  if (shape.size() <= WordList::slack) [[likely]] {
+    std::memcpy(to, shape.data(), WordList::slack * sizeof(*to));
+  } else {
+    std::ranges::copy(shape, to);
+  }
+}
 
 void read_shape(const std::int64_t*& words, std::size_t rank, Shape& shape) {
   shape.clear();
@@ -23,22 +33,16 @@ std::size_t Piece::position_of(const Storage& storage) const noexcept {
   }
 }
 
-int Piece::add_buffer(Ref<Storage> storage) {
-  const auto index = [&](std::size_t buffer) {
-    const std::size_t position = position_of(*buffers_[buffer].storage);
-    buffers_[buffer].table_position = static_cast<std::uint32_t>(position);
-    return (table_[position] = static_cast<int>(buffer) + 1) - 1;
-  };
-  if (4 * buffers_.size() >= table_.size()) [[unlikely]] {
-    table_ = std::vector<int>(2 * table_.size());
-    for (std::size_t buffer = 0; buffer < buffers_.size(); ++buffer) index(buffer);
-  }
-  buffers_.push_back({std::move(storage)});
-  return index(buffers_.size() - 1);
+void Piece::index(std::size_t buffer) noexcept {
+  const std::size_t position = position_of(*buffers_[buffer].storage);
+  buffers_[buffer].table_position = static_cast<std::uint32_t>(position);
+  table_[position] = static_cast<int>(buffer) + 1;
 }
 
 void Piece::adopt(Ref<Storage> storage, Queue& queue) {
-  Buffer& buffer = buffers_[add_buffer(std::move(storage))];
+  storage->place_in_piece.store(static_cast<std::uint32_t>(buffers_.size()), std::memory_order_relaxed);
+  Buffer& buffer = buffers_.emplace_back();
+  buffer.storage = std::move(storage);
   buffer.queue = &queue;
   buffer.made_before = static_cast<std::uint32_t>(size());
   buffer.is_written = true;
@@ -46,25 +50,31 @@ void Piece::adopt(Ref<Storage> storage, Queue& queue) {
 }
 
 int Piece::hold_older(const View& view, std::int64_t anchor, bool writes) {
-  const int number = add_buffer(view.storage);
-  buffers_[number].anchor = anchor;
-  buffers_[number].element_bytes = static_cast<std::uint32_t>(element_size(view.dtype));
-  buffers_[number].is_written = writes;
+  if (4 * older_count_ >= table_.size()) [[unlikely]] {
+    table_ = std::vector<int>(2 * table_.size());
+    for (std::size_t buffer = 0; buffer < buffers_.size(); ++buffer) {
+      if (!buffers_[buffer].is_new()) index(buffer);
+    }
+  }
+  Buffer& buffer = buffers_.emplace_back();
+  buffer.storage = view.storage;
+  buffer.anchor = anchor;
+  buffer.element_bytes = static_cast<std::uint32_t>(element_size(view.dtype));
+  buffer.is_written = writes;
+  index(buffers_.size() - 1);
+  ++older_count_;
   held_bytes_ += view.storage->bytes();
   view.storage->claims.fetch_or(writes ? claim_ | claimed_for_writing : claim_, std::memory_order_acq_rel);
-  return number;
+  return static_cast<int>(buffers_.size()) - 1;
 }
 
-inline void Piece::write_operand(const View& view, bool writes, std::int64_t*& structure, std::int64_t*& sizes) {
+[[gnu::always_inline]] inline void Piece::write_operand(const View& view, bool writes, std::int64_t*& structure,
+                                                        std::int64_t*& sizes) {
   const std::size_t rank = view.shape.size();
   OperandWord word{-1, static_cast<std::uint8_t>(rank), view.source, view.dtype, false};
   std::int64_t offset = view.offset;
-  std::int64_t signs = 0;
-  bool is_empty = false;
-  for (std::size_t axis = 0; axis < rank; ++axis) {
-    is_empty |= (sizes[1 + axis] = view.shape[axis]) == 0;
-    signs |= sizes[1 + rank + axis] = view.strides[axis];
-  }
+  copy_words(view.shape, sizes + 1);
+  copy_words(view.strides, sizes + 1 + rank);
   if (view.storage) {
     word.is_on_host = view.storage->device().is_host();
     word.buffer = buffer_of(*view.storage);
@@ -72,7 +82,11 @@ inline void Piece::write_operand(const View& view, bool writes, std::int64_t*& s
     if (Buffer& buffer = buffers_[word.buffer]; !buffer.is_new()) {
       const Use use{static_cast<std::uint32_t>(structure - &structure_[0]),
                     static_cast<std::uint32_t>(sizes - &sizes_[0])};
-      offset = note_older(buffer, use, is_empty ? buffer.anchor : offset, signs < 0, writes);
+      std::int64_t signs = 0;
+      for (const std::int64_t stride : view.strides) signs |= stride;
+      offset = view.numel() == 0 ? 0 : offset - buffer.anchor;
+      note_older(buffer, offset != 0 || signs < 0, writes);
+      uses_.push_back(use);
     }
   } else if (view.source == Source::Scalar) {
     numbers_.push_back({std::exchange(offset, 0)});
@@ -95,7 +109,8 @@ void Piece::add(const LaunchType& type, const Shape& shape, Views inputs, Views 
     *structure++ = std::bit_cast<std::int64_t>(LaunchWord{type.serial, static_cast<std::uint32_t>(inputs.size()),
                                                           static_cast<std::uint32_t>(outputs.size()),
                                                           static_cast<std::uint32_t>(shape.size())});
-    for (const std::int64_t size : shape) *sizes++ = size;
+    copy_words(shape, sizes);
+    sizes += shape.size();
     for (const View* input : inputs) write_operand(*input, false, structure, sizes);
     for (const View* output : outputs) write_operand(*output, true, structure, sizes);
   } catch (...) {
@@ -199,12 +214,12 @@ void Piece::close() {
 
 void Piece::clear() noexcept {
   for (const Buffer& buffer : buffers_) {
-    table_[buffer.table_position] = 0;
     if (buffer.storage->has_samples_after(0)) buffer.storage->deallocate();
     std::atomic<Claims>& claims = buffer.storage->claims;
     if (buffer.is_new()) {
       claims.store(0, std::memory_order_release);
     } else {
+      table_[buffer.table_position] = 0;
       claims.fetch_and(~(buffer.is_written ? claim_ | claimed_for_writing : claim_), std::memory_order_acq_rel);
     }
   }
@@ -216,7 +231,7 @@ void Piece::clear() noexcept {
   collectives_.clear();
   uses_.clear();
   sessions_.clear();
-  held_bytes_ = last_stamp_ = 0;
+  older_count_ = held_bytes_ = last_stamp_ = 0;
   has_scattered_ = may_throw_ = false;
 }
 

@@ -12,9 +12,12 @@ namespace tenon::detail {
 /// A list of words that grows without filling what it adds.
 class WordList {
  public:
+  /// So many words past the end may be written too. Any `Shape` has room for as many.
+  static constexpr std::size_t slack = 4;
+
   std::int64_t* extend(std::size_t count) {
-    if (size_ + count > words_.size()) [[unlikely]]
-      words_.resize(2 * (size_ + count));
+    if (size_ + count + slack > words_.size()) [[unlikely]]
+      words_.resize(2 * (size_ + count + slack));
     return &words_[std::exchange(size_, size_ + count)];
   }
   void truncate(std::size_t size) noexcept { size_ = size; }
@@ -73,7 +76,11 @@ class Piece : Scope {
   const Entry& operator[](std::size_t launch) const noexcept { return entries_[launch]; }
   std::span<const Buffer> buffers() const noexcept { return buffers_; }
   /// -1 if it does not hold the storage.
-  int buffer_of(const Storage& storage) const noexcept { return table_[position_of(storage)] - 1; }
+  int buffer_of(const Storage& storage) const noexcept {
+    const std::size_t own = storage.place_in_piece.load(std::memory_order_relaxed);
+    if (own < buffers_.size() && buffers_[own].storage.get() == &storage) return static_cast<int>(own);
+    return table_[position_of(storage)] - 1;
+  }
   std::span<const std::int64_t> structure() const noexcept { return structure_.all(); }
   std::span<const std::int64_t> sizes() const noexcept { return sizes_.all(); }
   std::span<const Word> numbers() const noexcept { return numbers_; }
@@ -113,15 +120,11 @@ class Piece : Scope {
     if (std::find(sessions_.begin(), sessions_.end(), &session) == sessions_.end()) sessions_.push_back(&session);
   }
   std::size_t position_of(const Storage& storage) const noexcept;
-  int add_buffer(Ref<Storage> storage);
+  void index(std::size_t buffer) noexcept;
   int hold_older(const View& view, std::int64_t anchor, bool writes);
-  /// For the operand whose words are at `use`. Gives its offset within the buffer.
-  std::int64_t note_older(Buffer& buffer, Use use, std::int64_t offset, bool goes_down, bool writes) {
-    offset -= buffer.anchor;
-    if (offset != 0 || goes_down) buffer.is_scattered = has_scattered_ = true;
+  void note_older(Buffer& buffer, bool is_scattered, bool writes) noexcept {
+    if (is_scattered) buffer.is_scattered = has_scattered_ = true;
     if (writes && !std::exchange(buffer.is_written, true)) buffer.storage->claims |= claimed_for_writing;
-    uses_.push_back(use);
-    return offset;
   }
   void write_operand(const View& view, bool writes, std::int64_t*& structure, std::int64_t*& sizes);
   void split_scattered_buffers();
@@ -133,9 +136,10 @@ class Piece : Scope {
   std::vector<Word> numbers_;
   std::vector<std::pair<std::size_t, std::shared_ptr<const Collective>>> collectives_;
   std::vector<Buffer> buffers_;
-  std::vector<int> table_ = std::vector<int>(256);  ///< Open addressing by storage: 0, or 1 more than its buffer.
+  std::vector<int> table_ = std::vector<int>(256);  ///< Open addressing by older storage: 0, or 1 more than its buffer.
   std::vector<Use> uses_;
   SmallVector<Session*, 2> sessions_;
+  std::size_t older_count_ = 0;
   std::size_t held_bytes_ = 0;
   std::uint32_t last_stamp_ = 0;
   bool has_scattered_ = false;

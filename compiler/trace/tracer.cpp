@@ -34,7 +34,7 @@ bool Tracer::trace(const StepBody& body, const Tensor* numbers) {
 void Tracer::adopt(Session& session, const Ref<Storage>& storage) {
   Queue& queue = session.stream_context(storage->device()).queue();
   const std::scoped_lock lock(mutex());
-  piece_.adopt(storage, queue);
+  piece_.adopt(storage.unshared_copy(), queue);
 }
 
 bool Tracer::holds(const Storage& storage) const noexcept {
@@ -54,7 +54,7 @@ void Tracer::collective(Session& session, const std::shared_ptr<const Collective
       std::array{&to}, exchange);
 }
 
-inline bool Tracer::make_ready(const View& operand, bool writes) const {
+[[gnu::always_inline]] inline bool Tracer::make_ready(const View& operand, bool writes) const {
   if (!operand.storage) return false;
   const Storage& storage = *operand.storage;
   const Claims claims = storage.claims.load(std::memory_order_acquire);
@@ -122,7 +122,7 @@ void Tracer::add_with_exposed(const LaunchType& type, const Shape& shape, Piece:
   append(type, shape, {used.data(), used.size()}, outputs, exchange);
 }
 
-const char* Tracer::reason_to_end() {
+inline const char* Tracer::reason_to_end() {
   constexpr std::size_t max_launches = 1 << 18;
   constexpr std::size_t max_abandoned_bytes = 256 << 20;
   if (transaction_start_) return nullptr;
@@ -160,21 +160,26 @@ bool Tracer::repeat_loop(LibraryLoop& loop) {
            !operand->storage->is_exposed();
   };
   const std::scoped_lock lock(mutex());
-  recorded_loop_ = nullptr;
+  recorded_loop_ = {};
   if (number >= max_loops || tracks_provenance() || modes.detect_anomaly) return false;
   if (!std::ranges::all_of(loop.operands, is_plain)) return false;
   if (number >= loops_.size()) loops_.resize(number + 1);
   if (loops_[number].matches(loop)) return loops_[number].repeat(piece_, loop);
-  if (loops_[number].begin_recording(piece_, loop)) recorded_loop_ = &loops_[number];
+  if (loops_[number].begin_recording(piece_, loop)) recorded_loop_ = {&loop, number};
   return false;
 }
 
 void Tracer::end_loop(const LibraryLoop& loop) {
   const std::scoped_lock lock(mutex());
   try {
-    if (recorded_loop_ != nullptr) std::exchange(recorded_loop_, nullptr)->end_recording(piece_, loop);
+    if (recorded_loop_.first == &loop) loops_[std::exchange(recorded_loop_, {}).second].end_recording(piece_, loop);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the loop has done its work, and can run again.
   }
+}
+
+void Tracer::before_host_access(Session& /*session*/, const Ref<Storage>& /*storage*/) {
+  const std::scoped_lock lock(mutex());
+  recorded_loop_ = {};
 }
 
 void Tracer::touch_gradient(TensorImpl& leaf, bool /*reads*/) {
@@ -207,7 +212,7 @@ void Tracer::run_pending(const char* reason) noexcept {
   gradients_.clear();
   piece_.clear();
   bytes_at_last_check_ = 0;
-  recorded_loop_ = nullptr;
+  recorded_loop_ = {};
   if (transaction_start_) transaction_start_ = 0;
 }
 

@@ -30,6 +30,7 @@ class Tracer final : public Recorder, Claimant {
   void end_transaction(bool commits) override;
   bool repeat_loop(LibraryLoop& loop) override;
   void end_loop(const LibraryLoop& loop) override;
+  void before_host_access(Session& session, const Ref<Storage>& storage) override;
   void touch_gradient(TensorImpl& leaf, bool reads) override;
 
  private:
@@ -52,7 +53,8 @@ class Tracer final : public Recorder, Claimant {
   GradientLog gradients_;
   std::vector<LoopMemo> loops_;  ///< In the order in which a call runs them.
   std::size_t loops_run_ = 0;
-  LoopMemo* recorded_loop_ = nullptr;  ///< Null again if the piece ends before the loop does.
+  /// With its number. Null again if meanwhile the piece ends, the host reads a value, or another loop begins.
+  std::pair<const LibraryLoop*, std::size_t> recorded_loop_;
   std::exception_ptr error_;
   std::optional<std::size_t> transaction_start_;
   bool uses_exposed_memory_ = false;

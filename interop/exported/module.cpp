@@ -1,5 +1,6 @@
 // `nn::Exported`: registers a program's state under PyTorch's names, and hands it to the graph on each call.
 
+#include "autograd/tape.hpp"
 #include "interop/exported/archive.hpp"
 #include "interop/exported/operator.hpp"
 #include "interop/exported/program.hpp"
@@ -9,6 +10,7 @@
 #include <tenon/ops/creation.hpp>
 
 #include <algorithm>
+#include <set>
 
 namespace tenon {
 namespace detail::exported {
@@ -97,6 +99,47 @@ void check_mode(const char* op, const Program& program, bool training, const cha
                    training ? "evaluation" : "training", program.mode_op, remedy, training ? "train" : "eval");
 }
 
+/// False unless the call's launches depend on nothing else, and leave no history.
+bool describe(LibraryLoop& loop, const Program& program, const std::vector<Value>& values) {
+  if (program.runs_users_code || modes.checkpoint != nullptr || modes.host_access != nullptr) return false;
+  loop.add_to_key(Word::of("Exported").integer, program.serial, modes.gradients, get_default_dtype(),
+                  static_cast<bool>(modes.autocast), *modes.autocast);
+  for (const auto& [tensor, number] : values) {
+    if (number) loop.add_view(View::scalar(*number));
+    if (!tensor.defined()) continue;
+    if (tensor.impl().is_number || is_taped({tensor})) return false;
+    loop.add_to_key(tensor.requires_grad());
+    loop.add_view(view_of(tensor));
+  }
+  return true;
+}
+
+/// Whether each result is a tensor that a view of it alone can stand for.
+bool are_apart(const std::vector<Value>& results, const LibraryLoop& loop) {
+  std::set<const Storage*> storages;
+  for (const View* operand : loop.operands) storages.insert(operand->storage.get());
+  return std::ranges::all_of(results, [&](const Value& result) {
+    return result.tensor.defined() && !result.tensor.requires_grad() &&
+           storages.insert(view_of(result.tensor).storage.get()).second;
+  });
+}
+
+/// A compiled step that has seen this call adds its launches without walking the graph.
+std::vector<Value> run_or_repeat(const Program& program, const std::vector<Value>& values, const Precision& precision) {
+  LibraryLoop loop;
+  if (!may_repeat_loops() || !describe(loop, program, values)) return run(program.graph, values, precision);
+  std::vector<Value> results;
+  if (modes.recorder->repeat_loop(loop)) {
+    for (View& result : loop.results) results.push_back({make_tensor(std::move(result))});
+    return results;
+  }
+  results = run(program.graph, values, precision);
+  if (!are_apart(results, loop)) return results;
+  for (const Value& result : results) loop.results.push_back(view_of(result.tensor));
+  modes.recorder->end_loop(loop);
+  return results;
+}
+
 Tensor as_tensor(const Value& value) {
   return value.number ? full({}, *value.number, {.dtype = value.number->dtype()}) : value.tensor;
 }
@@ -106,6 +149,8 @@ Tensor as_tensor(const Value& value) {
 nn::Exported Program::load(Program program, const Archive& archive, const Device& device) {
   std::vector<SavedTensor> stored;
   for (const State& state : program.state) stored.push_back(archive.stored(state.name));
+  static std::atomic<std::uint64_t> last_serial = 0;
+  program.serial = ++last_serial;
   const auto shared = std::make_shared<Program>(std::move(program));
   const nn::Exported model(shared);
   register_state(*shared, model, archive.read(stored, device));
@@ -162,7 +207,7 @@ std::vector<Tensor> Exported::operator()(const TensorList& inputs) const {
     // A result, or the backward pass, may still need the elements that the end of the call overwrites.
     if (source.is_overwritten) values.back().tensor = values.back().tensor.clone();
   }
-  const std::vector<exported::Value> results = exported::run(program.graph, std::move(values), precision);
+  const std::vector<exported::Value> results = exported::run_or_repeat(program, values, precision);
 
   std::vector<Tensor> outputs;
   for (std::size_t i = 0; i < results.size(); ++i) {

@@ -55,6 +55,7 @@ class ProgramReader {
 
     Findings findings;
     program_.graph = read_graph(graph_, supplied, findings);
+    program_.runs_users_code = !supplied.empty();
     program_.info.unsupported_ops = std::move(findings.unsupported_ops);
     // A model in training may hold a frozen part, but not the other way round.
     program_.mode_op = findings.training_op.empty() ? findings.evaluation_op : findings.training_op;

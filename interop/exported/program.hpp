@@ -44,6 +44,8 @@ struct Program {
   InputChecks checks{};
   ExportedInfo info{};
   std::string mode_op{};  ///< One that shows `info.training`.
+  bool runs_users_code = false;
+  std::uint64_t serial = 0;  ///< Unlike its address, never another program's.
 };
 
 /// With a graph that is ready to run, unless `info` lists unsupported ops.

@@ -136,8 +136,8 @@ class ThreadPool {
       Job* job = job_;
       if (job != nullptr && number < job->threads()) job->work(number);
       --working_;
-      // The next job is usually close, and waking from sleep takes longer than many jobs do.
-      const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
+      // The next job is usually no further than the tracing of a step, and waking takes longer than many jobs do.
+      const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
       while (!wait_a_moment([&] { return generation_ != seen; }) && std::chrono::steady_clock::now() < deadline) {
       }
       generation_.wait(seen);

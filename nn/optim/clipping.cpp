@@ -1,12 +1,15 @@
 // Clipping gradients by norm and by value.
 
 #include "autograd/formula/formula.hpp"
+#include "core/address_index.hpp"
 #include "core/fail.hpp"
 #include "nn/parameters.hpp"
 #include "runtime/primitives.hpp"
 #include "runtime/transaction.hpp"
 
 #include <tenon/optim/optimizers.hpp>
+
+#include <list>
 
 namespace tenon {
 
@@ -23,17 +26,16 @@ Tensor clip_grad_norm_(const TensorList& parameters, double max_norm) {
   if (!(max_norm >= 0)) fail<ValueError>("clip_grad_norm_: max_norm must not be negative, but is {}", max_norm);
 
   const Override phase(modes.phase, Phase::Optimizer);
-  TensorList gradients;
   ViewList views;
-  gradients.reserve(parameters.size());
+  std::list<View> parts_of_complex;
   DType dtype = float32;
-  for (const Tensor& parameter : without_duplicates(parameters)) {
-    Tensor gradient = parameter.grad();
-    if (!gradient.defined()) continue;
-    if (gradient.is_complex()) gradient = make_tensor(view_of(gradient).as_reals());
-    views.push_back(&view_of(gradient));
-    dtype = promote_types(dtype, views.back()->dtype);
-    gradients.push_back(std::move(gradient));
+  AddressIndex seen;
+  for (int i = 0; i < std::ssize(parameters); ++i) {
+    const Tensor& gradient = gradient_of(parameters[i]);
+    if (!gradient.defined() || seen.insert(&parameters[i].impl(), i) != i) continue;
+    const View& view = view_of(gradient);
+    views.push_back(is_complex(view.dtype) ? &parts_of_complex.emplace_back(view.as_reals()) : &view);
+    if (views.back()->dtype != dtype) dtype = promote_types(dtype, views.back()->dtype);
   }
 
   LibraryLoop loop;

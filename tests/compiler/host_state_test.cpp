@@ -4,6 +4,7 @@
 #include "tests/support/test_backend.hpp"
 
 #include <map>
+#include <numeric>
 #include <thread>
 
 namespace tenon::test {
@@ -99,6 +100,33 @@ TENON_TRACED_SCENARIO(host_state, backward_passes_that_differ_only_on_the_tape) 
   }
 }
 
+TENON_TRACED_SCENARIO(host_state, backward_passes_that_differ_only_in_an_ops_settings) {
+  const Tensor x = randn({2, 4, 4, 4}, {.requires_grad = true});
+  const Tensor weight = randn({4, 4, 3, 3});
+  const Tensor upstream = randn(x.shape());
+  const Tensor places = argsort(randn(x.shape()), 3);
+  // Both forms of each have the same shapes, and save the same.
+  const std::vector<std::function<Tensor(int)>> ops{
+      [&](int i) { return conv2d(x, weight, {}, {.padding = 1 + i, .dilation = 1 + i}); },
+      [&](int i) { return avg_pool2d(x, 3 + 2 * i, {.stride = 1, .padding = 1 + i}); },
+      [&](int i) { return batch_norm(x, {}, {}, {.training = true, .eps = 1e-5 + i}); },
+      [&](int i) { return scaled_dot_product_attention(x, x, x, {.is_causal = i == 1}); },
+      [&](int i) { return scaled_dot_product_attention(x, x, x, {.scale = 1.0 + i}); },
+      [&](int i) { return x.permute({0, 2 + i, 3 - 2 * i, 1 + i}); },
+      [&](int i) { return flip(x, 1 + i); },
+      [&](int i) { return pad(x.narrow(3, 0, 3), {i, 1 - i}); },
+      [&](int i) { return i == 0 ? scatter(x, 3, places, x) : scatter_add(x, 3, places, x); },
+  };
+  for (const auto& op : ops) {
+    int form = 0;
+    const StepFunction step = trial.step([&](const List& /*none*/) { return grad(sum(op(form) * upstream), {x}); });
+    for (const int next : {0, 0, 0, 1, 1, 0}) {
+      form = next;
+      trial.see(step({}));
+    }
+  }
+}
+
 TENON_BACKEND_TEST(host_state, arguments_and_results_of_any_type) {
   struct Metrics {
     Tensor total;
@@ -175,6 +203,21 @@ TENON_TEST(host_state, traces_that_never_repeat_run_as_eager_code_until_they_do)
   BOOST_CHECK_GT(step.stats().eager_calls, 360);
   for (int call = 0; call < 200; ++call) step(x);
   BOOST_CHECK_GT(step.stats().replays, 90);
+}
+
+TENON_TEST(host_state, a_step_that_no_plan_helps_runs_as_eager_code_on_the_cpu) {
+  const DeviceSession session("cpu");
+  const List parts = randn({200, 3}).unbind();
+  List own;
+  for (const Tensor& part : parts) own.push_back(part.clone());
+  const auto copies = compile([&] { return stack(own); });
+  const auto fuses = compile([&] { return std::accumulate(own.begin(), own.end(), zeros({3})); });
+  for (int call = 0; call < 100; ++call) {
+    BOOST_CHECK(equal(copies(), stack(parts)));
+    fuses();
+  }
+  BOOST_CHECK_GT(copies.stats().eager_calls, 80);
+  BOOST_CHECK_EQUAL(fuses.stats().eager_calls, 0);
 }
 
 TENON_TEST(host_state, a_session_made_inside_is_let_go_of) {

@@ -15,6 +15,8 @@ class Counted {
   Counted& operator=(const Counted&) = delete;
 
   void retain() const noexcept { count_.fetch_add(1, std::memory_order_relaxed); }
+  /// For an object that no other thread knows yet.
+  void retain_unshared() const noexcept { count_.store(use_count() + 1, std::memory_order_relaxed); }
   void release() const noexcept {
     // A sole owner has nobody to race with, and skips the locked instruction.
     if (use_count() == 1 || count_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
@@ -66,6 +68,14 @@ class Ref {
     Ref made;
     made.object_ = new Derived(std::forward<Args>(args)...);
     return made;
+  }
+
+  /// Another handle, to an object that no other thread knows yet.
+  Ref unshared_copy() const noexcept {
+    Ref copy;
+    copy.object_ = object_;
+    object_->retain_unshared();
+    return copy;
   }
 
   T* get() const noexcept { return static_cast<T*>(const_cast<Counted*>(object_)); }

@@ -22,18 +22,18 @@ class SmallVector {
 
   // NOLINTNEXTLINE(modernize-use-equals-default): a defaulted one would zero the inline bytes on `{}`.
   SmallVector() noexcept {}
-  SmallVector(std::initializer_list<T> values) { append(values); }
+  [[gnu::always_inline]] SmallVector(std::initializer_list<T> values) {
+    reserve(values.size());
+    for (const T& value : values) new (data_ + size_++) T(value);
+  }
   SmallVector(const SmallVector& other) {
-    if (!copy_inline(other)) append(other);
+    if (!copy_inline(other)) copy_each(other);
   }
   SmallVector(SmallVector&& other) noexcept { take(other); }
   ~SmallVector() { release(); }
 
   SmallVector& operator=(const SmallVector& other) {
-    if (this != &other && !copy_inline(other)) {
-      clear();
-      append(other);
-    }
+    if (this != &other && !copy_inline(other)) copy_each(other);
     return *this;
   }
   SmallVector& operator=(SmallVector&& other) noexcept {
@@ -121,6 +121,10 @@ class SmallVector {
     size_ = other.size_;
     return true;
   }
+  [[gnu::noinline]] void copy_each(const SmallVector& other) {
+    clear();
+    append(other);
+  }
   void move_to(T* target) noexcept {
     for (std::size_t i = 0; i < size_; ++i) {
       new (target + i) T(std::move(data_[i]));
@@ -145,7 +149,7 @@ class SmallVector {
     capacity_ = N;
   }
   void take(SmallVector& other) noexcept {
-    if (other.capacity_ > N) {
+    if (other.capacity_ > N) [[unlikely]] {
       data_ = std::exchange(other.data_, other.inline_data());
       capacity_ = std::exchange(other.capacity_, N);
     } else if (!copy_inline(other)) {
