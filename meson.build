@@ -35,6 +35,9 @@ if meson.is_subproject() and meson.version().version_compare('<1.8') and get_opt
 elif meson.is_subproject() and not get_option('optimize')
   library_options = ['optimization=0']
 endif
+# Outside the kernels, loops run over a few axes or operands, and vectorising them costs time and space.
+is_fully_optimised = library_options == ['optimization=3'] or (library_options == [] and get_option('optimization') == '3')
+bookkeeping_options = is_fully_optimised ? ['optimization=2'] : library_options
 
 public_includes = include_directories('include')
 private_includes = include_directories('.', 'include')
@@ -63,9 +66,9 @@ tenon_library = shared_library(
   'tenon',
   core_sources,
   include_directories: private_includes,
-  link_whole: [descriptors_library] + vector_loop_libraries,
+  link_whole: [descriptors_library, cpu_kernels_library] + vector_loop_libraries,
   dependencies: [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, zip_dep, dl_dep, cpp.find_library('m'), exports_dep],
-  override_options: library_options,
+  override_options: bookkeeping_options,
   gnu_symbol_visibility: 'inlineshidden',
   cpp_args: ['-fno-semantic-interposition'],
   # Its threads outlive a dlclose, and calls between its own files need no indirect jump.

@@ -28,7 +28,7 @@ core_sources += files(
   'passes/fusion.cpp',
   'passes/in_place.cpp',
   'passes/inlining.cpp',
-  'passes/matmul_epilogues.cpp',
+  'passes/epilogues.cpp',
   'passes/merging.cpp',
   'passes/passes.cpp',
   'passes/recomputation.cpp',

@@ -5,7 +5,8 @@ descriptors_library = static_library(
   files('ir/chain.cpp', 'ir/loop_nest.cpp', 'ir/program_builder.cpp', 'ir/schedule.cpp'),
   include_directories: private_includes,
   dependencies: fmt_dep,
-  override_options: library_options,
+  cpp_args: ['-fno-semantic-interposition'],
+  override_options: bookkeeping_options,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )
@@ -53,19 +54,20 @@ if 'avx512' in instruction_sets
     'tenon_loops_avx512bf16',
     'cpu/gemm/pair_loops.cpp',
     include_directories: private_includes,
-    cpp_args: instruction_sets['avx512'] + loop_flags + '-mavx512bf16',
+    cpp_args: instruction_sets['avx512'] + loop_flags + ['-mavx512bf16', '-mamx-tile', '-mamx-bf16'],
     override_options: loop_options,
     gnu_symbol_visibility: 'inlineshidden',
     pic: true,
   )
 endif
 
-core_sources += files(
+cpu_kernel_sources = files(
   'cpu/attention/attention_kernel.cpp',
   'cpu/attention/decoding_kernel.cpp',
   'cpu/chain_kernel.cpp',
   'cpu/convolution/boxes.cpp',
   'cpu/convolution/convolution_kernel.cpp',
+  'cpu/convolution/epilogue.cpp',
   'cpu/convolution/implicit_gemm.cpp',
   'cpu/convolution/pointwise.cpp',
   'cpu/convolution/stencils.cpp',
@@ -92,4 +94,14 @@ core_sources += files(
   'cpu/recurrence_kernel.cpp',
   'cpu/simd/instruction_set.cpp',
   'cpu/thread_pool.cpp',
+)
+cpu_kernels_library = static_library(
+  'tenon_cpu_kernels',
+  cpu_kernel_sources,
+  include_directories: private_includes,
+  dependencies: [fmt_dep, openblas_dep, threads_dep],
+  cpp_args: ['-fno-semantic-interposition'],
+  override_options: library_options,
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
 )

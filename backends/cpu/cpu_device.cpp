@@ -111,6 +111,8 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::Linalg: return detail::cpu::prepare_linalg(op);
     case OpKind::Fft: return detail::cpu::prepare_fft(op);
     case OpKind::Batch: return prepare_batch(*this, op);
+    case OpKind::FusedConvolution:
+    case OpKind::FusedImageGradient:
     case OpKind::Convolution:
     case OpKind::ConvolutionImageGradient:
     case OpKind::ConvolutionWeightGradient: return detail::cpu::prepare_convolution(op);

@@ -27,6 +27,7 @@ std::int64_t dot(const Shape& coordinates, const Strides& strides) {
 }
 
 bool has_distinct_elements(const Access& access) {
+  if (is_dense(access.shape, access.strides)) return true;
   const Loops loops = make_loops(access.shape, ~AxisMask{0}, {access.strides});
   std::int64_t reached = 0;
   for (std::size_t loop = loops.sizes.size(); loop-- > 0;) {
@@ -167,7 +168,7 @@ bool rebase(const Access& key, const Shape& domain, const Access& target, std::s
   if (!corner) return false;
   Shape lowest = *corner;
   Shape highest = *corner;
-  std::vector<Shape> steps;
+  SmallVector<Shape, 6> steps;
   for (std::size_t axis = 0; axis < domain.size(); ++axis) {
     const std::optional<Shape> step = coordinates_at(loops, target.strides[axis]);
     if (!step) return false;
@@ -186,7 +187,7 @@ bool rebase(const Access& key, const Shape& domain, const Access& target, std::s
     operand.shape = domain;
     operand.strides.clear();
     for (const Shape& step : steps) operand.strides.push_back(dot(step, loops.strides[i + 1]));
-    operand = operand.fitted(domain);
+    operand.fit(domain);
   }
   return true;
 }

@@ -15,10 +15,10 @@ void optimise(Graph& graph) {
   split_maps_over_pieces(graph);
   write_through_copies(graph);
   // Twice: a map that follows a product needs no launch at all, and some follow one only once they are merged.
-  fuse_matmul_epilogues(graph);
+  fuse_epilogues(graph);
   merge_with_readers(graph);
   eliminate_dead_code(graph);
-  fuse_matmul_epilogues(graph);
+  fuse_epilogues(graph);
   merge_siblings(graph);
   chain_narrow_layers(graph);
   recompute_saved_maps(graph);

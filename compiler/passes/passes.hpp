@@ -27,7 +27,7 @@ void merge_with_readers(Graph& graph);
 /// Joins programs that read the same elements.
 void merge_siblings(Graph& graph);
 /// Joins a product with the maps that follow it, but not one that `is_sum_for_chain`.
-void fuse_matmul_epilogues(Graph& graph);
+void fuse_epilogues(Graph& graph);
 /// Joins narrow products over many rows with the maps and sums around them.
 void chain_narrow_layers(Graph& graph);
 /// Whether it is a product that a chain could hold.

@@ -118,9 +118,9 @@ Op as_fused(Op op) {
   return op;
 }
 
-Op matmul_part(const Op& fused) {
+Op product_part(const Op& fused) {
   Op product = fused;
-  product.kind = OpKind::Matmul;
+  product.kind = without_epilogue(fused.kind);
   product.program = nullptr;
   product.inputs.resize(2);
   product.outputs = {product_operand(fused)};

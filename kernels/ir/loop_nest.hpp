@@ -6,6 +6,7 @@
 
 #include <tenon/backend/op.hpp>
 
+#include <array>
 #include <vector>
 
 namespace tenon::detail {
@@ -52,10 +53,23 @@ std::size_t argument_count(const Op& op) noexcept;
 /// The loops of a gather or scatter over source, index and output; the indexed operand ignores `op.axis`.
 std::vector<Strides> indexing_strides(const Op& op);
 
+/// The kinds that can take the map which follows them, each with the kind that it then is.
+inline constexpr std::array<std::pair<OpKind, OpKind>, 3> epilogue_kinds{
+    {{OpKind::Matmul, OpKind::FusedMatmul},
+     {OpKind::Convolution, OpKind::FusedConvolution},
+     {OpKind::ConvolutionImageGradient, OpKind::FusedImageGradient}}};
+
+constexpr OpKind without_epilogue(OpKind kind) noexcept {
+  for (const auto& [plain, fused] : epilogue_kinds) {
+    if (kind == fused) return plain;
+  }
+  return kind;
+}
+
 /// A `Matmul` as the `FusedMatmul` that stores the product, or adds its third input to it.
 Op as_fused(Op op);
-/// The two halves of a `FusedMatmul`, joined by a contiguous product.
-Op matmul_part(const Op& fused);
+/// The two halves of an op with an epilogue, joined by a contiguous product.
+Op product_part(const Op& fused);
 Op epilogue_part(const Op& fused);
 /// The map of a `Recurrence`. Its first operands lie in one step's contiguous product, which is in the register type.
 Op cell_part(const Op& recurrence);

@@ -38,6 +38,26 @@ std::vector<Tensor> by_definition(const Tensor& x, const Tensor& weight, const T
   return all;
 }
 
+/// The convolution and its transpose, each with a map of a bias, a gate for each sample and a residual.
+void check_epilogues(const ConvolutionCase& given, const std::vector<Tensor>& inputs, const Tensor& upstream) {
+  const auto followed = [](const Tensor& y, const Tensor& terms) {
+    const Tensor gate = terms.narrow(2, 0, 1).narrow(3, 0, 1);
+    return std::vector{y, relu(y + gate[0]) * gate + terms};
+  };
+  const auto both = [&] {
+    const Tensor y = conv2d(inputs[0], inputs[1], {}, given.options());
+    const Tensor back = grad(y, {inputs[0]}, {.grad_outputs = {upstream}})[0];
+    const NoGrad no_grad;
+    std::vector<Tensor> results = followed(y.detach(), upstream);
+    results.push_back(followed(back, inputs[0])[1]);
+    return results;
+  };
+  const auto step = compile(both);
+  BOOST_CHECK(std::ranges::equal(step(), both(), are_identical));
+  const std::vector<Plan::Kernel> kernels = step.plan().kernels;
+  BOOST_CHECK(std::ranges::none_of(kernels, [](const auto& kernel) { return kernel.kind == "convolution"; }));
+}
+
 void check_convolution(const ConvolutionCase& given, const std::vector<DType>& dtypes) {
   const auto& [down, along, groups] = given.sliding;
   BOOST_TEST_INFO_SCOPE(given.images << " by " << given.filters << ", stride " << Shape({down.stride, along.stride})
@@ -60,6 +80,7 @@ void check_convolution(const ConvolutionCase& given, const std::vector<DType>& d
           BOOST_CHECK_MESSAGE(equal(found[i], expected[i].to(dtype)),
                               "result " << i << " in " << dtype << ", format " << static_cast<int>(format));
         }
+        check_epilogues(given, inputs, upstream.to(dtype).to(format));
       }
     }
     BOOST_CHECK_EQUAL(DeviceSession::current().report().decompositions, 0U);

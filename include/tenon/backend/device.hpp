@@ -86,6 +86,7 @@ struct Speeds {
   bool has_atomic_adds = false;    ///< `Put` and `PutAdd` run in parallel.
   bool runs_side_by_side = false;  ///< Independent kernels of a plan overlap.
   bool sums_products = false;      ///< A `Reduce` multiplies a matrix by a vector as fast as a `Matmul` does.
+  bool fuses_convolutions = true;  ///< It is worth asking for a `FusedConvolution` or a `FusedImageGradient`.
 };
 
 enum class Direction : std::uint8_t { HostToDevice, DeviceToHost, DeviceToDevice };

@@ -80,15 +80,17 @@ enum class OpKind : std::uint8_t {
   Chain,
   /// The discrete Fourier transform over all axes of `shape` but the first, of which there are one to three, none
   /// empty. The input and the output are contiguous, float32 or float64, and do not overlap. A complex one has a
-  /// further
-  /// axis for its two parts. The spectrum of a real signal has n / 2 + 1 frequencies along its last axis.
+  /// further axis for its two parts. The spectrum of a real signal has n / 2 + 1 frequencies along its last axis.
   Fft,
   /// As `Convolution` and its two gradients, over contiguous operands of five axes. If one that a call needs is
-  /// refused,
-  /// the depth is unfolded into the channels of images.
+  /// refused, the depth is unfolded into the channels of images.
   VolumeConvolution,
   VolumeImageGradient,
   VolumeWeightGradient,
+  /// Composite: a `Convolution`, or a `ConvolutionImageGradient`, of the first two inputs, then the map `program`, in
+  /// which operand 0 is its result.
+  FusedConvolution,
+  FusedImageGradient,
 };
 
 /// Kinds that share their attributes.
@@ -147,6 +149,8 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::VolumeConvolution:
     case OpKind::VolumeImageGradient:
     case OpKind::VolumeWeightGradient: return {"convolution", OpFamily::Volume, true};
+    case OpKind::FusedConvolution:
+    case OpKind::FusedImageGradient: return {"conv+map", OpFamily::Convolution};
   }
   return {};
 }

@@ -162,10 +162,12 @@ void Boxes::stage_source(T* staged, void* images, const Box& box, const ChannelB
 }
 
 template <class T>
-void Boxes::move_target(T* staged, void* images, const Box& box, const ChannelBlock& channels, bool writes) const {
+void Boxes::move_target(T* staged, const Images& images, const Box& box, const ChannelBlock& channels,
+                        bool writes) const {
   if (!writes && channels.has_unused_lanes) {
     std::fill_n(staged, channels.planes * target_pixels() * channels.width, 0);
   }
+  const auto& [layout, first, moves] = images;
   const TargetPixels<T> pixels = staged_target(staged, channels);
   const Extent rows = down.target_of(box.rows);
   const Extent columns = along.target_of(box.columns);
@@ -176,10 +178,10 @@ void Boxes::move_target(T* staged, void* images, const Box& box, const ChannelBl
       for (int64_t row = 0; row < rows.size(); row += together) {
         const MatrixSteps copy{pixels.at(plane, row, 0) + sample * pixels.sample_step, channels.width, 1};
         const MatrixSteps home{
-            target.at(images, box.samples.begin + sample, channels.first + plane, rows.begin + row, columns.begin),
-            target.strides[3], channels.lane_step * target.strides[1]};
+            layout.at(first, box.samples.begin + sample, channels.first + plane, rows.begin + row, columns.begin),
+            layout.strides[3], channels.lane_step * layout.strides[1]};
         const int64_t count = together * columns.size();
-        writes ? loops.narrow(home, copy, count, channels.lanes) : loops.widen(copy, home, count, channels.lanes);
+        writes ? moves.narrow(home, copy, count, channels.lanes) : moves.widen(copy, home, count, channels.lanes);
       }
     }
   }
@@ -187,7 +189,7 @@ void Boxes::move_target(T* staged, void* images, const Box& box, const ChannelBl
 
 template void Boxes::stage_source(float*, void*, const Box&, const ChannelBlock&) const;
 template void Boxes::stage_source(double*, void*, const Box&, const ChannelBlock&) const;
-template void Boxes::move_target(float*, void*, const Box&, const ChannelBlock&, bool) const;
-template void Boxes::move_target(double*, void*, const Box&, const ChannelBlock&, bool) const;
+template void Boxes::move_target(float*, const Images&, const Box&, const ChannelBlock&, bool) const;
+template void Boxes::move_target(double*, const Images&, const Box&, const ChannelBlock&, bool) const;
 
 }  // namespace tenon::detail::cpu

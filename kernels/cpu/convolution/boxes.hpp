@@ -79,15 +79,25 @@ struct TargetPixels {
 struct DenseOperand {
   DenseOperand(const Operand& operand, bool has_channels_last);
 
+  std::int64_t position(std::int64_t sample, std::int64_t channel, std::int64_t row, std::int64_t column) const {
+    return sample * strides[0] + channel * strides[1] + row * strides[2] + column * strides[3];
+  }
   void* at(void* first, std::int64_t sample, std::int64_t channel, std::int64_t row = 0,
            std::int64_t column = 0) const {
-    const std::int64_t offset = sample * strides[0] + channel * strides[1] + row * strides[2] + column * strides[3];
-    return static_cast<std::byte*>(first) + offset * element_bytes;
+    return static_cast<std::byte*>(first) + (position(sample, channel, row, column) - first_element) * element_bytes;
   }
 
   Shape shape;
   Strides strides;
   std::int64_t element_bytes;
+  std::int64_t first_element = 0;  ///< Not 0 for a part of larger images, which keeps their coordinates.
+};
+
+/// The target, or a part of it, in memory.
+struct Images {
+  DenseOperand layout;
+  void* first;
+  const MatrixLoops& loops;
 };
 
 /// Staged pixels lie as [planes, samples, rows, columns, width], with the sizes of a whole box.
@@ -116,9 +126,10 @@ class Boxes {
 
   template <class T>
   void stage_source(T* staged, void* images, const Box& box, const ChannelBlock& channels) const;
+  Images target_at(void* first) const { return {target, first, loops}; }
   /// Copies staged pixels to the target if it `writes`, and else the other way.
   template <class T>
-  void move_target(T* staged, void* images, const Box& box, const ChannelBlock& channels, bool writes) const;
+  void move_target(T* staged, const Images& images, const Box& box, const ChannelBlock& channels, bool writes) const;
 
   bool is_transposed;
   DenseOperand source;

@@ -1,6 +1,7 @@
 // Chooses a convolution's method, and shares its boxes among threads.
 
 #include "core/fail.hpp"
+#include "kernels/cpu/convolution/epilogue.hpp"
 #include "kernels/cpu/convolution/method.hpp"
 #include "kernels/cpu/convolution/pointwise.hpp"
 #include "kernels/cpu/memory.hpp"
@@ -42,13 +43,13 @@ class BoxKernel : public Kernel {
  protected:
   explicit BoxKernel(const Op& op) : method_(quickest_method<T>(op)), boxes_(method_->boxes), roles_(op.kind) {}
 
-  /// With room for the packed weights of so many parts.
-  Staged<T> scratch(int64_t parts) const {
+  /// With room for the packed weights of so many parts, and for so many targets.
+  Staged<T> scratch(int64_t parts, std::size_t targets = 1) const {
     const auto elements = [](const ChannelBlock& channels, int64_t pixels) {
       return round_up(channels.planes * pixels * channels.width, cell_lanes<T>);
     };
     const std::size_t source = elements(method_->source_channels(0, 0), boxes_.source_pixels());
-    const std::size_t target = elements(method_->target_channels(0), boxes_.target_pixels());
+    const std::size_t target = targets * elements(method_->target_channels(0), boxes_.target_pixels());
     const std::size_t values = source + target + parts * method_->packed_weights;
     T* const first = static_cast<T*>(
         thread_scratch(ScratchUse::Kernel, values * sizeof(T) + method_->offset_count * sizeof(OffsetPair)));
@@ -71,7 +72,8 @@ class ImageKernel final : public BoxKernel<T> {
   using BoxKernel<T>::method_, BoxKernel<T>::boxes_, BoxKernel<T>::roles_;
 
  public:
-  explicit ImageKernel(const Op& op) : BoxKernel<T>(op) {}
+  ImageKernel(const Op& op, std::optional<ConvolutionEpilogue> epilogue)
+      : BoxKernel<T>(op), epilogue_(std::move(epilogue)) {}
 
   void run(const Word* arguments, void* /*workspace*/) const override {
     share_among(threads_for(this->cost()), method_->blocks * boxes_.count(),
@@ -80,10 +82,10 @@ class ImageKernel final : public BoxKernel<T> {
 
  private:
   /// Whether the target's own pixels can take whole cells of sums.
-  bool can_write_directly(const ChannelBlock& channels) const {
+  bool can_write_directly(const DenseOperand& target, const ChannelBlock& channels) const {
     const auto has_whole_points = [](const BoxAxis& axis) { return axis.points * axis.phases == axis.target_size; };
-    return boxes_.target.element_bytes == sizeof(T) && channels.planes == 1 && channels.lanes % cell_lanes<T> == 0 &&
-           channels.lane_step * boxes_.target.strides[1] == 1 && has_whole_points(boxes_.down) &&
+    return target.element_bytes == sizeof(T) && channels.planes == 1 && channels.lanes % cell_lanes<T> == 0 &&
+           channels.lane_step * target.strides[1] == 1 && has_whole_points(boxes_.down) &&
            has_whole_points(boxes_.along);
   }
 
@@ -91,18 +93,24 @@ class ImageKernel final : public BoxKernel<T> {
     const ConvolutionMethod<T>& method = *method_;
     constexpr std::size_t kept_bytes = 1 << 20;
     const bool keeps_weights = method.parts == 1 || method.parts * method.packed_weights * sizeof(T) <= kept_bytes;
-    Staged<T> staged = this->scratch(keeps_weights ? method.parts : 1);
+    Staged<T> staged = this->scratch(keeps_weights ? method.parts : 1, epilogue_ ? 2 : 1);
+    T* const finished_sums = staged.target + (staged.weights - staged.target) / 2;
     T* const all_weights = staged.weights;
     const int64_t box_count = boxes_.count();
     for (int64_t item = begin, packed_block = -1; item < end; ++item) {
       const int64_t block = method.boxes_outermost ? item % method.blocks : item / box_count;
       const Box box = boxes_[method.boxes_outermost ? item / method.blocks : item % box_count];
       const ChannelBlock channels = method.target_channels(block);
-      const bool is_direct = can_write_directly(channels);
-      const Strides& steps = boxes_.target.strides;
+      const FinishedBox done{box.samples,
+                             {channels.first, channels.first + channels.planes * channels.lanes},
+                             boxes_.down.target_of(box.rows),
+                             boxes_.along.target_of(box.columns)};
+      const Images images =
+          epilogue_ ? epilogue_->images_of(done, finished_sums) : boxes_.target_at(arguments[2].pointer());
+      const bool is_direct = can_write_directly(images.layout, channels);
+      const Strides& steps = images.layout.strides;
       void* const corner =
-          boxes_.target.at(arguments[2].pointer(), box.samples.begin, channels.first,
-                           box.rows.begin * boxes_.down.phases, box.columns.begin * boxes_.along.phases);
+          images.layout.at(images.first, done.samples.begin, channels.first, done.rows.begin, done.columns.begin);
       const TargetPixels<T> target = is_direct
                                          ? TargetPixels<T>{static_cast<T*>(corner), 0, steps[0], steps[2], steps[3]}
                                          : boxes_.staged_target(staged.target, channels);
@@ -114,9 +122,12 @@ class ImageKernel final : public BoxKernel<T> {
                             method.source_channels(block, part));
         method.convolve(staged, target, box, block, part);
       }
-      if (!is_direct) boxes_.move_target(staged.target, arguments[2].pointer(), box, channels, true);
+      if (!is_direct) boxes_.move_target(staged.target, images, box, channels, true);
+      if (epilogue_) epilogue_->run(arguments, done, images);
     }
   }
+
+  std::optional<ConvolutionEpilogue> epilogue_;
 };
 
 /// The boxes are cut into layers, whose sums are added up last. The shapes alone decide them, and so the order of sums.
@@ -175,7 +186,8 @@ class WeightGradientKernel final : public BoxKernel<T> {
         const int64_t block = item % tiles_ / method.parts;
         const int64_t part = item % method.parts;
         if (item == begin || part == 0) {
-          boxes_.move_target(staged.target, arguments[1].pointer(), box, method.target_channels(block), false);
+          boxes_.move_target(staged.target, boxes_.target_at(arguments[1].pointer()), box,
+                             method.target_channels(block), false);
         }
         boxes_.stage_source(staged.source, arguments[0].pointer(), box, method.source_channels(block, part));
         staged.weights = first + (item - begin) * method.packed_weights;
@@ -190,16 +202,25 @@ class WeightGradientKernel final : public BoxKernel<T> {
 };
 
 template <class T>
-Prepared prepare_convolution_in(const Op& op) {
-  if (op.kind != OpKind::ConvolutionWeightGradient) return {std::make_shared<ImageKernel<T>>(op)};
+Prepared prepare_convolution_in(const Op& op, std::optional<ConvolutionEpilogue> epilogue) {
+  if (op.kind != OpKind::ConvolutionWeightGradient) return {std::make_shared<ImageKernel<T>>(op, std::move(epilogue))};
   const auto kernel = std::make_shared<WeightGradientKernel<T>>(op);
   return {kernel, kernel->workspace_bytes()};
 }
 
 }  // namespace
 
-Prepared prepare_convolution(const Op& op) {
-  if (Prepared product = prepare_pointwise_convolution(op); product.kernel) return product;
+Prepared prepare_convolution(const Op& given) {
+  if (Prepared product = prepare_pointwise_convolution(given); product.kernel) return product;
+  std::optional<ConvolutionEpilogue> epilogue;
+  if (given.program) {
+    std::optional<Op> map = over_matrices(epilogue_part(given), given.window.channels_last);
+    if (!map) return {.refusal = "an operand of the map has uneven rows of pixels"};
+    map->inputs[0].dtype = backend::register_type(map->inputs[0].dtype);
+    if (std::string reason = refusal_of_program(*map); !reason.empty()) return {.refusal = std::move(reason)};
+    epilogue.emplace(given, *map);
+  }
+  const Op op = given.program ? product_part(given) : given;
   const Shape& image = operand_at(op, ConvolutionRoles(op.kind).image).shape;
   constexpr int64_t most_phases = 4096;
   const int64_t phases =
@@ -207,7 +228,8 @@ Prepared prepare_convolution(const Op& op) {
   if (op.kind == OpKind::ConvolutionImageGradient && phases > most_phases) {
     return {.refusal = text("a stride that covers more than {} pixels", most_phases)};
   }
-  return op.outputs[0].dtype == float64 ? prepare_convolution_in<double>(op) : prepare_convolution_in<float>(op);
+  return op.outputs[0].dtype == float64 ? prepare_convolution_in<double>(op, std::move(epilogue))
+                                        : prepare_convolution_in<float>(op, std::move(epilogue));
 }
 
 }  // namespace tenon::detail::cpu

@@ -21,7 +21,7 @@ float* float_scratch(int64_t count) {
 
 HalfGemmRunner::HalfGemmRunner(DType dtype, const Gemm<Element>& product)
     : packed_(packed_half_loops(dtype)),
-      panel_columns_(gemm_loops().floats.panel_columns),
+      panel_columns_(packed_.tile_side > 0 ? 2 * packed_.tile_side : gemm_loops().floats.panel_columns),
       halves_(matrix_loops(dtype)),
       floats_(matrix_loops(float32)),
       block_words_(even_piece(ceil_div(product.depth, packed_.terms_per_word), deepest_block, 16)),
@@ -29,11 +29,13 @@ HalfGemmRunner::HalfGemmRunner(DType dtype, const Gemm<Element>& product)
   const int64_t few = std::min(product.rows, product.columns);
   const bool runs_along_depth = few == product.rows ? product.b.row_step == 1 : product.a.column_step == 1;
   is_thin_ = runs_along_depth ? is_quicker_by_dots(few, product.depth) : few <= 2 * strip_rows;
+  // Tiles are quicker even when most of their rows are padding.
+  if (packed_.tile_side > 0 && few > 4) is_thin_ = false;
 }
 
 void HalfGemmRunner::run(const Gemm<Element>& whole, const Rectangle& part, const BlockSink* sink) const {
   if (is_thin_) return run_thin(whole, part, sink);
-  const int64_t height = even_piece(part.rows, 1024, strip_rows);
+  const int64_t height = even_piece(part.rows, 1024, packed_.tile_side > 0 ? panel_columns_ : strip_rows);
   const int64_t width = even_piece(part.columns, block_columns_, panel_columns_);
   for (int64_t row = 0; row < part.rows; row += height) {
     for (int64_t column = 0; column < part.columns; column += width) {
@@ -88,22 +90,32 @@ void HalfGemmRunner::run_block(const Gemm<Element>& product, const Rectangle& bl
   const int64_t panel = panel_columns_;
   const auto width = static_cast<int64_t>(round_up(block.columns, panel));
   // Rows that lie side by side are packed by whole cache lines. Others are used while they are still in L1.
-  const bool has_rows_adjacent = product.a.column_step != 1;
-  const int64_t height = (has_rows_adjacent ? 8 : 1) * strip_rows;
-  const int64_t row_step = has_rows_adjacent ? 1 : block_words_ + 16;
+  const int64_t tile = packed_.tile_side;
+  const bool has_rows_adjacent = product.a.column_step != 1 && tile == 0;
+  const int64_t height = tile > 0 ? 2 * tile : (has_rows_adjacent ? 8 : 1) * strip_rows;
+  const auto line_words = static_cast<int64_t>(round_up(block_words_, 16));
+  const int64_t row_step = has_rows_adjacent ? 1 : line_words + 16;
   const int64_t depth_step = has_rows_adjacent ? height : 1;
   const int64_t terms = packed_.terms_per_word;
   const int64_t block_depth = block_words_ * terms;
   const bool keeps_sums = product.depth > block_depth;
-  const int64_t sum_rows = keeps_sums ? block.rows : height;
-  float* const panels = float_scratch((block_words_ + sum_rows + 1) * width + height * (block_words_ + 16));
-  float* const sums = panels + block_words_ * width;
-  float* const spare = sums + sum_rows * width;
-  float* const strips = spare + width;
+  const auto sum_rows = static_cast<int64_t>(keeps_sums ? round_up(block.rows, height) : height);
+  const int64_t sum_step = width + 16;  // The rows of sums fall in different sets of the cache.
+  float* const panels = float_scratch(line_words * width + (sum_rows + 1) * sum_step + height * (line_words + 16));
+  float* const sums = panels + line_words * width;
+  float* const spare = sums + sum_rows * sum_step;
+  float* const strips = spare + sum_step;
 
   for (int64_t k = 0; k < product.depth; k += block_depth) {
     const int64_t depth = std::min(block_depth, product.depth - k);
-    const int64_t words = ceil_div(depth, terms);
+    const int64_t used_words = ceil_div(depth, terms);
+    const auto words = static_cast<int64_t>(round_up(used_words, std::max<int64_t>(tile, 1)));
+    for (int64_t column = 0; column < width && used_words < words; column += panel) {
+      std::fill_n(panels + column * words + used_words * panel, (words - used_words) * panel, 0);
+    }
+    for (int64_t row = 0; row < height && used_words < words; ++row) {
+      std::fill_n(strips + row * row_step + used_words, words - used_words, 0);
+    }
     // A few rows at a time, so that each is read in order.
     const int64_t slab = product.b.column_step == 1 ? 8 : depth;
     for (int64_t done = 0; done < depth; done += slab) {
@@ -115,7 +127,7 @@ void HalfGemmRunner::run_block(const Gemm<Element>& product, const Rectangle& bl
     }
     for (int64_t row = 0; row < block.rows; row += height) {
       const int64_t rows = std::min(height, block.rows - row);
-      float* const out = keeps_sums ? sums + row * width : sums;
+      float* const out = keeps_sums ? sums + row * sum_step : sums;
       packed_.pack({strips, row_step, depth_step}, product.a.from(block.row + row, k).steps(), rows, depth);
       packed_.multiply({.rows = rows,
                         .columns = block.columns,
@@ -128,11 +140,11 @@ void HalfGemmRunner::run_block(const Gemm<Element>& product, const Rectangle& bl
                         .b_panel_step = panel * words,
                         .b_depth_step = panel,
                         .addend = k > 0 ? out : nullptr,
-                        .addend_row_step = width,
+                        .addend_row_step = sum_step,
                         .out = out,
-                        .out_row_step = width});
+                        .out_row_step = sum_step});
       if (k + depth < product.depth) continue;
-      finish(product, {block.row + row, block.column, rows, block.columns}, {out, width}, spare, sink);
+      finish(product, {block.row + row, block.column, rows, block.columns}, {out, sum_step}, spare, sink);
     }
   }
 }

@@ -202,8 +202,8 @@ Prepared prepare_fused_matmul(const Op& op) {
   Op map = epilogue_part(op);
   map.inputs[0].dtype = backend::register_type(map.inputs[0].dtype);
   if (std::string reason = refusal_of_program(map); !reason.empty()) return {.refusal = std::move(reason)};
-  if (has_small_products(matmul_part(op))) return {.refusal = "a map is faster over a whole stack of tiny products"};
-  return prepare_gemm(matmul_part(op), prepare_block_map(map));
+  if (has_small_products(product_part(op))) return {.refusal = "a map is faster over a whole stack of tiny products"};
+  return prepare_gemm(product_part(op), prepare_block_map(map));
 }
 
 }  // namespace tenon::detail::cpu

@@ -6,6 +6,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 #include <algorithm>
@@ -38,6 +40,21 @@ InstructionSet best_supported() noexcept {
 #endif
   return InstructionSet::Baseline;
 }
+
+#if defined(__x86_64__)
+/// Linux lets a process use the tiles only once it has asked, since they enlarge its signal frames.
+bool may_use_amx() noexcept {
+  static const bool is_granted = [] {
+    constexpr unsigned bf16_and_tiles = 1U << 22U | 1U << 24U;
+    constexpr int request_permission = 0x1023;
+    constexpr int tile_data = 18;
+    std::array<unsigned, 4> words{};
+    return __get_cpuid_count(7, 0, words.data(), &words[1], &words[2], &words[3]) != 0 &&
+           (words[3] & bf16_and_tiles) == bf16_and_tiles && syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  }();
+  return is_granted;
+}
+#endif
 
 struct LoopTables {
   const VectorLoops& vectors;
@@ -92,9 +109,11 @@ const MatrixLoops& matrix_loops(DType dtype) {
 
 PackedHalfLoops packed_half_loops(DType dtype) {
 #if defined(__x86_64__)
-  // AMD's cores multiply pairs as often as floats. Intel's are not known to, so they widen.
-  const bool has_quick_pairs = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
-  if (dtype == bfloat16 && has_quick_pairs && instruction_set() == InstructionSet::Avx512) return bfloat16_pairs;
+  if (dtype == bfloat16 && instruction_set() == InstructionSet::Avx512) {
+    if (may_use_amx()) return bfloat16_tiles;
+    // AMD's cores multiply pairs as often as floats. Intel's are not known to, so they widen.
+    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")) return bfloat16_pairs;
+  }
 #endif
   return {1, matrix_loops(dtype).widen, gemm_loops().floats.multiply};
 }

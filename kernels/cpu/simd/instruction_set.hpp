@@ -24,7 +24,7 @@ const VectorLoops& vector_loops();
 const GemmLoopSet& gemm_loops();
 /// For a floating dtype.
 const MatrixLoops& matrix_loops(DType dtype);
-/// For a half type. Its panels are as wide as those of float32.
+/// For a half type. Without tiles, its panels are as wide as those of float32.
 PackedHalfLoops packed_half_loops(DType dtype);
 const AttentionLoops& attention_loops();
 const ConvolutionLoopSet& convolution_loops();

@@ -1,4 +1,4 @@
-// Fuses the map that follows a matmul into it.
+// Fuses the map that follows a matmul or a convolution into it.
 
 #include "compiler/cost_model.hpp"
 #include "compiler/lineage.hpp"
@@ -25,12 +25,13 @@ Step epilogue_of(const Step& product) {
   Step map = product;
   map.kind = OpKind::Map;
   map.options = {};
+  map.attributes = {};
   map.inputs.erase(map.inputs.begin());
   map.inputs[0] = {{{}, product.shape, contiguous_strides(product.shape), 0, dtype}, product_buffer, map.shape_node};
   if (map.lineage != nullptr) map.lineage->derive(lay_out_densely, {}, std::array{map.inputs.data()});
   for (Access& input : map.inputs) input = fitted(map, input, shape_of(map));
   for (Access& output : map.outputs) output = fitted(map, output, shape_of(map));
-  if (product.kind == OpKind::FusedMatmul) return map;
+  if (product.program != nullptr) return map;
 
   const DType type = backend::register_type(dtype);
   ProgramBuilder builder;
@@ -40,14 +41,24 @@ Step epilogue_of(const Step& product) {
   return map;
 }
 
-std::optional<Step> with_epilogue(const Step& product, Step map) {
+/// What the step is with an epilogue, if it can have one.
+std::optional<OpKind> fused_kind(const Step& step) {
+  const auto* const kinds =
+      std::ranges::find(epilogue_kinds, without_epilogue(step.kind), &std::pair<OpKind, OpKind>::first);
+  if (kinds == epilogue_kinds.end()) return {};
+  return kinds->first == OpKind::Matmul || CostModel(step).speeds().fuses_convolutions ? std::optional(kinds->second)
+                                                                                       : std::nullopt;
+}
+
+std::optional<Step> with_epilogue(const Step& product, OpKind kind, Step map) {
   // The product's instruction is the first, so it is operand 0 unless nothing reads it.
   if (map.inputs.empty() || map.inputs[0].buffer != product_buffer) return {};
   if (!holds(map, same_shape, shape_of(map), shape_of(product))) return {};
   for (const Access& output : map.outputs) {
     if (overlap(output, product.inputs[0]) || overlap(output, product.inputs[1])) return {};
   }
-  map.kind = OpKind::FusedMatmul;
+  map.kind = kind;
+  map.attributes = product.attributes;
   map.name = product.name;
   map.options = product.options;
   map.inputs[0] = product.inputs[1];
@@ -57,8 +68,8 @@ std::optional<Step> with_epilogue(const Step& product, Step map) {
 
 bool try_to_fuse(StepDag& dag, int product, int map) {
   const Step& first = dag[product];
-  const bool is_product = first.kind == OpKind::Matmul || first.kind == OpKind::FusedMatmul;
-  if (!is_product || first.fusion_limit != FusionLimit::Any || !first.runs_beside(dag[map])) return false;
+  const std::optional<OpKind> kind = fused_kind(first);
+  if (!kind || first.fusion_limit != FusionLimit::Any || !first.runs_beside(dag[map])) return false;
   const auto is_read = [&](const Access& output) {
     return std::ranges::any_of(dag[map].inputs, [&](const Access& input) { return overlap(input, output); });
   };
@@ -69,19 +80,20 @@ bool try_to_fuse(StepDag& dag, int product, int map) {
   drop_outputs(*epilogue, [&](const Access& output) { return dag.is_private(output, product, map); });
   if (!fits_one_kernel(*epilogue)) return false;
   // A BLAS writes a large product out first, so one that has to be kept as well would be written twice.
-  const bool keeps_product = first.kind == OpKind::Matmul && !dag.is_private(first.outputs[0], product, map);
+  const bool is_for_blas = first.kind == OpKind::Matmul && first.inputs[0].dtype != float32;
+  const bool keeps_product = is_for_blas && !dag.is_private(first.outputs[0], product, map);
   const CostModel model(first);
   if (keeps_product && !first.device->is_host() && model.in_launches(model.bytes_moved(first, first.outputs[0])) > 1)
     return false;
 
-  std::optional<Step> fused = with_epilogue(first, std::move(*epilogue));
+  std::optional<Step> fused = with_epilogue(first, *kind, std::move(*epilogue));
   if (fused) dag.join(product, map, std::move(*fused));
   return fused.has_value();
 }
 
 }  // namespace
 
-void fuse_matmul_epilogues(Graph& graph) {
+void fuse_epilogues(Graph& graph) {
   StepDag dag(graph);
   for (int step = 0; step < dag.size(); ++step) {
     const Step& map = dag[step];
