@@ -19,6 +19,7 @@ foreach name : [
   'attention',
   'attention_backward',
   'base',
+  'bf16x6',
   'chain',
   'factorisations',
   'fft',
@@ -27,6 +28,7 @@ foreach name : [
   'matmul',
   'pack',
   'panel',
+  'patches',
   'plans',
   'pooling',
   'sliding',
@@ -49,11 +51,13 @@ cuda_recipe_sources = []
 foreach name : [
   'attention_recipe.cpp',
   'batch_recipe.cpp',
+  'bf16x6.cpp',
   'call.cpp',
   'chain_geometry.cpp',
   'chain_recipe.cpp',
   'expression.cpp',
   'fft_recipe.cpp',
+  'implicit_gemm_recipe.cpp',
   'indexing_recipe.cpp',
   'linalg_recipe.cpp',
   'matmul_recipe.cpp',
@@ -65,6 +69,7 @@ foreach name : [
   'recipe.cpp',
   'recurrence_recipe.cpp',
   'traversal.cpp',
+  'traversal_writer.cpp',
 ]
   cuda_recipe_sources += files(kernel_folder / name)
 endforeach
@@ -82,7 +87,7 @@ cuda_compiler_library = static_library(
   include_directories: private_includes,
   link_with: descriptors_library,
   dependencies: [cuda_headers_dep, fmt_dep, dl_dep],
-  override_options: library_options,
+  override_options: bookkeeping_options,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )
@@ -106,7 +111,7 @@ cuda_module = shared_module(
   include_directories: private_includes,
   link_with: [cuda_compiler_library, descriptors_library],
   dependencies: [cuda_headers_dep, fmt_dep, dl_dep, threads_dep, plugin_exports_dep],
-  override_options: library_options,
+  override_options: bookkeeping_options,
   gnu_symbol_visibility: 'inlineshidden',
   install: true,
 )

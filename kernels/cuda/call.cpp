@@ -13,11 +13,8 @@
 namespace tenon::detail::cuda {
 namespace {
 
-Divisor make_divisor(std::int64_t size) {
-  size = std::max<std::int64_t>(size, 1);
-  const __uint128_t excess = (__uint128_t{1} << bits_for(size)) - size;
-  return {size, static_cast<u64>((excess << 64U) / size) + 1};
-}
+// Each new size passes all its words again, so these few texts are joined and not formatted.
+std::string word_text(std::size_t word) { return std::string("w[").append(fmt::format_int(word).c_str()) += ']'; }
 
 struct Names {
   std::mutex mutex;
@@ -30,6 +27,12 @@ Names& names() {
 }
 
 }  // namespace
+
+Divisor make_divisor(std::int64_t size) {
+  size = std::max<std::int64_t>(size, 1);
+  const __uint128_t excess = (__uint128_t{1} << bits_for(size)) - size;
+  return {size, static_cast<u64>((excess << 64U) / size) + 1};
+}
 
 std::string KernelSource::definition(std::string_view symbol) const {
   const std::string bounds = resident_blocks > 0 ? text("{}, {}", threads, resident_blocks) : text("{}", threads);
@@ -45,7 +48,7 @@ u32 block = blockIdx.x;
 
 std::string Call::pass(std::int64_t value) {
   words.push_back(value);
-  return text("w[{}]", words.size() - 1);
+  return word_text(words.size() - 1);
 }
 
 std::string Call::pass(Slot slot) {
@@ -57,7 +60,7 @@ std::string Call::pass_pointer(std::string_view type, Slot slot) { return text("
 
 std::string Call::pass_sizes(const Shape& sizes) {
   if (sizes.size() == 1) return "nullptr";  // Nothing is divided by the outermost size.
-  std::string first = text("&{}", pass_plan("Divisor", make_divisor(sizes[0])));
+  std::string first = '&' + pass_plan("Divisor", make_divisor(sizes[0]));
   for (std::size_t axis = 1; axis < sizes.size(); ++axis) pass_plan("Divisor", make_divisor(sizes[axis]));
   return first;
 }
@@ -68,14 +71,14 @@ std::string Call::pass_offset(std::string_view point, const Strides& strides) {
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     const bool last = axis + 1 == strides.size();
     if (last && strides[axis] == 0) continue;
-    sum += text(" + {}.at[{}]", point, axis);
-    if (!last || strides[axis] != 1) sum += " * " + pass(strides[axis]);
+    sum.append(" + ").append(point).append(".at[").append(fmt::format_int(axis).c_str()) += ']';
+    if (!last || strides[axis] != 1) sum.append(" * ").append(pass(strides[axis]));
   }
   return sum;
 }
 
 std::string Call::plan_text(std::string_view type, std::size_t first_word) {
-  return text("plan_at<{}>(w[{}])", type, first_word);
+  return std::string("plan_at<").append(type).append(">(").append(word_text(first_word)) += ')';
 }
 
 std::string argument_list(std::span<const std::string> arguments) { return fmt::to_string(fmt::join(arguments, ", ")); }

@@ -88,6 +88,8 @@ struct Call {
   static std::string plan_text(std::string_view type, std::size_t first_word);
 };
 
+Divisor make_divisor(std::int64_t size);
+
 /// With commas between them.
 std::string argument_list(std::span<const std::string> arguments);
 

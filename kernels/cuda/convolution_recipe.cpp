@@ -29,14 +29,13 @@ class ConvolutionWriter {
         result_(op.kind == OpKind::Convolution ? op.outputs[0] : op.inputs[1]),
         filters_(weight_.shape[0]),
         width_(has_planes_apart() ? 1 : std::gcd(filters_, 4)),
-        plan_{planes(image_), planes(result_), 0, 0} {}
+        plan_{planes_of(image_.shape, window_.channels_last), planes_of(result_.shape, window_.channels_last), 0, 0} {}
 
   void add_calls() {
     const bool is_gradient = op_.kind == OpKind::ConvolutionImageGradient;
     if (!convolves_directly(window_, image_.dtype, image_.shape, result_.shape) ||
         (is_gradient && window_.groups == 1)) {
-      recipe_.refusal = "cuDNN is faster for these channels and taps";
-      return;
+      return add_implicit_gemm(recipe_, op_, slots_);
     }
     const Shape& shape = is_gradient ? image_.shape : result_.shape;
     // Strips of even length waste no work on a row of 7 or 28 pixels.
@@ -48,14 +47,6 @@ class ConvolutionWriter {
 
  private:
   bool has_planes_apart() const { return window_.groups > 1 && !window_.channels_last; }
-
-  /// Not from the operand's strides, which say nothing along an axis of size 1.
-  Planes planes(const Operand& x) const {
-    const int64_t channels = x.shape[1];
-    const int64_t area = x.shape[2] * x.shape[3];
-    const int64_t column = window_.channels_last ? channels : 1;
-    return {x.shape[2], x.shape[3], channels * area, window_.channels_last ? 1 : area, x.shape[3] * column, column};
-  }
 
   /// Floats in the weight's shape, with the filter changing fastest.
   Operand filters_last() const {
@@ -144,6 +135,12 @@ class ConvolutionWriter {
 };
 
 }  // namespace
+
+Planes planes_of(const Shape& images, bool has_channels_last) {
+  const int64_t area = images[2] * images[3];
+  const int64_t column = has_channels_last ? images[1] : 1;
+  return {images[2], images[3], images[1] * area, has_channels_last ? 1 : area, images[3] * column, column};
+}
 
 bool convolves_directly(const Window& window, DType dtype, const Shape& image, const Shape& result) {
   // The loops along a row are unrolled, and positions within an image have 32 bits.

@@ -1,6 +1,7 @@
-// Matrix products: small ones by the tiled kernel, with any epilogue, and the rest by cuBLASLt.
+// Matrix products: small ones by the tiled kernel and float32 by BF16x6, with any epilogue, and the rest by cuBLASLt.
 
 #include "core/fail.hpp"
+#include "kernels/cuda/bf16x6.hpp"
 #include "kernels/cuda/program_writer.hpp"
 #include "kernels/ir/chain.hpp"
 
@@ -152,13 +153,15 @@ class MatmulPlanner {
     call_.prelude += "const int count = product.count;\n";
 
     const Op epilogue = epilogue_part(op_);
-    const ElementSchedule elements(epilogue);
-    const Stretch stretch = elements.stretch();
-    ProgramWriter writer(call_, epilogue, elements.schedule, pass_places(slots),
+    const auto elements = ElementSchedule::of(epilogue);
+    ProgramWriter writer(call_, epilogue, elements->schedule, pass_places(slots),
                          is_tiny() ? tiny_width() : tile_ * tile_ / block_threads, 1);
-    writer.load(stretch);  // First, so that the product hides the wait.
-    call_.body += text("const auto m0 = product.compute({});\nif (!product.finishes) return;\n", matrices);
-    writer.compute_and_store(stretch);
+    const auto write = [&] {
+      writer.load(elements->stretch());  // First, so that the product hides the wait.
+      call_.body += text("const auto m0 = product.compute({});\nif (!product.finishes) return;\n", matrices);
+      writer.compute_and_store(elements->stretch());
+    };
+    writer.write_once(write, matrices);
   }
 
   Recipe& recipe_;
@@ -169,6 +172,30 @@ class MatmulPlanner {
   MatmulPlan plan_{};
   Call call_;
 };
+
+/// As the transposed product if the result's columns are contiguous.
+Bf16x6Product as_bf16x6(const Op& fused, Slots slots) {
+  const std::size_t last = fused.shape.size() - 1;
+  const auto factor = [&](std::size_t i) {
+    const Operand& matrix = fused.inputs[i];
+    const std::size_t axis = last - 1 + i;
+    const MatrixLayout layout = matrix_layout(matrix.shape, matrix.strides).value_or(MatrixLayout{});
+    return Bf16x6Factor::dense(slots[i], {matrix.shape[axis], matrix.strides[axis], matrix.strides[last - i]},
+                               layout.transposed == (i == 1) ? Lines::AlongDepth : Lines::AcrossDepth, matrix.strides);
+  };
+  Bf16x6Product product{epilogue_part(fused), slots.subspan(2), 1, fused.inputs[0].shape[last], factor(0), factor(1)};
+  Op& map = product.epilogue;
+  if (map.outputs[0].strides[last - 1] != 1) return product;
+  std::swap(product.left, product.right);
+  std::swap(map.shape[last - 1], map.shape[last]);
+  for (std::vector<Operand>* side : {&map.inputs, &map.outputs}) {
+    for (Operand& operand : *side) {
+      operand.shape = map.shape;
+      std::swap(operand.strides[last - 1], operand.strides[last]);
+    }
+  }
+  return product;
+}
 
 }  // namespace
 
@@ -184,6 +211,8 @@ void add_matmul(Recipe& recipe, const Op& op, Slots slots) {
   const bool has_epilogue = op.kind == OpKind::FusedMatmul && !only_adds_bias(op);
   if (planner.beats_library()) {
     planner.add_calls(slots);
+  } else if (suits_bf16x6(recipe, op, op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back())) {
+    add_bf16x6(recipe, as_bf16x6(fused, slots));
   } else if (!has_epilogue) {
     recipe.library_matmul = op;
     if (op.inputs.size() == 3) add_copy(recipe, op.inputs[2], op.outputs[0], slots[2], slots[3]);

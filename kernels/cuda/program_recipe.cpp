@@ -1,250 +1,13 @@
-// Maps, reductions and programs over rows: writes the kernel's body for the geometry that suits the op.
+// Maps, reductions and programs over rows: the traversals that an op needs, alone or with copies and joins.
 
 #include "core/fail.hpp"
-#include "kernels/cuda/program_writer.hpp"
 #include "kernels/cuda/traversal.hpp"
 #include "kernels/ir/crosswise.hpp"
-
-#include <utility>
 
 namespace tenon::detail::cuda {
 namespace {
 
 using std::int64_t;
-
-std::string_view fold_name(Opcode opcode) {
-  if (opcode == Opcode::ReduceSum) return "Sum";
-  if (opcode == Opcode::ReduceProd) return "Prod";
-  return opcode == Opcode::ReduceMin ? "Min" : "Max";
-}
-
-class TraversalWriter {
- public:
-  TraversalWriter(Recipe& recipe, const Op& op, const TraversalGeometry& geometry)
-      : recipe_(recipe), op_(op), geometry_(geometry), schedule_(geometry.schedule) {}
-
-  /// `last_shift` is added to the last operand's address, in bytes.
-  void add_calls(Slots slots, std::string_view last_shift = {}) {
-    TraversalPlan plan = geometry_.plan;
-    call_.name = geometry_.mode == Mode::Flat ? "tenon_map" : "tenon_rows";
-    call_.header = "traversal.cuh";
-    call_.threads = geometry_.threads();
-    call_.resident_blocks = geometry_.resident_blocks;
-    call_.shared_bytes = geometry_.shared_bytes;
-    call_.blocks = geometry_.groups(plan.lane_bits) * plan.parts;
-    call_.prelude = traversal_text();
-    const std::string row_caches = row_cache_text();
-    std::vector<Place> places = pass_places(slots);
-    places.back().word += last_shift;
-    ProgramWriter writer(call_, op_, schedule_, places, geometry_.width, geometry_.row_width());
-    if (geometry_.summed.empty()) {
-      call_.prelude += row_caches + prefetch_text(places);
-      write_rows(writer);
-    } else {
-      write_rows_in_turn(writer, std::exchange(call_.prelude, row_caches));
-    }
-    recipe_.calls.push_back(call_);
-    if (plan.stage != Stage::Split) return;
-    plan.stage = Stage::Join;
-    plan.lane_bits = geometry_.join_lane_bits;
-    call_.overwrite(0, plan);
-    call_.blocks = geometry_.groups(plan.lane_bits);
-    recipe_.calls.push_back(std::move(call_));
-  }
-
- private:
-  /// Defines `traversal` for the rows of `block`.
-  std::string traversal_text() {
-    constexpr std::array mode_names{"Flat", "Along", "Across"};
-    const LoopNest& nest = geometry_.nest;
-    const std::string plan = call_.pass_plan("TraversalPlan", geometry_.plan);
-    const std::string row_sizes = call_.pass_sizes(nest.rows.sizes);
-    const std::string column_sizes = call_.pass_sizes(nest.columns.sizes);
-    std::string code =
-        text("const Traversal<Mode::{}, {}, {}, {}, {}, {}, {}, {}> traversal({}, {}, {}, block);\n",
-             mode_names.at(static_cast<int>(geometry_.mode)), geometry_.width, geometry_.spread,
-             geometry_.all_packs_full, nest.rows.sizes.size(), nest.columns.sizes.size(), geometry_.thread_bits,
-             geometry_.staging == Staging::Row ? "int" : "i64", plan, row_sizes, column_sizes);
-    if (geometry_.counts_rounds)
-      code += text("const int rounds = traversal.rounds({});\n", call_.pass(geometry_.full_rounds()));
-    return code;
-  }
-
-  std::string row_cache_text() {
-    if (geometry_.cached.empty()) return {};
-    std::string code = text("const u32 cached_packs = {};\n", call_.pass(geometry_.cached_packs));
-    std::size_t earlier_bytes = 0;
-    for (const std::vector<std::size_t>* operands : {&geometry_.cached, &geometry_.summed}) {
-      for (const std::size_t operand : *operands) {
-        const DType dtype = operand_at(op_, operand).dtype;
-        code += text("const RowCache<{}, {}, {}> s{}(cached_packs * {});\n", stored_type(dtype), geometry_.width,
-                     geometry_.threads(), operand, earlier_bytes);
-        earlier_bytes += element_size(dtype) * geometry_.width;
-      }
-    }
-    return code;
-  }
-
-  /// Of each thread's first pack.
-  std::string prefetch_text(const std::vector<Place>& places) const {
-    std::string code;
-    for (const std::size_t i : geometry_.prefetched) {
-      code +=
-          text("prefetch(pointer<{}>({}){});\n", stored_type(op_.inputs[i].dtype), places[i].word, places[i].offset);
-    }
-    return code.empty() ? code
-                        : text(
-                              "if (traversal.first < traversal.end) {{\nconst auto column = "
-                              "traversal.column(traversal.first);\n{}}}\n",
-                              code);
-  }
-
-  std::vector<Place> pass_places(Slots slots) {
-    std::vector<Place> places(slots.size());
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      const int64_t stride = geometry_.packed().strides[i].back();
-      places[i].word = call_.pass(slots[i]);
-      places[i].offset = call_.pass_offset("traversal.row", geometry_.nest.rows.strides[i]);
-      places[i].offset += call_.pass_offset("column", geometry_.nest.columns.strides[i]);
-      places[i].step = stride == 1 ? std::to_string(geometry_.spread) : pass_step(call_, stride * geometry_.spread);
-    }
-    for (const std::size_t operand : geometry_.cached) places[operand].is_cached = true;
-    for (const std::size_t operand : geometry_.summed) {
-      places[operand].is_cached = true;
-      places[operand].offset += text(" + block * {}", call_.pass(reduced_count(op_.shape, op_.reduced_axes)));
-    }
-    for (const std::size_t operand : geometry_.mirrored) mirrored_.push_back(std::exchange(places[operand], {}));
-    return places;
-  }
-
-  /// Each block leaves its column sums as one row of the summed operands.
-  void write_rows_in_turn(ProgramWriter& writer, const std::string& traversal) {
-    std::string& body = call_.body;
-    for (const std::size_t operand : geometry_.summed) call_.prelude += text("s{}.clear(cached_packs);\n", operand);
-    body += text("for (; block < {}; block += gridDim.x) {{\n{}", call_.pass(call_.blocks), traversal);
-    call_.blocks = geometry_.summing_blocks;
-    write_rows(writer);
-    body += "}\nblock = blockIdx.x;\n" + traversal;
-    for (const std::size_t operand : geometry_.summed) {
-      body += text("s{}.add_up_rows(cached_packs, traversal.stride);\n", operand);
-    }
-    body += "if (!traversal.is_first_row()) return;\n";
-    open_loop(writer);
-    writer.store_sums("traversal.elements_held(column)");
-    body += "}\n";
-  }
-
-  void write_rows(ProgramWriter& writer) {
-    if (geometry_.staging == Staging::Row) {
-      call_.body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
-      write_fetch(writer, "round", "round");
-      call_.body += "}\ncommit_copies();\n";
-    }
-    writer.write({Level::Uniform, schedule_.uniform_code}, "1");
-    for (const Sweep& sweep : schedule_.sweeps) write_sweep(writer, sweep);
-    if (schedule_.final_code.empty() && schedule_.row_outputs.empty()) return;
-    // An output may be an input that other lanes read; combining totals is otherwise the barrier.
-    if (!geometry_.reduces()) call_.body += "__syncthreads();\n";
-    call_.body += "if (traversal.leads() && !traversal.is_partial()) {\n";
-    writer.write({Level::Row, schedule_.final_code, schedule_.row_outputs}, "traversal.rows_held()");
-    call_.body += "}\n";
-  }
-
-  /// Spread packs cannot load in the background, so several rounds load together.
-  int loads_ahead() const { return geometry_.spread > 1 ? 4 : 1; }
-
-  void write_fetch(ProgramWriter& writer, std::string_view round, std::string_view slot) {
-    call_.body += text("const auto column = traversal.column_in({});\nconst int slot = {};\n", round, slot);
-    writer.fetch("traversal.elements_held(column)");
-  }
-
-  /// Defines the packs of the mirrored operands, each loaded by the thread's mirror image.
-  void load_mirrored(const std::string& tile) {
-    if (mirrored_.empty()) return;
-    std::string loads;
-    std::string exchanges;
-    for (auto place = mirrored_.begin(); const std::size_t operand : geometry_.mirrored) {
-      const std::string_view type = stored_type(op_.inputs[operand].dtype);
-      call_.body += text("Pack<{}, {}> m{}{{}};\n", type, geometry_.width, operand);
-      loads += text("m{}.load(pointer<{}>({}){}, {}, traversal.elements_held(column));\n", operand, type, place->word,
-                    place->offset, place->step);
-      exchanges += text("exchange_with_mirror<{}>(m{});\n", geometry_.tile->line_bits, operand);
-      ++place;
-    }
-    call_.body += text(
-        "if (const auto column = traversal.column(mirror<{3}>(number), {0}); traversal.holds(column, {0})) "
-        "{{\n{1}}}\n{2}",
-        tile, loads, exchanges, geometry_.tile->line_bits);
-  }
-
-  /// Defines `column`, and `slot` if there is a row cache.
-  void open_loop(ProgramWriter& writer) {
-    std::string& body = call_.body;
-    if (!geometry_.counts_rounds) {
-      body +=
-          "#pragma unroll 1\nfor (i64 number = traversal.first; number < traversal.end; number += traversal.stride) "
-          "{\n";
-      if (geometry_.tile) {
-        const std::string tile = call_.pass_plan("TilePlan", *geometry_.tile);
-        load_mirrored(tile);
-        body += text(
-            "const auto column = traversal.column(number, {0});\nif (!traversal.holds(column, {0})) continue;\n", tile);
-      } else {
-        body += "const auto column = traversal.column(number);\n";
-      }
-      return;
-    }
-    if (geometry_.staging == Staging::Ring) {
-      const int ahead = geometry_.ring_depth - 1;
-      body +=
-          text("#pragma unroll 1\nfor (int round = -{0}; round < rounds; ++round) {{\nif (round + {0} < rounds) {{\n",
-               ahead);
-      write_fetch(writer, text("round + {}", ahead), text("u32(round + {}) % {}", ahead, ahead + 1));
-      body += text("}}\ncommit_copies();\nif (round < 0) continue;\nawait_copies<{}>();\n", ahead);
-      body += text("const int slot = u32(round) % {};\n", ahead + 1);
-    } else if (geometry_.staging == Staging::Row) {
-      body += "await_copies<0>();\n#pragma unroll 1\nfor (int round = 0; round < rounds; ++round) {\n";
-      body += "const int slot = round;\n";
-    } else {
-      body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
-    }
-    body += "const auto column = traversal.column_in(round);\n";
-  }
-
-  void write_sweep(ProgramWriter& writer, const Sweep& sweep) {
-    const std::vector<Instruction>& code = schedule_.program.code;
-    const TraversalPlan& plan = geometry_.plan;
-    writer.write({Level::Row, sweep.row_code}, "traversal.rows_held()");
-    for (const int value : sweep.reductions) {
-      const std::string_view type = held_type(code[value].type);
-      call_.body += text("Totals<{}<{}>, {}{}> totals{};\n", fold_name(code[value].opcode), type, geometry_.row_width(),
-                         geometry_.has_short_sums ? text(", {}", type) : "", value);
-    }
-    open_loop(writer);
-    Stretch elements{Level::Element, sweep.element_code, {}, sweep.reductions};
-    if (sweep.stores) elements.outputs = schedule_.element_outputs;
-    writer.write(elements, "traversal.elements_held(column)");
-    call_.body += "}\n";
-
-    for (const int value : sweep.reductions) {
-      std::string partials;
-      if (schedule_.splittable()) {
-        const int64_t count = plan.stage == Stage::Split ? plan.parts * plan.rows * geometry_.row_width() : 0;
-        const auto bytes = static_cast<int64_t>(element_size(code[value].type));
-        partials = ", " + call_.pass_pointer(held_type(code[value].type), recipe_.reserve(count * bytes));
-      }
-      writer.declare(value);
-      call_.body += text("traversal.combine(totals{0}, v{0}{1});\n", value, partials);
-    }
-  }
-
-  Recipe& recipe_;
-  const Op& op_;
-  const TraversalGeometry& geometry_;
-  const Schedule& schedule_;
-  Call call_;
-  std::vector<Place> mirrored_;
-};
 
 /// The blocks' own sums go to the workspace, and a reduction adds them up.
 void add_with_column_sums(Recipe& recipe, const Op& op, const TraversalGeometry& geometry, Slots slots) {
@@ -268,7 +31,7 @@ void add_with_column_sums(Recipe& recipe, const Op& op, const TraversalGeometry&
     sums.push_back(builder.add({Opcode::ReduceSum, partial.dtype, {builder.input(sums.size(), partial.dtype)}}));
   }
   join.program = builder.finish(sums);
-  TraversalWriter(recipe, sweep, geometry).add_calls(sweep_slots);
+  add_traversal(recipe, sweep, geometry, sweep_slots);
   add_program(recipe, join, join_slots);
 }
 
@@ -301,7 +64,7 @@ void add_with_table_copies(Recipe& recipe, const Op& op, const TraversalGeometry
   const auto pitch = static_cast<int64_t>(round_up(count, 32));
   std::vector<Slot> spread(slots.begin(), slots.end());
   spread.back() = add_zeros(recipe, dtype, copies * pitch);
-  TraversalWriter(recipe, op, geometry).add_calls(spread, text(" + block % {} * {}", copies, pitch * size));
+  add_traversal(recipe, op, geometry, spread, text(" + block % {} * {}", copies, pitch * size));
 
   ProgramBuilder builder;
   const int sum = builder.add({Opcode::ReduceSum, dtype, {builder.input(0, dtype)}});
@@ -350,7 +113,7 @@ void add_program(Recipe& recipe, const Op& op, Slots slots) {
   } else if (const int64_t count = crowded_elements(op); count > 0) {
     add_with_table_copies(recipe, op, geometry, slots, count);
   } else if (geometry.summed.empty()) {
-    TraversalWriter(recipe, op, geometry).add_calls(slots);
+    add_traversal(recipe, op, geometry, slots);
   } else {
     add_with_column_sums(recipe, op, geometry, slots);
   }

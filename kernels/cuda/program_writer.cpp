@@ -36,9 +36,35 @@ ElementSchedule::ElementSchedule(const Op& map)
   std::iota(outputs.begin(), outputs.end(), 0);
 }
 
+std::shared_ptr<const ElementSchedule> ElementSchedule::of(const Op& map) {
+  return remembered(Form(map), [&] { return ElementSchedule(map); });
+}
+
 ProgramWriter::ProgramWriter(Call& call, const Op& op, const Schedule& schedule, std::vector<Place> places, int width,
                              int row_width)
-    : call_(call), op_(op), schedule_(schedule), places_(std::move(places)), width_(width), row_width_(row_width) {}
+    : call_(call), op_(op), schedule_(schedule), places_(std::move(places)), width_(width), row_width_(row_width) {
+  const Program& program = schedule.program;
+  for (int value = 0; value < std::ssize(program.code); ++value) {
+    const Instruction& instruction = program.code[value];
+    if (instruction.opcode == Opcode::Take) {
+      checks_[value] = pass_table_axis(instruction, operand_of(program.code[instruction.args[0]]));
+    } else if (instruction.opcode == Opcode::CheckIndex) {
+      const std::string op_name = call.pass(name_number(op.name));
+      checks_[value] = op_name + ", " + call.pass(index_errors);
+    }
+  }
+  for (std::size_t output = 0; output < op.outputs.size(); ++output) {
+    const std::size_t operand = op.inputs.size() + output;
+    if (op.outputs[output].table) put_axes_[operand] = pass_table_axis(program.code[program.outputs[output]], operand);
+  }
+}
+
+Form ProgramWriter::form() const {
+  Form form(op_);
+  form.add(schedule_.levels, schedule_.element_outputs, width_, row_width_, call_.prelude, call_.words.size());
+  for (const auto& [word, offset, step, is_cached] : places_) form.add(word, offset, step, is_cached);
+  return form;
+}
 
 int ProgramWriter::width(Level level) const {
   if (level == Level::Uniform) return 1;
@@ -78,11 +104,11 @@ bool ProgramWriter::is_shared_by_pack(int value) const {
          std::ranges::all_of(arguments(instruction), [&](int argument) { return is_shared_by_pack(argument); });
 }
 
-std::string ProgramWriter::table_axis(const Instruction& instruction, std::size_t operand) {
+std::string ProgramWriter::pass_table_axis(const Instruction& instruction, std::size_t operand) {
   const auto [size, stride] = operand_at(op_, operand).table.value_or(backend::TableAxis{});
   const std::string axis = call_.pass_plan(
       "IndexedAxis", IndexedAxis{size, stride, name_number(instruction.immediate.pointer<const char>())});
-  return text("{}, {}", axis, call_.pass(index_errors));
+  return axis + ", " + call_.pass(index_errors);
 }
 
 std::string ProgramWriter::table_start(std::size_t operand) const {
@@ -91,11 +117,11 @@ std::string ProgramWriter::table_start(std::size_t operand) const {
 }
 
 /// The loop over a pack is unrolled, so its first turn can load for all.
-std::string ProgramWriter::take(int value) {
+std::string ProgramWriter::take(int value) const {
   const Instruction& instruction = schedule_.program.code[value];
   const std::size_t table = operand_of(schedule_.program.code[instruction.args[0]]);
   const std::string& step = places_[table].step;
-  const std::string rest = text("{}, {}", name(instruction.args[1]), table_axis(instruction, table));
+  const std::string rest = text("{}, {}", name(instruction.args[1]), checks_.at(value));
   if (!is_shared_by_pack(instruction.args[1])) {
     return text("widen(take<1>({} + (e < count ? e : 0) * {}, 1, min(count, 1), {}).at[0])", table_start(table), step,
                 rest);
@@ -105,7 +131,7 @@ std::string ProgramWriter::take(int value) {
               table_start(table), step, rest);
 }
 
-std::string ProgramWriter::value_of(int value) {
+std::string ProgramWriter::value_of(int value) const {
   const Instruction& instruction = schedule_.program.code[value];
   if (instruction.opcode == Opcode::Input) {
     const auto operand = operand_of(instruction);
@@ -126,8 +152,7 @@ std::string ProgramWriter::value_of(int value) {
   std::array<std::string, 3> args;
   for (int i = 0; i < backend::arity(instruction.opcode); ++i) args.at(i) = name(instruction.args.at(i));
   if (instruction.opcode != Opcode::CheckIndex) return expression(instruction, args);
-  const std::string op_name = call_.pass(name_number(op_.name));
-  return text("count > 0 ? checked({0}, {1}, {2}, {3}) : {0}", args[0], args[1], op_name, call_.pass(index_errors));
+  return text("count > 0 ? checked({0}, {1}, {2}) : {0}", args[0], args[1], checks_.at(value));
 }
 
 std::vector<std::size_t> ProgramWriter::loaded_operands(const Stretch& stretch) const {
@@ -239,7 +264,7 @@ void ProgramWriter::write_output(std::size_t output, int width, std::string& bef
   inside += text("indices{}.at[e] = {};\n", operand, name(instruction.args[1]));
   after += text("put<{}, {}>({}, {}, count, {}, indices{}, {});\n", instruction.opcode == Opcode::PutAdd,
                 is_shared_by_pack(instruction.args[1]), table_start(operand), places_[operand].step, pack, operand,
-                table_axis(instruction, operand));
+                put_axes_.at(operand));
 }
 
 void ProgramWriter::compute_and_store(const Stretch& stretch) {

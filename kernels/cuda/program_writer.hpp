@@ -2,8 +2,11 @@
 
 // Code generation for the body of a map or reduction.
 
+#include "kernels/cuda/memo.hpp"
 #include "kernels/cuda/recipe.hpp"
 #include "kernels/ir/schedule.hpp"
+
+#include <map>
 
 namespace tenon::detail::cuda {
 
@@ -29,6 +32,7 @@ struct Stretch {
 /// For a kernel whose threads have few elements of a map each, and so run all of its program for each of them.
 struct ElementSchedule {
   explicit ElementSchedule(const Op& map);
+  static std::shared_ptr<const ElementSchedule> of(const Op& map);
 
   Stretch stretch() const { return {Level::Element, values, outputs}; }
 
@@ -41,8 +45,19 @@ struct ElementSchedule {
 /// held in the pack `m<n>`, which the caller provides, and for an output stores, if its place has no word.
 class ProgramWriter {
  public:
+  /// Passes all the words that it will need.
   ProgramWriter(Call& call, const Op& op, const Schedule& schedule, std::vector<Place> places, int width,
                 int row_width);
+
+  /// Fills the call's empty body as `write` does, which runs only the first time. It passes no words, and depends on
+  /// nothing but `settings`, the call's prelude and what this writer was made from, without the op's sizes.
+  template <class Write, class... Settings>
+  void write_once(const Write& write, const Settings&... settings) {
+    call_.body = *remembered(form().add(settings...), [&] {
+      write();
+      return std::move(call_.body);
+    });
+  }
 
   /// Declares a value that outlives its stretch.
   void declare(int value);
@@ -57,9 +72,10 @@ class ProgramWriter {
   void store_sums(std::string_view count);
 
  private:
+  Form form() const;
   int width(Level level) const;
   std::string name(int value) const;
-  std::string value_of(int value);
+  std::string value_of(int value) const;
   std::vector<std::size_t> loaded_operands(const Stretch& stretch) const;
   std::vector<std::size_t> stored_operands(const Stretch& stretch) const;
   std::vector<std::size_t> cached_among(std::size_t begin, std::size_t end) const;
@@ -67,9 +83,9 @@ class ProgramWriter {
   /// Whether all elements of a pack have the same value.
   bool is_shared_by_pack(int value) const;
   /// The last arguments of `take` and `put`.
-  std::string table_axis(const Instruction& instruction, std::size_t operand);
+  std::string pass_table_axis(const Instruction& instruction, std::size_t operand);
   std::string table_start(std::size_t operand) const;
-  std::string take(int value);
+  std::string take(int value) const;
   void write_output(std::size_t output, int width, std::string& before, std::string& inside, std::string& after);
   bool is_packed(std::size_t operand, Level level) const;
   void locate(const std::vector<std::size_t>& operands, Level level);
@@ -82,6 +98,8 @@ class ProgramWriter {
   std::vector<Place> places_;
   int width_;
   int row_width_;
+  std::map<int, std::string> checks_;            ///< By value: the last arguments of its `take` or `checked`.
+  std::map<std::size_t, std::string> put_axes_;  ///< By operand.
 };
 
 }  // namespace tenon::detail::cuda

@@ -15,6 +15,7 @@ using Slots = std::span<const Slot>;
 struct CardLimits {
   std::int64_t multiprocessors = 0;
   std::int64_t shared_bytes = 0;  ///< The most that one block can have.
+  bool has_fast_bf16x6 = false;   ///< Its tensor cores are well over six times as fast as its float32 units.
 };
 
 /// The part of an op that cuSOLVER or cuFFT does.
@@ -51,6 +52,8 @@ void add_scan(Recipe& recipe, const Op& op, Slots slots);
 void add_sort(Recipe& recipe, const Op& op, Slots slots);
 void add_pooling(Recipe& recipe, const Op& op, Slots slots);
 void add_convolution(Recipe& recipe, const Op& op, Slots slots);
+/// For a convolution or one of its gradients.
+void add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots);
 /// The library's slots are its input and its output.
 void add_fft(Recipe& recipe, const Op& op, Slots slots);
 /// The library's slots, with column-major matrices that it overwrites:
@@ -62,9 +65,11 @@ void add_fft(Recipe& recipe, const Op& op, Slots slots);
 /// - `Svd`: the transposes, singular values and statuses, and the transposes' U and V.
 void add_linalg(Recipe& recipe, const Op& op, Slots slots);
 
-/// Whether `add_convolution` takes the convolution and its weight's gradient. The rest are for cuDNN.
+/// Whether a thread for each strip suits the convolution and its weight's gradient.
 bool convolves_directly(const Window& window, DType dtype, const Shape& image, const Shape& result);
 
+/// Not from the operand's strides, which say nothing along an axis of size 1.
+Planes planes_of(const Shape& images, bool has_channels_last);
 std::string sliding_type(const WindowAxis& axis);
 
 void add_copy(Recipe& recipe, const Operand& from, const Operand& to, Slot from_slot, Slot to_slot);

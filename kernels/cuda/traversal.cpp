@@ -2,6 +2,8 @@
 
 #include "kernels/cuda/traversal.hpp"
 
+#include "kernels/cuda/memo.hpp"
+
 #include <algorithm>
 #include <cstdlib>
 #include <set>
@@ -21,6 +23,12 @@ LoopNest make_nest(const Op& op) {
   LoopNest nest(op);
   if (op.kind == OpKind::Map) std::swap(nest.rows, nest.columns);
   return nest;
+}
+
+std::shared_ptr<const Schedule> schedule_of(const Op& op, const LoopNest& nest) {
+  Form form(op);
+  for (std::size_t i = 0; i < nest.rows.strides.size(); ++i) form.add(nest.rows.moves(i), nest.columns.moves(i));
+  return remembered(form, [&] { return Schedule(op, nest, false); });
 }
 
 class GeometryChooser {
@@ -318,7 +326,7 @@ class GeometryChooser {
 }  // namespace
 
 TraversalGeometry::TraversalGeometry(const Op& op, const CardLimits& card)
-    : nest(make_nest(op)), schedule(op, nest, false) {
+    : nest(make_nest(op)), shared_schedule(schedule_of(op, nest)) {
   GeometryChooser(*this, op, card).choose();
 }
 

@@ -27,7 +27,8 @@ struct TraversalGeometry {
   bool reduces() const { return !schedule.sweeps[0].reductions.empty(); }
 
   LoopNest nest;  ///< In packs, or in tiles.
-  Schedule schedule;
+  std::shared_ptr<const Schedule> shared_schedule;
+  const Schedule& schedule = *shared_schedule;
   Mode mode = Mode::Flat;
   int width = 1;
   int spread = 1;  ///< Between a pack's elements. Above 1, neighbouring lanes move neighbours even in unaligned rows.
@@ -52,5 +53,10 @@ struct TraversalGeometry {
 
   std::string_view refusal;
 };
+
+/// Adds the launch of `op` in this geometry, and the join if it is split. `last_shift` is added to the last operand's
+/// address, in bytes.
+void add_traversal(Recipe& recipe, const Op& op, const TraversalGeometry& geometry, Slots slots,
+                   std::string_view last_shift = {});
 
 }  // namespace tenon::detail::cuda

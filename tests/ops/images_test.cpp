@@ -46,6 +46,37 @@ void check_stem_past_one_tile() {
 
 TENON_BACKEND_TEST(image_ops, sizes_past_one_tile) { check_stem_past_one_tile(); }
 
+/// On tensor cores, these are products with the windows.
+TENON_BACKEND_TEST(image_ops, wide_float32_convolutions_are_exact) {
+  const auto results = [](const Tensor& images, const Tensor& filters, const ConvOptions& options) {
+    const std::vector inputs{images.detach().requires_grad_(), filters.detach().requires_grad_()};
+    const Tensor y = conv2d(inputs[0], inputs[1], {}, options);
+    std::vector<Tensor> all = grad(y, inputs, {.grad_outputs = {remainder(y.detach(), 3)}});
+    all.push_back(y);
+    return all;
+  };
+  for (const auto& [images, filters, options] :
+       {std::tuple<Shape, Shape, ConvOptions>{{3, 28, 13, 15}, {36, 28, 3, 3}, {.padding = 1}},
+        {{2, 3, 21, 30}, {70, 3, 3, 4}, {.stride = {2, 1}, .padding = {0, 2}}},
+        {{5, 40, 9, 23}, {132, 40, 2, 3}, {.stride = 2, .padding = 3}},
+        {{1, 24, 1, 301}, {24, 24, 1, 2}, {.padding = {0, 9}, .dilation = {1, 7}}}}) {
+    const Tensor x = randint(-3, 4, images).to(float32);
+    const Tensor weight = randint(-3, 4, filters).to(float32);
+    std::vector<Tensor> expected;
+    {
+      const DeviceSession host(Device::cpu());
+      expected = results(x.cpu().to(float64), weight.cpu().to(float64), options);
+    }
+    for (const MemoryFormat format : {contiguous_format, channels_last}) {
+      const std::vector<Tensor> found = results(x.to(format), weight, options);
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        BOOST_TEST_INFO_SCOPE(filters << ", format " << static_cast<int>(format) << ", result " << i);
+        BOOST_CHECK_EQUAL(amax(abs(found[i].cpu() - expected[i])).item<double>(), 0);
+      }
+    }
+  }
+}
+
 /// On a device, these take their blocks of pixels as channels.
 TENON_BACKEND_TEST(image_ops, large_strided_convolutions_of_few_channels) {
   struct Geometry {

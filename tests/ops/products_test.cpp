@@ -42,6 +42,26 @@ TENON_BACKEND_TEST(matmul, copies_no_transposed_or_broadcast_operand) {
   check_close(y, filled({3, 5, 6}, 4));
 }
 
+TENON_BACKEND_TEST(matmul, keeps_every_bit_of_float32_factors_of_any_size) {
+  constexpr int64_t side = 600;
+  const Tensor order = randperm(side);
+  const Tensor permutation = eye(side).index_select(1, order);
+  // From subnormal numbers to the greatest.
+  const Tensor scales = pow(2, linspace(-148, 126, side, {.dtype = float64})).unsqueeze(1);
+  const Tensor x = ((rand({side, side}, {.dtype = float64}) + 1) * scales).to(float32);
+  BOOST_CHECK(equal(matmul(x, permutation), x.index_select(1, order)));
+  BOOST_CHECK(equal(matmul(permutation.t(), x), x.index_select(0, order)));
+}
+
+TENON_BACKEND_TEST(matmul, keeps_infinities_and_nans_to_their_rows) {
+  const Tensor x = ones({520, 600});
+  x[3][17].fill_(inf);
+  x[200][599].fill_(-inf);
+  x[519][0].fill_(NAN);
+  const Tensor expected = x.sum(1, true).expand({520, 528});
+  BOOST_CHECK(allclose(matmul(x, ones({600, 528})), expected, {.rtol = 0, .atol = 0, .equal_nan = true}));
+}
+
 TENON_BACKEND_TEST(matmul, into_a_callers_tensor_allocates_no_result) {
   const Tensor a = ones({256, 2});
   const Tensor out = full({256, 256}, nan);

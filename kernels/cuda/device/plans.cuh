@@ -80,6 +80,18 @@ constexpr i64 half_panel_bytes(int tile) {
   return along > across ? along : across;
 }
 
+/// The depth of one step of a BF16x6 product, and the gap between the rows of its sums in shared memory.
+inline constexpr int piece_depth = 16;
+inline constexpr int piece_sum_gap = 8;
+
+struct Bf16x6Plan {
+  i64 rows;
+  i64 columns;       ///< With the padding.
+  i64 last_columns;  ///< The last axis of the columns, without it.
+  i64 depth;
+  i64 part_depth;
+};
+
 inline constexpr int attention_threads = 4 * warp_threads;
 
 /// The rows of attention are the queries of all heads that share keys, with the head changing fastest.
@@ -178,6 +190,15 @@ struct ConvolutionPlan {
   Planes result;
   i64 strips;   ///< In all rows of all samples.
   i64 workers;  ///< That share the strips, for the weight's gradient.
+};
+
+struct PatchPlan {
+  Planes image;
+  Divisor channels;
+  Divisor rows;        ///< Of windows, in one image.
+  Divisor row_length;  ///< With the padding.
+  i64 columns;         ///< Without it.
+  i64 positions;       ///< Of the factor.
 };
 
 /// One member of a batched launch.

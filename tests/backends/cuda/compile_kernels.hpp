@@ -10,7 +10,8 @@
 
 namespace tenon::test {
 
-inline constexpr detail::cuda::CardLimits h100{.multiprocessors = 132, .shared_bytes = 227 << 10};
+inline constexpr detail::cuda::CardLimits h100{
+    .multiprocessors = 132, .shared_bytes = 227 << 10, .has_fast_bf16x6 = true};
 
 /// The distinct kernels that an H100 would run for `ops`.
 std::set<detail::cuda::KernelSource> kernels_of(std::span<const backend::Op> ops);

@@ -101,6 +101,16 @@ Cases product_cases() {
   for (const DType dtype : {bfloat16, float32, float64}) {
     for (const ProductSize size : small) add_product(cases, "fused", fused_layer(dtype, size));
   }
+  // Each tiling of BF16x6, and a depth in parts.
+  for (const ProductSize size :
+       {ProductSize{30'001, 131, 63}, {29, 301, 30'002}, {131, 40'003, 70}, {2048, 260, 4096}}) {
+    add_product(cases, "large, fused", fused_layer(float32, size));
+    add_product(cases, "large",
+                product_op(transposed(float32, size.left()), dense(float32, size.right()), dense(float32, size.out())));
+  }
+  add_product(cases, "large batches",
+              product_op(padded(float32, {3, 7, 250, 131}), repeated(float32, {3, 7, 131, 190}, 0b01),
+                         dense(float32, {3, 7, 250, 190})));
   add_product(cases, "fused, tall and narrow", fused_layer(float32, {400'001, 23, 30}));
   add_product(cases, "fused, tall and narrow", fused_layer(bfloat16, {40'001, 70, 90}));
   // Long enough for each of cuBLASLt's ways to be timed.

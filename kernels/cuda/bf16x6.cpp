@@ -1,0 +1,211 @@
+// Chooses the tiles and the parts of a BF16x6 product, and writes its kernel.
+
+#include "kernels/cuda/bf16x6.hpp"
+
+#include "core/fail.hpp"
+#include "kernels/cuda/program_writer.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tenon::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+struct PieceTiling {
+  int rows;
+  int columns;
+  int warp_rows;
+  int warp_columns;
+  int resident_blocks;
+  double step_cycles;  ///< That a multiprocessor takes for one step of one block, when it has enough of them.
+
+  int threads() const { return rows / warp_rows * (columns / warp_columns) * warp_threads; }
+};
+
+constexpr std::array<PieceTiling, 6> piece_tilings{{{128, 64, 64, 32, 3, 1200},
+                                                    {64, 128, 64, 32, 3, 1200},
+                                                    {64, 64, 32, 32, 4, 620},
+                                                    {128, 32, 32, 32, 4, 680},
+                                                    {32, 128, 32, 32, 4, 680},
+                                                    {128, 128, 64, 64, 2, 2050}}};
+
+int64_t piece_panel_bytes(int64_t positions, Lines lines) {
+  return 3 * (lines == Lines::AlongDepth ? tile_bytes(bfloat16, positions, piece_depth)
+                                         : tile_bytes(bfloat16, piece_depth, positions));
+}
+
+class Bf16x6Writer {
+ public:
+  Bf16x6Writer(Recipe& recipe, const Bf16x6Product& product)
+      : recipe_(recipe),
+        product_(product),
+        shape_(product.epilogue.shape),
+        row_axis_(shape_.size() - product.column_rank - 1) {
+    for (std::size_t axis = row_axis_ + 1; axis < shape_.size(); ++axis) column_packs_.push_back(shape_[axis]);
+    column_packs_.back() = ceil_div(shape_.back(), 4);
+    plan_ = {shape_[row_axis_], 4 * element_count(column_packs_), shape_.back(), product.depth, 0};
+    choose_tiling();
+  }
+
+  void add_calls() {
+    if (parts_ == 1) return add_product(product_.epilogue, product_.slots, {});
+    const int64_t count = element_count(shape_);
+    const Slot partials = recipe_.reserve(parts_ * count * int64_t{sizeof(float)});
+    add_product(storing({Source::Memory, float32, shape_, contiguous_strides(shape_)}), {&partials, 1}, count);
+    add_join(partials);
+  }
+
+ private:
+  int64_t matrices() const { return reduced_count(shape_, axis_bit(row_axis_) - 1); }
+  Shape grid(const PieceTiling& tiling, int64_t parts) const {
+    return {parts, matrices(), ceil_div(plan_.rows, tiling.rows), ceil_div(plan_.columns, tiling.columns)};
+  }
+
+  double cycles(const PieceTiling& tiling, int64_t parts) const {
+    constexpr double waiting_cycles = 700;  // In each step, unless other blocks fill them.
+    constexpr double steps_to_finish = 2;
+    constexpr double joining_cycles = 3500;
+    constexpr double bytes_in_a_cycle = 1500;
+    const int64_t blocks = ceil_div(element_count(grid(tiling, parts)), recipe_.card.multiprocessors);
+    const double steps = static_cast<double>(ceil_div(ceil_div(plan_.depth, parts), piece_depth)) + steps_to_finish;
+    const double step = std::max(static_cast<double>(blocks) * tiling.step_cycles, tiling.step_cycles + waiting_cycles);
+    const auto partial_bytes = static_cast<double>(parts * element_count(shape_)) * sizeof(float);
+    return steps * step + (parts > 1 ? joining_cycles + 2 * partial_bytes / bytes_in_a_cycle : 0);
+  }
+
+  void choose_tiling() {
+    // A reduction can neither scatter nor be followed by a table's checks.
+    const bool can_join = std::ranges::none_of(product_.epilogue.program->code, checks_index);
+    double least = INFINITY;
+    for (const PieceTiling& tiling : piece_tilings) {
+      // Warps with the most sums have no registers left to find single elements or windows.
+      if (tiling.warp_columns > 32 && !(product_.left.is_plain && product_.right.is_plain)) continue;
+      const int64_t tiles = element_count(grid(tiling, 1));
+      for (int64_t waves = 0; waves <= (can_join ? tiling.resident_blocks : 0); ++waves) {
+        const int64_t wanted = std::max<int64_t>(waves * recipe_.card.multiprocessors / tiles, 1);
+        const auto part_depth = static_cast<int64_t>(round_up(ceil_div(plan_.depth, wanted), piece_depth));
+        const int64_t parts = ceil_div(plan_.depth, part_depth);
+        if (cycles(tiling, parts) >= least) continue;
+        least = cycles(tiling, parts);
+        tiling_ = tiling;
+        parts_ = parts;
+        plan_.part_depth = part_depth;
+      }
+    }
+  }
+
+  void add_product(const Op& epilogue, Slots slots, std::optional<int64_t> part_stride) {
+    std::vector<Strides> strides{product_.left.batch_strides, product_.right.batch_strides};
+    for (std::size_t i = 1; i < argument_count(epilogue); ++i) strides.push_back(operand_at(epilogue, i).strides);
+    const Loops batches = make_loops(shape_, axis_bit(row_axis_) - 1, strides);
+    const auto& [rows, columns, warp_rows, warp_columns, resident_blocks, step_cycles] = tiling_;
+    const Shape blocks = grid(tiling_, parts_);
+    Call call{.name = "tenon_bf16x6",
+              .header = product_.header,
+              .blocks = element_count(blocks),
+              .threads = tiling_.threads(),
+              .resident_blocks = resident_blocks};
+    call.shared_bytes =
+        std::max(2 * (piece_panel_bytes(rows, product_.left.lines) + piece_panel_bytes(columns, product_.right.lines)),
+                 int64_t{rows} * (columns + piece_sum_gap) * int64_t{sizeof(float)});
+    const std::array arguments{call.pass_plan("Bf16x6Plan", plan_), call.pass_sizes(blocks),
+                               call.pass_sizes(batches.sizes), call.pass_sizes(column_packs_)};
+    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}, {}> product({}, block);\n", rows, columns, warp_rows,
+                        warp_columns, batches.sizes.size(), product_.column_rank, argument_list(arguments));
+    const std::array factors{product_.left.pass(call, call.pass_offset("product.batch", batches.strides[0])),
+                             product_.right.pass(call, call.pass_offset("product.batch", batches.strides[1]))};
+
+    std::vector<Place> places(argument_count(epilogue));
+    for (std::size_t i = 1; i < places.size(); ++i) {
+      const Strides& steps = operand_at(epilogue, i).strides;
+      Strides along_columns;
+      along_columns.append(std::span(steps.begin() + row_axis_ + 1, steps.end()));
+      places[i].word = call.pass(slots[i - 1]);
+      places[i].offset = call.pass_offset("product.batch", batches.strides[i + 1]);
+      places[i].offset += call.pass_offset("product.row", {steps[row_axis_]});
+      places[i].offset += call.pass_offset("product.column", along_columns);
+      if (part_stride) places[i].offset += " + product.part * " + call.pass(*part_stride);
+      places[i].step = pass_step(call, steps.back());
+    }
+    const auto elements = ElementSchedule::of(epilogue);
+    ProgramWriter writer(call, epilogue, elements->schedule, std::move(places), 4, 1);
+    const auto write = [&] {
+      call.body = text(
+          "product.multiply({});\nconst int count = product.count;\n#pragma unroll 1\n"
+          "for (int turn = 0; turn < product.turns && product.take_turn(turn); ++turn) {{\n"
+          "const auto m0 = product.values(turn);\n",
+          argument_list(factors));
+      writer.load(elements->stretch());
+      writer.compute_and_store(elements->stretch());
+      call.body += "}\n";
+    };
+    writer.write_once(write, factors[0], factors[1]);
+    recipe_.calls.push_back(std::move(call));
+  }
+
+  /// Adds up the parts, and runs the epilogue.
+  void add_join(Slot partials) {
+    Op join = product_.epilogue;
+    join.kind = OpKind::Reduce;
+    join.reduced_axes = axis_bit(0);
+    join.shape.insert_at(0, parts_);
+    for (std::vector<Operand>* side : {&join.inputs, &join.outputs}) {
+      for (Operand& operand : *side) {
+        operand.shape = join.shape;
+        operand.strides.insert_at(0, 0);
+      }
+    }
+    join.inputs[0].strides = contiguous_strides(join.shape);
+    ProgramBuilder builder;
+    std::vector<int> inputs;
+    for (const Operand& input : join.inputs)
+      inputs.push_back(builder.input(inputs.size(), backend::register_type(input.dtype)));
+    inputs[0] = builder.add({Opcode::ReduceSum, float32, {inputs[0]}});
+    join.program = builder.finish(builder.splice(*product_.epilogue.program, inputs));
+    std::vector slots{partials};
+    slots.insert(slots.end(), product_.slots.begin(), product_.slots.end());
+    add_program(recipe_, join, slots);
+  }
+
+  Recipe& recipe_;
+  const Bf16x6Product& product_;
+  const Shape& shape_;
+  std::size_t row_axis_;
+  Shape column_packs_;
+  Bf16x6Plan plan_{};
+  PieceTiling tiling_{};
+  int64_t parts_ = 1;
+};
+
+}  // namespace
+
+Bf16x6Factor Bf16x6Factor::dense(Slot slot, const Side& side, Lines lines, Strides batch_strides) {
+  const bool is_plain = (lines == Lines::AlongDepth ? side.stride : side.size | side.depth_stride) % 4 == 0;
+  return {lines, is_plain, std::move(batch_strides), [=](Call& call, const std::string& offset) {
+            const std::string first = call.pass_pointer("float", slot);
+            return text("DenseFactor<Lines::{}>{{{}{}, {}}}", lines == Lines::AlongDepth ? "AlongDepth" : "AcrossDepth",
+                        first, offset, call.pass_plan("Side", side));
+          }};
+}
+
+bool suits_bf16x6(const Recipe& recipe, const Op& op, int64_t rows, int64_t columns, int64_t depth) {
+  // Most of the narrowest tile must be of use, and positions have 32 bits.
+  constexpr int64_t least_side = 24;
+  constexpr int64_t longest_side = 1 << 30;
+  return recipe.card.has_fast_bf16x6 && op.inputs[0].dtype == float32 && !op.allow_tf32 &&
+         std::min({rows, columns, depth}) >= least_side && std::max({rows, columns, depth}) <= longest_side;
+}
+
+void add_bf16x6(Recipe& recipe, const Bf16x6Product& product) { Bf16x6Writer(recipe, product).add_calls(); }
+
+Op storing(const Operand& result) {
+  ProgramBuilder builder;
+  Op map{{}, OpKind::Map, {}, result.shape, builder.finish(std::array{builder.input(0, float32)})};
+  map.inputs = {{Source::Memory, float32, result.shape, contiguous_strides(result.shape)}};
+  map.outputs = {result};
+  return map;
+}
+
+}  // namespace tenon::detail::cuda

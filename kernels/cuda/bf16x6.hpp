@@ -1,0 +1,39 @@
+#pragma once
+
+// Large float32 products on tensor cores; see device/bf16x6.cuh.
+
+#include "kernels/cuda/recipe.hpp"
+
+#include <functional>
+
+namespace tenon::detail::cuda {
+
+/// A factor of such a product.
+struct Bf16x6Factor {
+  Lines lines;
+  bool is_plain;  ///< A matrix whose lines are whole packs.
+  Strides batch_strides;
+  /// Passes its words, and gives the expression that makes it. `offset` is that of the block's matrix.
+  std::function<std::string(Call& call, const std::string& offset)> pass;
+
+  static Bf16x6Factor dense(Slot slot, const Side& side, Lines lines, Strides batch_strides = {});
+};
+
+struct Bf16x6Product {
+  /// Over the batch's axes, the rows, and the columns. Its first operand is the product, and the others lie in `slots`.
+  Op epilogue;
+  Slots slots;
+  std::size_t column_rank;
+  std::int64_t depth;
+  Bf16x6Factor left;
+  Bf16x6Factor right;
+  std::string_view header = "bf16x6.cuh";
+};
+
+/// Whether a product of these sizes is faster so than by a library's multiply-adds.
+bool suits_bf16x6(const Recipe& recipe, const Op& op, std::int64_t rows, std::int64_t columns, std::int64_t depth);
+void add_bf16x6(Recipe& recipe, const Bf16x6Product& product);
+/// The epilogue that only stores the product.
+Op storing(const Operand& result);
+
+}  // namespace tenon::detail::cuda
