@@ -22,10 +22,12 @@ std::size_t first_mismatch(std::span<const std::int64_t> words, const std::vecto
 
 /// In the time of one allocation. Eager code allocates each temporary and moves its bytes; a trace holds each older
 /// tensor, and ends each piece.
-std::int64_t gain_on_host(const Piece& piece, const Graph& planned) {
+std::int64_t gain_on_host(const Piece& piece, const Graph& planned, bool is_resizable) {
+  constexpr std::int64_t to_resize_a_launch = 8;
   constexpr std::size_t bytes_in_that_time = 1024;
   constexpr std::int64_t for_a_piece = 4;
-  std::int64_t gain = static_cast<std::int64_t>(piece.size()) - for_a_piece;
+  std::int64_t gain =
+      static_cast<std::int64_t>(piece.size()) * (is_resizable ? 1 - to_resize_a_launch : 1) - for_a_piece;
   for (const Step& step : planned.steps) {
     if (!step.device->is_host()) return INT32_MAX;
     gain -= step.kind == OpKind::Batch ? std::ssize(step.members) : 1;
@@ -67,7 +69,7 @@ PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* rel
   if (!structure_can_resize()) lineage_.reset();
   if (lineage_) lineage_->seal();
   journal_.emplace(executable_->graph());
-  gain_ = gain_on_host(piece, executable_->graph());
+  gain_ = gain_on_host(piece, executable_->graph(), is_resizable);
 }
 
 bool PiecePlan::has_structure_of(const Piece& piece) const { return std::ranges::equal(piece.structure(), structure_); }

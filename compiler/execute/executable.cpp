@@ -6,6 +6,7 @@
 #include "compiler/execute/plan_text.hpp"
 #include "compiler/execute/transfer_stage.hpp"
 #include "compiler/lineage.hpp"
+#include "kernels/cpu/thread_pool.hpp"
 
 #include <algorithm>
 #include <unordered_map>
@@ -96,6 +97,30 @@ void Executable::tune() {
   if (!is_built_) build();
 }
 
+bool Executable::prepare_again(const std::vector<std::size_t>& changed) {
+  std::vector<backend::Prepared>& kernels = lowered_.kernels;
+  const std::vector<Step>& steps = graph().steps;
+  std::vector<std::size_t> distinct;
+  for (const std::size_t position : changed) {
+    const std::size_t twin = twins_[position];
+    if (!kernels[position].kernel && (twin == position || !have_same_sizes(steps[position], steps[twin])))
+      distinct.push_back(position);
+  }
+  // A device is idle meanwhile. The CPU's kernels are prepared for the threads that are free.
+  constexpr std::int64_t kernels_for_a_thread = 16;
+  const bool on_host = std::ranges::any_of(distinct, [&](std::size_t at) { return steps[at].device->is_host(); });
+  const auto threads =
+      std::min<std::int64_t>({std::ssize(distinct) / kernels_for_a_thread, cpu::threads_free(), cpu::few_threads});
+  cpu::share_among(on_host ? 1 : threads, std::ssize(distinct), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) kernels[distinct[i]] = prepare_step(steps[distinct[i]]);
+  });
+  if (std::ranges::any_of(distinct, [&](std::size_t position) { return !kernels[position].kernel; })) return false;
+  for (const std::size_t position : changed) {
+    if (!kernels[position].kernel) kernels[position] = kernels[twins_[position]];
+  }
+  return true;
+}
+
 bool Executable::resize(const Lineage& lineage) {
   work_.clear();
   // Results that change their size cannot lend their memory.
@@ -108,15 +133,7 @@ bool Executable::resize(const Lineage& lineage) {
     changed.push_back(position);
     if (change == Change::Sizes) lowered_.kernels[position] = {};
   }
-  for (const std::size_t position : changed) {
-    backend::Prepared& prepared = lowered_.kernels[position];
-    const std::size_t twin = twins_[position];
-    const Step& step = graph().steps[position];
-    if (!prepared.kernel)
-      prepared =
-          twin != position && have_same_sizes(step, graph().steps[twin]) ? lowered_.kernels[twin] : prepare_step(step);
-    if (!prepared.kernel) return false;
-  }
+  if (!prepare_again(changed)) return false;
 
   std::vector<std::size_t> moving;
   for (Buffer& buffer : lowered_.graph.buffers) {

@@ -43,6 +43,8 @@ class Executable : Scope {
 
   /// The bytes that a place must have: a temporary, or after those a step's workspace.
   std::size_t need(std::size_t place) const;
+  /// Those of the steps at these positions that lack a kernel. False if one is refused.
+  bool prepare_again(const std::vector<std::size_t>& changed);
   void build();
   void place();
   void add_stages();

@@ -105,8 +105,10 @@ class ThreadPool {
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the threads that exist take every share.
     }
     job_ = &job;
-    ++generation_;
-    generation_.notify_all();
+    for (int tier = 0; tier <= tier_of(job.threads() - 1); ++tier) {
+      ++generations_[tier];
+      generations_[tier].notify_all();
+    }
     job.work(0);
     job_ = nullptr;
     while (!wait_a_moment([&] { return working_ == 0; })) {
@@ -116,6 +118,9 @@ class ThreadPool {
   }
 
  private:
+  /// Jobs for a few threads let all others sleep.
+  static int tier_of(int thread) noexcept { return thread < few_threads ? 0 : 1; }
+
   /// A signal that the host blocks later, to wait for it, would otherwise land here. Faults and profilers' ticks are a
   /// thread's own.
   void start(int number) {
@@ -130,24 +135,25 @@ class ThreadPool {
 
   [[noreturn]] void serve(int number) {
     pthread_setname_np(pthread_self(), "tenon");
+    const std::atomic<int>& generation = generations_[tier_of(number)];
     for (;;) {
-      const int seen = generation_;
+      const int seen = generation;
       ++working_;
       Job* job = job_;
       if (job != nullptr && number < job->threads()) job->work(number);
       --working_;
       // The next job is usually no further than the tracing of a step, and waking takes longer than many jobs do.
       const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
-      while (!wait_a_moment([&] { return generation_ != seen; }) && std::chrono::steady_clock::now() < deadline) {
+      while (!wait_a_moment([&] { return generation != seen; }) && std::chrono::steady_clock::now() < deadline) {
       }
-      generation_.wait(seen);
+      generation.wait(seen);
     }
   }
 
   std::atomic_flag busy_;
   int started_ = 0;
   alignas(64) std::atomic<Job*> job_ = nullptr;
-  std::atomic<int> generation_ = 0;
+  std::array<std::atomic<int>, 2> generations_{};
   alignas(64) std::atomic<int> working_ = 0;
 };
 

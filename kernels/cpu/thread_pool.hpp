@@ -7,6 +7,9 @@
 
 namespace tenon::detail::cpu {
 
+/// Work for at most so many threads keeps no other core busy.
+inline constexpr int few_threads = 4;
+
 /// The cores that this process may run on.
 int available_cores() noexcept;
 int thread_count() noexcept;

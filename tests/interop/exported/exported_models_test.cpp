@@ -119,6 +119,23 @@ TENON_BACKEND_TEST(exported_models, take_changing_sizes_in_a_compiled_step) {
   }
 }
 
+TENON_BACKEND_TEST(exported_models, follow_new_values_in_repeated_compiled_calls) {
+  const NoGrad no_grad;
+  // The second branches on its input, and selects by it.
+  for (const char* name : {"vision", "control"}) {
+    const ExportedCase c(name);
+    const auto step = compile([&](const Tensor& x) { return c.model(x); });
+    for (int call = 0; call < 8; ++call) {
+      BOOST_TEST_INFO_SCOPE(name << ", call " << call);
+      const Tensor x = randn_like(c.inputs[0]) * (call == 5 ? 0 : 1);
+      c.model.parameters()[0].mul_(1.1);
+      const std::vector<Tensor> found = step(x);
+      const std::vector<Tensor> expected = c.model(x);
+      for (std::size_t i = 0; i < expected.size(); ++i) check_like_pytorch(found.at(i), expected[i]);
+    }
+  }
+}
+
 TENON_BACKEND_TEST(exported_models, judge_a_mask_anew_for_each_size) {
   const ExportedCase c("attention");
   const NoGrad no_grad;

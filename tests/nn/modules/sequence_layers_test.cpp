@@ -1,6 +1,7 @@
 // Recurrent and attention layers: dropout, half precision, higher derivatives, corners and mistakes.
 
 #include "tests/compiler/scenario.hpp"
+#include "tests/support/scopes.hpp"
 
 namespace tenon::test {
 namespace {
@@ -86,10 +87,10 @@ List swept(const Layer& layer, const Tensor& x, const Tensor& h, bool create_gra
 
 /// Against the loop of ordinary ops, which a gradient with a history comes from, in float64.
 template <class Layer>
-void check_sweeps(std::int64_t batch, std::int64_t hidden) {
+void check_sweeps(std::int64_t batch, std::int64_t hidden, std::int64_t length = 4) {
   BOOST_TEST_INFO_SCOPE("batch " << batch << ", hidden " << hidden);
   const Layer layer(5, hidden, {.batch_first = true, .bidirectional = true, .dtype = float64});
-  const Tensor x = randn({batch, 4, 5}, {float64});
+  const Tensor x = randn({batch, length, 5}, {float64});
   const Tensor h = randn({2, batch, hidden}, {float64});
   const List expected = swept(layer, x, h, true);
   for (const auto& [dtype, error] : {std::pair{float64, 1e-12}, {float32, 2e-5}, {float16, 1e-2}}) {
@@ -106,8 +107,25 @@ TENON_BACKEND_TEST(sequence_layers, a_whole_sweep_equals_its_steps) {
   check_sweeps<nn::LSTM>(19, 37);
   check_sweeps<nn::GRU>(3, 70);
   check_sweeps<nn::RNN>(33, 5);
+  // The CPU takes these in bands of hidden units.
+  check_sweeps<nn::LSTM>(3, 170, 16);
+  check_sweeps<nn::GRU>(40, 96, 17);
   // Too large for a GPU's blocks to take at once.
   if (session.device().id().starts_with("cuda")) check_sweeps<nn::LSTM>(70, 700);
+}
+
+TENON_TEST(sequence_layers, a_sweep_rounds_alike_on_any_number_of_threads) {
+  const DeviceSession outer("cpu");
+  const nn::LSTM layer(5, 200);
+  const Tensor x = randn({20, 8, 5});
+  const Tensor h = randn({1, 8, 200});
+  const auto results_on = [&](int count) {
+    const ScopedThreadCount threads(count);
+    const DeviceSession session("cpu");
+    return swept(layer, x, h);
+  };
+  const auto is_same = [](const Tensor& a, const Tensor& b) { return equal(a, b); };
+  BOOST_CHECK(std::ranges::equal(results_on(1), results_on(5), is_same));
 }
 
 TENON_BACKEND_TEST(sequence_layers, a_layer_is_one_launch_each_way_and_its_output_may_be_changed) {
