@@ -52,7 +52,7 @@ struct Step : LaunchHeader {
   bool may_sum_columns = true;
   std::size_t longest_chain = 24;     ///< A backend's compiler takes about a second for this many members.
   bool is_checked_elsewhere = false;  ///< A later step reads all that its `Take`s do.
-  bool is_recomputed = false;  ///< By a checkpoint, to save memory; sharing the first run's work would undo that.
+  bool is_recomputed = false;  ///< To save memory, as by a checkpoint; sharing the first run's work would undo that.
   Lineage* lineage = nullptr;  ///< Null unless the plan is to take other sizes too.
   int shape_node = -1;         ///< The node there whose shape is the step's.
 

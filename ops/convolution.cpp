@@ -30,7 +30,7 @@ class Contraction {
     const auto [first, second] = others(wanted);
     const Tensor a = readable(parts.at(first));
     const Tensor b = readable(parts.at(second));
-    Tensor out = make_tensor(run(wanted, view_of(a), view_of(b)));
+    Tensor out = untaped(wanted, a, b);
     if (!is_taped({a, b})) return out;
 
     const auto rule = [](Backward& pass, const Contraction& self, Role made) {
@@ -89,6 +89,23 @@ class Contraction {
             current_session().kernel_options()};
   }
 
+  Tensor untaped(Role wanted, const Tensor& a, const Tensor& b) const {
+    const auto folding = wanted != Image && shapes[Image].size() == 4
+                             ? StrideFolding::of(window, a.dtype(), shapes[Image], shapes[Result])
+                             : std::nullopt;
+    if (!folding) return make_tensor(run(wanted, view_of(a), view_of(b)));
+    const Contraction folded{
+        op, folding->window(), {folding->images_shape(), folding->weight_shape(shapes[Weight][0]), shapes[Result]}};
+    const Tensor images = [&] {
+      // They are several times as large as the given ones, and so are not kept from the forward pass.
+      const Override again(modes.recomputing, modes.recomputing || wanted == Weight);
+      return folded.readable(folding->images(a));
+    }();
+    const Tensor other = wanted == Result ? folded.readable(folding->weight(b)) : b;
+    const Tensor out = make_tensor(folded.run(wanted, view_of(images), view_of(other)));
+    return wanted == Result ? out : readable(cloned(folding->given_weight(out)));
+  }
+
   View run(Role wanted, const View& a, const View& b) const {
     const Route route = Route::for_matmul();
     const Shape& shape = shapes.at(wanted);
@@ -140,10 +157,8 @@ class ConvCall {
     const Shape result = checked_result({images.size(0), weight_.size(0), window_count(window.down, images.size(2)),
                                          window_count(window.along, images.size(3))});
     if (takes_patches()) return batch_.restored(multiply_patches(images, result));
-    const ConvOperands given{images, weight_, window};
-    const ConvOperands used = as_the_backend_wants(given, result);
-    const Contraction contraction{op_, used.window, {used.images.shape(), used.weight.shape(), result}};
-    return finished(contraction(Contraction::Result, {used.images, used.weight, {}}));
+    const Contraction contraction{op_, window, {images.shape(), weight_.shape(), result}};
+    return finished(contraction(Contraction::Result, {images, weight_, {}}));
   }
 
   Tensor convolve_transposed() const {

@@ -3,55 +3,53 @@
 #include "ops/stride_folding.hpp"
 
 #include "autograd/core_ops.hpp"
-#include "autograd/tape.hpp"
 #include "ops/elementwise.hpp"
 
 #include <tenon/ops/indexing.hpp>
 
 namespace tenon::detail {
-namespace {
 
-/// From contiguous `rows` [N, H, W, C] to [N, H, windows, width]: the elements under each window, and then zeros.
-/// The rows must be long enough for the last window to have `width` elements.
-Tensor unfolded_rows(const Tensor& rows, const WindowAxis& along, std::int64_t windows, std::int64_t width) {
+std::optional<StrideFolding> StrideFolding::of(const Window& window, DType dtype, const Shape& images,
+                                               const Shape& result) {
+  if (window.groups != 1 || !window.channels_last || window.along.dilation != 1 || element_count(images) == 0 ||
+      element_count(result) == 0)
+    return {};
+  const auto [channels, multiple] = current_session().device().backend().unfolding(window, dtype, images, result);
+  if (channels < images[1]) return {};
+  StrideFolding folding;
+  folding.given_ = window;
+  folding.images_ = images;
+  folding.windows_ = result[3];
+  folding.channels_ = channels;
+  folding.width_ = ceil_div(window.along.size * channels, multiple) * multiple;
+  return folding;
+}
+
+Tensor StrideFolding::images(const Tensor& given) const {
   static const Formula& formula = builtin("unfold", [](const Expr& element, const Expr& beyond_window) {
     return where(read_as(beyond_window, Kind::Index) < 0, element, 0);
   });
-  const std::int64_t channels = rows.size(3);
+  const WindowAxis& along = given_.along;
+  const std::int64_t reach = (windows_ - 1) * along.stride + ceil_div(width_, channels_);
+  const std::int64_t after = std::max<std::int64_t>(reach - along.padding - images_[3], 0);
+  const Tensor rows = pad(given.detach().permute({0, 2, 3, 1}), {0, channels_ - images_[1], along.padding, after});
   View overlapping = view_of(rows);
-  overlapping.shape = {rows.size(0), rows.size(1), windows, width};
-  overlapping.strides[2] = along.stride * channels;
+  overlapping.shape = {images_[0], images_[2], windows_, width_};
+  overlapping.strides[2] = along.stride * channels_;
   overlapping.strides[3] = 1;
-  Tensor unfolded = formula(Domain{overlapping.shape, rows.dtype()},
-                            {make_tensor(overlapping), position_operand({width}, {1}, -along.size * channels)});
-  const auto rule = [](const Tensor& grad, const WindowAxis& axis, const Shape& shape) {
-    const Tensor total = zeros_beside(grad, shape);
-    for (std::int64_t tap = 0; tap < axis.size; ++tap) {
-      total.slice(2, tap, {}, axis.stride).narrow(2, 0, grad.size(2)).add_(grad.narrow(3, tap * shape[3], shape[3]));
-    }
-    return total;
-  };
-  return taped(std::move(unfolded), "unfold", rows, RuleWith(rule, along, rows.shape()));
+  const Tensor beyond_window = position_operand({width_}, {1}, -along.size * channels_);
+  return formula(Domain{overlapping.shape, rows.dtype()}, {make_tensor(overlapping), beyond_window})
+      .permute({0, 3, 1, 2});
 }
 
-}  // namespace
+Tensor StrideFolding::weight(const Tensor& given) const {
+  const Tensor rows = pad(given.detach().permute({0, 2, 3, 1}), {0, channels_ - images_[1]}).flatten(2);
+  return pad(rows, {0, width_ - rows.size(2)}).unsqueeze(2).permute({0, 3, 1, 2});
+}
 
-ConvOperands as_the_backend_wants(const ConvOperands& given, const Shape& result) {
-  const auto& [images, weight, window] = given;
-  const WindowAxis& along = window.along;
-  if (window.groups != 1 || !window.channels_last || along.dilation != 1 || images.numel() == 0) return given;
-  const BackendDevice& backend = current_session().device().backend();
-  const auto [channels, multiple] = backend.unfolding(window, images.dtype(), images.shape(), result);
-  const std::int64_t added = channels - images.size(1);
-  if (added < 0) return given;
-  const std::int64_t width = ceil_div(along.size * channels, multiple) * multiple;
-  const std::int64_t reach = (result[3] - 1) * along.stride + ceil_div(width, channels);
-  const Tensor rows = pad(images.permute({0, 2, 3, 1}),
-                          {0, added, along.padding, std::max<std::int64_t>(reach - along.padding - images.size(3), 0)});
-  const Tensor taps = pad(pad(weight.permute({0, 2, 3, 1}), {0, added}).flatten(2), {0, width - along.size * channels});
-  return {unfolded_rows(rows, along, result[3], width).permute({0, 3, 1, 2}),
-          taps.unsqueeze(2).permute({0, 3, 1, 2}),
-          {.down = window.down, .channels_last = true}};
+Tensor StrideFolding::given_weight(const Tensor& folded) const {
+  const Tensor rows = folded.squeeze(3).permute({0, 2, 1}).narrow(2, 0, given_.along.size * channels_);
+  return rows.unflatten(2, {given_.along.size, channels_}).narrow(3, 0, images_[1]).permute({0, 3, 1, 2});
 }
 
 }  // namespace tenon::detail

@@ -8,13 +8,27 @@
 
 namespace tenon::detail {
 
-struct ConvOperands {
-  Tensor images;
-  Tensor weight;
-  Window window;
-};
+/// The operands of a convolution whose window is one pixel wide, and which gives the same result. Nothing is taped.
+class StrideFolding {
+ public:
+  /// Nothing if the backend wants the convolution as it is.
+  static std::optional<StrideFolding> of(const Window& window, DType dtype, const Shape& images, const Shape& result);
 
-/// `given`, or operands with a window one pixel wide that give the same result, by differentiable ops.
-ConvOperands as_the_backend_wants(const ConvOperands& given, const Shape& result);
+  Window window() const { return {.down = given_.down, .channels_last = true}; }
+  Shape images_shape() const { return {images_[0], width_, images_[2], windows_}; }
+  Shape weight_shape(std::int64_t filters) const { return {filters, width_, given_.down.size, 1}; }
+
+  Tensor images(const Tensor& given) const;
+  Tensor weight(const Tensor& given) const;
+  /// The inverse of `weight`, as a view.
+  Tensor given_weight(const Tensor& folded) const;
+
+ private:
+  Window given_;
+  Shape images_;
+  std::int64_t windows_ = 0;   ///< In a row.
+  std::int64_t channels_ = 0;  ///< With those of zeros.
+  std::int64_t width_ = 0;     ///< The elements under one row of a window, and then zeros.
+};
 
 }  // namespace tenon::detail

@@ -46,7 +46,7 @@ class AutocastMode {
 struct Modes {
   bool gradients = true;
   bool detect_anomaly = false;
-  bool recomputing = false;    ///< A checkpoint is running its function again.
+  bool recomputing = false;    ///< Work is done again to save memory, as by a checkpoint.
   bool runs_deferred = false;  ///< The launches are a compiled step's, whose writes have been counted already.
   Phase phase = Phase::Forward;
   AutocastMode autocast;

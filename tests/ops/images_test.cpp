@@ -77,6 +77,20 @@ TENON_BACKEND_TEST(image_ops, wide_float32_convolutions_are_exact) {
   }
 }
 
+TENON_BACKEND_TEST(image_ops, a_first_convolution_keeps_only_its_images_for_backward) {
+  const Tensor x = randn({2, 3, 64, 68}).to(float16).to(channels_last);
+  const Tensor weight = randn({512, 3, 7, 7}).to(float16).to(channels_last).requires_grad_();
+  const auto allocated = [&] { return session.device().pool_stats().allocated_bytes; };
+  const auto held = [&](const Tensor& filters) {
+    const std::size_t before = allocated();
+    const Tensor y = conv2d(x, filters, {}, {.stride = 2, .padding = 3});
+    session.synchronize();
+    return allocated() - before;
+  };
+  held(weight);
+  BOOST_CHECK_EQUAL(held(weight), held(weight.detach()));
+}
+
 /// On a device, these take their blocks of pixels as channels.
 TENON_BACKEND_TEST(image_ops, large_strided_convolutions_of_few_channels) {
   struct Geometry {
