@@ -118,6 +118,10 @@ class ThreadPool {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds shortest_spin{2};
+  static constexpr std::chrono::milliseconds longest_spin{10};
+
   /// Jobs for a few threads let all others sleep.
   static int tier_of(int thread) noexcept { return thread < few_threads ? 0 : 1; }
 
@@ -136,17 +140,21 @@ class ThreadPool {
   [[noreturn]] void serve(int number) {
     pthread_setname_np(pthread_self(), "tenon");
     const std::atomic<int>& generation = generations_[tier_of(number)];
-    for (;;) {
+    for (auto woken = Clock::now();;) {
       const int seen = generation;
       ++working_;
       Job* job = job_;
       if (job != nullptr && number < job->threads()) job->work(number);
       --working_;
-      // The next job is usually no further than the tracing of a step, and waking takes longer than many jobs do.
-      const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
-      while (!wait_a_moment([&] { return generation != seen; }) && std::chrono::steady_clock::now() < deadline) {
+      // The next job is usually no further than the tracing of a step, which is longer for a longer step. Waking takes
+      // longer than many jobs do.
+      const auto now = Clock::now();
+      const auto deadline = now + std::clamp<Clock::duration>((now - woken) / 2, shortest_spin, longest_spin);
+      while (!wait_a_moment([&] { return generation != seen; }) && Clock::now() < deadline) {
       }
+      if (generation != seen) continue;
       generation.wait(seen);
+      woken = Clock::now();
     }
   }
 

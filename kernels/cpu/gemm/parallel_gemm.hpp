@@ -34,7 +34,7 @@ struct ProductGrid {
 
 /// As `parallel_for` counts. Reading a factor's element costs some multiplications, which matters to a thin product.
 constexpr std::int64_t gemm_cost(std::int64_t rows, std::int64_t columns, std::int64_t depth) {
-  return (rows + 8) * (columns + 8) * depth / 8;
+  return (std::min(rows, columns) + 24) * (std::max(rows, columns) + 8) * depth / 8;
 }
 
 /// A matrix that is a little larger than the cache, and is read over and over as a recurrence's weights are, leaves it

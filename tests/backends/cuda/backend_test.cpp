@@ -83,7 +83,7 @@ BOOST_AUTO_TEST_CASE(what_is_slow_or_unknown_is_refused) {
   BOOST_CHECK(refusal(program_op(OpKind::Rows, 0b1, {row}, {row}, centre)).find("long rows") != std::string::npos);
   const Operand tall = dense(float32, {1 << 17, 768});
   BOOST_CHECK(refusal(program_op(OpKind::Rows, 0b01, {tall}, {tall}, centre)).find("long rows") != std::string::npos);
-  const Operand large = dense(float32, {4096, 4096});
+  const Operand large = dense(float64, {4096, 4096});
   BOOST_CHECK(refusal(fused_product_op(large, large, {}, {large}, square)).find("cuBLASLt") != std::string::npos);
   const Operand integers = dense(int64, {2, 2});
   BOOST_CHECK_EQUAL(refusal(product_op(integers, integers, integers)), "no product for int64");
