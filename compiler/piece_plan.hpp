@@ -10,8 +10,9 @@ namespace tenon::detail {
 
 class PiecePlan : Scope {
  public:
-  /// A fixed plan is for these sizes alone, and is tuned and captured once it is used again. A resizable one launches
-  /// its kernels directly. Numbers that have differed for `relative`, which has the same structure, stay apart.
+  /// A fixed plan is for these sizes alone, and is tuned and captured once it is used again. A resizable one captures
+  /// only kernels that its sizes leave alone. Numbers that have differed for `relative`, which has the same structure,
+  /// stay apart.
   PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* relative, std::string why);
 
   bool has_structure_of(const Piece& piece) const;

@@ -70,6 +70,7 @@ bool have_same_sizes(const Step& a, const Step& b) {
 Executable::Executable(Graph recorded, bool tunes)
     : recorded_launches_(recorded.steps.size()), lowered_(lower_graph(std::move(recorded), tunes)) {
   capacities_.resize(graph().buffers.size() + graph().steps.size());
+  has_varied_.resize(capacities_.size());
   for (std::size_t place = 0; place < capacities_.size(); ++place) capacities_[place] = need(place);
   std::unordered_map<const backend::Kernel*, std::size_t> first_users;
   for (const backend::Prepared& prepared : lowered_.kernels) {
@@ -121,6 +122,12 @@ bool Executable::prepare_again(const std::vector<std::size_t>& changed) {
   return true;
 }
 
+void Executable::note_variation(std::size_t place, const DeviceState& device) {
+  if (has_varied_[place] || device.is_host()) return;
+  has_varied_[place] = true;
+  is_built_ = false;
+}
+
 bool Executable::resize(const Lineage& lineage) {
   work_.clear();
   // Results that change their size cannot lend their memory.
@@ -131,6 +138,7 @@ bool Executable::resize(const Lineage& lineage) {
     const Change change = follow(step, lineage);
     if (change == Change::None || step.is_transfer) continue;
     changed.push_back(position);
+    note_variation(graph().buffers.size() + position, *step.device);
     if (change == Change::Sizes) lowered_.kernels[position] = {};
   }
   if (!prepare_again(changed)) return false;
@@ -138,7 +146,9 @@ bool Executable::resize(const Lineage& lineage) {
   std::vector<std::size_t> moving;
   for (Buffer& buffer : lowered_.graph.buffers) {
     const std::size_t bytes = lineage.bytes(buffer.original);
-    if (std::exchange(buffer.bytes, bytes) != bytes) moving.push_back(&buffer - graph().buffers.data());
+    if (std::exchange(buffer.bytes, bytes) == bytes) continue;
+    moving.push_back(&buffer - graph().buffers.data());
+    note_variation(moving.back(), *buffer.device);
   }
   for (const std::size_t position : changed) moving.push_back(graph().buffers.size() + position);
   if (std::ranges::any_of(moving, [&](std::size_t place) { return need(place) > capacities_[place]; })) {
@@ -165,6 +175,7 @@ void Executable::build() {
   place();
   add_stages();
   is_built_ = true;
+  runs_since_build_ = 0;
 }
 
 void Executable::place() {
@@ -245,7 +256,20 @@ void Executable::list_arguments(std::size_t position) {
   }
 }
 
+std::vector<bool> Executable::steady_steps() const {
+  constexpr std::ptrdiff_t shortest_run = 8;  // Fewer kernels are as quickly launched one by one.
+  std::vector<bool> is_steady(graph().steps.size(), !was_resized_);
+  const auto first = has_varied_.end() - std::ssize(is_steady);
+  for (auto begin = first; was_resized_ && begin != has_varied_.end();) {
+    const auto end = std::find(begin, has_varied_.end(), true);
+    if (end - begin >= shortest_run) std::fill_n(is_steady.begin() + (begin - first), end - begin, true);
+    begin = std::find(end, has_varied_.end(), false);
+  }
+  return is_steady;
+}
+
 void Executable::add_stages() {
+  const std::vector<bool> is_steady = steady_steps();
   KernelSegment* segment = nullptr;
   for (std::size_t position = 0; position < graph().steps.size(); ++position) {
     const Step& step = graph().steps[position];
@@ -254,8 +278,8 @@ void Executable::add_stages() {
       segment_of_.push_back(segment = nullptr);
       continue;
     }
-    if (segment == nullptr || !segment->takes(step)) {
-      auto fresh = std::make_unique<KernelSegment>(step, position);
+    if (segment == nullptr || !segment->takes(step, is_steady[position])) {
+      auto fresh = std::make_unique<KernelSegment>(step, position, is_steady[position]);
       segment = fresh.get();
       stages_.push_back(std::move(fresh));
       segments_.push_back(segment);
@@ -265,7 +289,7 @@ void Executable::add_stages() {
     segment->add(lowered_.kernels[position].kernel, arguments_, step.kind == OpKind::User);
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
       const Buffer& buffer = graph().buffers[access.buffer];
-      if (buffer.is_temporary || buffer.bytes > max_staged_bytes) return;
+      if (buffer.is_temporary || buffer.bytes > max_staged_bytes || has_varied_[access.buffer]) return;
       segment->allow_staging(access.buffer, buffer.bytes, buffer.may_be_borrowed);
     });
   }
@@ -286,6 +310,9 @@ void Executable::start(Arenas& arenas) {
 }
 
 void Executable::run(bool will_repeat) {
+  // Sizes that still outgrow the arena would soon undo a capture.
+  constexpr std::uint64_t runs_to_settle = 3;
+  will_repeat |= was_resized_ && ++runs_since_build_ > runs_to_settle;
   if (is_profiling() && work_.empty()) work_ = describe_work(lowered_);
   for (const std::unique_ptr<Stage>& stage : stages_) stage->run({slots_, will_repeat, work_});
 }

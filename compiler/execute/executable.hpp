@@ -45,6 +45,9 @@ class Executable : Scope {
   std::size_t need(std::size_t place) const;
   /// Those of the steps at these positions that lack a kernel. False if one is refused.
   bool prepare_again(const std::vector<std::size_t>& changed);
+  void note_variation(std::size_t place, const DeviceState& device);
+  /// For each step, whether it may be captured: in a resized plan, only long runs of steps that have never changed.
+  std::vector<bool> steady_steps() const;
   void build();
   void place();
   void add_stages();
@@ -54,6 +57,7 @@ class Executable : Scope {
   std::size_t recorded_launches_;
   LoweredGraph lowered_;
   std::vector<std::size_t> capacities_;  ///< For each place. They grow ahead of the need if sizes change.
+  std::vector<bool> has_varied_;         ///< For each place off the host: its buffer's size, or its step.
   std::vector<Location> places_;
   std::vector<std::size_t> twins_;  ///< For each step, the first that had its kernel, such as in an earlier layer.
   std::vector<Slot> slots_;         ///< One for each buffer, then the arenas.
@@ -61,6 +65,7 @@ class Executable : Scope {
   std::vector<std::unique_ptr<Stage>> stages_;
   std::vector<KernelSegment*> segments_;
   std::vector<KernelSegment*> segment_of_;  ///< For each step; null for a transfer.
+  std::uint64_t runs_since_build_ = 0;
   bool lends_results_ = false;
   bool was_resized_ = false;
   bool is_built_ = false;

@@ -18,16 +18,16 @@ bool may_be_captured(const Step& step) { return step.user_kernel() == nullptr ||
 
 }  // namespace
 
-KernelSegment::KernelSegment(const Step& first, std::size_t position)
+KernelSegment::KernelSegment(const Step& first, std::size_t position, bool is_steady)
     : session_(first.session),
       context_(session_->stream_context(*first.device)),
       first_position_(position),
-      may_be_captured_(may_be_captured(first)),
+      may_be_captured_(is_steady && may_be_captured(first)),
       backend_captures_(may_be_captured_ && !first.device->is_host()) {}
 
-bool KernelSegment::takes(const Step& step) const noexcept {
+bool KernelSegment::takes(const Step& step, bool is_steady) const noexcept {
   return step.session == session_ && step.device == &context_.device() &&
-         (step.device->is_host() || may_be_captured(step) == may_be_captured_);
+         (step.device->is_host() || (is_steady && may_be_captured(step)) == may_be_captured_);
 }
 
 KernelSegment::~KernelSegment() {

@@ -24,13 +24,13 @@ class KernelSegment final : public Stage {
   };
 
   /// For `first` and the steps that follow it, from `position` in their plan.
-  KernelSegment(const Step& first, std::size_t position);
+  KernelSegment(const Step& first, std::size_t position, bool is_steady);
   ~KernelSegment() override;
 
-  bool takes(const Step& step) const noexcept;
+  bool takes(const Step& step, bool is_steady) const noexcept;
   /// The last argument is the workspace.
   void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, bool is_users);
-  /// For the same step with other sizes. Only in a segment that is never run with `will_repeat`.
+  /// For the same step with other sizes. Only in a segment that is not steady, or is on the host.
   void replace(std::size_t position, std::shared_ptr<const backend::Kernel> kernel,
                std::span<const Argument> arguments);
   void set_numbers(std::span<const Word> numbers);

@@ -24,12 +24,8 @@ struct PieceTiling {
   int threads() const { return rows / warp_rows * (columns / warp_columns) * warp_threads; }
 };
 
-constexpr std::array<PieceTiling, 6> piece_tilings{{{128, 64, 64, 32, 3, 1200},
-                                                    {64, 128, 64, 32, 3, 1200},
-                                                    {64, 64, 32, 32, 4, 620},
-                                                    {128, 32, 32, 32, 4, 680},
-                                                    {32, 128, 32, 32, 4, 680},
-                                                    {128, 128, 64, 64, 2, 2050}}};
+constexpr std::array<PieceTiling, 4> piece_tilings{
+    {{64, 64, 32, 32, 4, 560}, {128, 32, 32, 32, 4, 680}, {32, 128, 32, 32, 4, 680}, {128, 128, 64, 64, 2, 2050}}};
 
 int64_t piece_panel_bytes(int64_t positions, Lines lines) {
   return 3 * (lines == Lines::AlongDepth ? tile_bytes(bfloat16, positions, piece_depth)
@@ -80,9 +76,11 @@ class Bf16x6Writer {
     const bool can_join = std::ranges::none_of(product_.epilogue.program->code, checks_index);
     double least = INFINITY;
     for (const PieceTiling& tiling : piece_tilings) {
-      // Warps with the most sums have no registers left to find single elements or windows.
-      if (tiling.warp_columns > 32 && !(product_.left.is_plain && product_.right.is_plain)) continue;
       const int64_t tiles = element_count(grid(tiling, 1));
+      // Warps with the most sums have no registers left to find elements or windows, and too few others to hide an
+      // epilogue behind.
+      const bool is_long = plan_.depth >= 512 && tiles >= recipe_.card.multiprocessors;
+      if (tiling.warp_columns > 32 && !(is_long && product_.left.is_plain && product_.right.is_plain)) continue;
       for (int64_t waves = 0; waves <= (can_join ? tiling.resident_blocks : 0); ++waves) {
         const int64_t wanted = std::max<int64_t>(waves * recipe_.card.multiprocessors / tiles, 1);
         const auto part_depth = static_cast<int64_t>(round_up(ceil_div(plan_.depth, wanted), piece_depth));

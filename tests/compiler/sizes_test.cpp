@@ -80,6 +80,27 @@ TENON_TEST(changing_sizes, only_sizes_that_come_back_are_captured_and_tuned) {
   BOOST_CHECK_EQUAL(tuned, 1);
 }
 
+TENON_BACKEND_TEST(changing_sizes, kernels_that_keep_their_sizes_are_captured) {
+  const auto scenario = [](Trial& trial) {
+    std::vector<Tensor> weights;
+    while (weights.size() < 12) weights.push_back(randn({6, 6}, {float64}));
+    double scale = 1;
+    const StepFunction step = trial.step([&](const List& x) {
+      // The tower reads a fixed part of a tensor whose size changes.
+      const Tensor rows = sin(x[0]);
+      Tensor tower = x[1] + rows.sum(0);
+      for (const Tensor& weight : weights) tower = tanh(matmul(tower, weight) * scale + rows[0]);
+      return List{tower, rows, matmul(x[0], tower.t())};
+    });
+    // The tower's sizes change too in the end.
+    for (int call = 0; call < 40; ++call, scale *= 0.99) {
+      trial.see(step({randn({5 + call * 7 % 41, 6}, {float64}), randn({call < 34 ? 3 : 4, 6}, {float64})}));
+    }
+  };
+  compared_with_eager(scenario, Trial::Traced, within(1e-8));
+  if (!session.device().is_cpu() && has_every_kernel()) BOOST_CHECK_GE(session.report().graph_launches, 10U);
+}
+
 TENON_BACKEND_TEST(changing_sizes, memory_stays_flat) {
   const auto step = compile([](const Tensor& x) { return cumsum(exp(x), 0) * 2; });
   const auto allocated_after = [&](int first, int last) {
