@@ -90,8 +90,10 @@ class CudaDevice final : public BackendDevice {
     if (is_of_volumes(op.kind)) return prepare_with_cudnn(op);
     if (op.kind == OpKind::User) return prepare_user_call(op);
     Recipe recipe(op, {card_->facts().multiprocessors, card_->shared_bytes(), has_fast_bf16x6()});
-    if (!recipe.refusal.empty())
-      return is_convolution(op.kind) ? prepare_with_cudnn(op) : Prepared{.refusal = recipe.refusal};
+    if (!recipe.refusal.empty()) {
+      const bool is_for_cudnn = is_convolution(op.kind) && op.kind == without_epilogue(op.kind);
+      return is_for_cudnn ? prepare_with_cudnn(op) : Prepared{.refusal = recipe.refusal};
+    }
     const auto kernel = std::make_shared<CudaKernel>();
     if (recipe.library_matmul) {
       const ContextScope scope(*card_);
@@ -175,7 +177,7 @@ class CudaDevice final : public BackendDevice {
             .has_atomic_adds = true,
             .runs_side_by_side = true,
             .sums_products = true,
-            .fuses_convolutions = false};
+            .fuses_convolutions = has_fast_bf16x6()};
   }
 
   bool prefers_channels_last(const backend::Window& window, DType dtype) const override {

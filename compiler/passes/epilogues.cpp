@@ -46,8 +46,11 @@ std::optional<OpKind> fused_kind(const Step& step) {
   const auto* const kinds =
       std::ranges::find(epilogue_kinds, without_epilogue(step.kind), &std::pair<OpKind, OpKind>::first);
   if (kinds == epilogue_kinds.end()) return {};
-  return kinds->first == OpKind::Matmul || CostModel(step).speeds().fuses_convolutions ? std::optional(kinds->second)
-                                                                                       : std::nullopt;
+  if (kinds->first == OpKind::Matmul) return kinds->second;
+  // A device's library runs the others, and each refusal costs another run of the passes.
+  const bool is_own = step.device->is_host() ||
+                      (step.inputs[0].dtype == float32 && !step.options.allow_tf32 && step.window().groups == 1);
+  return is_own && CostModel(step).speeds().fuses_convolutions ? std::optional(kinds->second) : std::nullopt;
 }
 
 std::optional<Step> with_epilogue(const Step& product, OpKind kind, Step map) {

@@ -24,8 +24,11 @@ struct PieceTiling {
   int threads() const { return rows / warp_rows * (columns / warp_columns) * warp_threads; }
 };
 
-constexpr std::array<PieceTiling, 4> piece_tilings{
-    {{64, 64, 32, 32, 4, 560}, {128, 32, 32, 32, 4, 680}, {32, 128, 32, 32, 4, 680}, {128, 128, 64, 64, 2, 2050}}};
+constexpr std::array<PieceTiling, 5> piece_tilings{{{64, 64, 32, 32, 4, 560},
+                                                    {128, 32, 32, 32, 4, 680},
+                                                    {32, 128, 32, 32, 4, 680},
+                                                    {32, 32, 32, 32, 10, 260},
+                                                    {128, 128, 64, 64, 2, 2050}}};
 
 int64_t piece_panel_bytes(int64_t positions, Lines lines) {
   return 3 * (lines == Lines::AlongDepth ? tile_bytes(bfloat16, positions, piece_depth)
@@ -197,6 +200,17 @@ bool suits_bf16x6(const Recipe& recipe, const Op& op, int64_t rows, int64_t colu
 }
 
 void add_bf16x6(Recipe& recipe, const Bf16x6Product& product) { Bf16x6Writer(recipe, product).add_calls(); }
+
+Op with_axes_swapped(Op epilogue, std::size_t first, std::size_t second) {
+  std::swap(epilogue.shape[first], epilogue.shape[second]);
+  for (std::vector<Operand>* side : {&epilogue.inputs, &epilogue.outputs}) {
+    for (Operand& operand : *side) {
+      operand.shape = epilogue.shape;
+      std::swap(operand.strides[first], operand.strides[second]);
+    }
+  }
+  return epilogue;
+}
 
 Op storing(const Operand& result) {
   ProgramBuilder builder;

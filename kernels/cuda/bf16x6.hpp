@@ -35,5 +35,6 @@ bool suits_bf16x6(const Recipe& recipe, const Op& op, std::int64_t rows, std::in
 void add_bf16x6(Recipe& recipe, const Bf16x6Product& product);
 /// The epilogue that only stores the product.
 Op storing(const Operand& result);
+Op with_axes_swapped(Op epilogue, std::size_t first, std::size_t second);
 
 }  // namespace tenon::detail::cuda

@@ -35,7 +35,8 @@ class ConvolutionWriter {
     const bool is_gradient = op_.kind == OpKind::ConvolutionImageGradient;
     if (!convolves_directly(window_, image_.dtype, image_.shape, result_.shape) ||
         (is_gradient && window_.groups == 1)) {
-      return add_implicit_gemm(recipe_, op_, slots_);
+      recipe_.refusal = "cuDNN is faster for these channels and taps";
+      return;
     }
     const Shape& shape = is_gradient ? image_.shape : result_.shape;
     // Strips of even length waste no work on a row of 7 or 28 pixels.
@@ -159,6 +160,12 @@ bool convolves_directly(const Window& window, DType dtype, const Shape& image, c
   return image[1] <= few_channels && image[1] * window.down.size * window.along.size <= products_hidden_by_storing;
 }
 
-void add_convolution(Recipe& recipe, const Op& op, Slots slots) { ConvolutionWriter(recipe, op, slots).add_calls(); }
+void add_convolution(Recipe& recipe, const Op& op, Slots slots) {
+  if (op.program) recipe.refusal = program_refusal(op);
+  if (!recipe.refusal.empty()) return;
+  if (add_implicit_gemm(recipe, op, slots)) return;
+  if (op.kind == without_epilogue(op.kind)) return ConvolutionWriter(recipe, op, slots).add_calls();
+  recipe.refusal = "only an implicit GEMM takes an epilogue";
+}
 
 }  // namespace tenon::detail::cuda

@@ -39,18 +39,37 @@ struct WindowsOver {
 
 Operand float_matrix(int64_t rows, int64_t columns) { return {Source::Memory, float32, {rows, columns}, {columns, 1}}; }
 
-void add_windows_times_filters(Recipe& recipe, const WindowsOver& windows, Slot weight, Slot out) {
+/// What becomes of a convolution's result, as a map over its shape.
+Op epilogue_of(const Op& op) {
+  if (op.kind != without_epilogue(op.kind)) return epilogue_part(op);
+  const MemoryFormat format = op.window.channels_last ? channels_last : contiguous_format;
+  return storing({Source::Memory, float32, op.shape, format_strides(op.shape, format)});
+}
+
+/// `slots` are those of the epilogue.
+void add_windows_times_filters(Recipe& recipe, const WindowsOver& windows, Slot weight, const Op& epilogue,
+                               Slots slots) {
   const int64_t filters = windows.result[1];
   const int64_t depth = windows.elements();
   const Bf16x6Factor taps = Bf16x6Factor::dense(weight, {filters, depth, 1}, Lines::AlongDepth);
   const Bf16x6Factor patches = windows.as_factor(false);
-  if (windows.window.channels_last) {
-    return add_bf16x6(
-        recipe, {storing(float_matrix(windows.count(), filters)), {&out, 1}, 1, depth, patches, taps, "patches.cuh"});
+  if (!windows.window.channels_last) {
+    const Op by_filter = with_axes_swapped(epilogue, 0, 1);
+    return add_bf16x6(recipe, {by_filter, slots, 3, depth, taps, patches, "patches.cuh"});
   }
-  Operand by_filter{Source::Memory, float32, windows.result, contiguous_strides(windows.result)};
-  for (Shape* axes : {&by_filter.shape, &by_filter.strides}) std::swap((*axes)[0], (*axes)[1]);
-  add_bf16x6(recipe, {storing(by_filter), {&out, 1}, 3, depth, taps, patches, "patches.cuh"});
+  const Strides in_order = format_strides(epilogue.shape, channels_last);
+  Op by_window = epilogue;
+  by_window.shape = {windows.count(), filters};
+  for (std::size_t i = 0; i < argument_count(epilogue); ++i) {
+    Operand& operand =
+        i < by_window.inputs.size() ? by_window.inputs[i] : by_window.outputs[i - by_window.inputs.size()];
+    const Loops pixels = make_loops(epilogue.shape, ~axis_bit(1), {operand.strides, in_order});
+    if (i > 0 && pixels.sizes.size() > 1)
+      recipe.refusal = "an operand of its map has no one stride from pixel to pixel";
+    operand.shape = by_window.shape;
+    operand.strides = {pixels.strides[0].back(), operand.strides[1]};
+  }
+  if (recipe.refusal.empty()) add_bf16x6(recipe, {by_window, slots, 1, depth, patches, taps, "patches.cuh"});
 }
 
 /// Without a stride it is a convolution of the result's gradient, by the weight with its taps reversed.
@@ -71,7 +90,8 @@ void add_image_gradient(Recipe& recipe, const Op& op, Slots slots) {
     turned.strides[axis] *= -1;
   }
   add_copy(recipe, weight, turned, slots[0], last_tap);
-  add_windows_times_filters(recipe, {slots[1], op.inputs[1].shape, op.shape, window}, first, slots[2]);
+  add_windows_times_filters(recipe, {slots[1], op.inputs[1].shape, op.shape, window}, first, epilogue_of(op),
+                            slots.subspan(2));
 }
 
 void add_gradient_of_filters(Recipe& recipe, const Op& op, Slots slots) {
@@ -86,13 +106,13 @@ void add_gradient_of_filters(Recipe& recipe, const Op& op, Slots slots) {
 
 }  // namespace
 
-void add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots) {
-  const ConvolutionRoles roles(op.kind);
+bool add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots) {
+  const OpKind kind = without_epilogue(op.kind);
   const Window& window = op.window;
-  const bool is_transposed = op.kind == OpKind::ConvolutionImageGradient;
-  const Shape& source = operand_at(op, is_transposed ? roles.result : roles.image).shape;
-  const Shape& target = operand_at(op, is_transposed ? roles.image : roles.result).shape;
-  const WindowsOver windows{{}, source, target, window};
+  const bool is_transposed = kind == OpKind::ConvolutionImageGradient;
+  const Shape& source = op.inputs[is_transposed ? 1 : 0].shape;
+  const Shape& target = kind == OpKind::ConvolutionWeightGradient ? op.inputs[1].shape : op.shape;
+  const WindowsOver windows{slots[0], source, target, window};
   // Positions within an image have 32 bits, also in its padding.
   const auto is_near = [](const WindowAxis& axis) {
     return std::max<int64_t>({window_span(axis), axis.padding, axis.stride}) <= 1 << 12;
@@ -102,13 +122,14 @@ void add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots) {
   const bool has_packs = window.channels_last ? source[1] % 4 == 0 : 4 * target[3] >= 3 * windows.row_length();
   const bool skips_pixels = is_transposed && (window.down.stride > 1 || window.along.stride > 1);
   if (window.groups > 1 || !is_small || !has_packs || skips_pixels ||
-      !suits_bf16x6(recipe, op, windows.count(), target[1], windows.elements())) {
-    recipe.refusal = "cuDNN is faster for these channels and taps";
-  } else if (op.kind == OpKind::Convolution) {
-    add_windows_times_filters(recipe, {slots[0], source, target, window}, slots[1], slots[2]);
+      !suits_bf16x6(recipe, op, windows.count(), target[1], windows.elements()))
+    return false;
+  if (kind == OpKind::Convolution) {
+    add_windows_times_filters(recipe, windows, slots[1], epilogue_of(op), slots.subspan(2));
   } else {
     is_transposed ? add_image_gradient(recipe, op, slots) : add_gradient_of_filters(recipe, op, slots);
   }
+  return true;
 }
 
 }  // namespace tenon::detail::cuda

@@ -184,16 +184,9 @@ Bf16x6Product as_bf16x6(const Op& fused, Slots slots) {
                                layout.transposed == (i == 1) ? Lines::AlongDepth : Lines::AcrossDepth, matrix.strides);
   };
   Bf16x6Product product{epilogue_part(fused), slots.subspan(2), 1, fused.inputs[0].shape[last], factor(0), factor(1)};
-  Op& map = product.epilogue;
-  if (map.outputs[0].strides[last - 1] != 1) return product;
+  if (fused.outputs[0].strides[last - 1] != 1) return product;
   std::swap(product.left, product.right);
-  std::swap(map.shape[last - 1], map.shape[last]);
-  for (std::vector<Operand>* side : {&map.inputs, &map.outputs}) {
-    for (Operand& operand : *side) {
-      operand.shape = map.shape;
-      std::swap(operand.strides[last - 1], operand.strides[last]);
-    }
-  }
+  product.epilogue = with_axes_swapped(product.epilogue, last - 1, last);
   return product;
 }
 

@@ -29,6 +29,8 @@ Recipe::Recipe(const Op& op, const CardLimits& limits) : card(limits) {
     case OpKind::Attention:
     case OpKind::AttentionBackward: add_attention(*this, op, slots); break;
     case OpKind::Convolution:
+    case OpKind::FusedConvolution:
+    case OpKind::FusedImageGradient:
     case OpKind::ConvolutionImageGradient:
     case OpKind::ConvolutionWeightGradient: add_convolution(*this, op, slots); break;
     case OpKind::MaxPool:

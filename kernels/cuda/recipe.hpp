@@ -52,8 +52,8 @@ void add_scan(Recipe& recipe, const Op& op, Slots slots);
 void add_sort(Recipe& recipe, const Op& op, Slots slots);
 void add_pooling(Recipe& recipe, const Op& op, Slots slots);
 void add_convolution(Recipe& recipe, const Op& op, Slots slots);
-/// For a convolution or one of its gradients.
-void add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots);
+/// For a convolution or one of its gradients. False if another kernel is faster.
+bool add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots);
 /// The library's slots are its input and its output.
 void add_fft(Recipe& recipe, const Op& op, Slots slots);
 /// The library's slots, with column-major matrices that it overwrites:

@@ -50,9 +50,11 @@ TENON_BACKEND_TEST(image_ops, sizes_past_one_tile) { check_stem_past_one_tile();
 TENON_BACKEND_TEST(image_ops, wide_float32_convolutions_are_exact) {
   const auto results = [](const Tensor& images, const Tensor& filters, const ConvOptions& options) {
     const std::vector inputs{images.detach().requires_grad_(), filters.detach().requires_grad_()};
-    const Tensor y = conv2d(inputs[0], inputs[1], {}, options);
+    const Tensor y = conv2d(inputs[0], inputs[1], filters.sum({1, 2, 3}), options);
     std::vector<Tensor> all = grad(y, inputs, {.grad_outputs = {remainder(y.detach(), 3)}});
-    all.push_back(y);
+    // Maps for epilogues. Few devices can fuse the last, whose operand repeats along one axis of the pixels.
+    const Tensor again = conv2d(images, filters * 2, {}, options);
+    all.insert(all.end(), {relu(y.detach()), all[0] * images, again * y.detach().narrow(2, 0, 1)});
     return all;
   };
   for (const auto& [images, filters, options] :
@@ -68,10 +70,12 @@ TENON_BACKEND_TEST(image_ops, wide_float32_convolutions_are_exact) {
       expected = results(x.cpu().to(float64), weight.cpu().to(float64), options);
     }
     for (const MemoryFormat format : {contiguous_format, channels_last}) {
-      const std::vector<Tensor> found = results(x.to(format), weight, options);
-      for (std::size_t i = 0; i < found.size(); ++i) {
-        BOOST_TEST_INFO_SCOPE(filters << ", format " << static_cast<int>(format) << ", result " << i);
-        BOOST_CHECK_EQUAL(amax(abs(found[i].cpu() - expected[i])).item<double>(), 0);
+      for (const auto& found :
+           {results(x.to(format), weight, options), compile(results)(x.to(format), weight, options)}) {
+        for (std::size_t i = 0; i < found.size(); ++i) {
+          BOOST_TEST_INFO_SCOPE(filters << ", format " << static_cast<int>(format) << ", result " << i);
+          BOOST_CHECK_EQUAL(amax(abs(found[i].cpu() - expected[i])).item<double>(), 0);
+        }
       }
     }
   }
