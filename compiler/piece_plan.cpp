@@ -94,7 +94,7 @@ bool PiecePlan::differs_at(const Piece& piece, std::size_t launch) const {
   return !std::equal(sizes + first, sizes + piece.sizes_end(launch), sizes_.data() + first);
 }
 
-bool PiecePlan::resize(const Piece& piece) {
+bool PiecePlan::resize(const Piece& piece, bool sizes_recur) {
   if (has_sizes_of(piece)) return true;
   fits_sizes_ = false;
   Step step;
@@ -110,7 +110,7 @@ bool PiecePlan::resize(const Piece& piece) {
     if (each.is_new()) lineage_->set_bytes(buffer, each.storage->bytes());
   }
   std::ranges::copy(piece.sizes(), sizes_.begin());
-  if (!lineage_->propagate() || !executable_->resize(*lineage_)) return false;
+  if (!lineage_->propagate() || !executable_->resize(*lineage_, sizes_recur)) return false;
   lineage_->forget_changes();
   if (piece.may_throw()) journal_.emplace(executable_->graph());
   return fits_sizes_ = true;

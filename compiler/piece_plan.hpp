@@ -20,7 +20,7 @@ class PiecePlan : Scope {
   /// The first number that the plan takes from an earlier one, but that now differs from it; -1 if there is none.
   int first_parted_number(const Piece& piece) const;
   /// For a piece with the same structure. False if the plan cannot take its sizes.
-  bool resize(const Piece& piece);
+  bool resize(const Piece& piece, bool sizes_recur);
   /// Where and how `piece` differs, in words.
   std::string difference(const Piece& piece) const;
 

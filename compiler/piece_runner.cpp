@@ -135,7 +135,8 @@ PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std:
     return make_plan(piece, structure_hash, false, nearest);
   }
   for (const std::shared_ptr<PiecePlan>& plan : relatives) {
-    if (plan->is_resizable() && plan->resize(piece)) return with_numbers_apart(piece, plan, How::Resized);
+    if (plan->is_resizable() && plan->resize(piece, sizes.count > 1))
+      return with_numbers_apart(piece, plan, How::Resized);
   }
   const bool sizes_decide = nearest != nullptr && !can_resize;
   if (policy_.allows_plan(sizes_decide ? sizes : policy_.note(structure_hash))) {

@@ -5,10 +5,15 @@
 namespace tenon::detail::cuda {
 
 Owned<CUfunction> FunctionTable::function(const KernelSource& source) {
-  std::unique_lock lock(mutex_);
-  const Lazy<Owned<CUfunction>>& entry = functions_[source];
-  lock.unlock();
-  return entry.get([&] { return load(source); });
+  const auto entry = [&]() -> const Lazy<Owned<CUfunction>>& {
+    {
+      const std::shared_lock reading(mutex_);
+      if (const auto found = functions_.find(source); found != functions_.end()) return found->second;
+    }
+    const std::scoped_lock writing(mutex_);
+    return functions_[source];
+  };
+  return entry().get([&] { return load(source); });
 }
 
 Owned<CUfunction> FunctionTable::load(const KernelSource& source) const {

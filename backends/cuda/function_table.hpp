@@ -7,6 +7,7 @@
 #include "kernels/cuda/call.hpp"
 
 #include <map>
+#include <shared_mutex>
 
 namespace tenon::detail::cuda {
 
@@ -23,7 +24,7 @@ class FunctionTable {
   SharedCard card_;
   DiskCache disk_;
   Lazy<std::optional<Compiler>> compiler_;
-  std::mutex mutex_;
+  std::shared_mutex mutex_;
   std::map<KernelSource, Lazy<Owned<CUfunction>>> functions_;
 };
 

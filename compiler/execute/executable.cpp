@@ -98,7 +98,7 @@ void Executable::tune() {
   if (!is_built_) build();
 }
 
-bool Executable::prepare_again(const std::vector<std::size_t>& changed) {
+bool Executable::prepare_again(const std::vector<std::size_t>& changed, bool sizes_recur) {
   std::vector<backend::Prepared>& kernels = lowered_.kernels;
   const std::vector<Step>& steps = graph().steps;
   std::vector<std::size_t> distinct;
@@ -113,7 +113,10 @@ bool Executable::prepare_again(const std::vector<std::size_t>& changed) {
   const auto threads =
       std::min<std::int64_t>({std::ssize(distinct) / kernels_for_a_thread, cpu::threads_free(), cpu::few_threads});
   cpu::share_among(on_host ? 1 : threads, std::ssize(distinct), [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) kernels[distinct[i]] = prepare_step(steps[distinct[i]]);
+    for (const std::size_t position : std::span(distinct).subspan(begin, end - begin)) {
+      const Step& step = steps[position];
+      kernels[position] = sizes_recur ? prepare_step(step) : step.device->backend().prepare(describe(step));
+    }
   });
   if (std::ranges::any_of(distinct, [&](std::size_t position) { return !kernels[position].kernel; })) return false;
   for (const std::size_t position : changed) {
@@ -128,7 +131,7 @@ void Executable::note_variation(std::size_t place, const DeviceState& device) {
   is_built_ = false;
 }
 
-bool Executable::resize(const Lineage& lineage) {
+bool Executable::resize(const Lineage& lineage, bool sizes_recur) {
   work_.clear();
   // Results that change their size cannot lend their memory.
   if (!std::exchange(was_resized_, true) && lends_results_) is_built_ = false;
@@ -141,7 +144,7 @@ bool Executable::resize(const Lineage& lineage) {
     note_variation(graph().buffers.size() + position, *step.device);
     if (change == Change::Sizes) lowered_.kernels[position] = {};
   }
-  if (!prepare_again(changed)) return false;
+  if (!prepare_again(changed, sizes_recur)) return false;
 
   std::vector<std::size_t> moving;
   for (Buffer& buffer : lowered_.graph.buffers) {

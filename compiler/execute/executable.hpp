@@ -18,8 +18,8 @@ class Executable : Scope {
 
   void tune();
   /// Takes the sizes that `lineage` has worked out. False if a backend refuses them; it then cannot run until a later
-  /// call succeeds.
-  bool resize(const Lineage& lineage);
+  /// call succeeds. The session keeps the kernels only if the `sizes_recur`.
+  bool resize(const Lineage& lineage, bool sizes_recur);
   void set_numbers(std::span<const Word> numbers);
   /// Says where a buffer that is not temporary lies in the next run.
   void bind(int buffer, Storage& storage, std::int64_t byte_offset = 0) {
@@ -44,7 +44,7 @@ class Executable : Scope {
   /// The bytes that a place must have: a temporary, or after those a step's workspace.
   std::size_t need(std::size_t place) const;
   /// Those of the steps at these positions that lack a kernel. False if one is refused.
-  bool prepare_again(const std::vector<std::size_t>& changed);
+  bool prepare_again(const std::vector<std::size_t>& changed, bool sizes_recur);
   void note_variation(std::size_t place, const DeviceState& device);
   /// For each step, whether it may be captured: in a resized plan, only long runs of steps that have never changed.
   std::vector<bool> steady_steps() const;

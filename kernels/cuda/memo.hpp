@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <string>
 #include <unordered_map>
 
@@ -54,13 +55,14 @@ auto remembered(const Form& form, const Make& make) {
   using Value = std::shared_ptr<const decltype(make())>;
   constexpr std::size_t most_forms = 4096;
   // Never destroyed: threads may outlive `main`.
-  static auto* const table = new std::pair<std::mutex, std::unordered_map<std::string, Value>>;
+  static auto* const table = new std::pair<std::shared_mutex, std::unordered_map<std::string, Value>>;
   auto& [mutex, known] = *table;
-  std::unique_lock lock(mutex);
-  if (const auto found = known.find(form.bytes()); found != known.end()) return found->second;
-  lock.unlock();
+  {
+    const std::shared_lock reading(mutex);
+    if (const auto found = known.find(form.bytes()); found != known.end()) return found->second;
+  }
   Value value = std::make_shared<decltype(make())>(make());
-  lock.lock();
+  const std::scoped_lock writing(mutex);
   if (known.size() == most_forms) known.clear();
   known.emplace(form.bytes(), value);
   return value;
