@@ -5,6 +5,7 @@
 #include "backends/plugin_files.hpp"
 #include "core/fail.hpp"
 #include "core/fork.hpp"
+#include "backends/device_state.hpp"
 
 #include <map>
 

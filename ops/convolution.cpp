@@ -90,12 +90,15 @@ class Contraction {
   }
 
   Tensor untaped(Role wanted, const Tensor& a, const Tensor& b) const {
-    const auto folding = wanted != Image && shapes[Image].size() == 4
-                             ? StrideFolding::of(window, a.dtype(), shapes[Image], shapes[Result])
-                             : std::nullopt;
+    const auto folding =
+        shapes[Image].size() == 4 ? StrideFolding::of(window, a.dtype(), shapes[Image], shapes[Result]) : std::nullopt;
     if (!folding) return make_tensor(run(wanted, view_of(a), view_of(b)));
     const Contraction folded{
         op, folding->window(), {folding->images_shape(), folding->weight_shape(shapes[Weight][0]), shapes[Result]}};
+    if (wanted == Image) {
+      const Tensor weight = folded.readable(folding->weight(a));
+      return readable(cloned(folding->given_images(make_tensor(folded.run(Image, view_of(weight), view_of(b))))));
+    }
     const Tensor images = [&] {
       // They are several times as large as the given ones, and so are not kept from the forward pass.
       const Override again(modes.recomputing, modes.recomputing || wanted == Weight);

@@ -25,13 +25,17 @@ std::optional<StrideFolding> StrideFolding::of(const Window& window, DType dtype
   return folding;
 }
 
+std::int64_t StrideFolding::row_length() const {
+  return std::max((windows_ - 1) * given_.along.stride + ceil_div(width_, channels_),
+                  given_.along.padding + images_[3]);
+}
+
 Tensor StrideFolding::images(const Tensor& given) const {
   static const Formula& formula = builtin("unfold", [](const Expr& element, const Expr& beyond_window) {
     return where(read_as(beyond_window, Kind::Index) < 0, element, 0);
   });
   const WindowAxis& along = given_.along;
-  const std::int64_t reach = (windows_ - 1) * along.stride + ceil_div(width_, channels_);
-  const std::int64_t after = std::max<std::int64_t>(reach - along.padding - images_[3], 0);
+  const std::int64_t after = row_length() - along.padding - images_[3];
   const Tensor rows = pad(given.detach().permute({0, 2, 3, 1}), {0, channels_ - images_[1], along.padding, after});
   View overlapping = view_of(rows);
   overlapping.shape = {images_[0], images_[2], windows_, width_};
@@ -45,6 +49,17 @@ Tensor StrideFolding::images(const Tensor& given) const {
 Tensor StrideFolding::weight(const Tensor& given) const {
   const Tensor rows = pad(given.detach().permute({0, 2, 3, 1}), {0, channels_ - images_[1]}).flatten(2);
   return pad(rows, {0, width_ - rows.size(2)}).unsqueeze(2).permute({0, 3, 1, 2});
+}
+
+Tensor StrideFolding::given_images(const Tensor& folded) const {
+  const Tensor windows = folded.permute({0, 2, 3, 1});
+  const Tensor rows = zeros_beside(folded, {images_[0], images_[2], row_length(), channels_});
+  for (std::int64_t tap = 0; tap < given_.along.size; ++tap) {
+    rows.slice(2, tap, {}, given_.along.stride)
+        .narrow(2, 0, windows_)
+        .add_(windows.narrow(3, tap * channels_, channels_));
+  }
+  return rows.narrow(2, given_.along.padding, images_[3]).narrow(3, 0, images_[1]).permute({0, 3, 1, 2});
 }
 
 Tensor StrideFolding::given_weight(const Tensor& folded) const {

@@ -20,10 +20,14 @@ class StrideFolding {
 
   Tensor images(const Tensor& given) const;
   Tensor weight(const Tensor& given) const;
-  /// The inverse of `weight`, as a view.
+  /// The transposes of those two, for gradients. Each is a view of a larger tensor.
+  Tensor given_images(const Tensor& folded) const;
   Tensor given_weight(const Tensor& folded) const;
 
  private:
+  /// How many pixels a row needs, with its padding, for the last window to have `width_` elements.
+  std::int64_t row_length() const;
+
   Window given_;
   Shape images_;
   std::int64_t windows_ = 0;   ///< In a row.

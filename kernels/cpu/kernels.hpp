@@ -38,7 +38,7 @@ Prepared prepare_attention(const Op& op);
 Prepared prepare_indexing(const Op& op);
 Prepared prepare_scan(const Op& op);
 Prepared prepare_sort(const Op& op);
-Prepared prepare_convolution(const Op& op);
+Prepared prepare_convolution(const Op& given);
 Prepared prepare_pooling(const Op& op);
 Prepared prepare_linalg(const Op& op);
 Prepared prepare_fft(const Op& op);

@@ -7,6 +7,6 @@
 namespace tenon::detail::cpu {
 
 /// Without a kernel unless the operands are matrices as they lie, and large enough to be multiplied so.
-Prepared prepare_pointwise_convolution(const Op& op);
+Prepared prepare_pointwise_convolution(const Op& given);
 
 }  // namespace tenon::detail::cpu
