@@ -89,7 +89,7 @@ class CudaDevice final : public BackendDevice {
     }
     if (is_of_volumes(op.kind)) return prepare_with_cudnn(op);
     if (op.kind == OpKind::User) return prepare_user_call(op);
-    Recipe recipe(op, {card_->facts().multiprocessors, card_->shared_bytes(), has_fast_bf16x6()});
+    Recipe recipe(op, {card_->facts().multiprocessors, card_->shared_bytes(), has_wgmma()});
     if (!recipe.refusal.empty()) {
       const bool is_for_cudnn = is_convolution(op.kind) && op.kind == without_epilogue(op.kind);
       return is_for_cudnn ? prepare_with_cudnn(op) : Prepared{.refusal = recipe.refusal};
@@ -177,7 +177,7 @@ class CudaDevice final : public BackendDevice {
             .has_atomic_adds = true,
             .runs_side_by_side = true,
             .sums_products = true,
-            .fuses_convolutions = has_fast_bf16x6()};
+            .fuses_convolutions = has_wgmma()};
   }
 
   bool prefers_channels_last(const backend::Window& window, DType dtype) const override {
@@ -203,9 +203,7 @@ class CudaDevice final : public BackendDevice {
   std::string unusable_reason() const override { return card_->unusable_reason(); }
 
  private:
-  /// The A100, A30, H100 and H200. Other cards have fewer tensor cores for each float32 unit, or need other
-  /// instructions.
-  bool has_fast_bf16x6() const { return card_->architecture() == 80 || card_->architecture() == 90; }
+  bool has_wgmma() const { return card_->architecture() == 90; }
 
   static Prepared prepare_user_call(const Op& op) {
     if (!op.user_kernel->cuda) return {.refusal = "the KernelOp has no cuda function"};

@@ -42,6 +42,7 @@ foreach name : [
   'tiles',
   'totals',
   'traversal',
+  'warpgroup',
 ]
   contents = import('fs').read(kernel_folder / 'device' / name + '.cuh')
   embedded_headers += '{"' + name + '.cuh", R"cuh(' + contents + ')cuh"},\n'

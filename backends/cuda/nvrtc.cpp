@@ -77,9 +77,10 @@ Compiler::Compiler(int architecture, Effort effort) {
   const int nearest = nearest_architecture(architecture);
   const std::pair version = nvrtc_version();
   knows_card_ = nearest == architecture;
+  const char* const variant = architecture == 90 ? "a" : "";  // With the instructions that only Hopper has.
   // A contracted multiply-add would round differently from the CPU, and a fused program from its parts.
-  options_ = {text("--gpu-architecture={}_{}", knows_card_ ? "sm" : "compute", nearest), "--fmad=false", "--std=c++17",
-              "--device-as-default-execution-space", "--minimal"};
+  options_ = {text("--gpu-architecture={}_{}{}", knows_card_ ? "sm" : "compute", nearest, variant), "--fmad=false",
+              "--std=c++17", "--device-as-default-execution-space", "--minimal"};
   if (version >= std::pair(12, 9)) options_.emplace_back("--no-cache");  // Its own would start the driver.
   if (version >= std::pair(12, 9) && effort == Effort::OnlyCheck) options_.emplace_back("--Ofast-compile=max");
 

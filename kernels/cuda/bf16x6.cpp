@@ -16,24 +16,12 @@ using std::int64_t;
 struct PieceTiling {
   int rows;
   int columns;
-  int warp_rows;
-  int warp_columns;
   int resident_blocks;
   double step_cycles;  ///< That a multiprocessor takes for one step of one block, when it has enough of them.
-
-  int threads() const { return rows / warp_rows * (columns / warp_columns) * warp_threads; }
 };
 
-constexpr std::array<PieceTiling, 5> piece_tilings{{{64, 64, 32, 32, 4, 560},
-                                                    {128, 32, 32, 32, 4, 680},
-                                                    {32, 128, 32, 32, 4, 680},
-                                                    {32, 32, 32, 32, 10, 260},
-                                                    {128, 128, 64, 64, 2, 2050}}};
-
-int64_t piece_panel_bytes(int64_t positions, Lines lines) {
-  return 3 * (lines == Lines::AlongDepth ? tile_bytes(bfloat16, positions, piece_depth)
-                                         : tile_bytes(bfloat16, piece_depth, positions));
-}
+constexpr std::array<PieceTiling, 5> piece_tilings{
+    {{128, 64, 2, 930}, {64, 64, 4, 550}, {64, 32, 5, 380}, {32, 64, 5, 410}, {32, 32, 6, 300}}};
 
 class Bf16x6Writer {
  public:
@@ -63,7 +51,7 @@ class Bf16x6Writer {
   }
 
   double cycles(const PieceTiling& tiling, int64_t parts) const {
-    constexpr double waiting_cycles = 700;  // In each step, unless other blocks fill them.
+    constexpr double waiting_cycles = 600;  // In each step, unless other blocks fill them.
     constexpr double steps_to_finish = 2;
     constexpr double joining_cycles = 3500;
     constexpr double bytes_in_a_cycle = 1500;
@@ -80,10 +68,6 @@ class Bf16x6Writer {
     double least = INFINITY;
     for (const PieceTiling& tiling : piece_tilings) {
       const int64_t tiles = element_count(grid(tiling, 1));
-      // Warps with the most sums have no registers left to find elements or windows, and too few others to hide an
-      // epilogue behind.
-      const bool is_long = plan_.depth >= 512 && tiles >= recipe_.card.multiprocessors;
-      if (tiling.warp_columns > 32 && !(is_long && product_.left.is_plain && product_.right.is_plain)) continue;
       for (int64_t waves = 0; waves <= (can_join ? tiling.resident_blocks : 0); ++waves) {
         const int64_t wanted = std::max<int64_t>(waves * recipe_.card.multiprocessors / tiles, 1);
         const auto part_depth = static_cast<int64_t>(round_up(ceil_div(plan_.depth, wanted), piece_depth));
@@ -101,20 +85,21 @@ class Bf16x6Writer {
     std::vector<Strides> strides{product_.left.batch_strides, product_.right.batch_strides};
     for (std::size_t i = 1; i < argument_count(epilogue); ++i) strides.push_back(operand_at(epilogue, i).strides);
     const Loops batches = make_loops(shape_, axis_bit(row_axis_) - 1, strides);
-    const auto& [rows, columns, warp_rows, warp_columns, resident_blocks, step_cycles] = tiling_;
+    const auto& [rows, columns, resident_blocks, step_cycles] = tiling_;
     const Shape blocks = grid(tiling_, parts_);
     Call call{.name = "tenon_bf16x6",
               .header = product_.header,
               .blocks = element_count(blocks),
-              .threads = tiling_.threads(),
+              .threads = piece_threads(rows),
               .resident_blocks = resident_blocks};
-    call.shared_bytes =
-        std::max(2 * (piece_panel_bytes(rows, product_.left.lines) + piece_panel_bytes(columns, product_.right.lines)),
-                 int64_t{rows} * (columns + piece_sum_gap) * int64_t{sizeof(float)});
+    constexpr int64_t stages = 2;
+    constexpr int64_t pieces = 3;
+    call.shared_bytes = std::max(stages * pieces * (rows + columns) * piece_depth * element_size(bfloat16),
+                                 int64_t{rows} * (columns + piece_sum_gap) * sizeof(float));
     const std::array arguments{call.pass_plan("Bf16x6Plan", plan_), call.pass_sizes(blocks),
                                call.pass_sizes(batches.sizes), call.pass_sizes(column_packs_)};
-    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}, {}> product({}, block);\n", rows, columns, warp_rows,
-                        warp_columns, batches.sizes.size(), product_.column_rank, argument_list(arguments));
+    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}> product({}, block);\n", rows, columns, batches.sizes.size(),
+                        product_.column_rank, argument_list(arguments));
     const std::array factors{product_.left.pass(call, call.pass_offset("product.batch", batches.strides[0])),
                              product_.right.pass(call, call.pass_offset("product.batch", batches.strides[1]))};
 
@@ -183,8 +168,7 @@ class Bf16x6Writer {
 }  // namespace
 
 Bf16x6Factor Bf16x6Factor::dense(Slot slot, const Side& side, Lines lines, Strides batch_strides) {
-  const bool is_plain = (lines == Lines::AlongDepth ? side.stride : side.size | side.depth_stride) % 4 == 0;
-  return {lines, is_plain, std::move(batch_strides), [=](Call& call, const std::string& offset) {
+  return {lines, std::move(batch_strides), [=](Call& call, const std::string& offset) {
             const std::string first = call.pass_pointer("float", slot);
             return text("DenseFactor<Lines::{}>{{{}{}, {}}}", lines == Lines::AlongDepth ? "AlongDepth" : "AcrossDepth",
                         first, offset, call.pass_plan("Side", side));
@@ -195,7 +179,7 @@ bool suits_bf16x6(const Recipe& recipe, const Op& op, int64_t rows, int64_t colu
   // Most of the narrowest tile must be of use, and positions have 32 bits.
   constexpr int64_t least_side = 24;
   constexpr int64_t longest_side = 1 << 30;
-  return recipe.card.has_fast_bf16x6 && op.inputs[0].dtype == float32 && !op.allow_tf32 &&
+  return recipe.card.has_wgmma && op.inputs[0].dtype == float32 && !op.allow_tf32 &&
          std::min({rows, columns, depth}) >= least_side && std::max({rows, columns, depth}) <= longest_side;
 }
 

@@ -11,7 +11,6 @@ namespace tenon::detail::cuda {
 /// A factor of such a product.
 struct Bf16x6Factor {
   Lines lines;
-  bool is_plain;  ///< A matrix whose lines are whole packs.
   Strides batch_strides;
   /// Passes its words, and gives the expression that makes it. `offset` is that of the block's matrix.
   std::function<std::string(Call& call, const std::string& offset)> pass;

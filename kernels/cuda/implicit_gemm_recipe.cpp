@@ -29,7 +29,7 @@ struct WindowsOver {
                          result[3],
                          is_deep_in_windows ? elements() : count()};
     const Lines lines = window.channels_last != is_deep_in_windows ? Lines::AlongDepth : Lines::AcrossDepth;
-    return {lines, false, {}, [=, *this](Call& call, const std::string& /*offset*/) {
+    return {lines, {}, [=, *this](Call& call, const std::string& /*offset*/) {
               const std::string first = call.pass_pointer("float", slot);
               return text("Patches<{}, {}, {}, {}>{{{}, {}}}", sliding_type(window.down), sliding_type(window.along),
                           window.channels_last, is_deep_in_windows, first, call.pass_plan("PatchPlan", plan));

@@ -15,7 +15,7 @@ using Slots = std::span<const Slot>;
 struct CardLimits {
   std::int64_t multiprocessors = 0;
   std::int64_t shared_bytes = 0;  ///< The most that one block can have.
-  bool has_fast_bf16x6 = false;   ///< Its tensor cores are well over six times as fast as its float32 units.
+  bool has_wgmma = false;         ///< Hopper's products by a warpgroup.
 };
 
 /// The part of an op that cuSOLVER or cuFFT does.

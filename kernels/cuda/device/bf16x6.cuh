@@ -6,6 +6,7 @@
 
 #include "indexing.cuh"
 #include "tiles.cuh"
+#include "warpgroup.cuh"
 
 namespace tenon::detail::cuda {
 
@@ -51,10 +52,11 @@ struct DenseFactor {
 template <int Positions, int Threads, Lines lines>
 class PiecePanel {
   static constexpr bool is_along = lines == Lines::AlongDepth;
-  using Tile = SharedTile<BFloat, is_along ? Positions : piece_depth, is_along ? piece_depth : Positions>;
 
  public:
-  static constexpr int bytes = 3 * Tile::bytes;
+  static constexpr bool crosses = !is_along;
+  static constexpr int piece_bytes = Positions * piece_depth * sizeof(BFloat);
+  static constexpr int bytes = 3 * piece_bytes;
 
   template <class Source>
   void load(const Source& factor, bool is_whole, int position, int depth, int end) {
@@ -67,7 +69,8 @@ class PiecePanel {
     load_all([&](int at, int deep) { return factor.template load<false>(at, deep, end); });
   }
 
-  void store(u32 offset) const {
+  void store(u32 first) const {
+    const u32 own = Strips::address(first, line(0), place());
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       float rest[4];
@@ -75,32 +78,22 @@ class PiecePanel {
       for (int e = 0; e < 4; ++e) rest[e] = packs_[i].at[e] * piece_scale;
 #pragma unroll
       for (int piece = 0; piece < 3; ++piece) {
-        const uint2 pairs{take_pair(rest[0], rest[1]), take_pair(rest[2], rest[3])};
-        *reinterpret_cast<uint2*>(Tile(offset + piece * Tile::bytes).at(line(i), place())) = pairs;
+        const u32 low = take_pair(rest[0], rest[1]);
+        store_shared(own + i * lines_together * Strips::line_bytes + piece * piece_bytes, low,
+                     take_pair(rest[2], rest[3]));
       }
-    }
-  }
-
-  template <bool is_left>
-  static void load_fragments(u32 (&pieces)[3][4], u32 offset, int first, int position) {
-#pragma unroll
-    for (int piece = 0; piece < 3; ++piece) {
-      Tile(offset + piece * Tile::bytes)
-          .template factor<lines>(first)
-          .template load_fragment<is_left>(pieces[piece], position, 0);
     }
   }
 
  private:
   static constexpr int count = Positions * piece_depth / 4 / Threads;
-  static constexpr int line_packs = (is_along ? piece_depth : Positions) / 4;
+  static constexpr int strips = (is_along ? piece_depth : Positions) / 16;
+  static constexpr int lines_together = Threads / 4 / strips;
+  static_assert(count > 0 && lines_together % 8 == 0, "all of a thread's lines have their halves in one order");
 
-  static int place() { return threadIdx.x % line_packs * 4; }
-  static int line(int i) {
-    const int own = threadIdx.x / line_packs;
-    // Half a warp writes every other short line, and so to all banks.
-    return i * (Threads / line_packs) + (is_along ? own / 8 * 8 + own % 4 * 2 + own / 4 % 2 : own);
-  }
+  // Half a warp writes four lines of one strip, and so to all banks.
+  static int place() { return threadIdx.x / 16 % strips * 16 + threadIdx.x % 4 * 4; }
+  static int line(int i) { return i * lines_together + threadIdx.x / 16 / strips * 4 + threadIdx.x / 4 % 4; }
 
   /// The nearest bfloat16s, which it subtracts.
   static u32 take_pair(float& low, float& high) {
@@ -117,10 +110,10 @@ class PiecePanel {
 
 /// A block makes one tile of a product, or of a part of its depth, and then hands it to an epilogue in turns. The
 /// columns may be several axes, of which the last is padded to whole packs.
-template <int Rows, int Columns, int WarpRows, int WarpColumns, int BatchRank, int ColumnRank>
+template <int Rows, int Columns, int BatchRank, int ColumnRank>
 class Bf16x6Tile {
  public:
-  static constexpr int threads = Rows / WarpRows * (Columns / WarpColumns) * warp_threads;
+  static constexpr int threads = piece_threads(Rows);
   static constexpr int turns = Rows * Columns / 4 / threads;
 
   /// `grid_sizes` are the parts, the matrices, and the tiles down and across.
@@ -142,28 +135,39 @@ class Bf16x6Tile {
     using LeftPanel = PiecePanel<Rows, threads, Left::lines>;
     using RightPanel = PiecePanel<Columns, threads, Right::lines>;
     constexpr u32 stage_bytes = LeftPanel::bytes + RightPanel::bytes;
-    const int warp_row = warp_number() / (Columns / WarpColumns) * WarpRows;
-    const int warp_column = warp_number() % (Columns / WarpColumns) * WarpColumns;
     const bool is_left_whole = left.has_whole_packs(plan_.depth);
     const bool is_right_whole = right.has_whole_packs(plan_.depth);
     LeftPanel a;
     RightPanel b;
-    a.load(left, is_left_whole, first_row_, begin_, end_);
-    b.load(right, is_right_whole, first_column_, begin_, end_);
-    Sums sums{};
-    u32 stage = 0;
-#pragma unroll 1
-    for (int depth = begin_; depth < end_; stage ^= stage_bytes) {
-      a.store(stage);
-      b.store(stage + LeftPanel::bytes);
-      depth += piece_depth;
+    const auto load = [&](int depth) {
       a.load(left, is_left_whole, first_row_, depth, end_);
       b.load(right, is_right_whole, first_column_, depth, end_);
+    };
+    const auto store = [&](u32 stage) {
+      a.store(stage);
+      b.store(stage + LeftPanel::bytes);
+      show_to_tensor_cores();
+    };
+    u32 stage = __cvta_generic_to_shared(shared_at<u8>(0));
+    const u32 both_stages = 2 * stage + stage_bytes;
+    load(begin_);
+    store(stage);
+    load(begin_ + piece_depth);
+    float sums[Columns / 2] = {};
+    float terms[Columns / 2] = {};
+#pragma unroll 1
+    for (int depth = begin_; depth < end_; depth += piece_depth) {
       __syncthreads();
-      add_step<LeftPanel, RightPanel>(sums, stage, warp_row, warp_column);
+      start_step<LeftPanel, RightPanel>(terms, stage);
+      stage = both_stages - stage;
+      store(stage);
+      load(depth + 2 * piece_depth);
+      await_products(terms);
+#pragma unroll
+      for (int i = 0; i < Columns / 2; ++i) sums[i] = fma(terms[i], 1 / (piece_scale * piece_scale), sums[i]);
     }
     __syncthreads();
-    set_aside(sums, shared_at<float>(0) + warp_row * pitch + warp_column, pitch);
+    set_aside(sums);
     __syncthreads();
 
     const int own_column = first_column_ + threadIdx.x % row_packs * 4;
@@ -191,7 +195,6 @@ class Bf16x6Tile {
   int count;
 
  private:
-  using Sums = WarpTile<BFloat, WarpRows, WarpColumns>;
   static constexpr int pitch = Columns + piece_sum_gap;
   static constexpr int row_packs = Columns / 4;
 
@@ -200,33 +203,31 @@ class Bf16x6Tile {
 
   /// Tensor cores round towards zero, so they only add up one step, the least terms first.
   template <class LeftPanel, class RightPanel>
-  static void add_step(Sums& sums, u32 stage, int warp_row, int warp_column) {
-    u32 b[WarpColumns / 16][3][4];
+  static void start_step(float (&terms)[Columns / 2], u32 stage) {
+    // A tile of 32 rows also multiplies what lies after them, and drops those sums.
+    const u32 own_rows = threadIdx.x / warpgroup_threads * 64 * Strips::line_bytes;
+    const u64 left = Strips::descriptor(stage + (Rows > 64 ? own_rows : 0));
+    const u64 right = Strips::descriptor(stage + LeftPanel::bytes);
+    open_products();
 #pragma unroll
-    for (int n = 0; n < WarpColumns / 16; ++n)
-      RightPanel::template load_fragments<false>(b[n], stage + LeftPanel::bytes, warp_column, 16 * n);
+    for (int order = 2; order >= 0; --order) {
 #pragma unroll
-    for (int m = 0; m < WarpRows / 16; ++m) {
-      u32 a[3][4];
-      LeftPanel::template load_fragments<true>(a, stage, warp_row, 16 * m);
-      float terms[WarpColumns / 8][4] = {};
-#pragma unroll
-      for (int order = 2; order >= 0; --order) {
-#pragma unroll
-        for (int piece = 0; piece <= order; ++piece) {
-#pragma unroll
-          for (int n = 0; n < WarpColumns / 8; ++n) {
-            const u32* const pair = b[n / 2][order - piece] + n % 2 * 2;
-            multiply_add(BFloat{}, terms[n], a[piece], pair[0], pair[1]);
-          }
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < WarpColumns / 2; ++i) {
-        float& sum = sums.at[2 * m + i % 4 / 2][i / 4 * 2 + i % 2];
-        sum = fma(terms[i / 4][i % 4], 1 / (piece_scale * piece_scale), sum);
+      for (int piece = 0; piece <= order; ++piece) {
+        start_product<LeftPanel::crosses, RightPanel::crosses>(terms, left + piece * LeftPanel::piece_bytes / 16,
+                                                               right + (order - piece) * RightPanel::piece_bytes / 16,
+                                                               order < 2 || piece > 0);
       }
     }
+    commit_products();
+  }
+
+  static void set_aside(const float (&sums)[Columns / 2]) {
+    const int own_row = warp_number() * 16 + lane_number() / 4;
+    if (own_row >= Rows) return;
+    float* const first = shared_at<float>(0) + own_row * pitch + lane_number() % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < Columns / 2; i += 2)
+      *reinterpret_cast<float2*>(first + i % 4 * 4 * pitch + i / 4 * 8) = {sums[i], sums[i + 1]};
   }
 
   template <class Source>

@@ -83,6 +83,9 @@ constexpr i64 half_panel_bytes(int tile) {
 /// The depth of one step of a BF16x6 product, and the gap between the rows of its sums in shared memory.
 inline constexpr int piece_depth = 16;
 inline constexpr int piece_sum_gap = 8;
+inline constexpr int warpgroup_threads = 4 * warp_threads;
+/// A warpgroup takes up to 64 rows of a tile.
+constexpr int piece_threads(int rows) { return (rows + 63) / 64 * warpgroup_threads; }
 
 struct Bf16x6Plan {
   i64 rows;

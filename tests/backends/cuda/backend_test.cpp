@@ -46,7 +46,8 @@ BOOST_AUTO_TEST_CASE(every_case_compiles) {
     }
     // For the oldest architecture, which has the fewest instructions. The op table is compiled for a newer one.
     BOOST_CHECK_GT(compile_kernels(ops, 80), 0U);
-    if (family == step_cases) BOOST_CHECK_GT(compile_kernels(ops, 90), 0U);
+    if (family == product_cases) std::erase_if(ops, [](const Op& op) { return op.inputs[0].dtype != float32; });
+    if (family == step_cases || family == product_cases) BOOST_CHECK_GT(compile_kernels(ops, 90), 0U);
   }
 }
 

@@ -15,10 +15,10 @@ namespace tenon::test {
 
 using detail::cuda::KernelSource;
 
-std::set<KernelSource> kernels_of(std::span<const backend::Op> ops) {
+std::set<KernelSource> kernels_of(std::span<const backend::Op> ops, const detail::cuda::CardLimits& card) {
   std::set<KernelSource> kernels;
   for (const backend::Op& op : ops) {
-    const detail::cuda::Recipe recipe(op, h100);
+    const detail::cuda::Recipe recipe(op, card);
     for (const detail::cuda::Call& call : recipe.calls) kernels.insert(call.source());
   }
   return kernels;
@@ -28,7 +28,9 @@ std::size_t compile_kernels(std::span<const backend::Op> ops, int architecture) 
   constexpr std::size_t kernels_in_unit = 16;  // They share the cost of reading the headers.
   std::vector<std::string> units;
   std::size_t count = 0;
-  for (const KernelSource& kernel : kernels_of(ops)) {
+  detail::cuda::CardLimits card = h100;
+  card.has_wgmma = architecture == 90;
+  for (const KernelSource& kernel : kernels_of(ops, card)) {
     if (count % kernels_in_unit == 0) units.emplace_back();
     units.back() += kernel.definition(detail::text("kernel_{}", count++));
   }

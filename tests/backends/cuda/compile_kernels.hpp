@@ -10,11 +10,11 @@
 
 namespace tenon::test {
 
-inline constexpr detail::cuda::CardLimits h100{
-    .multiprocessors = 132, .shared_bytes = 227 << 10, .has_fast_bf16x6 = true};
+inline constexpr detail::cuda::CardLimits h100{.multiprocessors = 132, .shared_bytes = 227 << 10, .has_wgmma = true};
 
-/// The distinct kernels that an H100 would run for `ops`.
-std::set<detail::cuda::KernelSource> kernels_of(std::span<const backend::Op> ops);
+/// The distinct kernels that the card would run for `ops`.
+std::set<detail::cuda::KernelSource> kernels_of(std::span<const backend::Op> ops,
+                                                const detail::cuda::CardLimits& card = h100);
 
 /// Compiles them with NVRTC, which needs no GPU, and returns how many there were. Throws with the compiler's log.
 std::size_t compile_kernels(std::span<const backend::Op> ops, int architecture);

@@ -103,7 +103,7 @@ Cases product_cases() {
   }
   // Each tiling of BF16x6, and a depth in parts.
   for (const ProductSize size :
-       {ProductSize{30'001, 131, 63}, {29, 301, 30'002}, {131, 40'003, 70}, {2048, 516, 2112}}) {
+       {ProductSize{30'001, 131, 63}, {29, 301, 30'002}, {131, 40'003, 70}, {30'003, 200, 31}}) {
     add_product(cases, "large, fused", fused_layer(float32, size));
     add_product(cases, "large",
                 product_op(transposed(float32, size.left()), dense(float32, size.right()), dense(float32, size.out())));
