@@ -2,10 +2,10 @@
 
 #include "backends/plugin.hpp"
 
+#include "backends/device_state.hpp"
 #include "backends/plugin_files.hpp"
 #include "core/fail.hpp"
 #include "core/fork.hpp"
-#include "backends/device_state.hpp"
 
 #include <map>
 

@@ -4,6 +4,7 @@
 
 #include "autograd/core_ops.hpp"
 #include "ops/elementwise.hpp"
+#include "runtime/session.hpp"
 
 #include <tenon/ops/indexing.hpp>
 
