@@ -20,11 +20,12 @@ std::size_t first_mismatch(std::span<const std::int64_t> words, const std::vecto
   return std::ranges::mismatch(words, known).in1 - words.begin();
 }
 
+constexpr std::size_t bytes_in_an_allocation = 1024;  ///< That are moved in the time of one.
+
 /// In the time of one allocation. Eager code allocates each temporary and moves its bytes; a trace holds each older
 /// tensor, and ends each piece.
 std::int64_t gain_on_host(const Piece& piece, const Graph& planned, bool is_resizable) {
   constexpr std::int64_t to_resize_a_launch = 8;
-  constexpr std::size_t bytes_in_that_time = 1024;
   constexpr std::int64_t for_a_piece = 4;
   std::int64_t gain =
       static_cast<std::int64_t>(piece.size()) * (is_resizable ? 1 - to_resize_a_launch : 1) - for_a_piece;
@@ -36,7 +37,7 @@ std::int64_t gain_on_host(const Piece& piece, const Graph& planned, bool is_resi
   for (std::size_t number = 0; number < piece.buffers().size(); ++number) {
     const Piece::Buffer& buffer = piece.buffers()[number];
     const std::size_t unmoved = users[number].empty() ? buffer.storage->bytes() : 0;
-    if (buffer.is_temporary) gain += 1 + static_cast<std::int64_t>(unmoved / bytes_in_that_time);
+    if (buffer.is_temporary) gain += 1 + static_cast<std::int64_t>(unmoved / bytes_in_an_allocation);
     if (!buffer.is_new()) --gain;
   }
   return gain;
@@ -70,6 +71,12 @@ PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* rel
   if (lineage_) lineage_->seal();
   journal_.emplace(executable_->graph());
   gain_ = gain_on_host(piece, executable_->graph(), is_resizable);
+}
+
+std::int64_t PiecePlan::most_gain_for(const Piece& piece) const {
+  std::size_t bytes = 0;
+  for (const Piece::Buffer& buffer : piece.buffers()) bytes += buffer.is_temporary ? buffer.storage->bytes() : 0;
+  return gain_ + static_cast<std::int64_t>(bytes / bytes_in_an_allocation);
 }
 
 bool PiecePlan::has_structure_of(const Piece& piece) const { return std::ranges::equal(piece.structure(), structure_); }

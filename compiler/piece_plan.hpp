@@ -30,6 +30,8 @@ class PiecePlan : Scope {
   bool uses(const Session& session) const;
   /// About how much faster than eager code it is, with its tracing, in the time of one allocation on the host.
   std::int64_t gain() const noexcept { return gain_; }
+  /// A bound on that of a plan like this one, for the sizes of `piece`.
+  std::int64_t most_gain_for(const Piece& piece) const;
   const std::string& why() const noexcept { return why_; }
   Executable& executable() const noexcept { return *executable_; }
   Journal& journal() noexcept { return *journal_; }

@@ -138,6 +138,7 @@ PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std:
     if (plan->is_resizable() && plan->resize(piece, sizes.count > 1))
       return with_numbers_apart(piece, plan, How::Resized);
   }
+  if (nearest != nullptr && nearest->is_resizable() && policy_.stays_eager(nearest->most_gain_for(piece))) return {};
   const bool sizes_decide = nearest != nullptr && !can_resize;
   if (policy_.allows_plan(sizes_decide ? sizes : policy_.note(structure_hash))) {
     policy_.forget(sizes_decide ? sizes_hash : structure_hash);

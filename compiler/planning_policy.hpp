@@ -54,6 +54,8 @@ class PlanningPolicy {
   bool allows_plan(const Sightings& structure) noexcept {
     return structure.count >= paid_for || ((unproven_ < max_unproven || structure.count >= 2) && spend_credit());
   }
+  /// Whether the step has gone back to eager code, and a plan with this gain would not change that.
+  bool stays_eager(std::int64_t gain) const noexcept { return vain_calls_ >= patience && gain < -tolerated_loss; }
   /// For sizes that a resizable plan serves already.
   bool allows_fixed_plan(const Sightings& sizes, bool has_room) noexcept {
     if (sizes.in_a_row >= paid_for) return true;

@@ -101,6 +101,25 @@ TENON_BACKEND_TEST(changing_sizes, kernels_that_keep_their_sizes_are_captured) {
   if (!session.device().is_cpu() && has_every_kernel()) BOOST_CHECK_GE(session.report().graph_launches, 10U);
 }
 
+TENON_TEST(changing_sizes, a_cpu_step_is_planned_again_only_for_sizes_that_may_gain) {
+  const DeviceSession session("cpu");
+  const auto step = compile([](const Tensor& cache, const Tensor& x) {
+    Tensor sum = x;
+    for (int i = 0; i < 20; ++i) sum = sum + 1;
+    return cat({cache, sum.narrow(0, 0, 1)});
+  });
+  const auto call = [&](int64_t cached, int64_t size) {
+    BOOST_CHECK_EQUAL(step(zeros({cached}), ones({size}))[cached].item<float>(), 21);
+  };
+  for (int i = 0; i < 20; ++i) call(2 + i, 4);
+  const std::uint64_t plannings = step.stats().plannings;
+  for (int i = 0; i < 200; ++i) call(50'000 + i, 4);
+  BOOST_CHECK_EQUAL(step.stats().plannings, plannings);
+  BOOST_CHECK_GT(step.stats().eager_calls, 180U);
+  for (int i = 0; i < 120; ++i) call(2 + i, 100'000);
+  BOOST_CHECK(step.plan().pieces.at(0).how == Plan::Piece::How::Resized);
+}
+
 TENON_BACKEND_TEST(changing_sizes, memory_stays_flat) {
   const auto step = compile([](const Tensor& x) { return cumsum(exp(x), 0) * 2; });
   const auto allocated_after = [&](int first, int last) {
