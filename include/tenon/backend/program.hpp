@@ -121,8 +121,9 @@ struct OpcodeTraits {
   int cost = 0;  ///< Roughly, in additions.
 };
 
-/// The table of opcodes. It is a switch so that the compiler reports a missing row.
-constexpr OpcodeTraits traits_of(Opcode opcode) noexcept {
+/// The table of opcodes. It is a switch so that the compiler reports a missing row, and is always inlined since
+/// the passes read one field of it for every instruction.
+[[gnu::always_inline]] constexpr OpcodeTraits traits_of(Opcode opcode) noexcept {
   using enum Opcode;
   using enum OpcodeClass;
   // clang-format off
