@@ -126,7 +126,7 @@ void Step::fit_operands() {
 }
 
 bool Step::checks_indices() const {
-  if (kind == OpKind::Gather || kind == OpKind::Scatter) return true;
+  if (traits_of(kind).family == backend::OpFamily::Indexing) return true;
   if (program != nullptr) return std::ranges::any_of(program->code, checks_index);
   return std::ranges::any_of(members, &Step::checks_indices);
 }

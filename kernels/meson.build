@@ -28,7 +28,7 @@ endif
 vector_loop_libraries = []
 foreach name, flags : instruction_sets
   table_names = []
-  foreach table : ['attention', 'batches', 'convolutions', 'loops', 'matrices', 'products', 'transforms']
+  foreach table : ['attention', 'batches', 'convolutions', 'loops', 'matrices', 'pools', 'products', 'transforms']
     table_names += '-DTENON_@0@=@1@_@2@'.format(table.to_upper(), name, table)
   endforeach
   vector_loop_libraries += static_library(
@@ -41,6 +41,7 @@ foreach name, flags : instruction_sets
       'cpu/gemm/matrix_loops.cpp',
       'cpu/linalg/small_matrix_loops.cpp',
       'cpu/map/vector_loops.cpp',
+      'cpu/pooling/pooling_loops.cpp',
     ),
     include_directories: private_includes,
     cpp_args: flags + loop_flags + table_names,
@@ -89,10 +90,11 @@ cpu_kernel_sources = files(
   'cpu/map/tile_worker.cpp',
   'cpu/map/tiling.cpp',
   'cpu/memory.cpp',
-  'cpu/ordering_kernels.cpp',
-  'cpu/pooling_kernel.cpp',
+  'cpu/pooling/pooling_kernel.cpp',
   'cpu/recurrence_kernel.cpp',
+  'cpu/scan_kernel.cpp',
   'cpu/simd/instruction_set.cpp',
+  'cpu/sort_kernel.cpp',
   'cpu/thread_pool.cpp',
 )
 cpu_kernels_library = static_library(

@@ -10,6 +10,8 @@
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/reductions.hpp>
 
+#include <bit>
+
 namespace tenon {
 
 using namespace detail;
@@ -19,9 +21,11 @@ namespace {
 /// The first `count` sorting positions along `axis`, or all of them.
 Tensor order_of(const char* op, const Tensor& x, std::size_t axis, bool descending,
                 std::optional<std::int64_t> count = {}) {
-  if (x.dim() == 0) return make_tensor(sorting_order(op, view_of(x), descending));
+  if (x.dim() == 0) return make_tensor(sorting_order(op, view_of(x), {descending}));
   const std::size_t last = x.shape().size() - 1;
-  const View order = sorting_order(op, view_of(x).transposed(axis, last), descending).transposed(axis, last);
+  // Rounded up, so that a compiled step whose count changes meets few different launches.
+  const auto leading = static_cast<std::int64_t>(count ? std::bit_ceil(static_cast<std::uint64_t>(*count)) : 0);
+  const View order = sorting_order(op, view_of(x).transposed(axis, last), {descending, leading}).transposed(axis, last);
   if (!count || *count == x.shape()[axis]) return as_contiguous(make_tensor(order));
   return make_tensor(copied(order.sliced(axis, 0, *count), int64));
 }

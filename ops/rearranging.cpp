@@ -4,6 +4,7 @@
 #include "autograd/tape.hpp"
 #include "core/fail.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/images.hpp"
 #include "runtime/primitives.hpp"
 
 #include <tenon/ops/indexing.hpp>
@@ -62,7 +63,7 @@ DType common_dtype(const char* op, const TensorList& tensors) {
 
 /// `x` at `starts` inside a tensor of `shape` that is otherwise `value`.
 Tensor surrounded(const Tensor& x, const Shape& shape, const Shape& starts, Scalar value) {
-  const View whole = filled(*view_of(x).device(), shape, value, x.dtype());
+  const View whole = filled(*view_of(x).device(), shape, format_strides(shape, format_of(x)), value, x.dtype());
   View inside = whole;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) inside = inside.sliced(axis, starts[axis], x.shape()[axis]);
   copy_elements(inside, view_of(x), "pad");
@@ -91,13 +92,15 @@ Tensor extended(const Tensor& x, std::int64_t axis, std::int64_t before, std::in
   if (!reaches)
     fail<ShapeError>("pad: axis {} of {} is too short for a width of {} in this mode", axis, x.shape(), widest);
   const Domain domain{.shape = {length}, .dtype = int64, .device = view_of(x).device()};
-  return index_select(x, axis, source_position(mode)(domain, {position_operand({length}, {1}, -before), number(size)}));
+  const Tensor positions = source_position(mode)(domain, {position_operand({length}, {1}, -before), number(size)});
+  if (format_of(x) != channels_last || axis < 2) return index_select(x, axis, positions);
+  return index_select(x.permute({0, 2, 3, 1}), axis - 1, positions).permute({0, 3, 1, 2});
 }
 
 Tensor rolled(const Tensor& x, std::int64_t shift, std::int64_t axis) {
   const std::int64_t size = x.size(axis);
   const std::int64_t cut = size == 0 ? 0 : (size - shift % size) % size;
-  return joined("roll", {x.slice(axis, cut), x.slice(axis, 0, cut)}, checked_axis("roll", axis, x.shape()), x.dtype());
+  return joined("roll", {x.slice(axis, cut), x.slice(axis, 0, cut)}, checked_axis("roll", axis, x.shape()), x.dtype(), format_of(x));
 }
 
 }  // namespace
@@ -119,7 +122,7 @@ Tensor cat(const TensorList& tensors, std::int64_t axis) {
     if (along < shape.size()) shape[along] = first[along];
     if (shape != first) fail<ShapeError>("cat: shapes {} and {} differ outside axis {}", first, x.shape(), axis);
   }
-  const auto has_channels_last = [](const Tensor& x) { return format_of(x.shape(), x.strides()) == channels_last; };
+  const auto has_channels_last = [](const Tensor& x) { return format_of(x) == channels_last; };
   return joined("cat", pieces, along, dtype,
                 std::ranges::all_of(pieces, has_channels_last) ? channels_last : contiguous_format);
 }
@@ -180,7 +183,7 @@ Tensor flip(const Tensor& x, const Axes& axes) {
     if (has_axis(reversed, axis)) source = source.sliced(axis, source.shape[axis] - 1, source.shape[axis], -1);
   }
   const Route route({&source});
-  const View result = route.allocate(source.shape, source.dtype);
+  const View result = route.allocate(source.shape, format_strides(source.shape, format_of(x)), source.dtype);
   route.run(copy_launch(result, source, "flip"));
   return taped(make_tensor(result), "flip", x,
                RuleWith([](const Tensor& grad, const Axes& same) { return flip(grad, same); }, axes));

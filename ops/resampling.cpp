@@ -35,9 +35,16 @@ Tensor resized(const char* op, const Tensor& images, const Shape& size, DType wo
   const bool is_channels_last = first == 2 && size.size() == 2 && format_of(images) == channels_last;
   const Tensor start = is_channels_last ? images.permute({0, 2, 3, 1}) : images;
   Tensor x = cast(start, working_type);
-  for (std::size_t number = 0; number < size.size(); ++number) {
+  const auto resize_axis = [&](std::size_t number) {
     const auto axis = static_cast<std::int64_t>(number + (is_channels_last ? 1 : first));
-    if (x.size(axis) != size[number]) x = resize(x, AxisResize{axis, x.size(axis), size[number], number});
+    x = resize(x, AxisResize{axis, x.size(axis), size[number], number});
+  };
+  // Inner axes move the shortest runs of memory, so they go while the image is smallest.
+  for (std::size_t number = 0; number < size.size(); ++number) {
+    if (size[number] < images.shape()[first + number]) resize_axis(number);
+  }
+  for (std::size_t number = size.size(); number-- > 0;) {
+    if (size[number] > images.shape()[first + number]) resize_axis(number);
   }
   x = x.is_same(start) ? cloned(x) : cast(as_contiguous(x), images.dtype());
   return is_channels_last ? x.permute({0, 3, 1, 2}) : x;

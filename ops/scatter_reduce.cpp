@@ -1,13 +1,17 @@
-// Scatters that take products and extremes, which no kernel does: they sort the index, and scan each run of it.
+// Scatters that take products and extremes. Without a kernel for that, they sort the index and scan each run of it.
 
 #include "autograd/tape.hpp"
 #include "ops/composition.hpp"
 #include "ops/gathering.hpp"
 #include "ops/scans.hpp"
+#include "runtime/fallback.hpp"
+#include "runtime/primitives.hpp"
 
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/indexing.hpp>
 #include <tenon/ops/reductions.hpp>
+
+#include <cmath>
 
 namespace tenon {
 
@@ -45,15 +49,44 @@ Tensor folded_by_place(const Tensor& x, const ScatterOperands& scatter) {
   return as_contiguous(padded.slice(0, 1).transpose(0, axis));
 }
 
-Tensor scattered_counts(const Tensor& x, const ScatterOperands& scatter, const Tensor& counted) {
-  return scattered_sum(reducing_op, x.shape(), scatter.axis, scatter.index,
-                       expanded(cast(counted, int64), scatter.index.shape()));
+Tensor scattered_counts(const Shape& shape, std::size_t axis, const Tensor& index, const Tensor& counted) {
+  return scattered_sum(reducing_op, shape, axis, index, expanded(cast(counted, int64), index.shape()));
 }
 
+/// How many elements go to each place. It has size 1 along the features over which the index repeats.
+Tensor counts_by_place(const Tensor& x, const ScatterOperands& scatter) {
+  Shape shape = x.shape();
+  Tensor index = scatter.index;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (axis == scatter.axis || index.strides()[axis] != 0 || index.shape()[axis] != shape[axis]) continue;
+    shape[axis] = 1;
+    index = index.narrow(static_cast<std::int64_t>(axis), 0, 1);
+  }
+  return scattered_counts(shape, scatter.axis, index, x.new_ones({}, {.dtype = int64}));
+}
+
+/// Of operands without history.
 template <Fold fold>
-Tensor extremes_by_place(const Tensor& x, const ScatterOperands& scatter, const Tensor& counts_self) {
-  const Tensor folded = folded_by_place<fold>(x.detach(), {scatter.axis, scatter.index, scatter.source.detach()});
-  Tensor extremes = where(counts_self, fold(folded, x.detach()), folded);
+Tensor extreme_values(const Tensor& x, const ScatterOperands& scatter, const Tensor& counts_self, OpKind kind) {
+  const Route route({&view_of(x), &view_of(scatter.index), &view_of(scatter.source)});
+  const View out = route.allocate(x.shape(), x.dtype());
+  const Launch launch{{kind, reducing_op, scatter.index.shape(), nullptr, backend::IndexingAttributes{static_cast<int>(scatter.axis)}},
+                      {&view_of(scatter.source), &view_of(scatter.index)},
+                      {&out}};
+  if (!has_kernel(route.session(), launch)) {
+    const Tensor folded = folded_by_place<fold>(x, scatter);
+    return where(counts_self, fold(folded, x), folded);
+  }
+  const bool is_max = kind == OpKind::ScatterMax;
+  const Scalar loser = x.is_floating_point() ? Scalar(is_max ? -HUGE_VAL : HUGE_VAL) : Scalar(is_max ? INT64_MIN : INT64_MAX);
+  route.run(copy_launch(out, view_of(where(counts_self, x, loser)), reducing_op));
+  route.run(launch);
+  return make_tensor(out);
+}
+
+Tensor extremes_by_place(const Tensor& x, const ScatterOperands& scatter, const Tensor& counts_self, OpKind kind) {
+  const auto values_of = kind == OpKind::ScatterMax ? extreme_values<maximum> : extreme_values<minimum>;
+  Tensor extremes = values_of(x.detach(), {scatter.axis, scatter.index, scatter.source.detach()}, counts_self, kind);
   if (!is_taped({x, scatter.source})) return extremes;
   const Tensor wins =
       (scatter.source == gathered(reducing_op, extremes, scatter.axis, scatter.index)) | isnan(scatter.source);
@@ -61,16 +94,16 @@ Tensor extremes_by_place(const Tensor& x, const ScatterOperands& scatter, const 
   const Tensor total =
       scattered_sum(reducing_op, x.shape(), scatter.axis, scatter.index, where(wins, scatter.source, 0)) +
       where(self_wins, x, 0);
-  return with_derivatives_of(extremes, total / (scattered_counts(x, scatter, wins) + self_wins));
+  return with_derivatives_of(extremes, total / (scattered_counts(x.shape(), scatter.axis, scatter.index, wins) + self_wins));
 }
 
 Tensor reduced_by_place(const Tensor& x, const ScatterOperands& scatter, ScatterReduction reduction,
                         bool include_self) {
   // This also checks the index.
-  const Tensor counts = scattered_counts(x, scatter, x.new_ones({}, {.dtype = int64}));
+  const Tensor counts = counts_by_place(x, scatter);
   const Tensor counts_self = (counts == 0) | include_self;
-  if (reduction == ScatterReduction::Amax) return extremes_by_place<maximum>(x, scatter, counts_self);
-  if (reduction == ScatterReduction::Amin) return extremes_by_place<minimum>(x, scatter, counts_self);
+  if (reduction == ScatterReduction::Amax) return extremes_by_place(x, scatter, counts_self, OpKind::ScatterMax);
+  if (reduction == ScatterReduction::Amin) return extremes_by_place(x, scatter, counts_self, OpKind::ScatterMin);
   if (reduction == ScatterReduction::Prod)
     return folded_by_place<mul>(ones_like(x), scatter) * where(counts_self, x, true);
   Tensor sums =

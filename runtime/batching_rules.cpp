@@ -99,7 +99,9 @@ bool run_by_rule(const Batching& batching, Session& session, DeviceState& device
     case OpKind::Rows: run_program(batching, session, device, launch); return true;
     case OpKind::Matmul: run_product(batching, session, device, launch); return true;
     case OpKind::Gather:
-    case OpKind::Scatter: run_indexing(batching, session, device, launch); return true;
+    case OpKind::Scatter:
+    case OpKind::ScatterMax:
+    case OpKind::ScatterMin: run_indexing(batching, session, device, launch); return true;
     case OpKind::Scan:
     case OpKind::Sort:
     case OpKind::Linalg:

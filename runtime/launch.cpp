@@ -40,8 +40,8 @@ void append_fields(LaunchKey& key, const backend::IndexingAttributes& attributes
 }
 
 void append_fields(LaunchKey& key, const backend::SortAttributes& attributes) {
-  const auto& [descending] = attributes;
-  append_words(key, descending);
+  const auto& [descending, leading] = attributes;
+  append_words(key, descending, leading);
 }
 
 void append_fields(LaunchKey& key, const backend::AttentionAttributes& attributes) {

@@ -170,10 +170,10 @@ View running_sums(const char* name, const View& x, std::size_t axis) {
                      wide_type(x.dtype));
 }
 
-View sorting_order(const char* name, const View& x, bool descending) {
+View sorting_order(const char* name, const View& x, const backend::SortAttributes& attributes) {
   const AxisMask last = x.shape.empty() ? 0 : axis_bit(x.shape.size() - 1);
   const Shape rows{reduced_count(x.shape, ~last), reduced_count(x.shape, last)};
-  return run_on_rows({OpKind::Sort, name, rows, nullptr, backend::SortAttributes{descending}}, x, int64);
+  return run_on_rows({OpKind::Sort, name, rows, nullptr, attributes}, x, int64);
 }
 
 }  // namespace tenon::detail

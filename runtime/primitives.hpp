@@ -39,6 +39,6 @@ void scatter_elements(const char* name, const View& out, std::size_t axis, const
 /// In the register type of `x`; int64 for bool.
 View running_sums(const char* name, const View& x, std::size_t axis);
 /// The positions that sort the last axis.
-View sorting_order(const char* name, const View& x, bool descending);
+View sorting_order(const char* name, const View& x, const backend::SortAttributes& attributes);
 
 }  // namespace tenon::detail

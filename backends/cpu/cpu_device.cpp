@@ -105,7 +105,9 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::Attention:
     case OpKind::AttentionBackward: return detail::cpu::prepare_attention(op);
     case OpKind::Gather:
-    case OpKind::Scatter: return detail::cpu::prepare_indexing(op);
+    case OpKind::Scatter:
+    case OpKind::ScatterMax:
+    case OpKind::ScatterMin: return detail::cpu::prepare_indexing(op);
     case OpKind::Scan: return detail::cpu::prepare_scan(op);
     case OpKind::Sort: return detail::cpu::prepare_sort(op);
     case OpKind::Linalg: return detail::cpu::prepare_linalg(op);

@@ -177,7 +177,8 @@ class CudaDevice final : public BackendDevice {
             .has_atomic_adds = true,
             .runs_side_by_side = true,
             .sums_products = true,
-            .fuses_convolutions = has_wgmma()};
+            .fuses_convolutions = has_wgmma(),
+            .interprets_programs = false};
   }
 
   bool prefers_channels_last(const backend::Window& window, DType dtype) const override {

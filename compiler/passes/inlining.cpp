@@ -21,12 +21,21 @@ double bytes_read(const Step& map) {
 
 double bytes_written(const Step& map) { return static_cast<double>(element_size(map.outputs[0].dtype)); }
 
+bool is_single(const Access& input) { return input.numel() == 1; }
+
 /// Whether computing it again costs no more than reading it.
 bool is_cheap(const Step& map) {
   // A reader computes these once, so they only have to be few.
-  const bool is_uniform = std::ranges::all_of(map.inputs, [](const Access& input) { return input.numel() == 1; });
-  if (is_uniform) return operations_of(*map.program) <= 24 && map.inputs.size() <= 4;
+  if (std::ranges::all_of(map.inputs, is_single)) return operations_of(*map.program) <= 24 && map.inputs.size() <= 4;
   return operations_of(*map.program) <= CostModel(map).hidden_operations() && bytes_read(map) <= bytes_written(map);
+}
+
+/// Whether a reader that broadcasts the map would spend longer on repeating it than the map's own launch takes.
+bool is_costly_to_repeat(const Step& map, const Step& consumer, const Access& input) {
+  const backend::Speeds speeds = CostModel(map).speeds();
+  if (!speeds.interprets_programs || input.numel() == 1 || std::ranges::all_of(map.inputs, is_single)) return false;
+  const auto repeats = static_cast<double>(element_count(consumer.shape) - input.numel());
+  return repeats * operations_of(*map.program) > speeds.launch_seconds * speeds.operations_per_second;
 }
 
 /// Whether `producer` works on one row, such as the norm of one token, which each row of `consumer` reads whole.
@@ -92,6 +101,7 @@ class Inliner {
 
   bool pays(int position, const Step& consumer, const Access& input) const {
     const Step& producer = graph_.steps[position];
+    if (producer.is_map() && is_costly_to_repeat(producer, consumer, input)) return false;
     // Such as a gradient that comes in a half type, and is clipped in place. Small ones would only split a batch.
     const bool widens = producer.is_map() && is_cheap(producer) && bytes_read(producer) < bytes_written(producer) &&
                         !producer.has_tables();

@@ -30,7 +30,7 @@ bool may_put(const Step& scatter, bool accumulates) {
 
 void index_by_tables(Graph& graph) {
   const auto indexes = [](const Step& step) {
-    return !step.is_transfer && traits_of(step.kind).family == backend::OpFamily::Indexing;
+    return !step.is_transfer && (step.kind == OpKind::Gather || step.kind == OpKind::Scatter);
   };
   if (std::ranges::none_of(graph.steps, indexes)) return;
   const std::vector<std::vector<int>> users = graph.users();

@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 
 #include <algorithm>
@@ -11,28 +12,66 @@ namespace {
 
 using std::int64_t;
 
-enum class Movement : std::uint8_t { Gather, Scatter, ScatterAdd };
+enum class Movement : std::uint8_t { Gather, Scatter, ScatterAdd, ScatterMax, ScatterMin };
+
+/// Goes through each distinct index once.
+class IndexCheck {
+ public:
+  IndexCheck(const Op& op, int64_t size) : name_(op.name), size_(size) {
+    Shape distinct = op.shape;
+    for (std::size_t axis = 0; axis < distinct.size(); ++axis) {
+      if (op.inputs[1].strides[axis] == 0) distinct[axis] = 1;
+    }
+    lines_ = make_loops(distinct, ~AxisMask{0}, {op.inputs[1].strides});
+    line_ = lines_.split_innermost();
+  }
+
+  void run(const int64_t* indices) const {
+    const auto check_lines = [&](int64_t begin, int64_t end) {
+      for (int64_t line = begin; line < end; ++line) {
+        check(indices + offset_at(line, lines_.sizes, lines_.strides[0], lines_.sizes.size()));
+      }
+    };
+    try {
+      parallel_for(lines_.count(), line_.count(), check_lines);
+    } catch (const IndexError&) {
+      check_lines(0, lines_.count());  // The first bad index is reported, whichever thread met one.
+      throw;
+    }
+  }
+
+ private:
+  void check(const int64_t* indices) const {
+    const int64_t count = line_.sizes[0];
+    const int64_t step = line_.strides[0][0];
+    if (step == 1 && loops_.are_below(indices, count, size_)) return;
+    for (int64_t i = 0; i < count; ++i) {
+      if (const int64_t index = indices[i * step]; index < 0 || index >= size_) fail_index(name_, index, size_);
+    }
+  }
+
+  const VectorLoops& loops_ = vector_loops();
+  std::string name_;
+  int64_t size_;
+  Loops lines_;
+  Loops line_;
+};
 
 template <class T, Movement movement>
 class IndexingKernel final : public Kernel {
  public:
   explicit IndexingKernel(const Op& op)
-      : name_(op.name),
+      : size_(operand_at(op, indexed).shape[op.axis]),
+        axis_stride_(operand_at(op, indexed).strides[op.axis]),
+        check_(op, size_),
         outer_(make_loops(op.shape, ~AxisMask{0}, indexing_strides(op))),
-        line_(outer_.split_innermost()) {
-    for (std::size_t axis = 0; axis < outer_.sizes.size(); ++axis) {
-      distinct_lines_.push_back(outer_.strides[1][axis] == 0 ? 1 : outer_.sizes[axis]);
-    }
-    const Operand& indexed = movement == Movement::Gather ? op.inputs[0] : op.outputs[0];
-    size_ = indexed.shape[op.axis];
-    axis_stride_ = indexed.strides[op.axis];
-  }
+        line_(outer_.split_innermost()) {}
 
   void run(const Word* arguments, void* /*workspace*/) const override {
     // All indices are checked first, so that an error leaves the output as it was.
-    check_all(arguments);
+    check_.run(arguments[1].pointer<int64_t>());
     const int64_t threads = threads_for(outer_.count() * line_.count() * (moves_rows() ? 1 : 4));
-    if (movement == Movement::Gather || has_lines_apart()) {
+    if (gathers || has_lines_apart()) {
       return share_among(threads, outer_.count(),
                          [&](int64_t begin, int64_t end) { move_lines(arguments, {begin, end}, {0, size_}); });
     }
@@ -44,89 +83,117 @@ class IndexingKernel final : public Kernel {
   }
 
  private:
+  static constexpr bool gathers = movement == Movement::Gather;
+  static constexpr std::size_t indexed = gathers ? 0 : 2;
+
+  /// The first of some lines that follow each other in the innermost of the outer loops.
+  struct Line {
+    const T* source;
+    const int64_t* indices;
+    T* out;
+  };
+
+  int64_t step(std::size_t operand) const { return line_.strides[operand][0]; }
+  int64_t line_step(std::size_t operand) const { return outer_.strides[operand].back(); }
   bool moves_rows() const { return step(0) == 1 && step(1) == 0 && step(2) == 1; }
   /// Whether no two lines of a scatter can write the same element.
   bool has_lines_apart() const { return std::ranges::count(outer_.strides[2], 0) == 0; }
 
-  void check_all(const Word* arguments) const {
-    const auto check_lines = [&](int64_t begin, int64_t end) {
-      for (int64_t line = begin; line < end; ++line) {
-        check(arguments[1].pointer<int64_t>() +
-              offset_at(line, distinct_lines_, outer_.strides[1], distinct_lines_.size()));
-      }
-    };
-    try {
-      parallel_for(element_count(distinct_lines_), step(1) == 0 ? 4 : line_.count(), check_lines);
-    } catch (const IndexError&) {
-      check_lines(0, element_count(distinct_lines_));  // The first bad index is reported, whichever thread met one.
-      throw;
+  static void put(T& to, T value) {
+    if constexpr (movement == Movement::ScatterMax || movement == Movement::ScatterMin) {
+      const T extreme = movement == Movement::ScatterMax ? std::max(to, value) : std::min(to, value);
+      to = value != value ? value : extreme;  // NOLINT(misc-redundant-expression): a test for NaN.
+    } else {
+      to = movement == Movement::ScatterAdd ? static_cast<T>(to + value) : value;
     }
   }
 
   /// A line is left out if its first index lies outside `taken`.
   void move_lines(const Word* arguments, const Extent& lines, const Extent& taken) const {
-    // Lines with the same indices load each once, and their sums do not wait for each other.
-    constexpr int together = 4;
     const int64_t run = outer_.sizes.back();
-    const bool share_indices = step(1) != 0 && outer_.strides[1].back() == 0 && has_lines_apart();
-    for (int64_t line = lines.begin; line < lines.end; ++line) {
-      const int64_t* const indices = start<int64_t>(arguments, 1, line);
-      if (*indices < taken.begin || *indices >= taken.end) continue;
-      const bool is_group = share_indices && line + together <= lines.end && line % run + together <= run;
-      const T* const source = start<T>(arguments, 0, line);
-      T* const out = start<T>(arguments, 2, line);
-      is_group ? move<together>(source, indices, out) : move<1>(source, indices, out);
-      if (is_group) line += together - 1;
-    }
-  }
-
-  int64_t step(std::size_t operand) const { return line_.strides[operand][0]; }
-
-  template <class Element>
-  Element* start(const Word* arguments, std::size_t operand, int64_t line) const {
-    return arguments[operand].pointer<Element>() +
-           offset_at(line, outer_.sizes, outer_.strides[operand], outer_.sizes.size());
-  }
-
-  void check(const int64_t* indices) const {
-    const int64_t count = step(1) == 0 ? 1 : line_.count();
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t index = indices[i * step(1)];
-      if (index < 0 || index >= size_) fail_index(name_, index, size_);
-    }
-  }
-
-  static void put(T& to, T value) { to = movement == Movement::ScatterAdd ? static_cast<T>(to + value) : value; }
-
-  template <int lines>
-  void move(const T* source, const int64_t* indices, T* out) const {
-    const int64_t count = line_.count();
-    const int64_t source_jump = movement == Movement::Gather ? axis_stride_ : 0;
-    const int64_t out_jump = axis_stride_ - source_jump;
-    if (moves_rows()) {
-      source += *indices * source_jump;
-      out += *indices * out_jump;
-      for (int64_t i = 0; i < count; ++i) put(out[i], source[i]);
-      return;
-    }
-    const auto [source_step, index_step, out_step] = std::array{step(0), step(1), step(2)};
-    const int64_t source_line = outer_.strides[0].back();
-    const int64_t out_line = outer_.strides[2].back();
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t index = indices[i * index_step];
-      for (int line = 0; line < lines; ++line) {
-        put(out[line * out_line + i * out_step + index * out_jump],
-            source[line * source_line + i * source_step + index * source_jump]);
+    for (int64_t first = lines.begin, count = 0; first < lines.end; first += count) {
+      count = std::min(run - first % run, lines.end - first);
+      const auto offset = [&](std::size_t i) {
+        return offset_at(first, outer_.sizes, outer_.strides[i], outer_.sizes.size());
+      };
+      const Line line{arguments[0].pointer<T>() + offset(0), arguments[1].pointer<int64_t>() + offset(1),
+                      arguments[2].pointer<T>() + offset(2)};
+      if (!moves_rows()) {
+        move_elements(line, count, taken);
+      } else if (line_.count() <= 4) {
+        move_short_rows(line, count);
+      } else {
+        move_rows(line, count, taken);
       }
     }
   }
 
-  std::string name_;
+  void move_short_rows(Line line, int64_t count) const {
+    const auto [width, stride] = std::pair(line_.sizes[0], axis_stride_);
+    const std::array steps{line_step(0), line_step(1), line_step(2)};
+    for (; count > 0; --count, line.source += steps[0], line.indices += steps[1], line.out += steps[2]) {
+      const T* const source = line.source + (gathers ? *line.indices * stride : 0);
+      T* const out = line.out + (gathers ? 0 : *line.indices * stride);
+      for (int64_t i = 0; i < 4 && i < width; ++i) put(out[i], source[i]);
+    }
+  }
+
+  void move_rows(Line line, int64_t count, Extent taken) const {
+    // The processor cannot foresee which row comes next.
+    constexpr int64_t lead = 8;
+    const auto [width, stride] = std::pair(line_.sizes[0], axis_stride_);
+    const std::array steps{line_step(0), line_step(1), line_step(2)};
+    const bool is_cached = size_ * width * sizeof(T) <= 256 << 10;
+    const int64_t fetched = is_cached || steps[1] == 0 ? 0 : std::min<int64_t>(width, 1024 / sizeof(T));
+    const auto is_taken = [=](int64_t index) { return index >= taken.begin && index < taken.end; };
+    for (; count > 0; --count, line.source += steps[0], line.indices += steps[1], line.out += steps[2]) {
+      if (count > lead && fetched > 0 && is_taken(line.indices[lead * steps[1]])) {
+        const T* const row = (gathers ? line.source : line.out) + lead * steps[indexed] + line.indices[lead * steps[1]] * stride;
+        for (int64_t i = 0; i < fetched; i += 64 / sizeof(T)) __builtin_prefetch(row + i);
+      }
+      if (!is_taken(*line.indices)) continue;
+      const T* __restrict const source = line.source + (gathers ? *line.indices * stride : 0);
+      T* __restrict const out = line.out + (gathers ? 0 : *line.indices * stride);
+      for (int64_t i = 0; i < width; ++i) put(out[i], source[i]);
+    }
+  }
+
+  void move_elements(const Line& first, int64_t count, const Extent& taken) const {
+    // Lines with the same indices load each once, and their sums do not wait for each other.
+    const bool share_indices = step(1) != 0 && line_step(1) == 0 && line_step(2) != 0;
+    const auto line_at = [&](int64_t i) {
+      return Line{first.source + i * line_step(0), first.indices + i * line_step(1), first.out + i * line_step(2)};
+    };
+    int64_t done = 0;
+    for (; share_indices && line_step(indexed) == 1 && done + 8 <= count; done += 8) move<8>(line_at(done));
+    for (; share_indices && done + 4 <= count; done += 4) move<4>(line_at(done));
+    for (; done < count; ++done) {
+      const Line line = line_at(done);
+      if (*line.indices >= taken.begin && *line.indices < taken.end) move<1>(line);
+    }
+  }
+
+  template <int lines>
+  void move(Line first) const {
+    const int64_t count = line_.sizes[0];
+    const int64_t source_jump = gathers ? axis_stride_ : 0;
+    const int64_t out_jump = axis_stride_ - source_jump;
+    const auto [source_step, index_step, out_step] = std::array{step(0), step(1), step(2)};
+    const auto [source_line, out_line] = std::pair(line_step(0), line_step(2));
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t index = first.indices[i * index_step];
+      for (int line = 0; line < lines; ++line) {
+        put(first.out[line * out_line + i * out_step + index * out_jump],
+            first.source[line * source_line + i * source_step + index * source_jump]);
+      }
+    }
+  }
+
+  int64_t size_;
+  int64_t axis_stride_;
+  IndexCheck check_;
   Loops outer_;
   Loops line_;
-  Shape distinct_lines_;  ///< The sizes of `outer_`, with 1 where the indices repeat.
-  int64_t size_ = 0;
-  int64_t axis_stride_ = 0;
 };
 
 template <class T, Movement movement>
@@ -144,17 +211,25 @@ Prepared make_by_size(const Op& op) {
   }
 }
 
+template <Movement movement>
+Prepared make_by_type(const Op& op) {
+  // Sums wrap.
+  using Integer = std::conditional_t<movement == Movement::ScatterAdd, std::uint64_t, int64_t>;
+  switch (op.outputs[0].dtype) {
+    case float32: return make<float, movement>(op);
+    case float64: return make<double, movement>(op);
+    case int64: return make<Integer, movement>(op);
+    default: return {.refusal = text("no scatter combines values of {}", op.outputs[0].dtype)};
+  }
+}
+
 }  // namespace
 
 Prepared prepare_indexing(const Op& op) {
   if (op.kind == OpKind::Gather) return make_by_size<Movement::Gather>(op);
-  if (!op.accumulate) return make_by_size<Movement::Scatter>(op);
-  switch (op.outputs[0].dtype) {
-    case float32: return make<float, Movement::ScatterAdd>(op);
-    case float64: return make<double, Movement::ScatterAdd>(op);
-    case int64: return make<std::uint64_t, Movement::ScatterAdd>(op);
-    default: return {.refusal = text("no scatter-add for {}", op.outputs[0].dtype)};
-  }
+  if (op.kind == OpKind::ScatterMax) return make_by_type<Movement::ScatterMax>(op);
+  if (op.kind == OpKind::ScatterMin) return make_by_type<Movement::ScatterMin>(op);
+  return op.accumulate ? make_by_type<Movement::ScatterAdd>(op) : make_by_size<Movement::Scatter>(op);
 }
 
 }  // namespace tenon::detail::cpu

@@ -20,7 +20,7 @@ struct Scratch {
   void* memory;
   std::size_t bytes;
 };
-constinit thread_local std::array<Scratch, 3> thread_scratches{};
+constinit thread_local std::array<Scratch, 4> thread_scratches{};
 
 /// Through a key, because the destructors of a host's thread-local and static objects may still run kernels.
 void free_scratch_with_thread() {

@@ -11,7 +11,7 @@ namespace tenon::detail::cpu {
 void* allocate_aligned(std::size_t bytes) noexcept;
 
 /// A chain, the kernels that it calls, and the `GemmRunner` that those call each keep their values apart.
-enum class ScratchUse : std::uint8_t { Packing, Kernel, Chain };
+enum class ScratchUse : std::uint8_t { Packing, Kernel, Chain, Sweeps };
 
 /// Memory that the calling thread keeps until it ends, valid until its next call for the same use. A workspace will not
 /// do, since the number of threads may change after `prepare`. Throws `OutOfMemory`.

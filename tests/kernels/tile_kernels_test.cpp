@@ -53,6 +53,28 @@ TENON_TEST(cpu_tiles, tiny_floats_divide_with_one_rounding) {
   with_each_instruction_set([&] { check_close(to_tensor(x, float32) / 3.3, expected, exact); });
 }
 
+TENON_TEST(cpu_tiles, remainders_are_exact_for_quotients_of_any_size) {
+  std::mt19937 random(4);
+  std::uniform_real_distribution<double> mantissa(-2, 2);
+  for (const DType dtype : {float32, float64}) {
+    Array a{{}, {0, -0.0, 1, -1, inf, nan, 5, -6, 0x1p-149, 3}};
+    Array b{{}, {3, 3, inf, 0, 2, 1, nan, 3, 1, 0x1p-149}};
+    for (int i = 0; i < 64 * 60; ++i) {
+      const double divisor = round_to(dtype, std::ldexp(mantissa(random), i % 9 * 20 - 140));
+      // Most lie within a rounding of a multiple, where the quotient can come out too large.
+      const double multiple = std::ldexp(mantissa(random), i / 64);
+      a.values.push_back(round_to(dtype, divisor * (i % 4 == 0 ? multiple : std::round(multiple))));
+      b.values.push_back(divisor);
+    }
+    a.shape = b.shape = {a.values.size()};
+    const Array expected = zipped(a, b, [](double x, double y) { return std::fmod(x, y); });
+    with_each_instruction_set([&] {
+      check_close(fmod(to_tensor(a, dtype), to_tensor(b, dtype)), expected, exact);
+      check_values(1 / fmod(tensor({-6.0, 6.0}, {dtype}), 3), {-inf, inf});
+    });
+  }
+}
+
 TENON_TEST(cpu_tiles, a_number_serves_as_a_tensor_of_it_does) {
   using Binary = Tensor (*)(const TensorOrScalar&, const TensorOrScalar&);
   with_each_instruction_set([] {
@@ -203,10 +225,10 @@ TENON_TEST(cpu_tiles, threads_scatter_in_the_order_of_the_indices) {
 
 TENON_TEST(cpu_tiles, pools_agree_in_both_formats_on_any_number_of_threads) {
   const DeviceSession session("cpu");
-  const Tensor images = whole_numbers({1, 40, 61, 67});
+  const Tensor images = whole_numbers({1, 43, 61, 67});
   images.index({0, 3, 20, 21}) = nan;
   images.index({0, 4}) = -inf;
-  for (const auto& [size, stride, padding] : {std::array{2, 2, 0}, {3, 2, 1}, {2, 5, 1}, {5, 1, 2}}) {
+  for (const auto& [size, stride, padding] : {std::array{2, 2, 0}, {3, 2, 1}, {2, 5, 1}, {5, 1, 2}, {17, 9, 8}}) {
     BOOST_TEST_INFO_SCOPE(size << ", stride " << stride);
     const MaxPoolOptions options{.stride = stride, .padding = padding, .ceil_mode = true};
     const auto results_on = [&, taps = size](int count, MemoryFormat format) {
@@ -217,9 +239,9 @@ TENON_TEST(cpu_tiles, pools_agree_in_both_formats_on_any_number_of_threads) {
       return std::array{largest, sums, grad(largest.sum(), {x})[0], grad(sums.sum(), {x})[0]};
     };
     const auto is_same = [](const Tensor& a, const Tensor& b) { return allclose(a, b, {0, 0, true}); };
-    const auto expected = results_on(1, channels_last);
+    const auto expected = results_on(1, contiguous_format);
     BOOST_CHECK(std::ranges::equal(results_on(3, contiguous_format), expected, is_same));
-    BOOST_CHECK(std::ranges::equal(results_on(3, channels_last), expected, is_same));
+    with_each_instruction_set([&] { BOOST_CHECK(std::ranges::equal(results_on(3, channels_last), expected, is_same)); });
   }
 }
 

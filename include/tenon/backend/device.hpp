@@ -80,13 +80,14 @@ struct Speeds {
   std::int64_t line_bytes = 64;         ///< Memory that is reached in shorter runs moves as if they had this length.
   /// A row up to this size is read once by a program that sweeps it again.
   std::int64_t row_cache_bytes = 1 << 19;
-  std::int64_t row_workers = 1;    ///< Such a program needs this many rows to use all of the device.
-  bool keeps_row_values = true;    ///< Its later sweeps find what earlier ones have computed.
-  bool sums_beside_maps = false;   ///< A map that also takes sums along any axis is as fast as one that does not.
-  bool has_atomic_adds = false;    ///< `Put` and `PutAdd` run in parallel.
-  bool runs_side_by_side = false;  ///< Independent kernels of a plan overlap.
-  bool sums_products = false;      ///< A `Reduce` multiplies a matrix by a vector as fast as a `Matmul` does.
-  bool fuses_convolutions = true;  ///< It is worth asking for a `FusedConvolution` or a `FusedImageGradient`.
+  std::int64_t row_workers = 1;     ///< Such a program needs this many rows to use all of the device.
+  bool keeps_row_values = true;     ///< Its later sweeps find what earlier ones have computed.
+  bool sums_beside_maps = false;    ///< A map that also takes sums along any axis is as fast as one that does not.
+  bool has_atomic_adds = false;     ///< `Put` and `PutAdd` run in parallel.
+  bool runs_side_by_side = false;   ///< Independent kernels of a plan overlap.
+  bool sums_products = false;       ///< A `Reduce` multiplies a matrix by a vector as fast as a `Matmul` does.
+  bool fuses_convolutions = true;   ///< It is worth asking for a `FusedConvolution` or a `FusedImageGradient`.
+  bool interprets_programs = true;  ///< Each operation takes its time, even while the program waits for memory.
 };
 
 enum class Direction : std::uint8_t { HostToDevice, DeviceToHost, DeviceToDevice };

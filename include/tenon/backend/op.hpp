@@ -91,6 +91,10 @@ enum class OpKind : std::uint8_t {
   /// which operand 0 is its result.
   FusedConvolution,
   FusedImageGradient,
+  /// As `Scatter`, but each element becomes the larger, or the smaller, of itself and the source's; NaN wins. If they are refused, the
+  /// index is sorted.
+  ScatterMax,
+  ScatterMin,
 };
 
 /// Kinds that share their attributes.
@@ -129,7 +133,9 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::Matmul: return {"matmul", OpFamily::Matmul, true};
     case OpKind::FusedMatmul: return {"matmul+map", OpFamily::Matmul, true};
     case OpKind::Gather: return {"gather", OpFamily::Indexing};
-    case OpKind::Scatter: return {"scatter", OpFamily::Indexing, false, true};
+    case OpKind::Scatter:
+    case OpKind::ScatterMax:
+    case OpKind::ScatterMin: return {"scatter", OpFamily::Indexing, false, true};
     case OpKind::Scan: return {"scan", OpFamily::Scan};
     case OpKind::Sort: return {"sort", OpFamily::Sort};
     case OpKind::Batch: return {"batch", OpFamily::Group};
@@ -215,6 +221,7 @@ struct IndexingAttributes {
 
 struct SortAttributes {
   bool descending = false;
+  std::int64_t leading = 0;  ///< If it is above 0, only so many positions at the front of each row will be read.
 
   friend bool operator==(const SortAttributes&, const SortAttributes&) = default;
 };

@@ -73,6 +73,7 @@ void pace_prefetches(TileStep& chain, int64_t elements) {
 }  // namespace
 
 void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling, std::size_t first_operand) {
+  if (tiling.planes > 1) return;  // Planes mostly follow each other in memory, which the processor notices.
   // Rows that stay in cache between sweeps are fetched once, during all the sweeps over the rows before.
   const bool rows_stay =
       code.sweeps.size() > 1 && tiling.rows * nest.columns.count() * 4 <= 2 * cached_bytes_of_operand;

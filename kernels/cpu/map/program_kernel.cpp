@@ -135,19 +135,24 @@ Loops loop_over(const Op& op, std::size_t axis) {
 }
 
 /// Rows that are shorter than a vector are better laid side by side, in its lanes.
-bool has_short_rows(const LoopNest& nest) { return nest.columns.sizes.back() < 16 && nest.rows.sizes.back() >= 16; }
+bool has_short_rows(const LoopNest& nest) {
+  const Shape& loops = nest.rows.sizes;
+  return nest.columns.sizes.back() < 16 && loops.back() * (loops.size() > 1 ? loops[loops.size() - 2] : 1) >= 16;
+}
 
 /// Without a kernel if a tile has no room for the rows of a fold.
 Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interleaved) {
-  // Values stay in their tiles between sweeps if a tile holds whole rows.
+  // Later sweeps compute values again only if those of a row group would not stay in the L2 cache.
+  constexpr int64_t most_carried_bytes = 512 << 10;
   for (const bool keep_elements : {true, false}) {
     const Schedule schedule(op, nest, keep_elements);
-    TileCode code(op, nest, schedule, keep_elements);
+    TileCode code(op, nest, schedule, fills_tiles_by_one_row(nest));
     if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
     Tiling tiling(nest, code, op.kind == OpKind::Map, fold);
-    if (keep_elements && !schedule.splittable() && tiling.sweep_tiles > 1) continue;
+    const int64_t carried_bytes = tiling.carried_bytes * tiling.sweep_tiles;
+    if (carried_bytes > (tiling.parts == 1 ? most_carried_bytes : 0)) continue;
     if (tiling.rows % fold.size != 0) break;
-    tiling.interleaved = interleaved;
+    if (tiling.planes == 1) tiling.interleaved = interleaved;
     plan_prefetches(code, nest, tiling);
     const auto kernel =
         std::make_shared<ProgramKernel>(TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});
@@ -183,7 +188,7 @@ std::unique_ptr<BlockMap> prepare_block_map(const Op& op) {
   LoopNest nest(op);
   nest.rows = loop_over(op, op.shape.size() - 2);
   nest.columns = loop_over(op, op.shape.size() - 1);
-  TileCode code(op, nest, Schedule(op, nest, true), true);
+  TileCode code(op, nest, Schedule(op, nest, true), false);
   Tiling tiling(nest, code, false);
   plan_prefetches(code, nest, tiling, 1);
   return std::make_unique<TiledBlockMap>(op,

@@ -36,12 +36,11 @@ std::set<int> registers_used(const TileStep& step) {
 
 class Translator {
  public:
-  Translator(TileCode& code, const Op& op, const LoopNest& nest, const Schedule& schedule, bool keep_elements)
+  Translator(TileCode& code, const Op& op, const LoopNest& nest, const Schedule& schedule)
       : code_(code),
         op_(op),
         nest_(nest),
         schedule_(schedule),
-        keep_elements_(keep_elements),
         own_(schedule.levels.size(), -1),
         spread_(own_) {}
 
@@ -55,6 +54,7 @@ class Translator {
     for (const int value : schedule_.final_code) evaluate(value, code_.finish);
     for (const std::size_t output : schedule_.row_outputs) store(output, Level::Row, code_.finish);
     form_chains(code_);
+    find_carried();
     assign_slots();
   }
 
@@ -72,6 +72,27 @@ class Translator {
     return static_cast<int>(registers_.size()) - 1;
   }
 
+  /// In a sweep, as far as can be told before their size is chosen.
+  bool has_many_tiles() const {
+    return nest_.columns.count() > (nest_.rows_adjacent ? 4 : 256);
+  }
+
+  /// Such as a weight for each column.
+  bool repeats_between_tiles(int operand) const {
+    if (nest_.columns.strides[operand].back() == 0) return has_many_tiles();
+    return nest_.rows.strides[operand].back() == 0 && code_.sweeps.size() == 1 && !has_many_tiles();
+  }
+
+  bool changes_within_a_plane(int value) const {
+    std::vector<bool> changes;
+    for (const Instruction& each : std::span(schedule_.program.code).first(value + 1)) {
+      changes.push_back(each.opcode == Opcode::Input
+                            ? nest_.rows.strides[operand_of(each)].back() != 0
+                            : std::ranges::any_of(arguments(each), [&](int argument) { return changes[argument]; }));
+    }
+    return changes.back();
+  }
+
   /// The register that holds `value` for a step at `level`.
   int read(int value, Level level, Steps& steps) {
     const Level from = schedule_.levels[value];
@@ -83,6 +104,7 @@ class Translator {
       (from == Level::Uniform ? code_.setup : steps)
           .push_back({.kind = Kind::Spread,
                       .from = from,
+                      .is_kept = from == Level::Row && has_many_tiles(),
                       .target = spread_[value],
                       .args = {own_[value], -1, -1},
                       .copy = code_.loops->load(type == bool_ ? float32 : type)});
@@ -98,6 +120,7 @@ class Translator {
     }
     return {.kind = Kind::Load,
             .in_place = level == Level::Element && source.type == operand.dtype && operand.dtype != bool_,
+            .is_kept = level == Level::Element && repeats_between_tiles(number),
             .operand = number,
             .element_bytes = static_cast<int>(element_size(operand.dtype)),
             .copy = code_.loops->load(operand.dtype)};
@@ -106,16 +129,16 @@ class Translator {
   TileStep take_step(const Instruction& take, Level level, Steps& steps) {
     const auto number = static_cast<int>(operand_of(instruction(take.args[0])));
     const Operand& table = op_.inputs[number];
-    const bool by_rows =
-        level == Level::Element && schedule_.levels[take.args[1]] == Level::Row && !nest_.rows_adjacent;
+    const bool by_rows = schedule_.levels[take.args[1]] == Level::Row;
     return {.kind = Kind::Take,
             .from = by_rows ? Level::Row : level,
+            .takes_planes = by_rows && !changes_within_a_plane(take.args[1]),
             .args = {by_rows ? own_[take.args[1]] : read(take.args[1], level, steps), -1, -1},
             .operand = number,
             .element_bytes = static_cast<int>(element_size(table.dtype)),
             .immediate = take.immediate,
             .table = table.table.value_or(backend::TableAxis{}),
-            .copy = code_.loops->load(table.dtype)};
+            .take = code_.loops->take(table.dtype)};
   }
 
   void evaluate(int value, Steps& steps) {
@@ -132,7 +155,8 @@ class Translator {
       const DType argument = instruction(values.back()).type;
       unsigned single = 0;
       for (std::size_t i = 0; i < values.size() && level != Level::Uniform; ++i) {
-        single |= schedule_.levels[values[i]] == Level::Uniform ? 1U << i : 0;
+        const Level from = schedule_.levels[values[i]];
+        single |= from == Level::Uniform || (from < level && code_.has_one_row) ? 1U << i : 0;
       }
       step.map = single != 0 ? code_.loops->map_with_singles(source.opcode, argument, single) : nullptr;
       step.opcode = source.opcode;
@@ -161,7 +185,7 @@ class Translator {
 
   void translate(const Sweep& sweep, TileSweep& tiles, Steps& after) {
     for (std::size_t value = 0; value < spread_.size(); ++value) {
-      if (!keep_elements_ && schedule_.levels[value] == Level::Row) spread_[value] = -1;
+      if (schedule_.levels[value] == Level::Row) spread_[value] = -1;
     }
     for (const int value : sweep.row_code) evaluate(value, tiles.before);
     for (const int value : sweep.element_code) evaluate(value, tiles.body);
@@ -218,6 +242,18 @@ class Translator {
     }
   }
 
+  void find_carried() {
+    std::set<int> read_later;
+    for (std::size_t sweep = code_.sweeps.size(); sweep-- > 0;) {
+      for (TileStep& step : code_.sweeps[sweep].body) {
+        if (!read_later.contains(step.target) || registers_[step.target].level != Level::Element) continue;
+        code_.carried.push_back({step.target, sweep});
+        step.is_kept = false;
+      }
+      for (const TileStep& step : code_.sweeps[sweep].body) read_later.merge(registers_used(step));
+    }
+  }
+
   int new_slot(int for_register) {
     code_.slot_levels.push_back(registers_[for_register].level);
     code_.slot_bytes.push_back(registers_[for_register].bytes);
@@ -236,19 +272,25 @@ class Translator {
       }
     }
     std::vector<int> unused;
+    const auto take_slot = [&](int held) {
+      const auto fits =
+          std::ranges::find(unused, registers_[held].bytes, [&](int slot) { return code_.slot_bytes[slot]; });
+      code_.slot_of[held] = fits == unused.end() ? new_slot(held) : *fits;
+      std::erase(unused, code_.slot_of[held]);
+    };
     for (const TileSweep& sweep : code_.sweeps) {
+      std::set<int> kept;
       for (const TileStep& step : sweep.body) {
-        if (step.target >= 0 && !registers_[step.target].lasting) {
-          const auto fits = std::ranges::find(unused, registers_[step.target].bytes,
-                                              [&](int slot) { return code_.slot_bytes[slot]; });
-          code_.slot_of[step.target] = fits == unused.end() ? new_slot(step.target) : *fits;
-          std::erase(unused, code_.slot_of[step.target]);
-        }
+        if (step.is_kept && kept.insert(step.target).second) take_slot(step.target);
+      }
+      for (const TileStep& step : sweep.body) {
+        if (step.target >= 0 && !registers_[step.target].lasting && !step.is_kept) take_slot(step.target);
         for (const int argument : registers_used(step)) {
-          if (registers_[argument].lasting || last_use[argument] != &step) continue;
+          if (registers_[argument].lasting || kept.contains(argument) || last_use[argument] != &step) continue;
           unused.push_back(code_.slot_of[argument]);
         }
       }
+      for (const int held : kept) unused.push_back(code_.slot_of[held]);
     }
   }
 
@@ -256,7 +298,6 @@ class Translator {
   const Op& op_;
   const LoopNest& nest_;
   const Schedule& schedule_;
-  bool keep_elements_;
   std::vector<Register> registers_;
   std::vector<int> own_;     ///< For each value, its register at its own level.
   std::vector<int> spread_;  ///< And the one that repeats it over a tile.
@@ -264,9 +305,9 @@ class Translator {
 
 }  // namespace
 
-TileCode::TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool keep_elements)
-    : loops(&vector_loops()) {
-  Translator(*this, op, nest, schedule, keep_elements).run();
+TileCode::TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool one_row)
+    : loops(&vector_loops()), has_one_row(one_row) {
+  Translator(*this, op, nest, schedule).run();
 }
 
 }  // namespace tenon::detail::cpu

@@ -41,6 +41,8 @@ struct TileStep {
   DType type = float32;
   Level from = Level::Row;  ///< Of what a spread repeats, or of a take's indices.
   bool in_place = false;    ///< May use the operand's memory as the tile, where that is dense.
+  bool is_kept = false;     ///< A load or spread whose tile often serves the next one too, and so lasts for its sweep.
+  bool takes_planes = false;  ///< Its indices do not change along the innermost loop of the rows.
   int target = -1;
   std::array<int, 3> args{-1, -1, -1};
   int operand = -1;
@@ -52,6 +54,7 @@ struct TileStep {
   unsigned singles = 0;  ///< A bit for each argument that is one value for the whole tile.
   MapLoop map = nullptr;
   CopyLoop copy = nullptr;
+  TakeLoop take = nullptr;
   ReduceLoop reduce = nullptr;
   ChainLoop chain = nullptr;
   std::vector<Link> links{};
@@ -73,14 +76,22 @@ struct TileSweep {
   std::vector<TileTotal> totals;
 };
 
+/// A value for each element that a later sweep reads.
+struct Carried {
+  int held;
+  std::size_t sweep;  ///< The one that makes it.
+};
+
 /// A schedule as calls of vector loops, with registers sharing slots so that the tiles stay in L1.
 struct TileCode {
-  TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool keep_elements);
+  TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool one_row);
 
   const VectorLoops* loops;
+  bool has_one_row;             ///< In each tile, so that a row's values serve as numbers and are not spread.
   std::vector<TileStep> setup;  ///< Uniform values: computed on one element, then spread once for all tiles.
   std::vector<TileSweep> sweeps;
   std::vector<TileStep> finish;
+  std::vector<Carried> carried;
   int reductions = 0;
   std::vector<int> slot_of;  ///< For each register.
   std::vector<Level> slot_levels;

@@ -3,6 +3,7 @@
 #include "kernels/cpu/map/tile_worker.hpp"
 
 #include "core/fail.hpp"
+#include "kernels/cpu/memory.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -14,19 +15,24 @@ namespace {
 using std::int64_t;
 using Kind = TileStep::Kind;
 
-/// Moves each operand to a tile, and returns the tile's length.
-int64_t seek(const Loops& loops, int64_t tile, int64_t tiles_in_line, int64_t length, const int64_t* steps,
+/// Moves each operand to a tile along the loop numbered `along`, and returns the tile's length.
+int64_t seek(const Loops& loops, std::size_t along, int64_t tile, int64_t tiles_in_line, int64_t length,
              int64_t* offsets) {
-  const std::size_t outer_rank = loops.sizes.size() - 1;
   const std::size_t operands = loops.strides.size();
-  int64_t line = outer_rank == 0 ? 0 : tile / tiles_in_line;
+  int64_t line = along == 0 ? 0 : tile / tiles_in_line;
   const int64_t start = (tile - line * tiles_in_line) * length;
-  for (std::size_t i = 0; i < operands; ++i) offsets[i] = start * steps[i];
-  for (std::size_t axis = outer_rank; axis-- > 0;) {
+  for (std::size_t i = 0; i < operands; ++i) offsets[i] = start * loops.strides[i][along];
+  for (std::size_t axis = along; axis-- > 0;) {
     const int64_t position = axis == 0 ? line : std::exchange(line, line / loops.sizes[axis]) % loops.sizes[axis];
     for (std::size_t i = 0; i < operands; ++i) offsets[i] += position * loops.strides[i][axis];
   }
-  return std::min(length, loops.sizes.back() - start);
+  return std::min(length, loops.sizes[along] - start);
+}
+
+/// As one line, if they follow each other.
+Patch joined(const Patch& lines) {
+  const bool one_line = lines.outer_stride == lines.inner * lines.inner_stride;
+  return one_line ? Patch{1, 0, lines.outer * lines.inner, lines.inner_stride} : lines;
 }
 
 }  // namespace
@@ -37,6 +43,10 @@ TileWorker::TileWorker(const TiledProgram& program, const Word* arguments)
     row_steps_[i] = program.nest.rows.strides[i].back();
     column_steps_[i] = program.nest.columns.strides[i].back();
     row_offsets_[i] = 0;
+    kept_from_[i] = nullptr;
+  }
+  if (tiling_.carried_bytes > 0) {
+    all_carried_ = static_cast<std::byte*>(thread_scratch(ScratchUse::Sweeps, tiling_.carried_bytes * tiling_.sweep_tiles));
   }
   execute(program.code.setup, Level::Uniform);
 }
@@ -69,6 +79,13 @@ void TileWorker::join_parts(const TileSweep& sweep, int64_t group, Word* partial
   save_totals(sweep, group, 0, partials);
 }
 
+inline void TileWorker::run_tile(const TileSweep& sweep) {
+  const auto tile = std::tuple(&sweep, rows_, columns_);
+  is_like_last_tile_ = std::exchange(last_tile_, tile) == tile;
+  execute(sweep.body, Level::Element);
+  has_same_rows_ = true;
+}
+
 void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step) {
   row_steps_[0] = first_row_step;
   const TileSweep& sweep = program_.code.sweeps[0];
@@ -79,25 +96,41 @@ void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step
     for (int64_t column = 0; column < columns; column += tiling_.columns) {
       columns_ = std::min(tiling_.columns, columns - column);
       for (std::size_t i = 0; i < operands_; ++i) column_offsets_[i] = column * column_steps_[i];
-      execute(sweep.body, Level::Element);
+      run_tile(sweep);
     }
     execute(program_.code.finish, Level::Row);
   }
 }
 
-inline Patch TileWorker::patch(Level level, int64_t row_stride, int64_t column_stride) const {
-  if (level != Level::Element) return {1, 0, rows_, row_stride};
-  const Patch lines = program_.nest.rows_adjacent ? Patch{columns_, column_stride, rows_, row_stride}
-                                                  : Patch{rows_, row_stride, columns_, column_stride};
-  const bool one_line = lines.outer_stride == lines.inner * lines.inner_stride;
-  return one_line ? Patch{1, 0, rows_ * columns_, lines.inner_stride} : lines;
+inline Patch TileWorker::lines_of_tile(int64_t row_stride, int64_t column_stride) const {
+  return program_.nest.rows_adjacent ? Patch{columns_, column_stride, rows_, row_stride}
+                                     : Patch{rows_, row_stride, columns_, column_stride};
 }
 
-inline Patch TileWorker::patch(Level level, const TileStep& step) const {
+inline int64_t TileWorker::plane_step(int operand) const {
+  const Strides& steps = program_.nest.rows.strides[operand];
+  return steps[steps.size() - 2];
+}
+
+TileWorker::Patches TileWorker::patches_of_planes(Level level, int operand) const {
+  const int64_t height = program_.nest.rows.sizes.back();
+  const Patch rows{planes_, plane_step(operand), height, row_steps_[operand]};
+  if (level != Level::Element) return {joined(rows)};
+  if (joined(rows).outer == 1) return {joined(lines_of_tile(rows.inner_stride, column_steps_[operand]))};
+  if (program_.nest.rows_adjacent) return {rows, columns_, column_steps_[operand]};
+  const Patch plane = joined({height, rows.inner_stride, columns_, column_steps_[operand]});
+  if (plane.outer == 1) return {{planes_, rows.outer_stride, plane.inner, plane.inner_stride}};
+  return {plane, planes_, rows.outer_stride};
+}
+
+inline TileWorker::Patches TileWorker::patches(Level level, const TileStep& step) const {
+  const int64_t row_step = row_steps_[step.operand];
+  if (planes_ > 1) return patches_of_planes(level, step.operand);
+  if (level == Level::Element) return {joined(lines_of_tile(row_step, column_steps_[step.operand]))};
   if (level == Level::Row && has_axis(tiling_.fold.shared_operands, step.operand)) {
-    return {rows_ / tiling_.fold.size, row_steps_[step.operand], tiling_.fold.size, 0};
+    return {{rows_ / tiling_.fold.size, row_step, tiling_.fold.size, 0}};
   }
-  return patch(level, row_steps_[step.operand], column_steps_[step.operand]);
+  return {{1, 0, rows_, row_step}};
 }
 
 inline int64_t TileWorker::offset(Level level, const TileStep& step) const {
@@ -110,8 +143,8 @@ inline void* TileWorker::memory(Level level, const TileStep& step) const {
 
 inline bool TileWorker::works_in_place(Level level, const TileStep& step) const {
   if (!step.in_place) return false;
-  const Patch lines = patch(level, step);
-  return lines.outer == 1 && lines.inner_stride == 1;
+  const Patches all = patches(level, step);
+  return all.count == 1 && all.each.outer == 1 && all.each.inner_stride == 1;
 }
 
 inline void* TileWorker::place(Level level, const TileStep& step) {
@@ -127,7 +160,13 @@ inline void TileWorker::seek_group(int64_t group) {
     const int64_t within = group % (count * tiling_.row_tiles);
     group += within % count * tiling_.row_tiles + within / count - within;
   }
-  rows_ = seek(program_.nest.rows, group, tiling_.row_tiles, tiling_.rows, row_steps_.data(), row_offsets_.data());
+  const Loops& loops = program_.nest.rows;
+  if (tiling_.planes > 1) {
+    planes_ = seek(loops, loops.sizes.size() - 2, group, tiling_.row_tiles, tiling_.planes, row_offsets_.data());
+    rows_ = planes_ * loops.sizes.back();
+    return;
+  }
+  rows_ = seek(loops, loops.sizes.size() - 1, group, tiling_.row_tiles, tiling_.rows, row_offsets_.data());
   for (std::uint64_t shared = tiling_.fold.shared_operands; shared != 0; shared &= shared - 1) {
     const int64_t start = group % tiling_.row_tiles * tiling_.rows;
     row_offsets_[std::countr_zero(shared)] -=
@@ -147,6 +186,7 @@ void TileWorker::fold_totals(const TileSweep& sweep) {
 }
 
 void TileWorker::begin_sweep(const TileSweep& sweep) {
+  has_same_rows_ = false;
   if (!sweep.before.empty()) execute(sweep.before, Level::Row);
   for (const TileTotal& total : sweep.totals) {
     std::fill_n(static_cast<Word*>(own_tile(total.totals)), rows_, total.identity);
@@ -165,11 +205,25 @@ void TileWorker::resume(const TileSweep& sweep, int64_t group, const Word* parti
   begin_sweep(sweep);
 }
 
+void TileWorker::run_carrying_tile(const TileSweep& sweep, int64_t tile) {
+  const std::vector<Carried>& carried = program_.code.carried;
+  const auto number = static_cast<std::size_t>(&sweep - program_.code.sweeps.data());
+  carried_ = all_carried_ + tile * tiling_.carried_bytes;
+  void** const pointers = reinterpret_cast<void**>(carried_);
+  for (std::size_t i = 0; i < carried.size(); ++i) {
+    if (carried[i].sweep < number) at(carried[i].held) = pointers[i];
+  }
+  run_tile(sweep);
+  for (std::size_t i = 0; i < carried.size(); ++i) {
+    if (carried[i].sweep == number) pointers[i] = at(carried[i].held);
+  }
+}
+
 inline void TileWorker::run_tiles(const TileSweep& sweep, int64_t first, int64_t last) {
+  const Loops& loops = program_.nest.columns;
   for (int64_t tile = first; tile < last; ++tile) {
-    columns_ = seek(program_.nest.columns, tile, tiling_.column_tiles, tiling_.columns, column_steps_.data(),
-                    column_offsets_.data());
-    execute(sweep.body, Level::Element);
+    columns_ = seek(loops, loops.sizes.size() - 1, tile, tiling_.column_tiles, tiling_.columns, column_offsets_.data());
+    all_carried_ != nullptr ? run_carrying_tile(sweep, tile) : run_tile(sweep);
   }
 }
 
@@ -192,37 +246,49 @@ void TileWorker::set_immediate(const TileStep& step) {
 }
 
 void TileWorker::write_positions(Level level, const TileStep& step) {
-  program_.code.loops->positions(static_cast<int64_t*>(own_tile(step.target)),
-                                 arguments_[step.operand].integer + offset(level, step), patch(level, step));
+  const Patches all = patches(level, step);
+  auto* const tile = static_cast<int64_t*>(own_tile(step.target));
+  const int64_t first = arguments_[step.operand].integer + offset(level, step);
+  for (int64_t i = 0; i < all.count; ++i) program_.code.loops->positions(tile + i * all.area(), first + i * all.stride, all.each);
+}
+
+void TileWorker::require_below(const char* op, const int64_t* indices, int64_t count, int64_t size) const {
+  if (program_.code.loops->are_below(indices, count, size)) return;
+  fail_index(op, *std::find_if(indices, indices + count, [&](int64_t i) { return i < 0 || i >= size; }), size);
 }
 
 void TileWorker::take(Level level, const TileStep& step) {
-  const auto* index = static_cast<const int64_t*>(at(step.args[0]));
-  const auto* const first = static_cast<const std::byte*>(memory(level, step));
-  auto* tile = static_cast<std::byte*>(own_tile(step.target));
-  const int bytes = register_bytes(step.type);
-  const auto next = [&](int64_t offset) {
-    if (*index < 0 || *index >= step.table.size)
-      fail_index(step.immediate.pointer<const char>(), *index, step.table.size);
-    return first + (offset + *index++ * step.table.stride) * step.element_bytes;
+  const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
+  require_below(step.immediate.pointer<const char>(), indices, step.from == Level::Element ? rows_ * columns_ : rows_, step.table.size);
+  if (step.from != level) return take_rows(step);
+  const Patches all = patches(level, step);
+  auto* const tile = static_cast<std::byte*>(own_tile(step.target));
+  const auto* const table = static_cast<const std::byte*>(memory(level, step));
+  for (int64_t i = 0; i < all.count; ++i) {
+    step.take(tile + i * all.area() * register_bytes(step.type), table + i * all.stride * step.element_bytes, all.each,
+              {indices + i * all.area(), step.table.stride, all.each.inner, false});
+  }
+}
+
+void TileWorker::take_rows(const TileStep& step) {
+  const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
+  const int64_t row_step = row_steps_[step.operand];
+  const int64_t column_step = column_steps_[step.operand];
+  const bool by_lines = !program_.nest.rows_adjacent;
+  const auto take = [&](const Patch& lines, const TableIndices& at) {
+    step.take(own_tile(step.target), memory(Level::Element, step), lines, at);
   };
-  if (step.from != level) {
-    for (int64_t row = 0; row < rows_; ++row, tile += columns_ * bytes) {
-      step.copy(tile, next(row * row_steps_[step.operand]), {1, 0, columns_, column_steps_[step.operand]});
-    }
-    return;
+  if (planes_ == 1) return take(lines_of_tile(row_step, column_step), {indices, step.table.stride, by_lines ? 1 : 0, by_lines});
+  const int64_t height = program_.nest.rows.sizes.back();
+  const int64_t next_plane = plane_step(step.operand);
+  if (by_lines && step.takes_planes && row_step == columns_ * column_step) {
+    return take({planes_, next_plane, height * columns_, column_step}, {indices, step.table.stride, height, true});
   }
-  const Patch lines = patch(level, step);
-  for (int64_t outer = 0; outer < lines.outer; ++outer) {
-    for (int64_t inner = 0; inner < lines.inner; ++inner, tile += bytes) {
-      const std::byte* const element = next(outer * lines.outer_stride + inner * lines.inner_stride);
-      if (step.type == float32 && step.element_bytes == sizeof(float)) {
-        std::memcpy(tile, element, sizeof(float));
-      } else {
-        step.copy(tile, element, {1, 0, 1, 1});
-      }
-    }
+  std::array<int64_t, largest_tile> starts;
+  for (int64_t plane = 0, row = 0; plane < planes_; ++plane) {
+    for (int64_t i = 0; i < height; ++i, ++row) starts[row] = indices[row] * step.table.stride + plane * next_plane + i * row_step;
   }
+  take(lines_of_tile(0, column_step), {starts.data(), 1, by_lines ? 1 : 0, by_lines});
 }
 
 void TileWorker::check_indices(const TileStep& step, int64_t count) {
@@ -233,6 +299,34 @@ void TileWorker::check_indices(const TileStep& step, int64_t count) {
     if (indices[i] < 0 || indices[i] >= sizes[i]) fail_index(program_.name, indices[i], sizes[i]);
     checked[i] = indices[i];
   }
+}
+
+inline void TileWorker::load(Level level, const TileStep& step) {
+  void* const first = memory(level, step);
+  if (step.is_kept && std::exchange(kept_from_[step.operand], first) == first && is_like_last_tile_) return;
+  if (works_in_place(level, step)) return static_cast<void>(at(step.target) = first);
+  const Patches all = patches(level, step);
+  auto* const tile = static_cast<std::byte*>(own_tile(step.target));
+  for (int64_t i = 0; i < all.count; ++i) {
+    step.copy(tile + i * all.area() * register_bytes(step.type),
+              static_cast<std::byte*>(first) + i * all.stride * step.element_bytes, all.each);
+  }
+}
+
+inline void TileWorker::store(Level level, const TileStep& step) {
+  auto* const first = static_cast<std::byte*>(memory(level, step));
+  const auto* const tile = static_cast<const std::byte*>(at(step.args[0]));
+  if (first == tile) return;
+  const Patches all = patches(level, step);
+  for (int64_t i = 0; i < all.count; ++i) {
+    step.copy(first + i * all.stride * step.element_bytes, tile + i * all.area() * register_bytes(backend::register_type(step.type)), all.each);
+  }
+}
+
+inline void TileWorker::spread(const TileStep& step) {
+  if (step.is_kept && is_like_last_tile_ && has_same_rows_) return;
+  step.copy(own_tile(step.target), at(step.args[0]),
+            step.from == Level::Row ? joined(lines_of_tile(1, 0)) : Patch{1, 0, tiling_.rows * tiling_.columns, 0});
 }
 
 inline const char* TileWorker::first_line(const Prefetch& run) const {
@@ -259,27 +353,14 @@ void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {
       case Kind::Take: take(level, step); break;
       case Kind::CheckIndex: check_indices(step, count); break;
       case Kind::Reduce: step.reduce(at(step.target), at(step.args[0]), rows_, columns_); break;
-      case Kind::Load:
-        if (works_in_place(level, step)) {
-          at(step.target) = memory(level, step);
-        } else {
-          step.copy(own_tile(step.target), memory(level, step), patch(level, step));
-        }
-        break;
+      case Kind::Load: load(level, step); break;
       case Kind::Compute:
         step.map(place(level, step), argument(step, 0), argument(step, 1), argument(step, 2), count);
         break;
       case Kind::Place: place(level, step); break;
       case Kind::Chain: run_chain(step, count); break;
-      case Kind::Spread:
-        step.copy(own_tile(step.target), at(step.args[0]),
-                  step.from == Level::Row ? patch(level, 1, 0) : Patch{1, 0, tiling_.rows * tiling_.columns, 0});
-        break;
-      case Kind::Store:
-        if (void* to = memory(level, step); to != at(step.args[0])) {
-          step.copy(to, at(step.args[0]), patch(level, step));
-        }
-        break;
+      case Kind::Spread: spread(step); break;
+      case Kind::Store: store(level, step); break;
     }
   }
 }

@@ -6,6 +6,8 @@
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/map/tiling.hpp"
 
+#include <tuple>
+
 namespace tenon::detail::cpu {
 
 /// A program, ready to be interpreted.
@@ -37,11 +39,25 @@ class TileWorker : Scope {
   using PerOperand = std::array<std::int64_t, max_operands>;
 
   void*& at(int held) { return reinterpret_cast<void**>(scratch_.data())[held]; }
-  void* own_tile(int held) { return at(held) = scratch_.data() + tiling_.offsets[held]; }
+  void* own_tile(int held) {
+    const Tiling::Home home = tiling_.homes[held];
+    return at(held) = (home.is_carried ? carried_ : scratch_.data()) + home.offset;
+  }
   const void* argument(const TileStep& step, std::size_t i) { return step.args[i] < 0 ? nullptr : at(step.args[i]); }
 
-  Patch patch(Level level, std::int64_t row_stride, std::int64_t column_stride) const;
-  Patch patch(Level level, const TileStep& step) const;
+  /// `count` patches of an operand, `stride` apart, that follow each other in a tile.
+  struct Patches {
+    Patch each;
+    std::int64_t count = 1;
+    std::int64_t stride = 0;
+
+    std::int64_t area() const { return each.outer * each.inner; }
+  };
+
+  Patch lines_of_tile(std::int64_t row_stride, std::int64_t column_stride) const;
+  std::int64_t plane_step(int operand) const;
+  Patches patches_of_planes(Level level, int operand) const;
+  Patches patches(Level level, const TileStep& step) const;
   std::int64_t offset(Level level, const TileStep& step) const;
   void* memory(Level level, const TileStep& step) const;
   bool works_in_place(Level level, const TileStep& step) const;
@@ -52,11 +68,19 @@ class TileWorker : Scope {
   void begin_sweep(const TileSweep& sweep);
   /// Begins `sweep` from the joined totals of those before it.
   void resume(const TileSweep& sweep, std::int64_t group, const Word* partials);
+  void run_tile(const TileSweep& sweep);
+  /// Points the registers that earlier sweeps have left at this tile's values, and notes those that this one leaves.
+  void run_carrying_tile(const TileSweep& sweep, std::int64_t tile);
   void run_tiles(const TileSweep& sweep, std::int64_t first, std::int64_t last);
   void save_totals(const TileSweep& sweep, std::int64_t group, std::int64_t part, Word* partials);
   void set_immediate(const TileStep& step);
   void write_positions(Level level, const TileStep& step);
+  void load(Level level, const TileStep& step);
+  void spread(const TileStep& step);
+  void require_below(const char* op, const std::int64_t* indices, std::int64_t count, std::int64_t size) const;
+  void store(Level level, const TileStep& step);
   void take(Level level, const TileStep& step);
+  void take_rows(const TileStep& step);
   void check_indices(const TileStep& step, std::int64_t count);
   const char* first_line(const Prefetch& run) const;
   void run_chain(const TileStep& step, std::int64_t count);
@@ -69,10 +93,18 @@ class TileWorker : Scope {
   std::size_t operands_;
   std::int64_t rows_ = 1;
   std::int64_t columns_ = 1;
+  std::int64_t planes_ = 1;
+  std::byte* carried_ = nullptr;  ///< The current tile's.
+  std::byte* all_carried_ = nullptr;
   PerOperand row_steps_;
   PerOperand column_steps_;
   PerOperand row_offsets_;
   PerOperand column_offsets_;
+  // What tells whether a step that `is_kept` still has its values.
+  std::tuple<const TileSweep*, std::int64_t, std::int64_t> last_tile_{};  ///< Its sweep, rows and columns.
+  std::array<const void*, max_operands> kept_from_;
+  bool is_like_last_tile_ = false;
+  bool has_same_rows_ = false;
 };
 
 }  // namespace tenon::detail::cpu

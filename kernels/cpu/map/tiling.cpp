@@ -10,13 +10,14 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t largest_tile = 1024;
 constexpr int64_t largest_deep_tile = 4096;
 constexpr int64_t line_elements = 16;
 constexpr int64_t cached_bytes = 24 << 10;
 // Parts of a row have a fixed size, so that a sum does not depend on the number of threads.
 constexpr int64_t tiles_in_part = 32;
 constexpr int64_t longest_band = 8192;
+/// An operand may need a call for each plane.
+constexpr int64_t smallest_plane = 32;
 
 /// A vector that straddles two cache lines costs double. Only the longest programs have no room for the padding.
 int64_t slot_alignment(const TileCode& code) { return code.slot_bytes.size() <= 256 ? 64 : 16; }
@@ -76,11 +77,15 @@ RowFold fold_short_loop(LoopNest& nest) {
   return fold;
 }
 
+bool fills_tiles_by_one_row(const LoopNest& nest) {
+  return !nest.rows_adjacent && nest.columns.sizes.back() > largest_tile / 2 && !has_crossed_operand(nest);
+}
+
 int64_t lengthen_rows(LoopNest& nest) {
   Loops& rows = nest.rows;
   const std::size_t last = rows.sizes.size() - 1;
   const int64_t shorter = rows.sizes[last];
-  if (last == 0 || shorter * nest.columns.sizes.back() > 128 || rows.sizes[last - 1] < 4 * shorter) return 1;
+  if (last == 0 || shorter * nest.columns.sizes.back() >= smallest_plane || rows.sizes[last - 1] < 4 * shorter) return 1;
   std::swap(rows.sizes[last], rows.sizes[last - 1]);
   for (Strides& steps : rows.strides) std::swap(steps[last], steps[last - 1]);
   return shorter;
@@ -107,11 +112,19 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep, Row
   } else {
     columns = std::min(width, capacity / std::min(height, depth));
     if (is_deep && columns < width && columns > line_elements) columns -= columns % line_elements;
-    rows = std::min(height, capacity / columns);
+    rows = code.has_one_row ? 1 : std::min(height, capacity / columns);
   }
   row_tiles = ceil_div(height, rows);
   column_tiles = ceil_div(width, columns);
   row_groups = nest.rows.count() / height * row_tiles;
+  if (const Shape& loops = nest.rows.sizes; loops.size() > 1 && rows == height && fold.size == 1 && !is_deep && !code.has_one_row) {
+    planes = std::min(loops[loops.size() - 2], capacity / (rows * columns));
+    if (planes > 1) {
+      rows *= planes;
+      row_tiles = ceil_div(loops[loops.size() - 2], planes);
+      row_groups = row_groups / loops[loops.size() - 2] * row_tiles;
+    }
+  }
   sweep_tiles = nest.columns.count() / width * column_tiles;
   constexpr int64_t plenty = 64;
   // Parts lose what one sweep leaves in cache for the next, which is worth it sooner when the groups are few.
@@ -127,7 +140,13 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep, Row
     slot_offsets.push_back(used);
     used += round_up(count * code.slot_bytes[slot], slot_alignment(code));
   }
-  for (const int slot : code.slot_of) offsets.push_back(slot_offsets[slot]);
+  for (const int slot : code.slot_of) homes.push_back({static_cast<std::uint32_t>(slot_offsets[slot]), false});
+  if (sweep_tiles == 1) return;
+  carried_bytes = static_cast<int64_t>(round_up(code.carried.size() * sizeof(void*), 64));
+  for (const Carried& value : code.carried) {
+    homes[value.held] = {static_cast<std::uint32_t>(carried_bytes), true};
+    carried_bytes += static_cast<int64_t>(round_up(rows * columns * code.slot_bytes[code.slot_of[value.held]], 64));
+  }
 }
 
 }  // namespace tenon::detail::cpu

@@ -8,6 +8,8 @@ namespace tenon::detail::cpu {
 
 /// On the stack, so that a launch allocates nothing.
 inline constexpr std::int64_t tile_scratch_bytes = 96 << 10;
+/// In elements, except for transposing maps.
+inline constexpr std::int64_t largest_tile = 1024;
 
 /// A short loop, such as over a group's channels with channels last, that runs as part of the innermost loop of the
 /// rows although some operands have one element for all of it.
@@ -19,6 +21,8 @@ struct RowFold {
 
 /// Changes `nest` to fold, if that lets vectors run along memory. Else the size is 1, and `nest` is of no more use.
 RowFold fold_short_loop(LoopNest& nest);
+
+bool fills_tiles_by_one_row(const LoopNest& nest);
 
 /// If the innermost loop of the rows cannot fill a tile, exchanges it with a longer one. Gives its size, or else 1.
 std::int64_t lengthen_rows(LoopNest& nest);
@@ -32,13 +36,22 @@ struct Tiling {
   std::int64_t interleaved = 1;  ///< From `lengthen_rows`. Groups go through that loop first, as memory does.
   std::int64_t rows = 1;
   std::int64_t columns = 1;
-  std::int64_t row_tiles = 1;     ///< Along the innermost loop of the rows.
+  /// If it is above 1, the rows are all those of their innermost loop, for so many turns of the loop around it.
+  std::int64_t planes = 1;
+  std::int64_t row_tiles = 1;     ///< Along the innermost loop of the rows, or that of the planes.
   std::int64_t column_tiles = 1;  ///< Along the innermost loop of the columns.
   std::int64_t row_groups = 1;    ///< Tiles' worth of rows, over all their loops.
   std::int64_t sweep_tiles = 1;   ///< Tiles in one sweep.
   std::int64_t parts = 1;         ///< Items for each row group.
-  std::vector<std::size_t>
-      offsets;  ///< Of each register's own tile in the scratch memory, which starts with the registers.
+
+  /// Of a register's own tile.
+  struct Home {
+    std::uint32_t offset;
+    bool is_carried;  ///< It lies among its tile's carried bytes, and not in the scratch memory.
+  };
+  std::vector<Home> homes;  ///< The scratch memory starts with the registers.
+  /// What each tile of a sweep leaves for later ones: the pointers of `TileCode::carried`, then their tiles.
+  std::int64_t carried_bytes = 0;
 };
 
 }  // namespace tenon::detail::cpu

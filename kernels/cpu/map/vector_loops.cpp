@@ -3,8 +3,8 @@
 #include "kernels/cpu/map/vector_loops.hpp"
 
 #include "kernels/cpu/map/chain_loops.hpp"
+#include "kernels/cpu/map/move_loops.hpp"
 #include "kernels/cpu/map/reduce_loops.hpp"
-#include "kernels/cpu/simd/moves.hpp"
 #include "kernels/cpu/simd/vector_functions.hpp"
 #include "kernels/cpu/simd/vector_math.hpp"
 
@@ -93,6 +93,31 @@ void padded_map(void* out, const void* a, const void* b, const void* /*c*/, int6
   for (int64_t i = body; i < count; ++i) static_cast<T*>(out)[i] = first[i - body];
 }
 
+/// `fmod`, whose routine takes a step for each bit of the quotient. While that quotient is a small integer, rounding
+/// can only make it one too large, and a fused multiply-add leaves the exact remainder.
+template <class T>
+void remainders(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  constexpr int64_t run = 64;
+  constexpr T largest_quotient = sizeof(T) == 4 ? 0x1p22 : 0x1p51;
+  for (int64_t first = 0; first < count; first += run) {
+    const T* const dividends = static_cast<const T*>(a) + first;
+    const T* const divisors = static_cast<const T*>(b) + first;
+    const int64_t length = count - first < run ? count - first : run;
+    T rests[run];
+    int failures = 0;
+#pragma omp simd reduction(| : failures)
+    for (int64_t i = 0; i < length; ++i) {
+      const T divisor = absolute(divisors[i]);
+      const T quotient = round_down(absolute(dividends[i]) / divisor);
+      const T rest = multiply_add(-quotient, divisor, absolute(dividends[i]));
+      rests[i] = with_sign(rest < 0 ? rest + divisor : rest, dividends[i]);
+      failures |= static_cast<int>(!((quotient < largest_quotient) & (absolute(rest) < divisor)));
+    }
+    for (int64_t i = 0; failures != 0 && i < length; ++i) rests[i] = modulo(dividends[i], divisors[i]);
+    for (int64_t i = 0; i < length; ++i) static_cast<T*>(out)[first + i] = rests[i];
+  }
+}
+
 template <class T, unsigned singles = 0>
 void select(void* out, const void* a, const void* b, const void* c, int64_t count) {
   const Argument<T, (singles & 2U) != 0> second(b);
@@ -113,44 +138,6 @@ void random_bits(void* out, const void* a, const void* b, const void* c, int64_t
   }
 }
 
-/// How a dtype is kept in memory and in a tile.
-template <class Memory, class Register>
-struct Plain {
-  using Stored = Memory;
-  using Held = Register;
-  static Held load(Stored x) { return static_cast<Held>(x); }
-  static Stored store(Held x) { return static_cast<Stored>(x); }
-};
-template <auto widen, auto narrow>
-struct NarrowReal {
-  using Stored = decltype(narrow(0));
-  using Held = float;
-  static Held load(Stored x) { return widen(x); }
-  static Stored store(Held x) { return narrow(x); }
-};
-
-template <class Visitor>
-auto visit_format(DType dtype, Visitor visitor) {
-  switch (dtype) {
-    case bool_: return visitor(Plain<std::uint8_t, Mask>());
-    case uint8: return visitor(Plain<std::uint8_t, int64_t>());
-    case int8: return visitor(Plain<std::int8_t, int64_t>());
-    case int16: return visitor(Plain<std::int16_t, int64_t>());
-    case int32: return visitor(Plain<std::int32_t, int64_t>());
-    case uint32: return visitor(Plain<std::uint32_t, int64_t>());
-    case int64: return visitor(Plain<int64_t, int64_t>());
-    case float8_e4m3fn: return visitor(NarrowReal<from_float8_e4m3fn, to_float8_e4m3fn>());
-    case float8_e5m2: return visitor(NarrowReal<from_float8_e5m2, to_float8_e5m2>());
-    case float16: return visitor(NarrowReal<from_float16, to_float16>());
-    case bfloat16: return visitor(NarrowReal<from_bfloat16, to_bfloat16>());
-    case float32: return visitor(Plain<float, float>());
-    case complex64:
-    case complex128:  // No launch has these.
-    case float64: break;
-  }
-  return visitor(Plain<double, double>());
-}
-
 template <class Visitor>
 auto visit_register(DType type, Visitor visitor) {
   if (type == float32) return visitor(float{});
@@ -158,78 +145,15 @@ auto visit_register(DType type, Visitor visitor) {
   return type == int64 ? visitor(int64_t{}) : visitor(Mask{});
 }
 
-template <class Format>
-void load(void* to, const void* from, const Patch& patch) {
-  const auto [outer, outer_stride, inner, step] = patch;
-  auto* tile = static_cast<typename Format::Held*>(to);
-  for (int64_t line = 0; line < outer; ++line, tile += inner) {
-    const auto* memory = static_cast<const typename Format::Stored*>(from) + line * outer_stride;
-    if (step == 1) {
-      for (int64_t i = 0; i < inner; ++i) tile[i] = Format::load(memory[i]);
-    } else if (step == 0) {
-      const auto value = Format::load(*memory);
-      for (int64_t i = 0; i < inner; ++i) tile[i] = value;
-    } else {
-      for (int64_t i = 0; i < inner; ++i) tile[i] = Format::load(memory[i * step]);
-    }
-  }
-}
-
-template <class Format>
-void store(void* to, const void* from, const Patch& patch) {
-  const auto [outer, outer_stride, inner, step] = patch;
-  const auto* tile = static_cast<const typename Format::Held*>(from);
-  for (int64_t line = 0; line < outer; ++line, tile += inner) {
-    auto* memory = static_cast<typename Format::Stored*>(to) + line * outer_stride;
-    if (step == 1) {
-      for (int64_t i = 0; i < inner; ++i) memory[i] = Format::store(tile[i]);
-    } else {
-      for (int64_t i = 0; i < inner; ++i) memory[i * step] = Format::store(tile[i]);
-    }
-  }
-}
-
-template <class T>
-void load_reals(void* to, const void* from, const Patch& patch) {
-  const auto [outer, outer_stride, inner, step] = patch;
-  auto* tile = static_cast<T*>(to);
-  const auto* memory = static_cast<const T*>(from);
-  if (step == 1) return copy_lines(tile, inner, memory, outer_stride, outer, inner);
-  if (step != 0 && outer_stride == 1 && outer >= 4) return copy_transposed(tile, inner, memory, step, inner, outer);
-  if (step != 0) return load<Plain<T, T>>(to, from, patch);
-  const int64_t body = inner / lanes<T> * lanes<T>;
-  for (int64_t line = 0; line < outer; ++line, tile += inner) {
-    const Vector<T> values = repeated(memory[line * outer_stride]);
-    for (int64_t i = 0; i < body; i += lanes<T>) store_vector(tile + i, values);
-    if (body < inner) store_first(tile + body, values, static_cast<int>(inner - body));
-  }
-}
-
-template <class T>
-void store_reals(void* to, const void* from, const Patch& patch) {
-  const auto [outer, outer_stride, inner, step] = patch;
-  const auto* tile = static_cast<const T*>(from);
-  auto* memory = static_cast<T*>(to);
-  if (step == 1) return copy_lines(memory, outer_stride, tile, inner, outer, inner);
-  if (outer_stride == 1 && outer >= 4) return copy_transposed(memory, step, tile, inner, outer, inner);
-  store<Plain<T, T>>(to, from, patch);
-}
-
-void write_positions(int64_t* tile, int64_t first, const Patch& patch) {
-  const auto [outer, outer_stride, inner, step] = patch;
-  for (int64_t line = 0; line < outer; ++line, tile += inner, first += outer_stride) {
-    for (int64_t i = 0; i < inner; ++i) tile[i] = first + i * step;
-  }
-}
-
 template <class T>
 MapLoop floating_loop(Opcode opcode) {
   constexpr bool single = sizeof(T) == 4;
   switch (opcode) {
-    case Opcode::Floor: return map<T, T, [](T x) -> T { return single ? __builtin_floorf(x) : __builtin_floor(x); }>;
+    case Opcode::Floor: return map<T, T, [](T x) { return round_down(x); }>;
     case Opcode::Ceil: return map<T, T, [](T x) -> T { return single ? __builtin_ceilf(x) : __builtin_ceil(x); }>;
     case Opcode::Round: return map<T, T, [](T x) -> T { return single ? __builtin_rintf(x) : __builtin_rint(x); }>;
     case Opcode::Sqrt: return map<T, T, [](T x) -> T { return single ? __builtin_sqrtf(x) : __builtin_sqrt(x); }>;
+    case Opcode::Mod: return remainders<T>;
     case Opcode::Exp: return single ? map_of_floats<vector_exp> : padded_map<double, exponential>;
     case Opcode::Expm1: return padded_map<T, [](T x) { return math_expm1(x); }>;
     case Opcode::Log:
@@ -271,6 +195,7 @@ MapLoop integer_loop(Opcode opcode) {
     case Opcode::BitOr: return map<Bits, Bits, [](Bits a, Bits b) { return a | b; }>;
     case Opcode::BitXor: return map<Bits, Bits, [](Bits a, Bits b) { return a ^ b; }>;
     case Opcode::Pow: return map<int64_t, int64_t, integer_power>;
+    case Opcode::Mod: return map<int64_t, int64_t, [](int64_t a, int64_t b) { return modulo(a, b); }>;
     case Opcode::Philox: return random_bits;
     default: return nullptr;
   }
@@ -307,7 +232,6 @@ MapLoop arithmetic_loop(Opcode opcode) {
   switch (opcode) {
     case Opcode::Neg: return map<T, T, negate<T>>;
     case Opcode::Abs: return map<T, T, [](T x) { return absolute(x); }>;
-    case Opcode::Mod: return map<T, T, [](T a, T b) { return modulo(a, b); }>;
     default: break;
   }
   if constexpr (std::is_floating_point_v<T>) {
@@ -357,16 +281,6 @@ MapLoop find_map_with_singles(Opcode opcode, DType argument, unsigned singles) {
 
 ChainLoop find_chain(DType type) { return type == float32 ? run_chain<float> : run_chain<double>; }
 
-CopyLoop find_load(DType dtype) {
-  if (dtype == float32 || dtype == float64) return dtype == float32 ? load_reals<float> : load_reals<double>;
-  return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return load<Format>; });
-}
-
-CopyLoop find_store(DType dtype) {
-  if (dtype == float32 || dtype == float64) return dtype == float32 ? store_reals<float> : store_reals<double>;
-  return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return store<Format>; });
-}
-
 template <auto fold>
 ReduceLoop fold_loop(DType type, bool rows_adjacent) {
   if (type == float32) return rows_adjacent ? reduce_across<float, fold> : reduce_along<float, fold>;
@@ -385,7 +299,7 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
 
 }  // namespace
 
-const VectorLoops TENON_LOOPS{find_map,   find_map_with_singles, find_chain,     find_load,
-                              find_store, find_reduce,           write_positions};
+const VectorLoops TENON_LOOPS{find_map,  find_map_with_singles, find_chain,     find_load, find_store, find_take,
+                              are_below, find_reduce,           write_positions};
 
 }  // namespace tenon::detail::cpu

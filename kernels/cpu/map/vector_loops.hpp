@@ -19,6 +19,16 @@ struct Patch {
 /// Tiles hold register types; a bool takes 32 bits there, to match a float's lanes. `out` may be an argument.
 using MapLoop = void (*)(void* out, const void* a, const void* b, const void* c, std::int64_t count);
 using CopyLoop = void (*)(void* to, const void* from, const Patch& patch);
+
+/// What moves each element of a patch along a table's axis. They have been checked.
+struct TableIndices {
+  const std::int64_t* indices;
+  std::int64_t stride;     ///< Of that axis.
+  std::int64_t line_step;  ///< From the indices of one line of the patch to those of the next.
+  bool is_one_a_line;
+};
+using TakeLoop = void (*)(void* tile, const void* table, const Patch& patch, const TableIndices& at);
+
 /// Folds a tile into one total for each row: a double for the floating types, else an int64.
 using ReduceLoop = void (*)(void* totals, const void* tile, std::int64_t rows, std::int64_t columns);
 
@@ -69,6 +79,9 @@ struct VectorLoops {
   ChainLoop (*chain)(DType type);
   CopyLoop (*load)(DType dtype);
   CopyLoop (*store)(DType dtype);
+  TakeLoop (*take)(DType dtype);
+  /// Whether all lie in [0, size).
+  bool (*are_below)(const std::int64_t* indices, std::int64_t count, std::int64_t size);
   ReduceLoop (*reduce)(backend::Opcode opcode, DType type, bool rows_adjacent);
   /// Fills a tile with `first` plus the offset of each element of the patch.
   void (*positions)(std::int64_t* tile, std::int64_t first, const Patch& patch);

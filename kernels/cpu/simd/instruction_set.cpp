@@ -64,6 +64,7 @@ struct LoopTables {
   const ConvolutionLoopSet& convolutions;
   const FftLoopSet& transforms;
   const SmallMatrixLoopSet& batches;
+  const PoolingLoopSet& pools;
 };
 
 LoopTables chosen_loops() {
@@ -71,14 +72,14 @@ LoopTables chosen_loops() {
 #if defined(__x86_64__)
   if (chosen == InstructionSet::Avx512) {
     return {avx512_loops,        avx512_products,   avx512_matrices, avx512_attention,
-            avx512_convolutions, avx512_transforms, avx512_batches};
+            avx512_convolutions, avx512_transforms, avx512_batches, avx512_pools};
   }
   if (chosen == InstructionSet::Avx2) {
-    return {avx2_loops, avx2_products, avx2_matrices, avx2_attention, avx2_convolutions, avx2_transforms, avx2_batches};
+    return {avx2_loops, avx2_products, avx2_matrices, avx2_attention, avx2_convolutions, avx2_transforms, avx2_batches, avx2_pools};
   }
 #endif
   return {baseline_loops,        baseline_products,   baseline_matrices, baseline_attention,
-          baseline_convolutions, baseline_transforms, baseline_batches};
+          baseline_convolutions, baseline_transforms, baseline_batches, baseline_pools};
 }
 
 }  // namespace
@@ -98,6 +99,7 @@ const VectorLoops& vector_loops() { return chosen_loops().vectors; }
 const GemmLoopSet& gemm_loops() { return chosen_loops().products; }
 const AttentionLoops& attention_loops() { return chosen_loops().attention; }
 const ConvolutionLoopSet& convolution_loops() { return chosen_loops().convolutions; }
+const PoolingLoopSet& pooling_loops() { return chosen_loops().pools; }
 const FftLoopSet& fft_loops() { return chosen_loops().transforms; }
 const SmallMatrixLoopSet& small_matrix_loops() { return chosen_loops().batches; }
 

@@ -10,6 +10,7 @@
 #include "kernels/cpu/gemm/pair_loops.hpp"
 #include "kernels/cpu/linalg/small_matrix_loops.hpp"
 #include "kernels/cpu/map/vector_loops.hpp"
+#include "kernels/cpu/pooling/pooling_loops.hpp"
 
 namespace tenon::detail::cpu {
 
@@ -28,6 +29,7 @@ const MatrixLoops& matrix_loops(DType dtype);
 PackedHalfLoops packed_half_loops(DType dtype);
 const AttentionLoops& attention_loops();
 const ConvolutionLoopSet& convolution_loops();
+const PoolingLoopSet& pooling_loops();
 const FftLoopSet& fft_loops();
 const SmallMatrixLoopSet& small_matrix_loops();
 

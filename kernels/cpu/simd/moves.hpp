@@ -106,14 +106,15 @@ static inline void store_narrowed(Stored* to, Vector<Widened<Stored>> values, in
   }
 }
 
-template <bool is_masked, class To, class From>
-[[gnu::always_inline]] static inline void copy_square_transposed(To* to, std::int64_t to_step, const From* from,
-                                                                 std::int64_t from_step, int rows, int columns) {
+/// Of at most a square of vectors, whose rows start at `row_at(0)`, `row_at(1)` and so on.
+template <bool is_masked, class To, class RowAt>
+[[gnu::always_inline]] static inline void transpose_rows(To* to, std::int64_t to_step, const RowAt& row_at, int rows,
+                                                         int columns) {
   using T = Widened<To>;
   Vector<T> square[lanes<T>];
 #pragma GCC unroll 16
   for (int i = 0; i < lanes<T>; ++i) {
-    square[i] = i < rows ? load_widened<is_masked>(from + i * from_step, columns) : Vector<T>{};
+    square[i] = i < rows ? load_widened<is_masked>(row_at(i), columns) : Vector<T>{};
   }
   transpose_square<T>(square);
 #pragma GCC unroll 16
@@ -131,13 +132,13 @@ static void copy_transposed(To* to, std::int64_t to_step, const From* from, std:
     const int height = lanes_within<Widened<To>>(rows - row);
     for (std::int64_t column = 0; column < columns; column += side) {
       const int width = lanes_within<Widened<To>>(columns - column);
-      const From* source = from + row * from_step + column;
+      const auto row_at = [=, source = from + row * from_step + column](int i) { return source + i * from_step; };
       To* target = to + column * to_step + row;
       // With AVX-512, masked moves of floats measure faster even for a whole square.
       if ((vector_bytes < 64 || !std::is_same_v<To, From>) && height == side && width == side) {
-        copy_square_transposed<false>(target, to_step, source, from_step, side, side);
+        transpose_rows<false>(target, to_step, row_at, side, side);
       } else {
-        copy_square_transposed<true>(target, to_step, source, from_step, height, width);
+        transpose_rows<true>(target, to_step, row_at, height, width);
       }
     }
   }

@@ -101,6 +101,14 @@ static inline std::int64_t absolute(std::int64_t x) { return x < 0 ? negate(x) :
 static inline float absolute(float x) { return __builtin_fabsf(x); }
 static inline double absolute(double x) { return __builtin_fabs(x); }
 
+static inline float round_down(float x) { return __builtin_floorf(x); }
+static inline double round_down(double x) { return __builtin_floor(x); }
+static inline float with_sign(float magnitude, float sign) { return __builtin_copysignf(magnitude, sign); }
+static inline double with_sign(double magnitude, double sign) { return __builtin_copysign(magnitude, sign); }
+/// With one rounding.
+static inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+static inline double multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
+
 static inline std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
   std::int64_t result = 1;

@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/ir/windows.hpp"
 
@@ -22,8 +23,7 @@ T either(bool is_first, T first, T second) {
       static_cast<Bits>((std::bit_cast<Bits>(first) & mask) | (std::bit_cast<Bits>(second) & ~mask)));
 }
 
-/// With `has_lanes` false, the compiler removes the loops over a pixel's channels.
-template <class T, class Tap, bool has_lanes>
+template <class T, class Tap>
 class PoolingKernel final : public Kernel {
  public:
   explicit PoolingKernel(const Op& op)
@@ -38,7 +38,7 @@ class PoolingKernel final : public Kernel {
   }
 
   void run(const Word* arguments, void* /*workspace*/) const override {
-    const T* in = arguments[0].pointer<T>();
+    T* in = arguments[0].pointer<T>();
     T* out = arguments[reads_taps_ ? 2 : 1].pointer<T>();
     Tap* taps = kind_ == OpKind::MaxPool ? arguments[2].pointer<Tap>() : nullptr;
     if (reads_taps_) taps = arguments[1].pointer<Tap>();
@@ -51,7 +51,7 @@ class PoolingKernel final : public Kernel {
       int64_t plane = begin * rows / height;
       int64_t row = begin * rows % height;
       for (int64_t count = (end - begin) * rows; count > 0; --count) {
-        kind_ == OpKind::MaxPool ? find_maxima(in, out, taps, plane, row) : add_up(in, out, taps, plane, row);
+        pool_row(in, out, taps, plane, row);
         if (++row < height) continue;
         row = 0;
         ++plane;
@@ -61,20 +61,14 @@ class PoolingKernel final : public Kernel {
 
  private:
   static constexpr auto none = static_cast<Tap>(-1);
-  static constexpr bool looks_taps_up = !has_lanes && sizeof(Tap) == 1;
+  static constexpr bool looks_taps_up = sizeof(Tap) == 1;
 
-  int64_t lanes() const { return has_lanes ? layout_.lanes : 1; }
+  int64_t lanes() const { return layout_.lanes; }
   int64_t first_result(int64_t plane, int64_t row) const {
     return (plane * layout_.result_height + row) * layout_.result_width * lanes();
   }
   int64_t first_pixel(int64_t plane, int64_t row) const {
     return (plane * layout_.height + row) * layout_.width * lanes();
-  }
-
-  void add(T* __restrict to, const T* __restrict from, const Tap* taps, int64_t result, Tap tap) const {
-    for (int64_t lane = 0, count = lanes(); lane < count; ++lane) {
-      to[lane] += taps == nullptr ? from[lane] : either<T>(taps[result + lane] == tap, from[lane], 0);
-    }
   }
 
   /// The rows of the image that a row of windows is the first to reach, or that lie before the next row's.
@@ -86,14 +80,48 @@ class PoolingKernel final : public Kernel {
     return {row == 0 ? 0 : end_of(row - 1), row + 1 == layout_.result_height ? layout_.height : end_of(row)};
   }
 
-  void add_up(const T* in, T* out, const Tap* taps, int64_t plane, int64_t row) const {
-    const bool is_gradient = kind_ == OpKind::SumPoolGradient;
-    if (is_gradient) {
+  void pool_row(T* in, T* out, Tap* taps, int64_t plane, int64_t row) const {
+    if (kind_ == OpKind::SumPoolGradient) {
       const Extent fresh = own_rows(row);
       std::fill(out + first_pixel(plane, fresh.begin), out + first_pixel(plane, fresh.end), 0);
-    } else {
-      std::fill(out + first_result(plane, row), out + first_result(plane, row + 1), 0);
     }
+    if (lanes() > 1) return pool_channels(in, out, taps, plane, row);
+    kind_ == OpKind::MaxPool ? find_maxima(in, out, taps, plane, row) : add_up(in, out, taps, plane, row);
+  }
+
+  /// The windows that lie wholly within the row go at once, and the others one by one.
+  void pool_channels(T* in, T* out, Tap* taps, int64_t plane, int64_t row) const {
+    const bool is_gradient = kind_ == OpKind::SumPoolGradient;
+    const auto loop = kind_ == OpKind::MaxPool ? loops_.maxima : (is_gradient ? loops_.gradient : loops_.sums);
+    const WindowAxis& across = window_.along;
+    const Extent rows = taps_inside(window_.down, row, layout_.height);
+    for (int64_t column = 0, count = 0; column < layout_.result_width; column += count) {
+      const Extent columns = taps_inside(across, column, layout_.width);
+      count = columns.size() == across.size ? reached_.back().end - column : 1;
+      const int64_t pixel = first_pixel(plane, tap_position(window_.down, row, rows.begin)) + tap_position(across, column, columns.begin) * lanes();
+      const int64_t result = first_result(plane, row) + column * lanes();
+      loop({.count = count,
+            .channels = lanes(),
+            .image = (is_gradient ? out : in) + (rows.size() * columns.size() > 0 ? pixel : 0),
+            .window_step = across.stride * lanes(),
+            .rows = rows.size(),
+            .row_step = window_.down.dilation * layout_.width * lanes(),
+            .columns = columns.size(),
+            .column_step = across.dilation * lanes(),
+            .results = (is_gradient ? in : out) + result,
+            .taps = taps != nullptr ? taps + result : nullptr,
+            .has_wide_taps = sizeof(Tap) > 1,
+            .first_tap = rows.begin * across.size + columns.begin,
+            .taps_in_a_row = across.size});
+    }
+  }
+
+  void add_up(const T* in, T* out, const Tap* taps, int64_t plane, int64_t row) const {
+    const bool is_gradient = kind_ == OpKind::SumPoolGradient;
+    if (!is_gradient) std::fill(out + first_result(plane, row), out + first_result(plane, row + 1), 0);
+    const auto counted = [taps](T value, int64_t result, Tap tap) {
+      return looks_taps_up || taps == nullptr ? value : either<T>(taps[result] == tap, value, 0);
+    };
     if (looks_taps_up && taps != nullptr) {
       int64_t corner = first_pixel(plane, row * window_.down.stride);
       for (int64_t result = first_result(plane, row), end = result + layout_.result_width; result < end; ++result) {
@@ -104,12 +132,12 @@ class PoolingKernel final : public Kernel {
         corner += window_.along.stride;
       }
     } else if (is_gradient) {
-      visit_row(plane, row, {0, layout_.result_width}, [=, this](int64_t result, int64_t pixel, Tap tap) {
-        add(out + pixel, in + result, taps, result, tap);
+      visit_row(plane, row, {0, layout_.result_width}, [=](int64_t result, int64_t pixel, Tap tap) {
+        out[pixel] += counted(in[result], result, tap);
       });
     } else {
-      visit_row(plane, row, {0, layout_.result_width}, [=, this](int64_t result, int64_t pixel, Tap tap) {
-        add(out + result, in + pixel, taps, result, tap);
+      visit_row(plane, row, {0, layout_.result_width}, [=](int64_t result, int64_t pixel, Tap tap) {
+        out[result] += counted(in[pixel], result, tap);
       });
     }
   }
@@ -117,21 +145,17 @@ class PoolingKernel final : public Kernel {
   void find_maxima(const T* image, T* maxima, Tap* taps, int64_t plane, int64_t row) const {
     const auto one_by_one = [&](const Extent& columns) {
       if (columns.size() == 0) return;
-      const int64_t first = first_result(plane, row) + columns.begin * lanes();
-      std::fill_n(maxima + first, columns.size() * lanes(), -std::numeric_limits<T>::infinity());
-      std::fill_n(taps + first, columns.size() * lanes(), none);
-      visit_row(plane, row, columns, [=, width = lanes()](int64_t result, int64_t pixel, Tap tap) {
-        const T* __restrict values = image + pixel;
-        T* __restrict best = maxima + result;
-        Tap* __restrict chosen = taps + result;
-        for (int64_t lane = 0; lane < (has_lanes ? width : 1); ++lane) {
-          const int wins = int{values[lane] > best[lane]} | int{std::isnan(values[lane])} | int{chosen[lane] == none};
-          best[lane] = either(wins != 0, values[lane], best[lane]);
-          chosen[lane] = either(wins != 0, tap, chosen[lane]);
-        }
+      const int64_t first = first_result(plane, row) + columns.begin;
+      std::fill_n(maxima + first, columns.size(), -std::numeric_limits<T>::infinity());
+      std::fill_n(taps + first, columns.size(), none);
+      visit_row(plane, row, columns, [=](int64_t result, int64_t pixel, Tap tap) {
+        const T value = image[pixel];
+        const int wins = int{value > maxima[result]} | int{std::isnan(value)} | int{taps[result] == none};
+        maxima[result] = either(wins != 0, value, maxima[result]);
+        taps[result] = either(wins != 0, tap, taps[result]);
       });
     };
-    const Extent done = has_lanes ? Extent{} : find_inner_maxima(image, maxima, taps, plane, row);
+    const Extent done = find_inner_maxima(image, maxima, taps, plane, row);
     one_by_one({0, done.begin});
     one_by_one({done.end, layout_.result_width});
   }
@@ -171,7 +195,6 @@ class PoolingKernel final : public Kernel {
   /// Gives the offsets of an output pixel and of an image pixel in its window. Each window sees its taps in order.
   template <class Visit>
   void visit_row(int64_t plane, int64_t row, Extent columns, Visit visit) const {
-    const int64_t width = lanes();
     const WindowAxis across = window_.along;
     const int64_t results = first_result(plane, row);
     const Extent rows = taps_inside(window_.down, row, layout_.height);
@@ -181,12 +204,13 @@ class PoolingKernel final : public Kernel {
         const auto tap = static_cast<Tap>(down * across.size + along);
         const int64_t end = std::min(reached_[along].end, columns.end);
         for (int64_t column = std::max(reached_[along].begin, columns.begin); column < end; ++column) {
-          visit(results + column * width, pixels + tap_position(across, column, along) * width, tap);
+          visit(results + column, pixels + tap_position(across, column, along), tap);
         }
       }
     }
   }
 
+  const PoolingLoops<T>& loops_ = loops_in<T>(pooling_loops());
   OpKind kind_;
   Window window_;
   PoolLayout layout_;
@@ -197,8 +221,7 @@ class PoolingKernel final : public Kernel {
 
 template <class T, class Tap>
 Prepared prepare_pooling_of(const Op& op) {
-  if (PoolLayout(op).lanes > 1) return {.kernel = std::make_shared<PoolingKernel<T, Tap, true>>(op)};
-  return {.kernel = std::make_shared<PoolingKernel<T, Tap, false>>(op)};
+  return {.kernel = std::make_shared<PoolingKernel<T, Tap>>(op)};
 }
 
 }  // namespace

@@ -1,0 +1,45 @@
+#pragma once
+
+// Pooling of images with their channels last, for one instruction set.
+
+#include <cstdint>
+
+namespace tenon::detail::cpu {
+
+/// Neighbouring windows of which the same rectangle of taps lies in the image. Steps are in elements.
+template <class T>
+struct PoolWindows {
+  std::int64_t count;
+  std::int64_t channels;
+  T* image;  ///< At the first window's first tap of the rectangle.
+  std::int64_t window_step;
+  std::int64_t rows;
+  std::int64_t row_step;
+  std::int64_t columns;
+  std::int64_t column_step;
+  T* results;
+  void* taps;  ///< One for each result, or null.
+  bool has_wide_taps;  ///< They are int32, and not uint8.
+  std::int64_t first_tap;
+  std::int64_t taps_in_a_row;
+};
+
+/// See `OpKind`.
+template <class T>
+struct PoolingLoops {
+  void (*maxima)(const PoolWindows<T>& windows);
+  void (*sums)(const PoolWindows<T>& windows);
+  /// Adds the results to the image.
+  void (*gradient)(const PoolWindows<T>& windows);
+};
+
+struct PoolingLoopSet {
+  PoolingLoops<float> floats;
+  PoolingLoops<double> doubles;
+};
+
+extern const PoolingLoopSet baseline_pools;
+extern const PoolingLoopSet avx2_pools;
+extern const PoolingLoopSet avx512_pools;
+
+}  // namespace tenon::detail::cpu

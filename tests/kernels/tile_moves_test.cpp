@@ -1,0 +1,126 @@
+// How the CPU's tiles reach operands of any layout: short lines, planes, tables, and values kept between tiles.
+
+#include "tests/kernels/instruction_sets.hpp"
+#include "tests/support/layouts.hpp"
+
+#include <algorithm>
+#include <random>
+
+namespace tenon::test {
+namespace {
+
+/// Its elements in row-major order, read without any kernel.
+Line elements_of(const Tensor& x) {
+  Line values(x.numel());
+  for (int64_t i = 0; i < x.numel(); ++i) {
+    int64_t offset = 0;
+    for (int64_t axis = x.dim() - 1, rest = i; axis >= 0; rest /= x.size(axis--)) offset += rest % x.size(axis) * x.strides()[axis];
+    values[i] = x.dtype() == float32 ? x.data_ptr<float>()[offset] : x.data_ptr<double>()[offset];
+  }
+  return values;
+}
+
+/// With gaps and perhaps two axes exchanged; if it `may_repeat`, also broadcast.
+Tensor in_some_layout(const Shape& shape, DType dtype, bool may_repeat, std::mt19937& random) {
+  Shape order{0, 1, 2};
+  if (random() % 3 == 0) std::swap(order[random() % 3], order[random() % 3]);
+  Strides strides{0, 0, 0};
+  int64_t reach = 1;
+  for (int place = 2; place >= 0; --place) {
+    if (may_repeat && random() % 4 == 0) continue;
+    strides[order[place]] = reach * (place == 2 && random() % 2 == 0 ? 1 + static_cast<int64_t>(random() % 5) : 1);
+    reach = strides[order[place]] * shape[order[place]] + (random() % 4 == 0 ? 1 : 0);
+  }
+  return whole_numbers({reach}, dtype).as_strided(shape, strides);
+}
+
+Shape some_shape(std::mt19937& random) {
+  constexpr std::array sides{1, 2, 3, 4, 7, 8, 16, 33};
+  Shape shape{sides[random() % 8], sides[random() % 8], sides[random() % 8]};
+  shape[random() % 3] = 20 + static_cast<int64_t>(random() % 50);
+  return shape;
+}
+
+TENON_TEST(cpu_moves, maps_and_sums_reach_exactly_their_operands) {
+  with_each_instruction_set([] {
+    std::mt19937 random(8);
+    for (int round = 0; round < 120; ++round) {
+      const Shape shape = some_shape(random);
+      const DType dtype = round % 3 == 0 ? float64 : float32;
+      const Tensor a = in_some_layout(shape, dtype, true, random);
+      const Tensor b = in_some_layout(shape, dtype, true, random);
+      const Tensor out = in_some_layout(shape, dtype, false, random);
+      BOOST_TEST_INFO_SCOPE(dtype << shape << a.strides() << b.strides() << out.strides());
+      const Tensor memory = out.as_strided({(shape[0] - 1) * out.strides()[0] + (shape[1] - 1) * out.strides()[1] + (shape[2] - 1) * out.strides()[2] + 1}, {1});
+      memory.fill_(1);
+      out.addcmul_(a, b);
+      const Array products = zipped(Array{shape, elements_of(a)}, Array{shape, elements_of(b)}, std::multiplies<>());
+      BOOST_CHECK(elements_of(out) == mapped(products, [](double x) { return x + 1; }).values);
+      BOOST_CHECK_EQUAL(total(elements_of(memory)), total(products.values) + static_cast<double>(memory.numel()));
+      const int axis = round % 3;
+      BOOST_CHECK(elements_of(a.sum(axis)) == reduced(Array{shape, elements_of(a)}, axis, false, total).values);
+    }
+  });
+}
+
+TENON_TEST(cpu_moves, a_fused_gather_gives_what_a_separate_one_does) {
+  with_each_instruction_set([] {
+    std::mt19937 random(9);
+    for (int round = 0; round < 90; ++round) {
+      const Shape shape = some_shape(random);
+      const int axis = round % 3;
+      const int summed = round / 3 % 3;
+      const DType dtype = std::array{float32, float32, float64, bfloat16}[random() % 4];
+      Shape of_table = shape;
+      of_table[axis] = 5;
+      Shape of_index = shape;
+      for (int other = 0; other < 3; ++other) {
+        if (other != axis && random() % 4 != 0) of_index[other] = 1;
+      }
+      const Tensor table = in_some_layout(of_table, dtype, false, random);
+      const Tensor index = randint(5, of_index).expand(shape);
+      const Tensor weights = in_some_layout(shape, dtype, true, random);
+      BOOST_TEST_INFO_SCOPE(dtype << shape << of_index << table.strides() << weights.strides() << axis << summed);
+      const auto weighted = [&] { return gather(table, axis, index) * weights; };
+      const auto totals = [&] { return weighted().sum(summed, {.dtype = float32}); };
+      BOOST_CHECK(are_identical(compile(weighted)(), weighted()));
+      BOOST_CHECK(are_identical(compile(totals)(), totals()));
+    }
+  });
+}
+
+TENON_TEST(cpu_moves, a_fused_gather_names_its_first_bad_index) {
+  const DeviceSession session("cpu");
+  const Tensor index = randint(5, {300});
+  index[211] = -7;
+  index[212] = 5;
+  const auto step = compile([&] { return index_select(ones({5, 8, 8}), 0, index) * arange(8).unsqueeze(1); });
+  TENON_CHECK_THROWS(IndexError, step(), "index -7");
+}
+
+TENON_TEST(cpu_moves, values_last_from_sweep_to_sweep_of_long_rows) {
+  const auto step = [](const Tensor& x, const Tensor& gains, int axis) {
+    const ReduceOptions kept{.keepdim = true};
+    const Tensor scaled = x * gains;
+    const Tensor below = scaled - amax(scaled, axis, kept);
+    x.copy_(below * x - sum(below * scaled, axis, kept));
+  };
+  with_each_instruction_set([&] {
+    const ScopedThreadCount threads(3);
+    const auto fused = compile(step);
+    for (const Shape& shape : {Shape{5, 3, 2100}, Shape{2, 70, 300}, Shape{3, 2, 60'000}}) {
+      for (const int axis : {1, 2}) {
+        BOOST_TEST_INFO_SCOPE(shape << ", axis " << axis);
+        const Tensor x = whole_numbers(shape);
+        const Tensor gains = whole_numbers({shape[1], 1});
+        const Tensor expected = x.clone();
+        step(expected, gains, axis);
+        fused(x, gains, axis);
+        BOOST_CHECK(equal(x, expected));
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tenon::test
