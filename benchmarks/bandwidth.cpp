@@ -84,22 +84,44 @@ constexpr std::array norm_cases{
 
 double bytes_of(const tn::Tensor& x) { return static_cast<double>(x.numel() * tn::element_size(x.dtype())); }
 
-/// The median of five batches of about 5 ms each.
-double seconds_each(const std::function<void()>& action, const tn::DeviceSession& session) {
-  const auto batch = [&](int count) {
-    session.synchronize();
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < count; ++i) action();
-    session.synchronize();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / count;
-  };
-  batch(1);
-  const int count = std::max(1, static_cast<int>(5e-3 / batch(1)));
-  std::array<double, 5> times{};
-  for (double& time : times) time = batch(count);
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
+/// Times an op against a copy.
+class Yardstick {
+ public:
+  Yardstick(const tn::Tensor& elements, const tn::DeviceSession& session)
+      : elements_(elements), copy_(tn::empty_like(elements)), session_(session) {
+    copy_rate();
+  }
+
+  const tn::Tensor& copy() const { return copy_; }
+  double copy_rate() const {
+    return 2 * bytes_of(elements_) / seconds_each([&] { copy_.copy_(elements_); });
+  }
+
+  /// The median of five turns of each, since the bandwidth of a shared host changes from second to second.
+  double percent(double bytes, const std::function<void()>& action) const {
+    std::array<double, 5> shares{};
+    for (double& share : shares) share = bytes / seconds_each(action) / copy_rate();
+    std::ranges::sort(shares);
+    return 100 * shares[shares.size() / 2];
+  }
+
+ private:
+  /// Over about 5 ms.
+  double seconds_each(const std::function<void()>& action) const {
+    const auto batch = [&](int count) {
+      session_.synchronize();
+      const auto start = std::chrono::steady_clock::now();
+      for (int i = 0; i < count; ++i) action();
+      session_.synchronize();
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / count;
+    };
+    return batch(std::max(1, static_cast<int>(5e-3 / batch(1))));
+  }
+
+  tn::Tensor elements_;
+  tn::Tensor copy_;
+  const tn::DeviceSession& session_;
+};
 
 tn::DType dtype_named(const std::string& name) {
   for (const tn::DType dtype : {tn::float32, tn::float64, tn::bfloat16, tn::float16}) {
@@ -121,7 +143,7 @@ std::vector<Case> chosen_cases(const cxxopts::ParseResult& flags) {
 }
 
 /// Each norm with SiLU, compiled. The bytes are those of a kernel that reads each operand once.
-void print_norms(const tn::Tensor& elements, double copy_rate, const tn::DeviceSession& session) {
+void print_norms(const tn::Tensor& elements, const Yardstick& yardstick) {
   constexpr std::int64_t channels = 128;
   constexpr std::int64_t side = 32;
   const std::int64_t samples = elements.numel() / (channels * side * side);
@@ -152,7 +174,7 @@ void print_norms(const tn::Tensor& elements, double copy_rate, const tn::DeviceS
       });
       const auto percent = [&](int passes, const std::function<void()>& action) {
         for (int call = 0; call < 3; ++call) action();
-        return 100 * passes * bytes_of(x) / seconds_each(action, session) / copy_rate;
+        return yardstick.percent(passes * bytes_of(x), action);
       };
       fmt::print(" {:.0f} | {:.0f} |", percent(2, [&] { forward(); }), percent(4, [&] { both(); }));
     }
@@ -174,10 +196,9 @@ void run(const cxxopts::ParseResult& flags) {
 
   const tn::DeviceSession session(flags["device"].as<std::string>(), {.strict = true});
   const tn::Tensor elements = tn::randn({count}, {.dtype = dtype});
-  const tn::Tensor copy = tn::empty_like(elements);
-  const double copy_rate = 2 * bytes_of(elements) / seconds_each([&] { copy.copy_(elements); }, session);
+  const Yardstick yardstick(elements, session);
   fmt::print("A copy reads and writes {:.1f} GB/s. Percent of that, by the number of columns:\n\n| {} |",
-             copy_rate / 1e9, tn::to_string(dtype));
+             yardstick.copy_rate() / 1e9, tn::to_string(dtype));
   for (const std::int64_t width : widths) fmt::print(" {} |", width);
   fmt::print("\n|");
   for (std::size_t cell = 0; cell <= widths.size(); ++cell) fmt::print(" --- |");
@@ -186,13 +207,13 @@ void run(const cxxopts::ParseResult& flags) {
     fmt::print("\n| {} |", op.name);
     for (const std::int64_t width : widths) {
       const Operands operands{elements.narrow(0, 0, count / width * width).reshape({-1, width}),
-                              copy.narrow(0, 0, width)};
+                              yardstick.copy().narrow(0, 0, width)};
       const double bytes = op.passes * bytes_of(operands.x) + bytes_of(op.run(operands));
-      fmt::print(" {:.0f} |", 100 * bytes / seconds_each([&] { op.run(operands); }, session) / copy_rate);
+      fmt::print(" {:.0f} |", yardstick.percent(bytes, [&] { op.run(operands); }));
     }
   }
   fmt::print("\n");
-  if (flags.count("ops") == 0) print_norms(elements, copy_rate, session);
+  if (flags.count("ops") == 0) print_norms(elements, yardstick);
 }
 
 }  // namespace

@@ -84,6 +84,7 @@ cpu_kernel_sources = files(
   'cpu/linalg/lapack.cpp',
   'cpu/linalg/linalg_kernel.cpp',
   'cpu/map/chaining.cpp',
+  'cpu/map/moments.cpp',
   'cpu/map/prefetching.cpp',
   'cpu/map/program_kernel.cpp',
   'cpu/map/tile_code.cpp',

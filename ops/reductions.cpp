@@ -147,8 +147,8 @@ Tensor dispersion(const Dispersion& ways, const Tensor& x, const Axes& axes, con
   const Rows rows(ways.plain.name(), x, axes, options.keepdim);
   const auto count = static_cast<double>(rows.of_reals().length());
   const double freedom = std::max(count - options.correction, 0.0);
-  // One pass needs digits to spare, and a processor for which float64 arithmetic is cheaper than a second read.
-  if (x.dtype() == float64 || x.device().is_cpu() || !outgrows_cache(x, rows)) {
+  // One pass needs digits to spare.
+  if (x.dtype() == float64 || !outgrows_cache(x, rows)) {
     return rows.reduce(has_digits_to_spare(x.dtype(), rows.length()) ? ways.plain : ways.corrected,
                        {number(count), number(freedom)});
   }

@@ -86,6 +86,53 @@ static void reduce_across(void* totals, const void* tile, std::int64_t rows, std
   }
 }
 
+static inline void moments_along(double* sums, double* squares, const float* tile, const double* origins,
+                                 std::int64_t rows, std::int64_t columns) {
+  constexpr int chains = 4;
+  const auto add = [](auto a, auto b) { return a + b; };
+  for (std::int64_t row = 0; row < rows; ++row, tile += columns) {
+    Vector<double> first[chains] = {};
+    Vector<double> second[chains] = {};
+    const auto add_terms = [&](int chain, Vector<double> distances) __attribute__((always_inline)) {
+      first[chain] += distances;
+      second[chain] += distances * distances;
+    };
+    const Vector<double> origin = repeated(origins[row]);
+    std::int64_t done = 0;
+    for (; done + chains * lanes<double> <= columns; done += chains * lanes<double>) {
+#pragma GCC unroll 4
+      for (int i = 0; i < chains; ++i) add_terms(i, load_as_doubles(tile + done + i * lanes<double>) - origin);
+    }
+    for (; done < columns; done += lanes<double>) {
+      const int count = lanes_within<double>(columns - done);
+      const Vector<double> distances = as_doubles(load_first(tile + done, count), 0) - origin;
+      add_terms(0, lane_numbers<double>() < count ? distances : Vector<double>{});
+    }
+    sums[row] += fold_lanes<double>((first[0] + first[1]) + (first[2] + first[3]), add);
+    squares[row] += fold_lanes<double>((second[0] + second[1]) + (second[2] + second[3]), add);
+  }
+}
+
+static inline void moments_across(double* sums, double* squares, const float* tile, const double* origins,
+                                  std::int64_t rows, std::int64_t columns) {
+  const auto add_rows = [&](std::int64_t row, int height) __attribute__((always_inline)) {
+    const Vector<double> origin = load_some(origins + row, height);
+    Vector<double> first = load_some(sums + row, height);
+    Vector<double> second = load_some(squares + row, height);
+    for (const float *terms = tile + row, *end = terms + columns * rows; terms != end; terms += rows) {
+      const Vector<double> distances =
+          (height == lanes<double> ? load_as_doubles(terms) : as_doubles(load_first(terms, height), 0)) - origin;
+      first += distances;
+      second += distances * distances;
+    }
+    store_some(sums + row, first, height);
+    store_some(squares + row, second, height);
+  };
+  std::int64_t row = 0;
+  for (; row + lanes<double> <= rows; row += lanes<double>) add_rows(row, lanes<double>);
+  if (row < rows) add_rows(row, static_cast<int>(rows - row));
+}
+
 template <auto fold>
 static void reduce_integers_along(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
   const auto* values = static_cast<const std::int64_t*>(tile);

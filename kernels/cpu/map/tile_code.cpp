@@ -3,6 +3,7 @@
 #include "kernels/cpu/map/tile_code.hpp"
 
 #include "kernels/cpu/map/chaining.hpp"
+#include "kernels/cpu/map/moments.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 
 #include <algorithm>
@@ -37,12 +38,7 @@ std::set<int> registers_used(const TileStep& step) {
 class Translator {
  public:
   Translator(TileCode& code, const Op& op, const LoopNest& nest, const Schedule& schedule)
-      : code_(code),
-        op_(op),
-        nest_(nest),
-        schedule_(schedule),
-        own_(schedule.levels.size(), -1),
-        spread_(own_) {}
+      : code_(code), op_(op), nest_(nest), schedule_(schedule), own_(schedule.levels.size(), -1), spread_(own_) {}
 
   void run() {
     for (const int value : schedule_.uniform_code) evaluate(value, code_.setup);
@@ -73,9 +69,7 @@ class Translator {
   }
 
   /// In a sweep, as far as can be told before their size is chosen.
-  bool has_many_tiles() const {
-    return nest_.columns.count() > (nest_.rows_adjacent ? 4 : 256);
-  }
+  bool has_many_tiles() const { return nest_.columns.count() > (nest_.rows_adjacent ? 4 : 256); }
 
   /// Such as a weight for each column.
   bool repeats_between_tiles(int operand) const {
@@ -188,23 +182,37 @@ class Translator {
       if (schedule_.levels[value] == Level::Row) spread_[value] = -1;
     }
     for (const int value : sweep.row_code) evaluate(value, tiles.before);
-    for (const int value : sweep.element_code) evaluate(value, tiles.body);
+    const std::vector<MomentSums> moments = find_moment_sums(schedule_, sweep, nest_);
+    std::set<int> within_moments;
+    for (const MomentSums& each : moments) {
+      within_moments.insert(each.between.begin(), each.between.end());
+      within_moments.insert({each.sum, each.sum_of_squares});
+    }
+    for (const int value : sweep.element_code) {
+      if (!within_moments.contains(value)) evaluate(value, tiles.body);
+    }
     for (const int value : sweep.reductions) {
       const Instruction& source = instruction(value);
       const DType wide = source.type == float32 ? float64 : source.type;
-      const int terms = read(source.args[0], Level::Element, tiles.body);
       const int totals = own_[value] = new_register(Level::Row, wide, true);
+      tiles.totals.push_back({code_.reductions++, totals, identity_of(source.opcode, wide),
+                              code_.loops->reduce(source.opcode, wide, true)});
+      if (within_moments.contains(value)) continue;
+      const int terms = read(source.args[0], Level::Element, tiles.body);
       tiles.body.push_back({.kind = Kind::Reduce,
                             .target = totals,
                             .args = {terms, -1, -1},
                             .reduce = code_.loops->reduce(source.opcode, source.type, nest_.rows_adjacent)});
-      tiles.totals.push_back({code_.reductions++, totals, identity_of(source.opcode, wide),
-                              code_.loops->reduce(source.opcode, wide, true)});
       if (wide == source.type) continue;
       own_[value] = new_register(Level::Row, float32, true);
       after.push_back({.target = own_[value],
                        .args = {totals, -1, -1},
                        .map = code_.loops->map({Opcode::Convert, float32}, float64)});
+    }
+    for (const MomentSums& each : moments) {
+      tiles.body.push_back({.kind = Kind::Moments,
+                            .target = own_[each.sum],
+                            .args = {own_[each.terms], own_[each.origin], own_[each.sum_of_squares]}});
     }
     if (!sweep.stores) return;
     for (const std::size_t output : schedule_.element_outputs) store(output, Level::Element, tiles.body);

@@ -34,6 +34,7 @@ struct TileStep {
     CheckIndex,  ///< The opcode of that name.
     Spread,      ///< Repeats a per-row or uniform register.
     Reduce,      ///< Folds `args[0]` into the totals in `target`.
+    Moments,     ///< From the terms and origins in `args`, to the totals in `target` and in the third argument.
     Store,       ///< `args[0]` to `operand`.
   };
 

@@ -46,7 +46,8 @@ TileWorker::TileWorker(const TiledProgram& program, const Word* arguments)
     kept_from_[i] = nullptr;
   }
   if (tiling_.carried_bytes > 0) {
-    all_carried_ = static_cast<std::byte*>(thread_scratch(ScratchUse::Sweeps, tiling_.carried_bytes * tiling_.sweep_tiles));
+    all_carried_ =
+        static_cast<std::byte*>(thread_scratch(ScratchUse::Sweeps, tiling_.carried_bytes * tiling_.sweep_tiles));
   }
   execute(program.code.setup, Level::Uniform);
 }
@@ -249,7 +250,8 @@ void TileWorker::write_positions(Level level, const TileStep& step) {
   const Patches all = patches(level, step);
   auto* const tile = static_cast<int64_t*>(own_tile(step.target));
   const int64_t first = arguments_[step.operand].integer + offset(level, step);
-  for (int64_t i = 0; i < all.count; ++i) program_.code.loops->positions(tile + i * all.area(), first + i * all.stride, all.each);
+  for (int64_t i = 0; i < all.count; ++i)
+    program_.code.loops->positions(tile + i * all.area(), first + i * all.stride, all.each);
 }
 
 void TileWorker::require_below(const char* op, const int64_t* indices, int64_t count, int64_t size) const {
@@ -259,7 +261,8 @@ void TileWorker::require_below(const char* op, const int64_t* indices, int64_t c
 
 void TileWorker::take(Level level, const TileStep& step) {
   const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
-  require_below(step.immediate.pointer<const char>(), indices, step.from == Level::Element ? rows_ * columns_ : rows_, step.table.size);
+  require_below(step.immediate.pointer<const char>(), indices, step.from == Level::Element ? rows_ * columns_ : rows_,
+                step.table.size);
   if (step.from != level) return take_rows(step);
   const Patches all = patches(level, step);
   auto* const tile = static_cast<std::byte*>(own_tile(step.target));
@@ -278,7 +281,8 @@ void TileWorker::take_rows(const TileStep& step) {
   const auto take = [&](const Patch& lines, const TableIndices& at) {
     step.take(own_tile(step.target), memory(Level::Element, step), lines, at);
   };
-  if (planes_ == 1) return take(lines_of_tile(row_step, column_step), {indices, step.table.stride, by_lines ? 1 : 0, by_lines});
+  if (planes_ == 1)
+    return take(lines_of_tile(row_step, column_step), {indices, step.table.stride, by_lines ? 1 : 0, by_lines});
   const int64_t height = program_.nest.rows.sizes.back();
   const int64_t next_plane = plane_step(step.operand);
   if (by_lines && step.takes_planes && row_step == columns_ * column_step) {
@@ -286,7 +290,8 @@ void TileWorker::take_rows(const TileStep& step) {
   }
   std::array<int64_t, largest_tile> starts;
   for (int64_t plane = 0, row = 0; plane < planes_; ++plane) {
-    for (int64_t i = 0; i < height; ++i, ++row) starts[row] = indices[row] * step.table.stride + plane * next_plane + i * row_step;
+    for (int64_t i = 0; i < height; ++i, ++row)
+      starts[row] = indices[row] * step.table.stride + plane * next_plane + i * row_step;
   }
   take(lines_of_tile(0, column_step), {starts.data(), 1, by_lines ? 1 : 0, by_lines});
 }
@@ -319,7 +324,8 @@ inline void TileWorker::store(Level level, const TileStep& step) {
   if (first == tile) return;
   const Patches all = patches(level, step);
   for (int64_t i = 0; i < all.count; ++i) {
-    step.copy(first + i * all.stride * step.element_bytes, tile + i * all.area() * register_bytes(backend::register_type(step.type)), all.each);
+    step.copy(first + i * all.stride * step.element_bytes,
+              tile + i * all.area() * register_bytes(backend::register_type(step.type)), all.each);
   }
 }
 
@@ -327,6 +333,14 @@ inline void TileWorker::spread(const TileStep& step) {
   if (step.is_kept && is_like_last_tile_ && has_same_rows_) return;
   step.copy(own_tile(step.target), at(step.args[0]),
             step.from == Level::Row ? joined(lines_of_tile(1, 0)) : Patch{1, 0, tiling_.rows * tiling_.columns, 0});
+}
+
+inline void TileWorker::add_moments(const TileStep& step) {
+  const VectorLoops& loops = *program_.code.loops;
+  const auto [terms, origins, squares] = step.args;
+  (program_.nest.rows_adjacent ? loops.moments_across : loops.moments_along)(
+      static_cast<double*>(at(step.target)), static_cast<double*>(at(squares)), static_cast<const float*>(at(terms)),
+      static_cast<const double*>(at(origins)), rows_, columns_);
 }
 
 inline const char* TileWorker::first_line(const Prefetch& run) const {
@@ -353,6 +367,7 @@ void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {
       case Kind::Take: take(level, step); break;
       case Kind::CheckIndex: check_indices(step, count); break;
       case Kind::Reduce: step.reduce(at(step.target), at(step.args[0]), rows_, columns_); break;
+      case Kind::Moments: add_moments(step); break;
       case Kind::Load: load(level, step); break;
       case Kind::Compute:
         step.map(place(level, step), argument(step, 0), argument(step, 1), argument(step, 2), count);

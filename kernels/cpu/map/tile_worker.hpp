@@ -82,6 +82,7 @@ class TileWorker : Scope {
   void take(Level level, const TileStep& step);
   void take_rows(const TileStep& step);
   void check_indices(const TileStep& step, std::int64_t count);
+  void add_moments(const TileStep& step);
   const char* first_line(const Prefetch& run) const;
   void run_chain(const TileStep& step, std::int64_t count);
   void execute(const std::vector<TileStep>& steps, Level level);

@@ -32,7 +32,7 @@ int64_t tile_capacity(const TileCode& code, int64_t largest) {
   }
   const int64_t room =
       tile_scratch_bytes - 8 * std::ssize(code.slot_of) - slot_alignment(code) * (std::ssize(code.slot_bytes) + 4);
-  const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 256), room / all});
+  const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 512), room / all});
   return capacity >= 64 ? capacity / 64 * 64 : capacity;
 }
 
@@ -85,7 +85,8 @@ int64_t lengthen_rows(LoopNest& nest) {
   Loops& rows = nest.rows;
   const std::size_t last = rows.sizes.size() - 1;
   const int64_t shorter = rows.sizes[last];
-  if (last == 0 || shorter * nest.columns.sizes.back() >= smallest_plane || rows.sizes[last - 1] < 4 * shorter) return 1;
+  if (last == 0 || shorter * nest.columns.sizes.back() >= smallest_plane || rows.sizes[last - 1] < 4 * shorter)
+    return 1;
   std::swap(rows.sizes[last], rows.sizes[last - 1]);
   for (Strides& steps : rows.strides) std::swap(steps[last], steps[last - 1]);
   return shorter;
@@ -117,7 +118,8 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep, Row
   row_tiles = ceil_div(height, rows);
   column_tiles = ceil_div(width, columns);
   row_groups = nest.rows.count() / height * row_tiles;
-  if (const Shape& loops = nest.rows.sizes; loops.size() > 1 && rows == height && fold.size == 1 && !is_deep && !code.has_one_row) {
+  if (const Shape& loops = nest.rows.sizes;
+      loops.size() > 1 && rows == height && fold.size == 1 && !is_deep && !code.has_one_row) {
     planes = std::min(loops[loops.size() - 2], capacity / (rows * columns));
     if (planes > 1) {
       rows *= planes;

@@ -299,7 +299,8 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
 
 }  // namespace
 
-const VectorLoops TENON_LOOPS{find_map,  find_map_with_singles, find_chain,     find_load, find_store, find_take,
-                              are_below, find_reduce,           write_positions};
+const VectorLoops TENON_LOOPS{
+    find_map,  find_map_with_singles, find_chain,    find_load,      find_store,     find_take,
+    are_below, find_reduce,           moments_along, moments_across, write_positions};
 
 }  // namespace tenon::detail::cpu

@@ -32,6 +32,10 @@ using TakeLoop = void (*)(void* tile, const void* table, const Patch& patch, con
 /// Folds a tile into one total for each row: a double for the floating types, else an int64.
 using ReduceLoop = void (*)(void* totals, const void* tile, std::int64_t rows, std::int64_t columns);
 
+/// Adds each float's distance from its row's origin to one total, and the square of that to another.
+using MomentsLoop = void (*)(double* sums, double* squares, const float* tile, const double* origins, std::int64_t rows,
+                             std::int64_t columns);
+
 /// One action of a chain on its running value, which stays in the processor's registers. None is contracted with the
 /// next, so a chain rounds as its separate loops do.
 struct Link {
@@ -83,6 +87,8 @@ struct VectorLoops {
   /// Whether all lie in [0, size).
   bool (*are_below)(const std::int64_t* indices, std::int64_t count, std::int64_t size);
   ReduceLoop (*reduce)(backend::Opcode opcode, DType type, bool rows_adjacent);
+  MomentsLoop moments_along;
+  MomentsLoop moments_across;
   /// Fills a tile with `first` plus the offset of each element of the patch.
   void (*positions)(std::int64_t* tile, std::int64_t first, const Patch& patch);
 };

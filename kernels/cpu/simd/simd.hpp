@@ -161,6 +161,16 @@ static inline Vector<double> as_doubles(Vector<float> values, int first) {
 }
 static inline Vector<double> as_doubles(Vector<double> values, int /*first*/) { return values; }
 
+static inline Vector<double> load_as_doubles(const float* from) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+#elif defined(__AVX2__)
+  return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+  return Vector<double>{from[0], from[1]};
+#endif
+}
+
 /// Whether every lane is less than `limit`; NaN is not.
 static inline bool all_less(Vector<float> values, float limit) {
 #if defined(__AVX512F__)
