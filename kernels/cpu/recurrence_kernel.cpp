@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/gemm/parallel_gemm.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/map/program_kernel.hpp"
 #include "kernels/ir/program_builder.hpp"
 
 namespace tenon::detail::cpu {
@@ -37,120 +38,127 @@ int64_t units_in_a_band(const Op& op) {
   return repays_copy ? std::min(units, op.shape[2]) : op.shape[2];
 }
 
-/// The kernels for a range of hidden units. Its workspace holds the product, any copy of the weights, and scratch.
+/// The product for a range of hidden units, of each gate. Its workspace holds any copy of the weights, and scratch.
 struct Band {
-  Band(const Op& op, int64_t width) : units(width) {
+  Band(const Op& op, int64_t units) {
     const int64_t gates = gate_count(op);
+    Operand state = one_step(op.inputs[0]);
     Operand weight = op.inputs[1];
     const DType dtype = weight.dtype;
-    const Operand sums = dense(backend::register_type(dtype), {op.shape[1], gates * units});
-    weight_at = scratch_at = round_up(element_count(sums.shape) * element_size(sums.dtype), line_bytes);
+    Operand sums = dense(backend::register_type(dtype), {op.shape[1], weight.shape[1]});
     if (units < op.shape[2]) {
       const int64_t depth = weight.shape[0];
-      const Shape shape{depth, gates, units};
-      const Strides strides{weight.strides[0], op.shape[2] * weight.strides[1], weight.strides[1]};
-      Op copy{{}, OpKind::Map, op.name, shape, identity(dtype), {{Source::Memory, dtype, shape, strides}}};
-      weight = dense(dtype, {depth, gates * units});
-      if (is_quicker_by_dots(op.shape[1], depth)) weight.strides = {1, depth};
-      copy.outputs = {
-          {Source::Memory, dtype, shape, {weight.strides[0], units * weight.strides[1], weight.strides[1]}}};
-      packing = prepare_program(copy);
-      scratch_at += round_up(element_count(shape) * element_size(dtype), line_bytes);
+      const Shape shape{gates, depth, units};
+      const Strides strides{op.shape[2] * weight.strides[1], weight.strides[0], weight.strides[1]};
+      weight = dense(dtype, shape);
+      if (op.shape[1] <= 4 && is_quicker_by_dots(op.shape[1], depth)) weight.strides = {depth * units, 1, depth};
+      packing = prepare_program(
+          {{}, OpKind::Map, op.name, shape, identity(dtype), {{Source::Memory, dtype, shape, strides}}, {weight}});
+      scratch_at = round_up(element_count(shape) * element_size(dtype), line_bytes);
+      state.shape.insert_at(0, gates);
+      state.strides.insert_at(0, 0);
+      sums.shape = {gates, op.shape[1], units};
+      sums.strides.insert_at(0, op.shape[2]);
     }
 
     // It keeps all its digits for the map.
-    Op matmul{{}, OpKind::Matmul, op.name, sums.shape, nullptr, {one_step(op.inputs[0]), weight}, {sums}};
+    Op matmul{{}, OpKind::Matmul, op.name, sums.shape, nullptr, {state, weight}, {sums}};
     if (sums.dtype != dtype) {
       matmul.kind = OpKind::FusedMatmul;
       matmul.program = identity(dtype);
     }
     product = sums.dtype == dtype ? prepare_matmul(matmul) : prepare_fused_matmul(matmul);
-
-    Op cell = cell_part(op);
-    cell.shape = {op.shape[1], units};
-    for (std::vector<Operand>* side : {&cell.inputs, &cell.outputs}) {
-      for (Operand& operand : *side) {
-        operand = one_step(operand);
-        operand.shape[1] = std::min(operand.shape[1], units);
-      }
-    }
-    for (int64_t gate = 0; gate < gates; ++gate) cell.inputs[gate].strides = sums.strides;
-    map = prepare_program(cell);
   }
 
   std::size_t workspace_bytes() const {
-    return scratch_at +
-           round_up(std::max({packing.workspace_bytes, product.workspace_bytes, map.workspace_bytes}), line_bytes);
+    return scratch_at + round_up(std::max(packing.workspace_bytes, product.workspace_bytes), line_bytes);
   }
 
-  int64_t units;
-  std::size_t weight_at;
-  std::size_t scratch_at;
+  std::size_t scratch_at = 0;
   Prepared packing;
   Prepared product;
-  Prepared map;
 };
 
-struct RecurrenceKernel final : Kernel {
-  explicit RecurrenceKernel(const Op& described)
-      : op(described),
-        full(op, units_in_a_band(op)),
-        last(op.shape[2] % full.units == 0 ? full : Band(op, op.shape[2] % full.units)),
-        bands(ceil_div(op.shape[2], full.units)),
-        band_bytes(std::max(full.workspace_bytes(), last.workspace_bytes())) {}
+/// Its workspace holds one step's product, and then the memory of each band.
+class RecurrenceKernel final : public Kernel {
+ public:
+  explicit RecurrenceKernel(const Op& op)
+      : op_(op),
+        units_(units_in_a_band(op)),
+        bands_(ceil_div(op.shape[2], units_)),
+        full_(op, units_),
+        last_(op.shape[2] % units_ == 0 ? full_ : Band(op, op.shape[2] % units_)),
+        cell_(prepare_block_map(cell_part(op))),
+        sum_bytes_(element_size(backend::register_type(op.inputs[1].dtype))),
+        product_bytes_(round_up(op.shape[1] * op.inputs[1].shape[1] * sum_bytes_, line_bytes)),
+        band_bytes_(std::max(full_.workspace_bytes(), last_.workspace_bytes())) {}
+
+  std::string refusal() const { return (full_.product.kernel ? last_ : full_).product.refusal; }
+  std::size_t workspace_bytes() const { return product_bytes_ + bands_ * band_bytes_; }
 
   void run(const Word* arguments, void* workspace) const override {
-    const int64_t threads = std::min(threads_for(step_cost(op)), bands);
-    for (int64_t step = 0; step < op.shape[0]; ++step) {
-      share_among(threads, bands, [&](int64_t begin, int64_t end) {
-        for (int64_t turn = begin; turn < end; ++turn) {
-          // To and fro, as in `share_gemms`.
-          const int64_t band = step % 2 == 0 ? turn : mirrored_in_share(turn, threads, bands);
-          run_band(arguments, step, band, static_cast<std::byte*>(workspace) + band * band_bytes);
-        }
+    auto* const sums = static_cast<std::byte*>(workspace);
+    const int64_t gates = gate_count(op_);
+    const auto [steps, samples, hidden] = std::array{op_.shape[0], op_.shape[1], op_.shape[2]};
+    std::array<Word, max_operands> words;
+    for (int64_t gate = 0; gate < gates; ++gate) words[gate] = Word::of(sums + gate * hidden * sum_bytes_);
+    std::copy(arguments + 2, arguments + argument_count(op_), words.begin() + gates);
+    const auto run_cell = [&](int64_t step, const Rectangle& block) {
+      cell_->run(words.data(), step, block, sums + (block.row * gates * hidden + block.column) * sum_bytes_,
+                 gates * hidden);
+    };
+
+    const int64_t threads = std::min(threads_for(step_cost(op_)), bands_);
+    for (int64_t step = 0; step < steps; ++step) {
+      if (bands_ == 1) {
+        multiply(arguments, step, 0, sums);
+        parallel_for(samples, 32 * hidden,
+                     [&](int64_t begin, int64_t end) { run_cell(step, {begin, 0, end - begin, hidden}); });
+        continue;
+      }
+      share_among(threads, threads, [&](int64_t begin, int64_t end) {
+        const Extent own{bands_ * begin / threads, bands_ * end / threads};
+        // To and fro, as in `share_gemms`.
+        for (int64_t i = 0; i < own.size(); ++i)
+          multiply(arguments, step, step % 2 == 0 ? own.begin + i : own.end - 1 - i, sums);
+        run_cell(step, {0, own.begin * units_, samples, std::min(own.end * units_, hidden) - own.begin * units_});
       });
     }
   }
 
-  void run_band(const Word* arguments, int64_t step, int64_t number, std::byte* memory) const {
-    const Band& band = number + 1 < bands ? full : last;
-    const int64_t first_unit = number * full.units;
-    void* const scratch = memory + band.scratch_at;
-    const Word weight = bands > 1 ? Word::of(memory + band.weight_at) : arguments[1];
-    if (bands > 1 && step == 0) {
-      const Word given = advanced(arguments[1], op.inputs[1], first_unit * op.inputs[1].strides[1]);
-      cpu::run(band.packing, std::array{given, weight}.data(), scratch);
+ private:
+  void multiply(const Word* arguments, int64_t step, int64_t number, std::byte* sums) const {
+    const Band& band = number + 1 < bands_ ? full_ : last_;
+    const int64_t first_unit = number * units_;
+    std::byte* const memory = sums + product_bytes_ + number * band_bytes_;
+    const Word weight = bands_ > 1 ? Word::of(memory) : arguments[1];
+    if (bands_ > 1 && step == 0) {
+      const Word given = advanced(arguments[1], op_.inputs[1], first_unit * op_.inputs[1].strides[1]);
+      cpu::run(band.packing, std::array{given, weight}.data(), memory + band.scratch_at);
     }
-    const Word state = advanced(arguments[0], op.inputs[0], step * op.inputs[0].strides[0]);
-    cpu::run(band.product, std::array{state, weight, Word::of(memory)}.data(), scratch);
-
-    std::array<Word, max_operands> words;
-    const int64_t gates = gate_count(op);
-    const std::size_t gate_bytes = band.units * element_size(backend::register_type(op.inputs[1].dtype));
-    for (int64_t gate = 0; gate < gates; ++gate) words[gate] = Word::of(memory + gate * gate_bytes);
-    for (std::size_t i = 2; i < argument_count(op); ++i) {
-      const Operand& operand = operand_at(op, i);
-      words[gates + i - 2] =
-          advanced(arguments[i], operand, step * operand.strides[0] + first_unit * operand.strides[2]);
-    }
-    cpu::run(band.map, words.data(), scratch);
+    const Word state = advanced(arguments[0], op_.inputs[0], step * op_.inputs[0].strides[0]);
+    cpu::run(band.product, std::array{state, weight, Word::of(sums + first_unit * sum_bytes_)}.data(),
+             memory + band.scratch_at);
   }
 
-  Op op;
-  Band full;
-  Band last;
-  int64_t bands;
-  std::size_t band_bytes;
+  Op op_;
+  int64_t units_;  ///< In each band but the last.
+  int64_t bands_;
+  Band full_;
+  Band last_;
+  std::unique_ptr<BlockMap> cell_;
+  std::size_t sum_bytes_;
+  std::size_t product_bytes_;
+  std::size_t band_bytes_;
 };
 
 }  // namespace
 
 Prepared prepare_recurrence(const Op& op) {
+  if (std::string reason = refusal_of_program(cell_part(op)); !reason.empty()) return {.refusal = std::move(reason)};
   const auto kernel = std::make_shared<RecurrenceKernel>(op);
-  for (const Prepared* part : {&kernel->full.product, &kernel->full.map, &kernel->last.product}) {
-    if (!part->kernel) return *part;
-  }
-  return {kernel, kernel->bands * kernel->band_bytes};
+  if (std::string reason = kernel->refusal(); !reason.empty()) return {.refusal = std::move(reason)};
+  return {kernel, kernel->workspace_bytes()};
 }
 
 }  // namespace tenon::detail::cpu

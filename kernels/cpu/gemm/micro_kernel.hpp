@@ -43,7 +43,7 @@ template <class Terms, class T, int rows, int vectors, bool is_whole>
     Vector<T> right[vectors];
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; ++v) right[v] = load(b, v);
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int row = 0; row < rows; ++row) {
       const T factor = a[row * row_step];
 #pragma GCC unroll 4
@@ -64,13 +64,13 @@ template <class Terms, class T, int rows, int vectors, bool is_whole>
   }
 
   if (const T* addend = at.addend) {
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int row = 0; row < rows; ++row, addend += block.addend_row_step) {
 #pragma GCC unroll 4
       for (int v = 0; v < vectors; ++v) totals[row][v] += load(addend, v);
     }
   }
-#pragma GCC unroll 6
+#pragma GCC unroll 8
   for (int row = 0; row < rows; ++row, out += out_step) {
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; ++v) {
@@ -106,13 +106,36 @@ static void multiply_rows(const GemmBlock<T>& block, std::int64_t first) {
   }
 }
 
+/// Eight rows that are not packed, against half a panel at a time. Two rows alone would wait for their loads.
+template <class Terms, class T>
+static void multiply_eight_rows(const GemmBlock<T>& block, std::int64_t first) {
+  constexpr std::int64_t width = panel_columns<T> / 2;
+  Crossing<T> at{block.a + first * block.a_row_step};
+  at.ahead = at.a + 8 * block.a_row_step;
+  for (std::int64_t column = 0; column < block.columns; column += width) {
+    at.b = block.b + column / panel_columns<T> * block.b_panel_step + column % panel_columns<T>;
+    at.addend = block.addend != nullptr ? block.addend + first * block.addend_row_step + column : nullptr;
+    at.out = block.out + first * block.out_row_step + column;
+    at.columns = static_cast<int>(at_most(block.columns - column, width));
+    multiply_crossing<Terms, T, 8, panel_vectors / 2>(block, at);
+  }
+}
+
 /// `Terms::add_term(total, left, right)` is one step of a vector of sums.
 template <class Terms, class T>
 static void multiply_block(const GemmBlock<T>& block) {
+  constexpr bool has_room_for_eight = vector_registers == 32;
+  std::int64_t rows = block.rows;
+  if (has_room_for_eight && block.a_strip_step == strip_rows * block.a_row_step) {
+    while (rows >= 8 && rows % strip_rows >= 2) rows -= 8;
+  }
   std::int64_t row = 0;
-  for (; row + strip_rows <= block.rows; row += strip_rows) multiply_rows<Terms, T, strip_rows>(block, row);
-  for (; row + 2 <= block.rows; row += 2) multiply_rows<Terms, T, 2>(block, row);
-  if (row < block.rows) multiply_rows<Terms, T, 1>(block, row);
+  for (; row + strip_rows <= rows; row += strip_rows) multiply_rows<Terms, T, strip_rows>(block, row);
+  for (; row + 2 <= rows; row += 2) multiply_rows<Terms, T, 2>(block, row);
+  if (row < rows) multiply_rows<Terms, T, 1>(block, row);
+  if constexpr (has_room_for_eight) {
+    for (row = rows; row < block.rows; row += 8) multiply_eight_rows<Terms>(block, row);
+  }
 }
 
 }  // namespace tenon::detail::cpu
