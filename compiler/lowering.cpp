@@ -78,6 +78,8 @@ void limit_fusion(std::vector<Step>& recorded, const Step& refused) {
 /// A sum that was kept bare for a chain, and has joined none, takes an epilogue next time. False if there is no such
 /// sum.
 bool release_unchained_sums(std::vector<Step>& recorded, const std::vector<Step>& planned) {
+  // Each saves one small launch, which does not repay planning a far longer graph again.
+  if (1024 * std::ranges::count_if(planned, is_sum_for_chain) < std::ssize(planned)) return false;
   bool has_changed = false;
   for (const Step& step : planned) {
     if (!is_sum_for_chain(step)) continue;

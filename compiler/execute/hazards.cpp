@@ -8,7 +8,9 @@ namespace tenon::detail {
 
 Hazards::Runs::iterator Hazards::split(Runs& runs, std::int64_t at) {
   const auto next = runs.upper_bound(at);
-  return runs.try_emplace(next, at, next == runs.begin() ? Run{} : std::prev(next)->second);
+  if (next == runs.begin()) return runs.try_emplace(next, at);
+  const auto within = std::prev(next);
+  return within->first == at ? within : runs.try_emplace(next, at, within->second);
 }
 
 void Hazards::touch(int space, const Extent& range, bool writes) {
@@ -35,7 +37,9 @@ std::vector<int> Hazards::next_step() {
   std::ranges::sort(after_);
   after_.erase(std::unique(after_.begin(), after_.end()), after_.end());
   ++step_;
-  return std::exchange(after_, {});
+  std::vector<int> waits = after_;
+  after_.clear();
+  return waits;
 }
 
 std::vector<std::vector<int>> dependencies(const Graph& graph) {

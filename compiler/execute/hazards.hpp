@@ -5,6 +5,8 @@
 #include "compiler/graph.hpp"
 
 #include <map>
+#include <memory_resource>
+#include <unordered_map>
 
 namespace tenon::detail {
 
@@ -19,14 +21,15 @@ class Hazards {
  private:
   struct Run {
     int writer = -1;
-    std::vector<int> readers;
+    SmallVector<int, 4> readers;
   };
   /// Each run lasts until the next begins.
-  using Runs = std::map<std::int64_t, Run>;
+  using Runs = std::pmr::map<std::int64_t, Run>;
 
   static Runs::iterator split(Runs& runs, std::int64_t at);
 
-  std::map<int, Runs> spaces_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<int, Runs> spaces_{&memory_};
   int step_ = 0;
   std::vector<int> after_;
 };

@@ -83,7 +83,7 @@ std::vector<int> neighbours_of(StepDag& dag, int step) {
   std::vector<int> found;
   for (const Access& input : dag[step].inputs) {
     if (input.buffer < 0 || input.shape != dag[step].shape) continue;
-    const std::set<int>& users = dag.users(input.buffer);
+    const StepDag::Steps& users = dag.users(input.buffer);
     found.insert(found.end(), users.lower_bound(step - nearby), users.upper_bound(step + nearby));
   }
   std::ranges::stable_sort(found, {}, [&](int other) { return std::abs(other - step); });

@@ -44,6 +44,7 @@ void eliminate_common_subexpressions(Graph& graph) {
   std::iota(stand_in.begin(), stand_in.end(), 0);
   std::map<std::vector<std::int64_t>, std::size_t> done;
   std::vector<Step> kept;
+  kept.reserve(graph.steps.size());
   for (Step& step : graph.steps) {
     for_each_access(step, [&](Access& access, bool /*writes*/) { access.buffer = stand_in[access.buffer]; });
     if (!traits_of(step.kind).updates && !step.is_recomputed && !step.collective &&

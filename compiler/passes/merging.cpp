@@ -57,7 +57,7 @@ std::vector<int> siblings_of(StepDag& dag, int step) {
   std::vector<int> siblings;
   for (const Access& input : dag[step].inputs) {
     if (input.buffer < 0 || input.shape != dag[step].shape) continue;
-    const std::set<int>& users = dag.users(input.buffer);
+    const StepDag::Steps& users = dag.users(input.buffer);
     auto user = users.find(step);
     for (int tried = 0; tried < most_tried && user != users.begin(); ++tried) {
       const Step& other = dag[*--user];
@@ -99,6 +99,12 @@ void merge_with_readers(Graph& graph) {
 
 void merge_siblings(Graph& graph) { merge_all(graph, siblings_of); }
 
-void fold_reductions_into_maps(Graph& graph) { merge_all(graph, maps_before_large_reduction, takes_one_sweep); }
+void fold_reductions_into_maps(Graph& graph) {
+  const auto is_large_reduction = [](const Step& step) {
+    return step.kind == OpKind::Reduce && gains_from_summing_beside(step);
+  };
+  if (std::ranges::any_of(graph.steps, is_large_reduction))
+    merge_all(graph, maps_before_large_reduction, takes_one_sweep);
+}
 
 }  // namespace tenon::detail

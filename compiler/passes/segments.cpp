@@ -9,6 +9,8 @@
 namespace tenon::detail {
 
 void gather_segments(Graph& graph) {
+  if (std::ranges::all_of(graph.steps, [](const Step& step) { return !step.is_transfer && step.device->is_host(); }))
+    return;
   // The host has the even turns and devices the odd ones; each step takes the first turn that it can.
   const std::vector<std::vector<int>> after = dependencies(graph);
   std::vector<int> turns;

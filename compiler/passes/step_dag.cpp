@@ -8,13 +8,15 @@
 
 namespace tenon::detail {
 
-StepDag::StepDag(Graph& graph) : graph_(graph), nodes_(graph.steps.size()), users_(graph.buffers.size()) {
+StepDag::StepDag(Graph& graph) : graph_(graph), users_(graph.buffers.size(), &memory_) {
   const std::vector<std::vector<int>> before = dependencies(graph);
-  for (int step = 0; step < size(); ++step) {
-    nodes_[step].place = step;
-    nodes_[step].before.insert(before[step].begin(), before[step].end());
-    for (const int earlier : before[step]) nodes_[earlier].after.insert(step);
-    for_each_access(graph.steps[step], [&](const Access& x, bool /*writes*/) { users_[x.buffer].insert(step); });
+  nodes_.reserve(before.size());
+  for (int step = 0; step < std::ssize(before); ++step) {
+    const auto append_to = [step](Steps& steps) { steps.insert(steps.end(), step); };
+    nodes_.push_back(
+        {static_cast<double>(step), Steps(before[step].begin(), before[step].end(), &memory_), Steps(&memory_)});
+    for (const int earlier : before[step]) append_to(nodes_[earlier].after);
+    for_each_access(graph.steps[step], [&](const Access& x, bool /*writes*/) { append_to(users_[x.buffer]); });
     growths_.push_back((step > 0 ? growths_.back() : 0) +
                        (graph.has_large_temporary(graph.steps[step].outputs) ? 1 : 0));
   }
@@ -120,8 +122,11 @@ std::vector<int> StepDag::in_order() const {
 }
 
 void StepDag::finish() {
+  const std::vector<int> order = in_order();
+  if (order.size() == nodes_.size()) return;  // Nothing was joined.
   std::vector<Step> ordered;
-  for (const int step : in_order()) ordered.push_back(std::move(graph_.steps[step]));
+  ordered.reserve(order.size());
+  for (const int step : order) ordered.push_back(std::move(graph_.steps[step]));
   graph_.steps = std::move(ordered);
 }
 

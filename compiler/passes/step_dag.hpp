@@ -4,6 +4,7 @@
 
 #include "compiler/graph.hpp"
 
+#include <memory_resource>
 #include <set>
 
 namespace tenon::detail {
@@ -12,6 +13,8 @@ namespace tenon::detail {
 /// A step's number is its position in the graph; `finish` writes the new order back.
 class StepDag {
  public:
+  using Steps = std::pmr::set<int>;
+
   explicit StepDag(Graph& graph);
 
   int size() const noexcept { return static_cast<int>(nodes_.size()); }
@@ -22,7 +25,7 @@ class StepDag {
   /// Latest first.
   std::vector<int> predecessors(int step) const;
   /// The steps that read or write it.
-  const std::set<int>& users(int buffer) const { return users_[buffer]; }
+  const Steps& users(int buffer) const { return users_[buffer]; }
   /// Whether only these two steps can see it.
   bool is_private(const Access& access, int a, int b) const;
 
@@ -38,8 +41,8 @@ class StepDag {
  private:
   struct Node {
     double place = 0;  ///< Greater than that of every step in `before`.
-    std::set<int> before;
-    std::set<int> after;
+    Steps before;
+    Steps after;
     bool is_alive = true;
   };
 
@@ -50,8 +53,9 @@ class StepDag {
   std::vector<int> in_order() const;
 
   Graph& graph_;
+  std::pmr::monotonic_buffer_resource memory_;
   std::vector<Node> nodes_;
-  std::vector<std::set<int>> users_;
+  std::pmr::vector<Steps> users_;
   std::vector<int> growths_;  ///< How many steps up to each write a large temporary.
 };
 
