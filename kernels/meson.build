@@ -76,6 +76,7 @@ cpu_kernel_sources = files(
   'cpu/fft/fft_kernel.cpp',
   'cpu/gemm/blas_gemm.cpp',
   'cpu/gemm/blas_threads.cpp',
+  'cpu/gemm/fetch_list.cpp',
   'cpu/gemm/gemm.cpp',
   'cpu/gemm/half_gemm.cpp',
   'cpu/gemm/matmul_kernel.cpp',

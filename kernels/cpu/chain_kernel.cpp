@@ -1,6 +1,7 @@
 // Takes one block of rows at a time through all members of a chain, so that it stays in one core's cache.
 
 #include "core/first_fit.hpp"
+#include "kernels/cpu/gemm/fetch_list.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/memory.hpp"
 #include "kernels/cpu/thread_pool.hpp"
@@ -8,6 +9,7 @@
 #include "kernels/ir/program_builder.hpp"
 
 #include <cstring>
+#include <set>
 
 namespace tenon::detail::cpu {
 namespace {
@@ -24,13 +26,21 @@ struct ChainArgument {
   enum class From : std::uint8_t { Launch, Scratch, Partials };
 
   From from;
-  int64_t position;  ///< In the launch, or in bytes.
-  int64_t step = 0;  ///< From row to row, or for partial sums from one partition's to the next.
+  int64_t position;     ///< In the launch, or in bytes.
+  int64_t step = 0;     ///< From row to row, or for partial sums from one partition's to the next.
+  int dense_link = -1;  ///< Of a matrix in memory whose rows follow each other.
 };
 
 struct ChainCallee {
   Prepared kernel;
   std::vector<ChainArgument> arguments;
+  bool multiplies = false;
+  /// The matrices in memory that no earlier member touches, of the members after this one up to the next product.
+  struct Fetch {
+    ChainArgument argument;
+    bool is_of_next_block;
+  };
+  std::vector<Fetch> fetches{};
 };
 
 class ChainKernel final : public Kernel {
@@ -41,6 +51,7 @@ class ChainKernel final : public Kernel {
     blocks_ = ceil_div(rows_, block_rows_);
     partitions_ = std::min(blocks_, most_partitions);
     for (const ChainMember& member : members) add(member);
+    plan_fetches();
   }
 
   std::string refusal() const { return refusal_; }
@@ -53,10 +64,12 @@ class ChainKernel final : public Kernel {
     const int64_t items = joins_.empty() ? blocks_ : partitions_;
     parallel_for(items, rows_ / items * row_cost_, [&](int64_t begin, int64_t end) {
       auto* const scratch = static_cast<std::byte*>(thread_scratch(ScratchUse::Chain, link_bytes_ + member_bytes_));
+      FetchList upcoming;
       for (int64_t item = begin; item < end; ++item) {
         for (int64_t block = blocks_ * item / items; block < blocks_ * (item + 1) / items; ++block) {
           const Position at{arguments, scratch, partials, block * block_rows_, item};
           for (const ChainCallee& callee : at.row + block_rows_ <= rows_ ? whole_ : last_) {
+            if (callee.multiplies) list_memory(callee, at, upcoming);
             call(callee, at, scratch + link_bytes_);
           }
         }
@@ -80,11 +93,38 @@ class ChainKernel final : public Kernel {
   static void call(const ChainCallee& callee, const Position& at, void* workspace) {
     std::array<Word, max_operands> words;
     std::ranges::transform(callee.arguments, words.begin(), [&](const ChainArgument& argument) {
-      const auto [from, position, step] = argument;
+      const auto [from, position, step, link] = argument;
       if (from == From::Launch) return Word{at.arguments[position].integer + at.row * step};
       return Word::of(from == From::Scratch ? at.scratch + position : at.partials + position + at.partition * step);
     });
     cpu::run(callee.kernel, words.data(), workspace);
+  }
+
+  void list_memory(const ChainCallee& product, const Position& at, FetchList& list) const {
+    list.clear();
+    for (const auto& [argument, is_of_next_block] : product.fetches) {
+      const int64_t row = at.row + (is_of_next_block ? block_rows_ : 0);
+      list.add(at.arguments[argument.position].integer + row * argument.step, block_rows_ * argument.step);
+    }
+  }
+
+  void plan_fetches() {
+    std::vector<std::vector<ChainArgument>> firsts;
+    std::set<int> seen;
+    for (const ChainCallee& callee : whole_) {
+      firsts.emplace_back();
+      for (const ChainArgument& argument : callee.arguments) {
+        if (argument.dense_link >= 0 && seen.insert(argument.dense_link).second) firsts.back().push_back(argument);
+      }
+    }
+    for (std::size_t i = 0; i < whole_.size(); ++i) {
+      for (std::size_t next = i + 1; whole_[i].multiplies; ++next) {
+        for (const ChainArgument& argument : firsts[next % whole_.size()]) {
+          whole_[i].fetches.push_back({argument, next >= whole_.size()});
+        }
+        if (whole_[next % whole_.size()].multiplies) break;
+      }
+    }
   }
 
   /// A block has as many rows as leave its widest matrix at 32 KiB.
@@ -114,8 +154,10 @@ class ChainKernel final : public Kernel {
     const Operand& operand = operand_at(member.op, i);
     if (operand.source == Source::Link) return {From::Scratch, links_[operand.link].offset};
     const std::optional<std::size_t> axis = member.row_axis(i);
+    const bool is_dense = axis && operand.source == Source::Memory &&
+                          operand.strides[*axis] == RowLayout(operand.shape, operand.strides, *axis).width;
     return {From::Launch, static_cast<int64_t>(member.first_argument + i),
-            axis ? advanced({}, operand, operand.strides[*axis]).integer : 0};
+            axis ? advanced({}, operand, operand.strides[*axis]).integer : 0, is_dense ? operand.link : -1};
   }
 
   static Op with_rows(const ChainMember& member, int64_t rows) {
@@ -165,7 +207,8 @@ class ChainKernel final : public Kernel {
   template <class Make>
   void add_callee(const ChainMember& member, const std::vector<ChainArgument>& arguments, const Make& for_block) {
     if (rows_ >= block_rows_)
-      whole_.push_back({prepared(for_block(with_rows(member, block_rows_)), member_bytes_), arguments});
+      whole_.push_back({prepared(for_block(with_rows(member, block_rows_)), member_bytes_), arguments,
+                        traits_of(member.op.kind).family == backend::OpFamily::Matmul});
     if (rows_ % block_rows_ == 0) return;
     last_.push_back({prepared(for_block(with_rows(member, rows_ % block_rows_)), member_bytes_), arguments});
   }

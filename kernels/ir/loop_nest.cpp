@@ -67,16 +67,16 @@ Loops make_loops(const Shape& shape, AxisMask axes, const std::vector<Strides>& 
   return loops;
 }
 
-LoopNest::LoopNest(const Op& op) {
-  // Outputs choose the order first: scattered writes cost more than scattered reads.
+LoopNest::LoopNest(const Op& op, bool inputs_lead) {
+  const auto [leading, others] = inputs_lead ? std::pair(&op.inputs, &op.outputs) : std::pair(&op.outputs, &op.inputs);
   std::vector<Strides> strides;
   strides.reserve(argument_count(op));
-  for (const Operand& output : op.outputs) strides.push_back(output.strides);
-  for (const Operand& input : op.inputs) strides.push_back(input.strides);
+  for (const Operand& operand : *leading) strides.push_back(operand.strides);
+  for (const Operand& operand : *others) strides.push_back(operand.strides);
   rows = make_loops(op.shape, ~op.reduced_axes, strides);
   columns = make_loops(op.shape, op.reduced_axes, strides);
   for (Loops* loops : {&rows, &columns}) {
-    std::ranges::rotate(loops->strides, loops->strides.begin() + std::ssize(op.outputs));
+    if (!inputs_lead) std::ranges::rotate(loops->strides, loops->strides.begin() + std::ssize(op.outputs));
   }
 
   for (std::size_t i = 0; i < strides.size(); ++i) {

@@ -54,6 +54,23 @@ DenseOperand::DenseOperand(const Operand& operand, bool has_channels_last)
       strides(format_strides(shape, has_channels_last ? channels_last : contiguous_format)),
       element_bytes(static_cast<int64_t>(element_size(operand.dtype))) {}
 
+void DenseOperand::list_memory(void* first, const Box& pixels, const ChannelBlock& channels, FetchList& list) const {
+  const auto& [samples, rows, columns] = pixels;
+  if (shape[0] * strides[0] * element_bytes < FetchList::least_operand_bytes || rows.size() <= 0 || columns.size() <= 0)
+    return;
+  const bool has_channels_last = strides[1] == 1;
+  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+    for (int64_t i = 0; i < (has_channels_last ? rows.size() : channels.lanes); ++i) {
+      const auto address = [&](int64_t channel, int64_t row) {
+        return backend::Word::of(at(first, sample, channels.first + channel, rows.begin + row, columns.begin)).integer;
+      };
+      has_channels_last
+          ? list.add(address(0, i), channels.lanes * element_bytes, columns.size(), strides[3] * element_bytes)
+          : list.add(address(i, 0), columns.size() * element_bytes, rows.size(), strides[2] * element_bytes);
+    }
+  }
+}
+
 Boxes::Boxes(const Op& op)
     : is_transposed(op.kind == OpKind::ConvolutionImageGradient),
       source(op.inputs[is_transposed ? 1 : 0], op.window.channels_last),
@@ -128,6 +145,19 @@ void copy_four_axes(MatrixCopy copy, T* to, void* from, int64_t from_bytes, std:
 }
 
 }  // namespace
+
+void Boxes::list_source(void* images, const Box& box, const ChannelBlock& channels, FetchList& list) const {
+  const auto pixels = [](const BoxAxis& axis, const Extent& points, std::size_t number) {
+    const StagedRun run(axis, points, number);
+    return Extent{run.first_inside(), run.first_inside() + (run.inside.size() - 1) * run.step + 1};
+  };
+  for (std::size_t row_run = 0; row_run < down.run_starts.size(); ++row_run) {
+    for (std::size_t column_run = 0; column_run < along.run_starts.size(); ++column_run) {
+      source.list_memory(images, {box.samples, pixels(down, box.rows, row_run), pixels(along, box.columns, column_run)},
+                         channels, list);
+    }
+  }
+}
 
 template <class T>
 void Boxes::stage_source(T* staged, void* images, const Box& box, const ChannelBlock& channels) const {

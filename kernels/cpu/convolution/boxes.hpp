@@ -3,6 +3,7 @@
 // A convolution runs over boxes of pixels. What a box reads is first staged: copied, with its padding, into scratch
 // memory with the channels innermost. Each tap is then a fixed offset, whatever the layout and dtype of the images.
 
+#include "kernels/cpu/gemm/fetch_list.hpp"
 #include "kernels/cpu/gemm/matrix_loops.hpp"
 #include "kernels/ir/windows.hpp"
 
@@ -87,6 +88,9 @@ struct DenseOperand {
     return static_cast<std::byte*>(first) + (position(sample, channel, row, column) - first_element) * element_bytes;
   }
 
+  /// Adds neighbouring channels of a box of pixels, unless the operand is small.
+  void list_memory(void* first, const Box& pixels, const ChannelBlock& channels, FetchList& list) const;
+
   Shape shape;
   Strides strides;
   std::int64_t element_bytes;
@@ -126,6 +130,10 @@ class Boxes {
 
   template <class T>
   void stage_source(T* staged, void* images, const Box& box, const ChannelBlock& channels) const;
+  void list_source(void* images, const Box& box, const ChannelBlock& channels, FetchList& list) const;
+  void list_target(void* images, const Box& box, const ChannelBlock& channels, FetchList& list) const {
+    target.list_memory(images, {box.samples, down.target_of(box.rows), along.target_of(box.columns)}, channels, list);
+  }
   Images target_at(void* first) const { return {target, first, loops}; }
   /// Copies staged pixels to the target if it `writes`, and else the other way.
   template <class T>

@@ -97,9 +97,17 @@ class ImageKernel final : public BoxKernel<T> {
     T* const finished_sums = staged.target + (staged.weights - staged.target) / 2;
     T* const all_weights = staged.weights;
     const int64_t box_count = boxes_.count();
+    const auto block_of = [&](int64_t item) {
+      return method.boxes_outermost ? item % method.blocks : item / box_count;
+    };
+    const auto box_of = [&](int64_t item) {
+      return boxes_[method.boxes_outermost ? item / method.blocks : item % box_count];
+    };
+    void* const source = arguments[boxes_.is_transposed ? 1 : 0].pointer();
+    FetchList upcoming;
     for (int64_t item = begin, packed_block = -1; item < end; ++item) {
-      const int64_t block = method.boxes_outermost ? item % method.blocks : item / box_count;
-      const Box box = boxes_[method.boxes_outermost ? item / method.blocks : item % box_count];
+      const int64_t block = block_of(item);
+      const Box box = box_of(item);
       const ChannelBlock channels = method.target_channels(block);
       const FinishedBox done{box.samples,
                              {channels.first, channels.first + channels.planes * channels.lanes},
@@ -118,8 +126,16 @@ class ImageKernel final : public BoxKernel<T> {
       for (int64_t part = 0; part < method.parts; ++part) {
         staged.weights = all_weights + (keeps_weights ? part * method.packed_weights : 0);
         if (!has_weights) method.move_weights(staged.weights, arguments[roles_.weight].pointer(), block, part, false);
-        boxes_.stage_source(staged.source, arguments[boxes_.is_transposed ? 1 : 0].pointer(), box,
-                            method.source_channels(block, part));
+        boxes_.stage_source(staged.source, source, box, method.source_channels(block, part));
+        upcoming.clear();
+        if (method.fetches_meanwhile && part + 1 < method.parts) {
+          boxes_.list_source(source, box, method.source_channels(block, part + 1), upcoming);
+        } else if (method.fetches_meanwhile) {
+          if (epilogue_) epilogue_->list_memory(arguments, done, upcoming);
+          if (!epilogue_ && !is_direct) boxes_.list_target(images.first, box, channels, upcoming);
+          if (item + 1 < end)
+            boxes_.list_source(source, box_of(item + 1), method.source_channels(block_of(item + 1), 0), upcoming);
+        }
         method.convolve(staged, target, box, block, part);
       }
       if (!is_direct) boxes_.move_target(staged.target, images, box, channels, true);
@@ -180,7 +196,9 @@ class WeightGradientKernel final : public BoxKernel<T> {
     T* const first = totals != nullptr ? totals + begin * method.packed_weights : staged.weights;
     std::fill_n(first, (end - begin) * method.packed_weights, 0);
     const int64_t layer = begin / tiles_;
-    for (int64_t number = boxes_.count() * layer / layers_; number < boxes_.count() * (layer + 1) / layers_; ++number) {
+    const int64_t last_box = boxes_.count() * (layer + 1) / layers_ - 1;
+    FetchList upcoming;
+    for (int64_t number = boxes_.count() * layer / layers_; number <= last_box; ++number) {
       const Box box = boxes_[number];
       for (int64_t item = begin; item < end; ++item) {
         const int64_t block = item % tiles_ / method.parts;
@@ -191,6 +209,11 @@ class WeightGradientKernel final : public BoxKernel<T> {
         }
         boxes_.stage_source(staged.source, arguments[0].pointer(), box, method.source_channels(block, part));
         staged.weights = first + (item - begin) * method.packed_weights;
+        upcoming.clear();
+        if (method.fetches_meanwhile && number < last_box) {
+          boxes_.list_target(arguments[1].pointer(), boxes_[number + 1], method.target_channels(block), upcoming);
+          boxes_.list_source(arguments[0].pointer(), boxes_[number + 1], method.source_channels(block, part), upcoming);
+        }
         method.add_gradient(staged, box, block, part);
       }
     }

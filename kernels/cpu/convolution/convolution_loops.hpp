@@ -2,6 +2,8 @@
 
 // The inner loops of convolutions, for one instruction set. Offsets and steps are in elements.
 
+#include "kernels/cpu/gemm/gemm_loops.hpp"
+
 #include <cstdint>
 
 namespace tenon::detail::cpu {
@@ -26,6 +28,7 @@ struct ImplicitGemm {
   std::int64_t a_depth_step;
   std::int64_t columns;  ///< A multiple of `cell_lanes`, and the step along the depth of `b`.
   bool adds;
+  Upcoming* upcoming;
 };
 
 /// The lanes that a stencil treats as one cell, whatever the width of the processor's vectors.

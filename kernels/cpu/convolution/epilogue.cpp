@@ -38,19 +38,33 @@ Images ConvolutionEpilogue::images_of(const FinishedBox& box, void* scratch) con
   return {std::move(layout), scratch, loops_};
 }
 
-void ConvolutionEpilogue::run(const Word* arguments, const FinishedBox& box, const Images& sums) const {
+template <class Visit>
+void ConvolutionEpilogue::for_each_rectangle(const FinishedBox& box, const Visit& visit) const {
   const auto& [samples, channels, rows, columns] = box;
   const std::int64_t together = columns.size() == width_ ? rows.size() : 1;
   const std::int64_t count = together * columns.size();
   for (std::int64_t sample = samples.begin; sample < samples.end; ++sample) {
     for (std::int64_t row = rows.begin; row < rows.end; row += together) {
       const std::int64_t pixel = row * width_ + columns.begin;
-      const Rectangle block = has_channels_last_ ? Rectangle{pixel, channels.begin, count, channels.size()}
-                                                 : Rectangle{channels.begin, pixel, channels.size(), count};
-      map_->run(arguments + 1, sample, block, sums.layout.at(sums.first, sample, channels.begin, row, columns.begin),
-                has_channels_last_ ? channels.size() : rows.size() * columns.size());
+      visit(sample, row,
+            has_channels_last_ ? Rectangle{pixel, channels.begin, count, channels.size()}
+                               : Rectangle{channels.begin, pixel, channels.size(), count});
     }
   }
+}
+
+void ConvolutionEpilogue::run(const Word* arguments, const FinishedBox& box, const Images& sums) const {
+  for_each_rectangle(box, [&](std::int64_t sample, std::int64_t row, const Rectangle& block) {
+    map_->run(arguments + 1, sample, block,
+              sums.layout.at(sums.first, sample, box.channels.begin, row, box.columns.begin),
+              has_channels_last_ ? box.channels.size() : box.rows.size() * box.columns.size());
+  });
+}
+
+void ConvolutionEpilogue::list_memory(const Word* arguments, const FinishedBox& box, FetchList& list) const {
+  for_each_rectangle(box, [&](std::int64_t sample, std::int64_t /*row*/, const Rectangle& block) {
+    map_->list_memory(arguments + 1, sample, block, list);
+  });
 }
 
 }  // namespace tenon::detail::cpu

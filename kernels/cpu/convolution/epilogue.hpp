@@ -32,8 +32,13 @@ class ConvolutionEpilogue {
   Images images_of(const FinishedBox& box, void* scratch) const;
   /// With the arguments of the whole launch.
   void run(const Word* arguments, const FinishedBox& box, const Images& sums) const;
+  void list_memory(const Word* arguments, const FinishedBox& box, FetchList& list) const;
 
  private:
+  /// Calls `visit(sample, first row, rectangle)` for the parts of the box in the map's matrices.
+  template <class Visit>
+  void for_each_rectangle(const FinishedBox& box, const Visit& visit) const;
+
   std::unique_ptr<BlockMap> map_;
   DType type_;
   bool has_channels_last_;

@@ -41,9 +41,10 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
     }
     depth_ = even_piece(sources, deepest < cell ? deepest : deepest / cell * cell, deepest < cell ? 1 : cell);
     width_ = round_up(even_piece(targets, widest, cell), cell);
-    boxes.cut(points, 32);
+    boxes.cut(points, longest_box_row(op.window));
     blocks = groups * ceil_div(targets, width_);
     parts = ceil_div(sources, depth_);
+    this->fetches_meanwhile = true;
     this->packed_weights = taps * depth_ * width_;
     const int64_t lines = boxes.samples * boxes.down.extent;
     this->offset_count = strip_rows + (is_for_weights ? taps * depth_ + lines : lines * boxes.along.extent + taps);
@@ -108,7 +109,7 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
       }
       T* const out = target.at(0, phase / along.phases, phase % along.phases);
       loops_.multiply({staged.source, staged.weights, out, rows.data(), std::ssize(rows), segments, next - segments,
-                       joined * depth, 1, width, part > 0});
+                       joined * depth, 1, width, part > 0, FetchList::upcoming()});
     }
   }
 
@@ -128,7 +129,8 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
     OffsetPair* const segments = next;
     next = this->list_points(next, box, {0, 1}, depth, boxes.staged_target(staged.target, target_channels(block)));
     loops_.multiply({staged.source, staged.target, staged.weights, staged.offsets, segments - staged.offsets, segments,
-                     next - segments, box.columns.size(), boxes.along.staged_step * depth, width, true});
+                     next - segments, box.columns.size(), boxes.along.staged_step * depth, width, true,
+                     FetchList::upcoming()});
   }
 
  private:

@@ -22,6 +22,9 @@ struct Staged {
   std::array<std::int64_t, 6> offsets_made_for{};  ///< Most boxes can use those of the box before.
 };
 
+/// In points. Square boxes stage the fewest pixels twice, but with channels first a row is all that lies together.
+constexpr std::int64_t longest_box_row(const Window& window) { return window.channels_last ? 32 : 128; }
+
 /// The target's channels are cut into blocks, and the source's channels that a block reads into parts.
 template <class T>
 class ConvolutionMethod {
@@ -57,7 +60,8 @@ class ConvolutionMethod {
   std::int64_t parts = 0;
   std::int64_t packed_weights = 0;  ///< The elements of one part.
   std::int64_t offset_count = 0;
-  bool boxes_outermost = false;  ///< Neighbouring blocks read the same pages, and are best run on a box in turn.
+  bool fetches_meanwhile = false;  ///< The lines of the thread's `FetchList`, which it needs.
+  bool boxes_outermost = false;    ///< Neighbouring blocks read the same pages, and are best run on a box in turn.
 
  protected:
   /// Lists where some points of each row of a box lie in the staged source and in `target`, and gives the list's end.

@@ -28,7 +28,8 @@ class ByStencils final : public ConvolutionMethod<T> {
     }
     const int64_t pixels_in_point = boxes.down.phases * boxes.along.phases * boxes.down.step * boxes.along.step;
     const int64_t pixels = std::min<int64_t>({512 * together, 1024, 2560 * cell / width_});
-    boxes.cut(std::max<int64_t>(pixels / std::min<int64_t>(pixels_in_point, pixels), 16), 32 * together, together);
+    boxes.cut(std::max<int64_t>(pixels / std::min<int64_t>(pixels_in_point, pixels), 16),
+              longest_box_row(op.window) * together, together);
     constexpr int64_t staged_bytes = 96 << 10;
     depth_ = std::clamp<int64_t>(staged_bytes / int64_t{sizeof(T)} / (boxes.source_pixels() * width_), 1, sources);
     this->blocks = ceil_div(groups, block_lanes_);

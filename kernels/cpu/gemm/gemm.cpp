@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 namespace tenon::detail::cpu {
 namespace {
@@ -208,7 +209,8 @@ void GemmRunner<T>::run_blocks(const Gemm<T>& product, const Rectangle& part, co
                        .b = packs_b_ ? panels : product.b.at(k, column),
                        .b_depth_step = packs_b_ ? panel : product.b.row_step,
                        .addend_row_step = addend.row_step,
-                       .out_row_step = product.out.row_step};
+                       .out_row_step = product.out.row_step,
+                       .upcoming = FetchList::upcoming()};
     block.a_strip_step = packs_a_ ? strip_step : strip_rows * block.a_row_step;
     block.b_panel_step = panel * (packs_b_ ? block.depth : 1);
     if (packs_b_) {
@@ -239,8 +241,16 @@ void GemmRunner<T>::run_rows(GemmBlock<T> block, const Rectangle& where, const B
   const int64_t strips = std::max<int64_t>(cached_elements / strip_rows / block.columns, 1);
   block.out = values;
   block.out_row_step = block.columns;
+  // A chain has a list already, which looks further ahead.
+  std::optional<FetchList> operands;
+  if (block.upcoming == nullptr) operands.emplace();
+  block.upcoming = FetchList::upcoming();
   for (int64_t done = 0; done < where.rows; done += block.rows) {
     block.rows = std::min(strips * strip_rows, where.rows - done);
+    if (operands) {
+      operands->clear();
+      sink.list_memory({where.row + done, where.column, block.rows, block.columns}, *operands);
+    }
     loops_->multiply(block);
     sink.take({where.row + done, where.column, block.rows, block.columns}, values, block.columns);
     block.a += strips * block.a_strip_step;

@@ -2,6 +2,7 @@
 
 // GEMM on the CPU, by Tenon's own loops or by OpenBLAS.
 
+#include "kernels/cpu/gemm/fetch_list.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 
 #include <cstdint>
@@ -53,6 +54,8 @@ struct Gemm {
 /// Takes each finished block of a product while it is in cache.
 struct BlockSink {
   virtual void take(const Rectangle& block, const void* values, std::int64_t row_step) const = 0;
+  /// Adds the memory that taking the block will touch.
+  virtual void list_memory(const Rectangle& block, FetchList& list) const = 0;
 
  protected:
   ~BlockSink() = default;

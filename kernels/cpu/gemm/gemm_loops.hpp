@@ -9,6 +9,12 @@ namespace tenon::detail::cpu {
 /// The rows of a product that are kept in registers at once.
 inline constexpr std::int64_t strip_rows = 6;
 
+/// Cache lines that will be needed soon. A product leaves the memory bus idle, and so fetches them meanwhile.
+struct Upcoming {
+  const char* const* next = nullptr;
+  const char* const* end = nullptr;
+};
+
 /// out = a times b, plus the addend if there is one, over operands that fit in the cache. `a` is read as strips of rows
 /// and `b` as panels of columns, which may be packed copies or the matrices themselves. Steps are in elements.
 template <class T>
@@ -27,6 +33,7 @@ struct GemmBlock {
   std::int64_t addend_row_step;
   T* out;
   std::int64_t out_row_step;
+  Upcoming* upcoming;  ///< May be null.
 };
 
 /// The inner loops of matrix products, for one instruction set.

@@ -58,6 +58,9 @@ class Epilogue final : public BlockSink {
   void take(const Rectangle& block, const void* values, int64_t row_step) const override {
     map_.run(arguments_, matrix_, block, values, row_step);
   }
+  void list_memory(const Rectangle& block, FetchList& list) const override {
+    map_.list_memory(arguments_, matrix_, block, list);
+  }
 
  private:
   const BlockMap& map_;

@@ -57,7 +57,18 @@ template <class Terms, class T, int rows, int vectors, bool is_whole>
 #pragma GCC unroll 24
   for (int i = 0; i < rows * vectors; ++i) prefetch(out + i / vectors * out_step + i % vectors * lanes<T>);
   if (block.depth % 2 != 0) add_terms();
-  for (const T *ahead = at.ahead, *end = ahead + block.depth / 2 * 2; ahead != end; ahead += 2) {
+  const T* ahead = at.ahead;
+  const T* const end = ahead + block.depth / 2 * 2;
+  if (Upcoming* const upcoming = rows > 2 ? block.upcoming : nullptr) {
+    const char* const* line = upcoming->next;
+    const std::int64_t count = at_most(upcoming->end - line, block.depth) / 2 * 2;
+    upcoming->next += count;
+    for (const T* const last = ahead + count; ahead != last; ++ahead) {
+      add_terms();
+      prefetch(*line++);
+    }
+  }
+  for (; ahead != end; ahead += 2) {
     add_terms();
     prefetch(ahead);
     add_terms();

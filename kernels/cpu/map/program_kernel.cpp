@@ -104,25 +104,44 @@ class DirectKernel final : public Kernel {
 
 class TiledBlockMap final : public BlockMap {
  public:
-  TiledBlockMap(Op op, TiledProgram program) : op_(std::move(op)), program_(std::move(program)) {}
+  TiledBlockMap(Op op, TiledProgram program) : op_(std::move(op)), program_(std::move(program)) {
+    for (std::size_t i = 1; i < argument_count(op_); ++i) {
+      const Operand& x = operand_at(op_, i);
+      const auto bytes = reach(x.shape, x.strides).size() * static_cast<int64_t>(element_size(x.dtype));
+      const bool is_matrix = x.source == Source::Memory && !x.table && x.strides.back() == 1 && row_step_of(x) != 0;
+      if (is_matrix && bytes >= FetchList::least_operand_bytes) large_operands_.push_back(i);
+    }
+  }
 
   void run(const Word* arguments, int64_t matrix, const Rectangle& block, const void* first,
            int64_t row_step) const override {
-    const std::size_t last = op_.shape.size() - 1;
     std::array<Word, max_operands> moved;
     moved[0] = Word::of(first);
-    for (std::size_t i = 1; i < op_.inputs.size() + op_.outputs.size(); ++i) {
-      const Operand& operand = operand_at(op_, i);
-      const Strides& strides = operand.strides;
-      moved[i] = advanced(arguments[i], operand,
-                          offset_at(matrix, op_.shape, strides, last - 1) + block.row * strides[last - 1] +
-                              block.column * strides[last]);
-    }
+    for (std::size_t i = 1; i < op_.inputs.size() + op_.outputs.size(); ++i)
+      moved[i] = corner(arguments, i, matrix, block);
     TileWorker(program_, moved.data()).run_block(block.rows, block.columns, row_step);
   }
 
+  void list_memory(const Word* arguments, int64_t matrix, const Rectangle& block, FetchList& list) const override {
+    for (const std::size_t i : large_operands_) {
+      const Operand& operand = operand_at(op_, i);
+      const auto size = static_cast<int64_t>(element_size(operand.dtype));
+      list.add(corner(arguments, i, matrix, block).integer, block.columns * size, block.rows,
+               row_step_of(operand) * size);
+    }
+  }
+
  private:
+  static int64_t row_step_of(const Operand& operand) { return operand.strides[operand.strides.size() - 2]; }
+
+  Word corner(const Word* arguments, std::size_t position, int64_t matrix, const Rectangle& block) const {
+    const Operand& x = operand_at(op_, position);
+    const int64_t start = offset_at(matrix, op_.shape, x.strides, op_.shape.size() - 2);
+    return advanced(arguments[position], x, start + block.row * row_step_of(x) + block.column * x.strides.back());
+  }
+
   Op op_;
+  std::vector<std::size_t> large_operands_;
   TiledProgram program_;
 };
 
@@ -134,8 +153,11 @@ Loops loop_over(const Op& op, std::size_t axis) {
   return loop;
 }
 
-/// Rows that are shorter than a vector are better laid side by side, in its lanes.
-bool has_short_rows(const LoopNest& nest) {
+/// Rows that are shorter than a vector, and lie along memory in no operand, are better laid side by side in its lanes.
+bool has_scattered_short_rows(const LoopNest& nest) {
+  for (std::size_t i = 0; i < nest.rows.strides.size(); ++i) {
+    if (nest.columns.strides[i].back() == 1 && nest.rows.strides[i].back() == nest.columns.sizes.back()) return false;
+  }
   const Shape& loops = nest.rows.sizes;
   return nest.columns.sizes.back() < 16 && loops.back() * (loops.size() > 1 ? loops[loops.size() - 2] : 1) >= 16;
 }
@@ -148,7 +170,7 @@ Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interl
     const Schedule schedule(op, nest, keep_elements);
     TileCode code(op, nest, schedule, fills_tiles_by_one_row(nest));
     if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
-    Tiling tiling(nest, code, op.kind == OpKind::Map, fold);
+    Tiling tiling(nest, code, op.kind == OpKind::Map ? Extents::Map : Extents::Rows, fold);
     const int64_t carried_bytes = tiling.carried_bytes * tiling.sweep_tiles;
     if (carried_bytes > (tiling.parts == 1 ? most_carried_bytes : 0)) continue;
     if (tiling.rows % fold.size != 0) break;
@@ -170,7 +192,8 @@ std::string refusal_of_program(const Op& op) {
 
 Prepared prepare_program(const Op& op) {
   if (std::string reason = refusal_of_program(op); !reason.empty()) return {.refusal = std::move(reason)};
-  LoopNest nest(op);
+  // A reduction reads more than it writes.
+  LoopNest nest(op, op.kind == OpKind::Reduce);
   if (op.kind == OpKind::Map) {
     nest.columns = nest.rows.split_innermost();
   } else if ((nest.rows_adjacent ? nest.rows : nest.columns).sizes.size() > 1) {
@@ -180,7 +203,7 @@ Prepared prepare_program(const Op& op) {
     if (prepared.kernel) return prepared;
   }
   const int64_t interleaved = lengthen_rows(nest);
-  if (op.kind != OpKind::Map && has_short_rows(nest)) nest.rows_adjacent = true;
+  if (op.kind != OpKind::Map && has_scattered_short_rows(nest)) nest.rows_adjacent = true;
   return prepare_tiles(op, std::move(nest), {}, interleaved);
 }
 
@@ -189,7 +212,7 @@ std::unique_ptr<BlockMap> prepare_block_map(const Op& op) {
   nest.rows = loop_over(op, op.shape.size() - 2);
   nest.columns = loop_over(op, op.shape.size() - 1);
   TileCode code(op, nest, Schedule(op, nest, true), false);
-  Tiling tiling(nest, code, false);
+  Tiling tiling(nest, code, Extents::Block);
   plan_prefetches(code, nest, tiling, 1);
   return std::make_unique<TiledBlockMap>(op,
                                          TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});

@@ -16,6 +16,9 @@ struct BlockMap {
   /// The rectangle's values of the first operand lie at `first`, in rows `row_step` apart; its argument is ignored.
   virtual void run(const Word* arguments, std::int64_t matrix, const Rectangle& block, const void* first,
                    std::int64_t row_step) const = 0;
+  /// Adds the rectangle of each large operand but the first.
+  virtual void list_memory(const Word* arguments, std::int64_t matrix, const Rectangle& block,
+                           FetchList& list) const = 0;
 };
 
 std::unique_ptr<BlockMap> prepare_block_map(const Op& op);

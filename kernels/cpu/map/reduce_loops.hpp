@@ -2,7 +2,7 @@
 
 // Folds of a tile into a total for each row. Included by vector_loops.cpp alone; see half.hpp for why all is static.
 
-#include "kernels/cpu/simd/simd.hpp"
+#include "kernels/cpu/map/move_loops.hpp"
 
 namespace tenon::detail::cpu {
 
@@ -25,34 +25,6 @@ static inline auto fold_vectors(std::int64_t count, const Load& load) {
   }
   for (; done < count; ++done) total = fold(total, load(done));
   return total;
-}
-
-/// Each row is contiguous in the tile. Floats become doubles after two roundings, or one in 16-byte vectors.
-template <class T, auto fold>
-static void reduce_along(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
-  const std::int64_t vectors = columns / lanes<T>;
-  const auto is_in_tail = lane_numbers<T>() >= static_cast<T>(lanes<T> - columns % lanes<T>);
-  const auto widened = [](Vector<T> x) {
-    return sizeof(T) == 4 ? fold(as_doubles(x, 0), as_doubles(x, lanes<double>)) : as_doubles(x, 0);
-  };
-  auto* total = static_cast<double*>(totals);
-  for (const T* values = static_cast<const T*>(tile); rows > 0; --rows, ++total, values += columns) {
-    if (vectors == 0) {
-      for (std::int64_t i = 0; i < columns; ++i) *total = fold(*total, double{values[i]});
-      continue;
-    }
-    const auto at = [&](std::int64_t i) { return load_vector(values + i * lanes<T>); };
-    std::int64_t done = (vectors - 1) % 4 + 1;
-    Vector<T> head = fold_vectors<fold>(done, at);
-    if (columns % lanes<T> != 0) head = is_in_tail ? fold(head, load_vector(values + columns - lanes<T>)) : head;
-    Vector<double> wide = widened(head);
-    for (; done < vectors; done += 4) {
-      const Vector<T> first = fold(at(done), at(done + 1));
-      const Vector<T> second = fold(at(done + 2), at(done + 3));
-      wide = fold(wide, vector_bytes > 16 ? widened(fold(first, second)) : fold(widened(first), widened(second)));
-    }
-    *total = fold(*total, fold_lanes<double>(wide, fold));
-  }
 }
 
 /// Each column is contiguous in the tile.
@@ -84,6 +56,64 @@ static void reduce_across(void* totals, const void* tile, std::int64_t rows, std
     for (; row + lanes<T> <= rows; row += lanes<T>) fold_rows(row, values, count, lanes<T>);
     if (row < rows) fold_rows(row, values, count, static_cast<int>(rows - row));
   }
+}
+
+/// For rows of a vector or more. Floats become doubles after two roundings, or one in 16-byte vectors.
+template <class T, auto fold>
+static void reduce_long_rows(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
+  const std::int64_t vectors = columns / lanes<T>;
+  const auto is_in_tail = lane_numbers<T>() >= static_cast<T>(lanes<T> - columns % lanes<T>);
+  const auto widened = [](Vector<T> x) {
+    return sizeof(T) == 4 ? fold(as_doubles(x, 0), as_doubles(x, lanes<double>)) : as_doubles(x, 0);
+  };
+  auto* total = static_cast<double*>(totals);
+  for (const T* values = static_cast<const T*>(tile); rows > 0; --rows, ++total, values += columns) {
+    const auto at = [&](std::int64_t i) { return load_vector(values + i * lanes<T>); };
+    std::int64_t done = (vectors - 1) % 4 + 1;
+    Vector<T> head = fold_vectors<fold>(done, at);
+    if (columns % lanes<T> != 0) head = is_in_tail ? fold(head, load_vector(values + columns - lanes<T>)) : head;
+    Vector<double> wide = widened(head);
+    for (; done < vectors; done += 4) {
+      const Vector<T> first = fold(at(done), at(done + 1));
+      const Vector<T> second = fold(at(done + 2), at(done + 3));
+      wide = fold(wide, vector_bytes > 16 ? widened(fold(first, second)) : fold(widened(first), widened(second)));
+    }
+    *total = fold(*total, fold_lanes<double>(wide, fold));
+  }
+}
+
+template <int first, class V, int... lane>
+static inline V every_other_lane(V a, V b, std::integer_sequence<int, lane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, (first + 2 * lane)...);
+}
+
+/// Folds neighbours into `count` results. `to` may be `from`.
+template <class T, auto fold>
+static void fold_pairs(T* to, const T* from, std::int64_t count) {
+  const auto folded = [](Vector<T> a, Vector<T> b) {
+    constexpr auto all = std::make_integer_sequence<int, lanes<T>>();
+    return fold(every_other_lane<0>(a, b, all), every_other_lane<1>(a, b, all));
+  };
+  for (; count >= lanes<T>; count -= lanes<T>, to += lanes<T>, from += 2 * lanes<T>) {
+    store_vector(to, folded(load_vector(from), load_vector(from + lanes<T>)));
+  }
+  if (count == 0) return;
+  const int low = lanes_within<T>(2 * count);
+  store_vector(to, folded(load_some(from, low), load_first(from + low, static_cast<int>(2 * count) - low)));
+}
+
+/// Each row is contiguous in the tile. Short ones are folded side by side: in pairs while their length is even, and
+/// then transposed.
+template <class T, auto fold>
+static void reduce_along(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
+  if (columns > 4 * lanes<T>) return reduce_long_rows<T, fold>(totals, tile, rows, columns);
+  alignas(64) T halved[largest_tile / 2 + lanes<T>];
+  for (; columns % 2 == 0; tile = halved)
+    fold_pairs<T, fold>(halved, static_cast<const T*>(tile), rows * (columns /= 2));
+  if (columns >= lanes<T>) return reduce_long_rows<T, fold>(totals, tile, rows, columns);
+  alignas(64) T transposed[largest_tile];
+  if (columns > 1) load_reals<T>(transposed, tile, {columns, 1, rows, columns});
+  reduce_across<T, fold>(totals, columns > 1 ? transposed : tile, rows, columns);
 }
 
 static inline void moments_along(double* sums, double* squares, const float* tile, const double* origins,

@@ -90,8 +90,9 @@ inline void TileWorker::run_tile(const TileSweep& sweep) {
 void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step) {
   row_steps_[0] = first_row_step;
   const TileSweep& sweep = program_.code.sweeps[0];
-  for (int64_t row = 0; row < rows; row += tiling_.rows) {
-    rows_ = std::min(tiling_.rows, rows - row);
+  const int64_t height = std::clamp(tiling_.rows * tiling_.columns / columns, tiling_.rows, tiling_.most_rows);
+  for (int64_t row = 0; row < rows; row += height) {
+    rows_ = std::min(height, rows - row);
     for (std::size_t i = 0; i < operands_; ++i) row_offsets_[i] = row * row_steps_[i];
     begin_sweep(sweep);
     for (int64_t column = 0; column < columns; column += tiling_.columns) {

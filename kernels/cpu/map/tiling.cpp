@@ -92,11 +92,11 @@ int64_t lengthen_rows(LoopNest& nest) {
   return shorter;
 }
 
-Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep, RowFold row_fold) : fold(row_fold) {
+Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowFold row_fold) : fold(row_fold) {
   const bool rereads = code.sweeps.size() > 1;
   const bool is_crossed = has_crossed_operand(nest);
   // Past the caches a transposing map waits for memory, and larger tiles give it longer runs.
-  const bool is_deep = may_be_deep && is_crossed && nest.rows.sizes.back() > largest_tile / line_elements &&
+  const bool is_deep = extents == Extents::Map && is_crossed && nest.rows.sizes.back() > largest_tile / line_elements &&
                        nest.rows.count() * nest.columns.count() > 1 << 20;
   const int64_t capacity = tile_capacity(code, is_deep ? largest_deep_tile : largest_tile);
   const int64_t height = nest.rows.sizes.back();
@@ -127,6 +127,7 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep, Row
       row_groups = row_groups / loops[loops.size() - 2] * row_tiles;
     }
   }
+  most_rows = extents == Extents::Block ? std::max(rows, std::min(height, rows * columns / line_elements)) : rows;
   sweep_tiles = nest.columns.count() / width * column_tiles;
   constexpr int64_t plenty = 64;
   // Parts lose what one sweep leaves in cache for the next, which is worth it sooner when the groups are few.
@@ -138,7 +139,7 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep, Row
   std::vector<std::size_t> slot_offsets;
   for (std::size_t slot = 0; slot < code.slot_bytes.size(); ++slot) {
     const Level level = code.slot_levels[slot];
-    const int64_t count = level == Level::Uniform ? 1 : rows * (level == Level::Row ? 1 : columns);
+    const int64_t count = level == Level::Uniform ? 1 : (level == Level::Row ? most_rows : rows * columns);
     slot_offsets.push_back(used);
     used += round_up(count * code.slot_bytes[slot], slot_alignment(code));
   }

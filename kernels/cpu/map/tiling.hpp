@@ -8,8 +8,6 @@ namespace tenon::detail::cpu {
 
 /// On the stack, so that a launch allocates nothing.
 inline constexpr std::int64_t tile_scratch_bytes = 96 << 10;
-/// In elements, except for transposing maps.
-inline constexpr std::int64_t largest_tile = 1024;
 
 /// A short loop, such as over a group's channels with channels last, that runs as part of the innermost loop of the
 /// rows although some operands have one element for all of it.
@@ -27,15 +25,22 @@ bool fills_tiles_by_one_row(const LoopNest& nest);
 /// If the innermost loop of the rows cannot fill a tile, exchanges it with a longer one. Gives its size, or else 1.
 std::int64_t lengthen_rows(LoopNest& nest);
 
+/// What a program runs over in one go.
+enum class Extents : std::uint8_t {
+  Map,    ///< All its points.
+  Block,  ///< Some rectangle of a map's points.
+  Rows,   ///< All its rows, which it reduces.
+};
+
 /// How the loops are cut into tiles, and the tiles into items that threads share.
 struct Tiling {
-  /// Only a map that runs over all its rows at once `may_be_deep`.
-  Tiling(const LoopNest& nest, const TileCode& code, bool may_be_deep, RowFold row_fold = {});
+  Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowFold row_fold = {});
 
   RowFold fold;
   std::int64_t interleaved = 1;  ///< From `lengthen_rows`. Groups go through that loop first, as memory does.
   std::int64_t rows = 1;
   std::int64_t columns = 1;
+  std::int64_t most_rows = 1;  ///< In a tile of a narrow block.
   /// If it is above 1, the rows are all those of their innermost loop, for so many turns of the loop around it.
   std::int64_t planes = 1;
   std::int64_t row_tiles = 1;     ///< Along the innermost loop of the rows, or that of the planes.

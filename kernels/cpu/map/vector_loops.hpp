@@ -8,6 +8,9 @@
 
 namespace tenon::detail::cpu {
 
+/// In elements, except for transposing maps.
+inline constexpr std::int64_t largest_tile = 1024;
+
 /// A rectangle of strided memory. In a tile it is packed densely, with `inner` running fastest.
 struct Patch {
   std::int64_t outer;
