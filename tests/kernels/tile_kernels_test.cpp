@@ -241,8 +241,25 @@ TENON_TEST(cpu_tiles, pools_agree_in_both_formats_on_any_number_of_threads) {
     const auto is_same = [](const Tensor& a, const Tensor& b) { return allclose(a, b, {0, 0, true}); };
     const auto expected = results_on(1, contiguous_format);
     BOOST_CHECK(std::ranges::equal(results_on(3, contiguous_format), expected, is_same));
-    with_each_instruction_set([&] { BOOST_CHECK(std::ranges::equal(results_on(3, channels_last), expected, is_same)); });
+    with_each_instruction_set(
+        [&] { BOOST_CHECK(std::ranges::equal(results_on(3, channels_last), expected, is_same)); });
   }
+}
+
+TENON_TEST(cpu_tiles, half_pools_round_once_what_float32_gives) {
+  DeviceSession session("cpu");
+  const ScopedThreadCount threads(3);
+  for (const MemoryFormat format : {contiguous_format, channels_last}) {
+    const Tensor images = randn({3, 19, 40, 41}).to(bfloat16).to(format);
+    const auto results_in = [&](DType dtype) {
+      const Tensor x = images.to(dtype).detach().requires_grad_();
+      const Tensor largest = max_pool2d(x, 3, {.stride = 1});
+      return std::array{largest, avg_pool2d(x, 3), grad(largest, {x}, {.grad_outputs = {largest.detach()}})[0]};
+    };
+    const auto is_rounded = [](const Tensor& half, const Tensor& wide) { return equal(half, wide.to(bfloat16)); };
+    BOOST_CHECK(std::ranges::equal(results_in(bfloat16), results_in(float32), is_rounded));
+  }
+  BOOST_CHECK_EQUAL(session.report().decompositions, 0U);
 }
 
 TENON_TEST(cpu_tiles, running_statistics_move_once_though_a_batch_is_swept_in_parts) {

@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/memory.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/ir/windows.hpp"
@@ -98,7 +99,8 @@ class PoolingKernel final : public Kernel {
     for (int64_t column = 0, count = 0; column < layout_.result_width; column += count) {
       const Extent columns = taps_inside(across, column, layout_.width);
       count = columns.size() == across.size ? reached_.back().end - column : 1;
-      const int64_t pixel = first_pixel(plane, tap_position(window_.down, row, rows.begin)) + tap_position(across, column, columns.begin) * lanes();
+      const int64_t pixel = first_pixel(plane, tap_position(window_.down, row, rows.begin)) +
+                            tap_position(across, column, columns.begin) * lanes();
       const int64_t result = first_result(plane, row) + column * lanes();
       loop({.count = count,
             .channels = lanes(),
@@ -132,13 +134,11 @@ class PoolingKernel final : public Kernel {
         corner += window_.along.stride;
       }
     } else if (is_gradient) {
-      visit_row(plane, row, {0, layout_.result_width}, [=](int64_t result, int64_t pixel, Tap tap) {
-        out[pixel] += counted(in[result], result, tap);
-      });
+      visit_row(plane, row, {0, layout_.result_width},
+                [=](int64_t result, int64_t pixel, Tap tap) { out[pixel] += counted(in[result], result, tap); });
     } else {
-      visit_row(plane, row, {0, layout_.result_width}, [=](int64_t result, int64_t pixel, Tap tap) {
-        out[result] += counted(in[pixel], result, tap);
-      });
+      visit_row(plane, row, {0, layout_.result_width},
+                [=](int64_t result, int64_t pixel, Tap tap) { out[result] += counted(in[pixel], result, tap); });
     }
   }
 
@@ -224,10 +224,58 @@ Prepared prepare_pooling_of(const Op& op) {
   return {.kernel = std::make_shared<PoolingKernel<T, Tap>>(op)};
 }
 
+/// Pools one sample at a time in float32.
+class HalfPoolingKernel final : public Kernel {
+ public:
+  explicit HalfPoolingKernel(const Op& op) : op_(op) {
+    Op one = op;
+    for (std::vector<Operand>* side : {&one.inputs, &one.outputs}) {
+      for (Operand& operand : *side) operand.shape[0] = 1;
+      side->front().dtype = float32;
+    }
+    sample_ = prepare_pooling(one);
+    counts_ = {element_count(one.inputs[0].shape), element_count(one.outputs[0].shape)};
+  }
+
+  int64_t scratch_elements() const { return counts_[0] + counts_[1]; }
+
+  void run(const Word* arguments, void* /*workspace*/) const override {
+    const std::size_t output = op_.inputs.size();
+    parallel_for(op_.shape[0], 4 * scratch_elements(), [&](int64_t begin, int64_t end) {
+      auto* const in = static_cast<float*>(thread_scratch(ScratchUse::Kernel, scratch_elements() * sizeof(float)));
+      float* const out = in + counts_[0];
+      for (int64_t sample = begin; sample < end; ++sample) {
+        std::array<Word, 3> words{};
+        for (std::size_t i = 0; i < argument_count(op_); ++i) {
+          const Operand& operand = operand_at(op_, i);
+          words[i] = advanced(arguments[i], operand, sample * (element_count(operand.shape) / op_.shape[0]));
+        }
+        widen_({in, 0, 1}, {std::exchange(words[0], Word::of(in)).pointer(), 0, 1}, 1, counts_[0]);
+        void* const results = std::exchange(words[output], Word::of(out)).pointer();
+        cpu::run(sample_, words.data(), nullptr);
+        narrow_({results, 0, 1}, {out, 0, 1}, 1, counts_[1]);
+      }
+    });
+  }
+
+ private:
+  Op op_;
+  MatrixCopy widen_ = matrix_loops(op_.inputs[0].dtype).widen;
+  MatrixCopy narrow_ = matrix_loops(op_.outputs[0].dtype).narrow;
+  Prepared sample_;
+  std::array<int64_t, 2> counts_{};  ///< Of a sample's input and output.
+};
+
 }  // namespace
 
 Prepared prepare_pooling(const Op& op) {
   const DType dtype = op.inputs[0].dtype;
+  const auto is_narrow = [](DType type) { return is_half(type) || type == float32; };
+  if (is_narrow(dtype) && is_narrow(op.outputs[0].dtype) && (dtype != float32 || op.outputs[0].dtype != float32)) {
+    const auto kernel = std::make_shared<HalfPoolingKernel>(op);
+    if (kernel->scratch_elements() <= 1 << 22) return {kernel};
+    return {.refusal = "each thread would keep a large copy of a sample"};
+  }
   if ((dtype != float32 && dtype != float64) || op.outputs[0].dtype != dtype) {
     return {.refusal = text("no pooling from {} to {}", dtype, op.outputs[0].dtype)};
   }
