@@ -191,7 +191,7 @@ Json Archive::model() const {
   const std::int64_t schema = integer_of(model.at("schema_version").at("major"));
   if (schema != known_schema) {
     file().refuse(
-        "has the {} schema {}, of PyTorch {}, and Tenon reads schema {}; {}export it with PyTorch 2.9 to 2.13",
+        "has the {} schema {}, of PyTorch {}, and Tenon reads schema {}; {}export it with PyTorch 2.9 to 2.16",
         schema > known_schema ? "newer" : "older", schema, excerpt(model.value("torch_version", "?")), known_schema,
         schema > known_schema ? "upgrade Tenon, or " : "");
   }

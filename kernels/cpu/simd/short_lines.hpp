@@ -48,7 +48,7 @@ class ShortLines {
   void store([[maybe_unused]] T* memory, [[maybe_unused]] const T* tile, [[maybe_unused]] std::int64_t lines) const {
 #if defined(__AVX512F__)
     const auto first_words = [](int count) { return static_cast<__mmask16>((1U << count * words) - 1); };
-    const Words bits = lane_numbers<std::int32_t>() < together_ * length_ * words ? 1 << (order_ & 15) : Words{};
+    const Words bits = (lane_numbers<std::int32_t>() < together_ * length_ * words) & (repeated(1) << (order_ & 15));
     const auto places = static_cast<__mmask16>(fold_lanes<std::int32_t>(bits, [](Words a, Words b) { return a | b; }));
     for (std::int64_t line = 0; line < lines; line += together_) {
       const int count = lines - line < together_ ? static_cast<int>(lines - line) : together_;
