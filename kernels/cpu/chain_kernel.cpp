@@ -31,16 +31,17 @@ struct ChainArgument {
   int dense_link = -1;  ///< Of a matrix in memory whose rows follow each other.
 };
 
+/// A matrix that a product fetches for the members after it.
+struct ChainFetch {
+  ChainArgument argument;
+  bool is_of_next_block;
+};
+
 struct ChainCallee {
   Prepared kernel;
   std::vector<ChainArgument> arguments;
   bool multiplies = false;
-  /// The matrices in memory that no earlier member touches, of the members after this one up to the next product.
-  struct Fetch {
-    ChainArgument argument;
-    bool is_of_next_block;
-  };
-  std::vector<Fetch> fetches{};
+  std::vector<ChainFetch> fetches{};
 };
 
 class ChainKernel final : public Kernel {
@@ -108,6 +109,7 @@ class ChainKernel final : public Kernel {
     }
   }
 
+  /// Each product takes the matrices that the members up to the next product are the first to touch.
   void plan_fetches() {
     std::vector<std::vector<ChainArgument>> firsts;
     std::set<int> seen;
