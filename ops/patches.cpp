@@ -191,7 +191,8 @@ Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bia
 Tensor unfold(const Tensor& x, const PerAxis& kernel_size, const FoldOptions& options) {
   const ImageBatch batch("unfold", x, 2);
   const PatchLayout layout("unfold", batch.images.shape(), kernel_size, options);
-  const Tensor patches = as_contiguous(pad(batch.images, layout.widths(1))).as_strided(layout.region.shape, layout.region.strides);
+  const Tensor patches =
+      as_contiguous(pad(batch.images, layout.widths(1))).as_strided(layout.region.shape, layout.region.strides);
   const Tensor columns = reshaped(patches, layout.columns);
   return batch.restored(view_of(columns).storage == view_of(patches).storage ? as_contiguous(cloned(columns))
                                                                              : columns);

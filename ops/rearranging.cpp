@@ -100,7 +100,8 @@ Tensor extended(const Tensor& x, std::int64_t axis, std::int64_t before, std::in
 Tensor rolled(const Tensor& x, std::int64_t shift, std::int64_t axis) {
   const std::int64_t size = x.size(axis);
   const std::int64_t cut = size == 0 ? 0 : (size - shift % size) % size;
-  return joined("roll", {x.slice(axis, cut), x.slice(axis, 0, cut)}, checked_axis("roll", axis, x.shape()), x.dtype(), format_of(x));
+  return joined("roll", {x.slice(axis, cut), x.slice(axis, 0, cut)}, checked_axis("roll", axis, x.shape()), x.dtype(),
+                format_of(x));
 }
 
 }  // namespace

@@ -70,15 +70,17 @@ template <Fold fold>
 Tensor extreme_values(const Tensor& x, const ScatterOperands& scatter, const Tensor& counts_self, OpKind kind) {
   const Route route({&view_of(x), &view_of(scatter.index), &view_of(scatter.source)});
   const View out = route.allocate(x.shape(), x.dtype());
-  const Launch launch{{kind, reducing_op, scatter.index.shape(), nullptr, backend::IndexingAttributes{static_cast<int>(scatter.axis)}},
-                      {&view_of(scatter.source), &view_of(scatter.index)},
-                      {&out}};
+  const Launch launch{
+      {kind, reducing_op, scatter.index.shape(), nullptr, backend::IndexingAttributes{static_cast<int>(scatter.axis)}},
+      {&view_of(scatter.source), &view_of(scatter.index)},
+      {&out}};
   if (!has_kernel(route.session(), launch)) {
     const Tensor folded = folded_by_place<fold>(x, scatter);
     return where(counts_self, fold(folded, x), folded);
   }
   const bool is_max = kind == OpKind::ScatterMax;
-  const Scalar loser = x.is_floating_point() ? Scalar(is_max ? -HUGE_VAL : HUGE_VAL) : Scalar(is_max ? INT64_MIN : INT64_MAX);
+  const Scalar loser =
+      x.is_floating_point() ? Scalar(is_max ? -HUGE_VAL : HUGE_VAL) : Scalar(is_max ? INT64_MIN : INT64_MAX);
   route.run(copy_launch(out, view_of(where(counts_self, x, loser)), reducing_op));
   route.run(launch);
   return make_tensor(out);
@@ -94,7 +96,8 @@ Tensor extremes_by_place(const Tensor& x, const ScatterOperands& scatter, const 
   const Tensor total =
       scattered_sum(reducing_op, x.shape(), scatter.axis, scatter.index, where(wins, scatter.source, 0)) +
       where(self_wins, x, 0);
-  return with_derivatives_of(extremes, total / (scattered_counts(x.shape(), scatter.axis, scatter.index, wins) + self_wins));
+  return with_derivatives_of(extremes,
+                             total / (scattered_counts(x.shape(), scatter.axis, scatter.index, wins) + self_wins));
 }
 
 Tensor reduced_by_place(const Tensor& x, const ScatterOperands& scatter, ScatterReduction reduction,

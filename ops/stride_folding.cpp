@@ -37,7 +37,8 @@ Tensor StrideFolding::images(const Tensor& given) const {
   });
   const WindowAxis& along = given_.along;
   const std::int64_t after = row_length() - along.padding - images_[3];
-  const Tensor rows = as_contiguous(pad(given.detach().permute({0, 2, 3, 1}), {0, channels_ - images_[1], along.padding, after}));
+  const Tensor rows =
+      as_contiguous(pad(given.detach().permute({0, 2, 3, 1}), {0, channels_ - images_[1], along.padding, after}));
   View overlapping = view_of(rows);
   overlapping.shape = {images_[0], images_[2], windows_, width_};
   overlapping.strides[2] = along.stride * channels_;

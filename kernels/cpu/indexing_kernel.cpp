@@ -148,7 +148,8 @@ class IndexingKernel final : public Kernel {
     const auto is_taken = [=](int64_t index) { return index >= taken.begin && index < taken.end; };
     for (; count > 0; --count, line.source += steps[0], line.indices += steps[1], line.out += steps[2]) {
       if (count > lead && fetched > 0 && is_taken(line.indices[lead * steps[1]])) {
-        const T* const row = (gathers ? line.source : line.out) + lead * steps[indexed] + line.indices[lead * steps[1]] * stride;
+        const T* const row =
+            (gathers ? line.source : line.out) + lead * steps[indexed] + line.indices[lead * steps[1]] * stride;
         for (int64_t i = 0; i < fetched; i += 64 / sizeof(T)) __builtin_prefetch(row + i);
       }
       if (!is_taken(*line.indices)) continue;

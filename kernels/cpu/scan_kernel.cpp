@@ -35,7 +35,8 @@ class ScanKernel final : public Kernel {
   /// Its one total stays in a register.
   void scan_line(const T* terms, T* sums) const {
     Total total = 0;
-    for (int64_t i = 0, length = length_; i < length; ++i) sums[i] = static_cast<T>(total += static_cast<Total>(terms[i]));
+    for (int64_t i = 0, length = length_; i < length; ++i)
+      sums[i] = static_cast<T>(total += static_cast<Total>(terms[i]));
   }
 
   void scan_strip(const T* terms, T* sums, int64_t count) const {

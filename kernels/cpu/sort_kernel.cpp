@@ -26,7 +26,8 @@ void sort_by_ranks(std::span<uint64_t> words, uint64_t* spare) {
   }
 }
 
-/// Stably, by `bits` bits from `lowest` up, in digits of at most `widest`. Not inlined, so that its counts leave the stack again.
+/// Stably, by `bits` bits from `lowest` up, in digits of at most `widest`. Not inlined, so that its counts leave the
+/// stack again.
 template <int widest>
 [[gnu::noinline]] void sort_by_digits(std::span<uint64_t> words, uint64_t* spare, int lowest, int bits) {
   constexpr int most_digits = (most_key_bits + widest - 1) / widest;
@@ -74,7 +75,8 @@ class SortedRow {
     Key* const least = new (spare_) Key[groups];
     for (int64_t i = 0; i < groups; ++i) least[i] = key(i);
     for (int64_t first = groups; first < length_; first += groups) {
-      for (int64_t i = 0, end = std::min(groups, length_ - first); i < end; ++i) least[i] = std::min(least[i], key(first + i));
+      for (int64_t i = 0, end = std::min(groups, length_ - first); i < end; ++i)
+        least[i] = std::min(least[i], key(first + i));
     }
     std::nth_element(least, least + count - 1, least + groups);
     const Key bound = least[count - 1];

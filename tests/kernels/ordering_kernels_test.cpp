@@ -14,7 +14,8 @@ std::vector<int64_t> stable_order(const std::vector<T>& keys, bool descending) {
   const auto below = [](T a, T b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
   std::vector<int64_t> order(keys.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return descending ? below(keys[b], keys[a]) : below(keys[a], keys[b]); });
+  std::ranges::stable_sort(
+      order, [&](int64_t a, int64_t b) { return descending ? below(keys[b], keys[a]) : below(keys[a], keys[b]); });
   return order;
 }
 
@@ -25,7 +26,8 @@ void check_orders(const Tensor& row) {
     BOOST_CHECK(argsort(row, 0, {descending}).to_vector<int64_t>() == expected);
     for (const int64_t k : {1, 5, 16, 100}) {
       if (k > row.numel()) break;
-      BOOST_CHECK(topk(row, k, 0, {descending}).indices.to_vector<int64_t>() == std::vector(expected.begin(), expected.begin() + k));
+      BOOST_CHECK(topk(row, k, 0, {descending}).indices.to_vector<int64_t>() ==
+                  std::vector(expected.begin(), expected.begin() + k));
     }
   }
 }
@@ -40,7 +42,8 @@ TENON_TEST(cpu_ordering, rows_of_any_length_and_range_sort_stably) {
     const Tensor mixed = where(rand({length}) < 0.3, odd_ones[randint(8, {length})], spread);
     // With an outlier, these differ only in bits that the first round drops.
     const Tensor close = where(arange(length) == 3, -1e300, 1 + floor(spread * 50) * 0x1p-50);
-    for (const Tensor& row : {spread, mixed, close, floor(spread * 2), sort(spread).values, zeros({length}, {float64})}) {
+    for (const Tensor& row :
+         {spread, mixed, close, floor(spread * 2), sort(spread).values, zeros({length}, {float64})}) {
       check_orders<double>(row);
       check_orders<float>(row.to(float32));
     }
@@ -55,7 +58,8 @@ TENON_TEST(cpu_ordering, threads_sort_many_rows_as_one_does) {
   const ScopedThreadCount threads(3);
   const Tensor all = argsort(rows, 1, {.descending = true});
   BOOST_CHECK(are_identical(topk(rows, 9, 1).indices, all.narrow(1, 0, 9)));
-  for (const int row : {0, 77, 149}) BOOST_CHECK(all[row].to_vector<int64_t>() == stable_order(rows[row].to_vector<float>(), true));
+  for (const int row : {0, 77, 149})
+    BOOST_CHECK(all[row].to_vector<int64_t>() == stable_order(rows[row].to_vector<float>(), true));
 }
 
 TENON_TEST(cpu_ordering, extremes_are_scattered_by_a_kernel) {

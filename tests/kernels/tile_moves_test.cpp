@@ -14,7 +14,8 @@ Line elements_of(const Tensor& x) {
   Line values(x.numel());
   for (int64_t i = 0; i < x.numel(); ++i) {
     int64_t offset = 0;
-    for (int64_t axis = x.dim() - 1, rest = i; axis >= 0; rest /= x.size(axis--)) offset += rest % x.size(axis) * x.strides()[axis];
+    for (int64_t axis = x.dim() - 1, rest = i; axis >= 0; rest /= x.size(axis--))
+      offset += rest % x.size(axis) * x.strides()[axis];
     values[i] = x.dtype() == float32 ? x.data_ptr<float>()[offset] : x.data_ptr<double>()[offset];
   }
   return values;
@@ -51,7 +52,9 @@ TENON_TEST(cpu_moves, maps_and_sums_reach_exactly_their_operands) {
       const Tensor b = in_some_layout(shape, dtype, true, random);
       const Tensor out = in_some_layout(shape, dtype, false, random);
       BOOST_TEST_INFO_SCOPE(dtype << shape << a.strides() << b.strides() << out.strides());
-      const Tensor memory = out.as_strided({(shape[0] - 1) * out.strides()[0] + (shape[1] - 1) * out.strides()[1] + (shape[2] - 1) * out.strides()[2] + 1}, {1});
+      const Tensor memory = out.as_strided({(shape[0] - 1) * out.strides()[0] + (shape[1] - 1) * out.strides()[1] +
+                                            (shape[2] - 1) * out.strides()[2] + 1},
+                                           {1});
       memory.fill_(1);
       out.addcmul_(a, b);
       const Array products = zipped(Array{shape, elements_of(a)}, Array{shape, elements_of(b)}, std::multiplies<>());

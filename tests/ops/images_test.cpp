@@ -205,7 +205,8 @@ TENON_BACKEND_TEST(image_ops, results_keep_the_memory_format) {
           max_pool2d(x, 2), avg_pool2d(x, 2, {.ceil_mode = true}), adaptive_avg_pool2d(x, 2),
           interpolate(x, {.scale_factor = 2}), interpolate(x, {.size = 7, .mode = InterpolateMode::Bilinear}),
           batch_norm(x, {}, {}, {.training = true}), group_norm(x, 2), relu(x), cat({x, x}, 1), x.clone(),
-          zeros_like(x), pad(x, {1, 2}), pad(x, {1, 2, 2, 0}, {PadMode::Reflect}), flip(x, 3), roll(x, {1, 2}, {2, 3})}) {
+          zeros_like(x), pad(x, {1, 2}), pad(x, {1, 2, 2, 0}, {PadMode::Reflect}), flip(x, 3),
+          roll(x, {1, 2}, {2, 3})}) {
       BOOST_CHECK_MESSAGE(y.is_contiguous(format), y.shape() << " has strides " << y.strides());
     }
     BOOST_CHECK(equal(unfold(x, 2, {.padding = 1}), unfold(x.contiguous(), 2, {.padding = 1})));

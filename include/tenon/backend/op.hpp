@@ -91,8 +91,8 @@ enum class OpKind : std::uint8_t {
   /// which operand 0 is its result.
   FusedConvolution,
   FusedImageGradient,
-  /// As `Scatter`, but each element becomes the larger, or the smaller, of itself and the source's; NaN wins. If they are refused, the
-  /// index is sorted.
+  /// As `Scatter`, but each element becomes the larger, or the smaller, of itself and the source's; NaN wins. If they
+  /// are refused, the index is sorted.
   ScatterMax,
   ScatterMin,
 };

@@ -27,28 +27,27 @@ template <class T, int vectors>
   for (const OffsetPair *segment = product.segments, *last = segment + product.segment_count; segment != last;
        ++segment) {
     const T* b = product.b + segment->second + column;
-    int64_t k = segment->first;
-    const auto add_terms = [&]() __attribute__((always_inline)) {
+    const auto add_terms = [&](int64_t k) __attribute__((always_inline)) {
       Vector<T> right[vectors];
 #pragma GCC unroll 4
       for (int v = 0; v < vectors; ++v) right[v] = load_vector(b + v * lanes<T>);
 #pragma GCC unroll 24
       for (int i = 0; i < count; ++i) totals[i] += a[i / vectors][k] * right[i % vectors];
-      k += a_step;
       b += b_step;
     };
+    int64_t k = segment->first;
     const int64_t end = k + product.segment_length * a_step;
+    // Every other step fetches a line.
     const char* const* line = product.upcoming->next;
     const int64_t waiting = product.upcoming->end - line;
-    for (const char* const* const last_line = product.upcoming->next +=
-         waiting < product.segment_length / 2 ? waiting : product.segment_length / 2;
-         line != last_line; ++line) {
-      add_terms();
+    product.upcoming->next += waiting < product.segment_length / 2 ? waiting : product.segment_length / 2;
+    for (const char* const* const last_line = product.upcoming->next; line != last_line; ++line, k += 2 * a_step) {
+      add_terms(k);
       prefetch(*line);
-      add_terms();
+      add_terms(k + a_step);
     }
 #pragma GCC unroll 2
-    while (k != end) add_terms();
+    for (; k != end; k += a_step) add_terms(k);
   }
 
   // All loads come before any store, since a row may be given twice.

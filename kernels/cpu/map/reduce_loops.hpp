@@ -118,12 +118,12 @@ static void reduce_along(void* totals, const void* tile, std::int64_t rows, std:
 
 static inline void moments_along(double* sums, double* squares, const float* tile, const double* origins,
                                  std::int64_t rows, std::int64_t columns) {
-  constexpr int chains = 4;
+  constexpr std::int64_t chains = 4;
   const auto add = [](auto a, auto b) { return a + b; };
   for (std::int64_t row = 0; row < rows; ++row, tile += columns) {
     Vector<double> first[chains] = {};
     Vector<double> second[chains] = {};
-    const auto add_terms = [&](int chain, Vector<double> distances) __attribute__((always_inline)) {
+    const auto add_terms = [&](std::int64_t chain, Vector<double> distances) __attribute__((always_inline)) {
       first[chain] += distances;
       second[chain] += distances * distances;
     };
@@ -131,7 +131,7 @@ static inline void moments_along(double* sums, double* squares, const float* til
     std::int64_t done = 0;
     for (; done + chains * lanes<double> <= columns; done += chains * lanes<double>) {
 #pragma GCC unroll 4
-      for (int i = 0; i < chains; ++i) add_terms(i, load_as_doubles(tile + done + i * lanes<double>) - origin);
+      for (std::int64_t i = 0; i < chains; ++i) add_terms(i, load_as_doubles(tile + done + i * lanes<double>) - origin);
     }
     for (; done < columns; done += lanes<double>) {
       const int count = lanes_within<double>(columns - done);

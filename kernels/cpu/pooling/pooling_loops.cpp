@@ -24,7 +24,8 @@ class PoolChannels {
     const PoolWindows<T> all = given;  // A copy, which no store can change.
     for (int64_t window = 0; window < all.count; ++window) {
       int64_t channel = 0;
-      for (; channel + lanes<T> <= all.channels; channel += lanes<T>) visit(PoolChannels(all, window, channel, lanes<T>));
+      for (; channel + lanes<T> <= all.channels; channel += lanes<T>)
+        visit(PoolChannels(all, window, channel, lanes<T>));
       if (channel < all.channels) visit(PoolChannels(all, window, channel, static_cast<int>(all.channels - channel)));
     }
   }
@@ -56,7 +57,10 @@ class PoolChannels {
   };
 
   PoolChannels(const PoolWindows<T>& all, int64_t window, int64_t channel, int width)
-      : all_(all), image_(all.image + window * all.window_step + channel), at_(window * all.channels + channel), width_(width) {}
+      : all_(all),
+        image_(all.image + window * all.window_step + channel),
+        at_(window * all.channels + channel),
+        width_(width) {}
 
   template <class Tap>
   Taps load_taps_of() const {

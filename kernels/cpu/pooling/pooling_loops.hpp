@@ -18,7 +18,7 @@ struct PoolWindows {
   std::int64_t columns;
   std::int64_t column_step;
   T* results;
-  void* taps;  ///< One for each result, or null.
+  void* taps;          ///< One for each result, or null.
   bool has_wide_taps;  ///< They are int32, and not uint8.
   std::int64_t first_tap;
   std::int64_t taps_in_a_row;

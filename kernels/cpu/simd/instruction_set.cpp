@@ -72,14 +72,15 @@ LoopTables chosen_loops() {
 #if defined(__x86_64__)
   if (chosen == InstructionSet::Avx512) {
     return {avx512_loops,        avx512_products,   avx512_matrices, avx512_attention,
-            avx512_convolutions, avx512_transforms, avx512_batches, avx512_pools};
+            avx512_convolutions, avx512_transforms, avx512_batches,  avx512_pools};
   }
   if (chosen == InstructionSet::Avx2) {
-    return {avx2_loops, avx2_products, avx2_matrices, avx2_attention, avx2_convolutions, avx2_transforms, avx2_batches, avx2_pools};
+    return {avx2_loops,        avx2_products,   avx2_matrices, avx2_attention,
+            avx2_convolutions, avx2_transforms, avx2_batches,  avx2_pools};
   }
 #endif
   return {baseline_loops,        baseline_products,   baseline_matrices, baseline_attention,
-          baseline_convolutions, baseline_transforms, baseline_batches, baseline_pools};
+          baseline_convolutions, baseline_transforms, baseline_batches,  baseline_pools};
 }
 
 }  // namespace
