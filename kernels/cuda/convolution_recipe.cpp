@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "kernels/cuda/recipe.hpp"
 #include "kernels/ir/program_builder.hpp"
+#include "kernels/ir/schedule.hpp"
 #include "kernels/ir/windows.hpp"
 
 #include <algorithm>
