@@ -33,7 +33,7 @@ bool is_cheap(const Step& map) {
 /// Whether a reader that broadcasts the map would spend longer on repeating it than the map's own launch takes.
 bool is_costly_to_repeat(const Step& map, const Step& consumer, const Access& input) {
   const backend::Speeds speeds = CostModel(map).speeds();
-  if (!speeds.interprets_programs || input.numel() == 1 || std::ranges::all_of(map.inputs, is_single)) return false;
+  if (!speeds.interprets_programs || is_single(input) || std::ranges::all_of(map.inputs, is_single)) return false;
   const auto repeats = static_cast<double>(element_count(consumer.shape) - input.numel());
   return repeats * operations_of(*map.program) > speeds.launch_seconds * speeds.operations_per_second;
 }

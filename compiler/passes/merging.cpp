@@ -68,8 +68,10 @@ std::vector<int> siblings_of(StepDag& dag, int step) {
   return siblings;
 }
 
+bool is_large_reduction(const Step& step) { return step.kind == OpKind::Reduce && gains_from_summing_beside(step); }
+
 std::vector<int> maps_before_large_reduction(StepDag& dag, int step) {
-  if (dag[step].kind != OpKind::Reduce || !gains_from_summing_beside(dag[step])) return {};
+  if (!is_large_reduction(dag[step])) return {};
   std::vector<int> maps = dag.predecessors(step);
   std::erase_if(maps, [&](int map) { return !dag[map].is_map() || !gains_from_summing_beside(dag[map]); });
   return maps;
@@ -100,9 +102,6 @@ void merge_with_readers(Graph& graph) {
 void merge_siblings(Graph& graph) { merge_all(graph, siblings_of); }
 
 void fold_reductions_into_maps(Graph& graph) {
-  const auto is_large_reduction = [](const Step& step) {
-    return step.kind == OpKind::Reduce && gains_from_summing_beside(step);
-  };
   if (std::ranges::any_of(graph.steps, is_large_reduction))
     merge_all(graph, maps_before_large_reduction, takes_one_sweep);
 }

@@ -164,8 +164,8 @@ bool has_scattered_short_rows(const LoopNest& nest) {
 
 /// Without a kernel if a tile has no room for the rows of a fold.
 Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interleaved) {
-  // Later sweeps compute values again only if those of a row group would not stay in the L2 cache.
-  constexpr int64_t most_carried_bytes = 512 << 10;
+  // Later sweeps compute values again only if those of a row group would not stay in the cache that plans count on.
+  constexpr int64_t most_carried_bytes = backend::Speeds{}.row_cache_bytes;
   for (const bool keep_elements : {true, false}) {
     const Schedule schedule(op, nest, keep_elements);
     TileCode code(op, nest, schedule, fills_tiles_by_one_row(nest));

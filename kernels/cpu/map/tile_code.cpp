@@ -289,7 +289,9 @@ class Translator {
     for (const TileSweep& sweep : code_.sweeps) {
       std::set<int> kept;
       for (const TileStep& step : sweep.body) {
-        if (step.is_kept && kept.insert(step.target).second) take_slot(step.target);
+        if (!step.is_kept) continue;
+        kept.insert(step.target);
+        take_slot(step.target);
       }
       for (const TileStep& step : sweep.body) {
         if (step.target >= 0 && !registers_[step.target].lasting && !step.is_kept) take_slot(step.target);
