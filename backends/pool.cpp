@@ -29,6 +29,12 @@ void discard_pages(const Pool::Block& block) noexcept {
   madvise(block.address + skipped, (block.size - skipped) / segment_unit * segment_unit, MADV_DONTNEED);
 }
 
+/// Whether so much of a free block would reach into a huge page at the end of its segment, which may be untouched.
+bool reaches_new_page(const Pool::Block& block, std::size_t size) noexcept {
+  const auto address = std::bit_cast<std::uintptr_t>(block.address);
+  return block.after == nullptr && address + size > round_up(address, segment_unit);
+}
+
 }  // namespace
 
 bool Pool::BestFit::operator()(const Block* a, const Block* b) const noexcept {
@@ -126,6 +132,8 @@ Pool::Block* Pool::take_cached(std::size_t size, std::size_t stream) {
   const auto found = cached_.lower_bound(&wanted);
   if (found == cached_.end() || (*found)->stream != stream || (*found)->small != wanted.small) return nullptr;
   Block* block = *found;
+  // Sizes that never come back would otherwise go through a whole segment, and have the system commit each page of it.
+  if (is_host_ && wanted.small && recent_count_ > 0 && reaches_new_page(*block, size)) return nullptr;
   block->node = cached_.extract(found);
   block->free = false;
   return split(block, size);

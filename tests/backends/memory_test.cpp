@@ -4,6 +4,7 @@
 #include "tests/support/test_backend.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace tenon::test {
 namespace {
@@ -79,6 +80,18 @@ TENON_TEST(pool, splits_and_merges) {
   for (const int part : {0, 2, 1}) parts.at(part).release();
   const ByteBuffer whole(gpu.device, 12 * mebibyte);
   BOOST_CHECK_EQUAL(gpu.backend->counters().allocations, 1);
+}
+
+TENON_TEST(pool, small_sizes_that_never_come_back_use_the_same_host_pages) {
+  const DeviceSession session("cpu");
+  std::set<std::uintptr_t> huge_pages;
+  for (std::size_t bytes = 8 << 10; bytes < 64 << 10; bytes += 256) {
+    std::vector<ByteBuffer> layers;
+    while (layers.size() < 16)
+      huge_pages.insert(std::bit_cast<std::uintptr_t>(layers.emplace_back(session.device(), bytes).data()) >> 21U);
+  }
+  // They add up to 63 huge pages. Earlier cases may have left holes in a few.
+  BOOST_CHECK_LE(huge_pages.size(), 16U);
 }
 
 TENON_TEST(pool, live_blocks_never_overlap) {
