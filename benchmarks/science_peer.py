@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """PyTorch's side of science.cpp. Prints one JSON line a result; a mode that fails has an "error" in place of its time.
 
-Modes: eager; graph (the step replayed as one CUDA graph, which many factorisations do not allow).
+Modes: eager; graph (the step replayed as one CUDA graph), which the cases that wait for the device leave out.
 """
 
 import argparse
@@ -15,6 +15,8 @@ from torch import Tensor, func, linalg, nn
 from torch_peer import time_steps
 
 Step = Callable[[], None]
+# A capture that fails would leave the generator unusable for all later cases.
+WAITING_CASES = {"eigh", "eigh-3x3", "svd"}
 
 
 def with_backward(x: Tensor, function: Callable[[Tensor], Tensor]) -> Step:
@@ -134,6 +136,8 @@ def main() -> None:
     gpu = arguments.device == "cuda"
     for name in arguments.cases.split(",") if arguments.cases else cases:
         for mode in arguments.modes.split(","):
+            if mode == "graph" and name in WAITING_CASES:
+                continue
             row: dict[str, object] = {"case": name, "mode": mode}
             try:
                 with torch.device(arguments.device):
