@@ -1,5 +1,6 @@
 // Runs one program over many tensors in one launch.
 
+#include "compiler/cost_model.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
 
@@ -24,6 +25,12 @@ bool may_wait(const Graph& graph, const Step& step) {
   return !graph.has_large_temporary(step.inputs) && !graph.has_large_temporary(step.outputs);
 }
 
+/// Where kernels run in turn, a step that moves away from its neighbours loses more in the cache than a launch costs.
+bool gains_from_batching(const Step& step) {
+  const CostModel model(step);
+  return model.speeds().runs_side_by_side || model.seconds(step) < 4 * model.speeds().launch_seconds;
+}
+
 }  // namespace
 
 void batch_programs(Graph& graph) {
@@ -32,10 +39,14 @@ void batch_programs(Graph& graph) {
   for (int step = 0; step < dag.size(); ++step) {
     const Step& member = dag[step];
     if (!member.is_program() || !member.may_batch || element_count(member.shape) == 0) continue;
-    const auto [entry, is_first] = latest.try_emplace(program_key(member), step);
+    std::vector<std::int64_t> key = program_key(member);
+    const bool may_move = gains_from_batching(member);
+    key.push_back(static_cast<std::int64_t>(may_move));
+    const auto [entry, is_first] = latest.try_emplace(std::move(key), step);
     const int batch = std::exchange(entry->second, step);
     if (is_first || dag[batch].members.size() >= max_members) continue;
     const bool is_close = batch == step - 1 || dag.memory_stays_level(batch, step);
+    if (!may_move && batch != step - 1) continue;
     if (!is_close && !(may_wait(graph, member) && may_wait(graph, dag[batch]))) continue;
     if (dag.waits_for(step, batch) || dag.waits_for(batch, step) || !dag.can_join(batch, step)) continue;
     Step joint = dag[batch];

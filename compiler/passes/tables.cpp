@@ -26,6 +26,19 @@ bool may_put(const Step& scatter, bool accumulates) {
          (!accumulates || dtype == float32 || dtype == float64 || dtype == int64);
 }
 
+/// An interpreter pays for each line that it takes from a table, which the kernel that only gathers does not.
+bool may_take(const Step& gather, int axis) {
+  constexpr std::int64_t shortest_line = 16;
+  constexpr std::int64_t negligible = 1 << 10;
+  if (!CostModel(gather).speeds().interprets_programs || element_count(gather.shape) <= negligible) return true;
+  Access table = gather.inputs[0];
+  make_table(table, axis, gather.shape);
+  const Loops loops = make_loops(
+      gather.shape, ~AxisMask{0},
+      {gather.outputs[0].strides, table.fitted(gather.shape).strides, gather.inputs[1].fitted(gather.shape).strides});
+  return loops.sizes.size() == 1 || loops.sizes.back() >= shortest_line;
+}
+
 }  // namespace
 
 void index_by_tables(Graph& graph) {
@@ -41,7 +54,9 @@ void index_by_tables(Graph& graph) {
     const bool gathers = step->kind == OpKind::Gather;
     Access& output = step->outputs[0];
     const auto is_program = [&](int user) { return graph.steps[user].is_program(); };
-    if (gathers ? std::ranges::none_of(users[output.buffer], is_program) : !may_put(*step, accumulates)) continue;
+    if (gathers ? std::ranges::none_of(users[output.buffer], is_program) || !may_take(*step, axis)
+                : !may_put(*step, accumulates))
+      continue;
 
     Access domain = shape_of(*step);
     Access& source = step->inputs[0];
