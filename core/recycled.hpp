@@ -2,6 +2,8 @@
 
 // Faster allocation for the small objects that every op makes.
 
+#include "core/prefetch.hpp"
+
 #include <cstddef>
 #include <new>
 #include <utility>
@@ -24,6 +26,8 @@ class Recycled {
   static void* operator new(std::size_t bytes) {
     if (list.first == nullptr) return ::operator new(bytes);
     ++list.room;
+    // A step that streams its weights has pushed the list out of the caches.
+    prefetch_bytes(list.first->next, sizeof(T));
     return std::exchange(list.first, list.first->next);
   }
 

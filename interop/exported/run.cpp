@@ -2,6 +2,7 @@
 
 #include "autograd/tape.hpp"
 #include "core/fail.hpp"
+#include "core/prefetch.hpp"
 #include "interop/exported/operator.hpp"
 #include "ops/in_place.hpp"
 
@@ -105,6 +106,15 @@ void run_in_region(const Node& node, Frame& frame) {
   run_node(node, frame);
 }
 
+/// A node's lists lie all over the heap, and between two calls the kernels have pushed them out of the caches.
+void fetch_ahead(std::span<const Node> coming) {
+  if (coming.size() < 4) return;
+  prefetch_bytes(coming[3].arguments.data(), coming[3].arguments.size() * sizeof(Argument));
+  prefetch_bytes(coming[3].results.data(), sizeof(Result));
+  prefetch_bytes(coming[3].last_uses.data(), 1);
+  for (const Argument& list : coming[1].arguments) prefetch_bytes(list.items.data(), list.items.size() * sizeof(Atom));
+}
+
 template <class Exception>
 [[noreturn]] void locate(const Exception& error, const Node& node) {
   fail<Exception>("{} (in {}{}{})", error.what(), node.target, node.module.empty() ? "" : " of ", node.module);
@@ -123,6 +133,7 @@ std::vector<Value> run(const Graph& graph, std::vector<Value> inputs, const Prec
     frame.values[input.slot] = std::move(inputs[i]);
   }
   for (const Node& node : graph.nodes) {
+    fetch_ahead({&node, graph.nodes.data() + graph.nodes.size()});
     try {
       if (node.region.gradients || node.region.sets_autocast) {
         run_in_region(node, frame);
