@@ -8,6 +8,7 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+#include <algorithm>
 #include <bit>
 
 namespace tenon::detail {
@@ -52,9 +53,11 @@ void Storage::deallocate() noexcept {
 }
 
 void Storage::allocate_from(Ref<Storage> lender) {
+  const std::size_t lent_bytes = lender->bytes_;  // They may still be read.
   lender_ = lender->lender_ ? lender->lender_ : std::move(lender);
   block_ = lender_->block_;
   data_ = block_->address;
+  if (device_.is_host()) mark_used(*block_, std::max(bytes_, lent_bytes));
   writer_.store(block_->stream, std::memory_order_relaxed);
   ordered_.store(bit(device_.queue(block_->stream)), std::memory_order_release);
 }

@@ -22,13 +22,15 @@ class Storage final : public Counted, public Recycled<Storage> {
 
   /// Takes memory that `queue` may use at once.
   void allocate(const Queue& queue);
-  /// Takes the memory of `lender`, which has the same size and no other use until this storage lets go of it.
+  /// Takes the memory of `lender`, which has the `capacity` and no other use until this storage lets go of it.
   void allocate_from(Ref<Storage> lender);
   /// Gives back memory that `allocate` or `allocate_from` took. Its values are lost.
   void deallocate() noexcept;
 
   DeviceState& device() const noexcept { return device_; }
   std::size_t bytes() const noexcept { return bytes_; }
+  /// The bytes of its block from the pool, if it has one.
+  std::size_t capacity() const noexcept { return block_ != nullptr ? block_->size : 0; }
   bool has_memory() const noexcept { return data_ != nullptr; }
   bool is_borrowed() const noexcept { return data_ != nullptr && block_ == nullptr; }
   bool may_be_borrowed() const noexcept { return stands_for_borrowed_ || is_borrowed(); }

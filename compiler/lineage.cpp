@@ -1,4 +1,4 @@
-// Keeps what the passes derived and relied on, and checks it against new sizes.
+// Keeps what the passes derived and relied on.
 
 #include "compiler/lineage.hpp"
 
@@ -35,25 +35,6 @@ Access fitted(const Step& step, const Access& access, const Access& domain) {
   return result;
 }
 
-Lineage::Pattern::Pattern(const Access& access) : count(access.numel()) {
-  for (std::size_t axis = 0; axis < access.shape.size(); ++axis) {
-    if (access.shape[axis] == 1) {
-      ones |= axis_bit(axis);
-    } else if (axis < access.strides.size() && access.strides[axis] == 0) {
-      repeats |= axis_bit(axis);
-    }
-  }
-}
-
-bool Lineage::Pattern::admits(const Access& access) const {
-  // The passes chose by size, and their choices age.
-  constexpr std::int64_t small = 1 << 12;
-  constexpr std::int64_t most_growth = 8;
-  const Pattern now(access);
-  const auto [least, most] = std::minmax({std::max(count, small), std::max(now.count, small)});
-  return ones == now.ones && repeats == now.repeats && (count == 0) == (now.count == 0) && most / most_growth <= least;
-}
-
 Lineage::Lineage(Graph& recorded) {
   for (Buffer& buffer : recorded.buffers) {
     buffer.original = static_cast<int>(buffers_.size());
@@ -61,7 +42,7 @@ Lineage::Lineage(Graph& recorded) {
   }
   for (Step& step : recorded.steps) {
     step.lineage = this;
-    first_nodes_.push_back(step.shape_node = add({{{}, step.shape, {}, 0, int64, Source::Scalar}}));
+    step.shape_node = add({{{}, step.shape, {}, 0, int64, Source::Scalar}});
     for (Access& input : step.inputs) input.node = add(input);
     for (Access& output : step.outputs) {
       output.node = add(output);
@@ -100,143 +81,48 @@ void Lineage::identify(int buffer, int other) { buffers_[root_of(buffer)].root =
 void Lineage::forget_passes() {
   nodes_.resize(recorded_count_);
   derivations_.clear();
-  tests_.clear();
+  requirements_.clear();
   for (int buffer = 0; buffer < std::ssize(buffers_); ++buffer) buffers_[buffer].root = buffer;
 }
 
-int Lineage::group_of(const Access& node) const {
-  if (node.source == Source::Position) return static_cast<int>(buffers_.size());
-  return node.buffer >= 0 ? root_of(node.buffer) : -1;
-}
-
-bool Lineage::fills_buffer(const Access& node) const {
-  return node.buffer >= 0 && !node.table && node.numel() * element_size(node.dtype) == buffers_[node.buffer].bytes;
-}
-
 void Lineage::seal() {
-  groups_.resize(buffers_.size() + 1);
-  is_changed_.resize(nodes_.size());
+  std::vector<std::vector<int>> groups(buffers_.size() + 1);  // Positions come last.
   for (int node = 0; node < std::ssize(nodes_); ++node) {
     const Access& access = nodes_[node];
-    patterns_.emplace_back(access).fills_buffer = fills_buffer(access);
-    if (group_of(access) < 0) continue;
-    Group& group = groups_[group_of(access)];
-    group.members.push_back(node);
-    group.is_written |= access.buffer >= 0 && buffers_[access.buffer].is_written;
+    if (access.source == Source::Position) groups.back().push_back(node);
+    if (access.buffer >= 0) groups[root_of(access.buffer)].push_back(node);
   }
-  for (Group& group : groups_) describe(group);
+  for (std::vector<int>& group : groups) note_relations(group);
 }
 
-void Lineage::describe(Group& group) {
-  std::ranges::sort(group.members, [&](int first, int second) {
+void Lineage::note_relations(std::vector<int>& accesses) {
+  std::ranges::sort(accesses, [&](int first, int second) {
     const Access& a = nodes_[first];
     const Access& b = nodes_[second];
     if (a.offset != b.offset) return a.offset < b.offset;
     return a.shape != b.shape ? std::ranges::lexicographical_compare(a.shape, b.shape)
                               : std::ranges::lexicographical_compare(a.strides, b.strides);
   });
+  const bool is_written = std::ranges::any_of(
+      accesses, [&](int node) { return nodes_[node].buffer >= 0 && buffers_[nodes_[node].buffer].is_written; });
+  std::vector<Bound> bounds;
   int last = -1;
-  for (const int node : group.members) {
-    if (last >= 0 && same_layout(nodes_[last], nodes_[node])) {
-      group.twins.emplace_back(last, node);
+  for (const int node : accesses) {
+    const Access& access = nodes_[node];
+    if (is_written && !access.table && access.numel() * element_size(access.dtype) == buffers_[access.buffer].bytes)
+      fillers_.push_back(node);
+    if (last >= 0 && same_layout(nodes_[last], access)) {
+      require(same_layout, last, node);
       continue;
     }
     last = node;
-    if (group.is_written && nodes_[node].numel() > 0)
-      group.bounds.insert(group.bounds.end(), {{node, true}, {node, false}});
+    if (is_written && access.numel() > 0) bounds.insert(bounds.end(), {{node, true}, {node, false}});
   }
-  std::ranges::sort(group.bounds, {}, [&](const std::pair<int, bool>& bound) {
-    const Extent extent = nodes_[bound.first].extent();
-    return std::pair(bound.second ? extent.begin : extent.end, bound.second);
+  std::ranges::sort(bounds, {}, [&](const Bound& bound) {
+    const Extent extent = nodes_[bound.node].extent();
+    return std::pair(bound.begins ? extent.begin : extent.end, bound.begins);
   });
-}
-
-void Lineage::set(int node, const Access& layout) {
-  Access& known = nodes_[node];
-  const std::int64_t offset = known.source == Source::Scalar ? known.offset : layout.offset;
-  if (known.offset == offset && known.shape == layout.shape && known.strides == layout.strides &&
-      known.table == layout.table)
-    return;
-  known.table = layout.table;
-  known.shape = layout.shape;
-  known.strides = layout.strides;
-  known.offset = offset;
-  if (std::exchange(is_changed_[node], 1) == 0) changed_.push_back(node);
-  if (const int group = group_of(known); group >= 0) groups_[group].has_changed = true;
-}
-
-void Lineage::update(std::size_t position, const Step& step) {
-  int node = first_nodes_[position];
-  set(node++, {{{}, step.shape}});
-  for (const Access& input : step.inputs) set(node++, input);
-  for (const Access& output : step.outputs) set(node++, output);
-}
-
-void Lineage::set_bytes(int buffer, std::size_t bytes) {
-  if (std::exchange(buffers_[buffer].bytes, bytes) != bytes) groups_[root_of(buffer)].has_changed = true;
-}
-
-bool Lineage::still_holds(const Group& group) {
-  const auto is_preexisting = [&](int node) {
-    return nodes_[node].buffer >= 0 && buffers_[nodes_[node].buffer].is_preexisting;
-  };
-  for (const int node : group.members) {
-    if (is_preexisting(node)) buffers_[nodes_[node].buffer].bytes = 0;
-  }
-  for (const int node : group.members) {
-    if (!is_preexisting(node)) continue;
-    std::size_t& bytes = buffers_[nodes_[node].buffer].bytes;
-    bytes = std::max<std::size_t>(bytes, nodes_[node].byte_extent().end);
-  }
-  for (const int node : group.members) {
-    if (group.is_written && patterns_[node].fills_buffer && !fills_buffer(nodes_[node])) return false;
-  }
-  for (const auto& [a, b] : group.twins) {
-    if (!same_layout(nodes_[a], nodes_[b])) return false;
-  }
-  std::int64_t ended = 0;
-  for (const auto& [node, begins] : group.bounds) {
-    const Extent extent = nodes_[node].extent();
-    if (begins && extent.begin < ended) return false;
-    if (!begins) ended = std::max(ended, extent.end);
-  }
-  return true;
-}
-
-bool Lineage::propagate() {
-  const auto admits_changes = [&](bool recorded) {
-    return std::ranges::all_of(changed_, [&](std::size_t node) {
-      return (node < recorded_count_) != recorded || patterns_[node].admits(nodes_[node]);
-    });
-  };
-  const auto is_changed = [&](int node) { return has_changed(node); };
-  if (!admits_changes(true)) return false;
-
-  std::vector<const Access*> given;
-  std::vector<Access> results;
-  for (const auto& [rule, sources, first_result, count] : derivations_) {
-    if (std::ranges::none_of(sources, is_changed)) continue;
-    given.clear();
-    results.clear();
-    for (const int source : sources) given.push_back(&nodes_[source]);
-    for (const Access* parent : std::span(given).last(count)) results.push_back(*parent);
-    if (!rule(given, results)) return false;
-    for (int i = 0; i < count; ++i) set(first_result + i, results[i]);
-  }
-  if (!admits_changes(false)) return false;
-  for (const auto& [test, a, b] : tests_) {
-    if ((has_changed(a) || has_changed(b)) && !test(nodes_[a], nodes_[b])) return false;
-  }
-  for (Group& group : groups_) {
-    if (group.has_changed && !still_holds(group)) return false;
-    group.has_changed = false;
-  }
-  return true;
-}
-
-void Lineage::forget_changes() {
-  for (const int node : changed_) is_changed_[node] = 0;
-  changed_.clear();
+  if (!bounds.empty()) orders_.push_back(std::move(bounds));
 }
 
 }  // namespace tenon::detail

@@ -4,13 +4,12 @@
 
 #include "compiler/graph.hpp"
 
-#include <functional>
 #include <span>
 
 namespace tenon::detail {
 
 /// Each operand's layout and each step's shape is a node: recorded, or derived from others by a rule of the passes.
-/// With new recorded nodes, the derived ones are worked out again, and all that the passes relied on is checked:
+/// For new sizes a `LayoutSolver` works the derived ones out again, and checks all that the passes relied on:
 /// - what they have asked for through `holds`;
 /// - which axes have one element or no stride, which accesses to a buffer are equal, which lie apart, and which fill
 ///   it. The passes may use these facts freely.
@@ -27,7 +26,7 @@ class Lineage : Scope {
   void derive(Rule rule, std::initializer_list<int> context, std::span<Access* const> results);
   /// A node whose offset is `value` for good, as the context of a rule.
   int constant(std::int64_t value) { return add({{{}, {}, {}, value, int64, Source::Scalar}}); }
-  void require(Test test, int a, int b) { tests_.push_back({test, a, b}); }
+  void require(Test test, int a, int b) { requirements_.push_back({test, a, b}); }
   /// From now on the passes compare accesses to either as accesses to one buffer.
   void identify(int buffer, int other);
   /// For another run of the passes.
@@ -35,20 +34,6 @@ class Lineage : Scope {
   /// After the last pass.
   void seal();
 
-  /// Gives the recorded step at `position` new sizes.
-  void update(std::size_t position, const Step& step);
-  /// Only for a buffer that the piece made. Any other ends where its accesses do.
-  void set_bytes(int buffer, std::size_t bytes);
-  /// Works the changes through. False if the plan cannot take these sizes, or would suit them badly.
-  bool propagate();
-  /// Changes add up until this is called.
-  void forget_changes();
-
-  bool has_changed(int node) const { return is_changed_[node] != 0; }
-  const Access& operator[](int node) const { return nodes_[node]; }
-  std::size_t bytes(int buffer) const { return buffers_[buffer].bytes; }
-
- private:
   struct Derivation {
     Rule rule;
     SmallVector<int, 12> given;
@@ -60,24 +45,17 @@ class Lineage : Scope {
     int a;
     int b;
   };
-  /// What a node was like when the passes ran.
-  struct Pattern {
-    explicit Pattern(const Access& access);
-    bool admits(const Access& access) const;
+  /// Where an access begins or ends.
+  struct Bound {
+    int node;
+    bool begins;
 
-    AxisMask ones = 0;
-    AxisMask repeats = 0;
-    std::int64_t count = 0;
-    bool fills_buffer = false;
+    auto operator<=>(const Bound&) const = default;
   };
-  /// The accesses to one buffer, or to several that are identified.
-  struct Group {
-    std::vector<int> members;
-    std::vector<std::pair<int, int>> twins;
-    std::vector<std::pair<int, bool>> bounds;  ///< Where each access begins (true) or ends, in order.
-    bool is_written = false;
-    bool has_changed = false;
-  };
+
+ private:
+  friend class LayoutSolver;
+
   struct BufferFacts {
     std::size_t bytes;
     bool is_preexisting;
@@ -86,24 +64,17 @@ class Lineage : Scope {
   };
 
   int add(Access node);
-  void set(int node, const Access& layout);
   int root_of(int buffer) const;
-  /// -1 for a scalar or a shape. Positions form the last group.
-  int group_of(const Access& node) const;
-  bool fills_buffer(const Access& node) const;
-  void describe(Group& group);
-  bool still_holds(const Group& group);
+  /// For the accesses to one buffer, or to several that are identified.
+  void note_relations(std::vector<int>& accesses);
 
-  std::vector<Access> nodes_;
+  std::vector<Access> nodes_;  ///< As the passes saw them.
   std::size_t recorded_count_ = 0;
-  std::vector<int> first_nodes_;  ///< For each recorded step.
   std::vector<BufferFacts> buffers_;
   std::vector<Derivation> derivations_;
-  std::vector<Requirement> tests_;
-  std::vector<Pattern> patterns_;
-  std::vector<Group> groups_;
-  std::vector<std::uint8_t> is_changed_;
-  std::vector<int> changed_;
+  std::vector<Requirement> requirements_;
+  std::vector<std::vector<Bound>> orders_;  ///< For each buffer that is written, in ascending order.
+  std::vector<int> fillers_;                ///< The accesses to such buffers that fill them.
 };
 
 /// `test(a, b)`, noted in the lineage of `step` if it is true.

@@ -24,11 +24,10 @@ constexpr std::size_t bytes_in_an_allocation = 1024;  ///< That are moved in the
 
 /// In the time of one allocation. Eager code allocates each temporary and moves its bytes; a trace holds each older
 /// tensor, and ends each piece.
-std::int64_t gain_on_host(const Piece& piece, const Graph& planned, bool is_resizable) {
-  constexpr std::int64_t to_resize_a_launch = 8;
+std::int64_t gain_on_host(const Piece& piece, const Graph& planned, std::int64_t resized_launches) {
+  constexpr std::int64_t to_resize_a_launch = 4;
   constexpr std::int64_t for_a_piece = 4;
-  std::int64_t gain =
-      static_cast<std::int64_t>(piece.size()) * (is_resizable ? 1 - to_resize_a_launch : 1) - for_a_piece;
+  std::int64_t gain = static_cast<std::int64_t>(piece.size()) - to_resize_a_launch * resized_launches - for_a_piece;
   for (const Step& step : planned.steps) {
     if (!step.device->is_host()) return INT32_MAX;
     gain -= step.kind == OpKind::Batch ? std::ssize(step.members) : 1;
@@ -46,7 +45,9 @@ std::int64_t gain_on_host(const Piece& piece, const Graph& planned, bool is_resi
 }  // namespace
 
 PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* relative, std::string why)
-    : structure_(piece.structure().begin(), piece.structure().end()),
+    : structure_(relative != nullptr
+                     ? relative->structure_
+                     : std::make_shared<std::vector<std::int64_t>>(piece.structure().begin(), piece.structure().end())),
       sizes_(piece.sizes().begin(), piece.sizes().end()),
       collectives_(piece.collectives()),
       sessions_(piece.sessions()),
@@ -68,9 +69,12 @@ PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* rel
   if (is_resizable) lineage_ = std::make_unique<Lineage>(graph);
   executable_ = std::make_unique<Executable>(std::move(graph), false);
   if (!structure_can_resize()) lineage_.reset();
-  if (lineage_) lineage_->seal();
+  if (lineage_) {
+    lineage_->seal();
+    variables_.emplace(sizes_);
+  }
   journal_.emplace(executable_->graph());
-  gain_ = gain_on_host(piece, executable_->graph(), is_resizable);
+  gain_ = gain_on_host(piece, executable_->graph(), is_resizable ? std::ranges::count(has_varied_, true) : 0);
 }
 
 std::int64_t PiecePlan::most_gain_for(const Piece& piece) const {
@@ -79,12 +83,13 @@ std::int64_t PiecePlan::most_gain_for(const Piece& piece) const {
   return gain_ + static_cast<std::int64_t>(bytes / bytes_in_an_allocation);
 }
 
-bool PiecePlan::has_structure_of(const Piece& piece) const { return std::ranges::equal(piece.structure(), structure_); }
+bool PiecePlan::has_structure_of(const Piece& piece) const {
+  return std::ranges::equal(piece.structure(), *structure_);
+}
 
 bool PiecePlan::has_sizes_of(const Piece& piece) const {
   const auto is_same = [](const auto& a, const auto& b) { return a.first == b.first && a.second->equals(*b.second); };
-  return fits_sizes_ && std::ranges::equal(piece.sizes(), sizes_) &&
-         std::ranges::equal(piece.collectives(), collectives_, is_same);
+  return std::ranges::equal(piece.sizes(), sizes_) && std::ranges::equal(piece.collectives(), collectives_, is_same);
 }
 
 int PiecePlan::first_parted_number(const Piece& piece) const {
@@ -102,42 +107,44 @@ bool PiecePlan::differs_at(const Piece& piece, std::size_t launch) const {
 }
 
 bool PiecePlan::resize(const Piece& piece, bool sizes_recur) {
-  if (has_sizes_of(piece)) return true;
-  fits_sizes_ = false;
-  Step step;
-  for (std::size_t launch = 0; launch < piece.size(); ++launch) {
-    if (!differs_at(piece, launch)) continue;
-    has_varied_[launch] = true;
-    piece.read_operands(launch, step);
-    step.fit_operands();
-    lineage_->update(launch, step);
+  using Change = SizeVariables::Change;
+  // Out of date in every way until the variables have been read, which may run out of memory.
+  const Change earlier = std::exchange(pending_, Change::Grouping);
+  pending_ = std::max(earlier, variables_->assign(piece.sizes()));
+  if (pending_ == Change::None) return true;
+  if (pending_ == Change::Grouping) {
+    for (std::size_t launch = 0; launch < piece.size(); ++launch) {
+      if (differs_at(piece, launch)) has_varied_[launch] = true;
+    }
+    auto finer = std::make_unique<LayoutSolver>(*lineage_, piece, *variables_);
+    executable_->follow(*finer);
+    solver_ = std::move(finer);
+    pending_ = Change::Values;
   }
-  for (int buffer = 0; buffer < std::ssize(piece.buffers()); ++buffer) {
-    const Piece::Buffer& each = piece.buffers()[buffer];
-    if (each.is_new()) lineage_->set_bytes(buffer, each.storage->bytes());
-  }
-  std::ranges::copy(piece.sizes(), sizes_.begin());
-  if (!lineage_->propagate() || !executable_->resize(*lineage_, sizes_recur)) return false;
-  lineage_->forget_changes();
-  if (piece.may_throw()) journal_.emplace(executable_->graph());
-  return fits_sizes_ = true;
+  if (!solver_->solve(variables_->values()) || !executable_->resize(sizes_recur)) return false;
+  if (!journal_->is_current()) journal_ = Journal(executable_->graph());
+  pending_ = Change::None;
+  return true;
 }
 
 std::string PiecePlan::difference(const Piece& piece) const {
   if (!has_structure_of(piece)) {
     const std::size_t launch =
-        piece.launch_at(&Piece::Entry::structure_at, first_mismatch(piece.structure(), structure_));
+        piece.launch_at(&Piece::Entry::structure_at, first_mismatch(piece.structure(), *structure_));
     if (launch == piece.size()) return "it has fewer launches, or other tensors outlive it";
     return text("{} is another op, or has other operands", launch_text(piece, launch));
   }
   if (const int number = first_parted_number(piece); number >= 0) {
     return text("a number of {} has changed", launch_text(piece, piece.launch_at(&Piece::Entry::numbers_at, number)));
   }
-  if (!fits_sizes_) return "its sizes have outgrown the last plan, or no longer allow its fusions";
+  if (pending_ != SizeVariables::Change::None)
+    return "its sizes have outgrown the last plan, or no longer allow its fusions";
   const std::size_t launch = piece.launch_at(&Piece::Entry::sizes_at, first_mismatch(piece.sizes(), sizes_));
-  return launch == piece.size() ? "its sizes have come back"
-                                : text("{} has other sizes or offsets", launch_text(piece, launch));
+  return launch == piece.size() || is_resizable() ? "its sizes have come back"
+                                                  : text("{} has other sizes or offsets", launch_text(piece, launch));
 }
+
+const Handover& PiecePlan::handover() { return handover_ ? *handover_ : handover_.emplace(executable_->graph()); }
 
 bool PiecePlan::uses(const Session& session) const { return std::ranges::count(sessions_, &session) > 0; }
 

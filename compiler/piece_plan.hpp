@@ -3,8 +3,8 @@
 // The plan for one piece of a step, with all that a later piece must have in common with it.
 
 #include "compiler/execute/executable.hpp"
-#include "compiler/execute/journal.hpp"
-#include "compiler/lineage.hpp"
+#include "compiler/execute/handover.hpp"
+#include "compiler/layout_solver.hpp"
 
 namespace tenon::detail {
 
@@ -16,6 +16,8 @@ class PiecePlan : Scope {
   PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* relative, std::string why);
 
   bool has_structure_of(const Piece& piece) const;
+  bool has_structure_of(const PiecePlan& other) const noexcept { return structure_ == other.structure_; }
+  /// Those that it was planned for.
   bool has_sizes_of(const Piece& piece) const;
   /// The first number that the plan takes from an earlier one, but that now differs from it; -1 if there is none.
   int first_parted_number(const Piece& piece) const;
@@ -35,6 +37,7 @@ class PiecePlan : Scope {
   const std::string& why() const noexcept { return why_; }
   Executable& executable() const noexcept { return *executable_; }
   Journal& journal() noexcept { return *journal_; }
+  const Handover& handover();
 
   std::uint64_t structure_hash = 0;
   std::uint64_t runs = 0;
@@ -43,7 +46,7 @@ class PiecePlan : Scope {
  private:
   bool differs_at(const Piece& piece, std::size_t launch) const;
 
-  std::vector<std::int64_t> structure_;
+  std::shared_ptr<const std::vector<std::int64_t>> structure_;  ///< Relatives share it.
   std::vector<std::int64_t> sizes_;
   std::vector<bool> has_varied_;  ///< For each launch: its sizes have, here or in a relative.
   std::vector<int>
@@ -52,10 +55,13 @@ class PiecePlan : Scope {
   SmallVector<Session*, 2> sessions_;
   std::string why_;
   std::unique_ptr<Lineage> lineage_;
+  std::optional<SizeVariables> variables_;
+  std::unique_ptr<LayoutSolver> solver_;  ///< Null until the sizes first change.
   std::unique_ptr<Executable> executable_;
   std::optional<Journal> journal_;
+  std::optional<Handover> handover_;  ///< From its first use.
   std::int64_t gain_ = 0;
-  bool fits_sizes_ = true;
+  SizeVariables::Change pending_ = SizeVariables::Change::None;  ///< What the executable has not taken.
 };
 
 }  // namespace tenon::detail

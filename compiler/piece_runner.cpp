@@ -12,13 +12,17 @@ namespace {
 
 constexpr std::size_t max_reports = 256;
 
+/// Fletcher's sums, which take a fraction of a multiplication for each word. A collision costs only time.
 std::uint64_t hash_of(std::span<const std::int64_t> words, std::uint64_t hash = 0) {
-  // Four chains, since each multiplication waits for the one before.
-  std::array<std::uint64_t, 4> chains{hash};
-  for (; words.size() >= chains.size(); words = words.subspan(chains.size())) {
-    for (std::size_t i = 0; i < chains.size(); ++i) chains[i] = mix_hash(chains[i], words[i]);
+  constexpr std::size_t lanes = 6;
+  std::array<std::uint64_t, lanes> sums{};
+  std::array<std::uint64_t, lanes> weighted{};
+  for (; words.size() >= lanes; words = words.subspan(lanes)) {
+#pragma GCC unroll 6
+    for (std::size_t i = 0; i < lanes; ++i) weighted[i] += sums[i] += words[i];
   }
-  for (const std::uint64_t chain : chains) hash = mix_hash(hash, static_cast<std::int64_t>(chain));
+  for (std::size_t i = 0; i < lanes; ++i)
+    hash = mix_hash(mix_hash(hash, static_cast<std::int64_t>(sums[i])), static_cast<std::int64_t>(weighted[i]));
   for (const std::int64_t word : words) hash = mix_hash(hash, word);
   return hash;
 }
@@ -107,18 +111,23 @@ PieceRunner::Choice PieceRunner::choose(const Piece& piece) {
   // Most pieces are as the one at the same place in the call before.
   if (reports_.size() < earlier_reports_.size()) {
     const std::shared_ptr<PiecePlan>& expected = earlier_reports_[reports_.size()].choice.plan;
-    if (expected && !expected->is_resizable() && expected->has_structure_of(piece) && expected->has_sizes_of(piece) &&
-        expected->first_parted_number(piece) < 0) {
-      return {expected, How::Replayed};
+    if (expected && expected->has_structure_of(piece)) {
+      const bool fits =
+          !expected->is_resizable() && expected->has_sizes_of(piece) && expected->first_parted_number(piece) < 0;
+      return fits ? Choice{expected, How::Replayed}
+                  : choose_among_relatives(piece, expected->structure_hash, expected.get());
     }
   }
-  return choose_among_relatives(piece, hash_of(piece.structure()));
+  return choose_among_relatives(piece, hash_of(piece.structure()), nullptr);
 }
 
-PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std::uint64_t structure_hash) {
+PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std::uint64_t structure_hash,
+                                                        const PiecePlan* known) {
   std::vector<std::shared_ptr<PiecePlan>> relatives;
   for (const std::shared_ptr<PiecePlan>& plan : plans_) {
-    if (plan->structure_hash != structure_hash || !plan->has_structure_of(piece)) continue;
+    if (plan->structure_hash != structure_hash) continue;
+    if (!(known != nullptr && plan->has_structure_of(*known)) && !plan->has_structure_of(piece)) continue;
+    known = plan.get();
     if (!plan->is_resizable() && plan->has_sizes_of(piece)) return with_numbers_apart(piece, plan, How::Replayed);
     relatives.push_back(plan);
   }
@@ -156,6 +165,7 @@ void PieceRunner::prepare(const Piece& piece, PiecePlan& plan, GradientLog& grad
   const bool will_repeat = plan.runs > 1 && !plan.is_resizable();
   if (will_repeat && plan.runs == 2) executable.tune();
   reuse_old_gradients(piece, plan.journal(), gradients);
+  if (piece.has_lenders()) plan.handover().run(piece, plan.journal(), gradients.buffers(), plan.is_resizable());
   results_.provide(piece, will_repeat, policy_.call());
   executable.start(arenas_);
   executable.set_numbers(piece.numbers());

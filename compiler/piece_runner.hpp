@@ -42,7 +42,8 @@ class PieceRunner : Scope {
   };
 
   Choice choose(const Piece& piece);
-  Choice choose_among_relatives(const Piece& piece, std::uint64_t structure_hash);
+  /// `known`, if not null, has the structure of the piece.
+  Choice choose_among_relatives(const Piece& piece, std::uint64_t structure_hash, const PiecePlan* known);
   Choice make_plan(const Piece& piece, std::uint64_t structure_hash, bool is_resizable, const PiecePlan* relative);
   /// `plan` again, if numbers that it has merged have come apart.
   Choice with_numbers_apart(const Piece& piece, std::shared_ptr<PiecePlan> plan, How how);

@@ -5,8 +5,6 @@
 #include "compiler/cost_model.hpp"
 #include "compiler/execute/plan_text.hpp"
 #include "compiler/execute/transfer_stage.hpp"
-#include "compiler/lineage.hpp"
-#include "kernels/cpu/thread_pool.hpp"
 
 #include <algorithm>
 #include <unordered_map>
@@ -30,59 +28,26 @@ std::size_t with_headroom(std::size_t bytes) {
   return bytes + std::max(bytes / 8, std::min(3 * bytes, negligible));
 }
 
-bool have_same_sizes(const Access& a, const Access& b) {
-  return a.shape == b.shape && a.strides == b.strides && a.table == b.table;
-}
-
-enum class Change : std::uint8_t { None, Offsets, Sizes };
-
-/// Gives `step` what has changed in `lineage`.
-Change follow(Step& step, const Lineage& lineage) {
-  Change change = Change::None;
-  for (Step& member : step.members) change = std::max(change, follow(member, lineage));
-  if (step.shape_node >= 0 && lineage.has_changed(step.shape_node)) {
-    const Shape& shape = lineage[step.shape_node].shape;
-    change = std::max(change, step.shape == shape ? Change::Offsets : Change::Sizes);
-    step.shape = shape;
-  }
-  for (std::vector<Access>* side : {&step.inputs, &step.outputs}) {
-    for (Access& operand : *side) {
-      if (!lineage.has_changed(operand.node)) continue;
-      const Access& now = lineage[operand.node];
-      change = std::max(change, have_same_sizes(operand, now) ? Change::Offsets : Change::Sizes);
-      operand.table = now.table;
-      operand.shape = now.shape;
-      operand.strides = now.strides;
-      operand.offset = now.offset;
-    }
-  }
-  return change;
-}
-
-bool have_same_sizes(const Step& a, const Step& b) {
-  const auto is_alike = [](const Access& x, const Access& y) { return have_same_sizes(x, y); };
-  return a.shape == b.shape && std::ranges::equal(a.inputs, b.inputs, is_alike) &&
-         std::ranges::equal(a.outputs, b.outputs, is_alike) && a.members.empty();
-}
-
 }  // namespace
 
 Executable::Executable(Graph recorded, bool tunes)
     : recorded_launches_(recorded.steps.size()), lowered_(lower_graph(std::move(recorded), tunes)) {
-  capacities_.resize(graph().buffers.size() + graph().steps.size());
-  has_varied_.resize(capacities_.size());
-  for (std::size_t place = 0; place < capacities_.size(); ++place) capacities_[place] = need(place);
+  for (const Buffer& buffer : graph().buffers) capacities_.push_back(buffer.is_temporary ? buffer.bytes : 0);
   std::unordered_map<const backend::Kernel*, std::size_t> first_users;
   for (const backend::Prepared& prepared : lowered_.kernels) {
-    twins_.push_back(first_users.try_emplace(prepared.kernel.get(), twins_.size()).first->second);
+    capacities_.push_back(prepared.workspace_bytes);
+    const std::size_t position = twins_.size();
+    twins_.push_back(prepared.kernel ? first_users.try_emplace(prepared.kernel.get(), position).first->second
+                                     : position);
   }
+  has_varied_.resize(capacities_.size());
+  is_on_host_ = std::ranges::all_of(graph().steps, [](const Step& step) { return step.device->is_host(); });
   build();
 }
 
-std::size_t Executable::need(std::size_t place) const {
-  const std::vector<Buffer>& buffers = graph().buffers;
-  if (place >= buffers.size()) return lowered_.kernels[place - buffers.size()].workspace_bytes;
-  return buffers[place].is_temporary ? buffers[place].bytes : 0;
+const backend::Prepared& Executable::kernel_at(std::size_t position) const {
+  const VaryingSteps::Steps* family = varying_ ? varying_->family_of(position) : nullptr;
+  return family != nullptr ? family->prepared : lowered_.kernels[position];
 }
 
 void Executable::tune() {
@@ -92,85 +57,87 @@ void Executable::tune() {
     backend::Prepared tuned = prepare_step(step);
     if (!tuned.kernel) continue;
     is_built_ = false;
-    capacities_[graph().buffers.size() + position] = tuned.workspace_bytes;
+    capacities_[workspace_of(position)] = tuned.workspace_bytes;
     lowered_.kernels[position] = std::move(tuned);
   }
   if (!is_built_) build();
 }
 
-bool Executable::prepare_again(const std::vector<std::size_t>& changed, bool sizes_recur) {
-  std::vector<backend::Prepared>& kernels = lowered_.kernels;
-  const std::vector<Step>& steps = graph().steps;
-  std::vector<std::size_t> distinct;
-  for (const std::size_t position : changed) {
-    const std::size_t twin = twins_[position];
-    if (!kernels[position].kernel && (twin == position || !have_same_sizes(steps[position], steps[twin])))
-      distinct.push_back(position);
-  }
-  // A device is idle meanwhile. The CPU's kernels are prepared for the threads that are free.
-  constexpr std::int64_t kernels_for_a_thread = 16;
-  const bool on_host = std::ranges::any_of(distinct, [&](std::size_t at) { return steps[at].device->is_host(); });
-  const auto threads =
-      std::min<std::int64_t>({std::ssize(distinct) / kernels_for_a_thread, cpu::threads_free(), cpu::few_threads});
-  cpu::share_among(on_host ? 1 : threads, std::ssize(distinct), [&](std::int64_t begin, std::int64_t end) {
-    for (const std::size_t position : std::span(distinct).subspan(begin, end - begin)) {
-      const Step& step = steps[position];
-      kernels[position] = sizes_recur ? prepare_step(step) : step.device->backend().prepare(describe(step));
-    }
-  });
-  if (std::ranges::any_of(distinct, [&](std::size_t position) { return !kernels[position].kernel; })) return false;
-  for (const std::size_t position : changed) {
-    if (!kernels[position].kernel) kernels[position] = kernels[twins_[position]];
-  }
-  return true;
-}
-
-void Executable::note_variation(std::size_t place, const DeviceState& device) {
-  if (has_varied_[place] || device.is_host()) return;
-  has_varied_[place] = true;
+void Executable::follow(const LayoutSolver& solver) {
   is_built_ = false;
+  if (varying_) {
+    varying_->catch_up();
+    note_variations();
+  }
+  varying_.emplace(lowered_.graph, twins_, solver);
+  for (const VaryingSteps::Steps& family : varying_->steps()) {
+    for (const std::size_t position : family.positions) lowered_.kernels[position] = {};
+  }
 }
 
-bool Executable::resize(const Lineage& lineage, bool sizes_recur) {
-  work_.clear();
-  // Results that change their size cannot lend their memory.
-  if (!std::exchange(was_resized_, true) && lends_results_) is_built_ = false;
-  std::vector<std::size_t> changed;
-  for (std::size_t position = 0; position < graph().steps.size(); ++position) {
-    Step& step = lowered_.graph.steps[position];
-    const Change change = follow(step, lineage);
-    if (change == Change::None || step.is_transfer) continue;
-    changed.push_back(position);
-    note_variation(graph().buffers.size() + position, *step.device);
-    if (change == Change::Sizes) lowered_.kernels[position] = {};
-  }
-  if (!prepare_again(changed, sizes_recur)) return false;
-
-  std::vector<std::size_t> moving;
-  for (Buffer& buffer : lowered_.graph.buffers) {
-    const std::size_t bytes = lineage.bytes(buffer.original);
-    if (std::exchange(buffer.bytes, bytes) == bytes) continue;
-    moving.push_back(&buffer - graph().buffers.data());
-    note_variation(moving.back(), *buffer.device);
-  }
-  for (const std::size_t position : changed) moving.push_back(graph().buffers.size() + position);
-  if (std::ranges::any_of(moving, [&](std::size_t place) { return need(place) > capacities_[place]; })) {
-    for (const std::size_t place : moving)
-      capacities_[place] = std::max(capacities_[place], with_headroom(need(place)));
+void Executable::note_variations() {
+  if (is_on_host_) return;
+  const auto note = [&](std::size_t place, const DeviceState& device) {
+    if (has_varied_[place] || device.is_host()) return;
+    has_varied_[place] = true;
     is_built_ = false;
+  };
+  for (const VaryingSteps::Steps& family : varying_->steps()) {
+    const Step& first = graph().steps[family.positions[0]];
+    if ((!family.has_new_sizes && family.shifts.empty()) || first.is_transfer) continue;
+    for (const std::size_t position : family.positions) note(workspace_of(position), *first.device);
   }
-  if (!is_built_) {
-    build();
-    return true;
+  for (const VaryingSteps::Buffers& family : varying_->buffers()) {
+    if (!family.has_changed) continue;
+    for (const int buffer : family.numbers) note(buffer, *graph().buffers[buffer].device);
   }
-  for (const std::size_t position : changed) {
-    list_arguments(position);
-    segment_of_[position]->replace(position, lowered_.kernels[position].kernel, arguments_);
+}
+
+void Executable::make_room() {
+  const auto for_each_need = [&](const auto& visit) {
+    for (const VaryingSteps::Buffers& family : varying_->buffers()) {
+      if (graph().buffers[family.numbers[0]].is_temporary) visit(family.numbers, 0, family.bytes);
+    }
+    for (const VaryingSteps::Steps& family : varying_->steps())
+      visit(family.positions, workspace_of(0), family.prepared.workspace_bytes);
+  };
+  // The places of a family have always grown together.
+  bool is_short = false;
+  for_each_need([&](const auto& places, std::size_t first, std::size_t bytes) {
+    is_short |= bytes > capacities_[first + places[0]];
+  });
+  if (!is_short) return;
+  is_built_ = false;
+  for_each_need([&](const auto& places, std::size_t first, std::size_t bytes) {
+    for (const std::size_t place : places)
+      capacities_[first + place] = std::max(capacities_[first + place], with_headroom(bytes));
+  });
+}
+
+bool Executable::resize(bool sizes_recur) {
+  work_.clear();
+  if (!varying_->follow(sizes_recur)) return false;
+  note_variations();
+  make_room();
+  const bool was_built = is_built_;
+  if (!was_built) build();
+  for (VaryingSteps::Buffers& family : varying_->buffers()) family.has_changed = false;
+  for (VaryingSteps::Steps& family : varying_->steps()) {
+    for (const std::size_t position : family.positions) {
+      KernelSegment* const segment = segment_of_[position];
+      if (!was_built || segment == nullptr) break;
+      if (family.has_new_sizes) segment->replace_kernel(position, family.prepared.kernel);
+      for (const auto [argument, distance] : family.shifts) segment->shift(position, argument, distance);
+    }
+    family.has_new_sizes = false;
+    family.shifts.clear();
   }
   return true;
 }
 
 void Executable::build() {
+  is_built_ = false;
+  if (varying_) varying_->catch_up();
   segments_.clear();
   segment_of_.clear();
   stages_.clear();
@@ -204,14 +171,14 @@ void Executable::place() {
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
       const Buffer& buffer = buffers[access.buffer];
       if (buffer.is_temporary) use(access.buffer, *buffer.device);
-      // On the host, a result may lie in an old gradient, which a step that fails must give back.
-      if (buffer.is_new_result && buffer.bytes > max_staged_bytes && !buffer.device->is_host() && !was_resized_)
+      // On the host, a result may lie in an old gradient, which a step that fails must give back. Nor can one lend
+      // memory whose size changes.
+      if (buffer.is_new_result && buffer.bytes > max_staged_bytes && !buffer.device->is_host() && !varying_)
         first_uses.try_emplace(access.buffer, position);
     });
-    if (capacities_[buffers.size() + position] > 0) use(buffers.size() + position, *step.device);
+    if (capacities_[workspace_of(position)] > 0) use(workspace_of(position), *step.device);
   }
 
-  lends_results_ = !first_uses.empty();
   for (std::size_t i = 0; i < arenas_.size(); ++i) {
     std::vector<Lifetime> lifetimes;
     for (const auto& [place, block] : blocks[i]) lifetimes.push_back(with_slack(block, *arenas_[i].device));
@@ -252,7 +219,7 @@ void Executable::list_arguments(std::size_t position) {
   arguments_.clear();
   add_arguments(graph().steps[position]);
   arguments_.emplace_back();
-  const std::size_t place = graph().buffers.size() + position;
+  const std::size_t place = workspace_of(position);
   if (const auto bytes = static_cast<std::int64_t>(capacities_[place]); bytes > 0) {
     const Location workspace = places_[place];
     arguments_.back() = {{}, workspace, {workspace.offset, workspace.offset + bytes}, true};
@@ -261,9 +228,9 @@ void Executable::list_arguments(std::size_t position) {
 
 std::vector<bool> Executable::steady_steps() const {
   constexpr std::ptrdiff_t shortest_run = 8;  // Fewer kernels are as quickly launched one by one.
-  std::vector<bool> is_steady(graph().steps.size(), !was_resized_);
+  std::vector<bool> is_steady(graph().steps.size(), !varying_);
   const auto first = has_varied_.end() - std::ssize(is_steady);
-  for (auto begin = first; was_resized_ && begin != has_varied_.end();) {
+  for (auto begin = first; varying_ && begin != has_varied_.end();) {
     const auto end = std::find(begin, has_varied_.end(), true);
     if (end - begin >= shortest_run) std::fill_n(is_steady.begin() + (begin - first), end - begin, true);
     begin = std::find(end, has_varied_.end(), false);
@@ -289,7 +256,7 @@ void Executable::add_stages() {
     }
     segment_of_.push_back(segment);
     list_arguments(position);
-    segment->add(lowered_.kernels[position].kernel, arguments_, step.kind == OpKind::User);
+    segment->add(kernel_at(position).kernel, arguments_, step.kind == OpKind::User);
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
       const Buffer& buffer = graph().buffers[access.buffer];
       if (buffer.is_temporary || buffer.bytes > max_staged_bytes || has_varied_[access.buffer]) return;
@@ -315,12 +282,16 @@ void Executable::start(Arenas& arenas) {
 void Executable::run(bool will_repeat) {
   // Sizes that still outgrow the arena would soon undo a capture.
   constexpr std::uint64_t runs_to_settle = 3;
-  will_repeat |= was_resized_ && ++runs_since_build_ > runs_to_settle;
-  if (is_profiling() && work_.empty()) work_ = describe_work(lowered_);
+  will_repeat |= varying_ && ++runs_since_build_ > runs_to_settle;
+  if (is_profiling() && work_.empty()) {
+    if (varying_) varying_->catch_up();
+    work_ = describe_work(lowered_);
+  }
   for (const std::unique_ptr<Stage>& stage : stages_) stage->run({slots_, will_repeat, work_});
 }
 
-Plan Executable::plan() const {
+Plan Executable::plan() {
+  if (varying_) varying_->catch_up();
   Plan plan = describe_plan(lowered_);
   plan.recorded_launches = recorded_launches_;
   plan.segments = segments_.size();

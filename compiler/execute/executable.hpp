@@ -4,7 +4,7 @@
 
 #include "compiler/execute/arena.hpp"
 #include "compiler/execute/kernel_segment.hpp"
-#include "compiler/lowering.hpp"
+#include "compiler/execute/varying_steps.hpp"
 
 #include <tenon/compile.hpp>
 
@@ -17,9 +17,11 @@ class Executable : Scope {
   Executable(Graph recorded, bool tunes);
 
   void tune();
-  /// Takes the sizes that `lineage` has worked out. False if a backend refuses them; it then cannot run until a later
-  /// call succeeds. The session keeps the kernels only if the `sizes_recur`.
-  bool resize(const Lineage& lineage, bool sizes_recur);
+  /// From now on `resize` takes its sizes from `solver`, which it borrows. It cannot run before that.
+  void follow(const LayoutSolver& solver);
+  /// False if a backend refuses the sizes; it then cannot run until a later call succeeds. The session keeps the
+  /// kernels only if the `sizes_recur`.
+  bool resize(bool sizes_recur);
   void set_numbers(std::span<const Word> numbers);
   /// Says where a buffer that is not temporary lies in the next run.
   void bind(int buffer, Storage& storage, std::int64_t byte_offset = 0) {
@@ -29,9 +31,10 @@ class Executable : Scope {
   void start(Arenas& arenas);
   void run(bool will_repeat);
 
+  /// Once it is resized, only some of its layouts are current; see `VaryingSteps`.
   const Graph& graph() const noexcept { return lowered_.graph; }
   bool has_fallbacks() const noexcept { return !lowered_.fallbacks.empty(); }
-  Plan plan() const;
+  Plan plan();
 
  private:
   struct Arena {
@@ -41,11 +44,11 @@ class Executable : Scope {
     int slot;
   };
 
-  /// The bytes that a place must have: a temporary, or after those a step's workspace.
-  std::size_t need(std::size_t place) const;
-  /// Those of the steps at these positions that lack a kernel. False if one is refused.
-  bool prepare_again(const std::vector<std::size_t>& changed, bool sizes_recur);
-  void note_variation(std::size_t place, const DeviceState& device);
+  const backend::Prepared& kernel_at(std::size_t position) const;
+  /// A place is a buffer, or after those a step's workspace.
+  std::size_t workspace_of(std::size_t position) const noexcept { return graph().buffers.size() + position; }
+  void note_variations();
+  void make_room();
   /// For each step, whether it may be captured: in a resized plan, only long runs of steps that have never changed.
   std::vector<bool> steady_steps() const;
   void build();
@@ -60,14 +63,14 @@ class Executable : Scope {
   std::vector<bool> has_varied_;         ///< For each place off the host: its buffer's size, or its step.
   std::vector<Location> places_;
   std::vector<std::size_t> twins_;  ///< For each step, the first that had its kernel, such as in an earlier layer.
-  std::vector<Slot> slots_;         ///< One for each buffer, then the arenas.
+  std::optional<VaryingSteps> varying_;
+  std::vector<Slot> slots_;  ///< One for each buffer, then the arenas.
   std::vector<Arena> arenas_;
   std::vector<std::unique_ptr<Stage>> stages_;
   std::vector<KernelSegment*> segments_;
   std::vector<KernelSegment*> segment_of_;  ///< For each step; null for a transfer.
   std::uint64_t runs_since_build_ = 0;
-  bool lends_results_ = false;
-  bool was_resized_ = false;
+  bool is_on_host_ = false;
   bool is_built_ = false;
   std::vector<Word> numbers_;
   std::vector<Work> work_;  ///< Empty until a profiler asks.

@@ -58,8 +58,7 @@ void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span
   numbers_.resize(number_uses_.size());
 }
 
-void KernelSegment::replace(std::size_t position, std::shared_ptr<const backend::Kernel> kernel,
-                            std::span<const Argument> arguments) {
+void KernelSegment::replace_kernel(std::size_t position, const std::shared_ptr<const backend::Kernel>& kernel) {
   constexpr std::size_t max_retired = 256;
   Call& call = calls_[position - first_position_];
   if (retired_.size() == max_retired) {
@@ -67,16 +66,17 @@ void KernelSegment::replace(std::size_t position, std::shared_ptr<const backend:
     retired_.clear();
   }
   if (call.kernel.use_count() == 1 && context_.queue().is_asynchronous()) retired_.push_back(call.kernel);
-  call.kernel = std::move(kernel);
-  std::size_t relocation = call.first_relocation;
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (const std::optional<Location>& location = arguments[i].location) {
-      relocations_[relocation++].offset = location->offset;
-    } else if (arguments[i].number < 0) {
-      words_[call.first_word + i] = arguments[i].value;
-    }
+  call.kernel = kernel;
+}
+
+void KernelSegment::shift(std::size_t position, std::size_t argument, std::int64_t distance) {
+  const Call& call = calls_[position - first_position_];
+  const std::size_t word = call.first_word + argument;
+  words_[word].integer += distance;
+  for (Relocation& relocation : std::span(relocations_).subspan(call.first_relocation)) {
+    if (relocation.word == word) relocation.offset += distance;
+    if (relocation.word >= word) return;
   }
-  words_are_current_ = false;
 }
 
 void KernelSegment::set_numbers(std::span<const Word> numbers) {

@@ -30,9 +30,9 @@ class KernelSegment final : public Stage {
   bool takes(const Step& step, bool is_steady) const noexcept;
   /// The last argument is the workspace.
   void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, bool is_users);
-  /// For the same step with other sizes. Only in a segment that is not steady, or is on the host.
-  void replace(std::size_t position, std::shared_ptr<const backend::Kernel> kernel,
-               std::span<const Argument> arguments);
+  /// These two are for the same step with other sizes. Only in a segment that is not steady, or is on the host.
+  void replace_kernel(std::size_t position, const std::shared_ptr<const backend::Kernel>& kernel);
+  void shift(std::size_t position, std::size_t argument, std::int64_t distance);
   void set_numbers(std::span<const Word> numbers);
   /// Lets the first `bytes` of a slot be copied. If it `may_have_gaps` that are the host program's, it is copied back
   /// only where a kernel writes all of it.

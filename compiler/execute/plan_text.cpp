@@ -91,6 +91,14 @@ std::vector<Work> describe_work(const LoweredGraph& lowered) {
 
 using detail::text;
 
+std::ostream& operator<<(std::ostream& out, const CompileStats& stats) {
+  out << text("calls: {} replayed, {} recorded, {} eager; plans: {} kept, {} made; pieces: {} resized, {} unplanned",
+              stats.replays, stats.recordings, stats.eager_calls, stats.plans, stats.plannings, stats.resized_pieces,
+              stats.unplanned_pieces);
+  for (const auto& [reason, count] : stats.splits) out << text("\nsplit by {}: {}", reason, count);
+  return stats.last_replanning.empty() ? out : out << "\nlast planned again since " << stats.last_replanning;
+}
+
 std::ostream& operator<<(std::ostream& out, const Plan& plan) {
   std::vector<std::string> kinds;
   kinds.reserve(plan.kernels.size());

@@ -29,12 +29,13 @@ class GradientLog {
     std::erase_if(changes_, [](const Change& change) { return change.leaf->use_count() == 1; });
   }
 
-  /// Those of the piece that `undo_after` may need.
+  /// Those of the piece that `undo_after` may need, in ascending order.
   std::vector<int> buffers() const {
     std::vector<int> all;
     for (const Change& change : changes_) {
       if (change.buffer >= 0) all.push_back(change.buffer);
     }
+    std::ranges::sort(all);
     return all;
   }
 

@@ -3,6 +3,7 @@
 #include "compiler/trace/piece.hpp"
 
 #include "compiler/trace/words.hpp"
+#include "core/prefetch.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -206,6 +207,7 @@ void Piece::close() {
   std::int64_t* sizes = sizes_.extend(buffers_.size());
   for (Buffer& buffer : buffers_) {
     buffer.is_temporary = buffer.is_new() && buffer.storage->use_count() == 1;
+    has_lenders_ |= !buffer.is_new() && buffer.can_lend();
     *structure++ = static_cast<int>(buffer.is_new()) + static_cast<int>(buffer.is_temporary);
     *sizes++ = buffer.is_new() ? static_cast<std::int64_t>(buffer.storage->bytes()) : 0;
   }
@@ -214,6 +216,9 @@ void Piece::close() {
 
 void Piece::clear() noexcept {
   for (const Buffer& buffer : buffers_) {
+    // The kernels have pushed the storages out of the caches, and each atomic write would wait for one alone.
+    constexpr std::ptrdiff_t ahead = 6;
+    if (&buffers_.back() - &buffer >= ahead) prefetch_bytes((&buffer + ahead)->storage.get(), sizeof(Storage));
     if (buffer.storage->has_samples_after(0)) buffer.storage->deallocate();
     std::atomic<Claims>& claims = buffer.storage->claims;
     if (buffer.is_new()) {
@@ -232,7 +237,7 @@ void Piece::clear() noexcept {
   uses_.clear();
   sessions_.clear();
   older_count_ = held_bytes_ = last_stamp_ = 0;
-  has_scattered_ = may_throw_ = false;
+  has_scattered_ = may_throw_ = has_lenders_ = false;
 }
 
 bool Piece::is_deterministic() const noexcept {
@@ -249,15 +254,15 @@ std::size_t Piece::abandoned_bytes() const noexcept {
 
 void Piece::read(std::size_t launch, Step& step) const {
   step = entries_[launch].type->step;
-  read_operands(launch, step);
+  read_operands(launch, sizes(), step);
   const auto attached = std::ranges::lower_bound(collectives_, launch, {}, [](const auto& each) { return each.first; });
   if (attached != collectives_.end() && attached->first == launch) step.collective = attached->second;
 }
 
-void Piece::read_operands(std::size_t launch, Step& step) const {
+void Piece::read_operands(std::size_t launch, std::span<const std::int64_t> words, Step& step) const {
   const Entry& entry = entries_[launch];
   const std::int64_t* structure = &structure_.all()[entry.structure_at];
-  const std::int64_t* sizes = sizes_.all().data() + entry.sizes_at;
+  const std::int64_t* sizes = words.data() + entry.sizes_at;
   const Word* number = numbers_.data() + entry.numbers_at;
   const auto header = std::bit_cast<LaunchWord>(*structure++);
   step.kind = entry.type->step.kind;

@@ -36,6 +36,9 @@ class WordList {
 /// - the numbers are the values of scalars, which are data, as addresses are.
 class Piece : Scope {
  public:
+  /// Smaller results are not worth a search for memory that is in the cache.
+  static constexpr std::size_t least_lent_bytes = 8 << 10;
+
   /// A new storage, or the part of an older one that some overlapping or adjacent accesses reach.
   struct Buffer {
     Ref<Storage> storage;
@@ -50,6 +53,10 @@ class Piece : Scope {
     bool is_temporary = false;  ///< Known once the piece is closed.
 
     bool is_new() const noexcept { return queue != nullptr; }
+    /// For an older one: whether only the piece holds it, and its memory is the pool's.
+    bool can_lend() const noexcept {
+      return storage->use_count() == 1 && storage->capacity() >= least_lent_bytes && !storage->is_exposed();
+    }
   };
   struct Entry {
     const LaunchType* type;
@@ -88,6 +95,8 @@ class Piece : Scope {
   const SmallVector<Session*, 2>& sessions() const noexcept { return sessions_; }
   bool is_deterministic() const noexcept;
   bool may_throw() const noexcept { return may_throw_; }
+  /// Once it is closed: whether any buffer `can_lend`.
+  bool has_lenders() const noexcept { return has_lenders_; }
   /// Of the older storages that it holds.
   std::size_t held_bytes() const noexcept { return held_bytes_; }
   /// Of those that nothing else holds.
@@ -95,8 +104,8 @@ class Piece : Scope {
 
   /// Fills `step` with a launch as it was made, but with buffers and their offsets in place of storages.
   void read(std::size_t launch, Step& step) const;
-  /// Only its kind, its shape and its operands.
-  void read_operands(std::size_t launch, Step& step) const;
+  /// Only its kind, its shape and its operands, with `words` in place of the sizes.
+  void read_operands(std::size_t launch, std::span<const std::int64_t> words, Step& step) const;
   void for_each_buffer(std::size_t launch, const std::function<void(int buffer)>& visit) const;
   /// The launch that a word of `part` belongs to; `size()` for the words about buffers, which come last.
   std::size_t launch_at(std::uint32_t Entry::* part, std::size_t word) const;
@@ -144,6 +153,7 @@ class Piece : Scope {
   std::uint32_t last_stamp_ = 0;
   bool has_scattered_ = false;
   bool may_throw_ = false;
+  bool has_lenders_ = false;
 };
 
 }  // namespace tenon::detail

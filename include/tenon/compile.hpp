@@ -66,6 +66,7 @@ struct Plan {
   std::vector<Piece> pieces{};  ///< The first 256; none for a frozen step.
 };
 
+TENON_API std::ostream& operator<<(std::ostream& out, const CompileStats& stats);
 TENON_API std::ostream& operator<<(std::ostream& out, const Plan& plan);
 /// The kernels and their dependencies, in Graphviz's DOT language.
 TENON_API std::string to_graphviz(const Plan& plan);

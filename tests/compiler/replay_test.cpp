@@ -117,6 +117,14 @@ TENON_BACKEND_TEST(replay, clear_frees_the_plans) {
   BOOST_CHECK_EQUAL(step.stats().plans, 0);
 }
 
+TENON_TEST(plan_text, stats_print_their_counts_and_reasons) {
+  const DeviceSession session("cpu");
+  const auto step = compile([](const Tensor& x) { return x * x.sum().item<float>(); });
+  for (const int size : {3, 3, 4}) step(ones({size}));
+  check_mentions(printed(step.stats()),
+                 {"1 replayed, 2 recorded, 0 eager", "4 made", "split by item: 3", "other sizes"});
+}
+
 TENON_TEST(plan_text, listing) {
   const DeviceSession session("cpu");
   const auto step = compile([](const Tensor& x) { return cumsum(x * x * 2 + 1, 0); });

@@ -105,19 +105,81 @@ TENON_TEST(changing_sizes, a_cpu_step_is_planned_again_only_for_sizes_that_may_g
   const DeviceSession session("cpu");
   const auto step = compile([](const Tensor& cache, const Tensor& x) {
     Tensor sum = x;
-    for (int i = 0; i < 20; ++i) sum = sum + 1;
+    for (int i = 0; i < 40; ++i) sum = sum + 0.5;
     return cat({cache, sum.narrow(0, 0, 1)});
   });
   const auto call = [&](int64_t cached, int64_t size) {
     BOOST_CHECK_EQUAL(step(zeros({cached}), ones({size}))[cached].item<float>(), 21);
   };
-  for (int i = 0; i < 20; ++i) call(2 + i, 4);
+  for (int i = 0; i < 20; ++i) call(2 + i, 4 + i);
   const std::uint64_t plannings = step.stats().plannings;
-  for (int i = 0; i < 200; ++i) call(50'000 + i, 4);
+  for (int i = 0; i < 200; ++i) call(50'000 + i, 4 + i % 20);
   BOOST_CHECK_EQUAL(step.stats().plannings, plannings);
   BOOST_CHECK_GT(step.stats().eager_calls, 180U);
-  for (int i = 0; i < 120; ++i) call(2 + i, 100'000);
+  for (int i = 0; i < 120; ++i) call(2 + i, 100'000 + i);
   BOOST_CHECK(step.plan().pieces.at(0).how == Plan::Piece::How::Resized);
+}
+
+TENON_BACKEND_TEST(changing_sizes, layers_whose_sizes_have_been_equal_come_apart) {
+  const auto scenario = [](Trial& trial) {
+    const Tensor weight = randn({5, 5}, {float64});
+    const StepFunction step = trial.step([&](const List& x) {
+      List results;
+      for (const Tensor& rows : x) {
+        const Tensor hidden = tanh(matmul(rows.narrow(0, rows.size(0) / 3, 1 + rows.size(0) / 2), weight));
+        results.push_back(softmax(cat({hidden, rows * 2}), 0));
+      }
+      return results;
+    });
+    // At first all have as many rows as columns. Then they change together, and then one after another on their own.
+    for (int call = 0; call < 24; ++call) {
+      List inputs;
+      for (int i = 0; i < 4; ++i)
+        inputs.push_back(randn({5 + call % 9 + (call > 5 + 4 * i ? call * (i + 2) % 7 : 0), 5}, {float64}));
+      trial.see(step(inputs));
+    }
+  };
+  check_is_resized(scenario, 4);
+}
+
+TENON_TEST(changing_sizes, an_index_is_checked_again_once_its_tables_differ) {
+  const DeviceSession session("cpu");
+  const Tensor total = zeros({2});
+  const auto step = compile([&](const Tensor& first, const Tensor& second, const Tensor& index) {
+    const Tensor early = index_select(first, 0, index).cumsum(0);
+    const Tensor late = index_select(second, 0, index).cumsum(0);
+    total.add_(1);
+    return early + late;
+  });
+  for (int64_t rows = 4; rows < 8; ++rows) check_values(step(ones({rows}), ones({rows}), arange(2)), {2, 4});
+  BOOST_CHECK_THROW(step(ones({9}), ones({5}), arange(6, 8)), IndexError);
+  BOOST_CHECK(step.plan().pieces.at(0).how == Plan::Piece::How::Resized);
+  check_values(total, {4, 4});
+}
+
+TENON_TEST(changing_sizes, a_cache_that_grows_is_not_held_twice_on_the_cpu) {
+  const DeviceSession session("cpu");
+  constexpr int64_t width = 256;
+  std::vector<Tensor> cache;
+  for (int layer = 0; layer < 12; ++layer) cache.push_back(full({2, 400, width}, 1.0 * layer));
+  const auto step = compile([&](const Tensor& token) {
+    Tensor x = token;
+    for (Tensor& layer : cache) {
+      layer = cat({layer, x}, 1);
+      x = layer.narrow(1, 0, 3).cumsum(1).narrow(1, 2, 1) + 1;
+    }
+    return x;
+  });
+  const Tensor token = zeros({2, 1, width});
+  for (int call = 0; call < 4; ++call) step(token);
+  const std::size_t before = session.device().pool_stats().allocated_bytes;
+  session.device().reset_peak_stats();
+  for (int call = 0; call < 8; ++call) check_close(step(token), full({2, 1, width}, 34.0), exact);
+  BOOST_CHECK_LT(session.device().pool_stats().peak_allocated_bytes, before + before / 4);
+  for (int layer = 1; layer < 12; ++layer) {
+    const Tensor expected = cat({full({2, 400, width}, 1.0 * layer), full({2, 12, width}, 3.0 * layer - 2)}, 1);
+    check_close(cache[layer], expected, exact);
+  }
 }
 
 TENON_BACKEND_TEST(changing_sizes, memory_stays_flat) {

@@ -1,0 +1,47 @@
+// Pairs each result with the input of about its size that the plan has finished with last.
+
+#include "compiler/execute/handover.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+
+Handover::Handover(const Graph& lowered) {
+  if (std::ranges::any_of(lowered.steps, [](const Step& step) { return step.is_transfer || !step.device->is_host(); }))
+    return;
+  const std::vector<std::vector<int>> users = lowered.users();
+  for (int buffer = 0; buffer < std::ssize(users); ++buffer) {
+    if (users[buffer].empty()) continue;
+    if (lowered.buffers[buffer].is_new_result) first_of_results_.push_back({users[buffer].front(), buffer});
+    if (lowered.buffers[buffer].may_be_borrowed) last_of_inputs_.push_back({users[buffer].back(), buffer});
+  }
+  std::ranges::sort(first_of_results_);
+  std::ranges::sort(last_of_inputs_);
+}
+
+void Handover::run(const Piece& piece, const Journal& journal, std::span<const int> needed, bool sizes_vary) const {
+  constexpr std::size_t most_tried = 16;
+  SmallVector<const Ref<Storage>*, 32> spent;
+  auto input = last_of_inputs_.begin();
+  for (const auto [position, result] : first_of_results_) {
+    for (; input != last_of_inputs_.end() && input->position < position; ++input) {
+      const Piece::Buffer& buffer = piece.buffers()[input->buffer];
+      if (buffer.can_lend() && !std::ranges::binary_search(needed, input->buffer)) spent.push_back(&buffer.storage);
+    }
+    const Piece::Buffer& buffer = piece.buffers()[result];
+    const std::size_t bytes = buffer.storage->bytes();
+    if (bytes < Piece::least_lent_bytes || buffer.storage->has_memory()) continue;
+    if (journal.can_restore() && !journal.is_safe(result)) continue;
+    for (std::size_t back = 1; back <= std::min(spent.size(), most_tried); ++back) {
+      const Ref<Storage>*& lender = spent[spent.size() - back];
+      if ((*lender)->capacity() < bytes || (*lender)->capacity() > bytes + bytes / 4) continue;
+      buffer.storage->allocate_from(*std::exchange(lender, spent.back()));
+      spent.pop_back();
+      break;
+    }
+    if (sizes_vary && !buffer.storage->has_memory())
+      buffer.storage->allocate_from(make_storage(buffer.storage->device(), bytes + bytes / 8, *buffer.queue));
+  }
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,164 @@
+// Sorts steps into families, gives them new layouts, and prepares their kernels.
+
+#include "compiler/execute/varying_steps.hpp"
+
+#include "compiler/layout_solver.hpp"
+#include "kernels/cpu/thread_pool.hpp"
+
+#include <algorithm>
+
+namespace tenon::detail {
+namespace {
+
+bool have_same_sizes(const Access& a, const Access& b) {
+  return a.shape == b.shape && a.strides == b.strides && a.table == b.table;
+}
+
+bool have_same_sizes(const Step& a, const Step& b) {
+  const auto is_alike = [](const Access& x, const Access& y) { return have_same_sizes(x, y); };
+  return a.shape == b.shape && std::ranges::equal(a.inputs, b.inputs, is_alike) &&
+         std::ranges::equal(a.outputs, b.outputs, is_alike) && a.members.empty();
+}
+
+void list_forms(const Step& step, const LayoutSolver& solver, std::vector<int>& forms) {
+  for (const Step& member : step.members) list_forms(member, solver, forms);
+  if (step.is_group()) return;
+  forms.push_back(solver.form_of(step.shape_node));
+  for (const Access& input : step.inputs) forms.push_back(solver.form_of(input.node));
+  for (const Access& output : step.outputs) forms.push_back(solver.form_of(output.node));
+}
+
+void copy_layout(const Access& from, Access& to) {
+  to.shape = from.shape;
+  to.strides = from.strides;
+  to.table = from.table;
+  if (to.source != Source::Scalar) to.offset = from.offset;
+}
+
+void copy_layouts(const Step& from, Step& to) {
+  to.shape = from.shape;
+  for (std::size_t i = 0; i < to.members.size(); ++i) copy_layouts(from.members[i], to.members[i]);
+  for (std::size_t i = 0; i < to.inputs.size(); ++i) copy_layout(from.inputs[i], to.inputs[i]);
+  for (std::size_t i = 0; i < to.outputs.size(); ++i) copy_layout(from.outputs[i], to.outputs[i]);
+}
+
+/// Notes the differences in `family`. `argument` counts those of the launch, which a group's own operands only repeat.
+void take_layouts(Step& step, const LayoutSolver& solver, VaryingSteps::Steps& family, std::size_t& argument) {
+  const auto note_sizes = [&](bool are_same) {
+    if (!are_same) family.prepared.kernel = nullptr;
+    family.has_new_sizes |= !are_same;
+  };
+  for (Step& member : step.members) take_layouts(member, solver, family, argument);
+  if (!step.is_group()) {
+    const Shape& shape = solver.layout(solver.form_of(step.shape_node)).shape;
+    note_sizes(step.shape == shape);
+    step.shape = shape;
+  }
+  for (std::vector<Access>* side : {&step.inputs, &step.outputs}) {
+    for (Access& operand : *side) {
+      if (const int form = solver.form_of(operand.node); solver.varies(form)) {
+        const Access& now = solver.layout(form);
+        note_sizes(have_same_sizes(operand, now));
+        if (!step.is_group() && operand.source != Source::Scalar && operand.offset != now.offset) {
+          const auto unit = static_cast<std::int64_t>(operand.is_memory() ? element_size(operand.dtype) : 1);
+          family.shifts.push_back({argument, (now.offset - operand.offset) * unit});
+        }
+        copy_layout(now, operand);
+      }
+      if (!step.is_group()) ++argument;
+    }
+  }
+}
+
+bool is_read_in_each_run(const Graph& graph, const Step& step) {
+  const auto is_older = [&](const Access& output) { return graph.buffers[output.buffer].may_be_borrowed; };
+  return step.is_transfer ||
+         (step.device->is_host() && (step.checks_indices() || std::ranges::any_of(step.outputs, is_older)));
+}
+
+}  // namespace
+
+VaryingSteps::VaryingSteps(Graph& graph, std::span<const std::size_t> twins, const LayoutSolver& solver)
+    : graph_(graph), solver_(solver), family_of_(graph.steps.size(), -1) {
+  std::map<std::vector<int>, int> families;
+  std::map<std::size_t, std::size_t> first_families;
+  std::vector<int> key;
+  for (std::size_t position = 0; position < graph.steps.size(); ++position) {
+    const Step& step = graph.steps[position];
+    key.clear();
+    list_forms(step, solver, key);
+    if (std::ranges::none_of(key, [&](int form) { return solver.varies(form); })) continue;
+    key.push_back(static_cast<int>(twins[position]));
+    const auto [number, is_new] = families.try_emplace(key, steps_.size());
+    if (is_new) steps_.push_back({{}, first_families.try_emplace(twins[position], steps_.size()).first->second});
+    Steps& family = steps_[family_of_[position] = number->second];
+    family.positions.push_back(position);
+    family.are_all_current |= is_read_in_each_run(graph, step);
+  }
+
+  std::map<std::pair<int, bool>, std::size_t> by_size;
+  for (int number = 0; number < std::ssize(graph.buffers); ++number) {
+    const Buffer& buffer = graph.buffers[number];
+    const int size = solver.size_of(buffer.original);
+    if (size < 0) continue;
+    const auto [family, is_new] = by_size.try_emplace({size, buffer.is_temporary}, buffers_.size());
+    if (is_new) buffers_.push_back({{}, size, buffer.bytes});
+    buffers_[family->second].numbers.push_back(number);
+  }
+}
+
+void VaryingSteps::update_others(const Steps& family) {
+  for (const std::size_t position : std::span(family.positions).subspan(1))
+    copy_layouts(first_of(family), graph_.steps[position]);
+}
+
+bool VaryingSteps::follow(bool sizes_recur) {
+  for (Steps& family : steps_) {
+    std::size_t argument = 0;
+    take_layouts(graph_.steps[family.positions[0]], solver_, family, argument);
+    if (family.are_all_current) update_others(family);
+  }
+  for (Buffers& family : buffers_) {
+    const std::size_t bytes = solver_.bytes(family.size);
+    family.has_changed |= std::exchange(family.bytes, bytes) != bytes;
+  }
+  return prepare(sizes_recur);
+}
+
+bool VaryingSteps::prepare(bool sizes_recur) {
+  const auto lacks_kernel = [&](const Steps& family) {
+    return !family.prepared.kernel && !first_of(family).is_transfer;
+  };
+  unprepared_.clear();
+  bool on_host = false;
+  for (Steps& family : steps_) {
+    const Steps& twin = steps_[family.twin];
+    if (!lacks_kernel(family) || (&twin != &family && have_same_sizes(first_of(family), first_of(twin)))) continue;
+    unprepared_.push_back(&family);
+    on_host |= first_of(family).device->is_host();
+  }
+  // A device is idle meanwhile. The CPU's kernels are prepared for the threads that are free.
+  constexpr std::int64_t kernels_for_a_thread = 16;
+  const auto threads =
+      std::min<std::int64_t>({std::ssize(unprepared_) / kernels_for_a_thread, cpu::threads_free(), cpu::few_threads});
+  cpu::share_among(on_host ? 1 : threads, std::ssize(unprepared_), [&](std::int64_t begin, std::int64_t end) {
+    for (Steps* family : std::span(unprepared_).subspan(begin, end - begin)) {
+      const Step& step = first_of(*family);
+      family->prepared = sizes_recur ? prepare_step(step) : step.device->backend().prepare(describe(step));
+    }
+  });
+  if (std::ranges::any_of(unprepared_, [](const Steps* family) { return !family->prepared.kernel; })) return false;
+  for (Steps& family : steps_) {
+    if (lacks_kernel(family)) family.prepared = steps_[family.twin].prepared;
+  }
+  return true;
+}
+
+void VaryingSteps::catch_up() {
+  for (const Steps& family : steps_) update_others(family);
+  for (const Buffers& family : buffers_) {
+    for (const int number : family.numbers) graph_.buffers[number].bytes = family.bytes;
+  }
+}
+
+}  // namespace tenon::detail
