@@ -93,6 +93,7 @@ cpu_kernel_sources = files(
   'cpu/map/tiling.cpp',
   'cpu/memory.cpp',
   'cpu/pooling/pooling_kernel.cpp',
+  'cpu/pooling/resampling_kernel.cpp',
   'cpu/recurrence_kernel.cpp',
   'cpu/scan_kernel.cpp',
   'cpu/simd/instruction_set.cpp',

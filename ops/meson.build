@@ -53,6 +53,7 @@ core_sources += files(
   'resampling.cpp',
   'scans.cpp',
   'scatter_reduce.cpp',
+  'taps.cpp',
   'searching.cpp',
   'selection.cpp',
   'shapes.cpp',

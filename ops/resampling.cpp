@@ -1,4 +1,4 @@
-// Adaptive pooling and interpolation, which resize an image one axis at a time.
+// Adaptive pooling and interpolation, as the taps of each axis.
 
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
@@ -6,6 +6,7 @@
 #include "ops/cubic.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/images.hpp"
+#include "ops/taps.hpp"
 
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/indexing.hpp>
@@ -13,6 +14,7 @@
 #include <tenon/ops/pooling.hpp>
 
 #include <cmath>
+#include <functional>
 
 namespace tenon {
 
@@ -27,106 +29,148 @@ struct AxisResize {
   std::size_t number;  ///< Among the spatial axes.
 };
 
-/// Applies `resize` to each spatial axis, with the axes in the order of memory so that results keep the format.
+bool has_channels_last(const Tensor& images, const Shape& size) {
+  return images.dim() == 4 && size.size() == 2 && format_of(images) == channels_last;
+}
+
+/// Calls `resize(x, axes)` for the spatial axes that change, with the axes in the order of memory so that results keep
+/// the format.
 template <class Resize>
 Tensor resized(const char* op, const Tensor& images, const Shape& size, DType working_type, const Resize& resize) {
   const std::size_t first = images.shape().size() - size.size();
   checked_count(op, spliced(images.shape(), first, size.size(), size));
-  const bool is_channels_last = first == 2 && size.size() == 2 && format_of(images) == channels_last;
+  const bool is_channels_last = has_channels_last(images, size);
   const Tensor start = is_channels_last ? images.permute({0, 2, 3, 1}) : images;
-  Tensor x = cast(start, working_type);
-  const auto resize_axis = [&](std::size_t number) {
+  std::vector<AxisResize> axes;
+  const auto add = [&](std::size_t number) {
     const auto axis = static_cast<std::int64_t>(number + (is_channels_last ? 1 : first));
-    x = resize(x, AxisResize{axis, x.size(axis), size[number], number});
+    axes.push_back({axis, start.size(axis), size[number], number});
   };
   // Inner axes move the shortest runs of memory, so they go while the image is smallest.
   for (std::size_t number = 0; number < size.size(); ++number) {
-    if (size[number] < images.shape()[first + number]) resize_axis(number);
+    if (size[number] < images.shape()[first + number]) add(number);
   }
   for (std::size_t number = size.size(); number-- > 0;) {
-    if (size[number] > images.shape()[first + number]) resize_axis(number);
+    if (size[number] > images.shape()[first + number]) add(number);
   }
-  x = x.is_same(start) ? cloned(x) : cast(as_contiguous(x), images.dtype());
+  const Tensor x =
+      axes.empty() ? cloned(start) : cast(as_contiguous(resize(cast(start, working_type), axes)), images.dtype());
   return is_channels_last ? x.permute({0, 3, 1, 2}) : x;
+}
+
+using TapsOfAxis = std::function<Taps(const Tensor& x, const AxisResize& resize)>;
+
+/// Two neighbouring axes take one launch, unless the pixels are so narrow that it pays to do the inner one on fewer
+/// lines.
+Tensor through_kernel(const char* op, Tensor x, std::span<const AxisResize> axes, const TapsOfAxis& taps_of) {
+  constexpr std::int64_t least_channels = 16;
+  const auto is_wide = [&](const AxisResize& resize) {
+    return reduced_count(x.shape(), ~(axis_bit(resize.axis + 1) - 1)) >= least_channels;
+  };
+  while (!axes.empty()) {
+    const bool is_pair =
+        axes.size() > 1 && std::abs(axes[0].axis - axes[1].axis) == 1 && is_wide(axes[0]) && is_wide(axes[1]);
+    const auto [rows, columns] = std::ranges::minmax(axes.first(is_pair ? 2 : 1), {}, &AxisResize::axis);
+    const Taps down = is_pair ? taps_of(x, rows) : Taps{};
+    x = resampled(op, x, columns.axis, taps_of(x, columns), is_pair ? &down : nullptr);
+    axes = axes.subspan(is_pair ? 2 : 1);
+  }
+  return x;
 }
 
 Shape with_axis_split(const Shape& shape, std::int64_t axis, std::int64_t outer, std::int64_t inner) {
   return spliced(shape, axis, 1, {outer, inner});
 }
 
-/// The range of each output along a new axis after `resize.axis`. A short range repeats its last element.
-struct AdaptiveWindows {
-  AdaptiveWindows(const Tensor& x, const AxisResize& resize) {
-    const auto [axis, from, to, number] = resize;
-    if (from % to == 0) {
-      values = reshaped(x, with_axis_split(x.shape(), axis, to, from / to));
-      return;
-    }
-    const std::int64_t longest = ceil_div(from, to) + 1;
-    const Tensor scaled = arange(to, {.device = x.device()}).unsqueeze(1) * from;
-    const Tensor end = floor_divide(scaled + (from + to - 1), to);
-    const Tensor positions = floor_divide(scaled, to) + arange(longest, {.device = x.device()});
-    values = reshaped(index_select(x, axis, minimum(positions, end - 1).flatten()),
-                      with_axis_split(x.shape(), axis, to, longest));
-    counts = aligned_at(positions < end, axis + 1, values.dim());
+/// The inputs of each output, with true for those that count: a short range repeats its last.
+std::pair<Tensor, Tensor> adaptive_ranges(const Tensor& x, const AxisResize& resize) {
+  const auto [axis, from, to, number] = resize;
+  const std::int64_t longest = ceil_div(from, to) + (from % to == 0 ? 0 : 1);
+  const Tensor scaled = arange(to, {.device = x.device()}).unsqueeze(1) * from;
+  const Tensor end = floor_divide(scaled + (from + to - 1), to);
+  const Tensor positions = floor_divide(scaled, to) + arange(longest, {.device = x.device()});
+  return {minimum(positions, end - 1), positions < end};
+}
+
+bool divides(const AxisResize& resize) { return resize.from % resize.to == 0; }
+
+/// The range of each output along a new axis after `resize.axis`.
+Tensor adaptive_windows(const Tensor& x, const AxisResize& resize) {
+  const auto [axis, from, to, number] = resize;
+  if (divides(resize)) return reshaped(x, with_axis_split(x.shape(), axis, to, from / to));
+  const Tensor positions = adaptive_ranges(x, resize).first;
+  return reshaped(index_select(x, axis, positions.flatten()), with_axis_split(x.shape(), axis, to, positions.size(1)));
+}
+
+Taps mean_taps(const Tensor& x, const AxisResize& resize) {
+  const auto [positions, counts] = adaptive_ranges(x, resize);
+  return {positions, cast(counts, x.dtype()) / counts.sum(1, {.keepdim = true})};
+}
+
+Tensor adaptive_means(const char* op, Tensor x, std::span<const AxisResize> axes) {
+  // A mean of all pixels fuses with its neighbours. Any other is the same launch at every size, which one plan serves.
+  const bool is_global = std::ranges::all_of(axes, [](const AxisResize& resize) { return resize.to == 1; });
+  if (!is_global && has_resampling_kernel(x.dtype())) return through_kernel(op, x, axes, mean_taps);
+  for (const AxisResize& resize : axes) {
+    x = divides(resize) ? adaptive_windows(x, resize).mean(resize.axis + 1)
+                        : summed_taps(x, resize.axis, mean_taps(x, resize));
   }
-
-  Tensor values;
-  Tensor counts;  ///< False for the repeats; undefined if there are none.
-};
-
-Tensor adaptive_means(const Tensor& x, const AxisResize& resize) {
-  const auto [values, counts] = AdaptiveWindows(x, resize);
-  const std::int64_t window = resize.axis + 1 - values.dim();
-  return counts.defined() ? where(counts, values, 0).sum(window) / counts.sum(window) : values.mean(window);
+  return x;
 }
 
 Tensor adaptive_avg_pool(const char* op, int spatial_axes, const Tensor& x, const Shape& output_size) {
   check_image(op, x, spatial_axes);
   require_floating(op, x.dtype());
   return resized(op, x, each_axis(op, "output_size", output_size, spatial_axes, 1), backend::register_type(x.dtype()),
-                 adaptive_means);
+                 std::bind_front(adaptive_means, op));
 }
 
-/// The indices are undefined unless wanted.
-ValuesAndIndices adaptive_max_pool(const char* op, int spatial_axes, const Tensor& x, const Shape& output_size,
-                                   bool wants_indices) {
+/// Where in its channel each maximum lies, for spatial axes from `first` on.
+Tensor places_of_maxima(Tensor values, std::int64_t first, const Shape& size) {
+  Tensor places;
+  std::int64_t stride = 1;
+  // From the last axis to the first, so that the first of equal maxima is found.
+  for (std::size_t number = size.size(); number-- > 0;) {
+    const std::int64_t axis = first + static_cast<std::int64_t>(number);
+    const AxisResize resize{axis, values.size(axis), size[number], number};
+    const Tensor windows = adaptive_windows(values, resize);
+    const Tensor starts = floor_divide(arange(resize.to, {.device = values.device()}) * resize.from, resize.to);
+    const Tensor chosen = argmax(windows, axis + 1) + aligned_at(starts, axis, values.dim());
+    if (number > 0) values = amax(windows, axis + 1);
+    places = places.defined() ? gather(places, axis, chosen) + chosen * stride : chosen;
+    stride *= resize.from;
+  }
+  return places;
+}
+
+ValuesAndIndices adaptive_max_pool(const char* op, int spatial_axes, const Tensor& x, const Shape& output_size) {
   check_image(op, x, spatial_axes);
   require_floating(op, x.dtype());
   const Shape size = each_axis(op, "output_size", output_size, spatial_axes, 1);
-  const std::int64_t first = x.dim() - spatial_axes;
-  ValuesAndIndices result{x, {}};
-  if (wants_indices) {
-    const Shape channel = spliced(x.shape(), 0, first, {});
-    result.indices = expanded(reshaped(arange(element_count(channel), {.device = x.device()}), channel), x.shape());
-  }
-  // From the last axis to the first, so that the gradient goes to the first of equal maxima.
-  for (std::size_t number = size.size(); number-- > 0;) {
-    const std::int64_t axis = first + static_cast<std::int64_t>(number);
-    const AxisResize resize{axis, x.size(axis), size[number], number};
-    const auto [values, taps] = max(AdaptiveWindows(result.values, resize).values, axis + 1);
-    result.values = values;
-    if (!wants_indices) continue;
-    const Tensor candidates = AdaptiveWindows(result.indices, resize).values;
-    result.indices = gather(candidates, axis + 1, taps.unsqueeze(axis + 1)).squeeze(axis + 1);
-  }
-  if (spatial_axes == 2) result.values = in_format(result.values, format_of(x));
-  return result;
+  // With the axes in the order of memory.
+  const bool is_channels_last = has_channels_last(x, size);
+  const Tensor images = is_channels_last ? x.permute({0, 2, 3, 1}) : x;
+  const std::int64_t first = is_channels_last ? 1 : x.dim() - spatial_axes;
+  const std::int64_t last = first + spatial_axes - 1;
+  const Tensor places = places_of_maxima(images.detach(), first, size);
+  const Tensor values =
+      reshaped(gather(images.flatten(first, last), first, places.flatten(first, last)), places.shape());
+  if (!is_channels_last) return {as_contiguous(values), as_contiguous(places)};
+  return {in_format(values.permute({0, 3, 1, 2}), channels_last), places.permute({0, 3, 1, 2})};
+}
+
+Tensor repeated_pixels(const Tensor& x, const AxisResize& resize) {
+  const auto [axis, from, to, number] = resize;
+  const Tensor copies = expanded(x.unsqueeze(axis + 1), with_axis_split(x.shape(), axis, from, to / from));
+  return reshaped(as_contiguous(copies), with_size(x.shape(), axis, to));
 }
 
 /// `step` is the distance in the input between two outputs, and `shift` where in an output its sample lies.
-Tensor nearest_samples(const Tensor& x, const AxisResize& resize, double step, double shift) {
-  const auto [axis, from, to, number] = resize;
-  const std::int64_t repeats = to / from;
-  if (to % from == 0 && step == 1 / static_cast<double>(repeats)) {
-    Shape shape = x.shape();
-    shape[axis] = to;
-    return reshaped(as_contiguous(expanded(x.unsqueeze(axis + 1), with_axis_split(x.shape(), axis, from, repeats))),
-                    shape);
-  }
+Taps nearest_taps(const Tensor& x, const AxisResize& resize, double step, double shift) {
   // In float32 whatever the dtype, which decides the pixel where PyTorch's product lands just beside a whole number.
-  const Tensor positions = (arange(to, {.dtype = float32, .device = x.device()}) + shift) * static_cast<float>(step);
-  return index_select(x, axis, clamp(cast(positions, int64), {}, from - 1));
+  const Tensor positions =
+      (arange(resize.to, {.dtype = float32, .device = x.device()}) + shift) * static_cast<float>(step);
+  return {clamp(cast(positions, int64), {}, resize.from - 1).unsqueeze(1)};
 }
 
 /// The step that puts the first and the last output on those of the input.
@@ -141,30 +185,21 @@ Tensor sample_centres(const Tensor& x, const AxisResize& resize, double step, bo
   return outputs * corner_step(resize);
 }
 
-Tensor linear_samples(const Tensor& x, std::int64_t axis, const Tensor& centres) {
-  static const Formula& blend = builtin(
-      "interpolate", [](const Expr& a, const Expr& b, const Expr& share) { return a * (1 - share) + b * share; });
-  const Tensor positions = clamp(centres, 0, x.size(axis) - 1);
-  const Tensor before = cast(positions, int64);
-  const Tensor a = index_select(x, axis, before);
-  const Tensor b = index_select(x, axis, clamp(before + 1, {}, x.size(axis) - 1));
-  return blend(Domain{a.shape(), a.dtype()}, {a, b, aligned_at(cast(positions - before, x.dtype()), axis, x.dim())});
+Taps linear_taps(const Tensor& x, std::int64_t size, const Tensor& centres) {
+  const Tensor positions = clamp(centres, 0, size - 1).unsqueeze(1);
+  const Tensor indices = cast(positions, int64) + arange(2, {.device = x.device()});
+  return {clamp(indices, {}, size - 1), cast(1 - abs(positions - indices), x.dtype())};
 }
 
-Tensor cubic_samples(const Tensor& x, std::int64_t axis, const Tensor& centres) {
+Taps cubic_taps(const Tensor& x, std::int64_t size, const Tensor& centres) {
   const Tensor before = cast(floor(centres), int64);
-  Tensor total;
-  std::int64_t offset = -1;
-  for (const Tensor& weight : cubic_weights(cast(centres - before, x.dtype()))) {
-    const Tensor pixels = index_select(x, axis, clamp(before + offset++, 0, x.size(axis) - 1));
-    const Tensor factors = aligned_at(weight, axis, x.dim());
-    total = total.defined() ? addcmul(total, pixels, factors) : pixels * factors;
-  }
-  return total;
+  const std::array weights = cubic_weights(cast(centres - before, x.dtype()));
+  return {clamp(before.unsqueeze(1) + arange(-1, 3, {.device = x.device()}), 0, size - 1),
+          stack({weights[0], weights[1], weights[2], weights[3]}, 1)};
 }
 
 /// A triangle or Keys' cubic with a = -0.5, stretched over `step` pixels, of which those outside get no weight.
-Tensor filtered_samples(const Tensor& x, const AxisResize& resize, double step, bool is_cubic) {
+Taps filtered_taps(const Tensor& x, const AxisResize& resize, double step, bool is_cubic) {
   static const Formula& triangle = builtin("interpolate", [](const Expr& d) { return maximum(1 - d, 0); });
   static const Formula& cubic = builtin("interpolate", [](const Expr& d) {
     return where(d < 1, (1.5 * d - 2.5) * d * d + 1, where(d < 2, -0.5 * (d - 1) * square(d - 2), 0));
@@ -180,10 +215,7 @@ Tensor filtered_samples(const Tensor& x, const AxisResize& resize, double step, 
   const Tensor distances = abs(positions - centres + 0.5) / stretch;
   const Tensor weights = where(positions < end, map(is_cubic ? cubic : triangle, Gives::Floating, {distances}), 0);
   const Tensor totals = weights.sum(1, {.keepdim = true});
-  const Tensor shares = cast(weights / where(totals == 0, 1, totals), x.dtype());
-  const Tensor windows = reshaped(index_select(x, axis, clamp(minimum(positions, end - 1), 0).flatten()),
-                                  with_axis_split(x.shape(), axis, to, taps));
-  return (windows * aligned_at(shares, axis + 1, windows.dim())).sum(axis + 1);
+  return {clamp(minimum(positions, end - 1), 0), cast(weights / where(totals == 0, 1, totals), x.dtype())};
 }
 
 double factor_for(const ScaleFactors& factors, std::size_t number) { return factors[factors.size() == 1 ? 0 : number]; }
@@ -207,6 +239,39 @@ Shape scaled_size(const Tensor& x, const ScaleFactors& factors) {
 
 bool is_nearest(InterpolateMode mode) {
   return mode == InterpolateMode::Nearest || mode == InterpolateMode::NearestExact;
+}
+
+double step_of(const AxisResize& resize, const InterpolateOptions& options) {
+  return options.scale_factor.empty() ? static_cast<double>(resize.from) / static_cast<double>(resize.to)
+                                      : 1 / factor_for(options.scale_factor, resize.number);
+}
+
+bool repeats_pixels(const AxisResize& resize, const InterpolateOptions& options) {
+  const std::int64_t repeats = resize.to / resize.from;
+  return is_nearest(options.mode) && resize.to % resize.from == 0 &&
+         step_of(resize, options) == 1 / static_cast<double>(repeats);
+}
+
+Taps interpolation_taps(const InterpolateOptions& options, const Tensor& x, const AxisResize& resize) {
+  const double step = step_of(resize, options);
+  const bool is_cubic = options.mode == InterpolateMode::Bicubic;
+  if (repeats_pixels(resize, options))
+    return {floor_divide(arange(resize.to, {.device = x.device()}), resize.to / resize.from).unsqueeze(1)};
+  if (is_nearest(options.mode))
+    return nearest_taps(x, resize, step, options.mode == InterpolateMode::Nearest ? 0 : 0.5);
+  if (options.antialias) return filtered_taps(x, resize, options.align_corners ? corner_step(resize) : step, is_cubic);
+  return (is_cubic ? cubic_taps : linear_taps)(x, resize.from, sample_centres(x, resize, step, options.align_corners));
+}
+
+Tensor interpolated(Tensor x, std::span<const AxisResize> axes, const InterpolateOptions& options) {
+  const auto taps_of = std::bind_front(interpolation_taps, options);
+  if (has_resampling_kernel(x.dtype())) return through_kernel("interpolate", x, axes, taps_of);
+  for (const AxisResize& resize : axes) {
+    x = repeats_pixels(resize, options)
+            ? repeated_pixels(x, resize)
+            : (options.antialias ? summed_taps : blended_taps)(x, resize.axis, taps_of(x, resize));
+  }
+  return x;
 }
 
 void check_interpolation(const Tensor& x, const InterpolateOptions& options) {
@@ -247,49 +312,40 @@ Tensor adaptive_avg_pool3d(const Tensor& x, const PerAxis& output_size) {
 }
 
 Tensor adaptive_max_pool1d(const Tensor& x, const PerAxis& output_size) {
-  return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size, false).values;
+  return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size).values;
 }
 
 ValuesAndIndices adaptive_max_pool1d_with_indices(const Tensor& x, const PerAxis& output_size) {
-  return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size, true);
+  return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size);
 }
 
 Tensor adaptive_max_pool2d(const Tensor& x, const PerAxis& output_size) {
-  return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size, false).values;
+  return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size).values;
 }
 
 ValuesAndIndices adaptive_max_pool2d_with_indices(const Tensor& x, const PerAxis& output_size) {
-  return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size, true);
+  return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size);
 }
 
 Tensor adaptive_max_pool3d(const Tensor& x, const PerAxis& output_size) {
-  return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size, false).values;
+  return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size).values;
 }
 
 ValuesAndIndices adaptive_max_pool3d_with_indices(const Tensor& x, const PerAxis& output_size) {
-  return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size, true);
+  return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size);
 }
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   const char* const op = "interpolate";
   check_interpolation(x, options);
-  const auto& [given_size, factors, mode, align_corners, antialias] = options;
-  const Shape size = each_axis(op, "size", factors.empty() ? Shape(given_size) : scaled_size(x, factors),
+  const ScaleFactors& factors = options.scale_factor;
+  const Shape size = each_axis(op, "size", factors.empty() ? Shape(options.size) : scaled_size(x, factors),
                                static_cast<int>(x.dim()) - 2, 1);
-  const auto resample = [&options](const Tensor& part, const AxisResize& resize) {
-    if (options.mode == InterpolateMode::Area) return adaptive_means(part, resize);
-    const double step = options.scale_factor.empty() ? static_cast<double>(resize.from) / static_cast<double>(resize.to)
-                                                     : 1 / factor_for(options.scale_factor, resize.number);
-    if (is_nearest(options.mode))
-      return nearest_samples(part, resize, step, options.mode == InterpolateMode::Nearest ? 0 : 0.5);
-    if (options.antialias) {
-      return filtered_samples(part, resize, options.align_corners ? corner_step(resize) : step,
-                              options.mode == InterpolateMode::Bicubic);
-    }
-    const Tensor centres = sample_centres(part, resize, step, options.align_corners);
-    return (options.mode == InterpolateMode::Bicubic ? cubic_samples : linear_samples)(part, resize.axis, centres);
+  const auto resample = [&](const Tensor& images, std::span<const AxisResize> axes) {
+    return options.mode == InterpolateMode::Area ? adaptive_means(op, images, axes)
+                                                 : interpolated(images, axes, options);
   };
-  return resized(op, x, size, is_nearest(mode) ? x.dtype() : backend::register_type(x.dtype()), resample);
+  return resized(op, x, size, is_nearest(options.mode) ? x.dtype() : backend::register_type(x.dtype()), resample);
 }
 
 }  // namespace tenon

@@ -72,13 +72,13 @@ void run_product(const Batching& batching, Session& session, DeviceState& device
   multiply(route, launch.name, out, a, b, has_addend ? &addend : nullptr);
 }
 
-/// For a kind whose dense operands have a batch as their first axis, except perhaps a weight. False if they do not line
-/// up.
+/// For a kind whose dense operands have a batch as their first axis, except the `weights`, a bit for each. False if
+/// they do not line up.
 bool run_as_larger_batch(const Batching& batching, Session& session, DeviceState& device, const Launch& launch,
-                         std::optional<std::size_t> weight = {}) {
+                         std::uint64_t weights = 0) {
   bool lines_up = true;
   Rewritten all(launch, [&](View x, std::size_t position) {
-    if (position == weight) {
+    if (has_axis(weights, position)) {
       lines_up = lines_up && !batching.differs(x);
       return x;
     }
@@ -109,8 +109,11 @@ bool run_by_rule(const Batching& batching, Session& session, DeviceState& device
     case OpKind::MaxPool:
     case OpKind::SumPool:
     case OpKind::SumPoolGradient: return run_as_larger_batch(batching, session, device, launch);
-    case OpKind::Convolution: return run_as_larger_batch(batching, session, device, launch, 1);
-    case OpKind::ConvolutionImageGradient: return run_as_larger_batch(batching, session, device, launch, 0);
+    case OpKind::Convolution: return run_as_larger_batch(batching, session, device, launch, 0b10);
+    case OpKind::ConvolutionImageGradient: return run_as_larger_batch(batching, session, device, launch, 0b01);
+    case OpKind::Resample:
+    case OpKind::ResampleGradient:
+      return run_as_larger_batch(batching, session, device, launch, axis_bit(launch.inputs.size()) - 2);
     default: return false;
   }
 }

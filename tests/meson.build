@@ -50,6 +50,7 @@ test_sources = files(
   'kernels/convolution_kernels_test.cpp',
   'kernels/gemm_kernels_test.cpp',
   'kernels/ordering_kernels_test.cpp',
+  'kernels/resampling_kernels_test.cpp',
   'kernels/tile_kernels_test.cpp',
   'kernels/tile_moves_test.cpp',
   'runtime/backend_choices_test.cpp',

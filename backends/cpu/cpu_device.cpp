@@ -121,6 +121,8 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::MaxPool:
     case OpKind::SumPool:
     case OpKind::SumPoolGradient: return detail::cpu::prepare_pooling(op);
+    case OpKind::Resample:
+    case OpKind::ResampleGradient: return detail::cpu::prepare_resampling(op);
     case OpKind::User:
       if (!op.user_kernel->cpu) return {.refusal = "the KernelOp has no cpu function"};
       return {std::make_shared<UserCall>(op)};

@@ -36,6 +36,7 @@ Prepared prepare_chain(const Op& op);
 Prepared prepare_recurrence(const Op& op);
 Prepared prepare_attention(const Op& op);
 Prepared prepare_indexing(const Op& op);
+Prepared prepare_resampling(const Op& op);
 Prepared prepare_scan(const Op& op);
 Prepared prepare_sort(const Op& op);
 Prepared prepare_convolution(const Op& given);

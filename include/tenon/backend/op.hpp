@@ -95,6 +95,11 @@ enum class OpKind : std::uint8_t {
   /// are refused, the index is sorted.
   ScatterMax,
   ScatterMin,
+  /// Composite: weighted sums of pixels, from a contiguous [N, H, W, C] of float32 or float64 to one of `shape`. The
+  /// next inputs are contiguous int64 indices and their weights, both [W', taps], and if H changes the same for it.
+  /// Every index is in range. A tap whose weight is 0 does not count.
+  Resample,
+  ResampleGradient,  ///< The transpose of that, with the same taps.
 };
 
 /// Kinds that share their attributes.
@@ -113,7 +118,8 @@ enum class OpFamily : std::uint8_t {
   Linalg,
   Recurrence,
   Fft,
-  Volume
+  Volume,
+  Resampling
 };
 
 struct OpKindTraits {
@@ -157,6 +163,8 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::VolumeWeightGradient: return {"convolution", OpFamily::Volume, true};
     case OpKind::FusedConvolution:
     case OpKind::FusedImageGradient: return {"conv+map", OpFamily::Convolution};
+    case OpKind::Resample:
+    case OpKind::ResampleGradient: return {"resample", OpFamily::Resampling};
   }
   return {};
 }

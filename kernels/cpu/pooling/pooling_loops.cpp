@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/pooling/pooling_loops.hpp"
 
-#include "kernels/cpu/simd/simd.hpp"
+#include "kernels/cpu/simd/moves.hpp"
 
 #include <type_traits>
 
@@ -122,8 +122,38 @@ void pool_sums(const PoolWindows<T>& windows) {
   windows.taps != nullptr ? add_taps<T, is_gradient, true>(windows) : add_taps<T, is_gradient, false>(windows);
 }
 
+/// So many vectors of one row, of which the last has `last_lanes`.
+template <int vectors, class T>
+[[gnu::always_inline]] inline void weigh_vectors(const Term<T>* term, const Term<T>* end, const T* sources,
+                                                 int64_t width, T* results, int last_lanes = lanes<T>) {
+  const auto count = [&](int i) { return i + 1 < vectors ? lanes<T> : last_lanes; };
+  // The sum starts from minus zero, which leaves every number as it is.
+  Vector<T> sums[vectors];
+  for (Vector<T>& sum : sums) sum = term != end ? -Vector<T>{} : Vector<T>{};
+  for (; term != end; ++term) {
+    for (int i = 0; i < vectors; ++i)
+      sums[i] += term->weight * load_some(sources + term->source * width + i * lanes<T>, count(i));
+  }
+  for (int i = 0; i < vectors; ++i) store_some(results + i * lanes<T>, sums[i], count(i));
+}
+
 template <class T>
-constexpr PoolingLoops<T> pooling_loops_of{pool_maxima<T>, pool_sums<T, false>, pool_sums<T, true>};
+void weighted_sums(const SparseRows<T>& rows, const T* sources, int64_t width, T* results) {
+  const auto [starts, terms, count] = rows;
+  for (int64_t row = 0; row < count; ++row, results += width) {
+    const Term<T>* const first = terms + starts[row];
+    const Term<T>* const end = terms + starts[row + 1];
+    int64_t at = 0;
+    for (; at + 4 * lanes<T> <= width; at += 4 * lanes<T>)
+      weigh_vectors<4>(first, end, sources + at, width, results + at);
+    for (; at < width; at += lanes<T>)
+      weigh_vectors<1>(first, end, sources + at, width, results + at, lanes_within<T>(width - at));
+  }
+}
+
+template <class T>
+constexpr PoolingLoops<T> pooling_loops_of{pool_maxima<T>, pool_sums<T, false>, pool_sums<T, true>, weighted_sums<T>,
+                                           copy_transposed<T, T>};
 
 }  // namespace
 

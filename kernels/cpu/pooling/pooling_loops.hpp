@@ -1,6 +1,6 @@
 #pragma once
 
-// Pooling of images with their channels last, for one instruction set.
+// Pooling and resampling of images with their channels last, for one instruction set.
 
 #include <cstdint>
 
@@ -24,6 +24,20 @@ struct PoolWindows {
   std::int64_t taps_in_a_row;
 };
 
+template <class T>
+struct Term {
+  std::int64_t source;
+  T weight;
+};
+
+/// Row `i` has the terms from `starts[i]` up to `starts[i + 1]`.
+template <class T>
+struct SparseRows {
+  const std::int64_t* starts;
+  const Term<T>* terms;
+  std::int64_t count;
+};
+
 /// See `OpKind`.
 template <class T>
 struct PoolingLoops {
@@ -31,6 +45,11 @@ struct PoolingLoops {
   void (*sums)(const PoolWindows<T>& windows);
   /// Adds the results to the image.
   void (*gradient)(const PoolWindows<T>& windows);
+  /// The product of `rows` and a dense matrix of this width.
+  void (*weighted_sums)(const SparseRows<T>& rows, const T* sources, std::int64_t width, T* results);
+  /// See `copy_transposed`.
+  void (*transpose)(T* to, std::int64_t to_step, const T* from, std::int64_t from_step, std::int64_t rows,
+                    std::int64_t columns);
 };
 
 struct PoolingLoopSet {
