@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "kernels/cpu/map/prefetching.hpp"
 #include "kernels/cpu/map/tile_worker.hpp"
+#include "kernels/cpu/map/translations.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 
 #include <algorithm>
@@ -167,8 +168,7 @@ Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interl
   // Later sweeps compute values again only if those of a row group would not stay in the cache that plans count on.
   constexpr int64_t most_carried_bytes = backend::Speeds{}.row_cache_bytes;
   for (const bool keep_elements : {true, false}) {
-    const Schedule schedule(op, nest, keep_elements);
-    TileCode code(op, nest, schedule, fills_tiles_by_one_row(nest));
+    TileCode code = translated(op, nest, keep_elements, fills_tiles_by_one_row(nest));
     if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
     Tiling tiling(nest, code, op.kind == OpKind::Map ? Extents::Map : Extents::Rows, fold);
     const int64_t carried_bytes = tiling.carried_bytes * tiling.sweep_tiles;
@@ -211,7 +211,7 @@ std::unique_ptr<BlockMap> prepare_block_map(const Op& op) {
   LoopNest nest(op);
   nest.rows = loop_over(op, op.shape.size() - 2);
   nest.columns = loop_over(op, op.shape.size() - 1);
-  TileCode code(op, nest, Schedule(op, nest, true), false);
+  TileCode code = translated(op, nest, true, false);
   Tiling tiling(nest, code, Extents::Block);
   plan_prefetches(code, nest, tiling, 1);
   return std::make_unique<TiledBlockMap>(op,

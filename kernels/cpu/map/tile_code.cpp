@@ -68,13 +68,10 @@ class Translator {
     return static_cast<int>(registers_.size()) - 1;
   }
 
-  /// In a sweep, as far as can be told before their size is chosen.
-  bool has_many_tiles() const { return nest_.columns.count() > (nest_.rows_adjacent ? 4 : 256); }
-
   /// Such as a weight for each column.
   bool repeats_between_tiles(int operand) const {
-    if (nest_.columns.strides[operand].back() == 0) return has_many_tiles();
-    return nest_.rows.strides[operand].back() == 0 && code_.sweeps.size() == 1 && !has_many_tiles();
+    if (nest_.columns.strides[operand].back() == 0) return has_many_tiles(nest_);
+    return nest_.rows.strides[operand].back() == 0 && code_.sweeps.size() == 1 && !has_many_tiles(nest_);
   }
 
   bool changes_within_a_plane(int value) const {
@@ -98,7 +95,7 @@ class Translator {
       (from == Level::Uniform ? code_.setup : steps)
           .push_back({.kind = Kind::Spread,
                       .from = from,
-                      .is_kept = from == Level::Row && has_many_tiles(),
+                      .is_kept = from == Level::Row && has_many_tiles(nest_),
                       .target = spread_[value],
                       .args = {own_[value], -1, -1},
                       .copy = code_.loops->load(type == bool_ ? float32 : type)});
@@ -131,7 +128,6 @@ class Translator {
             .operand = number,
             .element_bytes = static_cast<int>(element_size(table.dtype)),
             .immediate = take.immediate,
-            .table = table.table.value_or(backend::TableAxis{}),
             .take = code_.loops->take(table.dtype)};
   }
 

@@ -83,8 +83,12 @@ struct Carried {
   std::size_t sweep;  ///< The one that makes it.
 };
 
+/// In a sweep, as far as can be told before their size is chosen.
+inline bool has_many_tiles(const LoopNest& nest) { return nest.columns.count() > (nest.rows_adjacent ? 4 : 256); }
+
 /// A schedule as calls of vector loops, with registers sharing slots so that the tiles stay in L1.
 struct TileCode {
+  /// For `translated`, whose key must hold all that this and the schedule ask of `op` and `nest`.
   TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool one_row);
 
   const VectorLoops* loops;

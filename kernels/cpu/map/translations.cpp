@@ -1,0 +1,61 @@
+// Keeps translations, since a step whose sizes change would spend a tenth of its time on making them again.
+
+#include "kernels/cpu/map/translations.hpp"
+
+#include "core/fork.hpp"
+#include "kernels/cpu/simd/instruction_set.hpp"
+
+#include <unordered_map>
+
+namespace tenon::detail::cpu {
+namespace {
+
+/// All that a translation depends on, but the sizes of tables.
+std::string key_of(const Op& op, const LoopNest& nest, bool keep_elements, bool one_row) {
+  std::string key;
+  key.reserve(32 + 24 * op.program->code.size() + 16 * argument_count(op));
+  const auto add = [&](auto... facts) { (key.append(reinterpret_cast<const char*>(&facts), sizeof facts), ...); };
+  add(Word::of(&vector_loops()).integer, op.program->code.size(), op.inputs.size(),
+      std::array{keep_elements, one_row, nest.rows_adjacent, has_many_tiles(nest), nest.rows.count() == 1});
+  for (const auto& [opcode, type, args, immediate] : op.program->code) add(opcode, type, args, immediate.integer);
+  for (const int output : op.program->outputs) add(output);
+  for (std::size_t i = 0; i < argument_count(op); ++i) {
+    const Operand& operand = operand_at(op, i);
+    add(operand.source, operand.dtype,
+        std::array{nest.rows.moves(i), nest.columns.moves(i), nest.rows.strides[i].back() == 0,
+                   nest.columns.strides[i].back() == 0, operand.table.has_value()});
+  }
+  return key;
+}
+
+void set_tables(std::vector<TileStep>& steps, const Op& op) {
+  for (TileStep& step : steps) {
+    if (step.kind == TileStep::Kind::Take) step.table = op.inputs[step.operand].table.value_or(backend::TableAxis{});
+  }
+}
+
+}  // namespace
+
+TileCode translated(const Op& op, const LoopNest& nest, bool keep_elements, bool one_row) {
+  constexpr std::size_t most_kept = 1024;
+  static std::mutex& mutex = new_fork_safe_mutex();
+  static auto& kept = *new std::unordered_map<std::string, TileCode>;  // Ops may run in static destructors.
+  std::string key = key_of(op, nest, keep_elements, one_row);
+  std::unique_lock lock(mutex);
+  auto known = kept.find(key);
+  if (known == kept.end()) {
+    if (kept.size() == most_kept) kept.clear();
+    known = kept.try_emplace(std::move(key), op, nest, Schedule(op, nest, keep_elements), one_row).first;
+  }
+  TileCode code = known->second;
+  lock.unlock();
+  set_tables(code.setup, op);
+  set_tables(code.finish, op);
+  for (TileSweep& sweep : code.sweeps) {
+    set_tables(sweep.before, op);
+    set_tables(sweep.body, op);
+  }
+  return code;
+}
+
+}  // namespace tenon::detail::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+// Tile code for a program, which is translated once for all sizes that it cannot tell apart.
+
+#include "kernels/cpu/map/tile_code.hpp"
+
+namespace tenon::detail::cpu {
+
+/// See `Schedule` for `keep_elements`.
+TileCode translated(const Op& op, const LoopNest& nest, bool keep_elements, bool one_row);
+
+}  // namespace tenon::detail::cpu
