@@ -38,7 +38,7 @@ Extent Access::byte_extent() const noexcept {
 
 bool operator==(const Access& a, const Access& b) {
   return a.buffer == b.buffer && a.offset == b.offset && a.source == b.source && a.dtype == b.dtype &&
-         a.shape == b.shape && a.strides == b.strides && a.table == b.table;
+         a.shape == b.shape && a.strides == b.strides && a.table == b.table && a.size_history == b.size_history;
 }
 
 bool overlap(const Access& a, const Access& b) noexcept {

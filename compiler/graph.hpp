@@ -16,6 +16,8 @@ struct Access : View {
   int buffer = -1;
   int node = -1;  ///< In the `Lineage` of its step, if that has one.
   std::optional<backend::TableAxis> table{};
+  /// For positions, which have no buffer to tell them apart; see `Step::size_history`.
+  std::uint32_t size_history = 0;
   int link = -1;             ///< See `backend::Operand`.
   bool holds_parts = false;  ///< Of a complex tensor that a frozen step hands out.
 
@@ -54,7 +56,9 @@ struct Step : LaunchHeader {
   bool is_checked_elsewhere = false;  ///< A later step reads all that its `Take`s do.
   bool is_recomputed = false;  ///< To save memory, as by a checkpoint; sharing the first run's work would undo that.
   Lineage* lineage = nullptr;  ///< Null unless the plan is to take other sizes too.
-  int shape_node = -1;         ///< The node there whose shape is the step's.
+  /// Differs for two recorded steps whose sizes have differed in some call, even if they are equal in this one.
+  std::uint64_t size_history = 0;
+  int shape_node = -1;  ///< The node there whose shape is the step's.
 
   /// A step without operands.
   static Step of(Session& session, DeviceState& device, const LaunchHeader& header);

@@ -3,6 +3,7 @@
 #include "compiler/lineage.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace tenon::detail {
 
@@ -66,7 +67,8 @@ void Lineage::derive(Rule rule, std::initializer_list<int> context, std::span<Ac
     result->node = add({{{}, result->shape, result->strides, result->offset, parent.dtype, parent.source},
                         parent.buffer,
                         -1,
-                        result->table});
+                        result->table,
+                        parent.size_history});
   }
   derivations_.push_back(std::move(derivation));
 }
@@ -86,13 +88,15 @@ void Lineage::forget_passes() {
 }
 
 void Lineage::seal() {
-  std::vector<std::vector<int>> groups(buffers_.size() + 1);  // Positions come last.
+  std::vector<std::vector<int>> groups(buffers_.size());
+  std::map<std::uint32_t, std::vector<int>> positions;
   for (int node = 0; node < std::ssize(nodes_); ++node) {
     const Access& access = nodes_[node];
-    if (access.source == Source::Position) groups.back().push_back(node);
+    if (access.source == Source::Position) positions[access.size_history].push_back(node);
     if (access.buffer >= 0) groups[root_of(access.buffer)].push_back(node);
   }
   for (std::vector<int>& group : groups) note_relations(group);
+  for (auto& [history, group] : positions) note_relations(group);
 }
 
 void Lineage::note_relations(std::vector<int>& accesses) {

@@ -18,6 +18,7 @@ core_sources += files(
   'frozen/recording.cpp',
   'frozen/replay.cpp',
   'graph.cpp',
+  'host_gain.cpp',
   'layout_solver.cpp',
   'lineage.cpp',
   'lowering.cpp',

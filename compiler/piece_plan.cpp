@@ -20,34 +20,13 @@ std::size_t first_mismatch(std::span<const std::int64_t> words, const std::vecto
   return std::ranges::mismatch(words, known).in1 - words.begin();
 }
 
-constexpr std::size_t bytes_in_an_allocation = 1024;  ///< That are moved in the time of one.
-
-/// In the time of one allocation. Eager code allocates each temporary and moves its bytes; a trace holds each older
-/// tensor, and ends each piece.
-std::int64_t gain_on_host(const Piece& piece, const Graph& planned, std::int64_t resized_launches) {
-  constexpr std::int64_t to_resize_a_launch = 4;
-  constexpr std::int64_t for_a_piece = 4;
-  std::int64_t gain = static_cast<std::int64_t>(piece.size()) - to_resize_a_launch * resized_launches - for_a_piece;
-  for (const Step& step : planned.steps) {
-    if (!step.device->is_host()) return INT32_MAX;
-    gain -= step.kind == OpKind::Batch ? std::ssize(step.members) : 1;
-  }
-  const std::vector<std::vector<int>> users = planned.users();
-  for (std::size_t number = 0; number < piece.buffers().size(); ++number) {
-    const Piece::Buffer& buffer = piece.buffers()[number];
-    const std::size_t unmoved = users[number].empty() ? buffer.storage->bytes() : 0;
-    if (buffer.is_temporary) gain += 1 + static_cast<std::int64_t>(unmoved / bytes_in_an_allocation);
-    if (!buffer.is_new()) --gain;
-  }
-  return gain;
-}
-
 }  // namespace
 
 PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* relative, std::string why)
-    : structure_(relative != nullptr
-                     ? relative->structure_
-                     : std::make_shared<std::vector<std::int64_t>>(piece.structure().begin(), piece.structure().end())),
+    : family_(relative != nullptr
+                  ? relative->family_
+                  : std::make_shared<Family>(Family{{piece.structure().begin(), piece.structure().end()},
+                                                    std::vector<int>(piece.numbers().size())})),
       sizes_(piece.sizes().begin(), piece.sizes().end()),
       collectives_(piece.collectives()),
       sessions_(piece.sessions()),
@@ -56,10 +35,12 @@ PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* rel
   const bool merges = !piece.is_deterministic();
   std::map<std::pair<std::int64_t, int>, int> firsts;
   for (int i = 0; i < std::ssize(piece.numbers()); ++i) {
-    const std::pair key(piece.numbers()[i].integer, relative != nullptr ? relative->number_sources_[i] : 0);
+    const std::pair key(piece.numbers()[i].integer, family_->number_sources[i]);
     number_sources_.push_back(merges ? firsts.try_emplace(key, i).first->second : i);
   }
+  family_->number_sources = number_sources_;
   Graph graph = piece.graph(number_sources_);
+  if (is_resizable && relative != nullptr) note_size_histories(piece, *relative, graph);
   for (std::size_t launch = 0; launch < piece.size(); ++launch) {
     has_varied_.push_back(relative != nullptr &&
                           (relative->has_varied_[launch] || relative->differs_at(piece, launch)));
@@ -74,17 +55,26 @@ PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* rel
     variables_.emplace(sizes_);
   }
   journal_.emplace(executable_->graph());
-  gain_ = gain_on_host(piece, executable_->graph(), is_resizable ? std::ranges::count(has_varied_, true) : 0);
+  gain_ = HostGain(piece, *executable_, is_resizable ? has_varied_ : std::vector<bool>());
 }
 
-std::int64_t PiecePlan::most_gain_for(const Piece& piece) const {
-  std::size_t bytes = 0;
-  for (const Piece::Buffer& buffer : piece.buffers()) bytes += buffer.is_temporary ? buffer.storage->bytes() : 0;
-  return gain_ + static_cast<std::int64_t>(bytes / bytes_in_an_allocation);
+void PiecePlan::note_size_histories(const Piece& piece, const PiecePlan& relative, Graph& graph) {
+  SizeVariables& sizes = family_->sizes ? *family_->sizes : family_->sizes.emplace(relative.sizes_);
+  sizes.assign(piece.sizes());
+  for (std::size_t launch = 0; launch < piece.size(); ++launch) {
+    Step& step = graph.steps[launch];
+    for (std::size_t word = piece[launch].sizes_at; word < piece.sizes_end(launch); ++word) {
+      const std::uint32_t variable = sizes.variables()[word];
+      if (sizes.has_varied(variable)) step.size_history = mix_hash(step.size_history, variable + 1);
+    }
+    for (Access& input : step.inputs) {
+      if (input.source == Source::Position) input.size_history = static_cast<std::uint32_t>(step.size_history >> 32U);
+    }
+  }
 }
 
 bool PiecePlan::has_structure_of(const Piece& piece) const {
-  return std::ranges::equal(piece.structure(), *structure_);
+  return std::ranges::equal(piece.structure(), family_->structure);
 }
 
 bool PiecePlan::has_sizes_of(const Piece& piece) const {
@@ -108,6 +98,7 @@ bool PiecePlan::differs_at(const Piece& piece, std::size_t launch) const {
 
 bool PiecePlan::resize(const Piece& piece, bool sizes_recur) {
   using Change = SizeVariables::Change;
+  sizes_recur_ = sizes_recur;
   // Out of date in every way until the variables have been read, which may run out of memory.
   const Change earlier = std::exchange(pending_, Change::Grouping);
   pending_ = std::max(earlier, variables_->assign(piece.sizes()));
@@ -116,6 +107,7 @@ bool PiecePlan::resize(const Piece& piece, bool sizes_recur) {
     for (std::size_t launch = 0; launch < piece.size(); ++launch) {
       if (differs_at(piece, launch)) has_varied_[launch] = true;
     }
+    if (family_->sizes) family_->sizes->assign(piece.sizes());
     auto finer = std::make_unique<LayoutSolver>(*lineage_, piece, *variables_);
     executable_->follow(*finer);
     solver_ = std::move(finer);
@@ -130,7 +122,7 @@ bool PiecePlan::resize(const Piece& piece, bool sizes_recur) {
 std::string PiecePlan::difference(const Piece& piece) const {
   if (!has_structure_of(piece)) {
     const std::size_t launch =
-        piece.launch_at(&Piece::Entry::structure_at, first_mismatch(piece.structure(), *structure_));
+        piece.launch_at(&Piece::Entry::structure_at, first_mismatch(piece.structure(), family_->structure));
     if (launch == piece.size()) return "it has fewer launches, or other tensors outlive it";
     return text("{} is another op, or has other operands", launch_text(piece, launch));
   }

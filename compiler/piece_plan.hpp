@@ -4,6 +4,7 @@
 
 #include "compiler/execute/executable.hpp"
 #include "compiler/execute/handover.hpp"
+#include "compiler/host_gain.hpp"
 #include "compiler/layout_solver.hpp"
 
 namespace tenon::detail {
@@ -11,12 +12,12 @@ namespace tenon::detail {
 class PiecePlan : Scope {
  public:
   /// A fixed plan is for these sizes alone, and is tuned and captured once it is used again. A resizable one captures
-  /// only kernels that its sizes leave alone. Numbers that have differed for `relative`, which has the same structure,
-  /// stay apart.
+  /// only kernels that its sizes leave alone. Numbers and sizes that have differed for `relative`, which has the same
+  /// structure, or for its relatives stay apart.
   PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* relative, std::string why);
 
   bool has_structure_of(const Piece& piece) const;
-  bool has_structure_of(const PiecePlan& other) const noexcept { return structure_ == other.structure_; }
+  bool has_structure_of(const PiecePlan& other) const noexcept { return family_ == other.family_; }
   /// Those that it was planned for.
   bool has_sizes_of(const Piece& piece) const;
   /// The first number that the plan takes from an earlier one, but that now differs from it; -1 if there is none.
@@ -30,10 +31,9 @@ class PiecePlan : Scope {
   /// False if no plan of this structure can be resized.
   bool structure_can_resize() const noexcept { return collectives_.empty() && !executable_->has_fallbacks(); }
   bool uses(const Session& session) const;
-  /// About how much faster than eager code it is, with its tracing, in the time of one allocation on the host.
-  std::int64_t gain() const noexcept { return gain_; }
-  /// A bound on that of a plan like this one, for the sizes of `piece`.
-  std::int64_t most_gain_for(const Piece& piece) const;
+  /// In its last run; see `HostGain`.
+  std::int64_t gain() const noexcept { return gain_.of_a_call(sizes_recur_); }
+  std::int64_t most_gain_for(const Piece& piece) const { return gain_.at_most(piece); }
   const std::string& why() const noexcept { return why_; }
   Executable& executable() const noexcept { return *executable_; }
   Journal& journal() noexcept { return *journal_; }
@@ -44,9 +44,17 @@ class PiecePlan : Scope {
   std::uint64_t last_call = 0;
 
  private:
+  /// What relatives share. Values that are equal in one call by chance would make a plan that fits no other.
+  struct Family {
+    std::vector<std::int64_t> structure;
+    std::vector<int> number_sources;       ///< Of the latest plan.
+    std::optional<SizeVariables> sizes{};  ///< From the first resizable plan on.
+  };
+
+  void note_size_histories(const Piece& piece, const PiecePlan& relative, Graph& graph);
   bool differs_at(const Piece& piece, std::size_t launch) const;
 
-  std::shared_ptr<const std::vector<std::int64_t>> structure_;  ///< Relatives share it.
+  std::shared_ptr<Family> family_;
   std::vector<std::int64_t> sizes_;
   std::vector<bool> has_varied_;  ///< For each launch: its sizes have, here or in a relative.
   std::vector<int>
@@ -60,7 +68,8 @@ class PiecePlan : Scope {
   std::unique_ptr<Executable> executable_;
   std::optional<Journal> journal_;
   std::optional<Handover> handover_;  ///< From its first use.
-  std::int64_t gain_ = 0;
+  HostGain gain_;
+  bool sizes_recur_ = false;
   SizeVariables::Change pending_ = SizeVariables::Change::None;  ///< What the executable has not taken.
 };
 

@@ -32,7 +32,7 @@ class PlanningPolicy {
   }
   /// `is_served` if a plan was there for the launches, or if their trace was the same in the call before.
   void count_launches(std::size_t count, bool is_served) noexcept { (is_served ? served_ : unserved_) += count; }
-  /// See `PiecePlan::gain`.
+  /// See `HostGain`.
   void count_gain(std::int64_t gain) noexcept { gain_ += gain; }
   void end_traced_call() noexcept {
     vain_calls_ = 4 * served_ < unserved_ || gain_ < -tolerated_loss ? vain_calls_ + 1 : 0;

@@ -33,6 +33,8 @@ class Executable : Scope {
 
   /// Once it is resized, only some of its layouts are current; see `VaryingSteps`.
   const Graph& graph() const noexcept { return lowered_.graph; }
+  /// False for a step that has the kernel of an earlier one.
+  bool has_own_kernel(std::size_t position) const { return twins_[position] == position; }
   bool has_fallbacks() const noexcept { return !lowered_.fallbacks.empty(); }
   Plan plan();
 

@@ -18,6 +18,7 @@ std::vector<std::int64_t> work_key(const Step& step, const std::vector<int>& wri
     key.insert(key.end(), {input.buffer, input.offset, input.buffer < 0 ? 0 : writes_so_far[input.buffer]});
   }
   for (const Access& output : step.outputs) key.push_back(output.offset);
+  key.push_back(static_cast<std::int64_t>(step.size_history));
   return key;
 }
 

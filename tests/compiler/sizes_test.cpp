@@ -105,15 +105,15 @@ TENON_TEST(changing_sizes, a_cpu_step_is_planned_again_only_for_sizes_that_may_g
   const DeviceSession session("cpu");
   const auto step = compile([](const Tensor& cache, const Tensor& x) {
     Tensor sum = x;
-    for (int i = 0; i < 40; ++i) sum = sum + 0.5;
+    for (int i = 0; i < 8; ++i) sum = cumsum(sum.slice(0, 1) * 0 + 21, 0);
     return cat({cache, sum.narrow(0, 0, 1)});
   });
   const auto call = [&](int64_t cached, int64_t size) {
     BOOST_CHECK_EQUAL(step(zeros({cached}), ones({size}))[cached].item<float>(), 21);
   };
-  for (int i = 0; i < 20; ++i) call(2 + i, 4 + i);
+  for (int i = 0; i < 20; ++i) call(2 + i, 12 + i);
   const std::uint64_t plannings = step.stats().plannings;
-  for (int i = 0; i < 200; ++i) call(50'000 + i, 4 + i % 20);
+  for (int i = 0; i < 200; ++i) call(50'000 + i, 12 + i);
   BOOST_CHECK_EQUAL(step.stats().plannings, plannings);
   BOOST_CHECK_GT(step.stats().eager_calls, 180U);
   for (int i = 0; i < 120; ++i) call(2 + i, 100'000 + i);
@@ -140,6 +140,23 @@ TENON_BACKEND_TEST(changing_sizes, layers_whose_sizes_have_been_equal_come_apart
     }
   };
   check_is_resized(scenario, 4);
+}
+
+TENON_BACKEND_TEST(changing_sizes, sizes_that_are_equal_by_chance_stay_apart) {
+  const auto scenario = [](Trial& trial) {
+    const StepFunction step = trial.step([&](const List& x) {
+      List results;
+      for (const Tensor& line : x) results.push_back(sin(arange(line.size(0), {float64})) * line);
+      return results;
+    });
+    // The plan for any sizes is made in the second call, where all are equal.
+    for (int call = 0; call < 10; ++call) {
+      List lines;
+      for (const int growth : {1, 2, 3, 4}) lines.push_back(randn({9 + (call - 1) * growth}, {float64}));
+      trial.see(step(lines));
+    }
+  };
+  check_is_resized(scenario, 2);
 }
 
 TENON_TEST(changing_sizes, an_index_is_checked_again_once_its_tables_differ) {
