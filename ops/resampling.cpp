@@ -111,9 +111,10 @@ Tensor adaptive_means(const char* op, Tensor x, std::span<const AxisResize> axes
   // A mean of all pixels fuses with its neighbours. Any other is the same launch at every size, which one plan serves.
   const bool is_global = std::ranges::all_of(axes, [](const AxisResize& resize) { return resize.to == 1; });
   if (!is_global && has_resampling_kernel(x.dtype())) return through_kernel(op, x, axes, mean_taps);
+  const bool all_divide = std::ranges::all_of(axes, divides);
   for (const AxisResize& resize : axes) {
-    x = divides(resize) ? adaptive_windows(x, resize).mean(resize.axis + 1)
-                        : summed_taps(x, resize.axis, mean_taps(x, resize));
+    x = all_divide ? adaptive_windows(x, resize).mean(resize.axis + 1)
+                   : summed_taps(x, resize.axis, mean_taps(x, resize));
   }
   return x;
 }
