@@ -47,7 +47,8 @@ const std::string& unless_onnx(const char* op, const std::string& path) {
   return path;
 }
 
-/// Builds a document without the stack traces, which are most of its bytes, and within the limits.
+/// Builds a document without the stack traces, which are most of its bytes, and within the limits. A graph's nodes and
+/// tensors stay text, which takes a tenth of the memory; see `Unpacked`.
 class DocumentBuilder : public nlohmann::json_sax<Json> {
  public:
   DocumentBuilder(Json& root, const InputFile& file) : next_(&root), file_(file) {}
@@ -66,7 +67,9 @@ class DocumentBuilder : public nlohmann::json_sax<Json> {
 
   bool key(string_t& name) override {
     skips_text_ = name == "stack_trace" || name == "from_node" || name == "source_fn_stack";
-    next_ = &(*open_.back())[name];
+    const bool has_many = open_.back().role == Role::Graph && (name == "nodes" || name == "tensor_values");
+    next_role_ = has_many ? Role::Packed : name == "graph" ? Role::Graph : Role::Other;
+    next_ = &(*open_.back().value)[name];
     return true;
   }
 
@@ -75,28 +78,46 @@ class DocumentBuilder : public nlohmann::json_sax<Json> {
   }
 
  private:
+  enum class Role : std::uint8_t { Other, Graph, Packed };
+  struct Container {
+    Json* value;
+    Role role;
+    bool holds_packed = false;  ///< As a node with a graph inside does, which is then not packed itself.
+  };
+
   bool add(Json value) {
     if (++count_ > max_document_values) file_.refuse("has JSON of more than {} values", max_document_values);
-    if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
+    if (!open_.empty() && open_.back().value->is_array()) next_ = &open_.back().value->emplace_back();
     *next_ = std::move(value);
+    next_role_ = Role::Other;
     return true;
   }
 
   bool open(Json container) {
     if (open_.size() == max_document_depth) file_.refuse("has JSON nested more than {} deep", max_document_depth);
+    const Role role = next_role_;
     add(std::move(container));
-    open_.push_back(next_);
+    open_.push_back({next_, role});
     return true;
   }
 
   bool close() {
+    const auto [closed, role, holds_packed] = open_.back();
     open_.pop_back();
+    if (open_.empty()) return true;
+    if (holds_packed || role == Role::Packed) {
+      open_.back().holds_packed = true;
+    } else if (open_.back().role == Role::Packed) {
+      const std::string words = closed->dump();
+      *closed = Json::binary({words.begin(), words.end()});
+    }
     return true;
   }
 
   Json* next_;
   const InputFile& file_;
-  std::vector<Json*> open_;
+  std::vector<Container> open_;
+  Role next_role_ = Role::Other;
   std::size_t count_ = 0;
   bool skips_text_ = false;
 };
@@ -139,6 +160,9 @@ std::int64_t integer_of(const Json& value) {
   if (!value.is_number_integer()) fail<ValueError>("a {} stands in the place of an integer", value.type_name());
   return value.get<std::int64_t>();
 }
+
+Unpacked::Unpacked(const Json& item)
+    : parsed_(item.is_binary() ? Json::parse(item.get_binary()) : Json()), value_(item.is_binary() ? parsed_ : item) {}
 
 Tagged::Tagged(const Json& object) : tag(only_member(object).first), value(only_member(object).second) {}
 

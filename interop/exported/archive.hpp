@@ -63,6 +63,19 @@ std::int64_t integer_of(const Json& value);
 inline const std::string& string_of(const Json& value) { return value.get_ref<const std::string&>(); }
 inline const Json::array_t& items_of(const Json& value) { return value.get_ref<const Json::array_t&>(); }
 
+/// One of a graph's `nodes` or `tensor_values`, which a document may hold as text.
+class Unpacked : Scope {
+ public:
+  explicit Unpacked(const Json& item);
+
+  const Json& operator*() const noexcept { return value_; }
+  const Json* operator->() const noexcept { return &value_; }
+
+ private:
+  Json parsed_;
+  const Json& value_;
+};
+
 /// One case of a union, which the schema writes as an object with one key.
 struct Tagged {
   explicit Tagged(const Json& object);

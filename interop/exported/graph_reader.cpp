@@ -92,11 +92,11 @@ class GraphReader {
   /// The values of one JSON graph, which may be a block within `graph_`.
   struct Names {
     const Json& graph;
-    std::unordered_map<std::string_view, Atom> atoms{};
+    std::unordered_map<std::string, Atom> atoms{};
   };
 
   std::vector<Argument> read_body(Names& names, const Region& region) {
-    for (const Json& node : items_of(names.graph.at("nodes"))) read_node(node, names, region);
+    for (const Json& node : items_of(names.graph.at("nodes"))) read_node(*Unpacked(node), names, region);
     std::vector<Argument> outputs;
     for (const Json& output : items_of(names.graph.at("outputs"))) {
       const Tagged given(output);
@@ -125,12 +125,12 @@ class GraphReader {
   }
 
   Result define_tensor(const std::string& name, Names& names) {
-    const Json& meta = names.graph.at("tensor_values").at(name);
+    const Unpacked meta(names.graph.at("tensor_values").at(name));
     constexpr std::int64_t strided = 7;
-    if (integer_of(meta.at("layout")) != strided) lacking_ = "a sparse tensor";
+    if (integer_of(meta->at("layout")) != strided) lacking_ = "a sparse tensor";
     names.atoms[name] = {.kind = Atom::Kind::Tensor, .slot = graph_.slots};
-    return {graph_.slots++, read_dtype(meta.at("dtype")), read_shape(meta.at("sizes")),
-            memory_order(meta.at("strides"))};
+    return {graph_.slots++, read_dtype(meta->at("dtype")), read_shape(meta->at("sizes")),
+            memory_order(meta->at("strides"))};
   }
 
   Result define(const Json& argument, Names& names) {
@@ -283,8 +283,9 @@ class GraphReader {
   }
 
   static bool runs_on(const Json& graph, const std::string& device) {
-    return std::ranges::any_of(graph.at("tensor_values"),
-                               [&](const Json& meta) { return string_of(meta.at("device").at("type")) == device; });
+    return std::ranges::any_of(graph.at("tensor_values"), [&](const Json& meta) {
+      return string_of(Unpacked(meta)->at("device").at("type")) == device;
+    });
   }
 
   std::optional<DType> autocast_dtype(const Json& argument) {
@@ -295,7 +296,7 @@ class GraphReader {
   const std::map<std::string, ExportedOp>& supplied_;
   Findings& findings_;
   Graph graph_;
-  std::unordered_map<std::string_view, std::int64_t> formulas_;  ///< The negative size that stands for each.
+  std::unordered_map<std::string, std::int64_t> formulas_;  ///< The negative size that stands for each.
   std::string lacking_;  ///< What the node that is being read has, and Tenon does not.
 };
 

@@ -162,8 +162,10 @@ class ProgramReader {
     for (const std::int64_t size : stored.shape) listed.sizes.push_back(std::to_string(size));
   }
 
-  const Json& meta_of(const Json& argument) const { return graph_.at("tensor_values").at(*value_name(argument)); }
-  const Json::array_t& sizes_of(const Json& argument) const { return items_of(meta_of(argument).at("sizes")); }
+  Unpacked meta_of(const Json& argument) const {
+    return Unpacked(graph_.at("tensor_values").at(*value_name(argument)));
+  }
+  Json::array_t sizes_of(const Json& argument) const { return items_of(meta_of(argument)->at("sizes")); }
 
   /// Symbols get short names as they first appear: `s0` for one from an input, and `u0` for one from data.
   std::optional<SizeFormula> formula_of(const Json& size) {
@@ -184,7 +186,7 @@ class ProgramReader {
       tensor.dtype = given.tag.ends_with("float") ? float64 : given.tag.ends_with("bool") ? bool_ : int64;
       return;
     }
-    const std::int64_t code = integer_of(meta_of(argument).at("dtype"));
+    const std::int64_t code = integer_of(meta_of(argument)->at("dtype"));
     const std::optional<DType> dtype = dtype_of_code(code);
     if (!dtype) archive_.file().refuse("has \"{}\" of {}, which Tenon lacks", tensor.name, name_of_dtype_code(code));
     tensor.dtype = *dtype;
@@ -210,7 +212,7 @@ class ProgramReader {
       };
       if (argument.contains("as_sym_int")) add(graph_.at("sym_int_values").at(*value_name(argument)), 0);
       if (!argument.contains("as_tensor")) continue;
-      for (std::size_t axis = 0; axis < sizes_of(argument).size(); ++axis) add(sizes_of(argument)[axis], axis);
+      for (std::size_t axis = 0; const Json& size : sizes_of(argument)) add(size, axis++);
     }
     std::set<std::size_t> defined;
     for (const bool takes_symbols : {true, false}) {
