@@ -13,6 +13,7 @@
 #include <tenon/ops/maps.hpp>
 #include <tenon/ops/pooling.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 

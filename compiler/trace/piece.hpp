@@ -55,7 +55,8 @@ class Piece : Scope {
     bool is_new() const noexcept { return queue != nullptr; }
     /// For an older one: whether only the piece holds it, and its memory is the pool's.
     bool can_lend() const noexcept {
-      return storage->use_count() == 1 && storage->capacity() >= least_lent_bytes && !storage->is_exposed();
+      return storage->use_count() == 1 && storage->capacity() >= least_lent_bytes && !storage->is_exposed() &&
+             !storage->samples;
     }
   };
   struct Entry {

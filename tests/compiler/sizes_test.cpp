@@ -199,6 +199,23 @@ TENON_TEST(changing_sizes, a_cache_that_grows_is_not_held_twice_on_the_cpu) {
   }
 }
 
+TENON_TEST(changing_sizes, dropped_inputs_are_still_there_when_an_index_fails) {
+  const DeviceSession session("cpu");
+  constexpr int64_t length = 4096;
+  Tensor first = ones({length});
+  Tensor second = ones({length});
+  const auto step = compile([&](const Tensor& index) {
+    // The new `second` would fit where the old `first` lay.
+    first = flip(sort(first + 1).values, 0);
+    second = flip(sort(second + first).values, 0);
+    return index_select(second, 0, index);
+  });
+  for (const double expected : {3, 6, 10}) check_values(step(tensor({0})), {expected});
+  BOOST_CHECK_THROW(step(tensor({length})), IndexError);
+  check_close(first, full({length}, 5.0), exact);
+  check_close(second, full({length}, 15.0), exact);
+}
+
 TENON_BACKEND_TEST(changing_sizes, memory_stays_flat) {
   const auto step = compile([](const Tensor& x) { return cumsum(exp(x), 0) * 2; });
   const auto allocated_after = [&](int first, int last) {
