@@ -131,6 +131,10 @@ bool Step::checks_indices() const {
   return std::ranges::any_of(members, &Step::checks_indices);
 }
 
+bool Graph::is_on_host() const {
+  return std::ranges::all_of(steps, [](const Step& step) { return step.device->is_host(); });
+}
+
 bool Graph::has_large_temporary(const std::vector<Access>& operands) const {
   return std::ranges::any_of(operands, [&](const Access& x) {
     return x.buffer >= 0 && is_temporary(x) && buffers[x.buffer].bytes > negligible_bytes;

@@ -123,6 +123,7 @@ struct Graph {
   /// A step may wait for this many others, whatever memory that holds.
   static constexpr int nearby_steps = 6;
 
+  bool is_on_host() const;
   bool has_large_temporary(const std::vector<Access>& operands) const;
   /// Whether running the step this many steps later would keep much more memory alive than it frees.
   bool is_costly_to_delay(const Step& step, double distance) const;

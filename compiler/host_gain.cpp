@@ -24,7 +24,7 @@ std::int64_t cost_of_moving(std::size_t bytes) {
 HostGain::HostGain(const Piece& piece, const Executable& executable, const std::vector<bool>& has_varied)
     : gain_(static_cast<std::int64_t>(piece.size()) - for_a_piece) {
   const Graph& planned = executable.graph();
-  if (!std::ranges::all_of(planned.steps, [](const Step& step) { return step.device->is_host(); })) {
+  if (!planned.is_on_host()) {
     gain_ = INT32_MAX;
     return;
   }

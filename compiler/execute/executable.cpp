@@ -41,7 +41,7 @@ Executable::Executable(Graph recorded, bool tunes)
                                      : position);
   }
   has_varied_.resize(capacities_.size());
-  is_on_host_ = std::ranges::all_of(graph().steps, [](const Step& step) { return step.device->is_host(); });
+  is_on_host_ = graph().is_on_host();
   build();
 }
 

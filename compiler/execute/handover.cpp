@@ -7,8 +7,7 @@
 namespace tenon::detail {
 
 Handover::Handover(const Graph& lowered) {
-  if (std::ranges::any_of(lowered.steps, [](const Step& step) { return step.is_transfer || !step.device->is_host(); }))
-    return;
+  if (!lowered.is_on_host() || std::ranges::any_of(lowered.steps, &Step::is_transfer)) return;
   const std::vector<std::vector<int>> users = lowered.users();
   for (int buffer = 0; buffer < std::ssize(users); ++buffer) {
     if (users[buffer].empty()) continue;

@@ -74,7 +74,7 @@ bool Journal::is_current() const {
 }
 
 Journal::Journal(const Graph& lowered) {
-  if (!std::ranges::all_of(lowered.steps, [](const Step& step) { return step.device->is_host(); })) return;
+  if (!lowered.is_on_host()) return;
   const std::span risked(lowered.steps.data(), steps_at_risk(lowered));
   if (risked.empty() || std::ranges::any_of(risked, &Step::is_transfer)) return;
   can_restore_ = true;
