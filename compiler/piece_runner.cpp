@@ -40,6 +40,15 @@ bool is_about_values(const std::exception_ptr& error, const Piece& piece) {
   }
 }
 
+std::string message_of(const std::exception_ptr& error) {
+  try {
+    if (error) std::rethrow_exception(error);
+    return {};
+  } catch (const std::exception& thrown) {
+    return thrown.what();
+  }
+}
+
 /// A gradient that `zero_grad` has dropped is needed only if an earlier launch fails. It lends its memory to a result
 /// that is written after the last that can.
 void reuse_old_gradients(const Piece& piece, const Journal& journal, GradientLog& gradients) {
@@ -200,7 +209,7 @@ std::optional<Failure> PieceRunner::run(const Piece& piece, GradientLog& gradien
     if (choice.plan) prepare(piece, *choice.plan, gradients);
   } catch (const std::exception& error) {
     // Launch by launch it may fit, and otherwise fails where eager code does.
-    choice = {};
+    choice = {.error = std::current_exception()};
     discard_results(piece);
     arenas_.clear();
     results_.release();
@@ -233,7 +242,7 @@ Plan PieceRunner::plan() const {
   for (const auto& [choice, launches, last_op, ended_by] : reports_) {
     const std::size_t first = whole.kernels.size();
     whole.pieces.push_back({first, launches, last_op, ended_by != nullptr ? ended_by : "", choice.how,
-                            choice.plan ? choice.plan->why() : ""});
+                            choice.plan ? choice.plan->why() : "", message_of(choice.error)});
     whole.recorded_launches += launches;
     if (!choice.plan) continue;
     Plan part = choice.plan->executable().plan();

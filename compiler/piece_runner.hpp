@@ -33,6 +33,7 @@ class PieceRunner : Scope {
   struct Choice {
     std::shared_ptr<PiecePlan> plan;
     How how = How::Unplanned;
+    std::exception_ptr error{};  ///< Of making or starting a plan.
   };
   struct Report {
     Choice choice;

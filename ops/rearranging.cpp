@@ -100,8 +100,11 @@ Tensor extended(const Tensor& x, std::int64_t axis, std::int64_t before, std::in
 Tensor rolled(const Tensor& x, std::int64_t shift, std::int64_t axis) {
   const std::int64_t size = x.size(axis);
   const std::int64_t cut = size == 0 ? 0 : (size - shift % size) % size;
-  return joined("roll", {x.slice(axis, cut), x.slice(axis, 0, cut)}, checked_axis("roll", axis, x.shape()), x.dtype(),
-                format_of(x));
+  const Tensor plain = x.detach();
+  const Tensor result = joined("roll", {plain.slice(axis, cut), plain.slice(axis, 0, cut)},
+                               checked_axis("roll", axis, x.shape()), x.dtype(), format_of(x));
+  // The gradients of the two slices would each be padded with zeros, and added.
+  return taped(result, "roll", x, [cut, axis](const Tensor& grad) { return rolled(grad, cut, axis); });
 }
 
 }  // namespace

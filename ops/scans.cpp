@@ -14,6 +14,7 @@
 namespace tenon {
 
 using namespace detail;
+using backend::ScanFold;
 
 namespace {
 
@@ -37,29 +38,58 @@ Tensor interleaved(const Tensor& first, const Tensor& odd, const Tensor& even) {
   return result;
 }
 
-/// Calls `scan` with `axis` as the first of a contiguous tensor, where its steps move whole rows.
-template <class Scan>
-Tensor scanned_along(const char* op, const Tensor& x, std::int64_t axis, DType working_type, DType dtype,
-                     const Scan& scan) {
+/// With `axis` as the first of a contiguous tensor, where the scan's steps move whole rows.
+Tensor scanned_along(const char* op, const Tensor& x, std::int64_t axis, DType working_type, DType dtype, Combine combine) {
   const std::int64_t along = axis_of(op, axis, x);
   const Tensor rows = as_contiguous(cast(with_an_axis(x).transpose(0, along), working_type));
-  const Tensor result = scan(rows);
+  const Tensor result = associative_scan({rows}, combine)[0];
   const Tensor own = result.is_same(rows) ? cloned(result) : result;
   return reshaped(as_contiguous(cast(own, dtype).transpose(0, along)), x.shape());
 }
 
-template <bool is_max>
-TensorList later_extreme(const TensorList& earlier, const TensorList& later) {
-  const Tensor wins = (is_max ? later[0] >= earlier[0] : later[0] <= earlier[0]) | isnan(later[0]);
-  return {where(wins, later[0], earlier[0]), where(wins, later[1], earlier[1])};
+ValuesAndIndices running_extremes(const char* op, const Tensor& x, std::int64_t axis, ScanFold fold) {
+  const Tensor indices = make_tensor(running_folds(op, fold, view_of(x), checked_axis(op, axis, x.shape())));
+  return {gather(x, axis, indices), indices};
 }
 
-ValuesAndIndices running_extremes(const char* op, const Tensor& x, std::int64_t axis, Combine combine) {
-  const Tensor indices = scanned_along(op, x.detach(), axis, x.dtype(), int64, [&](const Tensor& rows) {
-    const Tensor positions = aligned_at(arange(rows.size(0), {.device = rows.device()}), 0, rows.dim());
-    return associative_scan({rows, expanded(positions, rows.shape())}, combine)[1];
-  });
-  return {gather(x, axis, indices), indices};
+/// Each element's predecessor along `axis`, and `first` where it has none.
+Tensor predecessors(const Tensor& x, std::int64_t axis, int first) {
+  if (x.size(axis) == 0) return x;
+  return cat({x.new_full(with_size(x.shape(), axis, 1), first), x.slice(axis, 0, -1)}, axis);
+}
+
+Tensor linear_recurrence(const Tensor& factors, const Tensor& terms, std::int64_t axis, ScanFold fold) {
+  Tensor result = make_tensor(running_folds("cumprod", fold, view_of(factors), axis, &view_of(terms)));
+  if (!is_taped({factors, terms})) return result;
+  const auto rule = [](Backward& pass, std::int64_t along, ScanFold own) {
+    const bool is_forward = own == ScanFold::Linear;
+    const Tensor adjoint =
+        linear_recurrence(pass.input(0), pass.grad(), along, is_forward ? ScanFold::TransposedLinear : ScanFold::Linear);
+    pass.gradients[1] = adjoint;
+    if (!pass.needs[0]) return;
+    const Tensor values = pass.output(0);
+    pass.gradients[0] = predecessors(is_forward ? values : adjoint, along, 0) * (is_forward ? adjoint : values);
+  };
+  Node& node = tape(result, "cumprod", {factors, terms}, RuleWith(rule, axis, fold));
+  node.save_input(0, factors);
+  node.save_output(0, result);
+  return result;
+}
+
+/// Its gradient divides by nothing, and so holds at zeros.
+Tensor running_products(const Tensor& x, std::int64_t axis) {
+  Tensor products = make_tensor(running_folds("cumprod", ScanFold::Product, view_of(x), axis));
+  if (!is_taped({x})) return products;
+  const auto rule = [](Backward& pass, std::int64_t along) {
+    // In float64, since a product of later factors may overflow where no running one does.
+    const Tensor later =
+        linear_recurrence(cast(pass.input(0), float64), cast(pass.grad(), float64), along, ScanFold::TransposedLinear);
+    pass.gradients[0] = cast(predecessors(pass.output(0), along, 1) * later, pass.grad().dtype());
+  };
+  Node& node = tape(products, "cumprod", {x}, RuleWith(rule, axis));
+  node.save_input(0, x);
+  node.save_output(0, products);
+  return products;
 }
 
 }  // namespace
@@ -80,28 +110,28 @@ TensorList detail::associative_scan(const TensorList& items, Combine combine) {
 Tensor cumprod(const Tensor& x, std::int64_t axis, const DTypeOptions& options) {
   const Tensor factors = cast(x, options.dtype.value_or(x.dtype()));
   const DType dtype = options.dtype.value_or(accumulated(x.dtype()));
-  // In float64, since a product of some neighbours may overflow where no running one does.
-  return scanned_along("cumprod", factors, axis, is_inexact(dtype) ? promote_types(dtype, float64) : int64, dtype,
-                       [](const Tensor& rows) {
-                         return associative_scan({rows}, [](const TensorList& a, const TensorList& b) {
-                           return TensorList{a[0] * b[0]};
-                         })[0];
-                       });
+  if (!is_complex(dtype)) {
+    const Tensor lines = in_register_type(with_an_axis(factors));
+    const Tensor products = running_products(lines, axis_of("cumprod", axis, x));
+    return reshaped(cast(products, dtype), x.shape());
+  }
+  // In complex128, since a product of some neighbours may overflow where no running one does.
+  return scanned_along("cumprod", factors, axis, complex128, dtype, [](const TensorList& a, const TensorList& b) {
+    return TensorList{a[0] * b[0]};
+  });
 }
 
 Tensor logcumsumexp(const Tensor& x, std::int64_t axis) {
   require_floating("logcumsumexp", x.dtype());
-  return scanned_along("logcumsumexp", x, axis, backend::register_type(x.dtype()), x.dtype(), [](const Tensor& rows) {
-    return associative_scan(
-        {rows}, [](const TensorList& a, const TensorList& b) { return TensorList{logaddexp(a[0], b[0])}; })[0];
-  });
+  return scanned_along("logcumsumexp", x, axis, backend::register_type(x.dtype()), x.dtype(),
+                       [](const TensorList& a, const TensorList& b) { return TensorList{logaddexp(a[0], b[0])}; });
 }
 
 ValuesAndIndices cummax(const Tensor& x, std::int64_t axis) {
-  return running_extremes("cummax", x, axis, later_extreme<true>);
+  return running_extremes("cummax", x, axis, ScanFold::ArgMax);
 }
 ValuesAndIndices cummin(const Tensor& x, std::int64_t axis) {
-  return running_extremes("cummin", x, axis, later_extreme<false>);
+  return running_extremes("cummin", x, axis, ScanFold::ArgMin);
 }
 
 Tensor diff(const Tensor& x, std::int64_t order, std::int64_t axis, const DiffOptions& options) {

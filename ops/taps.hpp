@@ -7,6 +7,7 @@
 namespace tenon::detail {
 
 /// Output `j` is the sum over `t` of `weights[j][t]` times the element at `indices[j][t]`. Neither has a gradient.
+/// A tap whose weight is 0 does not count.
 struct Taps {
   Tensor indices;
   Tensor weights{};  ///< Undefined for one tap that copies.
@@ -20,7 +21,7 @@ Tensor resampled(const char* op, const Tensor& x, std::int64_t axis, const Taps&
 
 /// By a gather for each of one, two or four taps, and a map.
 Tensor blended_taps(const Tensor& x, std::int64_t axis, const Taps& taps);
-/// By one gather and a sum. A tap whose weight is 0 does not count.
+/// By one gather and a sum.
 Tensor summed_taps(const Tensor& x, std::int64_t axis, const Taps& taps);
 
 }  // namespace tenon::detail

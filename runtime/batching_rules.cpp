@@ -103,6 +103,7 @@ bool run_by_rule(const Batching& batching, Session& session, DeviceState& device
     case OpKind::ScatterMax:
     case OpKind::ScatterMin: run_indexing(batching, session, device, launch); return true;
     case OpKind::Scan:
+    case OpKind::FoldingScan:
     case OpKind::Sort:
     case OpKind::Linalg:
     case OpKind::Fft:

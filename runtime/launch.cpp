@@ -39,6 +39,11 @@ void append_fields(LaunchKey& key, const backend::IndexingAttributes& attributes
   append_words(key, axis, accumulate);
 }
 
+void append_fields(LaunchKey& key, const backend::ScanAttributes& attributes) {
+  const auto& [fold] = attributes;
+  append_words(key, fold);
+}
+
 void append_fields(LaunchKey& key, const backend::SortAttributes& attributes) {
   const auto& [descending, leading] = attributes;
   append_words(key, descending, leading);

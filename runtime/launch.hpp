@@ -18,7 +18,7 @@ using Decomposition = void (*)(Session& session, DeviceState& device, const Laun
 /// The attributes of one family of op kinds.
 using FamilyAttributes = std::variant<backend::ProgramAttributes, backend::IndexingAttributes, backend::SortAttributes,
                                       backend::AttentionAttributes, backend::WindowAttributes, backend::UserAttributes,
-                                      backend::LinalgAttributes, backend::FftAttributes>;
+                                      backend::LinalgAttributes, backend::FftAttributes, backend::ScanAttributes>;
 
 /// A launch without its operands.
 struct LaunchHeader {

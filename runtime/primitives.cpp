@@ -34,14 +34,23 @@ View wide_rows(const View& x, const Shape& shape) {
   return rows;
 }
 
-View run_on_rows(LaunchHeader header, const View& x, DType dtype) {
+/// `other`, if there is one, is the second input.
+View run_on_rows(LaunchHeader header, const View& x, DType dtype, const View* other = nullptr) {
   const View rows = wide_rows(x, header.shape);
-  const Route route({&rows});
+  const View other_rows = other != nullptr ? wide_rows(*other, header.shape) : rows;
+  const Route route({&rows, &other_rows});
   View out = route.allocate(header.shape, dtype);
-  route.run({std::move(header), {&rows}, {&out}});
+  Launch launch{std::move(header), {&rows}, {&out}};
+  if (other != nullptr) launch.inputs.push_back(&other_rows);
+  route.run(launch);
   out.shape = x.shape;
   out.strides = contiguous_strides(x.shape);
   return out;
+}
+
+Shape lines_along(const Shape& shape, std::size_t axis) {
+  return {reduced_count(shape, axis_bit(axis) - 1), reduced_count(shape, axis_bit(axis)),
+          reduced_count(shape, ~(axis_bit(axis + 1) - 1))};
 }
 
 /// The matrices of `x` as BLAS can read them, repeated over the batch axes of `out`: `x` itself, or else `spare`.
@@ -164,10 +173,13 @@ void scatter_elements(const char* name, const View& out, std::size_t axis, const
 }
 
 View running_sums(const char* name, const View& x, std::size_t axis) {
-  const std::int64_t outer = reduced_count(x.shape, axis_bit(axis) - 1);
-  const std::int64_t inner = reduced_count(x.shape, ~(axis_bit(axis + 1) - 1));
-  return run_on_rows({OpKind::Scan, name, {outer, reduced_count(x.shape, axis_bit(axis)), inner}}, x,
-                     wide_type(x.dtype));
+  return run_on_rows({OpKind::Scan, name, lines_along(x.shape, axis)}, x, wide_type(x.dtype));
+}
+
+View running_folds(const char* name, backend::ScanFold fold, const View& x, std::size_t axis, const View* terms) {
+  const bool gives_positions = fold == backend::ScanFold::ArgMax || fold == backend::ScanFold::ArgMin;
+  return run_on_rows({OpKind::FoldingScan, name, lines_along(x.shape, axis), nullptr, backend::ScanAttributes{fold}}, x,
+                     gives_positions ? int64 : wide_type(x.dtype), terms);
 }
 
 View sorting_order(const char* name, const View& x, const backend::SortAttributes& attributes) {

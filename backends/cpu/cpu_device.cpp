@@ -108,7 +108,8 @@ Prepared CpuDevice::prepare(const backend::Op& op) {
     case OpKind::Scatter:
     case OpKind::ScatterMax:
     case OpKind::ScatterMin: return detail::cpu::prepare_indexing(op);
-    case OpKind::Scan: return detail::cpu::prepare_scan(op);
+    case OpKind::Scan:
+    case OpKind::FoldingScan: return detail::cpu::prepare_scan(op);
     case OpKind::Sort: return detail::cpu::prepare_sort(op);
     case OpKind::Linalg: return detail::cpu::prepare_linalg(op);
     case OpKind::Fft: return detail::cpu::prepare_fft(op);

@@ -194,7 +194,7 @@ class CudaDevice final : public BackendDevice {
     const backend::WindowAxis& along = window.along;
     const bool pays = is_half(dtype) && images[1] < at_a_time && along.stride > 1 &&
                       along.size <= most_copies * along.stride && element_count(result) >= large;
-    if (!pays || convolves_directly(window, dtype, images, result)) return {};
+    if (!pays || convolves_directly(OpKind::Convolution, window, dtype, images, result)) return {};
     // Unfolding is over twice as fast where each window starts on 16 bytes, which is worth a few channels of zeros.
     const std::int64_t unit = at_a_time / std::gcd<std::int64_t>(along.stride, at_a_time);
     const std::int64_t aligned = ceil_div(images[1], unit) * unit;

@@ -38,6 +38,7 @@ std::string summary(const Plan::Piece& piece) {
   std::string line = text("{} launches up to {}", piece.launches, piece.last_op);
   if (!piece.ended_by.empty()) line += text(", ended by {}", piece.ended_by);
   line += text("; {}", ways.at(static_cast<std::size_t>(piece.how)));
+  if (!piece.error.empty()) line += text(" ({})", piece.error);
   return piece.why_planned.empty() ? line : text("{} (a plan of its own, since {})", line, piece.why_planned);
 }
 

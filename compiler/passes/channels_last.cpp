@@ -55,7 +55,7 @@ std::optional<Access> with_channels_last(const Access& x, const Access& whole) {
 
 bool slides_channels_first(const Step& step) {
   const auto* attributes = std::get_if<backend::WindowAttributes>(&step.attributes);
-  return !step.is_transfer && attributes != nullptr && !attributes->window.channels_last;
+  return !step.is_transfer && attributes != nullptr && !attributes->window.channels_last && !is_of_volumes(step.kind);
 }
 
 class LayoutPlanner {

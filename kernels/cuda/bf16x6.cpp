@@ -29,10 +29,11 @@ class Bf16x6Writer {
       : recipe_(recipe),
         product_(product),
         shape_(product.epilogue.shape),
-        row_axis_(shape_.size() - product.column_rank - 1) {
-    for (std::size_t axis = row_axis_ + 1; axis < shape_.size(); ++axis) column_packs_.push_back(shape_[axis]);
+        column_axis_(shape_.size() - product.column_rank),
+ row_axis_(column_axis_ - product.row_rank) {
+    for (std::size_t axis = column_axis_; axis < shape_.size(); ++axis) column_packs_.push_back(shape_[axis]);
     column_packs_.back() = ceil_div(shape_.back(), 4);
-    plan_ = {shape_[row_axis_], 4 * element_count(column_packs_), shape_.back(), product.depth, 0};
+    plan_ = {element_count(along_rows(shape_)), 4 * element_count(column_packs_), shape_.back(), product.depth, 0};
     choose_tiling();
   }
 
@@ -45,6 +46,11 @@ class Bf16x6Writer {
   }
 
  private:
+  Shape along_rows(const Shape& all) const {
+    Shape part;
+    part.append(std::span(all.begin() + row_axis_, product_.row_rank));
+    return part;
+  }
   int64_t matrices() const { return reduced_count(shape_, axis_bit(row_axis_) - 1); }
   Shape grid(const PieceTiling& tiling, int64_t parts) const {
     return {parts, matrices(), ceil_div(plan_.rows, tiling.rows), ceil_div(plan_.columns, tiling.columns)};
@@ -97,8 +103,8 @@ class Bf16x6Writer {
     call.shared_bytes = std::max(stages * pieces * (rows + columns) * piece_depth * element_size(bfloat16),
                                  int64_t{rows} * (columns + piece_sum_gap) * sizeof(float));
     const std::array arguments{call.pass_plan("Bf16x6Plan", plan_), call.pass_sizes(blocks),
-                               call.pass_sizes(batches.sizes), call.pass_sizes(column_packs_)};
-    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}> product({}, block);\n", rows, columns, batches.sizes.size(),
+                               call.pass_sizes(batches.sizes), call.pass_sizes(along_rows(shape_)), call.pass_sizes(column_packs_)};
+    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}> product({}, block);\n", rows, columns, batches.sizes.size(), product_.row_rank,
                         product_.column_rank, argument_list(arguments));
     const std::array factors{product_.left.pass(call, call.pass_offset("product.batch", batches.strides[0])),
                              product_.right.pass(call, call.pass_offset("product.batch", batches.strides[1]))};
@@ -107,10 +113,10 @@ class Bf16x6Writer {
     for (std::size_t i = 1; i < places.size(); ++i) {
       const Strides& steps = operand_at(epilogue, i).strides;
       Strides along_columns;
-      along_columns.append(std::span(steps.begin() + row_axis_ + 1, steps.end()));
+      along_columns.append(std::span(steps.begin() + column_axis_, steps.end()));
       places[i].word = call.pass(slots[i - 1]);
       places[i].offset = call.pass_offset("product.batch", batches.strides[i + 1]);
-      places[i].offset += call.pass_offset("product.row", {steps[row_axis_]});
+      places[i].offset += call.pass_offset("product.row", along_rows(steps));
       places[i].offset += call.pass_offset("product.column", along_columns);
       if (part_stride) places[i].offset += " + product.part * " + call.pass(*part_stride);
       places[i].step = pass_step(call, steps.back());
@@ -158,6 +164,7 @@ class Bf16x6Writer {
   Recipe& recipe_;
   const Bf16x6Product& product_;
   const Shape& shape_;
+  std::size_t column_axis_;
   std::size_t row_axis_;
   Shape column_packs_;
   Bf16x6Plan plan_{};

@@ -27,6 +27,7 @@ struct Bf16x6Product {
   Bf16x6Factor left;
   Bf16x6Factor right;
   std::string_view header = "bf16x6.cuh";
+  std::size_t row_rank = 1;
 };
 
 /// Whether a product of these sizes is faster so than by a library's multiply-adds.

@@ -21,6 +21,7 @@ struct Slot {
 
   Kind kind = Kind::Argument;
   std::size_t position = 0;  ///< The argument's number, or a byte offset into the workspace.
+  std::int64_t shift = 0;    ///< Is added to the word.
 };
 
 inline constexpr Slot index_errors{Slot::Kind::IndexErrors};

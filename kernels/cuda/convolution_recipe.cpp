@@ -28,33 +28,51 @@ class ConvolutionWriter {
                                : op.kind == OpKind::ConvolutionImageGradient ? 0
                                                                              : 2)),
         result_(op.kind == OpKind::Convolution ? op.outputs[0] : op.inputs[1]),
-        filters_(weight_.shape[0]),
-        width_(has_planes_apart() ? 1 : std::gcd(filters_, 4)),
+        is_gradient_(op.kind == OpKind::ConvolutionImageGradient),
+        depth_((is_gradient_ ? result_ : image_).shape[1] / window_.groups),
+        filters_((is_gradient_ ? image_ : result_).shape[1]),
+        width_(pack_width()),
         plan_{planes_of(image_.shape, window_.channels_last), planes_of(result_.shape, window_.channels_last), 0, 0} {}
 
   void add_calls() {
-    const bool is_gradient = op_.kind == OpKind::ConvolutionImageGradient;
-    if (!convolves_directly(window_, image_.dtype, image_.shape, result_.shape) ||
-        (is_gradient && window_.groups == 1)) {
+    if (!convolves_directly(op_.kind, window_, image_.dtype, image_.shape, result_.shape)) {
       recipe_.refusal = "cuDNN is faster for these channels and taps";
       return;
     }
-    const Shape& shape = is_gradient ? image_.shape : result_.shape;
+    const Shape& shape = is_gradient_ ? image_.shape : result_.shape;
     // Strips of even length waste no work on a row of 7 or 28 pixels.
     const int64_t even = window_.channels_last ? ceil_div(shape[3], ceil_div(shape[3], longest_strip)) : longest_strip;
-    strip_ = static_cast<int64_t>(round_up(even, is_gradient ? window_.along.stride : 1));
+    strip_ = static_cast<int64_t>(round_up(even, is_gradient_ ? window_.along.stride : 1));
     const Shape strips{shape[0], shape[2], ceil_div(shape[3], strip_)};
-    op_.kind == OpKind::ConvolutionWeightGradient ? add_weight_gradient(strips) : add_convolution(strips, is_gradient);
+    op_.kind == OpKind::ConvolutionWeightGradient ? add_weight_gradient(strips) : add_convolution(strips);
   }
 
  private:
   bool has_planes_apart() const { return window_.groups > 1 && !window_.channels_last; }
 
-  /// Floats in the weight's shape, with the filter changing fastest.
-  Operand filters_last() const {
+  int64_t pack_width() const {
+    // A thread holds a row of taps for each filter of its pack.
+    const int64_t widest = window_.along.size <= 13 ? 4 : 2;
+    const bool is_depthwise = window_.groups > 1 && window_.groups == filters_ && depth_ == 1;
+    if (is_depthwise) return window_.channels_last ? std::gcd(filters_, widest) : 1;
+    return std::gcd(filters_ / window_.groups, widest);
+  }
+
+  /// The weight, with an axis of its own for the groups.
+  Operand by_group() const {
     Operand taps = weight_;
+    taps.shape[0] /= window_.groups;
+    taps.strides.insert_at(0, taps.shape[0] * taps.strides[0]);
+    taps.shape.insert_at(0, window_.groups);
+    return taps;
+  }
+
+  /// Floats in that shape, with the kernel's filter changing fastest.
+  Operand filters_last() const {
+    Operand taps = by_group();
     taps.dtype = float32;
-    taps.strides = {1, weight_.shape[2] * weight_.shape[3] * filters_, weight_.shape[3] * filters_, filters_};
+    taps.strides = {filters_ / window_.groups, 1, tap_count(window_) * filters_, window_.along.size * filters_, filters_};
+    if (is_gradient_) std::swap(taps.strides[1], taps.strides[2]);
     return taps;
   }
 
@@ -65,7 +83,7 @@ class ConvolutionWriter {
               .blocks = ceil_div(element_count(threads), block_threads)};
     call.prelude = text("const DirectConvolution<{}, {}, {}, {}, {}, {}, {}, {}, {}> convolution({});\n",
                         stored_type(image_.dtype), sliding_type(window_.down), sliding_type(window_.along),
-                        weight_.shape[1], filters_, window_.groups > 1, window_.channels_last, strip_, width_,
+                        depth_, filters_, window_.groups, window_.channels_last, strip_, width_,
                         call.pass_plan("ConvolutionPlan", plan_));
     call.prelude +=
         text("const auto point = convolution.position<{}>(block, {});\n", threads.size(), call.pass_sizes(threads));
@@ -77,12 +95,12 @@ class ConvolutionWriter {
     return call.pass_pointer(stored_type(image_.dtype), slots_[position]);
   }
 
-  void add_convolution(Shape threads, bool is_gradient) {
+  void add_convolution(Shape threads) {
     const Slot taps = recipe_.reserve(element_count(weight_.shape) * int64_t{sizeof(float)});
-    add_copy(recipe_, weight_, filters_last(), slots_[is_gradient ? 0 : 1], taps);
+    add_copy(recipe_, by_group(), filters_last(), slots_[is_gradient_ ? 0 : 1], taps);
     threads.push_back(filters_ / width_);
     Call call = start(threads);
-    call.body += text("convolution.convolve<{}>(point, {}, ", is_gradient, pointer(call, is_gradient ? 1 : 0));
+    call.body += text("convolution.convolve<{}>(point, {}, ", is_gradient_, pointer(call, is_gradient_ ? 1 : 0));
     call.body += call.pass_pointer("float", taps) + ", ";
     call.body += pointer(call, 2) + ");\n";
     recipe_.calls.push_back(std::move(call));
@@ -116,7 +134,7 @@ class ConvolutionWriter {
     ProgramBuilder builder;
     Op join{{}, OpKind::Reduce};
     join.inputs = {by_worker(filters_last(), taps)};
-    join.outputs = {by_worker(weight_, 0)};
+    join.outputs = {by_worker(by_group(), 0)};
     join.shape = join.inputs[0].shape;
     join.reduced_axes = axis_bit(0);
     join.program = builder.finish(std::array{builder.add({Opcode::ReduceSum, float32, {builder.input(0, float32)}})});
@@ -130,6 +148,8 @@ class ConvolutionWriter {
   const Operand& image_;
   const Operand& weight_;
   const Operand& result_;
+  bool is_gradient_;  ///< Of the image.
+  int64_t depth_;
   int64_t filters_;
   int64_t width_;  ///< Of a pack of filters.
   int64_t strip_ = 0;
@@ -144,9 +164,9 @@ Planes planes_of(const Shape& images, bool has_channels_last) {
   return {images[2], images[3], images[1] * area, has_channels_last ? 1 : area, images[3] * column, column};
 }
 
-bool convolves_directly(const Window& window, DType dtype, const Shape& image, const Shape& result) {
+bool convolves_directly(OpKind kind, const Window& window, DType dtype, const Shape& image, const Shape& result) {
   // The loops along a row are unrolled, and positions within an image have 32 bits.
-  constexpr int64_t longest_row = 13;
+  const int64_t longest_row = window.groups > 1 ? 32 : 13;
   const auto is_near = [](const WindowAxis& axis, int64_t limit) {
     return std::max<int64_t>({window_span(axis), axis.stride * int64_t{8}, axis.padding}) <= limit;
   };
@@ -155,10 +175,18 @@ bool convolves_directly(const Window& window, DType dtype, const Shape& image, c
   if (std::max(element_count(image), element_count(result)) / image[0] > 1 << 28) return false;
   // With channels first a strip is a pack, and so a power of two.
   if (window.groups > 1 && !window.channels_last && longest_strip % window.along.stride != 0) return false;
-  if (window.groups > 1) return window.groups == image[1] && window.groups == result[1];
+  const bool is_gradient = kind == OpKind::ConvolutionImageGradient;
+  const int64_t sources = (is_gradient ? result : image)[1] / window.groups;
+  const int64_t targets = (is_gradient ? image : result)[1] / window.groups;
+  constexpr int64_t narrow_group = 16;
+  // cuDNN has kernels for narrow groups only in half types, and none for a group of one channel.
+  if (window.groups > 1)
+    return std::max(sources, targets) <= narrow_group && (dtype == float32 || std::min(sources, targets) == 1);
+  if (is_gradient && !window.channels_last && longest_strip % window.along.stride != 0) return false;
   constexpr int64_t few_channels = 4;
   constexpr int64_t products_hidden_by_storing = 48;
-  return image[1] <= few_channels && image[1] * window.down.size * window.along.size <= products_hidden_by_storing;
+  if (sources <= few_channels && sources * tap_count(window) <= products_hidden_by_storing) return true;
+  return dtype == float32 && (std::max(sources, targets) <= narrow_group || (targets <= few_channels && kind != OpKind::ConvolutionWeightGradient));
 }
 
 void add_convolution(Recipe& recipe, const Op& op, Slots slots) {

@@ -1,4 +1,4 @@
-// Gathers and scatters: as maps with a table, or in the order of a sort where that must repeat.
+// Gathers and scatters: as maps with a table, by atomic extremes, or in the order of a sort where that must repeat.
 
 #include "core/fail.hpp"
 #include "kernels/cuda/recipe.hpp"
@@ -57,6 +57,21 @@ void add_unordered(Recipe& recipe, const Op& op, Slots slots) {
   add_program(recipe, map, slots);
 }
 
+void add_extremes(Recipe& recipe, const Op& op, Slots slots) {
+  std::vector<Strides> strides{op.inputs[0].strides, op.inputs[1].strides, op.outputs[0].strides};
+  strides[2][op.axis] = 0;
+  const Loops loops = make_loops(op.shape, ~AxisMask{0}, strides);
+  const std::string_view type = stored_type(op.outputs[0].dtype);
+  Call call = start_call("tenon_scatter_extremes", op, loops);
+  declare_pointer(call, "source", type, slots[0], loops.strides[0]);
+  declare_pointer(call, "index", "i64", slots[1], loops.strides[1]);
+  declare_pointer(call, "out", type, slots[2], loops.strides[2]);
+  call.body += text(
+      "if (check_index(*index, axis.size, axis.name, errors)) put_extreme<{}>(out + *index * axis.stride, *source);\n",
+      op.kind == OpKind::ScatterMax);
+  recipe.calls.push_back(std::move(call));
+}
+
 /// Copies each distinct line of the index, sorts it, and lets one thread apply each run of equal indices.
 void add_ordered_scatter(Recipe& recipe, const Op& op, Slots slots) {
   const auto axis = static_cast<std::size_t>(op.axis);
@@ -103,7 +118,10 @@ void add_indexing(Recipe& recipe, const Op& op, Slots slots) {
   const bool scatters = op.kind == OpKind::Scatter;
   const DType dtype = op.outputs[0].dtype;
   if (scatters && op.accumulate && !require_wide(recipe, dtype, "scatter-add")) return;
+  const bool takes_extremes = op.kind == OpKind::ScatterMax || op.kind == OpKind::ScatterMin;
+  if (takes_extremes && !require_wide(recipe, dtype, "scatter of extremes")) return;
   if (element_count(op.shape) == 0) return;
+  if (takes_extremes) return add_extremes(recipe, op, slots);
   const bool order_matters = scatters && op.shape[op.axis] > 1 && !(op.accumulate && dtype == int64);
   if (op.deterministic && order_matters) {
     add_ordered_scatter(recipe, op, slots);

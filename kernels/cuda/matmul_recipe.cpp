@@ -61,7 +61,9 @@ class MatmulPlanner {
                                                                : 1);
     // cuBLASLt needs a launch for each step of all batch axes but one.
     const int64_t tiles_in_launch = tiles() / batches_.count() * std::ranges::max(batches_.sizes);
-    const auto depth = static_cast<double>(std::max<int64_t>(plan_.depth, 16));
+    // A shallow product takes as long as this one.
+    const int64_t least_depth = is_half(dtype) ? half_panel_depth(tile_) / 4 : 16;
+    const auto depth = static_cast<double>(std::max<int64_t>(plan_.depth, least_depth));
     return static_cast<double>(tiles_in_launch * tile_ * tile_) * depth <= limit;
   }
 

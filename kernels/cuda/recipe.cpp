@@ -20,8 +20,11 @@ Recipe::Recipe(const Op& op, const CardLimits& limits) : card(limits) {
     case OpKind::Matmul:
     case OpKind::FusedMatmul: add_matmul(*this, op, slots); break;
     case OpKind::Gather:
-    case OpKind::Scatter: add_indexing(*this, op, slots); break;
-    case OpKind::Scan: add_scan(*this, op, slots); break;
+    case OpKind::Scatter:
+    case OpKind::ScatterMax:
+    case OpKind::ScatterMin: add_indexing(*this, op, slots); break;
+    case OpKind::Scan:
+    case OpKind::FoldingScan: add_scan(*this, op, slots); break;
     case OpKind::Sort: add_sort(*this, op, slots); break;
     case OpKind::Batch: add_batch(*this, op, slots); break;
     case OpKind::Chain: add_chain(*this, op, slots); break;

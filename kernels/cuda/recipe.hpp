@@ -65,8 +65,8 @@ void add_fft(Recipe& recipe, const Op& op, Slots slots);
 /// - `Svd`: the transposes, singular values and statuses, and the transposes' U and V.
 void add_linalg(Recipe& recipe, const Op& op, Slots slots);
 
-/// Whether a thread for each strip suits the convolution and its weight's gradient.
-bool convolves_directly(const Window& window, DType dtype, const Shape& image, const Shape& result);
+/// Whether a thread for each strip suits the convolution, or that gradient of it.
+bool convolves_directly(OpKind kind, const Window& window, DType dtype, const Shape& image, const Shape& result);
 
 /// Not from the operand's strides, which say nothing along an axis of size 1.
 Planes planes_of(const Shape& images, bool has_channels_last);

@@ -231,6 +231,7 @@ TENON_TEST(pieces, out_of_memory_stops_where_eager_code_does) {
   TENON_CHECK_THROWS(OutOfMemory, step(1 << 29), "out of memory");
   check_values(stack({calls, w[0], w.grad()[0]}), {1, 1, 1});
   BOOST_CHECK_EQUAL(optimizer.step_count(), 0);
+  check_mentions(step.plan().pieces.at(0).error, {"out of memory"});
   step(3);
   check_values(w, {-2});
 }

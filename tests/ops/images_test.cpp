@@ -52,7 +52,7 @@ TENON_BACKEND_TEST(image_ops, wide_float32_convolutions_are_exact) {
     const std::vector inputs{images.detach().requires_grad_(), filters.detach().requires_grad_()};
     const Tensor y = conv2d(inputs[0], inputs[1], filters.sum({1, 2, 3}), options);
     std::vector<Tensor> all = grad(y, inputs, {.grad_outputs = {remainder(y.detach(), 3)}});
-    // Maps for epilogues. Few devices can fuse the last, whose operand repeats along one axis of the pixels.
+    // Maps for epilogues. The last one's operand repeats along one axis of the pixels.
     const Tensor again = conv2d(images, filters * 2, {}, options);
     all.insert(all.end(), {relu(y.detach()), all[0] * images, again * y.detach().narrow(2, 0, 1)});
     return all;
@@ -61,6 +61,9 @@ TENON_BACKEND_TEST(image_ops, wide_float32_convolutions_are_exact) {
        {std::tuple<Shape, Shape, ConvOptions>{{3, 28, 13, 15}, {36, 28, 3, 3}, {.padding = 1}},
         {{2, 3, 21, 30}, {70, 3, 3, 4}, {.stride = {2, 1}, .padding = {0, 2}}},
         {{5, 40, 9, 23}, {132, 40, 2, 3}, {.stride = 2, .padding = 3}},
+        {{2, 32, 17, 16}, {28, 32, 3, 3}, {.stride = 2, .padding = 1}},
+        {{3, 24, 8, 15}, {32, 24, 1, 1}, {.stride = 2}},
+        {{2, 28, 14, 47}, {24, 28, 4, 5}, {.stride = {2, 4}, .padding = {5, 0}, .dilation = {3, 2}}},
         {{1, 24, 1, 301}, {24, 24, 1, 2}, {.padding = {0, 9}, .dilation = {1, 7}}}}) {
     const Tensor x = randint(-3, 4, images).to(float32);
     const Tensor weight = randint(-3, 4, filters).to(float32);
@@ -122,7 +125,7 @@ TENON_BACKEND_TEST(image_ops, large_strided_convolutions_of_few_channels) {
   }
 }
 
-/// Depthwise, first and patch layers, each of which has a way of its own on a device.
+/// Narrow groups, and first, last and patch layers, each of which has a way of its own on a device.
 TENON_BACKEND_TEST(image_ops, convolutions_of_few_products) {
   struct Geometry {
     Shape images;
@@ -134,6 +137,12 @@ TENON_BACKEND_TEST(image_ops, convolutions_of_few_products) {
            Geometry{{2, 6, 11, 19}, {6, 1, 5, 5}, {.stride = 2, .padding = 2, .groups = 6}},
            Geometry{{2, 5, 8, 23}, {5, 1, 2, 7}, {.stride = {1, 3}, .padding = {3, 1}, .dilation = 2, .groups = 5}},
            Geometry{{1, 8, 4, 3}, {8, 1, 3, 1}, {.stride = {3, 2}, .padding = 2, .groups = 8}},
+           Geometry{{2, 8, 1, 70}, {8, 1, 1, 31}, {.padding = {0, 15}, .groups = 8}},
+           Geometry{{2, 6, 7, 11}, {12, 1, 3, 3}, {.padding = 1, .groups = 6}},
+           Geometry{{2, 12, 9, 13}, {24, 4, 3, 3}, {.stride = 2, .padding = 1, .groups = 3}},
+           Geometry{{3, 10, 6, 9}, {2, 5, 2, 3}, {.dilation = 2, .groups = 2}},
+           Geometry{{2, 20, 7, 18}, {3, 20, 3, 3}, {.stride = {1, 2}, .padding = 1}},
+           Geometry{{2, 1, 5, 9}, {1, 1, 3, 3}, {.stride = {1, 3}}},
            Geometry{{3, 3, 10, 16}, {8, 3, 3, 3}, {.padding = 1}},
            Geometry{{2, 1, 12, 13}, {7, 1, 5, 4}, {.stride = {2, 1}, .dilation = {1, 2}}},
            Geometry{{2, 3, 14, 21}, {6, 3, 4, 4}, {.stride = 2, .padding = 1}},
@@ -324,6 +333,24 @@ TENON_BACKEND_TEST(image_ops, a_nan_pixel_spoils_only_the_windows_that_hold_it) 
   for (const auto& found : {run(images, bfloat16), compile(run)(images, bfloat16)}) {
     for (const int i : {0, 1}) BOOST_CHECK(allclose(found[i], expected[i], {.rtol = 0, .atol = 0, .equal_nan = true}));
   }
+}
+
+TENON_BACKEND_TEST(images, volumes_beside_images_are_planned) {
+  const auto network = [](const Tensor& x, const Tensor& weight) {
+    const Tensor volumes = conv3d(x * 2, weight * 2);
+    const Tensor images = conv2d(volumes.flatten(2, 3), weight.select(2, 0) * 2);
+    return conv3d(images.unflatten(2, {1, -1}), weight * 2).to(float32);
+  };
+  const Tensor x = randint(-1, 2, {2, 8, 3, 4, 5}).to(float16);
+  const Tensor weight = (randint(-1, 2, {8, 8, 1, 2, 1}) / 8).to(float16);
+  const auto step = compile(network);
+  check_close(step(x, weight), network(x, weight), within(1e-2));
+  BOOST_CHECK_EQUAL(step.stats().unplanned_pieces, 0U);
+}
+
+TENON_BACKEND_TEST(images, interpolation_leaves_out_a_tap_without_weight) {
+  const Tensor x = tensor(std::vector{1.0, inf, 3.0}, {1, 1, -1});
+  check_values(interpolate(x, {.size = {5}, .mode = InterpolateMode::Linear, .align_corners = true}), {1, inf, inf, inf, 3});
 }
 
 TENON_BACKEND_TEST(images, volumes_of_many_channels_match_float64) {

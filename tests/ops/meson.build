@@ -20,6 +20,7 @@ test_sources += files(
   'loss_rows.cpp',
   'map_rows.cpp',
   'op_table.cpp',
+  'ordering_test.cpp',
   'parity_test.cpp',
   'printing_test.cpp',
   'product_rows.cpp',

@@ -100,6 +100,8 @@ enum class OpKind : std::uint8_t {
   /// Every index is in range. A tap whose weight is 0 does not count.
   Resample,
   ResampleGradient,  ///< The transpose of that, with the same taps.
+  /// As `Scan`, but by the `ScanFold` of its attributes.
+  FoldingScan,
 };
 
 /// Kinds that share their attributes.
@@ -142,7 +144,8 @@ constexpr OpKindTraits traits_of(OpKind kind) noexcept {
     case OpKind::Scatter:
     case OpKind::ScatterMax:
     case OpKind::ScatterMin: return {"scatter", OpFamily::Indexing, false, true};
-    case OpKind::Scan: return {"scan", OpFamily::Scan};
+    case OpKind::Scan:
+    case OpKind::FoldingScan: return {"scan", OpFamily::Scan};
     case OpKind::Sort: return {"sort", OpFamily::Sort};
     case OpKind::Batch: return {"batch", OpFamily::Group};
     case OpKind::Attention: return {"attention", OpFamily::Attention, true};
@@ -225,6 +228,20 @@ struct IndexingAttributes {
   bool accumulate = false;
 
   friend bool operator==(const IndexingAttributes&, const IndexingAttributes&) = default;
+};
+
+enum class ScanFold : std::uint8_t {
+  Product,
+  ArgMax,  ///< The int64 position of the last largest element so far, or of the last NaN.
+  ArgMin,
+  Linear,            ///< From reals a and b: h[0] = b[0], and h[t] = a[t] h[t - 1] + b[t].
+  TransposedLinear,  ///< Likewise from the end, with h[t] = a[t + 1] h[t + 1] + b[t].
+};
+
+struct ScanAttributes {
+  ScanFold fold = ScanFold::Product;
+
+  friend bool operator==(const ScanAttributes&, const ScanAttributes&) = default;
 };
 
 struct SortAttributes {
@@ -339,7 +356,8 @@ struct OpAttributes : KernelOptions,
                       WindowAttributes,
                       UserAttributes,
                       LinalgAttributes,
-                      FftAttributes {};
+                      FftAttributes,
+                      ScanAttributes {};
 
 /// One launch, as data. The operands of a program have the rank of `shape`; an output with one element for each row
 /// has stride 0 along the reduced axes. An output overlaps an input only element for element.

@@ -109,15 +109,15 @@ class PiecePanel {
 };
 
 /// A block makes one tile of a product, or of a part of its depth, and then hands it to an epilogue in turns. The
-/// columns may be several axes, of which the last is padded to whole packs.
-template <int Rows, int Columns, int BatchRank, int ColumnRank>
+/// rows and the columns may each be several axes. The last is padded to whole packs.
+template <int Rows, int Columns, int BatchRank, int RowRank, int ColumnRank>
 class Bf16x6Tile {
  public:
   static constexpr int threads = piece_threads(Rows);
   static constexpr int turns = Rows * Columns / 4 / threads;
 
   /// `grid_sizes` are the parts, the matrices, and the tiles down and across.
-  Bf16x6Tile(const Bf16x6Plan& plan, const Divisor* grid_sizes, const Divisor* batch_sizes, const Divisor* column_sizes,
+  Bf16x6Tile(const Bf16x6Plan& plan, const Divisor* grid_sizes, const Divisor* batch_sizes, const Divisor* row_sizes, const Divisor* column_sizes,
              u32 block)
       : plan_(plan) {
     const Point<4> own(block, grid_sizes);
@@ -127,6 +127,7 @@ class Bf16x6Tile {
     first_column_ = own.at[3] * Columns;
     begin_ = part * plan.part_depth;
     end_ = min(begin_ + plan.part_depth, plan.depth);
+    row_sizes_ = row_sizes;
     column_sizes_ = column_sizes;
   }
 
@@ -179,8 +180,9 @@ class Bf16x6Tile {
 
   /// False if the thread has no more elements.
   bool take_turn(int turn) {
-    row.at[0] = first_row_ + row_in(turn);
-    return count > 0 && row.at[0] < plan_.rows;
+    const int number = first_row_ + row_in(turn);
+    row = Point<RowRank>(number, row_sizes_);
+    return count > 0 && number < plan_.rows;
   }
   Pack<float, 4> values(int turn) const {
     Pack<float, 4> pack;
@@ -190,7 +192,7 @@ class Bf16x6Tile {
 
   i64 part;
   Point<BatchRank> batch;
-  Point<1> row;
+  Point<RowRank> row;
   Point<ColumnRank> column;
   int count;
 
@@ -262,6 +264,7 @@ class Bf16x6Tile {
   }
 
   const Bf16x6Plan& plan_;
+  const Divisor* row_sizes_;
   const Divisor* column_sizes_;
   int first_row_;
   int first_column_;

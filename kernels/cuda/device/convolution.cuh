@@ -1,17 +1,16 @@
 #pragma once
 
-// Convolutions in which a result adds so few products that tensor cores have nothing to gain: depthwise ones, and those
-// of a network's first layer. A thread takes a strip of a row for a pack of filters, and loads each pixel under it
+// Convolutions over so few channels that tensor cores have nothing to gain: those in narrow groups, and those of a
+// network's first and last layers. A thread takes a strip of a row for a pack of filters, and loads each pixel under it
 // once.
 
 #include "sliding.cuh"
 
 namespace tenon::detail::cuda {
 
-/// Every filter reads all `Depth` channels, or with `depthwise` the one of its own number. A line of the window is one
-/// row of taps in one channel.
-template <class T, class Down, class Along, int Depth, int Filters, bool depthwise, bool channels_last, int Strip,
-          int Width>
+/// Each filter reads the `Depth` channels of its group; for the image's gradient, channels and filters change places.
+/// A line of the window is one row of taps in one channel.
+template <class T, class Down, class Along, int Depth, int Filters, int Groups, bool channels_last, int Strip, int Width>
 class DirectConvolution {
  public:
   explicit DirectConvolution(const ConvolutionPlan& plan) : plan_(plan) {}
@@ -21,7 +20,7 @@ class DirectConvolution {
   template <int Rank>
   static Point<Rank> position(u32 block, const Divisor* sizes) {
     const Point<Rank> point(thread_number(block), sizes);
-    if constexpr (!depthwise || channels_last) return point;
+    if constexpr (Groups == 1 || channels_last) return point;
     Point<Rank> turned;
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) turned.at[axis] = point.at[(axis + 1) % Rank];
@@ -81,6 +80,8 @@ class DirectConvolution {
 
  private:
   using Values = Pack<float, Width>;
+  /// Only then does a pack span several groups.
+  static constexpr bool depthwise = Groups > 1 && Groups == Filters && Depth == 1;
 
   static void add(Values& sums, const Values& a, const Values& b) {
 #pragma unroll
@@ -113,8 +114,9 @@ class DirectConvolution {
   }
 
   static i64 start_of(const Planes& x, i64 sample, int line, int filter) {
-    return sample * x.sample +
-           (depthwise ? (channels_last ? filter : filter * x.channel) : line / Down::size * x.channel);
+    const int group = Groups > 1 ? filter / (Filters / Groups) : 0;
+    const int channel = group * Depth + (Depth > 1 ? line / Down::size : 0);
+    return sample * x.sample + (channels_last ? channel : channel * x.channel);
   }
   template <int Rank>
   static i64 strip_start(const Planes& x, const Point<Rank>& strip, int filter) {
@@ -130,7 +132,7 @@ class DirectConvolution {
     constexpr int highest =
         is_gradient ? (Strip - 1 + Along::padding) / stride : lowest + (Strip - 1) * stride + Along::span - 1;
     const int origin = strip * (is_gradient ? Strip / stride : Strip * stride);
-    constexpr int step = !channels_last ? 1 : depthwise ? Filters : Depth;
+    constexpr int step = channels_last ? Groups * Depth : 1;
     const T* const first = plane + row * x.row + origin * step;
     // A row in the padding has no pixels. Without a branch, the loads of several rows overlap.
     const u32 width = static_cast<u32>(row) < static_cast<u32>(x.height) ? x.width : 0;

@@ -46,6 +46,32 @@ inline void put(T* table, i64 step, int count, const Pack<T, Width>& values, con
   }
 }
 
+/// The bits of reals order as signed integers where they are positive, and the other way round as unsigned ones.
+template <bool is_max, class Signed, class Unsigned>
+inline void put_extreme_bits(void* to, Signed bits) {
+  if (bits >= 0) {
+    is_max ? atomicMax(static_cast<Signed*>(to), bits) : atomicMin(static_cast<Signed*>(to), bits);
+  } else {
+    const Unsigned size = bits;
+    is_max ? atomicMin(static_cast<Unsigned*>(to), size) : atomicMax(static_cast<Unsigned*>(to), size);
+  }
+}
+
+/// The result does not depend on the threads' order. A NaN becomes the one whose bits beat all others.
+template <bool is_max, class T>
+inline void put_extreme(T* to, T value) {
+  // Most values lose, and then need no atomic. A NaN that was there from the start may have either sign.
+  const T seen = __ldcg(to);
+  if (seen != seen || (is_max ? value < seen : value > seen)) return;
+  if constexpr (static_cast<T>(0.5) == 0) {
+    is_max ? atomicMax(to, value) : atomicMin(to, value);
+  } else if constexpr (sizeof(T) == sizeof(float)) {
+    put_extreme_bits<is_max, int, u32>(to, value == value ? __float_as_int(value) : is_max ? ~0U >> 1 : ~0U);
+  } else {
+    put_extreme_bits<is_max, i64, u64>(to, value == value ? __double_as_longlong(value) : is_max ? ~0ULL >> 1 : ~0ULL);
+  }
+}
+
 /// A line of indices, seen in the order of a stable sort.
 struct SortedLine {
   const i64* indices;

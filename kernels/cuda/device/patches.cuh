@@ -8,7 +8,8 @@
 namespace tenon::detail::cuda {
 
 /// A matrix with a line for each window, and in it each tap of each channel, in the weight's order. With channels last
-/// a pack is four channels. Otherwise it is four windows of one row, and the rows are padded to whole packs.
+/// a pack is four channels. Otherwise it is four windows of one row, and the rows are padded to whole packs. The
+/// padding is the plan's.
 template <class Down, class Along, bool channels_last, bool is_deep_in_windows>
 struct Patches {
   static constexpr Lines lines = channels_last != is_deep_in_windows ? Lines::AlongDepth : Lines::AcrossDepth;
@@ -26,8 +27,8 @@ struct Patches {
     const int row = line - sample * static_cast<u32>(plan.rows.size);
     const u32 tap = channels_last ? quotient(element, plan.channels) : element % taps;
     const int channel = channels_last ? element - tap * static_cast<u32>(plan.channels.size) : element / taps;
-    const int y = row * Down::stride - Down::padding + static_cast<int>(tap / Along::size) * Down::dilation;
-    const int x = column * Along::stride - Along::padding + static_cast<int>(tap % Along::size) * Along::dilation;
+    const int y = row * Down::stride - static_cast<int>(plan.top) + static_cast<int>(tap / Along::size) * Down::dilation;
+    const int x = column * Along::stride - static_cast<int>(plan.left) + static_cast<int>(tap % Along::size) * Along::dilation;
 
     const int height = plan.image.height;
     const int width = plan.image.width;

@@ -155,19 +155,21 @@ inline constexpr int name_bits = 16;
 inline constexpr int scan_span = 8;
 
 struct ScanPlan {
-  i64 lines;
+  Divisor lines[2];  ///< The axes before and after the scanned one.
   i64 length;
-  i64 inner;
   i64 lane_bits;
   i64 chunks;
 };
 
-inline constexpr int sort_tile = 1024;
+inline constexpr int sort_span = 8;
+inline constexpr int sort_tile = sort_span * block_threads;
 
 struct SortPlan {
-  i64 rows;
+  Divisor runs[2];  ///< The rows, and the runs in each.
   i64 length;
-  i64 run;  ///< A power of two: the length of the runs that are sorted, or merged in pairs.
+  i64 run_bits;  ///< The logarithm of the length of the runs that are sorted, or merged in pairs.
+  i64 kept;      ///< Of each sorted run.
+  i64 result_length;
   i64 descending;
 };
 
@@ -202,6 +204,8 @@ struct PatchPlan {
   Divisor row_length;  ///< With the padding.
   i64 columns;         ///< Without it.
   i64 positions;       ///< Of the factor.
+  i64 top;             ///< The padding above and on the left, which may be negative.
+  i64 left;
 };
 
 /// One member of a batched launch.
