@@ -3,6 +3,7 @@
 #include "autograd/aliasing.hpp"
 #include "autograd/core_ops.hpp"
 #include "core/fail.hpp"
+#include "ops/product_padding.hpp"
 #include "ops/typing.hpp"
 #include "runtime/primitives.hpp"
 
@@ -93,6 +94,28 @@ void tape_product(const Tensor& result, const char* op, const Factor& a, const F
   if (node.edges[0]) node.save_input(1, b.matrices);
 }
 
+/// The padded factors are the ones that are saved, so backward pads only the result's gradient.
+Tensor padded_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias, const Shape& shape, const ProductPadding& padding) {
+  const auto with_sides = [](const Tensor& x, std::int64_t rows, std::int64_t columns) {
+    Shape sides = batch_of(x.shape());
+    sides.append(std::array{rows, columns});
+    return cut_or_padded(x, sides);
+  };
+  const auto [depth, columns, copies_left, copies_right] = padding;
+  Tensor left = a.is_transposed ? a.matrices.transpose(-1, -2) : a.matrices;
+  if (copies_left) left = with_sides(left, left.size(-2), depth);
+  Tensor right = b.matrices;
+  if (copies_right) right = b.is_transposed ? with_sides(right, columns, depth) : with_sides(right, depth, columns);
+  if (columns == shape.back()) return product(op, {left}, {right, b.is_transposed}, bias);
+  Tensor added = bias;
+  if (bias.defined() && bias.dim() > 0 && bias.size(-1) > 1) {
+    Shape wider = bias.shape();
+    wider.back() = columns;
+    added = cut_or_padded(bias, wider);
+  }
+  return cut_or_padded(product(op, {left}, {right, b.is_transposed}, added), shape);
+}
+
 Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
   std::array<std::optional<View>, 2> spares;
   const View& left = a.view(spares[0]);
@@ -101,6 +124,7 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
   if (right.shape.size() > 2) broadcast_into(op, shape, batch_of(right.shape));
   shape.append(std::array{left.shape[left.shape.size() - 2], right.shape.back()});
   checked_count(op, shape);
+  if (const auto padding = ProductPadding::of(left, right, shape)) return padded_product(op, a, b, bias, shape, *padding);
   const Route route = Route::for_matmul();
   Tensor result = make_tensor(route.allocate(shape, left.dtype));
   multiply(route, op, view_of(result), left, right, bias.defined() ? &view_of(bias) : nullptr);
@@ -120,8 +144,10 @@ Tensor product_of_rows(const char* op, const Tensor& x, const Factor& matrix, co
     return reshaped(product(op, {as_rows(x)}, matrix, bias), shape);
   const std::int64_t depth = given.shape.back();
   const View left{given.storage, {given.numel() / depth, depth}, {depth, 1}, given.offset, given.dtype};
+  const Shape rows{left.shape[0], shape.back()};
+  if (ProductPadding::of(left, right, rows)) return reshaped(product(op, {as_rows(x)}, matrix, bias), shape);
   const Route route = Route::for_matmul();
-  View out = route.allocate({left.shape[0], shape.back()}, left.dtype);
+  View out = route.allocate(rows, left.dtype);
   multiply(route, op, out, left, right, bias.defined() ? &view_of(bias) : nullptr);
   out.strides = contiguous_strides(shape);
   out.shape = std::move(shape);

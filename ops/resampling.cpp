@@ -61,16 +61,30 @@ Tensor resized(const char* op, const Tensor& images, const Shape& size, DType wo
 
 using TapsOfAxis = std::function<Taps(const Tensor& x, const AxisResize& resize)>;
 
-/// Two neighbouring axes take one launch, unless the pixels are so narrow that it pays to do the inner one on fewer
+/// How many pixels of the longer side there are to one of the shorter.
+std::int64_t ratio_of(const AxisResize& resize) {
+  return ceil_div(std::max(resize.from, resize.to), std::min(resize.from, resize.to));
+}
+
+/// On a device one thread adds up all the terms of a pixel, in the result or in the gradient.
+constexpr std::int64_t largest_ratio_on_device = 64;
+
+bool suits_kernel(const Tensor& x, std::span<const AxisResize> axes) {
+  const auto is_moderate = [](const AxisResize& resize) { return ratio_of(resize) <= largest_ratio_on_device; };
+  return (current_session().device().is_host() || std::ranges::all_of(axes, is_moderate)) && has_resampling_kernel(x.dtype());
+}
+
+/// Two neighbouring axes take one launch. On the CPU the pixels must not be so narrow that it pays to do the inner one on fewer
 /// lines.
 Tensor through_kernel(const char* op, Tensor x, std::span<const AxisResize> axes, const TapsOfAxis& taps_of) {
-  constexpr std::int64_t least_channels = 16;
-  const auto is_wide = [&](const AxisResize& resize) {
-    return reduced_count(x.shape(), ~(axis_bit(resize.axis + 1) - 1)) >= least_channels;
+  const auto go_together = [&](const AxisResize& first, const AxisResize& second) {
+    if (std::abs(first.axis - second.axis) != 1) return false;
+    if (!current_session().device().is_host()) return ratio_of(first) * ratio_of(second) <= largest_ratio_on_device;
+    constexpr std::int64_t least_channels = 16;
+    return reduced_count(x.shape(), ~(axis_bit(std::max(first.axis, second.axis) + 1) - 1)) >= least_channels;
   };
   while (!axes.empty()) {
-    const bool is_pair =
-        axes.size() > 1 && std::abs(axes[0].axis - axes[1].axis) == 1 && is_wide(axes[0]) && is_wide(axes[1]);
+    const bool is_pair = axes.size() > 1 && go_together(axes[0], axes[1]);
     const auto [rows, columns] = std::ranges::minmax(axes.first(is_pair ? 2 : 1), {}, &AxisResize::axis);
     const Taps down = is_pair ? taps_of(x, rows) : Taps{};
     x = resampled(op, x, columns.axis, taps_of(x, columns), is_pair ? &down : nullptr);
@@ -111,7 +125,7 @@ Taps mean_taps(const Tensor& x, const AxisResize& resize) {
 Tensor adaptive_means(const char* op, Tensor x, std::span<const AxisResize> axes) {
   // A mean of all pixels fuses with its neighbours. Any other is the same launch at every size, which one plan serves.
   const bool is_global = std::ranges::all_of(axes, [](const AxisResize& resize) { return resize.to == 1; });
-  if (!is_global && has_resampling_kernel(x.dtype())) return through_kernel(op, x, axes, mean_taps);
+  if (!is_global && suits_kernel(x, axes)) return through_kernel(op, x, axes, mean_taps);
   const bool all_divide = std::ranges::all_of(axes, divides);
   for (const AxisResize& resize : axes) {
     x = all_divide ? adaptive_windows(x, resize).mean(resize.axis + 1)
@@ -161,10 +175,21 @@ ValuesAndIndices adaptive_max_pool(const char* op, int spatial_axes, const Tenso
   return {in_format(values.permute({0, 3, 1, 2}), channels_last), places.permute({0, 3, 1, 2})};
 }
 
-Tensor repeated_pixels(const Tensor& x, const AxisResize& resize) {
-  const auto [axis, from, to, number] = resize;
-  const Tensor copies = expanded(x.unsqueeze(axis + 1), with_axis_split(x.shape(), axis, from, to / from));
-  return reshaped(as_contiguous(copies), with_size(x.shape(), axis, to));
+/// As one map, which fuses with its neighbours.
+Tensor repeated_pixels(const Tensor& x, std::span<const AxisResize> axes) {
+  Shape single;
+  Shape copies;
+  Shape result = x.shape();
+  for (std::int64_t axis = 0; axis < x.dim(); ++axis) {
+    single.push_back(x.size(axis));
+    copies.push_back(x.size(axis));
+    const auto resize = std::ranges::find(axes, axis, &AxisResize::axis);
+    if (resize == axes.end()) continue;
+    single.push_back(1);
+    copies.push_back(resize->to / resize->from);
+    result[axis] = resize->to;
+  }
+  return reshaped(as_contiguous(expanded(reshaped(x, single), copies)), result);
 }
 
 /// `step` is the distance in the input between two outputs, and `shift` where in an output its sample lies.
@@ -267,12 +292,12 @@ Taps interpolation_taps(const InterpolateOptions& options, const Tensor& x, cons
 
 Tensor interpolated(Tensor x, std::span<const AxisResize> axes, const InterpolateOptions& options) {
   const auto taps_of = std::bind_front(interpolation_taps, options);
-  if (has_resampling_kernel(x.dtype())) return through_kernel("interpolate", x, axes, taps_of);
-  for (const AxisResize& resize : axes) {
-    x = repeats_pixels(resize, options)
-            ? repeated_pixels(x, resize)
-            : (options.antialias ? summed_taps : blended_taps)(x, resize.axis, taps_of(x, resize));
-  }
+  const bool has_kernel = suits_kernel(x, axes);
+  const auto repeats = [&](const AxisResize& resize) { return repeats_pixels(resize, options); };
+  // The CPU's maps are slow over runs of a few elements.
+  if (std::ranges::all_of(axes, repeats) && !(has_kernel && current_session().device().is_host())) return repeated_pixels(x, axes);
+  if (has_kernel) return through_kernel("interpolate", x, axes, taps_of);
+  for (const AxisResize& resize : axes) x = (options.antialias ? summed_taps : blended_taps)(x, resize.axis, taps_of(x, resize));
   return x;
 }
 

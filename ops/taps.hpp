@@ -7,7 +7,7 @@
 namespace tenon::detail {
 
 /// Output `j` is the sum over `t` of `weights[j][t]` times the element at `indices[j][t]`. Neither has a gradient.
-/// A tap whose weight is 0 does not count.
+/// A tap whose weight is 0 does not count, and its index never decreases with `j`.
 struct Taps {
   Tensor indices;
   Tensor weights{};  ///< Undefined for one tap that copies.

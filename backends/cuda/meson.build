@@ -35,6 +35,7 @@ foreach name : [
   'convolution',
   'ptx',
   'recurrence',
+  'resampling',
   'row_cache',
   'scalar',
   'scan',
@@ -68,10 +69,12 @@ foreach name : [
   'program_writer.cpp',
   'recipe.cpp',
   'recurrence_recipe.cpp',
+  'resampling_recipe.cpp',
   'scan_recipe.cpp',
   'sort_recipe.cpp',
   'traversal.cpp',
   'traversal_writer.cpp',
+  'unrolled_rows.cpp',
 ]
   cuda_recipe_sources += files(kernel_folder / name)
 endforeach

@@ -105,6 +105,7 @@ void add_program(Recipe& recipe, const Op& op, Slots slots) {
     recipe.refusal = std::move(reason);
     return;
   }
+  if (add_unrolled_rows(recipe, op, slots)) return;
   if (const std::optional<std::size_t> axis = axis_of_crosswise(op))
     return add_with_transposes(recipe, op, slots, *axis);
   const TraversalGeometry geometry(op, recipe.card);

@@ -39,6 +39,8 @@ Recipe::Recipe(const Op& op, const CardLimits& limits) : card(limits) {
     case OpKind::MaxPool:
     case OpKind::SumPool:
     case OpKind::SumPoolGradient: add_pooling(*this, op, slots); break;
+    case OpKind::Resample:
+    case OpKind::ResampleGradient: add_resampling(*this, op, slots); break;
     case OpKind::Linalg: add_linalg(*this, op, slots); break;
     case OpKind::Fft: add_fft(*this, op, slots); break;
     default: refusal = text("unknown op kind {}", static_cast<int>(op.kind));

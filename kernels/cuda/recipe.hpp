@@ -42,6 +42,8 @@ struct Recipe {
 
 // An `add_` function adds the launches of an op whose inputs, then outputs, are in `slots`, or sets the refusal.
 void add_program(Recipe& recipe, const Op& op, Slots slots);
+/// For a large program over very short rows. False for any other.
+bool add_unrolled_rows(Recipe& recipe, const Op& op, Slots slots);
 void add_batch(Recipe& recipe, const Op& op, Slots slots);
 void add_matmul(Recipe& recipe, const Op& op, Slots slots);
 void add_chain(Recipe& recipe, const Op& op, Slots slots);
@@ -51,6 +53,7 @@ void add_indexing(Recipe& recipe, const Op& op, Slots slots);
 void add_scan(Recipe& recipe, const Op& op, Slots slots);
 void add_sort(Recipe& recipe, const Op& op, Slots slots);
 void add_pooling(Recipe& recipe, const Op& op, Slots slots);
+void add_resampling(Recipe& recipe, const Op& op, Slots slots);
 void add_convolution(Recipe& recipe, const Op& op, Slots slots);
 /// For a convolution or one of its gradients. False if another kernel is faster.
 bool add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots);

@@ -348,11 +348,6 @@ TENON_BACKEND_TEST(images, volumes_beside_images_are_planned) {
   BOOST_CHECK_EQUAL(step.stats().unplanned_pieces, 0U);
 }
 
-TENON_BACKEND_TEST(images, interpolation_leaves_out_a_tap_without_weight) {
-  const Tensor x = tensor(std::vector{1.0, inf, 3.0}, {1, 1, -1});
-  check_values(interpolate(x, {.size = {5}, .mode = InterpolateMode::Linear, .align_corners = true}), {1, inf, inf, inf, 3});
-}
-
 TENON_BACKEND_TEST(images, volumes_of_many_channels_match_float64) {
   const auto results = [](const Tensor& x, const Tensor& weight, std::int64_t groups) {
     const Tensor kernel = weight.narrow(1, 0, 16 / groups);

@@ -33,6 +33,7 @@ test_sources += files(
   'scan_rows.cpp',
   'scatter_rows.cpp',
   'science_runs.cpp',
+  'resampling_test.cpp',
   'selection_test.cpp',
   'shape_rows.cpp',
   'spellings_test.cpp',

@@ -1,6 +1,7 @@
 // What the op table cannot say about products: placement, copies, and the hand-run backward pass.
 
 #include "tests/support/test.hpp"
+#include "tests/support/test_backend.hpp"
 
 namespace tenon::test {
 namespace {
@@ -30,6 +31,46 @@ TENON_BACKEND_TEST(linear, hand_run_layers_match_autograd) {
         }
       }
     }
+  }
+}
+
+/// Few of the terms are not 0, which keeps every sum exact in bfloat16.
+TENON_BACKEND_TEST(matmul, large_half_products_of_odd_sizes) {
+  const auto sparse = [](const Shape& shape) { return where(rand(shape) < 0.03, randint(-1, 2, shape), 0).to(bfloat16); };
+  const auto layer = [](const TensorList& x) { return linear(x[0], x[1], x[2]); };
+  const auto stacks = [](const TensorList& x) { return matmul(x[0].transpose(1, 2), x[1]); };
+  const auto check = [&](const auto& function, const std::vector<Shape>& shapes) {
+    std::vector<Tensor> given;
+    for (const Shape& shape : shapes) given.push_back(sparse(shape));
+    const Tensor seed = sparse(function(given).shape());
+    const auto results = [&](DType dtype) {
+      std::vector<Tensor> leaves;
+      for (const Tensor& x : given) leaves.push_back(x.to(dtype).detach().requires_grad_());
+      const Tensor y = function(leaves);
+      BOOST_CHECK(y.is_contiguous());
+      std::vector<Tensor> all = grad(y, leaves, {.grad_outputs = {seed.to(dtype)}});
+      all.push_back(y.detach());
+      return all;
+    };
+    const std::vector<Tensor> expected = results(float32);
+    for (const std::vector<Tensor>& found : {results(bfloat16), compile(results)(bfloat16)}) {
+      for (std::size_t i = 0; i < found.size(); ++i) BOOST_CHECK_MESSAGE(equal(found[i].to(float32), expected[i]), shapes[0] << ", result " << i);
+    }
+  };
+  check(layer, {{3, 401, 901}, {1003, 901}, {1003}});
+  check(stacks, {{4, 648, 651}, {4, 648, 656}});
+}
+
+TENON_TEST(matmul, reaches_tensor_cores_in_whole_vectors) {
+  std::vector<backend::Op> products;
+  const TestSession test({}, {.on_prepare = [&](const backend::Op& op) {
+                           if (op.kind == backend::OpKind::Matmul) products.push_back(op);
+                         }});
+  const Tensor x = ones({1201, 901}, {.dtype = bfloat16, .requires_grad = true});
+  linear(x, ones({1003, 901}, {.dtype = bfloat16, .requires_grad = true})).backward(ones({1201, 1003}, {bfloat16}));
+  BOOST_REQUIRE_EQUAL(products.size(), 3U);
+  for (const backend::Op& op : products) {
+    for (const backend::Operand& matrix : {op.inputs[0], op.inputs[1], op.outputs[0]}) BOOST_CHECK_EQUAL(std::ranges::max(matrix.strides) % 8, 0);
   }
 }
 

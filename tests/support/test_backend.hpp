@@ -77,7 +77,7 @@ class TestBackend final : public BackendDevice {
   bool prefers_channels_last(const backend::Window& /*window*/, DType /*dtype*/) const override { return true; }
   /// Those of a large card.
   backend::Speeds speeds() const override {
-    return {0.7e-6, 3e12, 2e13, 64, 227 << 10, 132, false, true, true, true, true, false, false};
+    return {0.7e-6, 3e12, 2e13, 64, 227 << 10, 132, false, true, true, true, true, false, false, 16};
   }
   backend::Unfolding unfolding(const backend::Window& window, DType dtype, const Shape& images,
                                const Shape& /*result*/) const override {

@@ -88,6 +88,8 @@ struct Speeds {
   bool sums_products = false;       ///< A `Reduce` multiplies a matrix by a vector as fast as a `Matmul` does.
   bool fuses_convolutions = true;   ///< It is worth asking for a `FusedConvolution` or a `FusedImageGradient`.
   bool interprets_programs = true;  ///< Each operation takes its time, even while the program waits for memory.
+  /// A large `Matmul` in a half type or TF32 is padded with zeros until its lines are multiples of this many bytes.
+  std::int64_t tensor_core_alignment = 1;
 };
 
 enum class Direction : std::uint8_t { HostToDevice, DeviceToHost, DeviceToDevice };

@@ -97,7 +97,7 @@ enum class OpKind : std::uint8_t {
   ScatterMin,
   /// Composite: weighted sums of pixels, from a contiguous [N, H, W, C] of float32 or float64 to one of `shape`. The
   /// next inputs are contiguous int64 indices and their weights, both [W', taps], and if H changes the same for it.
-  /// Every index is in range. A tap whose weight is 0 does not count.
+  /// The indices are in range, and each tap's never decrease. A tap whose weight is 0 does not count.
   Resample,
   ResampleGradient,  ///< The transpose of that, with the same taps.
   /// As `Scan`, but by the `ScanFold` of its attributes.

@@ -12,8 +12,8 @@ using Inputs = const std::vector<int>&;
 using enum Opcode;
 
 void add_held_rows(Cases& cases) {
-  // Up to the last, rows are held in shared memory: short and long, aligned or not, along memory or across it.
-  for (const auto& [shape, axes] : std::vector<std::pair<Shape, AxisMask>>{{{400'001, 3}, 0b10},
+  // The first is unrolled. Up to the last, the others are held in shared memory: short and long, aligned or not, along memory or across it.
+  for (const auto& [shape, axes] : std::vector<std::pair<Shape, AxisMask>>{{{400'001, 3}, 0b10}, {{200'001, 6}, 0b10},
                                                                            {{20'001, 64}, 0b10},
                                                                            {{1403, 768}, 0b10},
                                                                            {{1100, 1001}, 0b10},
@@ -57,6 +57,8 @@ void add_mixed_operands(Cases& cases) {
   }
   for (const Shape& shape : {Shape{1403, 768}, Shape{1100, 1001}}) add_mix(shape, 0b10, true);
   add_mix({8, 2, 100, 768}, 0b0011, true);
+  add_mix({101, 2, 50, 2, 64}, 0b01010, true).same_as = {{6, 1}};
+  add_mix({400'001, 3}, 0b10, true);
 }
 
 void add_column_sums(Cases& cases) {
