@@ -97,16 +97,17 @@ class Contraction {
         op, folding->window(), {folding->images_shape(), folding->weight_shape(shapes[Weight][0]), shapes[Result]}};
     if (wanted == Image) {
       const Tensor weight = folded.readable(folding->weight(a));
-      return readable(cloned(folding->given_images(make_tensor(folded.run(Image, view_of(weight), view_of(b))))));
+      return readable(cloned(folding->given_images(
+          make_tensor(folded.run(Image, view_of(weight), view_of(folded.readable(b.detach())))))));
     }
     const Tensor images = [&] {
       // They are several times as large as the given ones, and so are not kept from the forward pass.
       const Override again(modes.recomputing, modes.recomputing || wanted == Weight);
       return folded.readable(folding->images(a));
     }();
-    const Tensor other = wanted == Result ? folded.readable(folding->weight(b)) : b;
+    const Tensor other = folded.readable(wanted == Result ? folding->weight(b) : b.detach());
     const Tensor out = make_tensor(folded.run(wanted, view_of(images), view_of(other)));
-    return wanted == Result ? out : readable(cloned(folding->given_weight(out)));
+    return readable(wanted == Result ? out : cloned(folding->given_weight(out)));
   }
 
   View run(Role wanted, const View& a, const View& b) const {

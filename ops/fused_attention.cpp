@@ -95,11 +95,15 @@ AttentionViews views_of(const TensorList& operands) {
 
 /// A matrix of its own whose rows start on 16 bytes, where a device would read each element of `mask` alone, many
 /// times.
-Tensor with_aligned_rows(const Tensor& mask) {
-  if (mask.dim() < 2 || mask.size(-2) == 1 || mask.size(-1) == 1 || current_session().device().is_host()) return mask;
+Tensor with_aligned_rows(const Tensor& mask, std::int64_t queries) {
+  constexpr std::int64_t many = 256;
+  if (mask.dim() < 2 || mask.size(-1) == 1 || current_session().device().is_host()) return mask;
+  if (mask.size(-2) == 1 && std::min(queries, mask.size(-1)) < many) return mask;
   const View& x = view_of(mask);
   const auto run = static_cast<std::int64_t>(16 / element_size(x.dtype));
-  const bool is_fine = x.strides.back() == 1 && x.strides[x.strides.size() - 2] % run == 0;
+  bool is_fine = x.strides.back() == 1;
+  for (std::size_t axis = 0; axis + 1 < x.shape.size(); ++axis)
+    is_fine &= x.shape[axis] == 1 || x.strides[axis] % run == 0;
   if (is_fine || std::ranges::count(x.strides, 0) > 0) return mask;
   const std::int64_t keys = mask.size(-1);
   return as_contiguous(pad(mask, {0, ceil_div(keys, run) * run - keys})).narrow(-1, 0, keys);
@@ -108,8 +112,8 @@ Tensor with_aligned_rows(const Tensor& mask) {
 /// With four axes. It stays small along those over which it is broadcast.
 Tensor mask_by_heads(const Tensor& mask, const Tensor& query) {
   if (!mask.defined()) return mask;
-  const Tensor x =
-      with_aligned_rows(mask.dtype() == float64 ? cast(mask, backend::register_type(query.dtype())) : mask);
+  const Tensor x = with_aligned_rows(mask.dtype() == float64 ? cast(mask, backend::register_type(query.dtype())) : mask,
+                                     query.size(-2));
   Shape shape = x.shape();
   while (shape.size() < 4) shape.insert_at(0, 1);
   if (shape.size() == 4) return reshaped(x, shape);

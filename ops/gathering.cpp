@@ -15,11 +15,28 @@
 namespace tenon {
 namespace detail {
 
+namespace {
+
+Tensor spread_over_lines(const Shape& shape, std::size_t axis, const Tensor& index, const Tensor& values) {
+  static const Formula& formula =
+      complex_builtin("gather", [](const Expr& value, const Expr& chosen, const Expr& position) {
+        return where(read_as(position, Kind::Index) == read_as(chosen, Kind::Index), value, 0);
+      });
+  return formula(Domain{shape, values.dtype()}, {values, index, coordinate_operand(shape, axis)});
+}
+
+}  // namespace
+
 Tensor gathered(const char* op, const Tensor& x, std::size_t axis, const Tensor& index) {
   Tensor result = make_tensor(gather_elements(op, view_of(x), axis, view_of(index)));
   if (is_taped({x})) {
     tape(result, op, {x, index}, [axis](Backward& pass) {
-      pass.gradients[0] = scattered_sum(pass.node.name, pass.node.edges[0].shape, axis, pass.input(1), pass.grad());
+      const Shape& shape = pass.node.edges[0].shape;
+      const Tensor chosen = pass.input(1);
+      // With one element from each line, as of `max`, a device is faster with a map, which also fuses.
+      const bool is_map = chosen.shape() == reduced_shape(shape, axis_bit(axis)) && !chosen.device().is_cpu();
+      pass.gradients[0] = is_map ? spread_over_lines(shape, axis, chosen, pass.grad())
+                                 : scattered_sum(pass.node.name, shape, axis, chosen, pass.grad());
     }).save_input(1, index);
   }
   return result;

@@ -12,8 +12,7 @@ namespace tenon::detail {
 
 std::optional<StrideFolding> StrideFolding::of(const Window& window, DType dtype, const Shape& images,
                                                const Shape& result) {
-  if (window.groups != 1 || !window.channels_last || window.along.dilation != 1 || element_count(images) == 0 ||
-      element_count(result) == 0)
+  if (window.groups != 1 || window.along.dilation != 1 || element_count(images) == 0 || element_count(result) == 0)
     return {};
   const auto [channels, multiple] = current_session().device().backend().unfolding(window, dtype, images, result);
   if (channels < images[1]) return {};

@@ -178,7 +178,8 @@ class CudaDevice final : public BackendDevice {
             .runs_side_by_side = true,
             .sums_products = true,
             .fuses_convolutions = has_wgmma(),
-            .interprets_programs = false, .tensor_core_alignment = 16};
+            .interprets_programs = false,
+            .tensor_core_alignment = 16};
   }
 
   bool prefers_channels_last(const backend::Window& window, DType dtype) const override {

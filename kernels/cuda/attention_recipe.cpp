@@ -22,7 +22,8 @@ class AttentionWriter {
         features_(op.inputs[AttentionOperands::query].shape[3]),
         values_(op.shape[3]),
         group_(op.shape[1] / op.inputs[AttentionOperands::key].shape[1]),
-        heads_(op.shape[0] * op.shape[1] / group_) {
+        heads_(op.shape[0] * op.shape[1] / group_),
+        by_group_(recipe.card.has_wgmma && is_half(dtype_)) {
     const int64_t keys = op.inputs[AttentionOperands::key].shape[2];
     plan_ = {.key_heads = op.shape[1] / group_,
              .rows = op.shape[2] * group_,
@@ -42,6 +43,11 @@ class AttentionWriter {
     if (dtype_ != float32 && !is_half(dtype_)) recipe_.refusal = text("no attention for {}", dtype_);
     if (widths > (at_.is_backward ? 320 : 512) || values_ > 256)
       recipe_.refusal = "the heads are too wide for its registers";
+    // Blocks of queries then go through matmuls on tensor cores.
+    constexpr int64_t widest_by_multiply_adds = 160;
+    if (dtype_ == float32 && recipe_.card.has_wgmma && widths > widest_by_multiply_adds &&
+        std::min<int64_t>(op_.shape[2], plan_.keys) >= least_tile)
+      recipe_.refusal = "float32 matmuls are faster for such wide heads";
     if (std::max(plan_.rows * values_, plan_.keys * group_) > 1 << 30) recipe_.refusal = "the sequences are too long";
     if (!recipe_.refusal.empty()) return;
     at_.is_backward ? add_backward(widths) : add_forward(widths);
@@ -51,6 +57,8 @@ class AttentionWriter {
   static constexpr int64_t least_tile = int64_t{16} * attention_threads / warp_threads;
 
   static int64_t padded(int64_t length) { return static_cast<int64_t>(round_up(length, 16)); }
+  /// For tiles of twice the size. A warpgroup holds no fragments of its factors.
+  bool has_registers_to_spare(int64_t widths) const { return is_half(dtype_) && widths <= (by_group_ ? 256 : 128); }
   int statistics() const { return op_.has_mask ? 2 : 1; }
   DType mask_dtype() const { return op_.has_mask ? op_.inputs[at_.mask].dtype : bool_; }
 
@@ -62,14 +70,16 @@ class AttentionWriter {
 
   /// Of so many queries and their gradients, or keys and their values.
   int64_t line_bytes(int64_t lines, bool with_values = true) const {
-    return tile_bytes(dtype_, lines, padded(features_)) +
-           (with_values ? tile_bytes(dtype_, lines, padded(values_)) : 0);
+    const auto bytes = [&](int64_t length) {
+      return by_group_ ? lines * padded(length) * 2 : tile_bytes(dtype_, lines, padded(length));
+    };
+    return bytes(features_) + (with_values ? bytes(values_) : 0);
   }
   int64_t mask_bytes(int64_t rows, int64_t keys) const {
     return tile_bytes(mask_dtype(), mask_shape() == "Full" ? rows : 1, keys);
   }
   int64_t key_stage_bytes(int64_t rows, int64_t keys) const {
-    return line_bytes(keys) + mask_bytes(rows, keys) + tile_bytes(uint32, 1, keys);
+    return stage_bytes_of(line_bytes(keys) + mask_bytes(rows, keys) + tile_bytes(uint32, 1, keys), by_group_);
   }
 
   static std::string heads(Call& call, std::string_view type, Slot slot, const HeadStrides& strides) {
@@ -101,9 +111,9 @@ class AttentionWriter {
                                              {at_.key_seeds, op_.dropout_p > 0}}) {
       inputs += (is_there ? heads(call, position) : "{}") + ", ";
     }
-    std::string type = text("Attention<{}, {}, {}, {}, {}, {}, {}, MaskShape::{}, {}, {}>", stored_type(dtype_),
+    std::string type = text("Attention<{}, {}, {}, {}, {}, {}, {}, MaskShape::{}, {}, {}, {}>", stored_type(dtype_),
                             stored_type(mask_dtype()), features_, values_, group_, row_tile, key_tile, mask_shape(),
-                            op_.causal, op_.dropout_p > 0);
+                            op_.causal, op_.dropout_p > 0, by_group_);
     if (at_.is_backward) type = text("AttentionBackward<{}>", type);
     call.prelude =
         text("const {} attention({}, {{{}}}, block);\n", type, call.pass_plan("AttentionPlan", plan), inputs);
@@ -120,7 +130,7 @@ class AttentionWriter {
   void add_forward(int64_t widths) {
     const int64_t processors = recipe_.card.multiprocessors;
     // With two tiles of rows in a warp, each fragment of the keys and values is loaded half as often.
-    const bool is_tall = is_half(dtype_) && widths <= 128 && plan_.rows > least_tile &&
+    const bool is_tall = has_registers_to_spare(widths) && plan_.rows > least_tile &&
                          heads_ * ceil_div(plan_.rows, 2 * least_tile) >= 2 * processors;
     const int64_t row_tile = is_tall ? 2 * least_tile : least_tile;
     const int64_t key_tile = is_half(dtype_) && widths <= 256 ? 64 : 32;
@@ -160,7 +170,7 @@ class AttentionWriter {
   }
 
   void add_backward(int64_t widths) {
-    const int64_t streamed = is_half(dtype_) && widths <= 128 ? 64 : 32;
+    const int64_t streamed = has_registers_to_spare(widths) ? 64 : 32;
     const Slot facts = recipe_.reserve(heads_ * plan_.rows * 4 * int64_t{sizeof(float)});
     AttentionPlan plan = plan_;
     plan.tiles = ceil_div(plan.rows, least_tile);
@@ -173,8 +183,8 @@ class AttentionWriter {
     finish(std::move(queries), text("differentiate_queries<{}>", statistics()), arguments);
 
     plan.tiles = ceil_div(plan.keys, least_tile);
-    const int64_t row_stage_bytes =
-        line_bytes(streamed) + mask_bytes(streamed, least_tile) + tile_bytes(float32, 1, 4 * streamed);
+    const int64_t row_stage_bytes = stage_bytes_of(
+        line_bytes(streamed) + mask_bytes(streamed, least_tile) + tile_bytes(float32, 1, 4 * streamed), by_group_);
     Call keys = start("tenon_attention_keys", plan, streamed, least_tile,
                       2 * row_stage_bytes + key_stage_bytes(streamed, least_tile));
     arguments = {heads(keys, AttentionOperands::result_gradient), keys.pass_pointer("RowFacts", facts),
@@ -191,6 +201,7 @@ class AttentionWriter {
   int64_t values_;
   int64_t group_;  ///< The heads that share keys and values.
   int64_t heads_;  ///< Of the keys, in all samples.
+  bool by_group_;  ///< A block's warps multiply as one warpgroup.
   AttentionPlan plan_{};
 };
 

@@ -30,7 +30,7 @@ class Bf16x6Writer {
         product_(product),
         shape_(product.epilogue.shape),
         column_axis_(shape_.size() - product.column_rank),
- row_axis_(column_axis_ - product.row_rank) {
+        row_axis_(column_axis_ - product.row_rank) {
     for (std::size_t axis = column_axis_; axis < shape_.size(); ++axis) column_packs_.push_back(shape_[axis]);
     column_packs_.back() = ceil_div(shape_.back(), 4);
     plan_ = {element_count(along_rows(shape_)), 4 * element_count(column_packs_), shape_.back(), product.depth, 0};
@@ -103,9 +103,10 @@ class Bf16x6Writer {
     call.shared_bytes = std::max(stages * pieces * (rows + columns) * piece_depth * element_size(bfloat16),
                                  int64_t{rows} * (columns + piece_sum_gap) * sizeof(float));
     const std::array arguments{call.pass_plan("Bf16x6Plan", plan_), call.pass_sizes(blocks),
-                               call.pass_sizes(batches.sizes), call.pass_sizes(along_rows(shape_)), call.pass_sizes(column_packs_)};
-    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}> product({}, block);\n", rows, columns, batches.sizes.size(), product_.row_rank,
-                        product_.column_rank, argument_list(arguments));
+                               call.pass_sizes(batches.sizes), call.pass_sizes(along_rows(shape_)),
+                               call.pass_sizes(column_packs_)};
+    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}> product({}, block);\n", rows, columns, batches.sizes.size(),
+                        product_.row_rank, product_.column_rank, argument_list(arguments));
     const std::array factors{product_.left.pass(call, call.pass_offset("product.batch", batches.strides[0])),
                              product_.right.pass(call, call.pass_offset("product.batch", batches.strides[1]))};
 
@@ -183,11 +184,10 @@ Bf16x6Factor Bf16x6Factor::dense(Slot slot, const Side& side, Lines lines, Strid
 }
 
 bool suits_bf16x6(const Recipe& recipe, const Op& op, int64_t rows, int64_t columns, int64_t depth) {
-  // Most of the narrowest tile must be of use, and positions have 32 bits.
-  constexpr int64_t least_side = 24;
+  // Positions have 32 bits.
   constexpr int64_t longest_side = 1 << 30;
   return recipe.card.has_wgmma && op.inputs[0].dtype == float32 && !op.allow_tf32 &&
-         std::min({rows, columns, depth}) >= least_side && std::max({rows, columns, depth}) <= longest_side;
+         std::min({rows, columns, depth}) >= least_bf16x6_side && std::max({rows, columns, depth}) <= longest_side;
 }
 
 void add_bf16x6(Recipe& recipe, const Bf16x6Product& product) { Bf16x6Writer(recipe, product).add_calls(); }

@@ -30,6 +30,9 @@ struct Bf16x6Product {
   std::size_t row_rank = 1;
 };
 
+/// Most of the narrowest tile.
+inline constexpr std::int64_t least_bf16x6_side = 24;
+
 /// Whether a product of these sizes is faster so than by a library's multiply-adds.
 bool suits_bf16x6(const Recipe& recipe, const Op& op, std::int64_t rows, std::int64_t columns, std::int64_t depth);
 void add_bf16x6(Recipe& recipe, const Bf16x6Product& product);

@@ -71,7 +71,8 @@ class ConvolutionWriter {
   Operand filters_last() const {
     Operand taps = by_group();
     taps.dtype = float32;
-    taps.strides = {filters_ / window_.groups, 1, tap_count(window_) * filters_, window_.along.size * filters_, filters_};
+    taps.strides = {filters_ / window_.groups, 1, tap_count(window_) * filters_, window_.along.size * filters_,
+                    filters_};
     if (is_gradient_) std::swap(taps.strides[1], taps.strides[2]);
     return taps;
   }
@@ -81,10 +82,10 @@ class ConvolutionWriter {
     Call call{.name = "tenon_convolution",
               .header = "convolution.cuh",
               .blocks = ceil_div(element_count(threads), block_threads)};
-    call.prelude = text("const DirectConvolution<{}, {}, {}, {}, {}, {}, {}, {}, {}> convolution({});\n",
-                        stored_type(image_.dtype), sliding_type(window_.down), sliding_type(window_.along),
-                        depth_, filters_, window_.groups, window_.channels_last, strip_, width_,
-                        call.pass_plan("ConvolutionPlan", plan_));
+    call.prelude =
+        text("const DirectConvolution<{}, {}, {}, {}, {}, {}, {}, {}, {}> convolution({});\n",
+             stored_type(image_.dtype), sliding_type(window_.down), sliding_type(window_.along), depth_, filters_,
+             window_.groups, window_.channels_last, strip_, width_, call.pass_plan("ConvolutionPlan", plan_));
     call.prelude +=
         text("const auto point = convolution.position<{}>(block, {});\n", threads.size(), call.pass_sizes(threads));
     call.body = text("if (thread_number(block) >= {}) return;\n", call.pass(element_count(threads)));
@@ -178,15 +179,14 @@ bool convolves_directly(OpKind kind, const Window& window, DType dtype, const Sh
   const bool is_gradient = kind == OpKind::ConvolutionImageGradient;
   const int64_t sources = (is_gradient ? result : image)[1] / window.groups;
   const int64_t targets = (is_gradient ? image : result)[1] / window.groups;
-  constexpr int64_t narrow_group = 16;
+  const bool is_narrow = std::max(sources, targets) <= widest_direct_group;
   // cuDNN has kernels for narrow groups only in half types, and none for a group of one channel.
-  if (window.groups > 1)
-    return std::max(sources, targets) <= narrow_group && (dtype == float32 || std::min(sources, targets) == 1);
+  if (window.groups > 1) return is_narrow && (dtype == float32 || std::min(sources, targets) == 1);
   if (is_gradient && !window.channels_last && longest_strip % window.along.stride != 0) return false;
   constexpr int64_t few_channels = 4;
   constexpr int64_t products_hidden_by_storing = 48;
-  if (sources <= few_channels && sources * tap_count(window) <= products_hidden_by_storing) return true;
-  return dtype == float32 && (std::max(sources, targets) <= narrow_group || (targets <= few_channels && kind != OpKind::ConvolutionWeightGradient));
+  return (is_narrow && dtype == float32) ||
+         (sources <= few_channels && sources * tap_count(window) <= products_hidden_by_storing);
 }
 
 void add_convolution(Recipe& recipe, const Op& op, Slots slots) {

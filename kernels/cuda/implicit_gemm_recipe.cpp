@@ -28,13 +28,18 @@ struct WindowsOver {
                          make_divisor(result[2]),
                          make_divisor(row_length()),
                          result[3],
-                         is_deep_in_windows ? elements() : count(), window.down.padding, window.along.padding};
-    const auto unpadded = [](const WindowAxis& axis) { return sliding_type({axis.size, axis.stride, 0, axis.dilation}); };
+                         is_deep_in_windows ? elements() : count(),
+                         window.down.padding,
+                         window.along.padding};
+    const auto unpadded = [](const WindowAxis& axis) {
+      return sliding_type({axis.size, axis.stride, 0, axis.dilation});
+    };
     const Lines lines = window.channels_last != is_deep_in_windows ? Lines::AlongDepth : Lines::AcrossDepth;
     return {lines, {}, [=, *this](Call& call, const std::string& /*offset*/) {
               const std::string first = call.pass_pointer("float", slot);
-              return text("Patches<{}, {}, {}, {}>{{{}, {}}}", unpadded(window.down), unpadded(window.along),
-                          window.channels_last, is_deep_in_windows, first, call.pass_plan("PatchPlan", plan));
+              return text("Patches<{}, {}, {}, {}, {}>{{{}, {}}}", unpadded(window.down), unpadded(window.along),
+                          window.channels_last, is_deep_in_windows, window.channels_last && images[1] % 4 != 0, first,
+                          call.pass_plan("PatchPlan", plan));
             }};
   }
 };
@@ -125,7 +130,8 @@ void add_phase(Recipe& recipe, const Op& op, Slots slots, const Phase& down, con
   Slot last_tap = slots[0];
   last_tap.shift += (down.last_tap * taps.strides[2] + along.last_tap * taps.strides[3]) * int64_t{sizeof(float)};
   taps.shape = {taps.shape[1], taps.shape[0], down.window.size, along.window.size};
-  taps.strides = {taps.strides[1], taps.strides[0], -taps.strides[2] * down.tap_step, -taps.strides[3] * along.tap_step};
+  taps.strides = {taps.strides[1], taps.strides[0], -taps.strides[2] * down.tap_step,
+                  -taps.strides[3] * along.tap_step};
   const Slot turned = recipe.reserve(element_count(taps.shape) * int64_t{sizeof(float)});
   add_copy(recipe, taps, {Source::Memory, float32, taps.shape, format_strides(taps.shape, format)}, last_tap, turned);
   add_windows_times_filters(recipe, {slots[1], op.inputs[1].shape, epilogue.shape, window}, turned, epilogue,
@@ -160,7 +166,8 @@ bool add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots) {
   WindowsOver windows{slots[0], source, target, window};
   if (is_transposed) {
     // The largest phase stands for all.
-    windows.result = {target[0], target[1], ceil_div(target[2], window.down.stride), ceil_div(target[3], window.along.stride)};
+    windows.result = {target[0], target[1], ceil_div(target[2], window.down.stride),
+                      ceil_div(target[3], window.along.stride)};
     for (WindowAxis* axis : {&windows.window.down, &windows.window.along})
       axis->size = static_cast<std::int32_t>(ceil_div(axis->size, axis->stride));
   }
@@ -170,14 +177,18 @@ bool add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots) {
   };
   const bool is_small = element_count(source) / source[0] <= 1 << 28 && element_count(target) / target[0] <= 1 << 28 &&
                         is_near(window.down) && is_near(window.along);
-  const bool has_packs = window.channels_last ? source[1] % 4 == 0 : 4 * windows.result[3] >= 3 * windows.row_length();
+  // Over many channels even a nearly empty tile of filters beats cuDNN.
+  const bool is_wide = source[1] > widest_direct_group;
+  const bool has_packs =
+      window.channels_last ? is_wide || source[1] % 4 == 0 : 4 * windows.result[3] >= 3 * windows.row_length();
   constexpr int64_t most_phases = 16;
   // With channels first, each phase writes its share of every sector of memory.
   constexpr int64_t most_phases_in_a_row = 4;
   const bool has_many_phases = is_transposed && (int64_t{window.down.stride} * window.along.stride > most_phases ||
-   (!window.channels_last && window.along.stride > most_phases_in_a_row));
+                                                 (!window.channels_last && window.along.stride > most_phases_in_a_row));
   if (window.groups > 1 || !is_small || !has_packs || has_many_phases ||
-      !suits_bf16x6(recipe, op, windows.count(), target[1], windows.elements()))
+      !suits_bf16x6(recipe, op, windows.count(), is_wide ? std::max(target[1], least_bf16x6_side) : target[1],
+                    windows.elements()))
     return false;
   if (kind == OpKind::Convolution) {
     add_windows_times_filters(recipe, windows, slots[1], epilogue_of(op), slots.subspan(2));

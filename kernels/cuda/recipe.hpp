@@ -68,6 +68,8 @@ void add_fft(Recipe& recipe, const Op& op, Slots slots);
 /// - `Svd`: the transposes, singular values and statuses, and the transposes' U and V.
 void add_linalg(Recipe& recipe, const Op& op, Slots slots);
 
+/// In channels.
+inline constexpr std::int64_t widest_direct_group = 16;
 /// Whether a thread for each strip suits the convolution, or that gradient of it.
 bool convolves_directly(OpKind kind, const Window& window, DType dtype, const Shape& image, const Shape& result);
 

@@ -76,13 +76,31 @@ TENON_BACKEND_TEST(attention, many_heads_and_long_sequences) {
   }
 }
 
+TENON_BACKEND_TEST(attention, long_padded_sequences) {
+  // A GPU takes taller tiles for the first, wide strips for the second, and matmuls for the third.
+  if (!session.device().id().starts_with("cuda")) return;
+  for (const auto& [shape, dtype] : {std::pair{Shape{12, 8, 301, 64}, bfloat16},
+                                     {Shape{2, 3, 270, 128}, float16},
+                                     {Shape{2, 3, 270, 128}, float32}}) {
+    const List x{randn(shape, {dtype}).requires_grad_(), randn(shape, {dtype}).requires_grad_(),
+                 randn(shape, {dtype}).requires_grad_()};
+    const Tensor sees = arange(shape[2]) < randint(1, shape[2], {shape[0], 1, 1, 1}) + 60;
+    const Tensor actual = scaled_dot_product_attention(x[0], x[1], x[2], {.attn_mask = sees});
+    const Tensor expected = plain_attention(x, sees);
+    const Tolerance tolerance = within(dtype == float32 ? 2e-5 : 4e-2);
+    check_close(actual, expected, tolerance);
+    check_close(cat(grad(actual.sum(), x), 2), cat(grad(expected.sum(), x), 2), tolerance);
+  }
+}
+
 TENON_BACKEND_TEST(attention, half_types) {
   AttentionCase{72, 32, bfloat16, 4e-2}.check_all();
   AttentionCase{128, 32, float16, 5e-3}.check({.is_causal = true, .enable_gqa = true}, tril(ones({128, 128}, {bool_})));
 }
 
 TENON_BACKEND_TEST(attention, half_types_with_one_query_or_odd_sizes) {
-  for (const auto& [queries, keys, features] : {std::array{1, 37, 64}, {5, 1, 16}, {19, 131, 24}, {9, 9, 5}}) {
+  for (const auto& [queries, keys, features] :
+       {std::array{1, 37, 64}, {5, 1, 16}, {19, 131, 24}, {9, 9, 5}, {70, 150, 80}, {40, 65, 96}}) {
     const List x{randn({1, 2, queries, features}, {bfloat16}).requires_grad_(),
                  randn({1, 2, keys, features}, {bfloat16}).requires_grad_(),
                  randn({1, 2, keys, features}, {bfloat16}).requires_grad_()};

@@ -61,6 +61,7 @@ TENON_BACKEND_TEST(image_ops, wide_float32_convolutions_are_exact) {
        {std::tuple<Shape, Shape, ConvOptions>{{3, 28, 13, 15}, {36, 28, 3, 3}, {.padding = 1}},
         {{2, 3, 21, 30}, {70, 3, 3, 4}, {.stride = {2, 1}, .padding = {0, 2}}},
         {{5, 40, 9, 23}, {132, 40, 2, 3}, {.stride = 2, .padding = 3}},
+        {{2, 19, 9, 12}, {3, 19, 3, 2}, {.padding = 1}},
         {{2, 32, 17, 16}, {28, 32, 3, 3}, {.stride = 2, .padding = 1}},
         {{3, 24, 8, 15}, {32, 24, 1, 1}, {.stride = 2}},
         {{2, 28, 14, 47}, {24, 28, 4, 5}, {.stride = {2, 4}, .padding = {5, 0}, .dilation = {3, 2}}},
@@ -110,18 +111,20 @@ TENON_BACKEND_TEST(image_ops, large_strided_convolutions_of_few_channels) {
         Geometry{{2, 2, 96, 76}, {512, 2, 5, 5}, {.stride = {3, 2}, .padding = {1, 0}}}}) {
     const Tensor x = randint(-1, 2, images);
     const Tensor weight = randint(-1, 2, filters);
-    const auto results = [&](DType dtype) {
-      const std::vector inputs{x.to(dtype).to(channels_last).requires_grad_(), weight.to(dtype).requires_grad_()};
+    const auto results = [&](DType dtype, MemoryFormat format) {
+      const std::vector inputs{x.to(dtype).to(format).requires_grad_(), weight.to(dtype).requires_grad_()};
       const Tensor y = conv2d(inputs[0], inputs[1], {}, options);
       BOOST_CHECK_GE(y.numel(), 1 << 20);
-      BOOST_CHECK(y.is_contiguous(channels_last));
+      BOOST_CHECK(y.is_contiguous(format));
       std::vector<Tensor> all = grad(y, inputs, {.grad_outputs = {sign(y.detach())}});
       all.push_back(y);
       return all;
     };
-    const std::vector<Tensor> found = results(float16);
-    const std::vector<Tensor> expected = results(float32);
-    for (std::size_t i = 0; i < found.size(); ++i) BOOST_CHECK_MESSAGE(equal(found[i], expected[i].to(float16)), i);
+    const std::vector<Tensor> expected = results(float32, channels_last);
+    for (const MemoryFormat format : {contiguous_format, channels_last}) {
+      const std::vector<Tensor> found = results(float16, format);
+      for (std::size_t i = 0; i < found.size(); ++i) BOOST_CHECK_MESSAGE(equal(found[i], expected[i].to(float16)), i);
+    }
   }
 }
 

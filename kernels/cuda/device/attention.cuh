@@ -24,9 +24,9 @@ struct AttentionInputs {
   Heads<const u32> key_seeds;
 };
 
-/// `Group` heads share keys. A block works on `RowTile` rows by `KeyTile` keys at a time.
+/// `Group` heads share keys. A block works on `RowTile` rows by `KeyTile` keys at a time. `by_group`, its warps multiply together.
 template <class T, class Mask, int Features, int Values, int Group, int RowTile, int KeyTile, MaskShape mask_shape,
-          bool causal, bool drops>
+          bool causal, bool drops, bool by_group>
 class Attention {
  public:
   using Element = T;
@@ -49,7 +49,7 @@ class Attention {
   void forward(Heads<Out> out, Heads<float> statistics) const {
     using Weights = WarpTile<T, warp_rows, KeyTile>;
     const int first_row = first_row_of_block();
-    const SharedTile<T, RowTile, padded_features> queries(2 * KeyStage::bytes);
+    const Queries queries(2 * KeyStage::bytes);
     fetch_rows(queries, in_.query, first_row, Features);
     const int own = warp_number() * warp_rows;
     WarpTile<T, warp_rows, padded_values> sums{};
@@ -84,7 +84,7 @@ class Attention {
           weights.at[i][j] = is_dropped(seeds[i], stage.seeds, Weights::column(j)) ? 0 : weight;
         }
       }
-      sums.add_product(weights, stage.values.across(0));
+      add_weighted(sums, weights, stage.values);
     });
 
 #pragma unroll
@@ -126,14 +126,17 @@ class Attention {
   static constexpr int row_tile = RowTile;
   static constexpr int key_tile = KeyTile;
   static constexpr int features = Features;
+  static constexpr bool is_by_group = by_group;
   using MaskTile = SharedTile<Mask, mask_shape == MaskShape::Full ? RowTile : 1, KeyTile>;
-  using KeyTiles = SharedTile<T, KeyTile, padded_features>;
-  using ValueTiles = SharedTile<T, KeyTile, padded_values>;
+  using Queries = SharedTile<T, RowTile, padded_features, by_group>;
+  using Gradients = SharedTile<T, RowTile, padded_values, by_group>;
+  using KeyTiles = SharedTile<T, KeyTile, padded_features, by_group>;
+  using ValueTiles = SharedTile<T, KeyTile, padded_values, by_group>;
   using SeedTile = SharedTile<u32, 1, KeyTile>;
 
   /// All that a tile of keys brings to shared memory.
   struct KeyStage {
-    static constexpr int bytes = KeyTiles::bytes + ValueTiles::bytes + MaskTile::bytes + SeedTile::bytes;
+    static constexpr int bytes = stage_bytes_of(KeyTiles::bytes + ValueTiles::bytes + MaskTile::bytes + SeedTile::bytes, by_group);
 
     explicit KeyStage(u32 at)
         : keys(at),
@@ -148,6 +151,29 @@ class Attention {
   };
 
   static constexpr float log2_e = 1.44269504F;
+
+  /// The products of the warp's lines of `left`, from `own` on, with all lines of `right`.
+  template <int Depth, class Sums, class Left, class Right>
+  __forceinline__ static void add_dots(Sums& sums, const Left& left, int own, const Right& right) {
+    if constexpr (by_group) {
+      sums.template add_group_product<Depth>(left, right);
+    } else {
+      sums.template add_product<Depth>(left.along(own), right.along(0));
+    }
+  }
+  template <class Sums, class Weights, class Tile>
+  __forceinline__ static void add_weighted(Sums& sums, const Weights& weights, const Tile& lines) {
+    if constexpr (by_group) {
+      sums.add_group_product(weights, lines);
+    } else {
+      sums.add_product(weights, lines.across(0));
+    }
+  }
+  static void await_stage() {
+    await_copies<0>();
+    if constexpr (by_group) show_to_tensor_cores();
+    __syncthreads();
+  }
 
   static float weight_of(float lead) { return quick_exp2(lead * log2_e); }
   float kept_scale() const { return drops ? kept_scale_ : 1; }
@@ -180,6 +206,11 @@ class Attention {
     if constexpr (Group == 1) {
       tile.template fetch<attention_threads>(of_row(x, first_row), x.strides->line, step, plan_.rows - first_row,
                                              length);
+    } else if (step == 1 && (x.strides->head | x.strides->line) % Tile::run == 0 && Pack<U, Tile::run>::is_aligned(of_row(x, 0))) {
+      const auto line_at = [&](int own, int further) {
+        return further % Group == 0 ? of_row(x, first_row + own) + further / Group * x.strides->line : of_row(x, first_row + own + further);
+      };
+      tile.template fetch_aligned<attention_threads>(line_at, plan_.rows - first_row, length);
     } else {
       tile.template fetch<attention_threads>(
           [&](int line) { return first_row + line < plan_.rows ? of_row(x, first_row + line) : nullptr; }, step,
@@ -227,17 +258,16 @@ class Attention {
   /// While one tile is worked on, the next one loads. With `skips`, a warp leaves out those of which it sees nothing.
   template <bool skips, class Work>
   void for_each_key_tile(int first_row, const Work& work) const {
-    const int own = first_row + warp_number() * warp_rows;
+    // The warps of a group leave out a tile together or not at all.
+    const int own = first_row + (by_group ? 0 : warp_number() * warp_rows);
+    const int last = own + (by_group ? RowTile : warp_rows) - 1;
     const int begin = part_ * plan_.part_keys;
     const int seen = skips ? keys_seen_by(min(first_row + RowTile, static_cast<int>(plan_.rows)) - 1) : plan_.keys;
     const int end = min(i64{seen}, begin + plan_.part_keys);
     u32 full = KeyStage::bytes;
 #pragma unroll 1
     for (int first = begin - KeyTile; first < end; first += KeyTile, full ^= KeyStage::bytes) {
-      if (first >= begin) {
-        await_copies<0>();
-        __syncthreads();
-      }
+      if (first >= begin) await_stage();
       if (first + KeyTile < end) {
         const KeyStage empty(full ^ KeyStage::bytes);
         fetch_keys(empty, first + KeyTile);
@@ -246,18 +276,17 @@ class Attention {
       commit_copies();
       const KeyStage stage(full);
       if (first < begin || own >= plan_.rows) continue;
-      if (!skips || (first < keys_seen_by(own + warp_rows - 1) && !is_padding(stage.mask, 0, KeyTile)))
+      if (!skips || (first < keys_seen_by(last) && !is_padding(stage.mask, 0, KeyTile)))
         work(stage, first);
     }
   }
 
   /// Of the warp's rows.
-  template <class Queries>
   WarpTile<T, warp_rows, KeyTile> scores(const Queries& queries, const KeyStage& stage, int first_row,
                                          int first_key) const {
     const int own = warp_number() * warp_rows;
     WarpTile<T, warp_rows, KeyTile> tile{};
-    tile.template add_product<padded_features>(queries.along(own), stage.keys.along(0));
+    add_dots<padded_features>(tile, queries, own, stage.keys);
 #pragma unroll
     for (int n = 0; n < tile.rows * tile.columns; ++n) {
       float& score = tile.at[n / tile.columns][n % tile.columns];

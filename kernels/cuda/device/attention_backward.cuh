@@ -22,8 +22,8 @@ class AttentionBackward : Forward {
   using Forward::in_, Forward::plan_, Forward::row_tile, Forward::key_tile, Forward::warp_rows;
   using typename Forward::KeyStage;
   using typename Forward::MaskTile;
-  using Queries = SharedTile<T, row_tile, padded_features>;
-  using Gradients = SharedTile<T, row_tile, padded_values>;
+  using typename Forward::Gradients;
+  using typename Forward::Queries;
 
  public:
   using Forward::Forward;
@@ -50,7 +50,7 @@ class AttentionBackward : Forward {
     this->template for_each_key_tile<sizeof...(Scores) == 0>(first_row, [&](const KeyStage& stage, int first_key) {
       const Weights scores = this->scores(queries, stage, first_row, first_key);
       Weights slopes{};
-      slopes.template add_product<padded_values>(gradients.along(own), stage.values.along(0));
+      this->template add_dots<padded_values>(slopes, gradients, own, stage.values);
       if (is_half<T> && plan_.keys <= key_tile) find_exact_levels(rows, scores, slopes, stage);
 #pragma unroll
       for (int i = 0; i < Weights::rows; ++i) {
@@ -65,7 +65,7 @@ class AttentionBackward : Forward {
                                              plan_.keys - first_key),
          ...);
       }
-      sums.add_product(slopes, stage.keys.across(0));
+      this->add_weighted(sums, slopes, stage.keys);
     });
 
 #pragma unroll
@@ -91,21 +91,18 @@ class AttentionBackward : Forward {
     u32 full = RowStage::bytes;
 #pragma unroll 1
     for (int first = begin - row_tile; first < plan_.rows; first += row_tile, full ^= RowStage::bytes) {
-      if (first >= begin) {
-        await_copies<0>();
-        __syncthreads();
-      }
+      if (first >= begin) this->await_stage();
       const RowStage stage(full);
       if (first == begin && this->is_padding(stage.mask, 0, key_tile)) break;
       if (first + row_tile < plan_.rows)
         fetch_stage(RowStage(full ^ RowStage::bytes), given, facts, first + row_tile, first_key);
       commit_copies();
-      if (first < begin || first_key + own >= plan_.keys) continue;
+      if (first < begin || (!Forward::is_by_group && first_key + own >= plan_.keys)) continue;
 
       Weights weights{};
       Weights slopes{};
-      weights.template add_product<padded_features>(held.keys.along(own), stage.queries.along(0));
-      slopes.template add_product<padded_values>(held.values.along(own), stage.gradients.along(0));
+      this->template add_dots<padded_features>(weights, held.keys, own, stage.queries);
+      this->template add_dots<padded_values>(slopes, held.values, own, stage.gradients);
 #pragma unroll
       for (int n = 0; n < Weights::rows * Weights::columns; ++n) {
         float& score = weights.at[n % Weights::rows][n / Weights::rows];
@@ -125,8 +122,8 @@ class AttentionBackward : Forward {
           weights.at[i][j] = is_dropped ? 0 : whole;
         }
       }
-      value_sums.add_product(weights, stage.gradients.across(0));
-      key_sums.add_product(slopes, stage.queries.across(0));
+      this->add_weighted(value_sums, weights, stage.gradients);
+      this->add_weighted(key_sums, slopes, stage.queries);
     }
 
 #pragma unroll
@@ -144,7 +141,7 @@ class AttentionBackward : Forward {
 
   /// All that a tile of rows brings to shared memory.
   struct RowStage {
-    static constexpr int bytes = Queries::bytes + Gradients::bytes + MaskTile::bytes + FactTile::bytes;
+    static constexpr int bytes = stage_bytes_of(Queries::bytes + Gradients::bytes + MaskTile::bytes + FactTile::bytes, Forward::is_by_group);
 
     explicit RowStage(u32 at)
         : queries(at),

@@ -70,7 +70,7 @@ class PiecePanel {
   }
 
   void store(u32 first) const {
-    const u32 own = Strips::address(first, line(0), place());
+    const u32 own = Strips<>::address(first, line(0), place());
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       float rest[4];
@@ -79,7 +79,7 @@ class PiecePanel {
 #pragma unroll
       for (int piece = 0; piece < 3; ++piece) {
         const u32 low = take_pair(rest[0], rest[1]);
-        store_shared(own + i * lines_together * Strips::line_bytes + piece * piece_bytes, low,
+        store_shared(own + i * lines_together * Strips<>::line_bytes + piece * piece_bytes, low,
                      take_pair(rest[2], rest[3]));
       }
     }
@@ -207,15 +207,15 @@ class Bf16x6Tile {
   template <class LeftPanel, class RightPanel>
   static void start_step(float (&terms)[Columns / 2], u32 stage) {
     // A tile of 32 rows also multiplies what lies after them, and drops those sums.
-    const u32 own_rows = threadIdx.x / warpgroup_threads * 64 * Strips::line_bytes;
-    const u64 left = Strips::descriptor(stage + (Rows > 64 ? own_rows : 0));
-    const u64 right = Strips::descriptor(stage + LeftPanel::bytes);
+    const u32 own_rows = threadIdx.x / warpgroup_threads * 64 * Strips<>::line_bytes;
+    const u64 left = Strips<>::descriptor(stage + (Rows > 64 ? own_rows : 0));
+    const u64 right = Strips<>::descriptor(stage + LeftPanel::bytes);
     open_products();
 #pragma unroll
     for (int order = 2; order >= 0; --order) {
 #pragma unroll
       for (int piece = 0; piece <= order; ++piece) {
-        start_product<LeftPanel::crosses, RightPanel::crosses>(terms, left + piece * LeftPanel::piece_bytes / 16,
+        start_product<BFloat, Columns, LeftPanel::crosses, RightPanel::crosses>(terms, left + piece * LeftPanel::piece_bytes / 16,
                                                                right + (order - piece) * RightPanel::piece_bytes / 16,
                                                                order < 2 || piece > 0);
       }

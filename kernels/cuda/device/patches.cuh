@@ -10,7 +10,7 @@ namespace tenon::detail::cuda {
 /// A matrix with a line for each window, and in it each tap of each channel, in the weight's order. With channels last
 /// a pack is four channels. Otherwise it is four windows of one row, and the rows are padded to whole packs. The
 /// padding is the plan's.
-template <class Down, class Along, bool channels_last, bool is_deep_in_windows>
+template <class Down, class Along, bool channels_last, bool is_deep_in_windows, bool has_odd_channels>
 struct Patches {
   static constexpr Lines lines = channels_last != is_deep_in_windows ? Lines::AlongDepth : Lines::AcrossDepth;
 
@@ -18,6 +18,17 @@ struct Patches {
 
   template <bool is_whole>
   Pack<float, 4> load(int position, int depth, int end) const {
+    if constexpr (!has_odd_channels) return load_part(position, depth, end);
+    // Such a pack may span two taps.
+    Pack<float, 4> pack;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      pack.at[i] = load_part(position + (is_deep_in_windows ? i : 0), depth + (is_deep_in_windows ? 0 : i), end).at[0];
+    return pack;
+  }
+
+  /// With odd channels, only the first element.
+  Pack<float, 4> load_part(int position, int depth, int end) const {
     constexpr int taps = Down::size * Along::size;
     const u32 window = is_deep_in_windows ? depth : position;
     const u32 element = is_deep_in_windows ? position : depth;
@@ -37,7 +48,9 @@ struct Patches {
                               (channels_last ? (y * width + x) * static_cast<int>(plan.channels.size) + channel
                                              : (channel * height + y) * width + x);
     Pack<float, 4> pack{};
-    if constexpr (channels_last) {
+    if constexpr (has_odd_channels) {
+      if (is_there && static_cast<u32>(x) < width) pack.at[0] = *from;
+    } else if constexpr (channels_last) {
       if (is_there && static_cast<u32>(x) < width) pack.load(from);
     } else {
 #pragma unroll

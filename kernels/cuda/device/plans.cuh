@@ -95,6 +95,11 @@ struct Bf16x6Plan {
   i64 part_depth;
 };
 
+/// The permutation within the widest strips of a warpgroup's factor repeats after so many bytes.
+inline constexpr int strip_alignment = 1024;
+/// Of one stage of attention's tiles in shared memory.
+constexpr i64 stage_bytes_of(i64 bytes, bool in_strips) { return in_strips ? (bytes + strip_alignment - 1) / strip_alignment * strip_alignment : bytes; }
+
 inline constexpr int attention_threads = 4 * warp_threads;
 
 /// The rows of attention are the queries of all heads that share keys, with the head changing fastest.

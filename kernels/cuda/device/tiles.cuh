@@ -4,6 +4,7 @@
 // cores and float32 by plain multiply-adds, with the same layout of sums, so that kernels are written once for both.
 
 #include "pack.cuh"
+#include "warpgroup.cuh"
 
 namespace tenon::detail::cuda {
 
@@ -51,15 +52,25 @@ struct Factor {
   }
 };
 
-template <class T, int Count, int Length>
+/// A tile `in_strips` is for `add_group_product`. It starts on a multiple of `strip_alignment`.
+template <class T, int Count, int Length, bool in_strips = false>
 struct SharedTile {
+  using Layout = Strips<Length % 64 == 0 ? 64 : Length % 32 == 0 ? 32 : 16, Count>;
   static constexpr int run = 16 / sizeof(T);
   static constexpr int pitch = tile_pitch_bytes(Length, sizeof(T)) / sizeof(T);
-  static constexpr int bytes = Count * pitch * sizeof(T);
+  static constexpr int bytes = Count * (in_strips ? Length : pitch) * sizeof(T);
 
   explicit SharedTile(u32 byte_offset) : first(shared_at<T>(byte_offset)) {}
 
-  T* at(int line, int place) const { return first + line * pitch + place; }
+  T* at(int line, int place) const {
+    return first + (in_strips ? Layout::address(0, line, place) / sizeof(T) : line * pitch + place);
+  }
+  /// From a line that is a multiple of 8.
+  u64 descriptor(int line, int place, int group_lines = 8) const {
+    // A descriptor has the address before the permutation.
+    const u32 offset = Layout::address(0, 0, place) + line * Layout::line_bytes;
+    return Layout::descriptor(static_cast<u32>(__cvta_generic_to_shared(first)), group_lines, offset);
+  }
 
   /// As a factor from that position and depth on.
   template <Lines lines>
@@ -87,21 +98,27 @@ struct SharedTile {
   void fetch(const T* matrix, i64 line_step, i64 step, i64 lines, i64 length) const {
     const int real_lines = min(lines, i64{Count});
     const int real_length = min(length, i64{Length});
-    constexpr int together = Threads < Length / run ? 1 : Threads / (Length / run);
     if (Threads < Length / run || step != 1 || line_step % run != 0 || !Pack<T, run>::is_aligned(matrix)) {
       return fetch<Threads>([&](int line) { return line < real_lines ? matrix + line * line_step : nullptr; }, step,
                             real_length);
     }
-    // A thread keeps its place in the line, so each further copy costs it one addition.
-    if (const int own = threadIdx.x / (Length / run); own < together) {
-      const int place = threadIdx.x % (Length / run) * run;
-      const u32 size = min(max(real_length - place, 0), run) * sizeof(T);
-      const T* from = matrix + own * line_step + place;
+    fetch_aligned<Threads>([&](int own, int further) { return matrix + own * line_step + further * line_step; }, real_lines, real_length);
+  }
+
+  /// From contiguous lines that start on 16 bytes. A thread keeps its place in the line, and `line_at` gets its first
+  /// line and a constant number of further ones, so that each later copy costs little more than an addition.
+  template <int Threads, class Locate>
+  void fetch_aligned(const Locate& line_at, int lines, int length) const {
+    constexpr int together = Threads < Length / run ? 1 : Threads / (Length / run);
+    const int own = threadIdx.x / (Length / run);
+    if (own >= together) return;
+    const int place = threadIdx.x % (Length / run) * run;
+    const u32 size = min(max(length - place, 0), run) * sizeof(T);
 #pragma unroll
-      for (int line = 0; line < Count; line += together, from += together * line_step) {
-        if (line + together <= Count || line + own < Count)
-          start_copy<16>(at(line + own, place), from, line + own < real_lines ? size : 0);
-      }
+    for (int line = 0; line < Count; line += together) {
+      // The permutation repeats after eight lines.
+      T* const to = in_strips && together % 8 == 0 ? at(own, place) + line * Layout::line_bytes / sizeof(T) : at(line + own, place);
+      if (line + together <= Count || line + own < Count) start_copy<16>(to, line_at(own, line) + place, line + own < lines ? size : 0);
     }
   }
 
@@ -205,6 +222,35 @@ struct WarpTile {
     for (int depth = 0; depth < Depth; depth += depth_step) add_step(left, right, depth);
   }
 
+  /// As `add_product`, by all four warps of a Hopper card's warpgroup at once. Their rows follow each other in `left`.
+  /// The lines of both tiles run along the depth.
+  template <int Depth, class Left, class Right>
+  __forceinline__ void add_group_product(const Left& left, const Right& right) {
+    in_group([&](float* sums, int slab) {
+#pragma unroll
+      for (int depth = 0; depth < Depth; depth += depth_step) {
+        start_product<T, Columns, false, false>(sums, left.descriptor(8 * slab, depth, 8 * slabs), right.descriptor(0, depth), 1);
+      }
+    });
+  }
+
+  /// The lines of `right` cross the depth.
+  template <int Depth, class Right>
+  __forceinline__ void add_group_product(const WarpTile<T, Rows, Depth>& left, const Right& right) {
+    u32 pairs[slabs * Depth / 4];
+#pragma unroll
+    for (int n = 0; n < slabs * Depth / 4; ++n) {
+      const float* const two = left.at[n / (Depth / 4) + n % 2 * slabs] + n % (Depth / 4) / 2 * 2;
+      pairs[n] = narrow_pair(T{}, two[0], two[1]);
+    }
+    pin(pairs);
+    in_group([&](float* sums, int slab) {
+#pragma unroll
+      for (int depth = 0; depth < Depth; depth += depth_step) start_columns<0>(sums, pairs + (slab * Depth + depth) / 4, right, depth);
+    });
+    pin(pairs);
+  }
+
   // As a left factor.
   template <bool is_left>
   void load_fragment(u32 (&pairs)[4], int position, int depth) const {
@@ -224,6 +270,33 @@ struct WarpTile {
   }
 
  private:
+  /// One instruction makes 16 of the warp's rows: the groups `slab` and `slab + slabs` of eight.
+  static constexpr int slabs = Rows / 16;
+
+  template <class Start>
+  __forceinline__ void in_group(const Start& start) {
+    constexpr int each = 2 * columns;
+    const auto own = [&](int n) -> float& { return at[n / each + n / 2 % 2 * slabs][n % each / 4 * 2 + n % 2]; };
+    float sums[slabs * each];
+#pragma unroll
+    for (int n = 0; n < slabs * each; ++n) sums[n] = own(n);
+    pin(sums);
+    open_products();
+#pragma unroll
+    for (int slab = 0; slab < slabs; ++slab) start(sums + slab * each, slab);
+    commit_products();
+    await_products(sums);
+#pragma unroll
+    for (int n = 0; n < slabs * each; ++n) own(n) = sums[n];
+  }
+
+  template <int First, class Right>
+  __forceinline__ static void start_columns(float* sums, const u32* left, const Right& right, int depth) {
+    constexpr int count = Columns - First >= 64 ? 64 : Columns - First >= 32 ? 32 : 16;
+    start_product<T, count, true>(sums + First / 2, left, right.descriptor(depth, First));
+    if constexpr (First + count < Columns) start_columns<First + count>(sums, left, right, depth);
+  }
+
   template <int Pitch, Lines lines>
   static void load_left(Pack<float, 4> (&values)[1], const Factor<T, Pitch, lines>& left, int i, int depth) {
     left.from(row(0), depth).load_floats(values, 8 * i, 0);

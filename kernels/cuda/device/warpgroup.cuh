@@ -1,25 +1,28 @@
 #pragma once
 
-// Products of bfloat16 matrices in shared memory, which four warps of a Hopper card start together and wait for later.
+// Products in half types, which four warps of a Hopper card start together and wait for later.
 
 #include "ptx.cuh"
 
 namespace tenon::detail::cuda {
 
-/// A factor that is 16 deep. It lies in strips that are 16 places wide, with one line after the other, and the halves
-/// of a line are swapped wherever bit 7 of its address is set.
+/// `Count` lines of a factor in shared memory. They are cut into strips of 16, 32 or 64 places, each with one line after
+/// the other. Within a line, runs of 16 bytes are permuted by the bits of its address from the seventh on.
+template <int Width = 16, int Count = 16>
 struct Strips {
   static u32 address(u32 first, int line, int place) {
-    const u32 plain = first + place / 16 * strip_bytes + line * line_bytes + place % 16 * 2;
-    return plain ^ (plain >> 3 & 16);
+    const u32 plain = first + place / Width * strip_bytes + line * line_bytes + place % Width * 2;
+    return plain ^ (plain >> 3 & (line_bytes - 16));
   }
-  static u64 descriptor(u32 first) {
-    constexpr u64 swaps_halves = u64{3} << 62;
-    return first >> 4 | (strip_bytes >> 4) << 16 | u64{8 * line_bytes >> 4} << 32 | swaps_halves;
+  /// `group_lines` lie from one group of 8 lines to the next. Both addresses are multiples of 16.
+  static u64 descriptor(u32 first, int group_lines = 8, u32 offset = 0) {
+    constexpr u64 permutation = Width == 64 ? 1 : Width == 32 ? 2 : 3;
+    const u32 low = (first >> 4) + ((offset >> 4) + ((strip_bytes >> 4) << 16));
+    return low | u64(group_lines * line_bytes >> 4) << 32 | permutation << 62;
   }
 
-  static constexpr int line_bytes = 32;
-  static constexpr int strip_bytes = 16 * line_bytes;  ///< If the lines cross the depth. Otherwise there is one strip.
+  static constexpr int line_bytes = 2 * Width;
+  static constexpr int strip_bytes = Count * line_bytes;
 };
 
 inline void store_shared(u32 address, u32 first, u32 second) {
@@ -32,38 +35,75 @@ inline void show_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta
 inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
+/// Keeps the compiler from moving the work on these registers across the start or the end of a product.
+template <int Count>
+inline void pin(float (&sums)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+template <int Count>
+inline void pin(u32 (&pairs)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+r"(pairs[i])::"memory");
+}
+
 template <int Count>
 inline void await_products(float (&sums)[Count]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-#pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  pin(sums);
 }
+
+template <class T>
+inline constexpr bool is_bfloat = false;
+template <>
+inline constexpr bool is_bfloat<BFloat> = true;
 
 #define TENON_FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define TENON_SIXTEEN(i) TENON_FOUR(i), TENON_FOUR(i + 4), TENON_FOUR(i + 8), TENON_FOUR(i + 12)
+#define TENON_SUMS_16 TENON_FOUR(0), TENON_FOUR(4)
+#define TENON_SUMS_32 TENON_SUMS_16, TENON_FOUR(8), TENON_FOUR(12)
+#define TENON_SUMS_64 TENON_SUMS_32, TENON_FOUR(16), TENON_FOUR(20), TENON_FOUR(24), TENON_FOUR(28)
+#define TENON_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define TENON_NAMES_32 TENON_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define TENON_NAMES_64 TENON_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define TENON_START_IN(type, columns, adds, rest, ...)                                                          \
+  asm volatile("{ .reg .pred adds; setp.ne.u32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #columns \
+               "k16.f32." type "." type " {" TENON_NAMES_##columns "}, " rest "; }"                          \
+               : TENON_SUMS_##columns                                                                        \
+               : __VA_ARGS__)
+#define TENON_START(columns, ...)                                                          \
+  if constexpr (Columns == columns && is_bfloat<T>) TENON_START_IN("bf16", columns, __VA_ARGS__); \
+  if constexpr (Columns == columns && !is_bfloat<T>) TENON_START_IN("f16", columns, __VA_ARGS__)
 
-/// Starts [64, 16] times [16, 2 * Count], which replaces `sums` unless it `adds`. Each warp has 16 rows, and holds
+/// Starts [64, 16] times [16, `Columns`], which replaces `sums` unless it `adds`. Each warp has 16 rows, and holds
 /// each 8 columns as in `multiply_add`. The factors are descriptors, of which each says if its lines cross the depth.
-template <bool left_crosses, bool right_crosses, int Count>
-inline void start_product(float (&sums)[Count], u64 left, u64 right, u32 adds) {
-  if constexpr (Count == 16) {
-    asm volatile(
-        "{ .reg .pred adds; setp.ne.u32 adds, %2, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {%3, %4, "
-        "%5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18}, %0, %1, adds, 1, 1, %19, %20; }"
-        : "+l"(left), "+l"(right), "+r"(adds), TENON_SIXTEEN(0)
-        : "n"(int{left_crosses}), "n"(int{right_crosses}));
-  } else {
-    static_assert(Count == 32);
-    asm volatile(
-        "{ .reg .pred adds; setp.ne.u32 adds, %2, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {%3, %4, "
-        "%5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, "
-        "%27, %28, %29, %30, %31, %32, %33, %34}, %0, %1, adds, 1, 1, %35, %36; }"
-        : "+l"(left), "+l"(right), "+r"(adds), TENON_SIXTEEN(0), TENON_SIXTEEN(16)
-        : "n"(int{left_crosses}), "n"(int{right_crosses}));
-  }
+template <class T, int Columns, bool left_crosses, bool right_crosses>
+inline void start_product(float* sums, u64 left, u64 right, u32 adds) {
+  static_assert(Columns == 32 || Columns == 64);
+#define TENON_INPUTS "r"(adds), "l"(left), "l"(right), "n"(int{left_crosses}), "n"(int{right_crosses})
+  TENON_START(32, "%16", "%17, %18, adds, 1, 1, %19, %20", TENON_INPUTS);
+  TENON_START(64, "%32", "%33, %34, adds, 1, 1, %35, %36", TENON_INPUTS);
+#undef TENON_INPUTS
 }
 
-#undef TENON_SIXTEEN
+/// Likewise, but it always adds, and the left factor lies in four registers as for `multiply_add`.
+template <class T, int Columns, bool right_crosses>
+inline void start_product(float* sums, const u32* left, u64 right) {
+  static_assert(Columns == 16 || Columns == 32 || Columns == 64);
+#define TENON_INPUTS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "n"(int{right_crosses})
+  TENON_START(16, "1", "{%8, %9, %10, %11}, %12, adds, 1, 1, %13", TENON_INPUTS);
+  TENON_START(32, "1", "{%16, %17, %18, %19}, %20, adds, 1, 1, %21", TENON_INPUTS);
+  TENON_START(64, "1", "{%32, %33, %34, %35}, %36, adds, 1, 1, %37", TENON_INPUTS);
+#undef TENON_INPUTS
+}
+
+#undef TENON_START
+#undef TENON_START_IN
+#undef TENON_NAMES_64
+#undef TENON_NAMES_32
+#undef TENON_NAMES_16
+#undef TENON_SUMS_64
+#undef TENON_SUMS_32
+#undef TENON_SUMS_16
 #undef TENON_FOUR
 
 }  // namespace tenon::detail::cuda
