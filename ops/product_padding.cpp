@@ -17,11 +17,13 @@ std::optional<ProductPadding> ProductPadding::of(const View& left, const View& r
   constexpr double worth_more_launches = 1 << 30;
   // A compiled step keeps narrow layers on the chip, whatever their sizes.
   constexpr std::int64_t narrow = 128;
-  if (steps < worth_more_launches || columns == 1 || (shape.size() == 2 && std::max(depth, columns) <= narrow)) return {};
+  if (steps < worth_more_launches || columns == 1 || (shape.size() == 2 && std::max(depth, columns) <= narrow))
+    return {};
   Session& session = current_session();
   if (left.dtype == float32 && !session.kernel_options().allow_tf32) return {};
   const std::int64_t unit = std::max<std::int64_t>(
-      session.device().backend().speeds().tensor_core_alignment / static_cast<std::int64_t>(element_size(left.dtype)), 1);
+      session.device().backend().speeds().tensor_core_alignment / static_cast<std::int64_t>(element_size(left.dtype)),
+      1);
 
   const auto is_odd = [&](const View& x) {
     const std::size_t last = x.shape.size() - 1;

@@ -95,7 +95,8 @@ void tape_product(const Tensor& result, const char* op, const Factor& a, const F
 }
 
 /// The padded factors are the ones that are saved, so backward pads only the result's gradient.
-Tensor padded_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias, const Shape& shape, const ProductPadding& padding) {
+Tensor padded_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias, const Shape& shape,
+                      const ProductPadding& padding) {
   const auto with_sides = [](const Tensor& x, std::int64_t rows, std::int64_t columns) {
     Shape sides = batch_of(x.shape());
     sides.append(std::array{rows, columns});
@@ -124,7 +125,8 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
   if (right.shape.size() > 2) broadcast_into(op, shape, batch_of(right.shape));
   shape.append(std::array{left.shape[left.shape.size() - 2], right.shape.back()});
   checked_count(op, shape);
-  if (const auto padding = ProductPadding::of(left, right, shape)) return padded_product(op, a, b, bias, shape, *padding);
+  if (const auto padding = ProductPadding::of(left, right, shape))
+    return padded_product(op, a, b, bias, shape, *padding);
   const Route route = Route::for_matmul();
   Tensor result = make_tensor(route.allocate(shape, left.dtype));
   multiply(route, op, view_of(result), left, right, bias.defined() ? &view_of(bias) : nullptr);

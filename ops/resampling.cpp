@@ -71,11 +71,12 @@ constexpr std::int64_t largest_ratio_on_device = 64;
 
 bool suits_kernel(const Tensor& x, std::span<const AxisResize> axes) {
   const auto is_moderate = [](const AxisResize& resize) { return ratio_of(resize) <= largest_ratio_on_device; };
-  return (current_session().device().is_host() || std::ranges::all_of(axes, is_moderate)) && has_resampling_kernel(x.dtype());
+  return (current_session().device().is_host() || std::ranges::all_of(axes, is_moderate)) &&
+         has_resampling_kernel(x.dtype());
 }
 
-/// Two neighbouring axes take one launch. On the CPU the pixels must not be so narrow that it pays to do the inner one on fewer
-/// lines.
+/// Two neighbouring axes take one launch. On the CPU the pixels must not be so narrow that it pays to do the inner one
+/// on fewer lines.
 Tensor through_kernel(const char* op, Tensor x, std::span<const AxisResize> axes, const TapsOfAxis& taps_of) {
   const auto go_together = [&](const AxisResize& first, const AxisResize& second) {
     if (std::abs(first.axis - second.axis) != 1) return false;
@@ -295,9 +296,11 @@ Tensor interpolated(Tensor x, std::span<const AxisResize> axes, const Interpolat
   const bool has_kernel = suits_kernel(x, axes);
   const auto repeats = [&](const AxisResize& resize) { return repeats_pixels(resize, options); };
   // The CPU's maps are slow over runs of a few elements.
-  if (std::ranges::all_of(axes, repeats) && !(has_kernel && current_session().device().is_host())) return repeated_pixels(x, axes);
+  if (std::ranges::all_of(axes, repeats) && !(has_kernel && current_session().device().is_host()))
+    return repeated_pixels(x, axes);
   if (has_kernel) return through_kernel("interpolate", x, axes, taps_of);
-  for (const AxisResize& resize : axes) x = (options.antialias ? summed_taps : blended_taps)(x, resize.axis, taps_of(x, resize));
+  for (const AxisResize& resize : axes)
+    x = (options.antialias ? summed_taps : blended_taps)(x, resize.axis, taps_of(x, resize));
   return x;
 }
 

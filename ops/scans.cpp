@@ -39,7 +39,8 @@ Tensor interleaved(const Tensor& first, const Tensor& odd, const Tensor& even) {
 }
 
 /// With `axis` as the first of a contiguous tensor, where the scan's steps move whole rows.
-Tensor scanned_along(const char* op, const Tensor& x, std::int64_t axis, DType working_type, DType dtype, Combine combine) {
+Tensor scanned_along(const char* op, const Tensor& x, std::int64_t axis, DType working_type, DType dtype,
+                     Combine combine) {
   const std::int64_t along = axis_of(op, axis, x);
   const Tensor rows = as_contiguous(cast(with_an_axis(x).transpose(0, along), working_type));
   const Tensor result = associative_scan({rows}, combine)[0];
@@ -63,8 +64,8 @@ Tensor linear_recurrence(const Tensor& factors, const Tensor& terms, std::int64_
   if (!is_taped({factors, terms})) return result;
   const auto rule = [](Backward& pass, std::int64_t along, ScanFold own) {
     const bool is_forward = own == ScanFold::Linear;
-    const Tensor adjoint =
-        linear_recurrence(pass.input(0), pass.grad(), along, is_forward ? ScanFold::TransposedLinear : ScanFold::Linear);
+    const Tensor adjoint = linear_recurrence(pass.input(0), pass.grad(), along,
+                                             is_forward ? ScanFold::TransposedLinear : ScanFold::Linear);
     pass.gradients[1] = adjoint;
     if (!pass.needs[0]) return;
     const Tensor values = pass.output(0);
@@ -116,9 +117,8 @@ Tensor cumprod(const Tensor& x, std::int64_t axis, const DTypeOptions& options) 
     return reshaped(cast(products, dtype), x.shape());
   }
   // In complex128, since a product of some neighbours may overflow where no running one does.
-  return scanned_along("cumprod", factors, axis, complex128, dtype, [](const TensorList& a, const TensorList& b) {
-    return TensorList{a[0] * b[0]};
-  });
+  return scanned_along("cumprod", factors, axis, complex128, dtype,
+                       [](const TensorList& a, const TensorList& b) { return TensorList{a[0] * b[0]}; });
 }
 
 Tensor logcumsumexp(const Tensor& x, std::int64_t axis) {

@@ -67,8 +67,9 @@ Tensor summed_taps(const Tensor& x, std::int64_t axis, const Taps& taps) {
 }
 
 Tensor blended_taps(const Tensor& x, std::int64_t axis, const Taps& taps) {
-  static const Formula& blend =
-      builtin("interpolate", [](const Expr& a, const Expr& b, const Expr& u, const Expr& v) { return where(u == 0, 0, a) * u + where(v == 0, 0, b) * v; });
+  static const Formula& blend = builtin("interpolate", [](const Expr& a, const Expr& b, const Expr& u, const Expr& v) {
+    return where(u == 0, 0, a) * u + where(v == 0, 0, b) * v;
+  });
   const Tensor& indices = taps.indices;
   const Tensor& weights = taps.weights;
   if (!weights.defined()) return index_select(x, axis, indices.flatten());

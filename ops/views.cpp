@@ -24,6 +24,8 @@ std::size_t existing_axis(const char* op, std::int64_t axis, const Tensor& x) {
 
 Tensor range_of(const char* op, const Tensor& x, std::size_t axis, std::int64_t start, std::int64_t count,
                 std::int64_t step = 1) {
+  // The gradient of the whole axis needs no zeros around it, and so keeps its layout.
+  if (count == x.shape()[axis]) return rearranged(op, x, View(view_of(x)), [](const Tensor& grad) { return grad; });
   return part(op, x, [&](const View& whole) { return whole.sliced(axis, start, count, step); });
 }
 

@@ -39,7 +39,8 @@ void scatter_elements(const char* name, const View& out, std::size_t axis, const
 /// In the register type of `x`; int64 for bool.
 View running_sums(const char* name, const View& x, std::size_t axis);
 /// Likewise by another fold. A linear one takes its factors from `x`.
-View running_folds(const char* name, backend::ScanFold fold, const View& x, std::size_t axis, const View* terms = nullptr);
+View running_folds(const char* name, backend::ScanFold fold, const View& x, std::size_t axis,
+                   const View* terms = nullptr);
 /// The positions that sort the last axis.
 View sorting_order(const char* name, const View& x, const backend::SortAttributes& attributes);
 

@@ -57,7 +57,7 @@ struct Plan {
     std::string ended_by{};  ///< Empty at the end of the call.
     How how = How::Planned;
     std::string why_planned{};  ///< How it differed from an earlier piece when its plan was made, if there was one.
-    std::string error{};  ///< What kept it from getting or starting a plan, such as a lack of memory.
+    std::string error{};        ///< What kept it from getting or starting a plan, such as a lack of memory.
   };
 
   std::vector<Kernel> kernels{};

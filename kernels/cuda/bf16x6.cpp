@@ -13,6 +13,9 @@ namespace {
 
 using std::int64_t;
 
+/// In elements. A smaller factor was usually written so lately that it is still in the L2 cache.
+constexpr int64_t least_streamed = 1 << 21;
+
 struct PieceTiling {
   int rows;
   int columns;
@@ -175,11 +178,13 @@ class Bf16x6Writer {
 
 }  // namespace
 
-Bf16x6Factor Bf16x6Factor::dense(Slot slot, const Side& side, Lines lines, Strides batch_strides) {
+Bf16x6Factor Bf16x6Factor::dense(Slot slot, const Side& side, int64_t depth, Lines lines, Strides batch_strides) {
+  const bool streams = side.size * depth >= least_streamed;
   return {lines, std::move(batch_strides), [=](Call& call, const std::string& offset) {
             const std::string first = call.pass_pointer("float", slot);
-            return text("DenseFactor<Lines::{}>{{{}{}, {}}}", lines == Lines::AlongDepth ? "AlongDepth" : "AcrossDepth",
-                        first, offset, call.pass_plan("Side", side));
+            return text("DenseFactor<Lines::{}, {}>{{{}{}, {}}}",
+                        lines == Lines::AlongDepth ? "AlongDepth" : "AcrossDepth", streams, first, offset,
+                        call.pass_plan("Side", side));
           }};
 }
 

@@ -15,7 +15,7 @@ struct Bf16x6Factor {
   /// Passes its words, and gives the expression that makes it. `offset` is that of the block's matrix.
   std::function<std::string(Call& call, const std::string& offset)> pass;
 
-  static Bf16x6Factor dense(Slot slot, const Side& side, Lines lines, Strides batch_strides = {});
+  static Bf16x6Factor dense(Slot slot, const Side& side, std::int64_t depth, Lines lines, Strides batch_strides = {});
 };
 
 struct Bf16x6Product {

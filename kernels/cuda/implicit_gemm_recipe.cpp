@@ -62,7 +62,7 @@ void add_windows_times_filters(Recipe& recipe, const WindowsOver& windows, Slot 
                                Slots slots) {
   const int64_t filters = windows.result[1];
   const int64_t depth = windows.elements();
-  const Bf16x6Factor taps = Bf16x6Factor::dense(weight, {filters, depth, 1}, Lines::AlongDepth);
+  const Bf16x6Factor taps = Bf16x6Factor::dense(weight, {filters, depth, 1}, depth, Lines::AlongDepth);
   const Bf16x6Factor patches = windows.as_factor(false);
   if (!windows.window.channels_last) {
     const Op by_filter = with_axes_swapped(epilogue, 0, 1);
@@ -148,9 +148,9 @@ void add_image_gradient(Recipe& recipe, const Op& op, Slots slots) {
 void add_gradient_of_filters(Recipe& recipe, const Op& op, Slots slots) {
   const Shape& result = op.inputs[1].shape;
   const WindowsOver windows{slots[0], op.inputs[0].shape, result, op.window};
-  const Bf16x6Factor given = op.window.channels_last
-                                 ? Bf16x6Factor::dense(slots[1], {result[1], 1, result[1]}, Lines::AcrossDepth)
-                                 : WindowsOver{slots[1], result, result, {}}.as_factor(true);
+  const Bf16x6Factor given = op.window.channels_last ? Bf16x6Factor::dense(slots[1], {result[1], 1, result[1]},
+                                                                           windows.count(), Lines::AcrossDepth)
+                                                     : WindowsOver{slots[1], result, result, {}}.as_factor(true);
   add_bf16x6(recipe, {storing(float_matrix(result[1], windows.elements())), slots.subspan(2), 1, windows.count(), given,
                       windows.as_factor(true), "patches.cuh"});
 }

@@ -183,6 +183,7 @@ Bf16x6Product as_bf16x6(const Op& fused, Slots slots) {
     const std::size_t axis = last - 1 + i;
     const MatrixLayout layout = matrix_layout(matrix.shape, matrix.strides).value_or(MatrixLayout{});
     return Bf16x6Factor::dense(slots[i], {matrix.shape[axis], matrix.strides[axis], matrix.strides[last - i]},
+                               matrix.shape[last - i],
                                layout.transposed == (i == 1) ? Lines::AlongDepth : Lines::AcrossDepth, matrix.strides);
   };
   Bf16x6Product product{epilogue_part(fused), slots.subspan(2), 1, fused.inputs[0].shape[last], factor(0), factor(1)};

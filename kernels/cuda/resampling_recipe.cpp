@@ -22,8 +22,8 @@ class ListedTaps {
     if (std::max(outputs, element_count(taps)) > 1 << 30) recipe.refusal = "its taps are not counted in 32 bits";
     add_for_each(recipe, "tenon_list_taps", "resampling.cuh", outputs, [&](Call& call) {
       const std::string rows = pass(call);
-      const std::array arguments{call.pass_pointer("i64", slots[position]), call.pass_pointer(type_, slots[position + 1]),
-                                 call.pass(taps[0]), call.pass(taps[1])};
+      const std::array arguments{call.pass_pointer("i64", slots[position]),
+                                 call.pass_pointer(type_, slots[position + 1]), call.pass(taps[0]), call.pass(taps[1])};
       return text("{}.list<{}>(at, {})", rows, op.kind == OpKind::ResampleGradient, argument_list(arguments));
     });
   }
@@ -53,15 +53,13 @@ void add_resampling(Recipe& recipe, const Op& op, Slots slots) {
   const int64_t samples = width == 1 ? 8 : 2;
   const Shape threads{ceil_div(to[0], samples), to[1], to[2], to[3] / width};
   add_for_each(recipe, "tenon_resample", "resampling.cuh", element_count(threads), [&](Call& call) {
-    const auto planes = [&](const Shape& x) { return call.pass_plan("Planes", planes_of({x[0], x[3], x[1], x[2]}, true)); };
-    const std::array arguments{text("Point<4>(at, {})", call.pass_sizes(threads)),
-                               call.pass(to[0]),
-                               call.pass_pointer(stored_type(dtype), slots[0]),
-                               planes(op.inputs[0].shape),
-                               call.pass_pointer(stored_type(dtype), slots.back()),
-                               planes(to),
-                               rows ? rows->pass(call) : std::string("SameRows{}"),
-                               columns.pass(call)};
+    const auto planes = [&](const Shape& x) {
+      return call.pass_plan("Planes", planes_of({x[0], x[3], x[1], x[2]}, true));
+    };
+    const std::array arguments{text("Point<4>(at, {})", call.pass_sizes(threads)),  call.pass(to[0]),
+                               call.pass_pointer(stored_type(dtype), slots[0]),     planes(op.inputs[0].shape),
+                               call.pass_pointer(stored_type(dtype), slots.back()), planes(to),
+                               rows ? rows->pass(call) : std::string("SameRows{}"), columns.pass(call)};
     return text("resample<{}, {}>({})", samples, width, argument_list(arguments));
   });
 }

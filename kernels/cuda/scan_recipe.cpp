@@ -50,7 +50,8 @@ void add_scan(Recipe& recipe, const Op& op, Slots slots) {
   const std::string_view summed = summed_type(dtype);
   if (op.kind == OpKind::Scan || op.fold == Product)
     return add("RunningTotals", summed, op.kind != OpKind::Scan, summed);
-  if (op.fold == ArgMax || op.fold == ArgMin) return add("RunningExtremes", stored_type(dtype), op.fold == ArgMax, "i64");
+  if (op.fold == ArgMax || op.fold == ArgMin)
+    return add("RunningExtremes", stored_type(dtype), op.fold == ArgMax, "i64");
   add("LinearRecurrence", summed, op.fold == TransposedLinear, summed);
 }
 

@@ -44,7 +44,9 @@ class SortWriter {
   };
 
   std::string_view entry() const { return is_narrow_ ? "NarrowEntry" : "WideEntry"; }
-  Rows new_entries(int64_t length) { return {recipe_.reserve(rows_ * length * (is_narrow_ ? 8 : 16)), entry(), length}; }
+  Rows new_entries(int64_t length) {
+    return {recipe_.reserve(rows_ * length * (is_narrow_ ? 8 : 16)), entry(), length};
+  }
 
   void sort_runs(const Rows& to, int64_t kept) {
     const int run_bits = bits_for(std::clamp<int64_t>(current_.length, sort_span, sort_tile));

@@ -1,5 +1,5 @@
-// Rows of a few elements, such as vectors in space or the copies of a pixel, as a map with an operand for each. A thread
-// then takes whole rows, and shares no totals with others.
+// Rows of a few elements, such as vectors in space or the copies of a pixel, as a map with an operand for each. A
+// thread then takes whole rows, and shares no totals with others.
 
 #include "kernels/cuda/memo.hpp"
 #include "kernels/cuda/recipe.hpp"
@@ -18,7 +18,9 @@ int folded(ProgramBuilder& builder, const Instruction& reduction, std::span<cons
                         : reduction.opcode == Opcode::ReduceMin  ? Opcode::Min
                                                                  : Opcode::Max;
   // A sum of negative zeros is a positive one.
-  int total = opcode == Opcode::Add ? builder.add({opcode, reduction.type, {builder.constant(0, reduction.type), terms[0]}}) : terms[0];
+  int total = opcode == Opcode::Add
+                  ? builder.add({opcode, reduction.type, {builder.constant(0, reduction.type), terms[0]}})
+                  : terms[0];
   for (const int term : terms.subspan(1)) total = builder.add({opcode, reduction.type, {total, term}});
   return total;
 }
@@ -36,7 +38,8 @@ std::shared_ptr<const Program> unrolled(const Op& op, const std::vector<int64_t>
       Instruction copy = instruction;
       for (int i = 0; i < backend::arity(copy.opcode); ++i) copy.args.at(i) = values[copy.args.at(i)][column];
       if (copy.opcode == Opcode::Input) copy.immediate = {firsts[operand_of(copy)] + column % copies[operand_of(copy)]};
-      own.push_back(backend::is_reduction(copy.opcode) ? folded(builder, copy, values[instruction.args[0]]) : builder.add(copy));
+      own.push_back(backend::is_reduction(copy.opcode) ? folded(builder, copy, values[instruction.args[0]])
+                                                       : builder.add(copy));
     }
     values.push_back(std::move(own));
   }
@@ -51,8 +54,8 @@ bool suits_unrolling(const Op& op) {
   constexpr int64_t most_columns = 4;
   constexpr int64_t most_instructions = 400;
   const int64_t columns = reduced_count(op.shape, op.reduced_axes);
-  return (op.kind == OpKind::Reduce || op.kind == OpKind::Rows) && columns <= most_columns && element_count(op.shape) > large &&
-         columns * std::ssize(op.program->code) <= most_instructions &&
+  return (op.kind == OpKind::Reduce || op.kind == OpKind::Rows) && columns <= most_columns &&
+         element_count(op.shape) > large && columns * std::ssize(op.program->code) <= most_instructions &&
          std::ranges::none_of(op.outputs, [](const Operand& output) { return output.table.has_value(); });
 }
 
@@ -75,7 +78,8 @@ bool add_unrolled_rows(Recipe& recipe, const Op& op, Slots slots) {
       map_slots.back().shift += offset_at(column, columns.sizes, columns.strides[i], columns.sizes.size()) * unit;
     }
   }
-  map.program = *remembered(Form(op).add(copies, columns.count()), [&] { return unrolled(op, copies, columns.count()); });
+  map.program =
+      *remembered(Form(op).add(copies, columns.count()), [&] { return unrolled(op, copies, columns.count()); });
   add_program(recipe, map, map_slots);
   return true;
 }

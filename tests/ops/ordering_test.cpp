@@ -54,12 +54,13 @@ TENON_BACKEND_TEST(ordering, rows_of_any_length_and_range_sort_stably) {
 TENON_BACKEND_TEST(ordering, many_rows_sort_as_one_does) {
   const ScopedThreadCount threads(3);
   for (const int64_t length : {9, 333, 4100}) {
-  const Tensor rows = whole_numbers({150, length});
-  const Tensor all = argsort(rows, 1, {.descending = true});
-  BOOST_CHECK(are_identical(topk(rows, 9, 1).indices, all.narrow(1, 0, 9)));
-  for (const int row : {0, 77, 149})
-    BOOST_CHECK(all[row].to_vector<int64_t>() == stable_order(rows[row].to_vector<float>(), true));
-}}
+    const Tensor rows = whole_numbers({150, length});
+    const Tensor all = argsort(rows, 1, {.descending = true});
+    BOOST_CHECK(are_identical(topk(rows, 9, 1).indices, all.narrow(1, 0, 9)));
+    for (const int row : {0, 77, 149})
+      BOOST_CHECK(all[row].to_vector<int64_t>() == stable_order(rows[row].to_vector<float>(), true));
+  }
+}
 
 TENON_BACKEND_TEST(ordering, long_running_products_and_their_gradient) {
   for (const auto& [shape, axis] : {std::pair<Shape, int>{{3, 4104}, 1}, {{2, 2051}, 1}, {{517, 19}, 0}}) {
@@ -90,7 +91,8 @@ TENON_BACKEND_TEST(ordering, running_extremes_take_the_last_of_equals) {
   x[4900] = nan;
   const std::vector values = x.to_vector<float>();
   std::vector<int64_t> expected{0};
-  for (int64_t i = 1; i < 5000; ++i) expected.push_back(values[i] >= values[expected.back()] || i == 4900 ? i : expected.back());
+  for (int64_t i = 1; i < 5000; ++i)
+    expected.push_back(values[i] >= values[expected.back()] || i == 4900 ? i : expected.back());
   BOOST_CHECK(cummax(x, 0).indices.to_vector<int64_t>() == expected);
   BOOST_CHECK(cummin(stack({-x, x}, 1), 0).indices.select(1, 0).to_vector<int64_t>() == expected);
 }

@@ -36,7 +36,9 @@ TENON_BACKEND_TEST(linear, hand_run_layers_match_autograd) {
 
 /// Few of the terms are not 0, which keeps every sum exact in bfloat16.
 TENON_BACKEND_TEST(matmul, large_half_products_of_odd_sizes) {
-  const auto sparse = [](const Shape& shape) { return where(rand(shape) < 0.03, randint(-1, 2, shape), 0).to(bfloat16); };
+  const auto sparse = [](const Shape& shape) {
+    return where(rand(shape) < 0.03, randint(-1, 2, shape), 0).to(bfloat16);
+  };
   const auto layer = [](const TensorList& x) { return linear(x[0], x[1], x[2]); };
   const auto stacks = [](const TensorList& x) { return matmul(x[0].transpose(1, 2), x[1]); };
   const auto check = [&](const auto& function, const std::vector<Shape>& shapes) {
@@ -54,7 +56,8 @@ TENON_BACKEND_TEST(matmul, large_half_products_of_odd_sizes) {
     };
     const std::vector<Tensor> expected = results(float32);
     for (const std::vector<Tensor>& found : {results(bfloat16), compile(results)(bfloat16)}) {
-      for (std::size_t i = 0; i < found.size(); ++i) BOOST_CHECK_MESSAGE(equal(found[i].to(float32), expected[i]), shapes[0] << ", result " << i);
+      for (std::size_t i = 0; i < found.size(); ++i)
+        BOOST_CHECK_MESSAGE(equal(found[i].to(float32), expected[i]), shapes[0] << ", result " << i);
     }
   };
   check(layer, {{3, 401, 901}, {1003, 901}, {1003}});
@@ -70,7 +73,8 @@ TENON_TEST(matmul, reaches_tensor_cores_in_whole_vectors) {
   linear(x, ones({1003, 901}, {.dtype = bfloat16, .requires_grad = true})).backward(ones({1201, 1003}, {bfloat16}));
   BOOST_REQUIRE_EQUAL(products.size(), 3U);
   for (const backend::Op& op : products) {
-    for (const backend::Operand& matrix : {op.inputs[0], op.inputs[1], op.outputs[0]}) BOOST_CHECK_EQUAL(std::ranges::max(matrix.strides) % 8, 0);
+    for (const backend::Operand& matrix : {op.inputs[0], op.inputs[1], op.outputs[0]})
+      BOOST_CHECK_EQUAL(std::ranges::max(matrix.strides) % 8, 0);
   }
 }
 

@@ -22,26 +22,27 @@ void check_against_gathers(const Tensor& x, const InterpolateOptions& options) {
 }
 
 void check_any_channels_in_both_formats() {
-    using enum InterpolateMode;
-    manual_seed(5);
-    for (const int64_t channels : {1, 3, 16, 83}) {
-      const Tensor image = randn({2, channels, 9, 19}, {channels == 16 ? float64 : float32});
-      for (const Tensor& x : {image, image.to(channels_last)}) {
-        for (const InterpolateMode mode : {Nearest, Bilinear, Bicubic, Area}) {
-          BOOST_TEST_INFO_SCOPE(x.shape() << " with strides " << x.strides() << ", mode " << static_cast<int>(mode));
-          check_against_gathers(x, {.size = {18, 7}, .mode = mode});
-          check_against_gathers(x, {.size = {4, 19}, .mode = mode});
-        }
-        check_against_gathers(x, {.size = {2, 40}, .mode = Bicubic, .antialias = true});
+  using enum InterpolateMode;
+  manual_seed(5);
+  for (const int64_t channels : {1, 3, 16, 83}) {
+    const Tensor image = randn({2, channels, 9, 19}, {channels == 16 ? float64 : float32});
+    for (const Tensor& x : {image, image.to(channels_last)}) {
+      for (const InterpolateMode mode : {Nearest, Bilinear, Bicubic, Area}) {
+        BOOST_TEST_INFO_SCOPE(x.shape() << " with strides " << x.strides() << ", mode " << static_cast<int>(mode));
+        check_against_gathers(x, {.size = {18, 7}, .mode = mode});
+        check_against_gathers(x, {.size = {4, 19}, .mode = mode});
       }
+      check_against_gathers(x, {.size = {2, 40}, .mode = Bicubic, .antialias = true});
     }
-    check_against_gathers(randn({1, 2, 5, 4, 17}), {.size = {3, 9, 20}, .mode = Trilinear, .align_corners = true});
+  }
+  check_against_gathers(randn({1, 2, 5, 4, 17}), {.size = {3, 9, 20}, .mode = Trilinear, .align_corners = true});
   check_against_gathers(randn({11, 1, 1, 2}), {.size = {30, 41}, .mode = Bilinear});
   check_against_gathers(randn({1, 3, 700}), {.size = {3}, .mode = Area});
 }
 
 TENON_BACKEND_TEST(resampling, any_channels_in_both_formats) {
-  session.device().is_cpu() ? with_each_instruction_set(check_any_channels_in_both_formats) : check_any_channels_in_both_formats();
+  session.device().is_cpu() ? with_each_instruction_set(check_any_channels_in_both_formats)
+                            : check_any_channels_in_both_formats();
 }
 
 TENON_BACKEND_TEST(resampling, a_copied_pixel_keeps_its_bits_and_an_infinity_its_place) {
@@ -52,8 +53,9 @@ TENON_BACKEND_TEST(resampling, a_copied_pixel_keeps_its_bits_and_an_infinity_its
 
 TENON_TEST(resampling, a_tap_without_weight_does_not_count) {
   const auto check = [] {
-  const Tensor x = tensor(std::vector{1.0, inf, 3.0}, {1, 1, -1});
-  check_values(interpolate(x, {.size = {5}, .mode = InterpolateMode::Linear, .align_corners = true}), {1, inf, inf, inf, 3});
+    const Tensor x = tensor(std::vector{1.0, inf, 3.0}, {1, 1, -1});
+    check_values(interpolate(x, {.size = {5}, .mode = InterpolateMode::Linear, .align_corners = true}),
+                 {1, inf, inf, inf, 3});
   };
   const DeviceSession automatic;
   check();

@@ -24,7 +24,8 @@ struct AttentionInputs {
   Heads<const u32> key_seeds;
 };
 
-/// `Group` heads share keys. A block works on `RowTile` rows by `KeyTile` keys at a time. `by_group`, its warps multiply together.
+/// `Group` heads share keys. A block works on `RowTile` rows by `KeyTile` keys at a time. `by_group`, its warps
+/// multiply together.
 template <class T, class Mask, int Features, int Values, int Group, int RowTile, int KeyTile, MaskShape mask_shape,
           bool causal, bool drops, bool by_group>
 class Attention {
@@ -136,7 +137,8 @@ class Attention {
 
   /// All that a tile of keys brings to shared memory.
   struct KeyStage {
-    static constexpr int bytes = stage_bytes_of(KeyTiles::bytes + ValueTiles::bytes + MaskTile::bytes + SeedTile::bytes, by_group);
+    static constexpr int bytes =
+        stage_bytes_of(KeyTiles::bytes + ValueTiles::bytes + MaskTile::bytes + SeedTile::bytes, by_group);
 
     explicit KeyStage(u32 at)
         : keys(at),
@@ -206,9 +208,11 @@ class Attention {
     if constexpr (Group == 1) {
       tile.template fetch<attention_threads>(of_row(x, first_row), x.strides->line, step, plan_.rows - first_row,
                                              length);
-    } else if (step == 1 && (x.strides->head | x.strides->line) % Tile::run == 0 && Pack<U, Tile::run>::is_aligned(of_row(x, 0))) {
+    } else if (step == 1 && (x.strides->head | x.strides->line) % Tile::run == 0 &&
+               Pack<U, Tile::run>::is_aligned(of_row(x, 0))) {
       const auto line_at = [&](int own, int further) {
-        return further % Group == 0 ? of_row(x, first_row + own) + further / Group * x.strides->line : of_row(x, first_row + own + further);
+        return further % Group == 0 ? of_row(x, first_row + own) + further / Group * x.strides->line
+                                    : of_row(x, first_row + own + further);
       };
       tile.template fetch_aligned<attention_threads>(line_at, plan_.rows - first_row, length);
     } else {
@@ -276,8 +280,7 @@ class Attention {
       commit_copies();
       const KeyStage stage(full);
       if (first < begin || own >= plan_.rows) continue;
-      if (!skips || (first < keys_seen_by(last) && !is_padding(stage.mask, 0, KeyTile)))
-        work(stage, first);
+      if (!skips || (first < keys_seen_by(last) && !is_padding(stage.mask, 0, KeyTile))) work(stage, first);
     }
   }
 

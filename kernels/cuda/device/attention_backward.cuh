@@ -20,9 +20,9 @@ class AttentionBackward : Forward {
   using T = typename Forward::Element;
   using Forward::features, Forward::values, Forward::padded_features, Forward::padded_values;
   using Forward::in_, Forward::plan_, Forward::row_tile, Forward::key_tile, Forward::warp_rows;
+  using typename Forward::Gradients;
   using typename Forward::KeyStage;
   using typename Forward::MaskTile;
-  using typename Forward::Gradients;
   using typename Forward::Queries;
 
  public:
@@ -141,7 +141,8 @@ class AttentionBackward : Forward {
 
   /// All that a tile of rows brings to shared memory.
   struct RowStage {
-    static constexpr int bytes = stage_bytes_of(Queries::bytes + Gradients::bytes + MaskTile::bytes + FactTile::bytes, Forward::is_by_group);
+    static constexpr int bytes =
+        stage_bytes_of(Queries::bytes + Gradients::bytes + MaskTile::bytes + FactTile::bytes, Forward::is_by_group);
 
     explicit RowStage(u32 at)
         : queries(at),

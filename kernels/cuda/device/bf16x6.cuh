@@ -14,7 +14,8 @@ namespace tenon::detail::cuda {
 inline constexpr float piece_scale = 0x1p16F;
 
 /// A matrix with a contiguous axis. A factor gives four neighbours along its `lines`, with zeros from depth `end` on.
-template <Lines Direction>
+/// One that `streams` is too large to be in the L2 cache already.
+template <Lines Direction, bool streams>
 struct DenseFactor {
   static constexpr Lines lines = Direction;
 
@@ -28,7 +29,7 @@ struct DenseFactor {
   Pack<float, 4> load(int position, int depth, int end) const {
     const int size = side.size;
     const bool is_along = lines == Lines::AlongDepth;
-    const float* const from = first + (is_along ? position * line_step() + depth : depth * line_step() + position);
+    const float* const from = at(position, depth);
     Pack<float, 4> pack{};
     if (position >= size || depth >= end) return pack;
     if constexpr (is_whole) {
@@ -42,6 +43,13 @@ struct DenseFactor {
     return pack;
   }
 
+  void prefetch(int position, int depth, int end) const {
+    if (streams && position < static_cast<int>(side.size) && depth < end) cuda::prefetch(at(position, depth));
+  }
+
+  const float* at(int position, int depth) const {
+    return first + (lines == Lines::AlongDepth ? position * line_step() + depth : depth * line_step() + position);
+  }
   i64 line_step() const { return lines == Lines::AlongDepth ? side.stride : side.depth_stride; }
 
   const float* first;
@@ -67,6 +75,13 @@ class PiecePanel {
     };
     if (is_whole) return load_all([&](int at, int deep) { return factor.template load<true>(at, deep, end); });
     load_all([&](int at, int deep) { return factor.template load<false>(at, deep, end); });
+  }
+
+  template <class Source>
+  void prefetch(const Source& factor, int position, int depth, int end) const {
+#pragma unroll
+    for (int i = 0; i < count; ++i)
+      factor.prefetch(position + (is_along ? line(i) : place()), depth + (is_along ? place() : line(i)), end);
   }
 
   void store(u32 first) const {
@@ -117,8 +132,8 @@ class Bf16x6Tile {
   static constexpr int turns = Rows * Columns / 4 / threads;
 
   /// `grid_sizes` are the parts, the matrices, and the tiles down and across.
-  Bf16x6Tile(const Bf16x6Plan& plan, const Divisor* grid_sizes, const Divisor* batch_sizes, const Divisor* row_sizes, const Divisor* column_sizes,
-             u32 block)
+  Bf16x6Tile(const Bf16x6Plan& plan, const Divisor* grid_sizes, const Divisor* batch_sizes, const Divisor* row_sizes,
+             const Divisor* column_sizes, u32 block)
       : plan_(plan) {
     const Point<4> own(block, grid_sizes);
     part = own.at[0];
@@ -128,7 +143,9 @@ class Bf16x6Tile {
     begin_ = part * plan.part_depth;
     end_ = min(begin_ + plan.part_depth, plan.depth);
     row_sizes_ = row_sizes;
-    column_sizes_ = column_sizes;
+    column = Point<ColumnRank>(own_column() / 4, column_sizes);
+    column.at[ColumnRank - 1] *= 4;
+    count = own_column() < plan_.columns ? min(plan_.last_columns - column.at[ColumnRank - 1], i64{4}) : 0;
   }
 
   template <class Left, class Right>
@@ -149,9 +166,17 @@ class Bf16x6Tile {
       b.store(stage + LeftPanel::bytes);
       show_to_tensor_cores();
     };
+    // A step is shorter than the wait for memory.
+    constexpr int lead = 6 * piece_depth;
+    const auto prefetch = [&](int depth) {
+      a.prefetch(left, first_row_, depth, end_);
+      b.prefetch(right, first_column_, depth, end_);
+    };
     u32 stage = __cvta_generic_to_shared(shared_at<u8>(0));
     const u32 both_stages = 2 * stage + stage_bytes;
     load(begin_);
+#pragma unroll
+    for (int depth = piece_depth; depth < lead; depth += piece_depth) prefetch(begin_ + depth);
     store(stage);
     load(begin_ + piece_depth);
     float sums[Columns / 2] = {};
@@ -163,6 +188,7 @@ class Bf16x6Tile {
       stage = both_stages - stage;
       store(stage);
       load(depth + 2 * piece_depth);
+      prefetch(depth + lead);
       await_products(terms);
 #pragma unroll
       for (int i = 0; i < Columns / 2; ++i) sums[i] = fma(terms[i], 1 / (piece_scale * piece_scale), sums[i]);
@@ -171,11 +197,7 @@ class Bf16x6Tile {
     set_aside(sums);
     __syncthreads();
 
-    const int own_column = first_column_ + threadIdx.x % row_packs * 4;
-    column = Point<ColumnRank>(own_column / 4, column_sizes_);
-    column.at[ColumnRank - 1] *= 4;
-    count = own_column < plan_.columns ? min(plan_.last_columns - column.at[ColumnRank - 1], i64{4}) : 0;
-    mend(left, right, own_column);
+    mend(left, right);
   }
 
   /// False if the thread has no more elements.
@@ -200,6 +222,7 @@ class Bf16x6Tile {
   static constexpr int pitch = Columns + piece_sum_gap;
   static constexpr int row_packs = Columns / 4;
 
+  int own_column() const { return first_column_ + threadIdx.x % row_packs * 4; }
   static int row_in(int turn) { return turn * (threads / row_packs) + threadIdx.x / row_packs; }
   static float* own_sums(int turn) { return shared_at<float>(0) + row_in(turn) * pitch + threadIdx.x % row_packs * 4; }
 
@@ -215,9 +238,9 @@ class Bf16x6Tile {
     for (int order = 2; order >= 0; --order) {
 #pragma unroll
       for (int piece = 0; piece <= order; ++piece) {
-        start_product<BFloat, Columns, LeftPanel::crosses, RightPanel::crosses>(terms, left + piece * LeftPanel::piece_bytes / 16,
-                                                               right + (order - piece) * RightPanel::piece_bytes / 16,
-                                                               order < 2 || piece > 0);
+        start_product<BFloat, Columns, LeftPanel::crosses, RightPanel::crosses>(
+            terms, left + piece * LeftPanel::piece_bytes / 16, right + (order - piece) * RightPanel::piece_bytes / 16,
+            order < 2 || piece > 0);
       }
     }
     commit_products();
@@ -242,7 +265,7 @@ class Bf16x6Tile {
 
   /// An infinity has no pieces, and those of huge numbers overflow. Such sums are taken again, term by term.
   template <class Left, class Right>
-  void mend(const Left& left, const Right& right, int own_column) const {
+  void mend(const Left& left, const Right& right) const {
     float zero_if_finite = 0;
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) {
@@ -257,7 +280,7 @@ class Bf16x6Tile {
       float sum = 0;
 #pragma unroll 1
       for (int depth = begin_; depth < end_ && sum == sum; ++depth) {
-        sum = fma(element(left, first_row_ + row_in(i / 4), depth), element(right, own_column + i % 4, depth), sum);
+        sum = fma(element(left, first_row_ + row_in(i / 4), depth), element(right, own_column() + i % 4, depth), sum);
       }
       stored = sum;
     }
@@ -265,7 +288,6 @@ class Bf16x6Tile {
 
   const Bf16x6Plan& plan_;
   const Divisor* row_sizes_;
-  const Divisor* column_sizes_;
   int first_row_;
   int first_column_;
   int begin_;

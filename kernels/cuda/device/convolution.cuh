@@ -10,7 +10,8 @@ namespace tenon::detail::cuda {
 
 /// Each filter reads the `Depth` channels of its group; for the image's gradient, channels and filters change places.
 /// A line of the window is one row of taps in one channel.
-template <class T, class Down, class Along, int Depth, int Filters, int Groups, bool channels_last, int Strip, int Width>
+template <class T, class Down, class Along, int Depth, int Filters, int Groups, bool channels_last, int Strip,
+          int Width>
 class DirectConvolution {
  public:
   explicit DirectConvolution(const ConvolutionPlan& plan) : plan_(plan) {}
@@ -81,7 +82,7 @@ class DirectConvolution {
  private:
   using Values = Pack<float, Width>;
   /// Only then does a pack span several groups.
-  static constexpr bool depthwise = Groups > 1 && Groups == Filters && Depth == 1;
+  static constexpr bool depthwise = Groups > 1 && Groups == Filters&& Depth == 1;
 
   static void add(Values& sums, const Values& a, const Values& b) {
 #pragma unroll

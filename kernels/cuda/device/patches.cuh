@@ -16,6 +16,9 @@ struct Patches {
 
   static bool has_whole_packs(i64 /*depth*/) { return true; }
 
+  /// Most pixels come from the caches, where other taps have left them.
+  static void prefetch(int /*position*/, int /*depth*/, int /*end*/) {}
+
   template <bool is_whole>
   Pack<float, 4> load(int position, int depth, int end) const {
     if constexpr (!has_odd_channels) return load_part(position, depth, end);
@@ -38,8 +41,10 @@ struct Patches {
     const int row = line - sample * static_cast<u32>(plan.rows.size);
     const u32 tap = channels_last ? quotient(element, plan.channels) : element % taps;
     const int channel = channels_last ? element - tap * static_cast<u32>(plan.channels.size) : element / taps;
-    const int y = row * Down::stride - static_cast<int>(plan.top) + static_cast<int>(tap / Along::size) * Down::dilation;
-    const int x = column * Along::stride - static_cast<int>(plan.left) + static_cast<int>(tap % Along::size) * Along::dilation;
+    const int y =
+        row * Down::stride - static_cast<int>(plan.top) + static_cast<int>(tap / Along::size) * Down::dilation;
+    const int x =
+        column * Along::stride - static_cast<int>(plan.left) + static_cast<int>(tap % Along::size) * Along::dilation;
 
     const int height = plan.image.height;
     const int width = plan.image.width;

@@ -98,7 +98,9 @@ struct Bf16x6Plan {
 /// The permutation within the widest strips of a warpgroup's factor repeats after so many bytes.
 inline constexpr int strip_alignment = 1024;
 /// Of one stage of attention's tiles in shared memory.
-constexpr i64 stage_bytes_of(i64 bytes, bool in_strips) { return in_strips ? (bytes + strip_alignment - 1) / strip_alignment * strip_alignment : bytes; }
+constexpr i64 stage_bytes_of(i64 bytes, bool in_strips) {
+  return in_strips ? (bytes + strip_alignment - 1) / strip_alignment * strip_alignment : bytes;
+}
 
 inline constexpr int attention_threads = 4 * warp_threads;
 

@@ -93,7 +93,8 @@ struct LinearRecurrence {
     const auto own_terms = span.load(terms);
     const auto own_factors = span.load(factors);
 #pragma unroll
-    for (int i = 0; i < scan_span; ++i) states[i] = {own_factors.at[is_transposed && i > 0 ? i - 1 : i], own_terms.at[i]};
+    for (int i = 0; i < scan_span; ++i)
+      states[i] = {own_factors.at[is_transposed && i > 0 ? i - 1 : i], own_terms.at[i]};
     if (is_transposed && span.begin > 0) states[0].factor = factors[span.first - span.step];
   }
 

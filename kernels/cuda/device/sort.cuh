@@ -127,7 +127,8 @@ class SortTile {
     for (i64 high = min(diagonal, in_first); low < high;) {
       const i64 step = (high - low + warp_threads - 1) / warp_threads;
       const i64 tried = low + threadIdx.x % warp_threads * step;
-      const int passed = __popc(__ballot_sync(~0U, tried < high && runs[tried] < runs[in_first + diagonal - 1 - tried]));
+      const int passed =
+          __popc(__ballot_sync(~0U, tried < high && runs[tried] < runs[in_first + diagonal - 1 - tried]));
       high = min(high, low + passed * step);
       if (passed > 0) low += (passed - 1) * step + 1;
     }

@@ -102,7 +102,8 @@ struct SharedTile {
       return fetch<Threads>([&](int line) { return line < real_lines ? matrix + line * line_step : nullptr; }, step,
                             real_length);
     }
-    fetch_aligned<Threads>([&](int own, int further) { return matrix + own * line_step + further * line_step; }, real_lines, real_length);
+    fetch_aligned<Threads>([&](int own, int further) { return matrix + own * line_step + further * line_step; },
+                           real_lines, real_length);
   }
 
   /// From contiguous lines that start on 16 bytes. A thread keeps its place in the line, and `line_at` gets its first
@@ -117,8 +118,10 @@ struct SharedTile {
 #pragma unroll
     for (int line = 0; line < Count; line += together) {
       // The permutation repeats after eight lines.
-      T* const to = in_strips && together % 8 == 0 ? at(own, place) + line * Layout::line_bytes / sizeof(T) : at(line + own, place);
-      if (line + together <= Count || line + own < Count) start_copy<16>(to, line_at(own, line) + place, line + own < lines ? size : 0);
+      T* const to = in_strips && together % 8 == 0 ? at(own, place) + line * Layout::line_bytes / sizeof(T)
+                                                   : at(line + own, place);
+      if (line + together <= Count || line + own < Count)
+        start_copy<16>(to, line_at(own, line) + place, line + own < lines ? size : 0);
     }
   }
 
@@ -229,7 +232,8 @@ struct WarpTile {
     in_group([&](float* sums, int slab) {
 #pragma unroll
       for (int depth = 0; depth < Depth; depth += depth_step) {
-        start_product<T, Columns, false, false>(sums, left.descriptor(8 * slab, depth, 8 * slabs), right.descriptor(0, depth), 1);
+        start_product<T, Columns, false, false>(sums, left.descriptor(8 * slab, depth, 8 * slabs),
+                                                right.descriptor(0, depth), 1);
       }
     });
   }
@@ -246,7 +250,8 @@ struct WarpTile {
     pin(pairs);
     in_group([&](float* sums, int slab) {
 #pragma unroll
-      for (int depth = 0; depth < Depth; depth += depth_step) start_columns<0>(sums, pairs + (slab * Depth + depth) / 4, right, depth);
+      for (int depth = 0; depth < Depth; depth += depth_step)
+        start_columns<0>(sums, pairs + (slab * Depth + depth) / 4, right, depth);
     });
     pin(pairs);
   }

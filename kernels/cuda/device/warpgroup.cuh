@@ -6,8 +6,8 @@
 
 namespace tenon::detail::cuda {
 
-/// `Count` lines of a factor in shared memory. They are cut into strips of 16, 32 or 64 places, each with one line after
-/// the other. Within a line, runs of 16 bytes are permuted by the bits of its address from the seventh on.
+/// `Count` lines of a factor in shared memory. They are cut into strips of 16, 32 or 64 places, each with one line
+/// after the other. Within a line, runs of 16 bytes are permuted by the bits of its address from the seventh on.
 template <int Width = 16, int Count = 16>
 struct Strips {
   static u32 address(u32 first, int line, int place) {
@@ -65,12 +65,12 @@ inline constexpr bool is_bfloat<BFloat> = true;
 #define TENON_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define TENON_NAMES_32 TENON_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define TENON_NAMES_64 TENON_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define TENON_START_IN(type, columns, adds, rest, ...)                                                          \
+#define TENON_START_IN(type, columns, adds, rest, ...)                                                        \
   asm volatile("{ .reg .pred adds; setp.ne.u32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #columns \
-               "k16.f32." type "." type " {" TENON_NAMES_##columns "}, " rest "; }"                          \
-               : TENON_SUMS_##columns                                                                        \
+               "k16.f32." type "." type " {" TENON_NAMES_##columns "}, " rest "; }"                           \
+               : TENON_SUMS_##columns                                                                         \
                : __VA_ARGS__)
-#define TENON_START(columns, ...)                                                          \
+#define TENON_START(columns, ...)                                                                 \
   if constexpr (Columns == columns && is_bfloat<T>) TENON_START_IN("bf16", columns, __VA_ARGS__); \
   if constexpr (Columns == columns && !is_bfloat<T>) TENON_START_IN("f16", columns, __VA_ARGS__)
 

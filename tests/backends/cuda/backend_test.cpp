@@ -65,7 +65,8 @@ BOOST_AUTO_TEST_CASE(a_new_small_size_is_no_new_kernel) {
 
 BOOST_AUTO_TEST_CASE(large_sizes_share_a_few_kernels) {
   std::vector<Op> ops;
-  for (int64_t columns = 2; columns < 100'000; columns += columns / 7 + 1) {
+  // Each shorter row is unrolled, into a kernel of its own.
+  for (int64_t columns = 5; columns < 100'000; columns += columns / 7 + 1) {
     const Operand x = dense(float32, {1 << 20, columns});
     ops.push_back(program_op(OpKind::Rows, 0b10, {x}, {x}, centre));
   }

@@ -12,8 +12,10 @@ using Inputs = const std::vector<int>&;
 using enum Opcode;
 
 void add_held_rows(Cases& cases) {
-  // The first is unrolled. Up to the last, the others are held in shared memory: short and long, aligned or not, along memory or across it.
-  for (const auto& [shape, axes] : std::vector<std::pair<Shape, AxisMask>>{{{400'001, 3}, 0b10}, {{200'001, 6}, 0b10},
+  // The first is unrolled. Up to the last, the others are held in shared memory: short and long, aligned or not, along
+  // memory or across it.
+  for (const auto& [shape, axes] : std::vector<std::pair<Shape, AxisMask>>{{{400'001, 3}, 0b10},
+                                                                           {{200'001, 6}, 0b10},
                                                                            {{20'001, 64}, 0b10},
                                                                            {{1403, 768}, 0b10},
                                                                            {{1100, 1001}, 0b10},

@@ -80,7 +80,8 @@ void add_folding_scans(Cases& cases, const Operand& x) {
     const bool is_linear = fold == Linear || fold == TransposedLinear;
     const bool gives_positions = fold == ArgMax || fold == ArgMin;
     if (is_linear && x.dtype == int64) continue;
-    Op op = make_op(OpKind::FoldingScan, x.shape, std::vector(is_linear ? 2 : 1, x), {gives_positions ? dense(int64, x.shape) : x});
+    Op op = make_op(OpKind::FoldingScan, x.shape, std::vector(is_linear ? 2 : 1, x),
+                    {gives_positions ? dense(int64, x.shape) : x});
     op.fold = fold;
     // Factors of -1 keep whole numbers small, and lose nothing of what came before.
     cases.push_back({.name = text("scan {} {} by fold {}", x.dtype, x.shape, static_cast<int>(fold)),
@@ -188,13 +189,14 @@ Cases indexing_cases() {
 Cases ordering_cases() {
   Cases cases;
   for (const DType dtype : {float32, float64, int64}) {
-    for (const Shape& shape : {Shape{1, 1, 1}, Shape{3, 7, 5}, Shape{700, 33, 1}, Shape{5, 64, 1}, Shape{2, 2049, 1}, Shape{2, 1031, 37},
-                               Shape{1, 4'300'000, 1}}) {
+    for (const Shape& shape : {Shape{1, 1, 1}, Shape{3, 7, 5}, Shape{700, 33, 1}, Shape{5, 64, 1}, Shape{2, 2049, 1},
+                               Shape{2, 1031, 37}, Shape{1, 4'300'000, 1}}) {
       cases.push_back({text("scan {} {}", dtype, shape),
                        make_op(OpKind::Scan, shape, {dense(dtype, shape)}, {dense(dtype, shape)})});
       if (shape[1] < 1'000'000 || dtype == float32) add_folding_scans(cases, dense(dtype, shape));
     }
-    for (const Shape& shape : {Shape{1, 1}, Shape{700, 5}, Shape{33, 100}, Shape{3, 2048}, Shape{3, 2049}, Shape{2, 70'001}}) {
+    for (const Shape& shape :
+         {Shape{1, 1}, Shape{700, 5}, Shape{33, 100}, Shape{3, 2048}, Shape{3, 2049}, Shape{2, 70'001}}) {
       for (const bool descending : {false, true}) {
         Op op = make_op(OpKind::Sort, shape, {dense(dtype, shape)}, {dense(int64, shape)});
         op.descending = descending;
