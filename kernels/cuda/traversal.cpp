@@ -117,7 +117,7 @@ class GeometryChooser {
     const int spread = crossing && length < g_.width << warp_bits ? 16 : 32;
     // A map's short rows take narrower packs, so that those too can be spread.
     if (is_large_ && g_.mode == Mode::Flat && !crossing && length > 4 && is_misaligned(g_.width)) {
-      while (g_.width > 1 && length < g_.width * spread) g_.width /= 2;
+      while (g_.width > 1 && length < int64_t{g_.width} * spread) g_.width /= 2;
     }
     const int64_t span = int64_t{g_.width} * spread;
     // Rows that are held side by side get too few lanes for spread packs.
