@@ -1,5 +1,6 @@
 // The plug-in: a CUDA card as a `BackendDevice`.
 
+#include "backends/cuda/attention_choice.hpp"
 #include "backends/cuda/autotuner.hpp"
 #include "backends/cuda/cublaslt_matmul.hpp"
 #include "backends/cuda/cudnn_link.hpp"
@@ -28,16 +29,6 @@ CUdeviceptr device_address(const void* memory) { return std::bit_cast<CUdevicept
 
 /// Timing could pick another kernel in another run, and so another order of rounding.
 bool is_tuned(const Op& op) { return op.is_replayed && !op.deterministic; }
-
-/// cuDNN's attention has a higher rate than Tenon's own, but takes a second to plan for each length, and longer to
-/// start.
-bool is_attention_for_cudnn(const Op& op) {
-  if (traits_of(op.kind).family != backend::OpFamily::Attention || !is_half(op.inputs[0].dtype)) return false;
-  constexpr std::int64_t many_steps = std::int64_t{1} << 30;
-  constexpr std::int64_t full_tile = 128;
-  return !op.has_mask && op.dropout_p == 0 && !op.lower_right && op.shape[2] >= full_tile &&
-         element_count(op.shape) * op.inputs[1].shape[2] >= many_steps;
-}
 
 class CudaDevice final : public BackendDevice {
  public:
@@ -84,7 +75,7 @@ class CudaDevice final : public BackendDevice {
   void synchronize(Stream* stream) override { CudaStream::of(stream).synchronize(); }
 
   Prepared prepare(const Op& op) override {
-    if (is_attention_for_cudnn(op)) {
+    if (attention_.prefers_cudnn(op)) {
       if (Prepared prepared = prepare_with_cudnn(op); prepared.kernel) return prepared;
     }
     if (is_of_volumes(op.kind)) return prepare_with_cudnn(op);
@@ -117,7 +108,8 @@ class CudaDevice final : public BackendDevice {
                             gsl::narrow<unsigned>(call.tiles[1])};
       (is_later ? kernel->later_calls : kernel->calls)
           .push_back({functions_.function(call.source()), grid, gsl::narrow<unsigned>(call.threads),
-                      gsl::narrow<unsigned>(call.shared_bytes), call.is_cooperative, std::move(call.words),
+                      gsl::narrow<unsigned>(call.shared_bytes), call.is_cooperative,
+                      card_->architecture() >= 90 && !call.is_cooperative, std::move(call.words),
                       std::move(call.bindings)});
     }
     return {kernel, recipe.workspace_bytes};
@@ -227,6 +219,7 @@ class CudaDevice final : public BackendDevice {
   SharedCard card_;
   FunctionTable functions_;
   Autotuner autotuner_;
+  AttentionChoice attention_;
   Lazy<Owned<cublasLtHandle_t>> cublaslt_;
   Lazy<std::shared_ptr<SolverHandles>> solver_;
 };

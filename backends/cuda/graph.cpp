@@ -118,10 +118,8 @@ class Graph final : public backend::Segment {
       cooperative_.insert(node);
     }
     for (CUgraphNode earlier : after) {
-      // Tenon's kernels wait for their predecessors themselves, so they may be launched while those still run.
       CUgraphEdgeData edge{};
-      if (card_->architecture() >= 90 && is_kernel(earlier) && !call.is_cooperative &&
-          !cooperative_.contains(earlier)) {
+      if (call.may_start_early && is_kernel(earlier) && !cooperative_.contains(earlier)) {
         edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
         edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
       }

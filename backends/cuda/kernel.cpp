@@ -26,7 +26,10 @@ void LoadedCall::launch(const Addresses& addresses, CUstream stream) const {
   if (is_cooperative)
     return TENON_CUDA(cuLaunchCooperativeKernel, function.get(), x, y, z, threads, 1, 1, shared_bytes, stream,
                       &address);
-  TENON_CUDA(cuLaunchKernel, function.get(), x, y, z, threads, 1, 1, shared_bytes, stream, &address, nullptr);
+  CUlaunchAttribute overlap{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig launch{x, y, z, threads, 1, 1, shared_bytes, stream, &overlap, may_start_early ? 1U : 0U};
+  TENON_CUDA(cuLaunchKernelEx, &launch, function.get(), &address, nullptr);
 }
 
 void CudaKernel::launch(const Addresses& addresses, CUstream stream) const {

@@ -29,6 +29,8 @@ struct LoadedCall {
   unsigned threads = 0;
   unsigned shared_bytes = 0;
   bool is_cooperative = false;
+  /// It waits for earlier kernels itself, and so may be launched while they still run.
+  bool may_start_early = false;
   std::vector<std::int64_t> words;
   std::vector<Binding> bindings;
 };

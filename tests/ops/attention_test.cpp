@@ -76,6 +76,26 @@ TENON_BACKEND_TEST(attention, many_heads_and_long_sequences) {
   }
 }
 
+TENON_BACKEND_TEST(attention, lengths_that_keep_changing) {
+  // The first four go to cuDNN, and the others to Tenon's kernels. The last comes back, and is then tuned.
+  if (!session.device().id().starts_with("cuda")) return;
+  const auto results = [](const List& x) {
+    const Tensor y = scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true});
+    return List{y.detach(), cat(grad(y.sum(), x), 2)};
+  };
+  const auto step = compile(results);
+  for (int64_t call = 0; call < 14; ++call) {
+    const Shape shape{3, 7, 1000 + 8 * std::min<int64_t>(call, 5), 64};
+    const List x{randn(shape, {bfloat16}).requires_grad_(), randn(shape, {bfloat16}).requires_grad_(),
+                 randn(shape, {bfloat16}).requires_grad_()};
+    const List actual = step(x);
+    if (call != 4 && call != 13) continue;
+    const Tensor expected = plain_attention(x, tril(ones({shape[2], shape[2]}, {bool_})));
+    check_close(actual[0], expected, within(4e-2));
+    check_close(actual[1], cat(grad(expected.sum(), x), 2), within(4e-2));
+  }
+}
+
 TENON_BACKEND_TEST(attention, long_padded_sequences) {
   // A GPU takes taller tiles for the first, wide strips for the second, and matmuls for the third.
   if (!session.device().id().starts_with("cuda")) return;
