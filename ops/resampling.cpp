@@ -7,6 +7,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/images.hpp"
 #include "ops/taps.hpp"
+#include "runtime/session.hpp"
 
 #include <tenon/ops/creation.hpp>
 #include <tenon/ops/indexing.hpp>
