@@ -35,24 +35,26 @@ bool gains_from_batching(const Step& step) {
 
 void batch_programs(Graph& graph) {
   StepDag dag(graph);
-  std::map<std::vector<std::int64_t>, int> latest;
+  struct Batch {
+    int number;
+    int last_member;
+  };
+  std::map<std::vector<std::int64_t>, Batch> latest;
   for (int step = 0; step < dag.size(); ++step) {
     const Step& member = dag[step];
     if (!member.is_program() || !member.may_batch || element_count(member.shape) == 0) continue;
     std::vector<std::int64_t> key = program_key(member);
     const bool may_move = gains_from_batching(member);
     key.push_back(static_cast<std::int64_t>(may_move));
-    const auto [entry, is_first] = latest.try_emplace(std::move(key), step);
-    const int batch = std::exchange(entry->second, step);
+    const auto [entry, is_first] = latest.try_emplace(std::move(key), Batch{step, step});
+    const auto [batch, last_member] = std::exchange(entry->second, {step, step});
     if (is_first || dag[batch].members.size() >= max_members) continue;
-    const bool is_close = batch == step - 1 || dag.memory_stays_level(batch, step);
-    if (!may_move && batch != step - 1) continue;
+    const bool is_close = last_member == step - 1 || dag.memory_stays_level(batch, step);
+    if (!may_move && last_member != step - 1) continue;
     if (!is_close && !(may_wait(graph, member) && may_wait(graph, dag[batch]))) continue;
     if (dag.waits_for(step, batch) || dag.waits_for(batch, step) || !dag.can_join(batch, step)) continue;
-    Step joint = dag[batch];
-    joint.become_group(OpKind::Batch);
-    joint.add_member(member);
-    dag.join(batch, step, std::move(joint));
+    dag.add_to_batch(batch, step);
+    entry->second.number = batch;
   }
   dag.finish();
 }

@@ -83,7 +83,7 @@ void StepDag::place_after(int step, std::vector<int> followers) {
   for (const int each : in_order()) nodes_[each].place = place++;
 }
 
-void StepDag::join(int gone, int kept, Step joint) {
+void StepDag::join_nodes(int gone, int kept) {
   const auto [first, second] = comes_before(kept, gone) ? std::pair(kept, gone) : std::pair(gone, kept);
   const bool moves_up = can_move_up(first, second);
   std::vector<int> delayed = moves_up ? std::vector<int>() : followers(first, second).value_or(std::vector<int>());
@@ -103,13 +103,28 @@ void StepDag::join(int gone, int kept, Step joint) {
     nodes_[kept].after.insert(later);
   }
   if (!delayed.empty()) place_after(kept, std::move(delayed));
+}
 
+void StepDag::join(int gone, int kept, Step joint) {
+  join_nodes(gone, kept);
   for (const int step : {gone, kept}) {
     for_each_access(graph_.steps[step], [&](const Access& x, bool /*writes*/) { users_[x.buffer].erase(step); });
   }
   for_each_access(joint, [&](const Access& x, bool /*writes*/) { users_[x.buffer].insert(kept); });
   graph_.steps[gone] = {};
   graph_.steps[kept] = std::move(joint);
+}
+
+void StepDag::add_to_batch(int batch, int step) {
+  join_nodes(step, batch);
+  growths_[batch] = growths_[step];
+  const Step member = std::exchange(graph_.steps[step], {});
+  for_each_access(member, [&](const Access& x, bool /*writes*/) {
+    users_[x.buffer].erase(step);
+    users_[x.buffer].insert(batch);
+  });
+  graph_.steps[batch].become_group(OpKind::Batch);
+  graph_.steps[batch].add_member(member);
 }
 
 std::vector<int> StepDag::in_order() const {

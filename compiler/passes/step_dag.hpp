@@ -36,6 +36,8 @@ class StepDag {
   bool can_join(int a, int b) const;
   /// Puts `joint` in the place of both, under the number `kept`.
   void join(int gone, int kept, Step joint);
+  /// A `join` whose cost does not grow with the batch. For `memory_stays_level`, the batch then counts as `step`.
+  void add_to_batch(int batch, int step);
   void finish();
 
  private:
@@ -49,6 +51,7 @@ class StepDag {
   bool can_move_up(int first, int second) const;
   /// What depends on `first` and now runs before `second`; nothing if `second` needs one of them, or they are many.
   std::optional<std::vector<int>> followers(int first, int second) const;
+  void join_nodes(int gone, int kept);
   void place_after(int step, std::vector<int> followers);
   std::vector<int> in_order() const;
 

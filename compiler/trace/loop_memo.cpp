@@ -130,8 +130,8 @@ void LoopMemo::add_words(Piece& piece) const {
     piece.may_throw_ |= entry->type->may_throw;
   }
   piece.numbers_.insert(piece.numbers_.end(), numbers_.begin(), numbers_.end());
-  std::ranges::copy(structure_, piece.structure_.extend(structure_.size()));
-  std::ranges::copy(sizes_, piece.sizes_.extend(sizes_.size()));
+  piece.structure_.append(structure_);
+  piece.sizes_.append(sizes_);
   for (auto use = piece.uses_.insert(piece.uses_.end(), older_uses_.begin(), older_uses_.end());
        use != piece.uses_.end(); ++use) {
     *use = {use->structure_at + structure_at, use->sizes_at + sizes_at};
@@ -171,7 +171,9 @@ bool LoopMemo::repeat(Piece& piece, LibraryLoop& loop) {
   }
   for (const auto& [slot, layout] : results_) {
     loop.results.push_back(layout);
-    if (slot >= 0) loop.results.back().storage = piece.buffers_[std::get<0>(slots_[slot].place)].storage;
+    if (slot < 0) continue;
+    const Ref<Storage>& storage = piece.buffers_[std::get<0>(slots_[slot].place)].storage;
+    loop.results.back().storage = slots_[slot].operand < 0 ? storage.unshared_copy() : storage;
   }
   return true;
 }

@@ -20,6 +20,8 @@ class WordList {
       words_.resize(2 * (size_ + count + slack));
     return &words_[std::exchange(size_, size_ + count)];
   }
+  /// GCC 12's `ranges::copy` would move them one at a time.
+  void append(std::span<const std::int64_t> words) { std::copy_n(words.data(), words.size(), extend(words.size())); }
   void truncate(std::size_t size) noexcept { size_ = size; }
   std::size_t size() const noexcept { return size_; }
   std::int64_t& operator[](std::size_t at) noexcept { return words_[at]; }

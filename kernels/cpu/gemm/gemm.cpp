@@ -242,14 +242,14 @@ void GemmRunner<T>::run_rows(GemmBlock<T> block, const Rectangle& where, const B
   block.out = values;
   block.out_row_step = block.columns;
   // A chain has a list already, which looks further ahead.
-  std::optional<FetchList> operands;
-  if (block.upcoming == nullptr) operands.emplace();
-  block.upcoming = FetchList::upcoming();
+  const bool lists_operands = block.upcoming == nullptr;
+  FetchList operands;
+  if (lists_operands) block.upcoming = FetchList::upcoming();
   for (int64_t done = 0; done < where.rows; done += block.rows) {
     block.rows = std::min(strips * strip_rows, where.rows - done);
-    if (operands) {
-      operands->clear();
-      sink.list_memory({where.row + done, where.column, block.rows, block.columns}, *operands);
+    if (lists_operands) {
+      operands.clear();
+      sink.list_memory({where.row + done, where.column, block.rows, block.columns}, operands);
     }
     loops_->multiply(block);
     sink.take({where.row + done, where.column, block.rows, block.columns}, values, block.columns);
