@@ -55,25 +55,35 @@ template <class T, int count, int run>
   }
 }
 
+/// As the transpose of a matrix with so many `rows`.
+template <int rows, class V, int... lane>
+V transposed_lanes(V values, std::integer_sequence<int, lane...> /*lanes*/) {
+  return __builtin_shufflevector(values, values, (lane % rows * (int{sizeof...(lane)} / rows) + lane / rows)...);
+}
+
 /// The dot products of a vector's worth of rows from `first` on. Their order of sums does not depend on `vectors`.
 template <class Stored, int vectors, class T = Widened<Stored>>
 void dot_some_rows(const ThinGemm& product, int64_t first, int64_t first_vector) {
   constexpr int together = lanes<T> < 4 ? lanes<T> : 4;
   constexpr int turns = lanes<T> / together;
-  constexpr int64_t ahead = 1024 / sizeof(Stored);
+  constexpr int64_t line = 64 / sizeof(Stored);
+  // Short rows that follow each other are fetched as one stream, beyond those that are being read.
+  const bool is_one_stream = product.row_step == product.columns && product.columns <= 64 * line;
   const int height = lanes_within<T>(product.rows - first);
   const int64_t vector_step = product.vector_step;
   const T* const factors = static_cast<const T*>(product.vectors) + first_vector * vector_step;
   Vector<T> partial[vectors][turns];
   for (int turn = 0; turn < turns; ++turn) {
-    if (turn >= height) {
+    if (turn * together >= height) {
       for (int v = 0; v < vectors; ++v) partial[v][turn] = Vector<T>{};
       continue;
     }
     const Stored* rows[together];
+    const Stored* ahead[together];
     for (int i = 0; i < together; ++i) {
-      const int row = turn + i * turns < height ? turn + i * turns : turn;
+      const int row = turn * together + (turn * together + i < height ? i : 0);
       rows[i] = static_cast<const Stored*>(product.matrix) + (first + row) * product.row_step;
+      ahead[i] = is_one_stream ? rows[0] + together * product.columns + (32 + i) * line : rows[i] + 16 * line;
     }
     Vector<T> totals[vectors][together];
 #pragma GCC unroll 16
@@ -89,11 +99,11 @@ void dot_some_rows(const ThinGemm& product, int64_t first, int64_t first_vector)
         for (int i = 0; i < together; ++i) totals[v][i] += factor * values[i];
       }
     };
-    constexpr int64_t line = 64 / sizeof(Stored);
+    const int64_t pace = is_one_stream ? together : 1;
     int64_t k = 0;
     for (; first_vector == 0 && k + line <= product.columns; k += line) {
 #pragma GCC unroll 4
-      for (int i = 0; i < together; ++i) __builtin_prefetch(rows[i] + k + ahead);
+      for (int i = 0; i < together; ++i) __builtin_prefetch(ahead[i] + k * pace);
       for (int64_t done = 0; done < line; done += lanes<T>) add_terms(k + done, lanes<T>);
     }
     for (; k + lanes<T> <= product.columns; k += lanes<T>) add_terms(k, lanes<T>);
@@ -102,8 +112,9 @@ void dot_some_rows(const ThinGemm& product, int64_t first, int64_t first_vector)
     for (int v = 0; v < vectors; ++v) partial[v][turn] = fold_together<T, together, lanes<T> / 2>(totals[v]);
   }
   for (int v = 0; v < vectors; ++v) {
+    const Vector<T> by_turns = fold_together<T, turns, turns / 2>(partial[v]);
     store_some(static_cast<T*>(product.out) + (first_vector + v) * product.out_step + first,
-               fold_together<T, turns, turns / 2>(partial[v]), height);
+               transposed_lanes<together>(by_turns, std::make_integer_sequence<int, lanes<T>>()), height);
   }
 }
 
