@@ -162,9 +162,13 @@ Tensor group_norm(const Tensor& x, std::int64_t num_groups, const GroupNormOptio
   const Domain domain = row_domain(op, groups, axis_bit(2) | axis_bit(3));
   // With channels last, a group is many short runs, of which no kernel could hold enough to read whole lines.
   // A compiled step may still move the channels there.
-  const bool may_move = modes.recorder != nullptr && current_session().device().backend().prefers_channels_last(
-                                                         {}, modes.autocast ? *modes.autocast : x.dtype());
-  if (x.numel() > 0 && x.size(1) > 1 && grouped[3] > 1 && (x.strides()[1] == 1 || may_move)) {
+  const BackendDevice& backend = current_session().device().backend();
+  const bool may_move =
+      modes.recorder != nullptr && backend.prefers_channels_last({}, modes.autocast ? *modes.autocast : x.dtype());
+  // An interpreter is quicker over the channels' own rows, once there are enough to repay the small kernels between.
+  const bool has_long_channels =
+      grouped[2] > 1 && grouped[3] >= 32 && x.numel() >= 1 << 14 && backend.speeds().interprets_programs;
+  if (x.numel() > 0 && x.size(1) > 1 && grouped[3] > 1 && (x.strides()[1] == 1 || may_move || has_long_channels)) {
     const ChannelNorm norm = ChannelNorm::over_groups(groups, options.eps, domain.dtype);
     return reshaped(norm.standardized(groups, norm.statistics(groups), weight, bias), x.shape());
   }

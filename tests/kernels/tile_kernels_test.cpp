@@ -116,6 +116,31 @@ TENON_TEST(cpu_tiles, a_chain_rounds_as_its_separate_ops_do) {
   });
 }
 
+/// With a value for each row and one for each column in every place of a chain, and sums along both.
+std::vector<Tensor> centred(const Tensor& x, const Tensor& by_row, const Tensor& by_column, int axis) {
+  const Tensor scaled = (by_row - x) * by_column + by_row;
+  const Tensor deviation = scaled - scaled.sum(axis, {.keepdim = true}) - by_column;
+  return {by_column - deviation * by_row, (deviation * x).sum(axis), maximum(x, by_row) - by_row};
+}
+
+TENON_TEST(cpu_tiles, chains_take_lines_of_any_length_and_number) {
+  with_each_instruction_set([] {
+    for (const std::int64_t width : {32, 48, 67, 128, 259, 341, 1001, 1030}) {
+      for (const auto& [lines, axis] : {std::pair(2, 1), {7, 0}, {23, 1}, {150, 0}, {150, 1}}) {
+        const DType dtype = (width + lines) % 3 == 0 ? float64 : float32;
+        BOOST_TEST_INFO_SCOPE(dtype << ", " << lines << " x " << width << ", axis " << axis);
+        const Tensor x = whole_numbers({lines, width + lines % 2}, dtype).narrow(1, 0, width);
+        const Tensor by_row = whole_numbers({lines, 2}, lines == 23 ? bfloat16 : dtype).narrow(1, 1, 1);
+        const Tensor by_column = whole_numbers({width}, lines == 7 ? bfloat16 : dtype);
+        const auto expected = centred(x.to(int64), by_row.to(int64), by_column.to(int64), axis);
+        const auto step = compile([&, along = axis] { return centred(x, by_row, by_column, along); });
+        BOOST_CHECK(std::ranges::equal(step(), expected, are_identical));
+        BOOST_CHECK(std::ranges::equal(centred(x, by_row, by_column, axis), expected, are_identical));
+      }
+    }
+  });
+}
+
 TENON_TEST(cpu_tiles, an_output_is_not_written_while_its_memory_is_still_to_be_read) {
   const DeviceSession session("cpu");
   const auto step = [](const Tensor& a, const Tensor& b) {
@@ -195,6 +220,8 @@ TENON_TEST(cpu_tiles, short_innermost_loops_give_what_long_ones_do) {
     };
     const auto is_close = [](const Tensor& a, const Tensor& b) { return allclose(a, b, {.rtol = 1e-9, .atol = 1e-9}); };
     const std::vector<Tensor> expected = normalize(contiguous_format);
+    const Tensor by_rows = layer_norm(images.view({shape[0], groups, -1}), {images[0].numel() / groups});
+    BOOST_CHECK(is_close(expected[2], silu(by_rows.view(shape) * weight.view({-1, 1, 1}))));
     BOOST_CHECK(std::ranges::equal(normalize(channels_last), expected, is_close));
     BOOST_CHECK(std::ranges::equal(compile(normalize)(channels_last), expected, is_close));
   }

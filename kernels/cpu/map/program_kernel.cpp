@@ -167,10 +167,12 @@ bool has_scattered_short_rows(const LoopNest& nest) {
 Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interleaved) {
   // Later sweeps compute values again only if those of a row group would not stay in the cache that plans count on.
   constexpr int64_t most_carried_bytes = backend::Speeds{}.row_cache_bytes;
+  const Extents extents = op.kind == OpKind::Map ? Extents::Map : Extents::Rows;
+  const TileForm form = tile_form(nest, extents, op.kind == OpKind::Rows);
   for (const bool keep_elements : {true, false}) {
-    TileCode code = translated(op, nest, keep_elements, fills_tiles_by_one_row(nest));
+    TileCode code = translated(op, nest, keep_elements, form);
     if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
-    Tiling tiling(nest, code, op.kind == OpKind::Map ? Extents::Map : Extents::Rows, fold);
+    Tiling tiling(nest, code, extents, fold);
     const int64_t carried_bytes = tiling.carried_bytes * tiling.sweep_tiles;
     if (carried_bytes > (tiling.parts == 1 ? most_carried_bytes : 0)) continue;
     if (tiling.rows % fold.size != 0) break;
@@ -211,7 +213,7 @@ std::unique_ptr<BlockMap> prepare_block_map(const Op& op) {
   LoopNest nest(op);
   nest.rows = loop_over(op, op.shape.size() - 2);
   nest.columns = loop_over(op, op.shape.size() - 1);
-  TileCode code = translated(op, nest, true, false);
+  TileCode code = translated(op, nest, true, tile_form(nest, Extents::Block, false));
   Tiling tiling(nest, code, Extents::Block);
   plan_prefetches(code, nest, tiling, 1);
   return std::make_unique<TiledBlockMap>(op,

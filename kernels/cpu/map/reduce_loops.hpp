@@ -63,9 +63,7 @@ template <class T, auto fold>
 static void reduce_long_rows(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
   const std::int64_t vectors = columns / lanes<T>;
   const auto is_in_tail = lane_numbers<T>() >= static_cast<T>(lanes<T> - columns % lanes<T>);
-  const auto widened = [](Vector<T> x) {
-    return sizeof(T) == 4 ? fold(as_doubles(x, 0), as_doubles(x, lanes<double>)) : as_doubles(x, 0);
-  };
+  constexpr auto widened = folded_as_doubles<fold, Vector<T>>;
   auto* total = static_cast<double*>(totals);
   for (const T* values = static_cast<const T*>(tile); rows > 0; --rows, ++total, values += columns) {
     const auto at = [&](std::int64_t i) { return load_vector(values + i * lanes<T>); };
@@ -107,6 +105,11 @@ static void fold_pairs(T* to, const T* from, std::int64_t count) {
 template <class T, auto fold>
 static void reduce_along(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
   if (columns > 4 * lanes<T>) return reduce_long_rows<T, fold>(totals, tile, rows, columns);
+  for (const std::int64_t most = largest_tile / (columns > 0 ? columns : 1); rows > most; rows -= most) {
+    reduce_along<T, fold>(totals, tile, most, columns);
+    totals = static_cast<double*>(totals) + most;
+    tile = static_cast<const T*>(tile) + most * columns;
+  }
   alignas(64) T halved[largest_tile / 2 + lanes<T>];
   for (; columns % 2 == 0; tile = halved)
     fold_pairs<T, fold>(halved, static_cast<const T*>(tile), rows * (columns /= 2));

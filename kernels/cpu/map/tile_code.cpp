@@ -49,7 +49,7 @@ class Translator {
     }
     for (const int value : schedule_.final_code) evaluate(value, code_.finish);
     for (const std::size_t output : schedule_.row_outputs) store(output, Level::Row, code_.finish);
-    form_chains(code_);
+    form_chains(code_, nest_);
     find_carried();
     assign_slots();
   }
@@ -146,7 +146,7 @@ class Translator {
       unsigned single = 0;
       for (std::size_t i = 0; i < values.size() && level != Level::Uniform; ++i) {
         const Level from = schedule_.levels[values[i]];
-        single |= from == Level::Uniform || (from < level && code_.has_one_row) ? 1U << i : 0;
+        single |= from == Level::Uniform || (from < level && code_.form.has_one_row) ? 1U << i : 0;
       }
       step.map = single != 0 ? code_.loops->map_with_singles(source.opcode, argument, single) : nullptr;
       step.opcode = source.opcode;
@@ -198,6 +198,7 @@ class Translator {
       tiles.body.push_back({.kind = Kind::Reduce,
                             .target = totals,
                             .args = {terms, -1, -1},
+                            .opcode = source.opcode,
                             .reduce = code_.loops->reduce(source.opcode, source.type, nest_.rows_adjacent)});
       if (wide == source.type) continue;
       own_[value] = new_register(Level::Row, float32, true);
@@ -311,8 +312,8 @@ class Translator {
 
 }  // namespace
 
-TileCode::TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool one_row)
-    : loops(&vector_loops()), has_one_row(one_row) {
+TileCode::TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, TileForm tile_form)
+    : loops(&vector_loops()), form(tile_form) {
   Translator(*this, op, nest, schedule).run();
 }
 

@@ -21,6 +21,16 @@ struct Prefetch {
 
 inline constexpr std::size_t most_paced_prefetches = 16;
 
+/// A tile's lines are its rows, or its columns if the rows are adjacent. A chain needs no copies of what they repeat.
+enum class LoadedPart : std::uint8_t { All, FirstLine, FirstOfEachLine };
+
+/// What a translation may count on in each tile.
+struct TileForm {
+  bool has_one_row = false;    ///< A row's values serve as numbers, and are not spread.
+  bool goes_by_lines = false;  ///< Lines are long enough for chains to take them one by one, and there are no planes.
+  bool has_long_rows = false;  ///< Chains add them up faster than a loop of their own.
+};
+
 /// One call of a vector loop over a tile. Registers point at tiles: their own slot's, or an operand's memory.
 struct TileStep {
   enum class Kind : std::uint8_t {
@@ -43,7 +53,9 @@ struct TileStep {
   Level from = Level::Row;  ///< Of what a spread repeats, or of a take's indices.
   bool in_place = false;    ///< May use the operand's memory as the tile, where that is dense.
   bool is_kept = false;     ///< A load or spread whose tile often serves the next one too, and so lasts for its sweep.
-  bool takes_planes = false;  ///< Its indices do not change along the innermost loop of the rows.
+  bool takes_planes = false;   ///< Its indices do not change along the innermost loop of the rows.
+  bool goes_by_lines = false;  ///< A chain that tells a tile's lines apart.
+  LoadedPart part = LoadedPart::All;
   int target = -1;
   std::array<int, 3> args{-1, -1, -1};
   int operand = -1;
@@ -89,10 +101,10 @@ inline bool has_many_tiles(const LoopNest& nest) { return nest.columns.count() >
 /// A schedule as calls of vector loops, with registers sharing slots so that the tiles stay in L1.
 struct TileCode {
   /// For `translated`, whose key must hold all that this and the schedule ask of `op` and `nest`.
-  TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, bool one_row);
+  TileCode(const Op& op, const LoopNest& nest, const Schedule& schedule, TileForm tile_form);
 
   const VectorLoops* loops;
-  bool has_one_row;             ///< In each tile, so that a row's values serve as numbers and are not spread.
+  TileForm form;
   std::vector<TileStep> setup;  ///< Uniform values: computed on one element, then spread once for all tiles.
   std::vector<TileSweep> sweeps;
   std::vector<TileStep> finish;

@@ -128,7 +128,12 @@ TileWorker::Patches TileWorker::patches_of_planes(Level level, int operand) cons
 inline TileWorker::Patches TileWorker::patches(Level level, const TileStep& step) const {
   const int64_t row_step = row_steps_[step.operand];
   if (planes_ > 1) return patches_of_planes(level, step.operand);
-  if (level == Level::Element) return {joined(lines_of_tile(row_step, column_steps_[step.operand]))};
+  if (level == Level::Element) {
+    const Patch lines = lines_of_tile(row_step, column_steps_[step.operand]);
+    if (step.part == LoadedPart::All) return {joined(lines)};
+    const bool is_line = step.part == LoadedPart::FirstLine;
+    return {{1, 0, is_line ? lines.inner : lines.outer, is_line ? lines.inner_stride : lines.outer_stride}};
+  }
   if (level == Level::Row && has_axis(tiling_.fold.shared_operands, step.operand)) {
     return {{rows_ / tiling_.fold.size, row_step, tiling_.fold.size, 0}};
   }
@@ -352,7 +357,9 @@ inline const char* TileWorker::first_line(const Prefetch& run) const {
 inline void TileWorker::run_chain(const TileStep& step, int64_t count) {
   std::array<const char*, most_paced_prefetches> ahead;
   std::ranges::transform(step.paced, ahead.begin(), [&](const Prefetch& run) { return first_line(run); });
-  step.chain({step.links.data(), step.links.data() + step.links.size(), &at(0), ahead.data()}, count);
+  const Patch lines = step.goes_by_lines ? lines_of_tile(0, 0) : Patch{1, 0, count, 0};
+  step.chain({step.links.data(), step.links.data() + step.links.size(), &at(0), ahead.data()}, lines.outer,
+             lines.inner);
 }
 
 void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {

@@ -11,6 +11,7 @@ namespace {
 using std::int64_t;
 
 constexpr int64_t largest_deep_tile = 4096;
+constexpr int64_t largest_tile_of_lines = 4096;
 constexpr int64_t line_elements = 16;
 constexpr int64_t cached_bytes = 24 << 10;
 // Parts of a row have a fixed size, so that a sum does not depend on the number of threads.
@@ -22,18 +23,33 @@ constexpr int64_t smallest_plane = 32;
 /// A vector that straddles two cache lines costs double. Only the longest programs have no room for the padding.
 int64_t slot_alignment(const TileCode& code) { return code.slot_bytes.size() <= 256 ? 64 : 16; }
 
+/// For each element, or for each row.
+int64_t bytes_at(const TileCode& code, Level level) {
+  int64_t bytes = 0;
+  for (std::size_t slot = 0; slot < code.slot_bytes.size(); ++slot)
+    bytes += code.slot_levels[slot] == level ? code.slot_bytes[slot] : 0;
+  return bytes;
+}
+
+int64_t room_for_tiles(const TileCode& code) {
+  return tile_scratch_bytes - 8 * std::ssize(code.slot_of) - slot_alignment(code) * (std::ssize(code.slot_bytes) + 4);
+}
+
 /// The most elements in a tile of this code.
 int64_t tile_capacity(const TileCode& code, int64_t largest) {
-  int64_t hot = 1;
-  int64_t all = 1;
-  for (std::size_t slot = 0; slot < code.slot_bytes.size(); ++slot) {
-    if (code.slot_levels[slot] == Level::Element) hot += code.slot_bytes[slot];
-    if (code.slot_levels[slot] != Level::Uniform) all += code.slot_bytes[slot];
-  }
-  const int64_t room =
-      tile_scratch_bytes - 8 * std::ssize(code.slot_of) - slot_alignment(code) * (std::ssize(code.slot_bytes) + 4);
-  const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 512), room / all});
+  const int64_t hot = bytes_at(code, Level::Element) + 1;
+  const int64_t all = hot + (code.form.has_one_row ? 0 : bytes_at(code, Level::Row));
+  const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 512), room_for_tiles(code) / all});
   return capacity >= 64 ? capacity / 64 * 64 : capacity;
+}
+
+/// The most lines of this length in a tile that goes by lines. What is done once for a tile, or for all its rows, costs
+/// more than a tile that outgrows L1.
+int64_t most_lines(const TileCode& code, bool rows_adjacent, int64_t length) {
+  const int64_t for_rows = bytes_at(code, Level::Row);
+  const int64_t for_line = length * bytes_at(code, Level::Element) + (rows_adjacent ? 0 : for_rows) + 1;
+  const int64_t room = room_for_tiles(code) - (rows_adjacent ? length * for_rows : 0);
+  return std::min(largest_tile_of_lines / length, room / for_line);
 }
 
 /// AMD's processors measure fastest with long reads, and Intel's with long writes.
@@ -77,8 +93,17 @@ RowFold fold_short_loop(LoopNest& nest) {
   return fold;
 }
 
-bool fills_tiles_by_one_row(const LoopNest& nest) {
-  return !nest.rows_adjacent && nest.columns.sizes.back() > largest_tile / 2 && !has_crossed_operand(nest);
+TileForm tile_form(const LoopNest& nest, Extents extents, bool has_row_work) {
+  const int64_t height = nest.rows.sizes.back();
+  const int64_t width = nest.columns.sizes.back();
+  const int64_t line = nest.rows_adjacent ? height : width;
+  const bool is_plain = !nest.rows_adjacent && !has_crossed_operand(nest);
+  const bool has_one_row =
+      is_plain && extents != Extents::Block && width > (has_row_work && height > 1 ? largest_tile : largest_tile / 2);
+  const bool needs_planes = nest.rows.sizes.size() > 1 && height * width <= largest_tile / 2;
+  const bool fills_vectors = line >= (line % line_elements == 0 ? 2 : 4) * line_elements;
+  const bool goes_by_lines = !has_one_row && !needs_planes && fills_vectors && std::min(height, width) > 1;
+  return {has_one_row, goes_by_lines, is_plain && width >= 16 * line_elements && (has_one_row || goes_by_lines)};
 }
 
 int64_t lengthen_rows(LoopNest& nest) {
@@ -113,13 +138,25 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   } else {
     columns = std::min(width, capacity / std::min(height, depth));
     if (is_deep && columns < width && columns > line_elements) columns -= columns % line_elements;
-    rows = code.has_one_row ? 1 : std::min(height, capacity / columns);
+    rows = code.form.has_one_row ? 1 : std::min(height, capacity / columns);
+  }
+  const int64_t small_tile = rows * columns;
+  if (code.form.goes_by_lines && !is_crossed && extents == Extents::Rows) {
+    const auto lines = [&](int64_t length) {
+      const int64_t most = most_lines(code, nest.rows_adjacent, length);
+      return most > 4 ? most / 4 * 4 : most;
+    };
+    if (nest.rows_adjacent && rows == height && !rereads) columns = std::clamp(lines(rows), columns, width);
+    if (!nest.rows_adjacent && width <= largest_tile && lines(width) >= rows) {
+      columns = width;
+      rows = std::min(lines(width), height);
+    }
   }
   row_tiles = ceil_div(height, rows);
   column_tiles = ceil_div(width, columns);
   row_groups = nest.rows.count() / height * row_tiles;
-  if (const Shape& loops = nest.rows.sizes;
-      loops.size() > 1 && rows == height && fold.size == 1 && !is_deep && !code.has_one_row) {
+  if (const Shape& loops = nest.rows.sizes; loops.size() > 1 && rows == height && fold.size == 1 && !is_deep &&
+                                            !code.form.has_one_row && !code.form.goes_by_lines) {
     planes = std::min(loops[loops.size() - 2], capacity / (rows * columns));
     if (planes > 1) {
       rows *= planes;
@@ -132,7 +169,7 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   constexpr int64_t plenty = 64;
   // Parts lose what one sweep leaves in cache for the next, which is worth it sooner when the groups are few.
   if (row_groups < plenty && (!rereads || rows * nest.columns.count() >= row_groups << 17U)) {
-    parts = std::clamp<int64_t>(sweep_tiles / tiles_in_part, 1, 4 * plenty / row_groups);
+    parts = std::clamp<int64_t>(sweep_tiles * rows * columns / small_tile / tiles_in_part, 1, 4 * plenty / row_groups);
   }
 
   std::size_t used = round_up(code.slot_of.size() * sizeof(void*), 64);

@@ -20,8 +20,6 @@ struct RowFold {
 /// Changes `nest` to fold, if that lets vectors run along memory. Else the size is 1, and `nest` is of no more use.
 RowFold fold_short_loop(LoopNest& nest);
 
-bool fills_tiles_by_one_row(const LoopNest& nest);
-
 /// If the innermost loop of the rows cannot fill a tile, exchanges it with a longer one. Gives its size, or else 1.
 std::int64_t lengthen_rows(LoopNest& nest);
 
@@ -31,6 +29,9 @@ enum class Extents : std::uint8_t {
   Block,  ///< Some rectangle of a map's points.
   Rows,   ///< All its rows, which it reduces.
 };
+
+/// `has_row_work` if each row has values of its own to compute, which takes as long for one row as for many.
+TileForm tile_form(const LoopNest& nest, Extents extents, bool has_row_work);
 
 /// How the loops are cut into tiles, and the tiles into items that threads share.
 struct Tiling {

@@ -11,12 +11,13 @@ namespace tenon::detail::cpu {
 namespace {
 
 /// All that a translation depends on, but the sizes of tables.
-std::string key_of(const Op& op, const LoopNest& nest, bool keep_elements, bool one_row) {
+std::string key_of(const Op& op, const LoopNest& nest, bool keep_elements, TileForm form) {
   std::string key;
   key.reserve(32 + 24 * op.program->code.size() + 16 * argument_count(op));
   const auto add = [&](auto... facts) { (key.append(reinterpret_cast<const char*>(&facts), sizeof facts), ...); };
   add(Word::of(&vector_loops()).integer, op.program->code.size(), op.inputs.size(),
-      std::array{keep_elements, one_row, nest.rows_adjacent, has_many_tiles(nest), nest.rows.count() == 1});
+      std::array{keep_elements, form.has_one_row, form.goes_by_lines, form.has_long_rows, nest.rows_adjacent,
+                 has_many_tiles(nest), nest.rows.count() == 1});
   for (const auto& [opcode, type, args, immediate] : op.program->code) add(opcode, type, args, immediate.integer);
   for (const int output : op.program->outputs) add(output);
   for (std::size_t i = 0; i < argument_count(op); ++i) {
@@ -36,16 +37,16 @@ void set_tables(std::vector<TileStep>& steps, const Op& op) {
 
 }  // namespace
 
-TileCode translated(const Op& op, const LoopNest& nest, bool keep_elements, bool one_row) {
+TileCode translated(const Op& op, const LoopNest& nest, bool keep_elements, TileForm form) {
   constexpr std::size_t most_kept = 1024;
   static std::mutex& mutex = new_fork_safe_mutex();
   static auto& kept = *new std::unordered_map<std::string, TileCode>;  // Ops may run in static destructors.
-  std::string key = key_of(op, nest, keep_elements, one_row);
+  std::string key = key_of(op, nest, keep_elements, form);
   std::unique_lock lock(mutex);
   auto known = kept.find(key);
   if (known == kept.end()) {
     if (kept.size() == most_kept) kept.clear();
-    known = kept.try_emplace(std::move(key), op, nest, Schedule(op, nest, keep_elements), one_row).first;
+    known = kept.try_emplace(std::move(key), op, nest, Schedule(op, nest, keep_elements), form).first;
   }
   TileCode code = known->second;
   lock.unlock();

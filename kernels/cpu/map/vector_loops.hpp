@@ -8,7 +8,7 @@
 
 namespace tenon::detail::cpu {
 
-/// In elements, except for transposing maps.
+/// In elements, except for transposing maps and for tiles that go by lines.
 inline constexpr std::int64_t largest_tile = 1024;
 
 /// A rectangle of strided memory. In a tile it is packed densely, with `inner` running fastest.
@@ -43,8 +43,10 @@ using MomentsLoop = void (*)(double* sums, double* squares, const float* tile, c
 /// next, so a chain rounds as its separate loops do.
 struct Link {
   enum class Action : std::uint8_t {
-    Take,   ///< Starts again from the tile.
+    Take,  ///< Starts again from the tile.
+    TakeNumber,
     Keep,   ///< Writes the tile.
+    Sum,    ///< Adds each line to its total, which is a double.
     Fetch,  ///< Starts to load its share of some cache lines.
     Negate,
     Root,
@@ -64,8 +66,10 @@ struct Link {
   };
 
   Action action;
-  int held = -1;  ///< The register of the tile or the number, or the place in `ahead` of the first line to fetch.
-  int pace = 0;   ///< The lines to fetch for each `1 << pace_bits` elements.
+  int held = -1;  ///< The register of the tile, number or totals, or the place in `ahead` of what to fetch.
+  int pace = 0;   ///< The cache lines to fetch for each `1 << pace_bits` elements.
+  /// For a tile, that it has only one line, which serves all. For a number, that each line has its own.
+  bool is_by_lines = false;
 };
 inline constexpr int pace_bits = 16;
 
@@ -75,7 +79,7 @@ struct ChainCall {
   void* const* registers;
   const char* const* ahead;
 };
-using ChainLoop = void (*)(const ChainCall& chain, std::int64_t count);
+using ChainLoop = void (*)(const ChainCall& chain, std::int64_t lines, std::int64_t width);
 
 /// Finds the loops of one instruction set.
 struct VectorLoops {

@@ -161,6 +161,13 @@ static inline Vector<double> as_doubles(Vector<float> values, int first) {
 }
 static inline Vector<double> as_doubles(Vector<double> values, int /*first*/) { return values; }
 
+/// Both halves of floats, folded into one vector of doubles.
+template <auto fold, class V>
+static inline Vector<double> folded_as_doubles(V values) {
+  return sizeof(values[0]) == 4 ? fold(as_doubles(values, 0), as_doubles(values, lanes<double>))
+                                : as_doubles(values, 0);
+}
+
 static inline Vector<double> load_as_doubles(const float* from) {
 #if defined(__AVX512F__)
   return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
