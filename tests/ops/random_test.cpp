@@ -57,6 +57,17 @@ TENON_BACKEND_TEST(draws, do_not_depend_on_layout_or_threads) {
   check_close(draw(empty({400, 300}).t(), 4), draw(empty({300, 400}), 1), exact);
 }
 
+TENON_BACKEND_TEST(draws, like_a_tensor_keep_its_layout) {
+  const Tensor images = empty({2, 3, 4, 5}).to(channels_last);
+  for (const auto like : std::array<Tensor (*)(const Tensor&, const TensorOptions&), 2>{rand_like, randn_like}) {
+    manual_seed(3);
+    const Tensor noise = like(images, {});
+    BOOST_CHECK_EQUAL(noise.strides(), images.strides());
+    manual_seed(3);
+    check_close(noise, like(images.contiguous(), {}), exact);
+  }
+}
+
 TENON_BACKEND_TEST(draws, uniform) {
   for (const DType dtype : floating_dtypes) {
     const Tensor x = rand({draws}, {dtype}).to(float64);
