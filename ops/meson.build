@@ -1,5 +1,6 @@
 core_sources += files(
   'activations.cpp',
+  'adaptive_pooling.cpp',
   'arithmetic.cpp',
   'attention.cpp',
   'batch_norm.cpp',
@@ -26,6 +27,7 @@ core_sources += files(
   'gradcheck.cpp',
   'grid_sample.cpp',
   'images.cpp',
+  'interpolation.cpp',
   'kernel_op.cpp',
   'layers.cpp',
   'layouts.cpp',
@@ -51,7 +53,7 @@ core_sources += files(
   'recurrence.cpp',
   'recurrent_cells.cpp',
   'reductions.cpp',
-  'resampling.cpp',
+  'resizing.cpp',
   'scans.cpp',
   'scatter_reduce.cpp',
   'searching.cpp',
