@@ -69,7 +69,8 @@ class CufftCall final : public LibraryCall {
     }
     const std::scoped_lock lock(mutex_);
     TENON_CUFFT(cufftSetStream, plan_, stream);
-    if (work_.position < workspace_bytes_) TENON_CUFFT(cufftSetWorkArea, plan_, addresses.value_of(work_).pointer());
+    if (std::cmp_less(work_.shift, workspace_bytes_))
+      TENON_CUFFT(cufftSetWorkArea, plan_, addresses.value_of(work_).pointer());
     TENON_CUFFT(cufftXtExec, plan_, std::bit_cast<void*>(input), addresses.value_of(slots_[1]).pointer(), direction_);
   }
 

@@ -7,9 +7,9 @@ namespace tenon::detail::cuda {
 using backend::Word;
 
 Word Addresses::value_of(Slot slot) const {
-  if (slot.kind == Slot::Kind::Argument) return {arguments[slot.position].integer + slot.shift};
+  if (slot.kind == Slot::Kind::Argument) return {arguments[slot.argument].integer + slot.shift};
   if (slot.kind == Slot::Kind::IndexErrors) return Word::of(index_errors);
-  return {Word::of(workspace).integer + static_cast<std::int64_t>(slot.position) + slot.shift};
+  return {Word::of(workspace).integer + slot.shift};
 }
 
 LoadedCall::Parameter LoadedCall::parameter(const Addresses& addresses) const {

@@ -4,6 +4,7 @@
 
 #include "compiler/layout_solver.hpp"
 #include "kernels/cpu/thread_pool.hpp"
+#include "kernels/ir/loop_nest.hpp"
 
 #include <algorithm>
 
@@ -60,7 +61,7 @@ void take_layouts(Step& step, const LayoutSolver& solver, VaryingSteps::Steps& f
         const Access& now = solver.layout(form);
         note_sizes(have_same_sizes(operand, now));
         if (!step.is_group() && operand.source != Source::Scalar && operand.offset != now.offset) {
-          const auto unit = static_cast<std::int64_t>(operand.is_memory() ? element_size(operand.dtype) : 1);
+          const std::int64_t unit = argument_step(operand.source, operand.dtype);
           family.shifts.push_back({argument, (now.offset - operand.offset) * unit});
         }
         copy_layout(now, operand);

@@ -166,7 +166,7 @@ class ChainKernel final : public Kernel {
     Op op = member.op;
     if (member.role != ChainRole::ProductSum) op.shape[0] = rows;
     for (std::size_t i = 0; i < argument_count(op); ++i) {
-      Operand& operand = i < op.inputs.size() ? op.inputs[i] : op.outputs[i - op.inputs.size()];
+      Operand& operand = operand_at(op, i);
       if (operand.source == Source::Link) operand.source = Source::Memory;
       const bool is_factor = i < 2 && traits_of(op.kind).family == backend::OpFamily::Matmul;
       if (!is_factor) {

@@ -22,8 +22,7 @@ inline void run(const Prepared& prepared, const Word* arguments, void* workspace
 /// The launch argument of an operand, so many elements further on.
 inline Word advanced(Word argument, const Operand& operand, std::int64_t elements) {
   if (operand.source == Source::Scalar) return argument;
-  const auto unit = static_cast<std::int64_t>(operand.source == Source::Position ? 1 : element_size(operand.dtype));
-  return {argument.integer + elements * unit};
+  return {argument.integer + elements * argument_step(operand.source, operand.dtype)};
 }
 
 /// The most operands that a program may have.

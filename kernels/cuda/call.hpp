@@ -20,8 +20,8 @@ struct Slot {
   enum class Kind : std::uint8_t { Argument, Workspace, IndexErrors };
 
   Kind kind = Kind::Argument;
-  std::size_t position = 0;  ///< The argument's number, or a byte offset into the workspace.
-  std::int64_t shift = 0;    ///< Is added to the word.
+  std::size_t argument = 0;
+  std::int64_t shift = 0;  ///< Is added to that argument, or to the workspace's address.
 };
 
 inline constexpr Slot index_errors{Slot::Kind::IndexErrors};

@@ -46,10 +46,6 @@ struct WindowsOver {
 
 Operand float_matrix(int64_t rows, int64_t columns) { return {Source::Memory, float32, {rows, columns}, {columns, 1}}; }
 
-Operand& own_operand(Op& op, std::size_t position) {
-  return position < op.inputs.size() ? op.inputs[position] : op.outputs[position - op.inputs.size()];
-}
-
 /// What becomes of a convolution's result, as a map over its shape.
 Op epilogue_of(const Op& op) {
   if (op.kind != without_epilogue(op.kind)) return epilogue_part(op);
@@ -75,7 +71,7 @@ void add_windows_times_filters(Recipe& recipe, const WindowsOver& windows, Slot 
   by_window.shape = pixels.sizes;
   by_window.shape.push_back(filters);
   for (std::size_t i = 0; i < strides.size(); ++i) {
-    Operand& operand = own_operand(by_window, i);
+    Operand& operand = operand_at(by_window, i);
     operand.shape = by_window.shape;
     operand.strides = pixels.strides[i];
     operand.strides.push_back(strides[i][1]);
@@ -110,8 +106,8 @@ void add_phase(Recipe& recipe, const Op& op, Slots slots, const Phase& down, con
   epilogue.shape = {op.shape[0], op.shape[1], down.pixels, along.pixels};
   std::vector own_slots(slots.begin() + 1, slots.end());
   for (std::size_t i = 0; i < argument_count(epilogue); ++i) {
-    Operand& operand = own_operand(epilogue, i);
-    const auto unit = static_cast<int64_t>(operand.source == Source::Memory ? element_size(operand.dtype) : 1);
+    Operand& operand = operand_at(epilogue, i);
+    const int64_t unit = argument_step(operand.source, operand.dtype);
     own_slots[i].shift += (down.first_pixel * operand.strides[2] + along.first_pixel * operand.strides[3]) * unit;
     operand.shape = epilogue.shape;
     operand.strides[2] *= op.window.down.stride;

@@ -11,7 +11,7 @@ namespace tenon::detail::cuda {
 
 Recipe::Recipe(const Op& op, const CardLimits& limits) : card(limits) {
   std::vector<Slot> slots(argument_count(op));
-  for (std::size_t i = 0; i < slots.size(); ++i) slots[i].position = i;
+  for (std::size_t i = 0; i < slots.size(); ++i) slots[i].argument = i;
   switch (op.kind) {
     case OpKind::Map:
     case OpKind::Reduce:
@@ -54,7 +54,7 @@ Recipe::Recipe(const Op& op, const CardLimits& limits) : card(limits) {
 }
 
 Slot Recipe::reserve(std::int64_t bytes) {
-  const Slot slot{Slot::Kind::Workspace, workspace_bytes};
+  const Slot slot{.kind = Slot::Kind::Workspace, .shift = static_cast<std::int64_t>(workspace_bytes)};
   workspace_bytes += round_up(bytes, 64);
   return slot;
 }

@@ -70,7 +70,7 @@ bool add_unrolled_rows(Recipe& recipe, const Op& op, Slots slots) {
   for (std::size_t i = 0; i < slots.size(); ++i) {
     Operand operand = operand_at(op, i);
     operand.shape = map.shape;
-    const auto unit = static_cast<int64_t>(operand.source == Source::Memory ? element_size(operand.dtype) : 1);
+    const int64_t unit = argument_step(operand.source, operand.dtype);
     copies.push_back(columns.moves(i) ? columns.count() : 1);
     for (int64_t column = 0; column < copies.back(); ++column) {
       (i < op.inputs.size() ? map.inputs : map.outputs).push_back(operand);

@@ -41,8 +41,14 @@ struct LoopNest {
 };
 
 /// Operand number `position`, counting inputs, then outputs.
-inline const Operand& operand_at(const Op& op, std::size_t position) {
+template <class AnyOp>
+auto& operand_at(AnyOp& op, std::size_t position) {
   return position < op.inputs.size() ? op.inputs[position] : op.outputs[position - op.inputs.size()];
+}
+
+/// What an operand's argument grows by from one element to the next: an address by bytes, and a position by 1.
+inline std::int64_t argument_step(Source source, DType dtype) noexcept {
+  return source == Source::Position ? 1 : static_cast<std::int64_t>(element_size(dtype));
 }
 
 /// Whether an output of a `RowsAndColumnSums` is one of the sums.
