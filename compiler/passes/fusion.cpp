@@ -258,6 +258,18 @@ void drop_outputs(Step& step, const std::function<bool(const Access&)>& is_dead)
   install(step, builder, values);
 }
 
+void drop_term(Step& step, int buffer) {
+  ProgramBuilder builder;
+  std::vector<int> inputs;
+  inputs.reserve(step.inputs.size());
+  for (const Access& input : step.inputs) {
+    const DType type = backend::register_type(input.dtype);
+    // Unlike 0, this leaves the sign of a zero as it is.
+    inputs.push_back(input.buffer == buffer ? builder.constant(-0.0, type) : builder.input(inputs.size(), type));
+  }
+  install(step, builder, builder.splice(*step.program, inputs));
+}
+
 bool fits_one_kernel(const Step& step) {
   constexpr std::size_t max_operands = 24;
   constexpr std::size_t max_instructions = 256;

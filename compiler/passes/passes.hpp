@@ -39,6 +39,8 @@ bool is_sum_for_chain(const Step& product);
 void recompute_saved_maps(Graph& graph);
 /// Lets a large map on a device also take the sums, along any axis, of what it writes.
 void fold_reductions_into_maps(Graph& graph);
+/// Joins products that share a factor, and products that are added up. Not in a plan that takes other sizes too.
+void join_products(Graph& graph);
 /// Lets a large program over rows also take the sums down the columns of what it reads or writes.
 void fold_column_sums_into_rows(Graph& graph);
 /// Drops a large output of a program where its readers can compute it in less time than it takes to store and load.

@@ -20,6 +20,9 @@ StepDag::StepDag(Graph& graph) : graph_(graph), users_(graph.buffers.size(), &me
     growths_.push_back((step > 0 ? growths_.back() : 0) +
                        (graph.has_large_temporary(graph.steps[step].outputs) ? 1 : 0));
   }
+  for (std::size_t buffer = 0; buffer < users_.size(); ++buffer) {
+    if (graph.buffers[buffer].is_temporary && !users_[buffer].empty()) temporary_bytes_ += graph.buffers[buffer].bytes;
+  }
 }
 
 std::vector<int> StepDag::predecessors(int step) const {

@@ -29,6 +29,8 @@ class StepDag {
   /// Whether only these two steps can see it.
   bool is_private(const Access& access, int a, int b) const;
 
+  /// Of all temporaries that the steps used at first, whenever they live.
+  std::size_t temporary_bytes() const noexcept { return temporary_bytes_; }
   /// Whether none of the steps after `first` and up to `last`, as they were found, takes much memory. What waits for
   /// that long then holds memory that nobody wants.
   bool memory_stays_level(int first, int last) const { return growths_[first] == growths_[last]; }
@@ -38,6 +40,8 @@ class StepDag {
   void join(int gone, int kept, Step joint);
   /// A `join` whose cost does not grow with the batch. For `memory_stays_level`, the batch then counts as `step`.
   void add_to_batch(int batch, int step);
+  /// For buffers that become one, in which no two accesses meet that did not before.
+  void merge_users(int gone, int kept) { users_[kept].merge(users_[gone]); }
   void finish();
 
  private:
@@ -60,6 +64,7 @@ class StepDag {
   std::vector<Node> nodes_;
   std::pmr::vector<Steps> users_;
   std::vector<int> growths_;  ///< How many steps up to each write a large temporary.
+  std::size_t temporary_bytes_ = 0;
 };
 
 }  // namespace tenon::detail

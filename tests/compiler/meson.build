@@ -3,6 +3,7 @@ test_sources += files(
   'equivalence_test.cpp',
   'fused_steps.cpp',
   'host_state_test.cpp',
+  'joint_products_test.cpp',
   'large_steps_test.cpp',
   'layouts_test.cpp',
   'passes_test.cpp',
