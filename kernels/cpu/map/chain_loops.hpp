@@ -117,7 +117,10 @@ static void run_chain(const ChainCall& chain, std::int64_t lines, std::int64_t w
   constexpr int vectors = vector_registers / 2;
   const std::int64_t wide = width - width % (vectors * lanes<T>);
   const std::int64_t narrow = width - width % (4 * lanes<T>);
-  if (wide > 0) follow_in_blocks<T, 1, vectors>(chain, {}, wide, lines, width);
+  // The commonest case, in which all that tells lines apart folds away.
+  for (std::int64_t column = 0; lines == 1 && column < wide; column += vectors * lanes<T>)
+    follow_links<T, 1, vectors>(chain, {0, column, column}, width);
+  if (lines > 1 && wide > 0) follow_in_blocks<T, 1, vectors>(chain, {}, wide, lines, width);
   if (narrow > wide) follow_in_blocks<T, vectors / 4, 4>(chain, {0, wide, lines * wide}, narrow, lines, width);
   if (width > narrow) follow_in_blocks<T, vectors, 1>(chain, {0, narrow, lines * narrow}, width, lines, width);
 }

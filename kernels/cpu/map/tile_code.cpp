@@ -68,6 +68,8 @@ class Translator {
     return static_cast<int>(registers_.size()) - 1;
   }
 
+  bool has_whole_rows() const { return code_.form.goes_by_lines && !nest_.rows_adjacent; }
+
   /// Such as a weight for each column.
   bool repeats_between_tiles(int operand) const {
     if (nest_.columns.strides[operand].back() == 0) return has_many_tiles(nest_);
@@ -95,7 +97,7 @@ class Translator {
       (from == Level::Uniform ? code_.setup : steps)
           .push_back({.kind = Kind::Spread,
                       .from = from,
-                      .is_kept = from == Level::Row && has_many_tiles(nest_),
+                      .is_kept = from == Level::Row && has_many_tiles(nest_) && !has_whole_rows(),
                       .target = spread_[value],
                       .args = {own_[value], -1, -1},
                       .copy = code_.loops->load(type == bool_ ? float32 : type)});

@@ -3,7 +3,9 @@
 #include "kernels/cpu/map/tiling.hpp"
 
 #include <algorithm>
+#include <gsl/assert>
 #include <numeric>
+#include <utility>
 
 namespace tenon::detail::cpu {
 namespace {
@@ -35,21 +37,29 @@ int64_t room_for_tiles(const TileCode& code) {
   return tile_scratch_bytes - 8 * std::ssize(code.slot_of) - slot_alignment(code) * (std::ssize(code.slot_bytes) + 4);
 }
 
-/// The most elements in a tile of this code.
-int64_t tile_capacity(const TileCode& code, int64_t largest) {
+/// The most elements in a tile of this code. `has_whole_lines` if each row fills a cache line or more.
+int64_t tile_capacity(const TileCode& code, bool has_whole_lines, int64_t largest) {
   const int64_t hot = bytes_at(code, Level::Element) + 1;
-  const int64_t all = hot + (code.form.has_one_row ? 0 : bytes_at(code, Level::Row));
+  const int64_t for_rows = bytes_at(code, Level::Row);
+  const bool has_few_rows = has_whole_lines && 4 * line_elements * (hot + for_rows) <= room_for_tiles(code);
+  const int64_t all = hot + (has_few_rows ? ceil_div(for_rows, line_elements) : for_rows);
   const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 512), room_for_tiles(code) / all});
   return capacity >= 64 ? capacity / 64 * 64 : capacity;
 }
 
-/// The most lines of this length in a tile that goes by lines. What is done once for a tile, or for all its rows, costs
-/// more than a tile that outgrows L1.
-int64_t most_lines(const TileCode& code, bool rows_adjacent, int64_t length) {
+/// For a tile that goes by lines of this length. More lines share the steps for its rows, or the widening of its
+/// totals, but they outgrow L1, and their prefetches come in bursts.
+int64_t lines_wanted(const TileCode& code, bool rows_adjacent, int64_t length, int64_t present) {
+  int64_t row_steps = std::ssize(code.finish);
+  for (const TileSweep& sweep : code.sweeps) row_steps += std::ssize(sweep.before);
   const int64_t for_rows = bytes_at(code, Level::Row);
   const int64_t for_line = length * bytes_at(code, Level::Element) + (rows_adjacent ? 0 : for_rows) + 1;
   const int64_t room = room_for_tiles(code) - (rows_adjacent ? length * for_rows : 0);
-  return std::min(largest_tile_of_lines / length, room / for_line);
+  // A chain takes a line's last few vectors from 16 lines at once.
+  const bool has_short_tail = length < 16 * line_elements && length % (4 * line_elements) != 0;
+  const int64_t wanted = std::max({present, rows_adjacent ? 4 : row_steps / 2, int64_t{has_short_tail ? 16 : 1}});
+  const int64_t lines = std::min({wanted, largest_tile_of_lines / length, room / for_line});
+  return lines > 4 ? lines / 4 * 4 : std::max<int64_t>(lines, 1);
 }
 
 /// AMD's processors measure fastest with long reads, and Intel's with long writes.
@@ -123,7 +133,8 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   // Past the caches a transposing map waits for memory, and larger tiles give it longer runs.
   const bool is_deep = extents == Extents::Map && is_crossed && nest.rows.sizes.back() > largest_tile / line_elements &&
                        nest.rows.count() * nest.columns.count() > 1 << 20;
-  const int64_t capacity = tile_capacity(code, is_deep ? largest_deep_tile : largest_tile);
+  const bool has_whole_lines = (code.form.has_one_row || code.form.goes_by_lines) && !nest.rows_adjacent && !is_crossed;
+  const int64_t capacity = tile_capacity(code, has_whole_lines, is_deep ? largest_deep_tile : largest_tile);
   const int64_t height = nest.rows.sizes.back();
   const int64_t width = std::max<int64_t>(nest.columns.sizes.back(), 1);
   const int64_t depth =
@@ -141,16 +152,10 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
     rows = code.form.has_one_row ? 1 : std::min(height, capacity / columns);
   }
   const int64_t small_tile = rows * columns;
-  if (code.form.goes_by_lines && !is_crossed && extents == Extents::Rows) {
-    const auto lines = [&](int64_t length) {
-      const int64_t most = most_lines(code, nest.rows_adjacent, length);
-      return most > 4 ? most / 4 * 4 : most;
-    };
-    if (nest.rows_adjacent && rows == height && !rereads) columns = std::clamp(lines(rows), columns, width);
-    if (!nest.rows_adjacent && width <= largest_tile && lines(width) >= rows) {
-      columns = width;
-      rows = std::min(lines(width), height);
-    }
+  if (code.form.goes_by_lines && !is_crossed && extents != Extents::Block) {
+    if (!nest.rows_adjacent && columns == width) rows = std::min(lines_wanted(code, false, width, rows), height);
+    if (nest.rows_adjacent && rows == height && !rereads)
+      columns = std::min(lines_wanted(code, true, height, columns), width);
   }
   row_tiles = ceil_div(height, rows);
   column_tiles = ceil_div(width, columns);
@@ -180,6 +185,7 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
     slot_offsets.push_back(used);
     used += round_up(count * code.slot_bytes[slot], slot_alignment(code));
   }
+  Expects(std::cmp_less_equal(used, tile_scratch_bytes));
   for (const int slot : code.slot_of) homes.push_back({static_cast<std::uint32_t>(slot_offsets[slot]), false});
   if (sweep_tiles == 1) return;
   carried_bytes = static_cast<int64_t>(round_up(code.carried.size() * sizeof(void*), 64));
