@@ -125,7 +125,7 @@ TileWorker::Patches TileWorker::patches_of_planes(Level level, int operand) cons
   return {plane, planes_, rows.outer_stride};
 }
 
-inline TileWorker::Patches TileWorker::patches(Level level, const TileStep& step) const {
+[[gnu::always_inline]] inline TileWorker::Patches TileWorker::patches(Level level, const TileStep& step) const {
   const int64_t row_step = row_steps_[step.operand];
   if (planes_ > 1) return patches_of_planes(level, step.operand);
   if (level == Level::Element) {

@@ -44,7 +44,9 @@ int64_t tile_capacity(const TileCode& code, bool has_whole_lines, int64_t larges
   const bool has_few_rows = has_whole_lines && 4 * line_elements * (hot + for_rows) <= room_for_tiles(code);
   const int64_t all = hot + (has_few_rows ? ceil_div(for_rows, line_elements) : for_rows);
   const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 512), room_for_tiles(code) / all});
-  return capacity >= 64 ? capacity / 64 * 64 : capacity;
+  // A chain is quickest in blocks of 256.
+  const int64_t granule = code.form.has_one_row && capacity >= 512 ? 256 : 64;
+  return capacity >= granule ? capacity / granule * granule : capacity;
 }
 
 /// For a tile that goes by lines of this length. More lines share the steps for its rows, or the widening of its
