@@ -193,7 +193,7 @@ class Translator {
       const Instruction& source = instruction(value);
       const DType wide = source.type == float32 ? float64 : source.type;
       const int totals = own_[value] = new_register(Level::Row, wide, true);
-      tiles.totals.push_back({code_.reductions++, totals, identity_of(source.opcode, wide),
+      tiles.totals.push_back({code_.reductions++, totals, identity_of(source.opcode, wide), code_.loops->load(int64),
                               code_.loops->reduce(source.opcode, wide, true)});
       if (within_moments.contains(value)) continue;
       const int terms = read(source.args[0], Level::Element, tiles.body);

@@ -80,6 +80,7 @@ struct TileTotal {
   int reduction;  ///< Its number, counted through all sweeps.
   int totals;
   Word identity;
+  CopyLoop fill;
   ReduceLoop combine;  ///< Folds in the totals of another part of the rows.
 };
 

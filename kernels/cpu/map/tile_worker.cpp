@@ -196,7 +196,9 @@ void TileWorker::begin_sweep(const TileSweep& sweep) {
   has_same_rows_ = false;
   if (!sweep.before.empty()) execute(sweep.before, Level::Row);
   for (const TileTotal& total : sweep.totals) {
-    std::fill_n(static_cast<Word*>(own_tile(total.totals)), rows_, total.identity);
+    Word* const totals = static_cast<Word*>(own_tile(total.totals));
+    *totals = total.identity;
+    if (rows_ > 1) total.fill(totals, &total.identity, {1, 0, rows_, 0});
   }
 }
 
