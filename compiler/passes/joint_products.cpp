@@ -43,7 +43,7 @@ bool only_adds(const Step& step, int buffer, int other) {
       if (input.buffer == buffer || input.buffer == other) terms.emplace_back(&input, total_of[value]);
     }
     for (const int term : arguments(code[value])) {
-      if (code[value].opcode == Opcode::Add && reads[term] == 1)
+      if (code[value].opcode == Opcode::Add && is_floating_point(code[value].type) && reads[term] == 1)
         total_of[term] = total_of[value] < 0 ? value : total_of[value];
     }
   }

@@ -123,6 +123,7 @@ class ChainFormer {
   std::vector<TileStep> steps_;
 };
 
+/// For `Take`, and the actions that combine the running value with a tile.
 Action with_number(Action with_tile) {
   using enum Action;
   switch (with_tile) {
