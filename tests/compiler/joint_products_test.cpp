@@ -102,7 +102,7 @@ TENON_BACKEND_TEST(joint_products, random_blocks_and_their_gradients) {
 
 TENON_BACKEND_TEST(joint_products, around_attention_under_autocast) {
   const auto scenario = [](Trial& trial) {
-    const List layers_of_block = layers(2 * 48, {128, 64, 64});
+    const List layers_of_block = layers(96, {128, 64, 64});
     List x;
     for (const Tensor& each : layers_of_block) x.push_back(each.to(float32).requires_grad_());
     const StepFunction step = trial.step([](const List& given) {

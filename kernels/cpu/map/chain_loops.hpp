@@ -78,7 +78,9 @@ template <class T, int lines, int vectors>
               fold_lanes<double>(folded_as_doubles<add_values>(sum), add_values);
         }
         break;
-      case Fetch: fetch_share(ahead[link->held], link->pace, start.done, start.done + lines * vectors * count); break;
+      case Fetch:
+        fetch_share(ahead[link->held], link->pace, start.done, start.done + std::int64_t{lines} * vectors * count);
+        break;
       case Negate: alone([](Vector<T> x) { return -x; }); break;
       case Root: alone([](Vector<T> x) { return square_roots(x); }); break;
       case Square: alone([](Vector<T> x) { return x * x; }); break;
