@@ -11,6 +11,10 @@ namespace {
 
 Tensor unchanged(const Tensor& grad) { return grad; }
 
+Strides dense_strides(const View& like) { return detail::dense_strides(like.shape, like.strides); }
+
+}  // namespace
+
 Tensor copy_of(const char* op, const Tensor& x, const Strides& strides, DType dtype) {
   const View& from = view_of(x);
   const Route route = Route::for_destination(*from.device());
@@ -18,10 +22,6 @@ Tensor copy_of(const char* op, const Tensor& x, const Strides& strides, DType dt
   route.run(copy_launch(to, from, op));
   return taped(make_tensor(std::move(to)), op, x, unchanged);
 }
-
-Strides dense_strides(const View& like) { return detail::dense_strides(like.shape, like.strides); }
-
-}  // namespace
 
 Tensor cast(const Tensor& x, DType dtype) {
   return x.dtype() == dtype ? x : copy_of("to", x, dense_strides(view_of(x)), dtype);

@@ -6,6 +6,9 @@
 
 namespace tenon::detail {
 
+/// On the device of `x`, with those strides and that dtype.
+Tensor copy_of(const char* op, const Tensor& x, const Strides& strides, DType dtype);
+
 class Formula;
 
 /// A conversion returns `x` itself if nothing has to change.

@@ -51,10 +51,8 @@ Tensor NewTensor::computed(const Formula& formula, DType operand_dtype, const Op
   domain.operand_dtype = operand_dtype;
   domain.dtype = real_dtype(dtype());
   const Tensor values = cast(formula(domain, operands), dtype());
-  if (same_steps(shape(), strides_, contiguous_strides(shape()))) return finished(values);
-  const View laid_out = current_session().allocate(*domain_.device, shape(), strides_, dtype());
-  copy_elements(laid_out, view_of(values), op_);
-  return finished(make_tensor(laid_out));
+  const bool is_laid_out = same_steps(shape(), strides_, contiguous_strides(shape()));
+  return finished(is_laid_out ? values : copy_of(op_, values, strides_, dtype()));
 }
 
 NewTensor NewTensor::parts() const {

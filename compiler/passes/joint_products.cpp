@@ -30,11 +30,7 @@ struct Seam {
 /// Whether a program reads the same elements of two buffers, and only as terms of one sum.
 bool only_adds(const Step& step, int buffer, int other) {
   const std::vector<Instruction>& code = step.program->code;
-  std::vector<int> reads(code.size());
-  for (const int output : step.program->outputs) ++reads[output];
-  for (const Instruction& instruction : code) {
-    for (const int value : arguments(instruction)) ++reads[value];
-  }
+  const std::vector<int> reads = read_counts(*step.program);
   std::vector<int> total_of(code.size(), -1);
   std::vector<std::pair<const Access*, int>> terms;  // Each with its total.
   for (int value = static_cast<int>(code.size()) - 1; value >= 0; --value) {

@@ -85,6 +85,15 @@ std::vector<std::size_t> compact_inputs(Program& program) {
   return used;
 }
 
+std::vector<int> read_counts(const Program& program) {
+  std::vector<int> reads(program.code.size());
+  for (const int output : program.outputs) ++reads[output];
+  for (const Instruction& instruction : program.code) {
+    for (const int value : arguments(instruction)) ++reads[value];
+  }
+  return reads;
+}
+
 int operations_of(const Program& program) noexcept {
   int operations = 0;
   for (const Instruction& instruction : program.code) operations += traits_of(instruction.opcode).cost;

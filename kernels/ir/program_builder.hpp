@@ -61,6 +61,9 @@ bool contains(const Program& program, Opcode opcode) noexcept;
 /// For each point, in the units of `OpcodeTraits::cost`.
 int operations_of(const Program& program) noexcept;
 
+/// For each value, how often it is an argument or an output.
+std::vector<int> read_counts(const Program& program);
+
 /// For each value, the longest chain of reductions that it depends on.
 std::vector<int> reduction_depths(const Program& program);
 int reduction_depth(const Program& program);

@@ -9,11 +9,7 @@ namespace tenon::detail::cpu {
 std::vector<MomentSums> find_moment_sums(const Schedule& schedule, const Sweep& sweep, const LoopNest& nest) {
   const std::vector<Instruction>& code = schedule.program.code;
   const auto is = [&](int value, Opcode opcode) { return code[value].opcode == opcode && code[value].type == float64; };
-  const auto reads = [&](int value) {
-    auto count = std::ranges::count(schedule.program.outputs, value);
-    for (const Instruction& instruction : code) count += std::ranges::count(arguments(instruction), value);
-    return count;
-  };
+  const std::vector<int> reads = read_counts(schedule.program);
   std::vector<MomentSums> found;
   for (const int of_squares : sweep.reductions) {
     const int square = code[of_squares].args[0];
@@ -23,7 +19,7 @@ std::vector<MomentSums> find_moment_sums(const Schedule& schedule, const Sweep& 
         sweep.reductions, [&](int value) { return is(value, Opcode::ReduceSum) && code[value].args[0] == distance; });
     if (sum == sweep.reductions.end() || !is(distance, Opcode::Sub)) continue;
     const auto [wide, origin, unused] = code[distance].args;
-    if (!is(wide, Opcode::Convert) || reads(wide) != 1 || reads(distance) != 3 || reads(square) != 1) continue;
+    if (!is(wide, Opcode::Convert) || reads[wide] != 1 || reads[distance] != 3 || reads[square] != 1) continue;
     const int terms = code[wide].args[0];
     const bool has_row_origins = schedule.levels[origin] == (nest.rows.count() == 1 ? Level::Uniform : Level::Row);
     if (code[terms].type == float32 && schedule.levels[terms] == Level::Element && has_row_origins) {
