@@ -39,6 +39,9 @@ endif
 is_fully_optimised = library_options == ['optimization=3'] or (library_options == [] and get_option('optimization') == '3')
 bookkeeping_options = is_fully_optimised ? ['optimization=2'] : library_options
 
+# GCC clears a small struct with `rep stos`, which takes longer to start than a whole op's checks take.
+host_args = ['-fno-semantic-interposition'] + cpp.get_supported_arguments('-mstringop-strategy=libcall')
+
 public_includes = include_directories('include')
 private_includes = include_directories('.', 'include')
 
@@ -70,7 +73,7 @@ tenon_library = shared_library(
   dependencies: [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, zip_dep, dl_dep, cpp.find_library('m'), exports_dep],
   override_options: bookkeeping_options,
   gnu_symbol_visibility: 'inlineshidden',
-  cpp_args: ['-fno-semantic-interposition'],
+  cpp_args: host_args,
   # Its threads outlive a dlclose, and calls between its own files need no indirect jump.
   link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
   link_depends: exports_map,

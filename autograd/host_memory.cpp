@@ -129,7 +129,7 @@ void* Tensor::address(std::optional<DType> expected, bool writes, bool as_span) 
   const detail::HostRead reading(op);
   if (detail::modes.recorder != nullptr)
     detail::modes.recorder->before_host_access(detail::current_session(), view.storage);
-  detail::Claimant::settle(view.storage->claims);
+  detail::Claimant::settle(view.storage->claims.load());
   if (writes) detail::before_lending_for_writes(view);
   view.storage->expose(view.dtype);
   if (!device.is_host()) {

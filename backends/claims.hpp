@@ -14,6 +14,29 @@ namespace tenon::detail {
 using Claims = std::uint64_t;
 inline constexpr Claims claimed_for_writing = Claims{1} << 63U;
 
+/// The claims on one storage. Those of the first seat, which is normally the only one, lie apart from the others, so
+/// that they change without a locked instruction. A claimant's `mutex()` is held for each change.
+class StorageClaims {
+ public:
+  Claims load() const noexcept {
+    return of_first_seat_.load(std::memory_order_acquire) | of_others_.load(std::memory_order_acquire);
+  }
+  /// `claim` has one seat's bit, and perhaps `claimed_for_writing`.
+  void add(Claims claim) noexcept {
+    if ((claim & 1U) == 0) return static_cast<void>(of_others_.fetch_or(claim, std::memory_order_acq_rel));
+    of_first_seat_.store(claim, std::memory_order_release);
+  }
+  /// Takes the last one that was added for its seat.
+  void drop(Claims claim) noexcept {
+    if ((claim & 1U) == 0) return static_cast<void>(of_others_.fetch_and(~claim, std::memory_order_acq_rel));
+    of_first_seat_.store(0, std::memory_order_release);
+  }
+
+ private:
+  std::atomic<Claims> of_first_seat_ = 0;
+  std::atomic<Claims> of_others_ = 0;
+};
+
 /// Its thread takes it for every launch and others hardly ever do, so it costs one atomic instruction, and sleeps to
 /// wait.
 class ClaimantLock {

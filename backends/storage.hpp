@@ -41,7 +41,7 @@ class Storage final : public Counted, public Recycled<Storage> {
   bool is_read_only() const noexcept { return is_read_only_; }
   /// Runs pending work that writes to it first.
   std::byte* data() const {
-    if (claims.load(std::memory_order_acquire) >= claimed_for_writing) [[unlikely]]
+    if (claims.load() >= claimed_for_writing) [[unlikely]]
       settle();
     if (data_ == nullptr) fail_without_memory();
     return data_;
@@ -67,7 +67,7 @@ class Storage final : public Counted, public Recycled<Storage> {
   }
   /// A write also waits for pending work that uses the storage.
   void before_write(Queue& queue) {
-    if (claims.load(std::memory_order_acquire) != 0) [[unlikely]]
+    if (claims.load() != 0) [[unlikely]]
       settle();
     if (ordered_.load(std::memory_order_acquire) != bit(queue)) take_over(queue);
   }
@@ -124,8 +124,8 @@ class Storage final : public Counted, public Recycled<Storage> {
     return false;
   }
 
-  /// All that compiled steps keep with a storage: who uses it, and its number in the piece that made it.
-  std::atomic<Claims> claims = 0;
+  /// All that compiled steps keep with a storage: who uses it, and its number in the last piece to take it.
+  StorageClaims claims;
   std::atomic<std::uint32_t> place_in_piece = 0;
 
   [[noreturn]] static void fail_without_memory();
@@ -138,7 +138,7 @@ class Storage final : public Counted, public Recycled<Storage> {
   std::uint64_t take_serial() noexcept;
   void join_readers(Queue& queue);
   void take_over(Queue& queue);
-  void settle() const { Claimant::settle(claims.load(std::memory_order_acquire)); }
+  void settle() const { Claimant::settle(claims.load()); }
 
   DeviceState& device_;
   std::size_t bytes_;

@@ -39,15 +39,14 @@ HostGain::HostGain(const Piece& piece, const Executable& executable, const std::
   const std::vector<std::vector<int>> users = planned.users();
   for (std::size_t number = 0; number < piece.buffers().size(); ++number) {
     const Piece::Buffer& buffer = piece.buffers()[number];
-    if (buffer.is_temporary) gain_ += 1 + (users[number].empty() ? cost_of_moving(buffer.storage->bytes()) : 0);
+    if (buffer.is_temporary) gain_ += 1 + (users[number].empty() ? cost_of_moving(buffer.bytes) : 0);
     if (!buffer.is_new()) --gain_;
   }
 }
 
 std::int64_t HostGain::at_most(const Piece& piece) const {
   std::int64_t most = gain_;
-  for (const Piece::Buffer& buffer : piece.buffers())
-    most += buffer.is_temporary ? cost_of_moving(buffer.storage->bytes()) : 0;
+  for (const Piece::Buffer& buffer : piece.buffers()) most += buffer.is_temporary ? cost_of_moving(buffer.bytes) : 0;
   return most;
 }
 

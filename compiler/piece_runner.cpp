@@ -201,7 +201,7 @@ void PieceRunner::report(const Piece& piece, const Choice& choice, const char* e
   }
 }
 
-std::optional<Failure> PieceRunner::run(const Piece& piece, GradientLog& gradients, const char* ended_by) {
+std::optional<Failure> PieceRunner::run(Piece& piece, GradientLog& gradients, const char* ended_by) {
   if (piece.size() == 0) return run_unplanned(piece, gradients);
   Choice choice;
   try {

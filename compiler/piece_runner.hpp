@@ -20,7 +20,7 @@ class PieceRunner : Scope {
   /// For a call that `begin_call` has allowed to be traced.
   void end_call(bool is_traced) noexcept;
   /// For a closed piece. `ended_by` is null at the end of the call.
-  std::optional<Failure> run(const Piece& piece, GradientLog& gradients, const char* ended_by);
+  std::optional<Failure> run(Piece& piece, GradientLog& gradients, const char* ended_by);
 
   /// Of the last call that was traced.
   Plan plan() const;

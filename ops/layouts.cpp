@@ -80,7 +80,7 @@ Tensor Tensor::reinterpreted(DType dtype) const {
   // Plans take a storage in one dtype, so they must take this one a launch at a time.
   if (is_freezing()) fail_two_dtypes();
   const HostRead reading("view as another dtype");
-  Claimant::settle(view.storage->claims);
+  Claimant::settle(view.storage->claims.load());
   view.storage->expose(view.dtype);
   view.dtype = dtype;
   return make_tensor(std::move(view));

@@ -88,7 +88,7 @@ void Batching::Active::spread(Session& session, const char* op, const View& outp
     const View shared = output.span({0, elements});
     session.run(storage.device(), copy_launch(all, shared));
     // So that reading it after the call fails, and does not give those. A compiled step drops them once it has run.
-    if (!is_freezing() && storage.claims.load(std::memory_order_acquire) == 0) storage.deallocate();
+    if (!is_freezing() && storage.claims.load() == 0) storage.deallocate();
     samples = &batching_.add_to(storage);
   }
   samples->all = all.storage;

@@ -116,13 +116,14 @@ class UnplannedRun {
 
 }  // namespace
 
-std::optional<Failure> run_unplanned(const Piece& piece, GradientLog& gradients, std::optional<Failure> failure) {
+std::optional<Failure> run_unplanned(Piece& piece, GradientLog& gradients, std::optional<Failure> failure) {
+  piece.give_temporaries_storage();
   return UnplannedRun(piece, gradients).run(std::move(failure));
 }
 
 void discard_results(const Piece& piece) noexcept {
   for (const Piece::Buffer& buffer : piece.buffers()) {
-    if (buffer.is_new()) buffer.storage->deallocate();
+    if (buffer.is_new() && buffer.storage) buffer.storage->deallocate();
   }
 }
 

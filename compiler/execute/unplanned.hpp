@@ -15,7 +15,7 @@ struct Failure {
 
 /// From a failure on, which may be given, nothing older is written to. New storages still get their values if all that
 /// they read has some; the others get no memory. `gradients` keeps what it may have to put back.
-std::optional<Failure> run_unplanned(const Piece& piece, GradientLog& gradients, std::optional<Failure> failure = {});
+std::optional<Failure> run_unplanned(Piece& piece, GradientLog& gradients, std::optional<Failure> failure = {});
 
 /// Takes the memory of the piece's new storages away.
 void discard_results(const Piece& piece) noexcept;

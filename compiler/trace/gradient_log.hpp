@@ -72,7 +72,8 @@ class GradientLog {
       if (change.buffer >= 0) change.old->storage = piece.buffers()[change.buffer].storage;
       change.leaf->grad = Tensor();
       change.leaf->loss_scale = change.loss_scale;
-      if (change.old && change.old->storage->has_memory()) change.leaf->grad = make_tensor(*change.old);
+      if (change.old && change.old->storage && change.old->storage->has_memory())
+        change.leaf->grad = make_tensor(*change.old);
     }
   }
 

@@ -28,7 +28,8 @@ const LaunchType* LaunchTypes::find(const Session& session, const DeviceState& d
     if (known.program == program && known.name == name && known.kind == kind && known.session.get() == &session &&
         known.device == &device && known.decomposition == decomposition && known.options == options &&
         known.is_fallback == is_fallback && known.is_transfer == is_transfer && known.is_recomputed == is_recomputed &&
-        known.attributes == attributes) {
+        known.attributes.index() == attributes.index() &&
+        (attributes.index() == 0 ? known.reduced_axes() == header.reduced_axes() : known.attributes == attributes)) {
       return type;
     }
   }

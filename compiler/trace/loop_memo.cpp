@@ -35,6 +35,7 @@ bool LoopMemo::find_slots(const Piece& piece, const LibraryLoop& loop) {
   constexpr int unknown = -1;
   std::vector<int> operand_of(piece.buffers_.size(), unknown);
   for (std::size_t buffer = 0; buffer < piece.buffers_.size(); ++buffer) {
+    if (!piece.buffers_[buffer].storage) continue;
     const auto found = operand_by_serial_.find(piece.buffers_[buffer].storage->serial());
     if (found != operand_by_serial_.end()) operand_of[buffer] = found->second;
   }
@@ -47,7 +48,7 @@ bool LoopMemo::find_slots(const Piece& piece, const LibraryLoop& loop) {
       if (!made.is_new()) continue;
       if (made.made_before > launch) break;
       slot_of[next_made] = static_cast<int>(slots_.size());
-      slots_.push_back({.device = &made.storage->device(), .queue = made.queue, .bytes = made.storage->bytes()});
+      slots_.push_back({.device = made.device, .queue = made.queue, .bytes = made.bytes});
     }
     const Piece::Entry& entry = entries_[launch - first_launch_];
     const auto header = std::bit_cast<LaunchWord>(structure_[entry.structure_at]);
@@ -70,6 +71,7 @@ bool LoopMemo::find_slots(const Piece& piece, const LibraryLoop& loop) {
   for (const View& result : loop.results) {
     const int buffer = result.storage ? piece.buffer_of(*result.storage) : -1;
     if (result.storage && (buffer < 0 || slot_of[buffer] == unknown)) return false;
+    if (buffer >= 0) slots_[slot_of[buffer]].is_result = true;
     results_.push_back(
         {buffer < 0 ? -1 : slot_of[buffer], {{}, result.shape, result.strides, result.offset, result.dtype}});
   }
@@ -148,7 +150,9 @@ bool LoopMemo::repeat(Piece& piece, LibraryLoop& loop) {
   const std::uint32_t stamp = ++piece.last_stamp_;
   for (Slot& slot : slots_) {
     int number = static_cast<int>(piece.buffers_.size());
-    if (slot.operand < 0) {
+    if (slot.operand < 0 && !slot.is_result) {
+      piece.add_new(*slot.device, *slot.queue, slot.bytes);
+    } else if (slot.operand < 0) {
       piece.adopt(Ref<Storage>::make(*slot.device, slot.bytes), *slot.queue);
     } else {
       const View& view = *loop.operands[slot.operand];

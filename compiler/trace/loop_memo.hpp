@@ -43,6 +43,7 @@ class LoopMemo {
     Queue* queue = nullptr;
     std::size_t bytes = 0;
     bool is_written = false;
+    bool is_result = false;
     bool is_scattered = false;  ///< As `Piece::Buffer`'s, for the present `place`.
     /// What the words say of it: its buffer, and unless that is new, its anchor.
     std::tuple<int, bool, std::int64_t> place{-1, false, 0};

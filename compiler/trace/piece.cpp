@@ -27,46 +27,48 @@ void read_shape(const std::int64_t*& words, std::size_t rank, Shape& shape) {
 
 }  // namespace
 
-std::size_t Piece::position_of(const Storage& storage) const noexcept {
-  for (std::size_t at = mix_hash(0, Word::of(&storage).integer) >> 32U;; ++at) {
-    at &= table_.size() - 1;
-    if (table_[at] == 0 || buffers_[table_[at] - 1].storage.get() == &storage) return at;
+int Piece::search(const Storage& storage) const {
+  if (!index_) index_.emplace();
+  for (; indexed_ < buffers_.size(); ++indexed_) {
+    if (!buffers_[indexed_].is_new()) index_->insert(buffers_[indexed_].storage.get(), static_cast<int>(indexed_));
   }
-}
-
-void Piece::index(std::size_t buffer) noexcept {
-  const std::size_t position = position_of(*buffers_[buffer].storage);
-  buffers_[buffer].table_position = static_cast<std::uint32_t>(position);
-  table_[position] = static_cast<int>(buffer) + 1;
+  return index_->find(&storage);
 }
 
 void Piece::adopt(Ref<Storage> storage, Queue& queue) {
-  storage->place_in_piece.store(static_cast<std::uint32_t>(buffers_.size()), std::memory_order_relaxed);
-  Buffer& buffer = buffers_.emplace_back();
+  const auto number = static_cast<std::uint32_t>(buffers_.size());
+  Buffer& buffer = add_new(storage->device(), queue, storage->bytes());
+  storage->place_in_piece.store(number, std::memory_order_relaxed);
+  storage->claims.add(claim_on(buffer));
   buffer.storage = std::move(storage);
-  buffer.queue = &queue;
-  buffer.made_before = static_cast<std::uint32_t>(size());
-  buffer.is_written = true;
-  buffer.storage->claims.store(claim_ | claimed_for_writing, std::memory_order_relaxed);
+  // Any other device may be kept by nothing but this storage.
+  if (buffer.device->is_permanent()) recent_[next_recent_++ % recent_.size()] = number;
+}
+
+void Piece::drop_recent_temporaries() noexcept {
+  for (std::uint32_t& number : recent_) {
+    if (number != no_buffer && buffers_[number].storage->use_count() == 1)
+      buffers_[std::exchange(number, no_buffer)].storage = {};
+  }
+}
+
+void Piece::give_temporaries_storage() {
+  for (Buffer& buffer : buffers_) {
+    if (!buffer.storage) buffer.storage = Ref<Storage>::make(*buffer.device, buffer.bytes);
+  }
 }
 
 int Piece::hold_older(const View& view, std::int64_t anchor, bool writes) {
-  if (4 * older_count_ >= table_.size()) [[unlikely]] {
-    table_ = std::vector<int>(2 * table_.size());
-    for (std::size_t buffer = 0; buffer < buffers_.size(); ++buffer) {
-      if (!buffers_[buffer].is_new()) index(buffer);
-    }
-  }
-  Buffer& buffer = buffers_.emplace_back();
-  buffer.storage = view.storage;
-  buffer.anchor = anchor;
-  buffer.element_bytes = static_cast<std::uint32_t>(element_size(view.dtype));
-  buffer.is_written = writes;
-  index(buffers_.size() - 1);
-  ++older_count_;
+  const auto number = static_cast<std::uint32_t>(buffers_.size());
+  buffers_.push_back({.storage = view.storage,
+                      .device = view.device(),
+                      .anchor = anchor,
+                      .element_bytes = static_cast<std::uint32_t>(element_size(view.dtype)),
+                      .is_written = writes});
   held_bytes_ += view.storage->bytes();
-  view.storage->claims.fetch_or(writes ? claim_ | claimed_for_writing : claim_, std::memory_order_acq_rel);
-  return static_cast<int>(buffers_.size()) - 1;
+  view.storage->place_in_piece.store(number, std::memory_order_relaxed);
+  view.storage->claims.add(claim_on(buffers_.back()));
+  return static_cast<int>(number);
 }
 
 [[gnu::always_inline]] inline void Piece::write_operand(const View& view, bool writes, std::int64_t*& structure,
@@ -206,27 +208,24 @@ void Piece::close() {
   std::int64_t* structure = structure_.extend(buffers_.size() + 1);
   std::int64_t* sizes = sizes_.extend(buffers_.size());
   for (Buffer& buffer : buffers_) {
-    buffer.is_temporary = buffer.is_new() && buffer.storage->use_count() == 1;
+    buffer.is_temporary = buffer.is_new() && (!buffer.storage || buffer.storage->use_count() == 1);
+    // While it is still in the cache.
+    if (buffer.is_temporary && buffer.device->is_permanent()) buffer.storage = {};
     has_lenders_ |= !buffer.is_new() && buffer.can_lend();
     *structure++ = static_cast<int>(buffer.is_new()) + static_cast<int>(buffer.is_temporary);
-    *sizes++ = buffer.is_new() ? static_cast<std::int64_t>(buffer.storage->bytes()) : 0;
+    *sizes++ = static_cast<std::int64_t>(buffer.bytes);
   }
   *structure = 2 * std::ssize(buffers_) + static_cast<int>(is_deterministic());
 }
 
 void Piece::clear() noexcept {
   for (const Buffer& buffer : buffers_) {
+    if (!buffer.storage) continue;
     // The kernels have pushed the storages out of the caches, and each atomic write would wait for one alone.
     constexpr std::ptrdiff_t ahead = 6;
     if (&buffers_.back() - &buffer >= ahead) prefetch_bytes((&buffer + ahead)->storage.get(), sizeof(Storage));
     if (buffer.storage->has_samples_after(0)) buffer.storage->deallocate();
-    std::atomic<Claims>& claims = buffer.storage->claims;
-    if (buffer.is_new()) {
-      claims.store(0, std::memory_order_release);
-    } else {
-      table_[buffer.table_position] = 0;
-      claims.fetch_and(~(buffer.is_written ? claim_ | claimed_for_writing : claim_), std::memory_order_acq_rel);
-    }
+    buffer.storage->claims.drop(claim_on(buffer));
   }
   buffers_.clear();
   entries_.clear();
@@ -236,7 +235,9 @@ void Piece::clear() noexcept {
   collectives_.clear();
   uses_.clear();
   sessions_.clear();
-  older_count_ = held_bytes_ = last_stamp_ = 0;
+  recent_.fill(no_buffer);
+  index_.reset();
+  indexed_ = held_bytes_ = last_stamp_ = 0;
   has_scattered_ = may_throw_ = has_lenders_ = false;
 }
 
@@ -301,8 +302,7 @@ std::size_t Piece::launch_at(std::uint32_t Entry::* part, std::size_t word) cons
 Graph Piece::graph(std::span<const int> number_sources) const {
   Graph graph{.number_count = std::ssize(numbers_)};
   for (const Buffer& buffer : buffers_) {
-    const std::size_t bytes = buffer.is_new() ? buffer.storage->bytes() : 0;
-    graph.buffers.push_back({Ref(&buffer.storage->device()), bytes, buffer.is_temporary, !buffer.is_new()});
+    graph.buffers.push_back({Ref(buffer.device), buffer.bytes, buffer.is_temporary, !buffer.is_new()});
     graph.buffers.back().is_new_result = buffer.is_new() && !buffer.is_temporary;
   }
   graph.steps.resize(size());

@@ -3,6 +3,7 @@
 // The launches that a step has put off since the host last needed a value.
 
 #include "compiler/trace/launch_types.hpp"
+#include "core/address_index.hpp"
 
 #include <algorithm>
 #include <span>
@@ -43,11 +44,12 @@ class Piece : Scope {
 
   /// A new storage, or the part of an older one that some overlapping or adjacent accesses reach.
   struct Buffer {
-    Ref<Storage> storage;
+    Ref<Storage> storage;  ///< A temporary may have none, until `give_temporaries_storage`.
+    DeviceState* device = nullptr;
     Queue* queue = nullptr;   ///< Only for a new storage: the one to allocate it for.
+    std::size_t bytes = 0;    ///< Only for a new storage.
     std::int64_t anchor = 0;  ///< The element that offsets count from.
     std::uint32_t element_bytes = 0;
-    std::uint32_t table_position = 0;
     std::uint32_t made_before = 0;  ///< For a new storage: the launch that came next.
     std::uint32_t stamp = 0;        ///< Of the last `LoopMemo` that has used it.
     bool is_written = false;
@@ -73,6 +75,8 @@ class Piece : Scope {
   /// Until `clear`, it claims each storage that it holds under `claim`.
   void begin(Claims claim) noexcept { claim_ = claim; }
   void adopt(Ref<Storage> storage, Queue& queue);
+  /// Lets go of the latest storages that the program has dropped, so that the next ones are made where they lay.
+  void drop_recent_temporaries() noexcept;
   void add(const LaunchType& type, const Shape& shape, Views inputs, Views outputs);
   /// For the launch that was added last.
   void attach(std::shared_ptr<const Collective> collective);
@@ -80,16 +84,18 @@ class Piece : Scope {
   void truncate(std::size_t launch_count) noexcept;
   /// Ends the trace: sorts accesses into buffers, and notes which storages the program still holds.
   void close();
+  /// For a run without a plan.
+  void give_temporaries_storage();
   void clear() noexcept;
 
   std::size_t size() const noexcept { return entries_.size(); }
   const Entry& operator[](std::size_t launch) const noexcept { return entries_[launch]; }
   std::span<const Buffer> buffers() const noexcept { return buffers_; }
   /// -1 if it does not hold the storage.
-  int buffer_of(const Storage& storage) const noexcept {
+  int buffer_of(const Storage& storage) const {
+    if ((storage.claims.load() & claim_) == 0) return -1;
     const std::size_t own = storage.place_in_piece.load(std::memory_order_relaxed);
-    if (own < buffers_.size() && buffers_[own].storage.get() == &storage) return static_cast<int>(own);
-    return table_[position_of(storage)] - 1;
+    return own < buffers_.size() && buffers_[own].storage.get() == &storage ? static_cast<int>(own) : search(storage);
   }
   std::span<const std::int64_t> structure() const noexcept { return structure_.all(); }
   std::span<const std::int64_t> sizes() const noexcept { return sizes_.all(); }
@@ -128,15 +134,29 @@ class Piece : Scope {
     std::uint32_t sizes_at;
   };
 
+  static constexpr std::uint32_t no_buffer = UINT32_MAX;
+
+  Claims claim_on(const Buffer& buffer) const noexcept {
+    return buffer.is_written ? claim_ | claimed_for_writing : claim_;
+  }
   void note_session(Session& session) {
     if (std::find(sessions_.begin(), sessions_.end(), &session) == sessions_.end()) sessions_.push_back(&session);
   }
-  std::size_t position_of(const Storage& storage) const noexcept;
-  void index(std::size_t buffer) noexcept;
+  /// For a storage that another thread's piece has numbered since.
+  int search(const Storage& storage) const;
+  Buffer& add_new(DeviceState& device, Queue& queue, std::size_t bytes) {
+    Buffer& buffer = buffers_.emplace_back();
+    buffer.device = &device;
+    buffer.queue = &queue;
+    buffer.bytes = bytes;
+    buffer.made_before = static_cast<std::uint32_t>(size());
+    buffer.is_written = true;
+    return buffer;
+  }
   int hold_older(const View& view, std::int64_t anchor, bool writes);
   void note_older(Buffer& buffer, bool is_scattered, bool writes) noexcept {
     if (is_scattered) buffer.is_scattered = has_scattered_ = true;
-    if (writes && !std::exchange(buffer.is_written, true)) buffer.storage->claims |= claimed_for_writing;
+    if (writes && !std::exchange(buffer.is_written, true)) buffer.storage->claims.add(claim_on(buffer));
   }
   void write_operand(const View& view, bool writes, std::int64_t*& structure, std::int64_t*& sizes);
   void split_scattered_buffers();
@@ -148,10 +168,12 @@ class Piece : Scope {
   std::vector<Word> numbers_;
   std::vector<std::pair<std::size_t, std::shared_ptr<const Collective>>> collectives_;
   std::vector<Buffer> buffers_;
-  std::vector<int> table_ = std::vector<int>(256);  ///< Open addressing by older storage: 0, or 1 more than its buffer.
+  std::array<std::uint32_t, 4> recent_{no_buffer, no_buffer, no_buffer, no_buffer};  ///< New ones, with a storage.
+  std::size_t next_recent_ = 0;
+  mutable std::optional<AddressIndex> index_;  ///< From the first `search` on.
+  mutable std::size_t indexed_ = 0;
   std::vector<Use> uses_;
   SmallVector<Session*, 2> sessions_;
-  std::size_t older_count_ = 0;
   std::size_t held_bytes_ = 0;
   std::uint32_t last_stamp_ = 0;
   bool has_scattered_ = false;

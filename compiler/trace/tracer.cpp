@@ -34,12 +34,12 @@ bool Tracer::trace(const StepBody& body, const Tensor* numbers) {
 void Tracer::adopt(Session& session, const Ref<Storage>& storage) {
   Queue& queue = session.stream_context(storage->device()).queue();
   const std::scoped_lock lock(mutex());
+  // A memo finds a loop's operands by their storages.
+  if (recorded_loop_.first == nullptr) piece_.drop_recent_temporaries();
   piece_.adopt(storage.unshared_copy(), queue);
 }
 
-bool Tracer::holds(const Storage& storage) const noexcept {
-  return (storage.claims.load(std::memory_order_acquire) & bit()) != 0;
-}
+bool Tracer::holds(const Storage& storage) const noexcept { return (storage.claims.load() & bit()) != 0; }
 
 void Tracer::launch(Session& session, DeviceState& device, const Launch& launch) {
   add(types_.of_launch(session, device, launch), launch.shape, {launch.inputs.data(), launch.inputs.size()},
@@ -57,7 +57,7 @@ void Tracer::collective(Session& session, const std::shared_ptr<const Collective
 [[gnu::always_inline]] inline bool Tracer::make_ready(const View& operand, bool writes) const {
   if (!operand.storage) return false;
   const Storage& storage = *operand.storage;
-  const Claims claims = storage.claims.load(std::memory_order_acquire);
+  const Claims claims = storage.claims.load();
   if (claims != (bit() | claimed_for_writing) && claims != bit()) {
     if (claims != 0 && (writes || claims >= claimed_for_writing)) settle(claims & ~bit());
     if ((claims & bit()) == 0 && !storage.has_memory()) Storage::fail_without_memory();
@@ -154,7 +154,7 @@ bool Tracer::repeat_loop(LibraryLoop& loop) {
   constexpr std::size_t max_loops = 64;
   const std::size_t number = loops_run_++;
   const auto is_plain = [&](const View* operand) {
-    const Claims claims = operand->storage->claims.load(std::memory_order_acquire) & ~claimed_for_writing;
+    const Claims claims = operand->storage->claims.load() & ~claimed_for_writing;
     // A memo places its launches by the operands' offsets, which count a complex element once.
     return !is_complex(operand->dtype) && (claims == bit() || (claims == 0 && operand->storage->has_memory())) &&
            !operand->storage->is_exposed();
