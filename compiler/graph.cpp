@@ -161,6 +161,14 @@ std::vector<std::vector<int>> Graph::users() const {
   return users;
 }
 
+std::vector<int> Graph::waves() const {
+  std::vector<int> waves;
+  waves.reserve(steps.size());
+  int wave = -1;
+  for (const Step& step : steps) waves.push_back(step.is_beside_previous ? wave : ++wave);
+  return waves;
+}
+
 Launch launch_of(const Step& step) {
   Launch launch{step};
   for (const Access& input : step.inputs) launch.inputs.push_back(&input);

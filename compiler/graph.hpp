@@ -55,7 +55,8 @@ struct Step : LaunchHeader {
   std::size_t longest_chain = 24;     ///< A backend's compiler takes about a second for this many members.
   bool is_checked_elsewhere = false;  ///< A later step reads all that its `Take`s do.
   bool is_recomputed = false;  ///< To save memory, as by a checkpoint; sharing the first run's work would undo that.
-  Lineage* lineage = nullptr;  ///< Null unless the plan is to take other sizes too.
+  bool is_beside_previous = false;  ///< On the host: they are of one wave, whose steps may run at once.
+  Lineage* lineage = nullptr;       ///< Null unless the plan is to take other sizes too.
   /// Differs for two recorded steps whose sizes have differed in some call, even if they are equal in this one.
   std::uint64_t size_history = 0;
   int shape_node = -1;  ///< The node there whose shape is the step's.
@@ -129,6 +130,8 @@ struct Graph {
   bool is_costly_to_delay(const Step& step, double distance) const;
   /// For each buffer, the positions of the steps that touch it, ascending.
   std::vector<std::vector<int>> users() const;
+  /// For each step, the number of its wave. Memory can change hands only between waves.
+  std::vector<int> waves() const;
 };
 
 /// Calls `visit(access, writes)` for each operand in memory, inputs first.

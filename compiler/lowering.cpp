@@ -5,6 +5,7 @@
 #include "compiler/lineage.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/trace/step_log.hpp"
+#include "compiler/waves.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 
 #include <algorithm>
@@ -178,6 +179,7 @@ LoweredGraph lower_graph(Graph recorded, bool tunes) {
     if (!refusals.empty()) fall_back(recorded, refusals, lowered.fallbacks);
     is_refused = is_refused || release_unchained_sums(recorded.steps, lowered.graph.steps);
   }
+  gather_waves(lowered);
   return lowered;
 }
 

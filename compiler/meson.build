@@ -53,4 +53,5 @@ core_sources += files(
   'trace/step_log.cpp',
   'trace/tracer.cpp',
   'traced_step.cpp',
+  'waves.cpp',
 )

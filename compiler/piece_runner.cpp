@@ -4,6 +4,7 @@
 
 #include "compiler/trace/gradient_log.hpp"
 #include "core/fail.hpp"
+#include "core/hash.hpp"
 
 #include <algorithm>
 
@@ -11,21 +12,6 @@ namespace tenon::detail {
 namespace {
 
 constexpr std::size_t max_reports = 256;
-
-/// Fletcher's sums, which take a fraction of a multiplication for each word. A collision costs only time.
-std::uint64_t hash_of(std::span<const std::int64_t> words, std::uint64_t hash = 0) {
-  constexpr std::size_t lanes = 6;
-  std::array<std::uint64_t, lanes> sums{};
-  std::array<std::uint64_t, lanes> weighted{};
-  for (; words.size() >= lanes; words = words.subspan(lanes)) {
-#pragma GCC unroll 6
-    for (std::size_t i = 0; i < lanes; ++i) weighted[i] += sums[i] += words[i];
-  }
-  for (std::size_t i = 0; i < lanes; ++i)
-    hash = mix_hash(mix_hash(hash, static_cast<std::int64_t>(sums[i])), static_cast<std::int64_t>(weighted[i]));
-  for (const std::int64_t word : words) hash = mix_hash(hash, word);
-  return hash;
-}
 
 /// Whether it comes from a launch that has checked values, or from a user's kernel.
 bool is_about_values(const std::exception_ptr& error, const Piece& piece) {
@@ -127,7 +113,7 @@ PieceRunner::Choice PieceRunner::choose(const Piece& piece) {
                   : choose_among_relatives(piece, expected->structure_hash, expected.get());
     }
   }
-  return choose_among_relatives(piece, hash_of(piece.structure()), nullptr);
+  return choose_among_relatives(piece, hash_words(piece.structure()), nullptr);
 }
 
 PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std::uint64_t structure_hash,
@@ -144,7 +130,7 @@ PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std:
   const PiecePlan* const nearest = relatives.empty() ? nullptr : relatives[0].get();
   if (piece.is_deterministic()) return make_plan(piece, structure_hash, false, nearest);
 
-  const std::uint64_t sizes_hash = hash_of(piece.sizes(), structure_hash);
+  const std::uint64_t sizes_hash = hash_words(piece.sizes(), structure_hash);
   const PlanningPolicy::Sightings sizes = policy_.note(sizes_hash);
   if (sizes.count > 1 && sizes.last_call + 1 >= policy_.call()) policy_.count_launches(piece.size(), true);
   const bool can_resize = nearest != nullptr && nearest->structure_can_resize();

@@ -2,6 +2,7 @@
 
 // A launch: one op over views, on its way to a device.
 
+#include "core/hash.hpp"
 #include "kernels/ir/program_builder.hpp"
 #include "runtime/view.hpp"
 
@@ -82,9 +83,5 @@ void write_key(const DenseMap& map, LaunchKey& key);
 std::uint64_t program_hash(const Program& program);
 /// The one shared copy of this program.
 std::shared_ptr<const Program> intern(std::shared_ptr<const Program> program);
-
-constexpr std::uint64_t mix_hash(std::uint64_t hash, std::int64_t value) noexcept {
-  return (std::rotl(hash, 23) ^ static_cast<std::uint64_t>(value)) * 0x9E3779B97F4A7C15U;
-}
 
 }  // namespace tenon::detail

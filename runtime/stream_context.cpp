@@ -3,14 +3,13 @@
 #include "runtime/stream_context.hpp"
 
 #include "core/fail.hpp"
+#include "core/hash.hpp"
 #include "core/log.hpp"
 
 namespace tenon::detail {
 
 std::size_t StreamContext::KeyHash::operator()(const LaunchKey& key) const noexcept {
-  std::uint64_t hash = 0;
-  for (const std::int64_t word : key) hash = mix_hash(hash, word);
-  return hash;
+  return hash_words({key.data(), key.size()});
 }
 
 StreamContext::StreamContext(DeviceState& device) : device_(&device), queue_(device.borrow_queue()) {}

@@ -6,6 +6,7 @@
 #include "kernels/cpu/gemm/blas_threads.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/memory.hpp"
+#include "kernels/cpu/side_by_side.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 
@@ -27,10 +28,19 @@ struct BatchKernel final : detail::cpu::Kernel {
   std::vector<std::pair<Prepared, std::size_t>> members;  ///< Each with its number of arguments.
 
   void run(const Word* arguments, void* workspace) const override {
+    // A part at a time, so that a real-time step allocates nothing.
+    std::array<detail::cpu::BoundKernel, 128> calls;
+    std::size_t waiting = 0;
     for (const auto& [member, count] : members) {
-      detail::cpu::run(member, arguments, workspace);
+      if (member.workspace_bytes > 0) {
+        detail::cpu::run(member, arguments, workspace);
+      } else {
+        calls[waiting++] = {&detail::cpu::kernel_of(member), arguments, nullptr};
+      }
       arguments += count;
+      if (waiting == calls.size()) detail::cpu::run_side_by_side({calls.data(), std::exchange(waiting, 0)});
     }
+    detail::cpu::run_side_by_side({calls.data(), waiting});
   }
 };
 
@@ -48,10 +58,12 @@ struct UserCall final : detail::cpu::Kernel {
 Prepared prepare_batch(CpuDevice& device, const backend::Op& op) {
   auto batch = std::make_shared<BatchKernel>();
   std::size_t workspace = 0;
+  batch->operations = 0;
   for (const backend::Op& member : op.members) {
     Prepared prepared = device.CpuDevice::prepare(member);
     if (!prepared.kernel) return prepared;
     workspace = std::max(workspace, prepared.workspace_bytes);
+    batch->operations += std::min(detail::cpu::kernel_of(prepared).operations, INT64_MAX - batch->operations);
     batch->members.emplace_back(std::move(prepared), detail::argument_count(member));
   }
   return {std::move(batch), workspace};

@@ -157,8 +157,10 @@ void Executable::place() {
 
   std::vector<std::map<std::size_t, Lifetime>> blocks;  // For each arena, by place.
   std::map<int, int> first_uses;                        // Of the results whose memory temporaries may have until then.
-  for (int position = 0; position < std::ssize(graph().steps); ++position) {
+  const std::vector<int> waves = graph().waves();
+  for (std::size_t position = 0; position < waves.size(); ++position) {
     const Step& step = graph().steps[position];
+    const int wave = waves[position];
     const auto use = [&](std::size_t place, DeviceState& device) {
       const auto arena = std::ranges::find(arenas_, &device, &Arena::device) - arenas_.begin();
       if (arena == std::ssize(arenas_)) {
@@ -166,7 +168,7 @@ void Executable::place() {
         slots_.emplace_back();
         blocks.emplace_back();
       }
-      blocks[arena].try_emplace(place, Lifetime{capacities_[place], position}).first->second.last = position;
+      blocks[arena].try_emplace(place, Lifetime{capacities_[place], wave}).first->second.last = wave;
     };
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
       const Buffer& buffer = buffers[access.buffer];
@@ -174,7 +176,7 @@ void Executable::place() {
       // On the host, a result may lie in an old gradient, which a step that fails must give back. Nor can one lend
       // memory whose size changes.
       if (buffer.is_new_result && buffer.bytes > max_staged_bytes && !buffer.device->is_host() && !varying_)
-        first_uses.try_emplace(access.buffer, position);
+        first_uses.try_emplace(access.buffer, wave);
     });
     if (capacities_[workspace_of(position)] > 0) use(workspace_of(position), *step.device);
   }
@@ -256,7 +258,7 @@ void Executable::add_stages() {
     }
     segment_of_.push_back(segment);
     list_arguments(position);
-    segment->add(kernel_at(position).kernel, arguments_, step.kind == OpKind::User);
+    segment->add(kernel_at(position).kernel, arguments_, step);
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
       const Buffer& buffer = graph().buffers[access.buffer];
       if (buffer.is_temporary || buffer.bytes > max_staged_bytes || has_varied_[access.buffer]) return;

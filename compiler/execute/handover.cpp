@@ -9,10 +9,11 @@ namespace tenon::detail {
 Handover::Handover(const Graph& lowered) {
   if (!lowered.is_on_host() || std::ranges::any_of(lowered.steps, &Step::is_transfer)) return;
   const std::vector<std::vector<int>> users = lowered.users();
+  const std::vector<int> waves = lowered.waves();
   for (int buffer = 0; buffer < std::ssize(users); ++buffer) {
     if (users[buffer].empty()) continue;
-    if (lowered.buffers[buffer].is_new_result) first_of_results_.push_back({users[buffer].front(), buffer});
-    if (lowered.buffers[buffer].may_be_borrowed) last_of_inputs_.push_back({users[buffer].back(), buffer});
+    if (lowered.buffers[buffer].is_new_result) first_of_results_.push_back({waves[users[buffer].front()], buffer});
+    if (lowered.buffers[buffer].may_be_borrowed) last_of_inputs_.push_back({waves[users[buffer].back()], buffer});
   }
   std::ranges::sort(first_of_results_);
   std::ranges::sort(last_of_inputs_);
@@ -22,8 +23,8 @@ void Handover::run(const Piece& piece, const Journal& journal, std::span<const i
   constexpr std::size_t most_tried = 16;
   SmallVector<const Ref<Storage>*, 32> spent;
   auto input = last_of_inputs_.begin();
-  for (const auto [position, result] : first_of_results_) {
-    for (; input != last_of_inputs_.end() && input->position < position; ++input) {
+  for (const auto [wave, result] : first_of_results_) {
+    for (; input != last_of_inputs_.end() && input->wave < wave; ++input) {
       const Piece::Buffer& buffer = piece.buffers()[input->buffer];
       if (buffer.can_lend() && !std::ranges::binary_search(needed, input->buffer)) spent.push_back(&buffer.storage);
     }

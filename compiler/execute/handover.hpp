@@ -18,7 +18,7 @@ class Handover {
 
  private:
   struct Use {
-    int position;
+    int wave;
     int buffer;
 
     auto operator<=>(const Use&) const = default;

@@ -3,6 +3,7 @@
 #include "compiler/execute/kernel_segment.hpp"
 
 #include "compiler/execute/hazards.hpp"
+#include "kernels/cpu/side_by_side.hpp"
 
 #include <algorithm>
 
@@ -38,9 +39,11 @@ KernelSegment::~KernelSegment() {
 }
 
 void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments,
-                        bool is_users) {
-  if (is_users) user_calls_.push_back(calls_.size());
-  calls_.push_back({std::move(kernel), words_.size(), arguments.size() - 1, relocations_.size()});
+                        const Step& step) {
+  has_waves_ |= step.is_beside_previous;
+  if (step.kind == OpKind::User) user_calls_.push_back(calls_.size());
+  calls_.push_back(
+      {std::move(kernel), words_.size(), arguments.size() - 1, relocations_.size(), step.is_beside_previous});
   arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
   for (const auto& [value, location, reach, writes, is_dense, number] : arguments) {
     if (number >= 0) number_uses_.push_back({calls_.size() - 1, words_.size()});
@@ -184,10 +187,24 @@ void KernelSegment::launch_one_by_one() {
   relocate();
   BackendDevice& backend = context_.device().backend();
   context_.queue().with_stream([&](backend::Stream* stream) {
-    for (const auto& [kernel, first_word, count, first_relocation] : calls_) {
-      backend.launch(*kernel, {&words_[first_word], count}, words_[first_word + count].pointer(), stream);
+    for (const Call& call : calls_) {
+      const Word* words = &words_[call.first_word];
+      backend.launch(*call.kernel, {words, call.argument_count}, words[call.argument_count].pointer(), stream);
     }
   });
+}
+
+void KernelSegment::launch_in_waves() {
+  relocate();
+  SmallVector<cpu::BoundKernel, 16> wave;
+  for (auto call = calls_.begin(); call != calls_.end(); wave.clear()) {
+    do {
+      const Word* words = &words_[call->first_word];
+      wave.push_back(
+          {static_cast<const cpu::Kernel*>(call->kernel.get()), words, words[call->argument_count].pointer()});
+    } while (++call != calls_.end() && call->is_beside_previous);
+    cpu::run_side_by_side({wave.data(), wave.size()});
+  }
 }
 
 void KernelSegment::launch_profiled(std::span<const Work> work) {
@@ -220,6 +237,8 @@ void KernelSegment::run(const Run& run) {
     queue.with_stream([&](backend::Stream* stream) { segment->launch(stream); });
   } else if (is_timed) {
     launch_profiled(work);
+  } else if (has_waves_) {
+    launch_in_waves();
   } else {
     launch_one_by_one();
   }

@@ -29,7 +29,7 @@ class KernelSegment final : public Stage {
 
   bool takes(const Step& step, bool is_steady) const noexcept;
   /// The last argument is the workspace.
-  void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, bool is_users);
+  void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, const Step& step);
   /// These two are for the same step with other sizes. Only in a segment that is not steady, or is on the host.
   void replace_kernel(std::size_t position, const std::shared_ptr<const backend::Kernel>& kernel);
   void shift(std::size_t position, std::size_t argument, std::int64_t distance);
@@ -46,6 +46,7 @@ class KernelSegment final : public Stage {
     std::size_t first_word = 0;
     std::size_t argument_count = 0;
     std::size_t first_relocation = 0;
+    bool is_beside_previous = false;
   };
   struct Use {
     int slot = 0;
@@ -78,6 +79,7 @@ class KernelSegment final : public Stage {
   backend::SegmentStep step_at(std::size_t call) const;
   bool update(Capture& capture);
   void launch_one_by_one();
+  void launch_in_waves();
   void launch_profiled(std::span<const Work> work);
   void copy(void* to, const void* from, std::size_t bytes);
 
@@ -85,6 +87,7 @@ class KernelSegment final : public Stage {
   StreamContext& context_;
   std::vector<Call> calls_;
   std::vector<std::size_t> user_calls_;
+  bool has_waves_ = false;
   std::size_t first_position_;
   bool may_be_captured_;
   std::vector<Word> words_;

@@ -13,10 +13,15 @@ using backend::Word;
 
 struct Kernel : backend::Kernel {
   virtual void run(const Word* arguments, void* workspace) const = 0;
+
+  /// As `threads_for` counts them. A kernel that does not say never runs beside another.
+  std::int64_t operations = INT64_MAX;
 };
 
+inline const Kernel& kernel_of(const Prepared& prepared) { return static_cast<const Kernel&>(*prepared.kernel); }
+
 inline void run(const Prepared& prepared, const Word* arguments, void* workspace) {
-  static_cast<const Kernel&>(*prepared.kernel).run(arguments, workspace);
+  kernel_of(prepared).run(arguments, workspace);
 }
 
 /// The launch argument of an operand, so many elements further on.

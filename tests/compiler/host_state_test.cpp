@@ -189,6 +189,21 @@ TENON_TEST(host_state, threads_that_only_read_a_tensor_do_not_split_each_other) 
   BOOST_CHECK(outer.stats().splits.empty());
 }
 
+TENON_TEST(host_state, a_tensor_that_another_thread_has_read_meanwhile_is_still_one_tensor) {
+  const DeviceSession session("cpu");
+  const Tensor weight = ones({2});
+  const Tensor other = ones({2});
+  const auto inner = compile([&] { return other + weight; });
+  const auto outer = compile([&] {
+    const Tensor before = weight * 2;
+    std::thread([&] { inner(); }).join();
+    weight.add_(1);
+    return before * 10 + weight;
+  });
+  for (const double expected : {22, 43, 64}) check_values(outer(), {expected, expected});
+  BOOST_CHECK(outer.stats().splits.empty());
+}
+
 TENON_TEST(host_state, traces_that_never_repeat_run_as_eager_code_until_they_do) {
   const DeviceSession session("cpu");
   unsigned bits = 0;

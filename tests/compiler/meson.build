@@ -15,6 +15,7 @@ test_sources += files(
   'scenario.cpp',
   'sizes_test.cpp',
   'training_test.cpp',
+  'waves_test.cpp',
 )
 
 test(

@@ -129,6 +129,16 @@ TENON_BACKEND_TEST(threads, wrap_the_same_memory) {
   BOOST_CHECK_EQUAL(deletions, 200);
 }
 
+TENON_TEST(threads, take_a_plans_independent_kernels_at_once) {
+  const DeviceSession session("cpu");
+  const ScopedThreadCount threads(3);
+  const Tensor weights = ones({3, 272, 272});
+  const auto step = compile([&](const Tensor& x) {
+    return stack({softmax(matmul(x, weights[0]), 1), softmax(matmul(x, weights[1]), 1), matmul(x, weights[2])}).sum();
+  });
+  for (int call = 0; call < 3; ++call) check_values(step(ones({1, 272})), {2 + 272 * 272}, within(1e-5));
+}
+
 TENON_TEST(threads, share_the_loops_threads_while_their_count_changes) {
   const ScopedThreadCount threads(3);
   const std::vector<Array> results = from_threads(Device::cpu(), [](int number) {

@@ -125,5 +125,21 @@ TENON_TEST(cpu_moves, values_last_from_sweep_to_sweep_of_long_rows) {
   });
 }
 
+TENON_TEST(cpu_moves, long_lines_are_copied_whole_and_no_further) {
+  const DeviceSession session("cpu");
+  const ScopedThreadCount threads(3);
+  for (const DType dtype : {uint8, bfloat16, float32, int64}) {
+    for (const int64_t length : {513, 70'001}) {
+      BOOST_TEST_INFO_SCOPE(dtype << ", " << length);
+      const Tensor from = randint(1, 100, {2, 1, length + 3}).to(dtype).narrow(2, 1, length).expand({2, 3, length});
+      const Tensor whole = zeros({3, 2, length + 7}, {dtype});
+      const Tensor to = whole.narrow(2, 5, length).transpose(0, 1);
+      to.copy_(from);
+      BOOST_CHECK(equal(to, from));
+      BOOST_CHECK_EQUAL((whole != 0).sum().item<int64_t>(), 6 * length);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tenon::test

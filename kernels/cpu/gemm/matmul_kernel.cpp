@@ -80,7 +80,9 @@ class MatmulKernel final : public Kernel {
         runner_(runner_for(op, shape_)),
         area_(shape_.rows * shape_.columns),
         matrices_(element_count(op.shape) / area_) {
-    if (runner_.uses_blas() || matrices_ > 1) return;
+    if (runner_.uses_blas()) return;
+    operations = matrices_ * gemm_cost(shape_.rows, shape_.columns, shape_.depth);
+    if (matrices_ > 1) return;
     const int64_t weight_bytes = shape_.columns * shape_.depth * int64_t{sizeof(T)};
     goes_to_and_fro_ = shape_.rows <= 16 && weight_bytes >= 512 << 10 && weight_bytes <= 32 << 20;
     // A small result of long sums, such as a weight's gradient, has too little area to share out.

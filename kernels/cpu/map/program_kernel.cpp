@@ -3,6 +3,7 @@
 #include "kernels/cpu/map/program_kernel.hpp"
 
 #include "core/fail.hpp"
+#include "kernels/cpu/map/copy_kernel.hpp"
 #include "kernels/cpu/map/prefetching.hpp"
 #include "kernels/cpu/map/tile_worker.hpp"
 #include "kernels/cpu/map/translations.hpp"
@@ -20,6 +21,7 @@ class ProgramKernel final : public Kernel {
  public:
   explicit ProgramKernel(TiledProgram program) : program_(std::move(program)) {
     for (const TileSweep& sweep : program_.code.sweeps) group_cost_ += cost_of(sweep);
+    operations = tiling().row_groups * group_cost_;
   }
 
   std::size_t workspace_bytes() const {
@@ -69,7 +71,9 @@ class ProgramKernel final : public Kernel {
 class DirectKernel final : public Kernel {
  public:
   DirectKernel(const TileStep& compute, const std::array<int, 3>& operands, int64_t count)
-      : compute_(compute), operands_(operands), count_(count) {}
+      : compute_(compute), operands_(operands), count_(count) {
+    operations = operations_each * count;
+  }
 
   static std::shared_ptr<Kernel> match(const LoopNest& nest, const TileCode& code) {
     if (nest.rows.count() != 1 || nest.columns.sizes.size() != 1 || code.sweeps.size() != 1) return nullptr;
@@ -90,7 +94,7 @@ class DirectKernel final : public Kernel {
 
   void run(const Word* arguments, void* /*workspace*/) const override {
     constexpr int64_t run = 64;  // Threads start on whole cache lines.
-    parallel_for(ceil_div(count_, run), 4 * run, [&](int64_t begin, int64_t end) {
+    parallel_for(ceil_div(count_, run), operations_each * run, [&](int64_t begin, int64_t end) {
       const auto at = [&](int operand) { return arguments[operand].pointer() + begin * run * compute_.element_bytes; };
       compute_.map(at(compute_.operand), at(operands_[0]), at(operands_[1]), at(operands_[2]),
                    std::min(end * run, count_) - begin * run);
@@ -98,6 +102,8 @@ class DirectKernel final : public Kernel {
   }
 
  private:
+  static constexpr int64_t operations_each = 4;
+
   TileStep compute_;
   std::array<int, 3> operands_;
   int64_t count_;
@@ -198,6 +204,7 @@ Prepared prepare_program(const Op& op) {
   LoopNest nest(op, op.kind == OpKind::Reduce);
   if (op.kind == OpKind::Map) {
     nest.columns = nest.rows.split_innermost();
+    if (Prepared copy = prepare_copy(op, nest); copy.kernel) return copy;
   } else if ((nest.rows_adjacent ? nest.rows : nest.columns).sizes.size() > 1) {
     LoopNest folded = nest;
     const RowFold fold = fold_short_loop(folded);
