@@ -119,7 +119,7 @@ void Storage::check_writable() {
   KnownStorages& all = known_storages();
   const std::scoped_lock lock(all.mutex);
   const auto is_another = [&](const ByteRange& /*other*/, const KnownStorage& known) { return known.storage != this; };
-  if (all.any_overlap({device_, data_, bytes_}, is_another)) {
+  if (all.any_overlap({device_, address(), bytes_}, is_another)) {
     fail<ValueError>(
         "cannot write to a tensor whose memory overlaps another that from_blob or from_dlpack made; wrap the whole "
         "buffer once and take views of it, or drop the other tensor and any graph or plan that holds it");
@@ -132,7 +132,7 @@ void Storage::destroy() const noexcept {
   KnownStorages& all = known_storages();
   std::unique_lock lock(all.mutex);
   if (!is_last_handle()) return;
-  const ByteRange range(device_, data_, bytes_);
+  const ByteRange range(device_, address(), bytes_);
   auto entry = all.table.lower_bound(range);
   while (entry->second.storage != this) ++entry;
   const KnownStorage own = std::move(entry->second);

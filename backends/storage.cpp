@@ -3,6 +3,7 @@
 #include "backends/storage.hpp"
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -10,11 +11,18 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 namespace tenon::detail {
 namespace {
 
 constinit std::atomic<std::uint64_t> present_generation = 0;
+
+/// Threads that only read a storage may close its gaps at the same time.
+std::mutex& spacing_mutex() {
+  static std::mutex& mutex = new_fork_safe_mutex();
+  return mutex;
+}
 
 /// AddressSanitizer sees only the pool's large allocations, unless it is told which bytes of a block are in use.
 void mark_used([[maybe_unused]] const Pool::Block& block, [[maybe_unused]] std::size_t bytes) {
@@ -37,6 +45,7 @@ Storage::~Storage() {
 }
 
 void Storage::deallocate() noexcept {
+  if (std::exchange(has_been_spaced_, false)) spacing_ = {};
   if (block_ == nullptr || device_.is_inherited()) return;
   try {
     Queue& home = device_.queue(block_->stream);  // The block's next user writes to it there.
@@ -49,25 +58,52 @@ void Storage::deallocate() noexcept {
   }
   lender_ = {};
   block_ = nullptr;
-  data_ = nullptr;
+  data_.store(nullptr, std::memory_order_relaxed);
 }
 
 void Storage::allocate_from(Ref<Storage> lender) {
   const std::size_t lent_bytes = lender->bytes_;  // They may still be read.
   lender_ = lender->lender_ ? lender->lender_ : std::move(lender);
   block_ = lender_->block_;
-  data_ = block_->address;
   if (device_.is_host()) mark_used(*block_, std::max(bytes_, lent_bytes));
   writer_.store(block_->stream, std::memory_order_relaxed);
   ordered_.store(bit(device_.queue(block_->stream)), std::memory_order_release);
+  data_.store(block_->address, std::memory_order_release);
 }
 
 void Storage::allocate(const Queue& queue) {
   block_ = device_.pool().allocate(bytes_, queue.number());
-  data_ = block_->address;
+  data_.store(block_->address, std::memory_order_release);
   if (device_.is_host()) mark_used(*block_, bytes_);
   writer_.store(queue.number(), std::memory_order_relaxed);
   ordered_.store(bit(queue), std::memory_order_release);
+}
+
+void Storage::keep_spaced(Spacing spacing) noexcept {
+  spacing_ = std::move(spacing);
+  has_been_spaced_ = true;
+}
+
+Storage::Spacing Storage::spacing() const {
+  const std::scoped_lock lock(spacing_mutex());
+  return spacing_;
+}
+
+std::byte* Storage::close_gaps() const {
+  constexpr std::int8_t extensions_without_gaps = 32;  // A program that has needed its address will again.
+  if (!has_been_spaced_) fail_without_memory();
+  Ref<Storage> own = make_storage(device_, bytes_, device_.queue(0));
+  Spacing old;  // Freed after the lock.
+  const std::scoped_lock lock(spacing_mutex());
+  if (!spacing_.memory) return address();
+  auto& self = const_cast<Storage&>(*this);  // Its values stay.
+  old = std::move(self.spacing_);
+  const std::size_t run_bytes = bytes_ / old.runs;
+  for (std::int64_t run = 0; run < old.runs; ++run)
+    std::memcpy(own->address() + run * run_bytes, old.memory->address() + run * old.pitch, run_bytes);
+  self.extensions.store(-extensions_without_gaps, std::memory_order_relaxed);
+  self.allocate_from(std::move(own));
+  return address();
 }
 
 std::uint64_t Storage::begin_generation() noexcept { return ++present_generation; }

@@ -31,8 +31,8 @@ class Storage final : public Counted, public Recycled<Storage> {
   std::size_t bytes() const noexcept { return bytes_; }
   /// The bytes of its block from the pool, if it has one.
   std::size_t capacity() const noexcept { return block_ != nullptr ? block_->size : 0; }
-  bool has_memory() const noexcept { return data_ != nullptr; }
-  bool is_borrowed() const noexcept { return data_ != nullptr && block_ == nullptr; }
+  bool has_memory() const noexcept { return address() != nullptr || has_been_spaced_; }
+  bool is_borrowed() const noexcept { return address() != nullptr && block_ == nullptr; }
   bool may_be_borrowed() const noexcept { return stands_for_borrowed_ || is_borrowed(); }
   /// For a storage without memory, which takes the place of one that may be the host program's.
   void stand_for_borrowed() noexcept { stands_for_borrowed_ = true; }
@@ -43,9 +43,24 @@ class Storage final : public Counted, public Recycled<Storage> {
   std::byte* data() const {
     if (claims.load() >= claimed_for_writing) [[unlikely]]
       settle();
-    if (data_ == nullptr) fail_without_memory();
-    return data_;
+    std::byte* const first = address();
+    return first != nullptr ? first : close_gaps();
   }
+
+  /// On the host, the bytes may lie in equal runs with a gap after each, for a longer storage to grow into. Those runs
+  /// never change: `data` moves them to memory of this storage's own.
+  struct Spacing {
+    Ref<Storage> memory{};
+    std::int64_t runs = 1;
+    std::int64_t pitch = 0;  ///< The bytes of a run and its gap.
+  };
+  /// For one without memory.
+  void keep_spaced(Spacing spacing) noexcept;
+  bool is_spaced() const noexcept { return has_been_spaced_ && address() == nullptr; }
+  /// Without memory unless it `is_spaced`.
+  Spacing spacing() const;
+  /// 1 if a compiled step has made it by extending another. Below 0, so many more extensions are to leave no gaps.
+  std::atomic<std::int8_t> extensions = 0;
 
   /// Memory of the host program, in the order of `queue`.
   struct ExternalMemory {
@@ -133,6 +148,9 @@ class Storage final : public Counted, public Recycled<Storage> {
  private:
   static std::uint64_t bit(const Queue& queue) noexcept { return std::uint64_t{1} << queue.number(); }
 
+  std::byte* address() const noexcept { return data_.load(std::memory_order_acquire); }
+  /// Throws if it has no memory at all.
+  std::byte* close_gaps() const;
   void destroy() const noexcept override;
   void check_writable();
   std::uint64_t take_serial() noexcept;
@@ -145,7 +163,9 @@ class Storage final : public Counted, public Recycled<Storage> {
   std::uint64_t generation_;
   Pool::Block* block_ = nullptr;
   Ref<Storage> lender_;
-  std::byte* data_ = nullptr;
+  std::atomic<std::byte*> data_ = nullptr;
+  Spacing spacing_;
+  bool has_been_spaced_ = false;
   bool is_read_only_ = false;
   bool stands_for_borrowed_ = false;
   std::atomic<bool> is_exposed_ = false;

@@ -25,24 +25,24 @@ double mean_time(int count, const Action& call) {
   return rounded(1e6 * std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / count, 1);
 }
 
-/// Warms each up, and times them in turns, so that a change of the machine's speed favours none. Each figure is the
-/// median of five turns. Each call has a session of its own, so that it finds no kernel that another has prepared.
+/// Warms each up with `count` calls, and gives the mean of five times as many. They take short turns, so that a change
+/// of the machine's speed favours none. Each has a session of its own, so that it finds no kernel that another has
+/// prepared.
 Row in_turns(int count, const std::vector<std::pair<std::string, Action>>& calls) {
-  std::vector<std::array<double, 5>> times(calls.size());
+  constexpr int turns = 20;
+  std::vector<double> totals(calls.size());
   const tn::DeviceSession outer = tn::DeviceSession::current();
   std::vector<tn::DeviceSession> sessions;
   while (sessions.size() < calls.size()) sessions.emplace_back(outer.device(), outer.options());
-  for (std::size_t turn = 0; turn <= 5; ++turn) {
+  for (int turn = 0; turn <= turns; ++turn) {
     for (std::size_t i = 0; i < calls.size(); ++i) {
       const auto active = sessions[i].activate();
-      times[i].at(turn % 5) = mean_time(count, calls[i].second);
+      const double time = mean_time(turn == 0 ? count : count / 4, calls[i].second);
+      if (turn > 0) totals[i] += time;
     }
   }
   Row row;
-  for (std::size_t i = 0; i < calls.size(); ++i) {
-    std::ranges::sort(times[i]);
-    row[calls[i].first + "_us"] = times[i][2];
-  }
+  for (std::size_t i = 0; i < calls.size(); ++i) row[calls[i].first + "_us"] = rounded(totals[i] / turns, 1);
   return row;
 }
 
@@ -69,7 +69,7 @@ Row forces(bool on_gpu) {
   const auto changing = tn::compile(train);
   std::mt19937 random;  // NOLINT(cert-msc51-cpp): every run times the same sizes.
   const auto near = [&] { return edges - edges / 20 + static_cast<std::int64_t>(random() % (edges / 10)); };
-  Row row = in_turns(on_gpu ? 40 : 10, {{"fixed", [&] { fixed(edges); }},
+  Row row = in_turns(on_gpu ? 40 : 12, {{"fixed", [&] { fixed(edges); }},
                                         {"changing", [&] { changing(near()); }},
                                         {"eager_changing", [&] { train(near()); }}});
   row["plannings"] = changing.stats().plannings;
@@ -98,6 +98,7 @@ Row lengths(bool on_gpu) {
 }
 
 /// One token at a time through eight small Llama blocks, with keys and values that grow by `cat`.
+template <int tokens>
 Row decode(bool /*on_gpu*/) {
   static constexpr std::int64_t width = 256;
   constexpr std::size_t depth = 8;
@@ -124,8 +125,8 @@ Row decode(bool /*on_gpu*/) {
   std::vector<tn::Tensor> eager_cache = compiled_cache;
   // A decoder waits for each token.
   const auto wait = [](const tn::Tensor& x) { x[0][0][0].item<float>(); };
-  Row row =
-      in_turns(40, {{"compiled", [&] { wait(step(compiled_cache)); }}, {"eager", [&] { wait(advance(eager_cache)); }}});
+  Row row = in_turns(
+      tokens / 6, {{"compiled", [&] { wait(step(compiled_cache)); }}, {"eager", [&] { wait(advance(eager_cache)); }}});
   row["plannings"] = step.stats().plannings;
   return row;
 }
@@ -184,9 +185,9 @@ Row planning(bool /*on_gpu*/) {
 }
 
 void run(const cxxopts::ParseResult& flags) {
-  const std::map<std::string, Row (*)(bool)> cases{{"forces", forces},    {"lengths", lengths},
-                                                   {"decode", decode},    {"never", never_repeats},
-                                                   {"lists", long_lists}, {"planning", planning}};
+  const std::map<std::string, Row (*)(bool)> cases{
+      {"forces", forces},       {"lengths", lengths},  {"decode", decode<240>}, {"long-decode", decode<1920>},
+      {"never", never_repeats}, {"lists", long_lists}, {"planning", planning}};
   const auto names = flags["cases"].as<std::vector<std::string>>();
   for (const std::string& name : names) {
     if (!cases.contains(name)) throw std::invalid_argument("there is no case '" + name + "'; see --help");
@@ -210,8 +211,8 @@ void run(const cxxopts::ParseResult& flags) {
 int main(int argc, char** argv) {
   return run_program("changing_steps", "Times compiled steps whose sizes, traces or arguments change.",
                      {device_option(),
-                      {"cases", "From forces, lengths, decode, never, lists and planning",
-                       list_or("forces,lengths,decode,never,lists,planning"), "A,B"},
+                      {"cases", "From forces, lengths, decode, long-decode, never, lists and planning",
+                       list_or("forces,lengths,decode,long-decode,never,lists,planning"), "A,B"},
                       {"threads", "CPU threads, OpenBLAS's too (default: all cores)", cxxopts::value<int>(), "N"}},
                      {argv, argv + argc}, benchmarks::run);
 }

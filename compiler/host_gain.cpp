@@ -44,8 +44,12 @@ HostGain::HostGain(const Piece& piece, const Executable& executable, const std::
   }
 }
 
+std::int64_t HostGain::of_a_call(const Piece& piece, bool sizes_recur) const noexcept {
+  return gain_ + (sizes_recur ? kept_by_session_ : 0) + cost_of_moving(piece.extended_bytes());
+}
+
 std::int64_t HostGain::at_most(const Piece& piece) const {
-  std::int64_t most = gain_;
+  std::int64_t most = of_a_call(piece, false);
   for (const Piece::Buffer& buffer : piece.buffers()) most += buffer.is_temporary ? cost_of_moving(buffer.bytes) : 0;
   return most;
 }

@@ -15,7 +15,7 @@ class HostGain {
   /// `has_varied` has a flag for each launch, or none for a plan with fixed sizes.
   HostGain(const Piece& piece, const Executable& executable, const std::vector<bool>& has_varied);
 
-  std::int64_t of_a_call(bool sizes_recur) const noexcept { return gain_ + (sizes_recur ? kept_by_session_ : 0); }
+  std::int64_t of_a_call(const Piece& piece, bool sizes_recur) const noexcept;
   /// A bound for a plan like this one, with the sizes of `piece`.
   std::int64_t at_most(const Piece& piece) const;
 

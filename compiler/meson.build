@@ -47,6 +47,7 @@ core_sources += files(
   'piece_plan.cpp',
   'piece_runner.cpp',
   'size_variables.cpp',
+  'trace/growth.cpp',
   'trace/launch_types.cpp',
   'trace/loop_memo.cpp',
   'trace/piece.cpp',

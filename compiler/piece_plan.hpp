@@ -32,7 +32,7 @@ class PiecePlan : Scope {
   bool structure_can_resize() const noexcept { return collectives_.empty() && !executable_->has_fallbacks(); }
   bool uses(const Session& session) const;
   /// In its last run; see `HostGain`.
-  std::int64_t gain() const noexcept { return gain_.of_a_call(sizes_recur_); }
+  std::int64_t gain(const Piece& piece) const noexcept { return gain_.of_a_call(piece, sizes_recur_); }
   std::int64_t most_gain_for(const Piece& piece) const { return gain_.at_most(piece); }
   const std::string& why() const noexcept { return why_; }
   Executable& executable() const noexcept { return *executable_; }

@@ -45,7 +45,7 @@ class GradientLog {
     for (Change& change : changes_) {
       if (!change.old || change.buffer >= 0) continue;
       const Ref<Storage>& storage = change.old->storage;
-      const bool is_plain = storage->device().is_host() && storage->has_memory() && !storage->is_exposed();
+      const bool is_plain = storage->device().is_host() && storage->capacity() > 0 && !storage->is_exposed();
       change.is_lent = is_plain && storage->use_count() == 1;
       if (change.is_lent) all.emplace(storage->bytes(), storage);
     }

@@ -64,7 +64,9 @@ int Piece::hold_older(const View& view, std::int64_t anchor, bool writes) {
                       .device = view.device(),
                       .anchor = anchor,
                       .element_bytes = static_cast<std::uint32_t>(element_size(view.dtype)),
-                      .is_written = writes});
+                      .is_written = writes,
+                      .is_spaced = view.storage->is_spaced()});
+  holds_spaced_ |= buffers_.back().is_spaced;
   held_bytes_ += view.storage->bytes();
   view.storage->place_in_piece.store(number, std::memory_order_relaxed);
   view.storage->claims.add(claim_on(buffers_.back()));
@@ -116,6 +118,7 @@ void Piece::add(const LaunchType& type, const Shape& shape, Views inputs, Views 
     sizes += shape.size();
     for (const View* input : inputs) write_operand(*input, false, structure, sizes);
     for (const View* output : outputs) write_operand(*output, true, structure, sizes);
+    if (type.is_host_copy) copies_.push_back(size() - 1);
   } catch (...) {
     truncate(size() - 1);
     throw;
@@ -143,6 +146,7 @@ void Piece::truncate(std::size_t launch_count) noexcept {
   sizes_.truncate(first.sizes_at);
   numbers_.resize(first.numbers_at);
   while (!uses_.empty() && uses_.back().structure_at >= first.structure_at) uses_.pop_back();
+  while (!copies_.empty() && copies_.back() >= launch_count) copies_.pop_back();
   while (!collectives_.empty() && collectives_.back().first >= launch_count) collectives_.pop_back();
   entries_.resize(launch_count);
 }
@@ -234,11 +238,12 @@ void Piece::clear() noexcept {
   numbers_.clear();
   collectives_.clear();
   uses_.clear();
+  copies_.clear();
   sessions_.clear();
   recent_.fill(no_buffer);
   index_.reset();
-  indexed_ = held_bytes_ = last_stamp_ = 0;
-  has_scattered_ = may_throw_ = has_lenders_ = false;
+  indexed_ = held_bytes_ = extended_bytes_ = last_stamp_ = 0;
+  has_scattered_ = holds_spaced_ = may_throw_ = has_lenders_ = false;
 }
 
 bool Piece::is_deterministic() const noexcept {

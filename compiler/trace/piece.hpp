@@ -54,6 +54,7 @@ class Piece : Scope {
     std::uint32_t stamp = 0;        ///< Of the last `LoopMemo` that has used it.
     bool is_written = false;
     bool is_scattered = false;  ///< Not all accesses start at the anchor and go up from it.
+    bool is_spaced = false;     ///< An older one was when the piece met it; see `Growth`.
     bool is_temporary = false;  ///< Known once the piece is closed.
 
     bool is_new() const noexcept { return queue != nullptr; }
@@ -108,6 +109,8 @@ class Piece : Scope {
   bool has_lenders() const noexcept { return has_lenders_; }
   /// Of the older storages that it holds.
   std::size_t held_bytes() const noexcept { return held_bytes_; }
+  /// Of those that results extend, and that `Growth` so need not copy.
+  std::size_t extended_bytes() const noexcept { return extended_bytes_; }
   /// Of those that nothing else holds.
   std::size_t abandoned_bytes() const noexcept;
 
@@ -126,6 +129,7 @@ class Piece : Scope {
   Graph graph(std::span<const int> number_sources) const;
 
  private:
+  friend class Growth;
   friend class LoopMemo;
 
   /// An access to an older storage.
@@ -173,10 +177,13 @@ class Piece : Scope {
   mutable std::optional<AddressIndex> index_;  ///< From the first `search` on.
   mutable std::size_t indexed_ = 0;
   std::vector<Use> uses_;
+  std::vector<std::size_t> copies_;  ///< The launches that are, on the host.
   SmallVector<Session*, 2> sessions_;
   std::size_t held_bytes_ = 0;
+  std::size_t extended_bytes_ = 0;
   std::uint32_t last_stamp_ = 0;
   bool has_scattered_ = false;
+  bool holds_spaced_ = false;
   bool may_throw_ = false;
   bool has_lenders_ = false;
 };

@@ -196,16 +196,19 @@ void Tracer::run_pending(const char* reason) noexcept {
   const Override<Transaction*> not_held_back(modes.transaction, nullptr);
   try {
     gradients_.forget_dropped_leaves();
+    growth_.begin(piece_);
     piece_.close();
     // After an error that has not been thrown yet, eager code would have done none of this.
     const std::optional<Failure> failure =
         error_ ? run_unplanned(piece_, gradients_, Failure{0, error_}) : runner_.run(piece_, gradients_, reason);
+    growth_.end(piece_);
     if (failure) {
       error_ = failure->error;
       gradients_.undo_after(failure->launch, piece_);
     }
   } catch (...) {
     if (!error_) error_ = std::current_exception();
+    growth_.end(piece_);
     discard_results(piece_);
     gradients_.drop_those_without_values();
   }

@@ -4,6 +4,7 @@
 
 #include "compiler/piece_runner.hpp"
 #include "compiler/trace/gradient_log.hpp"
+#include "compiler/trace/growth.hpp"
 #include "compiler/trace/loop_memo.hpp"
 
 #include <tenon/detail/step_values.hpp>
@@ -51,6 +52,7 @@ class Tracer final : public Recorder, Claimant {
   LaunchTypes& types_;
   Piece piece_;
   GradientLog gradients_;
+  Growth growth_;
   std::vector<LoopMemo> loops_;  ///< In the order in which a call runs them.
   std::size_t loops_run_ = 0;
   /// With its number. Null again if meanwhile the piece ends, the host reads a value, or another loop begins.

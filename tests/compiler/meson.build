@@ -2,6 +2,7 @@ test_sources += files(
   'arguments_test.cpp',
   'equivalence_test.cpp',
   'fused_steps.cpp',
+  'growth_test.cpp',
   'host_state_test.cpp',
   'joint_products_test.cpp',
   'large_steps_test.cpp',
