@@ -11,7 +11,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 namespace tenon::detail {
 namespace {
@@ -90,19 +89,23 @@ Storage::Spacing Storage::spacing() const {
 }
 
 std::byte* Storage::close_gaps() const {
-  constexpr std::int8_t extensions_without_gaps = 32;  // A program that has needed its address will again.
   if (!has_been_spaced_) fail_without_memory();
-  Ref<Storage> own = make_storage(device_, bytes_, device_.queue(0));
-  Spacing old;  // Freed after the lock.
+  const auto [memory, runs, pitch] = spacing();
+  if (!memory) return address();
+  Queue& queue = device_.queue(memory->writer_);
+  Ref<Storage> own = make_storage(device_, bytes_, queue);
+  const std::size_t run_bytes = bytes_ / runs;
+  for (std::int64_t run = 0; run < runs; ++run)
+    queue.copy(own->address() + run * run_bytes, memory->address() + run * pitch, run_bytes);
+
   const std::scoped_lock lock(spacing_mutex());
-  if (!spacing_.memory) return address();
-  auto& self = const_cast<Storage&>(*this);  // Its values stay.
-  old = std::move(self.spacing_);
-  const std::size_t run_bytes = bytes_ / old.runs;
-  for (std::int64_t run = 0; run < old.runs; ++run)
-    std::memcpy(own->address() + run * run_bytes, old.memory->address() + run * old.pitch, run_bytes);
-  self.extensions.store(-extensions_without_gaps, std::memory_order_relaxed);
-  self.allocate_from(std::move(own));
+  if (spacing_.memory) {
+    auto& self = const_cast<Storage&>(*this);  // Its values stay.
+    // A program that has needed the address will again, and each run takes a call.
+    self.extensions.store(static_cast<int>(-32 - std::min<std::int64_t>(runs, 1 << 20)), std::memory_order_relaxed);
+    self.allocate_from(std::move(own));
+    self.spacing_ = {};
+  }
   return address();
 }
 

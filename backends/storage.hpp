@@ -47,7 +47,7 @@ class Storage final : public Counted, public Recycled<Storage> {
     return first != nullptr ? first : close_gaps();
   }
 
-  /// On the host, the bytes may lie in equal runs with a gap after each, for a longer storage to grow into. Those runs
+  /// The bytes may lie in equal runs with a gap after each, for a longer storage to grow into. Those runs
   /// never change: `data` moves them to memory of this storage's own.
   struct Spacing {
     Ref<Storage> memory{};
@@ -60,7 +60,7 @@ class Storage final : public Counted, public Recycled<Storage> {
   /// Without memory unless it `is_spaced`.
   Spacing spacing() const;
   /// 1 if a compiled step has made it by extending another. Below 0, so many more extensions are to leave no gaps.
-  std::atomic<std::int8_t> extensions = 0;
+  std::atomic<int> extensions = 0;
 
   /// Memory of the host program, in the order of `queue`.
   struct ExternalMemory {

@@ -109,6 +109,12 @@ void Step::add_member(const Step& member) {
   longest_chain = std::min(longest_chain, member.longest_chain);
 }
 
+bool Step::is_plain_copy() const noexcept {
+  return is_map() && inputs.size() == 1 && outputs.size() == 1 && inputs[0].is_memory() &&
+         inputs[0].dtype == outputs[0].dtype && program->code.size() == 1 &&
+         program->code[0].type == backend::register_type(inputs[0].dtype);
+}
+
 bool Step::has_tables() const noexcept {
   const auto is_table = [](const Access& x) { return x.table.has_value(); };
   return std::ranges::any_of(inputs, is_table) || std::ranges::any_of(outputs, is_table);

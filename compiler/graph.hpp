@@ -74,6 +74,8 @@ struct Step : LaunchHeader {
   /// Brings operands as a launch has them into the form that `Access` describes.
   void fit_operands();
   bool is_map() const noexcept { return !is_transfer && kind == OpKind::Map; }
+  /// A map that moves elements and changes none.
+  bool is_plain_copy() const noexcept;
   /// A batch or a chain.
   bool is_group() const noexcept { return !members.empty(); }
   bool has_tables() const noexcept;
@@ -99,6 +101,7 @@ struct Buffer {
   bool may_be_borrowed = false;  ///< From the host program, in some call: it may be unaligned, and have gaps in use.
   int original = -1;             ///< The recorded buffer whose size it has, if there is a `Lineage`.
   bool is_new_result = false;    ///< Until the step first uses it, it holds nothing.
+  bool may_extend = false;       ///< Unless it is such a result that shares an input's memory; see `Growth`.
 };
 
 struct Graph {

@@ -175,7 +175,8 @@ void Executable::place() {
       if (buffer.is_temporary) use(access.buffer, *buffer.device);
       // On the host, a result may lie in an old gradient, which a step that fails must give back. Nor can one lend
       // memory whose size changes.
-      if (buffer.is_new_result && buffer.bytes > max_staged_bytes && !buffer.device->is_host() && !varying_)
+      if (buffer.is_new_result && !buffer.may_extend && buffer.bytes > max_staged_bytes && !buffer.device->is_host() &&
+          !varying_)
         first_uses.try_emplace(access.buffer, wave);
     });
     if (capacities_[workspace_of(position)] > 0) use(workspace_of(position), *step.device);

@@ -42,8 +42,8 @@ void KernelSegment::add(std::shared_ptr<const backend::Kernel> kernel, std::span
                         const Step& step) {
   has_waves_ |= step.is_beside_previous;
   if (step.kind == OpKind::User) user_calls_.push_back(calls_.size());
-  calls_.push_back(
-      {std::move(kernel), words_.size(), arguments.size() - 1, relocations_.size(), step.is_beside_previous});
+  calls_.push_back({std::move(kernel), words_.size(), arguments.size() - 1, relocations_.size(),
+                    step.is_beside_previous, step.is_plain_copy()});
   arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
   for (const auto& [value, location, reach, writes, is_dense, number] : arguments) {
     if (number >= 0) number_uses_.push_back({calls_.size() - 1, words_.size()});
@@ -188,6 +188,7 @@ void KernelSegment::launch_one_by_one() {
   BackendDevice& backend = context_.device().backend();
   context_.queue().with_stream([&](backend::Stream* stream) {
     for (const Call& call : calls_) {
+      if (is_idle(call)) continue;
       const Word* words = &words_[call.first_word];
       backend.launch(*call.kernel, {words, call.argument_count}, words[call.argument_count].pointer(), stream);
     }
@@ -199,6 +200,7 @@ void KernelSegment::launch_in_waves() {
   SmallVector<cpu::BoundKernel, 16> wave;
   for (auto call = calls_.begin(); call != calls_.end(); wave.clear()) {
     do {
+      if (is_idle(*call)) continue;
       const Word* words = &words_[call->first_word];
       wave.push_back(
           {static_cast<const cpu::Kernel*>(call->kernel.get()), words, words[call->argument_count].pointer()});
@@ -211,6 +213,7 @@ void KernelSegment::launch_profiled(std::span<const Work> work) {
   relocate();
   for (std::size_t i = 0; i < calls_.size(); ++i) {
     const Call& call = calls_[i];
+    if (is_idle(call)) continue;
     const Word* words = &words_[call.first_word];
     modes.profiler->time(context_, work[first_position_ + i], [&] {
       context_.queue().launch(*call.kernel, {words, call.argument_count}, words[call.argument_count].pointer());

@@ -47,6 +47,7 @@ class KernelSegment final : public Stage {
     std::size_t argument_count = 0;
     std::size_t first_relocation = 0;
     bool is_beside_previous = false;
+    bool is_copy = false;
   };
   struct Use {
     int slot = 0;
@@ -78,6 +79,10 @@ class KernelSegment final : public Stage {
   backend::Segment* capture();
   backend::SegmentStep step_at(std::size_t call) const;
   bool update(Capture& capture);
+  /// A copy onto itself, as for a tensor that grows where it lies.
+  bool is_idle(const Call& call) const noexcept {
+    return call.is_copy && words_[call.first_word] == words_[call.first_word + 1];
+  }
   void launch_one_by_one();
   void launch_in_waves();
   void launch_profiled(std::span<const Work> work);

@@ -9,12 +9,6 @@
 namespace tenon::detail {
 namespace {
 
-bool is_plain_copy(const Step& step) {
-  return step.is_map() && step.fusion_limit != FusionLimit::None && step.inputs.size() == 1 &&
-         step.outputs.size() == 1 && step.inputs[0].is_memory() && step.inputs[0].dtype == step.outputs[0].dtype &&
-         step.program->code.size() == 1 && step.program->code[0].type == backend::register_type(step.inputs[0].dtype);
-}
-
 bool is_matrix(const Access& x, const Access& /*same*/) { return matrix_layout(x.shape, x.strides).has_value(); }
 
 bool has_aligned_rows(const Access& x, const Access& /*same*/) {
@@ -44,7 +38,8 @@ void write_through_copies(Graph& graph) {
   std::vector<std::vector<int>> users = graph.users();
   for (int position = 0; position < std::ssize(graph.steps); ++position) {
     Step& copy = graph.steps[position];
-    if (!is_plain_copy(copy) || !graph.is_temporary(copy.inputs[0])) continue;
+    if (!copy.is_plain_copy() || copy.fusion_limit == FusionLimit::None || !graph.is_temporary(copy.inputs[0]))
+      continue;
     const Access& source = copy.inputs[0];
     const int start = std::ranges::min(users[source.buffer]);
     Step& producer = graph.steps[start];

@@ -57,7 +57,8 @@ std::int64_t count_runs(const OperandSizes& from, const OperandSizes& to, std::i
 }
 
 bool takes_any_strides(const Step& step) {
-  return !step.is_transfer && (step.is_program() || step.kind == OpKind::Matmul || step.kind == OpKind::Attention);
+  return !step.is_transfer && (step.is_program() || step.kind == OpKind::Gather || step.kind == OpKind::Matmul ||
+                               step.kind == OpKind::Attention);
 }
 
 }  // namespace
@@ -71,9 +72,9 @@ void Growth::note_copy(Piece& piece, std::size_t launch) {
   const auto words = piece.structure().subspan(piece[launch].structure_at);
   const auto input = std::bit_cast<OperandWord>(words[1]);
   const auto output = std::bit_cast<OperandWord>(words[2]);
-  if (input.buffer < 0 || input.dtype != output.dtype || spaced_of_[output.buffer] >= 0) return;
+  if (spaced_of_[output.buffer] >= 0) return;
   const Piece::Buffer& source = piece.buffers_[input.buffer];
-  const Piece::Buffer& result = piece.buffers_[output.buffer];
+  Piece::Buffer& result = piece.buffers_[output.buffer];
   if (source.is_new() || source.anchor != 0 || !result.is_new() || !result.storage) return;
   if (result.storage->use_count() == 1 || result.storage->samples) return;
 
@@ -84,6 +85,7 @@ void Growth::note_copy(Piece& piece, std::size_t launch) {
   const auto bytes = static_cast<std::int64_t>(source.storage->bytes());
   const bool is_whole = std::accumulate(from.shape.begin(), from.shape.end(), size, std::multiplies()) == bytes;
   const std::int64_t runs = is_whole ? count_runs(from, to, static_cast<std::int64_t>(result.bytes) / size) : 0;
+  result.may_extend |= runs > 0;
   if (runs == 0 || bytes < runs * least_run_bytes) return;
 
   // One `cat` is no sign of growth. Of several that start from one tensor, only the first may have its gaps.

@@ -1,6 +1,6 @@
 #pragma once
 
-// Lets a tensor that each call extends by `cat`, such as a decoder's cache, grow where it lies on the host.
+// Lets a tensor that each call extends by `cat`, such as a decoder's cache, grow where it lies.
 
 #include "backends/storage.hpp"
 
@@ -12,7 +12,7 @@ class Piece;
 
 /// Each run of such a tensor's elements gets a gap after it; see `Storage::Spacing`. While the piece runs, it holds
 /// that memory in place of the tensor's storage, and its strides step over the gaps. The copy of the old elements stays
-/// in the piece, and does nothing unless the gaps were full.
+/// in the piece, and is left out unless the gaps were full.
 class Growth {
  public:
   /// Comes before the piece is closed.

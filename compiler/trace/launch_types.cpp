@@ -51,10 +51,10 @@ const LaunchType& LaunchTypes::add(Step step) {
   if (4 * types_.size() >= table_.size()) index_all(2 * table_.size());
   sessions_.reserve(sessions_.size() + 1);
   const bool may_throw = step.device->is_host() && (step.checks_indices() || step.kind == OpKind::User);
-  const bool is_host_copy = step.device->is_host() && step.is_map() && step.program->code.size() == 1 &&
-                            step.program->code[0].opcode == Opcode::Input && step.program->outputs.size() == 1;
+  const bool is_copy = step.is_map() && step.program->code.size() == 1 &&
+                       step.program->code[0].opcode == Opcode::Input && step.program->outputs.size() == 1;
   const LaunchType& type = *types_.emplace_back(
-      std::make_unique<LaunchType>(LaunchType{std::move(step), ++last_serial_, may_throw, is_host_copy}));
+      std::make_unique<LaunchType>(LaunchType{std::move(step), ++last_serial_, may_throw, is_copy}));
   if (std::ranges::count(sessions_, type.step.session.get()) == 0) sessions_.push_back(type.step.session.get());
   index(type);
   return type;

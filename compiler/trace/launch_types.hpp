@@ -9,8 +9,8 @@ namespace tenon::detail {
 struct LaunchType {
   Step step;  ///< Without a shape or operands.
   std::uint32_t serial = 0;
-  bool may_throw = false;     ///< On the host, for the values that it finds.
-  bool is_host_copy = false;  ///< A map that stores its one input, perhaps in another dtype.
+  bool may_throw = false;  ///< On the host, for the values that it finds.
+  bool is_copy = false;    ///< A map that stores its one input, perhaps in another dtype.
 };
 
 class LaunchTypes {

@@ -118,7 +118,7 @@ void Piece::add(const LaunchType& type, const Shape& shape, Views inputs, Views 
     sizes += shape.size();
     for (const View* input : inputs) write_operand(*input, false, structure, sizes);
     for (const View* output : outputs) write_operand(*output, true, structure, sizes);
-    if (type.is_host_copy) copies_.push_back(size() - 1);
+    if (type.is_copy && inputs[0]->storage && inputs[0]->dtype == outputs[0]->dtype) copies_.push_back(size() - 1);
   } catch (...) {
     truncate(size() - 1);
     throw;
@@ -216,7 +216,8 @@ void Piece::close() {
     // While it is still in the cache.
     if (buffer.is_temporary && buffer.device->is_permanent()) buffer.storage = {};
     has_lenders_ |= !buffer.is_new() && buffer.can_lend();
-    *structure++ = static_cast<int>(buffer.is_new()) + static_cast<int>(buffer.is_temporary);
+    *structure++ = static_cast<int>(buffer.is_new()) + static_cast<int>(buffer.is_temporary) +
+                   2 * static_cast<int>(buffer.may_extend);
     *sizes++ = static_cast<std::int64_t>(buffer.bytes);
   }
   *structure = 2 * std::ssize(buffers_) + static_cast<int>(is_deterministic());
@@ -309,6 +310,7 @@ Graph Piece::graph(std::span<const int> number_sources) const {
   for (const Buffer& buffer : buffers_) {
     graph.buffers.push_back({Ref(buffer.device), buffer.bytes, buffer.is_temporary, !buffer.is_new()});
     graph.buffers.back().is_new_result = buffer.is_new() && !buffer.is_temporary;
+    graph.buffers.back().may_extend = buffer.may_extend;
   }
   graph.steps.resize(size());
   const int* source = number_sources.data();
@@ -316,6 +318,9 @@ Graph Piece::graph(std::span<const int> number_sources) const {
     Step& step = graph.steps[launch];
     read(launch, step);
     step.fit_operands();
+    // Alone, it can be left out.
+    if (step.is_plain_copy() && buffers_[step.outputs[0].buffer].may_extend && step.outputs[0].offset == 0)
+      step.fusion_limit = FusionLimit::None;
     for (Access& input : step.inputs) {
       if (input.source == Source::Scalar) input.offset = Graph::number_tag + *source++;
     }

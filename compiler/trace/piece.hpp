@@ -55,6 +55,7 @@ class Piece : Scope {
     bool is_written = false;
     bool is_scattered = false;  ///< Not all accesses start at the anchor and go up from it.
     bool is_spaced = false;     ///< An older one was when the piece met it; see `Growth`.
+    bool may_extend = false;    ///< A result whose runs begin with a copy of all of an older one.
     bool is_temporary = false;  ///< Known once the piece is closed.
 
     bool is_new() const noexcept { return queue != nullptr; }
@@ -177,7 +178,7 @@ class Piece : Scope {
   mutable std::optional<AddressIndex> index_;  ///< From the first `search` on.
   mutable std::size_t indexed_ = 0;
   std::vector<Use> uses_;
-  std::vector<std::size_t> copies_;  ///< The launches that are, on the host.
+  std::vector<std::size_t> copies_;  ///< The launches that move elements unchanged.
   SmallVector<Session*, 2> sessions_;
   std::size_t held_bytes_ = 0;
   std::size_t extended_bytes_ = 0;

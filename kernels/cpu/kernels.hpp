@@ -13,8 +13,6 @@ using backend::Word;
 
 struct Kernel : backend::Kernel {
   virtual void run(const Word* arguments, void* workspace) const = 0;
-  /// Whether `run` would do nothing.
-  virtual bool is_idle(const Word* /*arguments*/) const noexcept { return false; }
 
   /// As `threads_for` counts them. A kernel that does not say never runs beside another.
   std::int64_t operations = INT64_MAX;

@@ -38,8 +38,6 @@ struct ShortKernels {
 
 void run_side_by_side(std::span<BoundKernel> calls) {
   if (calls.size() < 2 || threads_free() == 1) return run_in_turn(calls);
-  const auto is_idle = [](const BoundKernel& call) { return call.kernel->is_idle(call.arguments); };
-  calls = calls.first(calls.size() - std::ranges::remove_if(calls, is_idle).size());
   ShortKernels chosen(calls, most_operations_side_by_side);
   while (threads_for(chosen.total) > 1 && chosen.time_at_once() >= chosen.time_in_turn)
     chosen = ShortKernels(calls, chosen.longest / 2);

@@ -9,19 +9,32 @@
 namespace tenon::test {
 namespace {
 
-TENON_TEST(growth, the_lengths_of_a_cache_share_their_memory) {
-  const DeviceSession session("cpu");
+TENON_BACKEND_TEST(growth, the_lengths_of_a_cache_share_their_memory) {
   const auto step =
       compile([](const Tensor& cache, int value) { return cat({cache, full({2, 3, 1, 64}, value * 1.0)}, 2); });
   List lengths{zeros({2, 3, 200, 64})};
-  const std::size_t before = session.device().pool_stats().allocated_bytes;
+  const std::size_t before = DeviceSession::current().device().pool_stats().allocated_bytes;
   for (int value = 1; value <= 40; ++value) lengths.push_back(step(lengths.back(), value));
-  BOOST_CHECK_LT(session.device().pool_stats().allocated_bytes - before, 5 * lengths.back().numel() * sizeof(float));
+  BOOST_CHECK_LT(DeviceSession::current().device().pool_stats().allocated_bytes - before,
+                 5 * lengths.back().numel() * sizeof(float));
   for (int count = 0; count <= 40; ++count) {
     BOOST_CHECK(lengths[count].is_contiguous());
     const Tensor expected = clamp_min(arange(200 + count) - 199, 0).to(float32).unsqueeze(1).expand({2, 3, -1, 64});
     BOOST_CHECK(equal(lengths[count], expected));
   }
+}
+
+TENON_BACKEND_TEST(growth, temporaries_do_not_borrow_the_memory_of_a_large_cache) {
+  constexpr std::int64_t width = 1 << 20;
+  Tensor cache = ones({9, width});
+  for (int call = 0; call < 3; ++call) {
+    // Each is planned for its own sizes.
+    compile([&] {
+      const Tensor x = cumsum(zeros({2, width}), 0);
+      cache = cat({cache, cumsum(x + 1, 0).narrow(0, 0, 1)});
+    })();
+  }
+  BOOST_CHECK(all(cache == 1).item<bool>());
 }
 
 /// A decoder's caches, and all that a program may do with them besides extending them.
@@ -72,7 +85,9 @@ class Decoder {
       case 7: seen.push_back(sort(keys.flatten(2), 2).values); break;
       case 8: seen.push_back(flip(keys, 1) + old.amax()); break;
       case 9: seen.push_back(keys.transpose(1, 2).contiguous()); break;
+      case 11: seen.push_back(index_select(keys, 2, arange(2))); break;
       case 10:
+        if (!keys.device().is_cpu()) break;  // Elsewhere the error comes later.
         kept_.push_back(old);
         seen.push_back(index_select(keys, 0, full({1}, 99, {int64})));
         break;
@@ -98,7 +113,7 @@ class Decoder {
     std::array<Tensor, 2> totals;
     for (std::array<std::jthread, 2> readers; const int i : {0, 1})
       readers.at(i) = std::jthread([&, i] {
-        const DeviceSession own("cpu");
+        const DeviceSession own(caches_[0].device());
         totals.at(i) = caches_[0].amax(2);
       });
     trial_.see({totals[0], totals[1]});
@@ -112,8 +127,7 @@ class Decoder {
   unsigned inside_ = 0;
 };
 
-TENON_TEST(growth, random_decoders_give_the_results_of_eager_code) {
-  const DeviceSession session("cpu");
+TENON_BACKEND_TEST(growth, random_decoders_give_the_results_of_eager_code) {
   for (unsigned seed = 0; seed < random_rounds(36); ++seed) {
     BOOST_TEST_INFO_SCOPE("seed " << seed);
     const ScopedThreadCount threads(1 + static_cast<int>(seed % 5 / 3));
@@ -121,8 +135,7 @@ TENON_TEST(growth, random_decoders_give_the_results_of_eager_code) {
   }
 }
 
-TENON_TEST(growth, gradients_pass_through_all_lengths) {
-  const DeviceSession session("cpu");
+TENON_BACKEND_TEST(growth, gradients_pass_through_all_lengths) {
   const auto scenario = [](Trial& trial) {
     const Tensor weight = randn({2, 1, 64}, {.dtype = float64, .requires_grad = true});
     const StepFunction step = trial.step([&](const List& past) {

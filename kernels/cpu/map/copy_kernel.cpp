@@ -22,13 +22,7 @@ class CopyKernel final : public Kernel {
     operations = lines_.count() * line_bytes_;
   }
 
-  /// As for a tensor that grows where it lies.
-  bool is_idle(const Word* arguments) const noexcept override {
-    return arguments[0] == arguments[1] && lines_.strides[0] == lines_.strides[1];
-  }
-
   void run(const Word* arguments, void* /*workspace*/) const override {
-    if (is_idle(arguments)) return;
     parallel_for(lines_.count() * pieces_, piece_bytes_, [&](int64_t begin, int64_t end) {
       for (int64_t item = begin; item < end; ++item) {
         const int64_t done = item % pieces_ * piece_bytes_;
