@@ -25,19 +25,21 @@ double mean_time(int count, const Action& call) {
   return rounded(1e6 * std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / count, 1);
 }
 
-/// Warms each up with `count` calls, and gives the mean of five times as many. They take short turns, so that a change
+/// Warms each up with `count` calls, and gives the mean of five times as many. They take turns, so that a change
 /// of the machine's speed favours none. Each has a session of its own, so that it finds no kernel that another has
 /// prepared.
 Row in_turns(int count, const std::vector<std::pair<std::string, Action>>& calls) {
-  constexpr int turns = 20;
   std::vector<double> totals(calls.size());
   const tn::DeviceSession outer = tn::DeviceSession::current();
+  // A GPU is idle while the first call of a turn is traced.
+  const int parts = outer.device().is_cpu() ? 4 : 1;
+  const int turns = 5 * parts;
   std::vector<tn::DeviceSession> sessions;
   while (sessions.size() < calls.size()) sessions.emplace_back(outer.device(), outer.options());
   for (int turn = 0; turn <= turns; ++turn) {
     for (std::size_t i = 0; i < calls.size(); ++i) {
       const auto active = sessions[i].activate();
-      const double time = mean_time(turn == 0 ? count : count / 4, calls[i].second);
+      const double time = mean_time(turn == 0 ? count : count / parts, calls[i].second);
       if (turn > 0) totals[i] += time;
     }
   }
