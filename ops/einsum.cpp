@@ -45,10 +45,11 @@ struct Labelled {
     return values.permute(order);
   }
 
-  /// As [batch, rows, columns].
+  /// As [batch, rows, columns], or as the one matrix that a compiled step can fuse.
   Tensor as_matrices(const Subscripts& batch, const Subscripts& rows, const Subscripts& columns) const {
-    return reshaped(in_order(batch + rows + columns),
-                    {element_count(sizes(batch)), element_count(sizes(rows)), element_count(sizes(columns))});
+    Shape shape{element_count(sizes(rows)), element_count(sizes(columns))};
+    if (!batch.empty()) shape.insert_at(0, element_count(sizes(batch)));
+    return reshaped(in_order(batch + rows + columns), shape);
   }
 
   void take_diagonals() {
@@ -175,6 +176,33 @@ Labelled contracted(Labelled a, Labelled b, const Subscripts& needed) {
           batch + rows + columns};
 }
 
+/// The labels that anything but two of the terms needs.
+Subscripts needed_beyond(const std::vector<Labelled>& terms, std::size_t a, std::size_t b, Subscripts output) {
+  for (std::size_t other = 0; other < terms.size(); ++other) {
+    if (other != a && other != b) output += terms[other].labels;
+  }
+  return output;
+}
+
+/// The first two terms whose product takes the fewest multiplications.
+std::pair<std::size_t, std::size_t> cheapest_pair(const std::vector<Labelled>& terms, const Subscripts& output) {
+  std::pair<std::size_t, std::size_t> best{0, 1};
+  double fewest = std::numeric_limits<double>::infinity();
+  for (std::size_t b = 1; b < terms.size() && terms.size() > 2; ++b) {
+    for (std::size_t a = 0; a < b; ++a) {
+      const Subscripts needed = needed_beyond(terms, a, b, output);
+      double count = 1;
+      const auto count_in = [&](const Labelled& term, const auto& counts) {
+        for (const std::int64_t size : term.sizes(filtered(term.labels, counts))) count *= static_cast<double>(size);
+      };
+      count_in(terms[a], [&](char label) { return has(needed, label) || has(terms[b].labels, label); });
+      count_in(terms[b], [&](char label) { return has(needed, label) && !has(terms[a].labels, label); });
+      if (count < fewest) std::tie(best, fewest) = std::pair(std::pair(a, b), count);
+    }
+  }
+  return best;
+}
+
 }  // namespace
 
 Tensor einsum(std::string_view equation, const TensorList& operands) {
@@ -189,12 +217,12 @@ Tensor einsum(std::string_view equation, const TensorList& operands) {
   for (Labelled& term : terms) term.take_diagonals();
   drop_broadcast_axes(terms);
 
-  Labelled result = terms[0];
-  for (std::size_t next = 1; next < terms.size(); ++next) {
-    Subscripts needed = output;
-    for (std::size_t later = next + 1; later < terms.size(); ++later) needed += terms[later].labels;
-    result = contracted(result, terms[next], needed);
+  while (terms.size() > 1) {
+    const auto [a, b] = cheapest_pair(terms, output);
+    terms[a] = contracted(terms[a], terms[b], needed_beyond(terms, a, b, output));
+    terms.erase(terms.begin() + static_cast<std::ptrdiff_t>(b));
   }
+  Labelled& result = terms[0];
   result.sum_all_but(output);
   return result.in_order(output);
 }

@@ -17,8 +17,8 @@ std::optional<ProductPadding> ProductPadding::of(const View& left, const View& r
   constexpr double worth_more_launches = 1 << 30;
   // A compiled step keeps narrow layers on the chip, whatever their sizes.
   constexpr std::int64_t narrow = 128;
-  if (steps < worth_more_launches || columns == 1 || (shape.size() == 2 && std::max(depth, columns) <= narrow))
-    return {};
+  const bool is_narrow = shape.size() == 2 && std::max(std::min(shape[0], depth), columns) <= narrow;
+  if (steps < worth_more_launches || columns == 1 || is_narrow) return {};
   Session& session = current_session();
   if (left.dtype == float32 && !session.kernel_options().allow_tf32) return {};
   const std::int64_t unit = std::max<std::int64_t>(

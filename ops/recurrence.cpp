@@ -1,4 +1,4 @@
-// A recurrent layer as one launch forward and one backward, or as a loop of ordinary ops.
+// A recurrent layer as one op on the tape, or as a loop of ordinary ops.
 
 #include "ops/recurrence.hpp"
 
@@ -67,16 +67,34 @@ class RecurrenceLaunch {
     for (std::int64_t gate = 0; gate < gates && !x.shape.empty(); ++gate) write(first_result + gate, of_gate(x, gate));
   }
 
-  const Launch& finish() {
+  /// By a product and a map for each step, unless the device has one kernel for all.
+  void run(const Route& route) {
     Program chosen;
     chosen.code = program_.code;
     for (const std::size_t result : results_) chosen.outputs.push_back(program_.outputs[result]);
-    code_ = intern(std::make_shared<Program>(std::move(chosen)));
-    launch_.program = code_.get();
-    return launch_;
+    const std::shared_ptr<const Program> code = intern(std::make_shared<Program>(std::move(chosen)));
+    launch_.program = code.get();
+    if (has_kernel(route.session(), launch_)) return route.run(launch_);
+    for (std::int64_t step = 0; step < launch_.shape[0]; ++step) run_step(route, step);
   }
 
  private:
+  void run_step(const Route& route, std::int64_t step) const {
+    const View& weight = *launch_.inputs[1];
+    const View product = route.allocate({launch_.shape[1], weight.shape[1]}, weight.dtype);
+    multiply(route, launch_.name, product, launch_.inputs[0]->selected(0, step), weight, nullptr);
+    Launch cell{program_header(launch_.name, *launch_.program, {launch_.shape[1], launch_.shape[2]}, 0, OpKind::Map)};
+    std::deque<View> parts;
+    const auto now = [&](const View* x) {
+      return x->shape.size() == 3 ? &parts.emplace_back(x->selected(0, step)) : x;
+    };
+    for (std::int64_t gate = 0; gate < weight.shape[1] / launch_.shape[2]; ++gate)
+      cell.inputs.push_back(&parts.emplace_back(of_gate(product, gate)));
+    for (std::size_t i = 2; i < launch_.inputs.size(); ++i) cell.inputs.push_back(now(launch_.inputs[i]));
+    for (const View* output : launch_.outputs) cell.outputs.push_back(now(output));
+    route.run(cell);
+  }
+
   View of_gate(const View& x, std::int64_t gate) const {
     return x.sliced(x.shape.size() - 1, gate * launch_.shape[2], launch_.shape[2]);
   }
@@ -89,10 +107,9 @@ class RecurrenceLaunch {
   bool backwards_;
   std::deque<View> views_;
   std::vector<std::size_t> results_;
-  std::shared_ptr<const Program> code_;
 };
 
-/// The memory of both launches. Views without axes are absent, and those without storage only ask the backend.
+/// The memory of both launches. Views without axes are absent.
 struct FusedRecurrence {
   using At = RecurrenceLaunch;
 
@@ -214,7 +231,7 @@ struct RecurrenceRule {
                     given.defined() ? view_of(given) : View::scalar(0), pass.node.name);
       pass.gradients[FirstCarried] = make_tensor(RecurrenceLaunch::start(of_carried, is_reversed));
     }
-    route.run(fused.backward(view_or_none(pass.grad()), gradients).finish());
+    fused.backward(view_or_none(pass.grad()), gradients).run(route);
 
     const Tensor of_shares = make_tensor(RecurrenceLaunch::before(of_hidden, is_reversed));
     pass.gradients[FromInput] = cell->adds_shares ? of_shares : make_tensor(of_input);
@@ -233,7 +250,7 @@ struct RecurrenceRule {
   std::int32_t has_bias;
 };
 
-/// Nothing if the device has no kernels for it.
+/// Nothing if the state is wider than the weights compute in.
 std::optional<RecurrenceResult> recur_fused(const Recurrence& layer) {
   const auto& [cell, backwards, from_input, given_weight, bias, first, projection] = layer;
   const Tensor weight = as_contiguous(given_weight);
@@ -248,14 +265,11 @@ std::optional<RecurrenceResult> recur_fused(const Recurrence& layer) {
   const View biases = bias.defined() ? view_of(bias) : View();
 
   const Route route = Route::for_matmul();
-  if (!has_kernel(route.session(), fused.forward(biases, output).finish())) return {};
-  if (needs_backward && !has_kernel(route.session(), fused.backward(output, fused.gradient_layouts()).finish()))
-    return {};
   allocate_all(route, {&fused.factors, &fused.carried, &fused.from_hidden, &output});
   copy_elements(RecurrenceLaunch::start(fused.factors, backwards), view_of(first.h), cell->name);
   if (fused.carries())
     copy_elements(RecurrenceLaunch::start(fused.carried, backwards), view_of(first.carried), cell->name);
-  route.run(fused.forward(biases, output).finish());
+  fused.forward(biases, output).run(route);
 
   RecurrenceResult result{make_tensor(output), {}};
   if (fused.carries()) result.last.carried = make_tensor(RecurrenceLaunch::start(fused.carried, !backwards));

@@ -21,7 +21,7 @@ struct RecurrenceResult {
   CellState<Tensor> last;
 };
 
-/// By one kernel forward and one backward where the device has them, and otherwise by a loop of ordinary ops.
+/// By one kernel forward and one backward where the device has them, and otherwise by two for each step.
 RecurrenceResult recur(const Recurrence& recurrence);
 
 }  // namespace tenon::detail

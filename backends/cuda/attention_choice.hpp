@@ -22,6 +22,10 @@ class AttentionChoice {
     if (op.has_mask || op.dropout_p > 0 || op.lower_right || op.shape[2] < full_tile ||
         element_count(op.shape) * keys < many_steps)
       return false;
+    // Unlike Tenon's kernels, it does not share a tile's work among blocks.
+    constexpr std::int64_t tiles_to_fill_a_card = 96;
+    const std::int64_t kept = op.kind == backend::OpKind::Attention ? op.shape[2] : keys;
+    if (op.shape[0] * op.shape[1] * ceil_div(kept, full_tile) < tiles_to_fill_a_card) return false;
     // What a deterministic session runs must not depend on what has run before.
     if (op.is_replayed || op.deterministic) return true;
 

@@ -11,6 +11,12 @@ namespace {
 
 using std::int64_t;
 
+std::string listed(std::span<const std::string> arguments) {
+  std::string list = arguments[0];
+  for (const std::string& argument : arguments.subspan(1)) list += ", " + argument;
+  return list;
+}
+
 class AttentionWriter {
  public:
   AttentionWriter(Recipe& recipe, const Op& op, Slots slots)
@@ -31,7 +37,7 @@ class AttentionWriter {
              .lead = op.causal_lead(op.shape[2], keys),
              .tiles = 1,
              .parts = 1,
-             .part_keys = keys,
+             .part_length = keys,
              .threshold = op.dropout_threshold(),
              .scale = op.scale,
              .kept_scale = 1 / (1 - op.dropout_p)};
@@ -121,10 +127,25 @@ class AttentionWriter {
   }
 
   void finish(Call call, const std::string& function, const std::vector<std::string>& arguments) {
-    call.body = text("attention.{}({}", function, arguments[0]);
-    for (const std::string& argument : std::span(arguments).subspan(1)) call.body += ", " + argument;
-    call.body += ");\n";
+    call.body = text("attention.{}({});\n", function, listed(arguments));
     recipe_.calls.push_back(std::move(call));
+  }
+
+  /// For `tiles` blocks in each head, each split in up to `room` that share `length` lines, `step` at a time.
+  AttentionPlan in_parts(int64_t tiles, int64_t length, int64_t step, int64_t room) const {
+    constexpr int64_t most_parts = 32;
+    AttentionPlan plan = plan_;
+    plan.tiles = tiles;
+    plan.part_length = step * ceil_div(ceil_div(length, step), std::clamp<int64_t>(room, 1, most_parts));
+    plan.parts = ceil_div(length, plan.part_length);
+    return plan;
+  }
+
+  /// Of the parts' floats, `length` for each line of an operand.
+  HeadStrides dense_strides_of(std::size_t position, int64_t length) const {
+    const Shape& shape = operand_at(op_, position).shape;
+    const int64_t head = shape[2] * length;
+    return {shape[0] * shape[1] * head, shape[1] * head, head, length, 1};
   }
 
   void add_forward(int64_t widths) {
@@ -134,16 +155,11 @@ class AttentionWriter {
                          heads_ * ceil_div(plan_.rows, 2 * least_tile) >= 2 * processors;
     const int64_t row_tile = is_tall ? 2 * least_tile : least_tile;
     const int64_t key_tile = is_half(dtype_) && widths <= 256 ? 64 : 32;
-    AttentionPlan plan = plan_;
-    plan.tiles = ceil_div(plan.rows, row_tile);
     // Few rows, as in decoding, would leave most of the card idle, so they share out the keys.
     constexpr int64_t tiles_worth_a_launch = 4;
-    const int64_t key_tiles = ceil_div(plan.keys, key_tile);
-    const int64_t room = key_tiles > tiles_worth_a_launch && heads_ * plan.tiles < processors
-                             ? 2 * processors / (heads_ * plan.tiles)
-                             : 1;
-    plan.part_keys = key_tile * ceil_div(key_tiles, std::min<int64_t>(room, 32));
-    plan.parts = ceil_div(plan.keys, plan.part_keys);
+    const int64_t tiles = ceil_div(plan_.rows, row_tile);
+    const bool is_shared = plan_.keys > tiles_worth_a_launch * key_tile && heads_ * tiles < processors;
+    const AttentionPlan plan = in_parts(tiles, plan_.keys, key_tile, is_shared ? 2 * processors / (heads_ * tiles) : 1);
 
     Call call = start("tenon_attention", plan, row_tile, key_tile,
                       2 * key_stage_bytes(row_tile, key_tile) + line_bytes(row_tile, false));
@@ -151,10 +167,7 @@ class AttentionWriter {
       const std::vector arguments{heads(call, at_.result), heads(call, at_.statistics)};
       return finish(std::move(call), text("forward<{}>", statistics()), arguments);
     }
-    const int64_t queries = op_.shape[2];
-    const auto dense = [&](int64_t length) {
-      return HeadStrides{heads_ * plan.rows * length, op_.shape[1] * queries * length, queries * length, length, 1};
-    };
+    const auto dense = [&](int64_t length) { return dense_strides_of(at_.result, length); };
     const Slot results = recipe_.reserve(plan.parts * dense(values_).part * int64_t{sizeof(float)});
     const Slot shares = recipe_.reserve(plan.parts * dense(2).part * int64_t{sizeof(float)});
     const std::vector partial{heads(call, "float", results, dense(values_)), heads(call, "float", shares, dense(2))};
@@ -169,27 +182,55 @@ class AttentionWriter {
     finish(std::move(join), text("join<{}>", statistics()), arguments);
   }
 
+  /// Few queries or few keys, as across two sequences, would leave most of the card idle in one of the two kernels.
+  AttentionPlan plan_backward(int64_t kept, int64_t streamed, int64_t step) const {
+    constexpr int64_t resident_blocks = 3;
+    constexpr int64_t steps_worth_a_part = 8;
+    const int64_t tiles = ceil_div(kept, least_tile);
+    const int64_t room = resident_blocks * recipe_.card.multiprocessors / (heads_ * tiles);
+    return in_parts(tiles, streamed, step, std::min(room, streamed / step / steps_worth_a_part));
+  }
+
+  /// Where `call` stores a gradient: in the operand, or in parts that `join` then adds up.
+  std::string gradient(Call& call, Call& join, const AttentionPlan& plan, std::size_t position) {
+    if (plan.parts == 1) return heads(call, position);
+    const Shape& shape = operand_at(op_, position).shape;
+    const HeadStrides strides = dense_strides_of(position, shape[3]);
+    const Slot parts = recipe_.reserve(plan.parts * strides.part * int64_t{sizeof(float)});
+    const std::vector arguments{join.pass_pointer("const float", parts),
+                                join.pass(plan.parts),
+                                join.pass(strides.part),
+                                join.pass(shape[1]),
+                                join.pass(shape[2]),
+                                heads(join, position)};
+    join.body += text("add_parts<{}>({}, block);\n", shape[3], listed(arguments));
+    join.blocks = std::max(join.blocks, ceil_div(strides.part, attention_threads));
+    return heads(call, "float", parts, strides);
+  }
+
   void add_backward(int64_t widths) {
     const int64_t streamed = has_registers_to_spare(widths) ? 64 : 32;
     const Slot facts = recipe_.reserve(heads_ * plan_.rows * 4 * int64_t{sizeof(float)});
-    AttentionPlan plan = plan_;
-    plan.tiles = ceil_div(plan.rows, least_tile);
+    Call join{
+        .name = "tenon_attention_sum", .header = "attention_backward.cuh", .blocks = 0, .threads = attention_threads};
+    AttentionPlan plan = plan_backward(plan_.rows, plan_.keys, streamed);
     Call queries = start("tenon_attention_queries", plan, least_tile, streamed,
                          2 * key_stage_bytes(least_tile, streamed) + line_bytes(least_tile));
     std::vector arguments{heads(queries, at_.result), heads(queries, at_.statistics),
                           heads(queries, AttentionOperands::result_gradient), queries.pass_pointer("RowFacts", facts),
-                          heads(queries, at_.query_gradient)};
+                          gradient(queries, join, plan, at_.query_gradient)};
     if (at_.has_score_gradient) arguments.push_back(heads(queries, at_.score_gradient));
     finish(std::move(queries), text("differentiate_queries<{}>", statistics()), arguments);
 
-    plan.tiles = ceil_div(plan.keys, least_tile);
+    plan = plan_backward(plan_.keys, plan_.rows, streamed);
     const int64_t row_stage_bytes = stage_bytes_of(
         line_bytes(streamed) + mask_bytes(streamed, least_tile) + tile_bytes(float32, 1, 4 * streamed), by_group_);
     Call keys = start("tenon_attention_keys", plan, streamed, least_tile,
                       2 * row_stage_bytes + key_stage_bytes(streamed, least_tile));
     arguments = {heads(keys, AttentionOperands::result_gradient), keys.pass_pointer("RowFacts", facts),
-                 heads(keys, at_.key_gradient), heads(keys, at_.value_gradient)};
+                 gradient(keys, join, plan, at_.key_gradient), gradient(keys, join, plan, at_.value_gradient)};
     finish(std::move(keys), "differentiate_keys", arguments);
+    if (join.blocks > 0) recipe_.calls.push_back(std::move(join));
   }
 
   Recipe& recipe_;

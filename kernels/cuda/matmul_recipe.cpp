@@ -1,4 +1,5 @@
-// Matrix products: small ones by the tiled kernel and float32 by BF16x6, with any epilogue, and the rest by cuBLASLt.
+// Matrix products: small ones by the tiled kernel and float32 by BF16x6, with any epilogue, tall and narrow ones as a
+// chain, and the rest by cuBLASLt.
 
 #include "core/fail.hpp"
 #include "kernels/cuda/bf16x6.hpp"
@@ -193,6 +194,20 @@ Bf16x6Product as_bf16x6(const Op& fused, Slots slots) {
   return product;
 }
 
+/// False if the chain's kernel refuses it.
+bool add_as_chain(Recipe& recipe, const Op& op, Slots slots) {
+  Op chain{{}, OpKind::Chain};
+  chain.members = {op};
+  add_chain(recipe, chain, slots);
+  return std::exchange(recipe.refusal, {}).empty();
+}
+
+/// Whether cuBLASLt's tiles would be mostly empty, in a product over many rows.
+bool has_short_rows(const Op& op) {
+  constexpr int64_t quarter_of_a_tile = 32;
+  return std::min({op.shape[0], op.shape[1], op.inputs[0].shape[1]}) <= quarter_of_a_tile;
+}
+
 }  // namespace
 
 void add_matmul(Recipe& recipe, const Op& op, Slots slots) {
@@ -205,20 +220,16 @@ void add_matmul(Recipe& recipe, const Op& op, Slots slots) {
   if (!recipe.refusal.empty()) return;
   MatmulPlanner planner(recipe, fused);
   const bool has_epilogue = op.kind == OpKind::FusedMatmul && !only_adds_bias(op);
-  if (planner.beats_library()) {
-    planner.add_calls(slots);
-  } else if (suits_bf16x6(recipe, op, op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back())) {
-    add_bf16x6(recipe, as_bf16x6(fused, slots));
-  } else if (!has_epilogue) {
-    recipe.library_matmul = op;
-    if (op.inputs.size() == 3) add_copy(recipe, op.inputs[2], op.outputs[0], slots[2], slots[3]);
-  } else if (role_in_chain(op) == ChainRole::Product) {
-    Op chain{{}, OpKind::Chain};
-    chain.members = {op};
-    add_chain(recipe, chain, slots);
-  } else {
+  if (planner.beats_library()) return planner.add_calls(slots);
+  if (suits_bf16x6(recipe, op, op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back()))
+    return add_bf16x6(recipe, as_bf16x6(fused, slots));
+  if (role_in_chain(op) && (has_epilogue || has_short_rows(op)) && add_as_chain(recipe, op, slots)) return;
+  if (has_epilogue) {
     recipe.refusal = "cuBLASLt and a separate map are faster at this size and dtype";
+    return;
   }
+  recipe.library_matmul = op;
+  if (op.inputs.size() == 3) add_copy(recipe, op.inputs[2], op.outputs[0], slots[2], slots[3]);
 }
 
 }  // namespace tenon::detail::cuda

@@ -58,10 +58,11 @@ RecurrenceGeometry fastest_geometry(const Op& op, const CardLimits& card) {
   return std::ranges::min(all, {}, &RecurrenceGeometry::cycles);
 }
 
-/// Of a product by cuBLASLt and the maps of one step, each a kernel of its own.
+/// Of the product and the map of one step, each a kernel of its own.
 int64_t cycles_apart(const Op& op, const CardLimits& card) {
   constexpr int64_t launches = 12'000;
-  const int64_t rate = card.multiprocessors * (is_half(op.inputs[1].dtype) ? 1024 : 64);
+  const int64_t float32_rate = card.has_wgmma ? 96 : 64;
+  const int64_t rate = card.multiprocessors * (is_half(op.inputs[1].dtype) ? 1024 : float32_rate);
   return launches + op.shape[1] * element_count(op.inputs[1].shape) / rate;
 }
 

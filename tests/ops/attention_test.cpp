@@ -76,6 +76,21 @@ TENON_BACKEND_TEST(attention, many_heads_and_long_sequences) {
   }
 }
 
+TENON_BACKEND_TEST(attention, forward_and_backward_may_take_different_kernels) {
+  // On a GPU, cuDNN takes only the direction in which the longer sequence fills the card.
+  if (!session.device().id().starts_with("cuda")) return;
+  for (const auto& [queries, keys] : {std::pair{256, 16500}, {16500, 256}}) {
+    const List x{randn({2, 2, queries, 64}, {bfloat16}).requires_grad_(),
+                 randn({2, 2, keys, 64}, {bfloat16}).requires_grad_(),
+                 randn({2, 2, keys, 64}, {bfloat16}).requires_grad_()};
+    const Tensor upstream = randn({2, 2, queries, 64}, {bfloat16});
+    const std::vector actual = grad((scaled_dot_product_attention(x[0], x[1], x[2]) * upstream).sum(), x);
+    const std::vector expected = grad((plain_attention(x, ones({1}, {bool_})) * upstream).sum(), x);
+    for (std::size_t i = 0; i < x.size(); ++i)
+      check_close(actual[i], expected[i], Tolerance{0, 2e-2 * abs(expected[i]).amax().item<double>()});
+  }
+}
+
 TENON_BACKEND_TEST(attention, lengths_that_keep_changing) {
   // The first four go to cuDNN, and the others to Tenon's kernels. The last comes back, and is then tuned.
   if (!session.device().id().starts_with("cuda")) return;
@@ -110,6 +125,31 @@ TENON_BACKEND_TEST(attention, long_padded_sequences) {
     const Tolerance tolerance = within(dtype == float32 ? 2e-5 : 4e-2);
     check_close(actual, expected, tolerance);
     check_close(cat(grad(actual.sum(), x), 2), cat(grad(expected.sum(), x), 2), tolerance);
+  }
+}
+
+TENON_BACKEND_TEST(attention, few_queries_or_few_keys_against_many) {
+  // A GPU's blocks share the longer sequence, and add up their gradients.
+  if (!session.device().id().starts_with("cuda")) return;
+  for (const auto& [dtype, error] : {std::pair{float32, 4e-5}, {bfloat16, 5e-2}}) {
+    for (const auto& [queries, keys] : {std::pair{1103, 77}, {9, 2111}, {1061, 1090}}) {
+      const List x{randn({2, queries, 4, 40}, {dtype}).transpose(1, 2).requires_grad_(),
+                   randn({2, keys, 2, 40}, {dtype}).transpose(1, 2).requires_grad_(),
+                   randn({2, 2, keys, 24}, {dtype}).requires_grad_(), randn({queries, keys}).requires_grad_()};
+      const Tensor upstream = randn({2, 4, queries, 24}, {dtype}) / 4;
+      const Tensor all = ones({queries, keys}, {bool_});
+      const Tensor padding = arange(keys) < tensor(std::vector<int64_t>{50, keys}).view({2, 1, 1, 1});
+      const auto check = [&](AttentionOptions options, const Tensor& sees, const Tensor& bias) {
+        BOOST_TEST_INFO_SCOPE(dtype << ", " << queries << " queries, " << keys << " keys");
+        options.enable_gqa = true;
+        const List wanted(x.begin(), x.end() - (bias.defined() ? 0 : 1));
+        const List actual = grad((scaled_dot_product_attention(x[0], x[1], x[2], options) * upstream).sum(), wanted);
+        const List expected = grad((plain_attention(x, sees, bias) * upstream).sum(), wanted);
+        for (std::size_t i = 0; i < wanted.size(); ++i) check_close(actual[i], expected[i], within(error));
+      };
+      check({.attn_mask = padding}, padding, {});
+      check({.attn_mask = x[3], .is_causal = true}, tril(all), x[3]);
+    }
   }
 }
 

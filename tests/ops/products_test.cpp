@@ -125,5 +125,37 @@ TENON_BACKEND_TEST(matmul, gradients_may_overwrite_their_own_operands) {
   check_values(b, {1, 3, 2, 4});
 }
 
+TENON_BACKEND_TEST(products, many_rows_of_ragged_widths) {
+  for (const DType dtype : {float32, bfloat16}) {
+    for (const auto& [depth, columns] : {std::pair{15, 7}, {3, 64}, {100, 1}, {31, 127}}) {
+      // Only a GPU changes its kernel for so many.
+      const std::int64_t rows = session.device().id().starts_with("cuda") ? 600'011 : 131;
+      BOOST_TEST_INFO_SCOPE(dtype << ", " << depth << " by " << columns);
+      const auto results = [&](DType type, const std::vector<Tensor>& given) {
+        std::vector<Tensor> x;
+        x.reserve(given.size());
+        for (const Tensor& each : given) x.push_back(each.to(type).detach().requires_grad_());
+        const Tensor y = linear(x[0], x[1], x[2]);
+        std::vector<Tensor> all = grad(y, {x[0], x[1]}, {.grad_outputs = {x[3].detach()}});
+        all.push_back(y.detach());
+        return all;
+      };
+      // Their sums are exact in float32.
+      const std::vector given{randint(-2, 3, {rows, depth}), randint(-2, 3, {columns, depth}),
+                              randint(-2, 3, {columns}), randint(-2, 3, {rows, columns})};
+      const std::vector<Tensor> actual = results(dtype, given);
+      const std::vector<Tensor> expected = results(float64, given);
+      for (std::size_t i = 0; i < actual.size(); ++i) BOOST_CHECK(equal(actual[i], expected[i].to(dtype)));
+    }
+  }
+}
+
+TENON_BACKEND_TEST(products, einsum_takes_the_cheapest_pair_first) {
+  const std::vector x{randn({40, 50}, {float64}), randn({50, 60}, {float64}), randn({60}, {float64})};
+  const auto step = compile([&] { return einsum("ij,jk,k->i", x); });
+  check_close(step(), matmul(matmul(x[0], x[1]), x[2]), within(1e-12));
+  for (const Plan::Kernel& kernel : step.plan().kernels) BOOST_CHECK_NE(kernel.shape, (Shape{40, 60}));
+}
+
 }  // namespace
 }  // namespace tenon::test

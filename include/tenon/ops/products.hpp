@@ -75,7 +75,7 @@ TENON_API Tensor cross(const Tensor& a, const Tensor& b, std::optional<std::int6
 /// The sum of a matrix's diagonal.
 TENON_API Tensor trace(const Tensor& x);
 
-/// Einstein summation, with `...`, repeated letters and an optional `->`. Contracts from left to right.
+/// Einstein summation, with `...`, repeated letters and an optional `->`. Contracts the cheapest pair first.
 TENON_API Tensor einsum(std::string_view equation, const TensorList& operands);
 
 }  // namespace tenon

@@ -265,9 +265,9 @@ class Attention {
     // The warps of a group leave out a tile together or not at all.
     const int own = first_row + (by_group ? 0 : warp_number() * warp_rows);
     const int last = own + (by_group ? RowTile : warp_rows) - 1;
-    const int begin = part_ * plan_.part_keys;
+    const int begin = part_ * plan_.part_length;
     const int seen = skips ? keys_seen_by(min(first_row + RowTile, static_cast<int>(plan_.rows)) - 1) : plan_.keys;
-    const int end = min(i64{seen}, begin + plan_.part_keys);
+    const int end = min(i64{seen}, begin + plan_.part_length);
     u32 full = KeyStage::bytes;
 #pragma unroll 1
     for (int first = begin - KeyTile; first < end; first += KeyTile, full ^= KeyStage::bytes) {

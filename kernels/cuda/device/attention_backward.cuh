@@ -1,7 +1,7 @@
 #pragma once
 
 // Attention's gradients, by two kernels that each make the weights again. One keeps queries while keys stream past, the
-// other keys while queries do. Neither adds to another block's results, so they repeat bit for bit.
+// other keys while queries do. No block adds to another's results, so they repeat bit for bit.
 
 #include "attention.cuh"
 
@@ -14,6 +14,20 @@ struct alignas(16) RowFacts {
   float level;  ///< The weighted mean of the gradients of the row's weights.
   u32 seed;
 };
+
+/// For a plan with parts, each of which has left a dense gradient of `count` elements. A thread adds up one.
+template <int Length, class T>
+void add_parts(const float* parts, int part_count, i64 count, u32 heads, u32 lines, Heads<T> out, u32 block) {
+  const u32 element = block * attention_threads + threadIdx.x;
+  if (element >= count) return;
+  float sum = 0;
+#pragma unroll 4
+  for (int part = 0; part < part_count; ++part) sum += parts[part * count + element];
+  const u32 line = element / Length;
+  const HeadStrides& s = *out.strides;
+  out.first[line / lines / heads * s.sample + line / lines % heads * s.head + line % lines * s.line +
+            element % Length] = narrow<T>(sum);
+}
 
 template <class Forward>
 class AttentionBackward : Forward {
@@ -29,9 +43,9 @@ class AttentionBackward : Forward {
   using Forward::Forward;
 
   /// With `of_scores`, it stores their gradient too.
-  template <int Statistics, class... Scores>
+  template <int Statistics, class Out, class... Scores>
   void differentiate_queries(Heads<const T> result, Heads<const float> statistics, Heads<const T> given,
-                             RowFacts* facts, Heads<T> of_queries, Scores... of_scores) const {
+                             RowFacts* facts, Heads<Out> of_queries, Scores... of_scores) const {
     using Weights = WarpTile<T, warp_rows, key_tile>;
     const int first_row = this->first_row_of_block();
     const int own = warp_number() * warp_rows;
@@ -73,12 +87,13 @@ class AttentionBackward : Forward {
       const int row = first_row + own + Weights::row(i);
       if (row >= plan_.rows) continue;
       this->template store_line<features>(this->of_row(of_queries, row), sums, i, plan_.scale);
-      if (Weights::column(0) == 0) facts_of_head(facts)[row] = rows[i];
+      if (Weights::column(0) == 0 && this->part_ == 0) facts_of_head(facts)[row] = rows[i];
     }
   }
 
   /// Here a warp's rows are keys, and its columns are queries.
-  void differentiate_keys(Heads<const T> given, const RowFacts* facts, Heads<T> of_keys, Heads<T> of_values) const {
+  template <class Out>
+  void differentiate_keys(Heads<const T> given, const RowFacts* facts, Heads<Out> of_keys, Heads<Out> of_values) const {
     using Weights = WarpTile<T, warp_keys, row_tile>;
     const int first_key = this->tile_ * key_tile;
     const int own = warp_number() * warp_keys;
@@ -87,14 +102,16 @@ class AttentionBackward : Forward {
     WarpTile<T, warp_keys, padded_features> key_sums{};
     WarpTile<T, warp_keys, padded_values> value_sums{};
 
-    const int begin = this->first_row_to_see(first_key) / row_tile * row_tile;
+    const int start = this->part_ * plan_.part_length;
+    const int begin = max(start, this->first_row_to_see(first_key) / row_tile * row_tile);
+    const int end = min(plan_.rows, start + plan_.part_length);
     u32 full = RowStage::bytes;
 #pragma unroll 1
-    for (int first = begin - row_tile; first < plan_.rows; first += row_tile, full ^= RowStage::bytes) {
+    for (int first = begin - row_tile; first < end; first += row_tile, full ^= RowStage::bytes) {
       if (first >= begin) this->await_stage();
       const RowStage stage(full);
       if (first == begin && this->is_padding(stage.mask, 0, key_tile)) break;
-      if (first + row_tile < plan_.rows)
+      if (first + row_tile < end)
         fetch_stage(RowStage(full ^ RowStage::bytes), given, facts, first + row_tile, first_key);
       commit_copies();
       if (first < begin || (!Forward::is_by_group && first_key + own >= plan_.keys)) continue;
@@ -126,6 +143,8 @@ class AttentionBackward : Forward {
       this->add_weighted(key_sums, slopes, stage.queries);
     }
 
+    of_keys.first += this->part_ * of_keys.strides->part;
+    of_values.first += this->part_ * of_values.strides->part;
 #pragma unroll
     for (int i = 0; i < Weights::rows; ++i) {
       const int key = first_key + own + Weights::row(i);

@@ -111,8 +111,8 @@ struct AttentionPlan {
   i64 keys;
   i64 lead;   ///< The keys that a query sees beyond the one of its own number.
   i64 tiles;  ///< The blocks that share the rows, or for the keys' gradients the keys.
-  i64 parts;  ///< The blocks that share the keys of one tile of rows.
-  i64 part_keys;
+  i64 parts;  ///< The blocks that share what streams past one tile: keys, or for the keys' gradients rows.
+  i64 part_length;
   i64 threshold;  ///< Of dropout.
   double scale;
   double kept_scale;

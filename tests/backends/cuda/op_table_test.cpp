@@ -58,6 +58,8 @@ TENON_TEST(nvrtc, attention_and_recurrences) {
     const Tensor bias = randn({300, 300}).requires_grad_();
     scaled_dot_product_attention(x, x, x, {.attn_mask = bias, .dropout_p = 0.5, .is_causal = true}).sum().backward();
     for (const DType dtype : {float32, bfloat16}) {
+      const Tensor z = randn({1, 1, 1100, 20}, {dtype}).requires_grad_();
+      scaled_dot_product_attention(z, z, z).sum().backward();
       const Tensor y = x.detach().to(dtype).requires_grad_();
       scaled_dot_product_attention(y, y, y, {.attn_mask = bias[0] > 0}).sum().backward();
       nn::GRU(20, 9, {.dtype = dtype})(y[0]).output.sum().backward();

@@ -111,7 +111,10 @@ TENON_BACKEND_TEST(sequence_layers, a_whole_sweep_equals_its_steps) {
   check_sweeps<nn::LSTM>(3, 170, 16);
   check_sweeps<nn::GRU>(40, 96, 17);
   // Too large for a GPU's blocks to take at once.
-  if (session.device().id().starts_with("cuda")) check_sweeps<nn::LSTM>(70, 700);
+  if (session.device().id().starts_with("cuda")) {
+    check_sweeps<nn::LSTM>(70, 700);
+    check_sweeps<nn::GRU>(130, 1700, 3);
+  }
 }
 
 TENON_TEST(sequence_layers, a_sweep_rounds_alike_on_any_number_of_threads) {
@@ -135,6 +138,8 @@ TENON_BACKEND_TEST(sequence_layers, a_layer_is_one_launch_each_way_and_its_outpu
   check_close(step()[1], grad(relu(layer(x).output).sum(), layer.parameters())[1]);
   if (has_every_kernel())
     BOOST_CHECK_EQUAL(std::ranges::count(step.plan().kernels, "recurrence", &Plan::Kernel::kind), 2);
+  // Otherwise a step is a product and a map.
+  BOOST_CHECK_LT(step.plan().recorded_launches, 50 * 4 + 30);
 }
 
 TENON_BACKEND_TEST(sequence_layers, half_precision) {
