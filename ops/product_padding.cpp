@@ -14,7 +14,7 @@ std::optional<ProductPadding> ProductPadding::of(const View& left, const View& r
   const std::int64_t depth = left.shape.back();
   const std::int64_t columns = shape.back();
   const double steps = static_cast<double>(element_count(shape)) * static_cast<double>(depth);
-  constexpr double worth_more_launches = 1 << 30;
+  constexpr double worth_more_launches = 1 << 28;
   // A compiled step keeps narrow layers on the chip, whatever their sizes.
   constexpr std::int64_t narrow = 128;
   const bool is_narrow = shape.size() == 2 && std::max(std::min(shape[0], depth), columns) <= narrow;

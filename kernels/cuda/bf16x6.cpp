@@ -41,6 +41,10 @@ class Bf16x6Writer {
   }
 
   void add_calls() {
+    if (is_hindered_) {
+      recipe_.refusal = "its depth is better shared among blocks, which this epilogue would prevent";
+      return;
+    }
     if (parts_ == 1) return add_product(product_.epilogue, product_.slots, {});
     const int64_t count = element_count(shape_);
     const Slot partials = recipe_.reserve(parts_ * count * int64_t{sizeof(float)});
@@ -59,35 +63,42 @@ class Bf16x6Writer {
     return {parts, matrices(), ceil_div(plan_.rows, tiling.rows), ceil_div(plan_.columns, tiling.columns)};
   }
 
+  double cycles_to_join(int64_t parts) const {
+    constexpr double launch_cycles = 3500;
+    constexpr double bytes_in_a_cycle = 1500;
+    return launch_cycles + 2 * static_cast<double>(parts * element_count(shape_)) * sizeof(float) / bytes_in_a_cycle;
+  }
+
   double cycles(const PieceTiling& tiling, int64_t parts) const {
     constexpr double waiting_cycles = 600;  // In each step, unless other blocks fill them.
     constexpr double steps_to_finish = 2;
-    constexpr double joining_cycles = 3500;
-    constexpr double bytes_in_a_cycle = 1500;
     const int64_t blocks = ceil_div(element_count(grid(tiling, parts)), recipe_.card.multiprocessors);
     const double steps = static_cast<double>(ceil_div(ceil_div(plan_.depth, parts), piece_depth)) + steps_to_finish;
     const double step = std::max(static_cast<double>(blocks) * tiling.step_cycles, tiling.step_cycles + waiting_cycles);
-    const auto partial_bytes = static_cast<double>(parts * element_count(shape_)) * sizeof(float);
-    return steps * step + (parts > 1 ? joining_cycles + 2 * partial_bytes / bytes_in_a_cycle : 0);
+    return steps * step + (parts > 1 ? cycles_to_join(parts) : 0);
   }
 
   void choose_tiling() {
     // A reduction can neither scatter nor be followed by a table's checks.
     const bool can_join = std::ranges::none_of(product_.epilogue.program->code, checks_index);
     double least = INFINITY;
+    double least_if_joined = INFINITY;
     for (const PieceTiling& tiling : piece_tilings) {
       const int64_t tiles = element_count(grid(tiling, 1));
-      for (int64_t waves = 0; waves <= (can_join ? tiling.resident_blocks : 0); ++waves) {
+      for (int64_t waves = 0; waves <= tiling.resident_blocks; ++waves) {
         const int64_t wanted = std::max<int64_t>(waves * recipe_.card.multiprocessors / tiles, 1);
         const auto part_depth = static_cast<int64_t>(round_up(ceil_div(plan_.depth, wanted), piece_depth));
         const int64_t parts = ceil_div(plan_.depth, part_depth);
-        if (cycles(tiling, parts) >= least) continue;
+        least_if_joined = std::min(least_if_joined, cycles(tiling, parts));
+        if ((parts > 1 && !can_join) || cycles(tiling, parts) >= least) continue;
         least = cycles(tiling, parts);
         tiling_ = tiling;
         parts_ = parts;
         plan_.part_depth = part_depth;
       }
     }
+    // Apart, the epilogue costs what one more join does.
+    is_hindered_ = least > least_if_joined + cycles_to_join(1);
   }
 
   void add_product(const Op& epilogue, Slots slots, std::optional<int64_t> part_stride) {
@@ -174,6 +185,7 @@ class Bf16x6Writer {
   Bf16x6Plan plan_{};
   PieceTiling tiling_{};
   int64_t parts_ = 1;
+  bool is_hindered_ = false;
 };
 
 }  // namespace

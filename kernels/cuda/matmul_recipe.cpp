@@ -68,6 +68,13 @@ class MatmulPlanner {
     return static_cast<double>(tiles_in_launch * tile_ * tile_) * depth <= limit;
   }
 
+  /// In a stack of ragged products cuBLASLt gives each tile's whole depth to one block, however few the tiles are.
+  bool is_deep_stack() const {
+    constexpr int64_t deep = 1024;
+    return batches_.count() > 1 && (plan_.left.size | plan_.right.size) % 8 != 0 && plan_.depth >= deep &&
+           tiles() <= 2 * recipe_.card.multiprocessors;
+  }
+
   void add_calls(Slots slots) {
     write_body(slots);
     if (is_tiny()) {
@@ -223,6 +230,7 @@ void add_matmul(Recipe& recipe, const Op& op, Slots slots) {
   if (planner.beats_library()) return planner.add_calls(slots);
   if (suits_bf16x6(recipe, op, op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back()))
     return add_bf16x6(recipe, as_bf16x6(fused, slots));
+  if (planner.is_deep_stack()) return planner.add_calls(slots);
   if (role_in_chain(op) && (has_epilogue || has_short_rows(op)) && add_as_chain(recipe, op, slots)) return;
   if (has_epilogue) {
     recipe.refusal = "cuBLASLt and a separate map are faster at this size and dtype";

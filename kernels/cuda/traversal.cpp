@@ -119,6 +119,7 @@ class GeometryChooser {
     if (is_large_ && g_.mode == Mode::Flat && !crossing && length > 4 && is_misaligned(g_.width)) {
       while (g_.width > 1 && length < int64_t{g_.width} * spread) g_.width /= 2;
     }
+    while (is_large_ && g_.mode == Mode::Across && g_.width >= 2 * length) g_.width /= 2;
     const int64_t span = int64_t{g_.width} * spread;
     // Rows that are held side by side get too few lanes for spread packs.
     const bool may_spread = is_large_ && length >= span && (g_.mode != Mode::Across || g_.schedule.splittable());
@@ -313,8 +314,8 @@ class GeometryChooser {
     split_among(card_.multiprocessors * g_.resident_blocks);
     g_.join_lane_bits = std::clamp(bits_for(g_.plan.parts) - 1, 0, block_bits);
     count_rounds();
-    if (g_.spread > 1) return;                     // Only whole packs load in the background.
-    constexpr int64_t bytes_in_flight = 96 << 10;  // On each multiprocessor.
+    if (g_.spread > 1 || is_misaligned(g_.width)) return;  // Only whole packs load in the background.
+    constexpr int64_t bytes_in_flight = 96 << 10;          // On each multiprocessor.
     const int64_t round_bytes = std::max<int64_t>(streamed_input_bytes(), 1) * block_threads * g_.resident_blocks;
     g_.ring_depth = static_cast<int>(std::clamp<int64_t>(bytes_in_flight / round_bytes, 2, 8));
     stage(Staging::Ring, int64_t{g_.ring_depth} * block_threads, block_bits);

@@ -84,8 +84,11 @@ LoopNest::LoopNest(const Op& op, bool inputs_lead) {
     const std::int64_t along = std::abs(columns.strides[i].back());
     if (operand_at(op, i).source != Source::Memory || across == 0 || along == 0) continue;
     rows_adjacent = across < along;
-    break;
+    return;
   }
+  // Each column then takes a line of its own from a table.
+  for (std::size_t i = 0; i < op.inputs.size(); ++i)
+    rows_adjacent |= op.inputs[i].table && rows.strides[i].back() == 1 && columns.count() > rows.sizes.back();
 }
 
 bool is_column_sum(const Op& op, const Operand& output) noexcept {

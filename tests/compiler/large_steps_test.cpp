@@ -106,7 +106,31 @@ void a_transpose_stays_out_of_rows() {
   check_close(gradient(given), gradient(given.contiguous()));
 }
 
+void sums_keep_a_short_innermost_axis() {
+  for (const Shape& shape : {Shape{2051, 193, 3}, Shape{3, 70'001, 5}, Shape{1, 110'003, 10}}) {
+    for (const DType dtype : {float32, bfloat16}) {
+      BOOST_TEST_INFO_SCOPE(dtype << shape);
+      const Tensor x = large_input(shape);
+      BOOST_CHECK(equal(x.to(dtype).sum(1), x.transpose(1, 2).contiguous().sum(2).to(dtype)));
+    }
+  }
+}
+
+void sums_of_rows_from_a_table() {
+  const auto function = [](const List& x) { return List{(index_select(x[0], 0, x[1]) * x[2]).sum(0)}; };
+  checked_kinds(function, {large_input({301, 7, 9}), randint(301, {20'011}), large_input({20'011, 7, 1})});
+}
+
+void a_deep_product_before_a_lookup() {
+  const auto function = [](const List& x) { return List{matmul(x[0], x[1]) + index_select(x[2], 0, x[3])}; };
+  checked_kinds(function,
+                {large_input({130, 9001}), large_input({9001, 200}), large_input({50, 200}), randint(50, {130})});
+}
+
 const std::array large_steps{
+    add_device_test("large_steps/sums_keep_a_short_innermost_axis", sums_keep_a_short_innermost_axis),
+    add_device_test("large_steps/sums_of_rows_from_a_table", sums_of_rows_from_a_table),
+    add_device_test("large_steps/a_deep_product_before_a_lookup", a_deep_product_before_a_lookup),
     add_device_test("large_steps/a_transpose_stays_out_of_rows", a_transpose_stays_out_of_rows),
     add_device_test("large_steps/results_lend_their_memory_until_written", results_lend_their_memory_until_written),
     add_device_test("large_steps/a_map_takes_its_sums", a_map_takes_its_sums),

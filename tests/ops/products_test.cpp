@@ -150,6 +150,15 @@ TENON_BACKEND_TEST(products, many_rows_of_ragged_widths) {
   }
 }
 
+TENON_BACKEND_TEST(products, a_stack_of_deep_and_ragged_ones) {
+  const std::int64_t depth = session.device().id().starts_with("cuda") ? 4099 : 41;
+  const Tensor a = randint(-2, 3, {7, depth, 23});
+  const Tensor b = randint(-2, 3, {7, depth, 201});
+  const Tensor expected = matmul(a.to(float64).mT(), b.to(float64));
+  for (const DType dtype : {float32, bfloat16})
+    BOOST_CHECK(equal(matmul(a.to(dtype).mT(), b.to(dtype)), expected.to(dtype)));
+}
+
 TENON_BACKEND_TEST(products, einsum_takes_the_cheapest_pair_first) {
   const std::vector x{randn({40, 50}, {float64}), randn({50, 60}, {float64}), randn({60}, {float64})};
   const auto step = compile([&] { return einsum("ij,jk,k->i", x); });
