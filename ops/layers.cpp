@@ -173,7 +173,12 @@ Tensor group_norm(const Tensor& x, std::int64_t num_groups, const GroupNormOptio
     return reshaped(norm.standardized(groups, norm.statistics(groups), weight, bias), x.shape());
   }
   const Formula& formula = has_digits_to_spare(x.dtype(), grouped[2] * grouped[3]) ? plain : corrected;
-  return reshaped(formula(domain, {groups, weight, bias, number(grouped[2] * grouped[3]), number(options.eps)}),
+  // With one channel in a group, a parameter's gradient is then a sum along each row, beside those of the input's.
+  const auto for_each_row = [&](const Tensor& parameter) {
+    return grouped[2] == 1 && !is_number(parameter) ? expanded(parameter, {grouped[0], grouped[1], 1, 1}) : parameter;
+  };
+  return reshaped(formula(domain, {groups, for_each_row(weight), for_each_row(bias), number(grouped[2] * grouped[3]),
+                                   number(options.eps)}),
                   x.shape());
 }
 

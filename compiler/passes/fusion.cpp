@@ -126,7 +126,9 @@ std::optional<Step> joined(const Step& first, const Step& second, bool stores_fi
   // The error of a `CheckIndex` names one op.
   const auto needs_name = [](const Step& step) { return contains(*step.program, Opcode::CheckIndex); };
   if (needs_name(first) && needs_name(second) && std::string_view(first.name) != second.name) return {};
-  if (!first.is_map() && !second.is_map() && first.attributes != second.attributes) return {};
+  // An axis of one element may count as reduced in only one of them.
+  const auto rows_of = [](const Step& step) { return reduced_shape(step.shape, step.reduced_axes()); };
+  if (!first.is_map() && !second.is_map() && rows_of(first) != rows_of(second)) return {};
   const auto scatters = [](const Step& step) {
     return std::ranges::any_of(step.outputs, [](const Access& x) { return x.table.has_value(); });
   };

@@ -51,7 +51,7 @@ bool may_pair(const Step& a, const Step& b) {
          std::abs(a.origins.back() - b.origins.back()) <= nearby_launches;
 }
 
-/// The latest few earlier steps of the same kind that read one of the step's large inputs just as it does.
+/// The latest few earlier steps that read one of the step's large inputs just as it does, and reduce if it does.
 std::vector<int> siblings_of(StepDag& dag, int step) {
   constexpr int most_tried = 8;
   std::vector<int> siblings;
@@ -61,7 +61,7 @@ std::vector<int> siblings_of(StepDag& dag, int step) {
     auto user = users.find(step);
     for (int tried = 0; tried < most_tried && user != users.begin(); ++tried) {
       const Step& other = dag[*--user];
-      const bool is_sibling = other.kind == dag[step].kind && std::ranges::count(other.inputs, input) > 0;
+      const bool is_sibling = other.is_map() == dag[step].is_map() && std::ranges::count(other.inputs, input) > 0;
       if (is_sibling && may_pair(other, dag[step])) siblings.push_back(*user);
     }
   }

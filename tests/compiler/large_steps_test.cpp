@@ -127,6 +127,24 @@ void a_deep_product_before_a_lookup() {
                 {large_input({130, 9001}), large_input({9001, 200}), large_input({50, 200}), randint(50, {130})});
 }
 
+TENON_BACKEND_TEST(large_steps, instance_norm_reads_its_operands_once) {
+  const List x{randn({5, 70, 3001}).requires_grad_(), randn({70}).requires_grad_(), randn({70}).requires_grad_(),
+               randn({5, 70, 3001})};
+  const auto function = [](const List& in) {
+    return grad(instance_norm(in[0], {.weight = in[1], .bias = in[2]}), {in[0], in[1], in[2]},
+                {.grad_outputs = {in[3]}});
+  };
+  const auto step = compile(function);
+  const List actual = step(x);
+  const List expected = function({x[0].to(float64), x[1].to(float64), x[2].to(float64), x[3].to(float64)});
+  for (std::size_t i = 0; i < actual.size(); ++i) check_close(actual[i], expected[i], within(1e-4));
+  if (session.device().backend().prefers_channels_last({}, float32)) return;
+  const auto is_large = [&](const Plan::Kernel& kernel) {
+    return !kernel.shape.empty() && kernel.shape.back() == 3001;
+  };
+  BOOST_CHECK_EQUAL(std::ranges::count_if(step.plan().kernels, is_large), 1);
+}
+
 const std::array large_steps{
     add_device_test("large_steps/sums_keep_a_short_innermost_axis", sums_keep_a_short_innermost_axis),
     add_device_test("large_steps/sums_of_rows_from_a_table", sums_of_rows_from_a_table),
