@@ -41,13 +41,13 @@ LayoutSolver::Pattern::Pattern(const Access& access) : count(access.numel()) {
   }
 }
 
-bool LayoutSolver::Pattern::admits(const Access& access) const {
-  // The passes chose by size, and their choices age.
+bool LayoutSolver::keeps_pattern(int form) {
   constexpr std::int64_t small = 1 << 12;
-  constexpr std::int64_t most_growth = 8;
-  const Pattern now(access);
-  const auto [least, most] = std::minmax({std::max(count, small), std::max(now.count, small)});
-  return ones == now.ones && repeats == now.repeats && (count == 0) == (now.count == 0) && most / most_growth <= least;
+  const Pattern& then = patterns_[form];
+  const Pattern now(layouts_[form]);
+  const auto [least, most] = std::minmax({std::max(then.count, small), std::max(now.count, small)});
+  if (most > least) growth_ = std::max(growth_, ceil_div(most, least));
+  return then.ones == now.ones && then.repeats == now.repeats && (then.count == 0) == (now.count == 0);
 }
 
 LayoutSolver::LayoutSolver(const Lineage& lineage, const Piece& piece, const SizeVariables& variables)
@@ -183,7 +183,7 @@ bool LayoutSolver::read(std::span<const std::int64_t> values) {
       substitute(*domain, values, shape);
       if (element_count(shape) > 0) layout.fit(shape);
     }
-    if (!patterns_[form].admits(layout)) return false;
+    if (!keeps_pattern(form)) return false;
   }
   return true;
 }
@@ -196,7 +196,7 @@ bool LayoutSolver::derive() {
     for (int i = 0; i < count; ++i) results[i] = *std::span(given_).last(count)[i];
     if (!rule(given_, results)) return false;
     for (int i = 0; i < count; ++i) {
-      if (!patterns_[first_result + i].admits(results[i])) return false;
+      if (!keeps_pattern(first_result + i)) return false;
     }
   }
   return true;
@@ -213,6 +213,7 @@ bool LayoutSolver::check() const {
 }
 
 bool LayoutSolver::solve(std::span<const std::int64_t> values) {
+  growth_ = 1;
   if (!read(values) || !derive()) return false;
   for (auto& [variable, accesses, bytes] : sizes_) {
     bytes = variable >= 0 ? values[variable] : 0;

@@ -17,8 +17,10 @@ class LayoutSolver : Scope {
   /// For as long as `variables` keep their grouping. `piece` has the structure that the lineage began with.
   LayoutSolver(const Lineage& lineage, const Piece& piece, const SizeVariables& variables);
 
-  /// False if the plan cannot take these values of the variables, or would suit them badly.
+  /// False if the plan cannot take these values of the variables.
   bool solve(std::span<const std::int64_t> values);
+  /// In the last `solve`, the greatest factor by which an operand has grown or shrunk since the passes ran.
+  std::int64_t growth() const noexcept { return growth_; }
 
   int form_of(int node) const { return form_of_[node]; }
   bool varies(int form) const { return varies_[form]; }
@@ -34,7 +36,6 @@ class LayoutSolver : Scope {
   /// What a form was like when the passes ran.
   struct Pattern {
     explicit Pattern(const Access& access);
-    bool admits(const Access& access) const;
 
     AxisMask ones = 0;
     AxisMask repeats = 0;
@@ -53,6 +54,7 @@ class LayoutSolver : Scope {
     std::size_t bytes = 0;
   };
 
+  bool keeps_pattern(int form);
   int add_form(const Access& node, bool varies);
   void add_readings(const Lineage& lineage, const Piece& piece, const SizeVariables& variables);
   void add_derivations(const Lineage& lineage);
@@ -84,6 +86,7 @@ class LayoutSolver : Scope {
   std::vector<Filling> fillings_;
 
   std::vector<const Access*> given_;
+  std::int64_t growth_ = 1;
 };
 
 }  // namespace tenon::detail

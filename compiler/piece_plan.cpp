@@ -96,6 +96,17 @@ bool PiecePlan::differs_at(const Piece& piece, std::size_t launch) const {
   return !std::equal(sizes + first, sizes + piece.sizes_end(launch), sizes_.data() + first);
 }
 
+bool PiecePlan::is_outgrown() {
+  // The passes chose by size, and their choices age. On the host, so many runs lose about what a new plan costs.
+  constexpr std::int64_t most_growth = 8;
+  constexpr int tolerated_runs = 256;
+  const std::int64_t growth = solver_->growth();
+  if (growth <= most_growth) return false;
+  if (growth > 2 * most_growth || aged_runs_ == tolerated_runs || !executable_->graph().is_on_host()) return true;
+  ++aged_runs_;
+  return false;
+}
+
 bool PiecePlan::resize(const Piece& piece, bool sizes_recur) {
   using Change = SizeVariables::Change;
   sizes_recur_ = sizes_recur;
@@ -113,7 +124,7 @@ bool PiecePlan::resize(const Piece& piece, bool sizes_recur) {
     solver_ = std::move(finer);
     pending_ = Change::Values;
   }
-  if (!solver_->solve(variables_->values()) || !executable_->resize(sizes_recur)) return false;
+  if (!solver_->solve(variables_->values()) || is_outgrown() || !executable_->resize(sizes_recur)) return false;
   if (!journal_->is_current()) journal_ = Journal(executable_->graph());
   pending_ = Change::None;
   return true;

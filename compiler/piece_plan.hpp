@@ -52,6 +52,8 @@ class PiecePlan : Scope {
   };
 
   void note_size_histories(const Piece& piece, const PiecePlan& relative, Graph& graph);
+  /// For the sizes that the solver has just taken.
+  bool is_outgrown();
   bool differs_at(const Piece& piece, std::size_t launch) const;
 
   std::shared_ptr<Family> family_;
@@ -70,6 +72,7 @@ class PiecePlan : Scope {
   std::optional<Handover> handover_;  ///< From its first use.
   HostGain gain_;
   bool sizes_recur_ = false;
+  int aged_runs_ = 0;
   SizeVariables::Change pending_ = SizeVariables::Change::None;  ///< What the executable has not taken.
 };
 

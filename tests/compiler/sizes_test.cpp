@@ -241,5 +241,18 @@ TENON_BACKEND_TEST(changing_sizes, a_deterministic_call_does_not_depend_on_those
   BOOST_CHECK_EQUAL(veteran.stats().resized_pieces + veteran.stats().unplanned_pieces + veteran.stats().eager_calls, 0);
 }
 
+TENON_TEST(changing_sizes, a_plan_on_the_host_is_outgrown_by_much_or_for_long) {
+  const DeviceSession session("cpu");
+  const auto plannings_after = [](std::int64_t first, int calls) {
+    const auto step = compile([](const Tensor& x) { return tanh(x * 2 + 1) * x - 3; });
+    for (const std::int64_t size : {5000, 5001}) step(ones({size}));
+    for (int call = 0; call < calls; ++call) step(ones({first + call}));
+    return step.stats().plannings;
+  };
+  BOOST_CHECK_EQUAL(plannings_after(50'000, 200), 2);
+  BOOST_CHECK_EQUAL(plannings_after(50'000, 260), 3);
+  BOOST_CHECK_EQUAL(plannings_after(90'000, 1), 3);
+}
+
 }  // namespace
 }  // namespace tenon::test

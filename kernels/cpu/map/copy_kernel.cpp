@@ -3,6 +3,7 @@
 #include "kernels/cpu/map/copy_kernel.hpp"
 
 #include "kernels/cpu/thread_pool.hpp"
+#include "kernels/ir/program_builder.hpp"
 
 #include <cstring>
 
