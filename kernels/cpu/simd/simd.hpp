@@ -153,11 +153,16 @@ static inline void store_some(T* to, Vector<T> values, int count) {
   count == lanes<T> ? store_vector(to, values) : store_first(to, values, count);
 }
 
-/// The lanes from `first` on, which is 0 or half of them.
+/// The lanes from `first` on, which is 0 or half of them. GCC would take a vector twice as wide through the stack.
 static inline Vector<double> as_doubles(Vector<float> values, int first) {
-  using Doubles [[gnu::vector_size(2 * vector_bytes)]] = double;
-  const Doubles all = __builtin_convertvector(values, Doubles);
-  return load_vector(reinterpret_cast<const double*>(&all) + first);
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtps_pd(
+      0xff, first == 0 ? _mm512_maskz_extractf32x8_ps(0xff, values, 0) : _mm512_maskz_extractf32x8_ps(0xff, values, 1));
+#elif defined(__AVX2__)
+  return _mm256_cvtps_pd(first == 0 ? _mm256_castps256_ps128(values) : _mm256_extractf128_ps(values, 1));
+#else
+  return first == 0 ? Vector<double>{values[0], values[1]} : Vector<double>{values[2], values[3]};
+#endif
 }
 static inline Vector<double> as_doubles(Vector<double> values, int /*first*/) { return values; }
 
