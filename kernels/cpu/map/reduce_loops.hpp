@@ -58,26 +58,53 @@ static void reduce_across(void* totals, const void* tile, std::int64_t rows, std
   }
 }
 
-/// For rows of a vector or more. Floats become doubles after two roundings, or one in 16-byte vectors.
-template <class T, auto fold>
+/// Folds `of_row(i)`, a vector for each row, into that row's total. As many rows as it has lanes share their shuffles.
+template <class T, auto fold, class OfRow>
+[[gnu::always_inline]] static inline void fold_into_totals(double* totals, std::int64_t rows, const OfRow& of_row) {
+  for (std::int64_t first = 0; first < rows; first += lanes<T>) {
+    const int count = lanes_within<T>(rows - first);
+    Vector<T> each[lanes<T>];
+    for (int i = 0; i < count; ++i) each[i] = of_row(first + i);
+    if (count < lanes<T>) {
+      for (int i = 0; i < count; ++i) totals[first + i] = fold(totals[first + i], double{fold_lanes<T>(each[i], fold)});
+      return;
+    }
+    const Vector<T> folded = fold_lanes_of_each<T>(each, fold);
+    for (int done = 0; done < lanes<T>; done += lanes<double>)
+      store_vector(totals + first + done, fold(load_vector(totals + first + done), as_doubles(folded, done)));
+  }
+}
+
+/// For rows of a vector or more. If it `widens`, the floats of a row of over four vectors become doubles after two
+/// roundings, or one in 16-byte vectors.
+template <class T, auto fold, bool widens>
 static void reduce_long_rows(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
   const std::int64_t vectors = columns / lanes<T>;
   const auto is_in_tail = lane_numbers<T>() >= static_cast<T>(lanes<T> - columns % lanes<T>);
-  constexpr auto widened = folded_as_doubles<fold, Vector<T>>;
-  auto* total = static_cast<double*>(totals);
-  for (const T* values = static_cast<const T*>(tile); rows > 0; --rows, ++total, values += columns) {
-    const auto at = [&](std::int64_t i) { return load_vector(values + i * lanes<T>); };
+  const auto row_at = [&](std::int64_t row) { return static_cast<const T*>(tile) + row * columns; };
+  const auto first_and_tail = [&](const T* values, std::int64_t count) __attribute__((always_inline)) {
+    const Vector<T> first =
+        fold_vectors<fold>(count, [&](std::int64_t i) { return load_vector(values + i * lanes<T>); });
+    if (columns % lanes<T> == 0) return first;
+    return is_in_tail ? fold(first, load_vector(values + columns - lanes<T>)) : first;
+  };
+  auto* const total = static_cast<double*>(totals);
+  if (!widens || vectors <= 4) {
+    return fold_into_totals<T, fold>(total, rows,
+                                     [&](std::int64_t row) { return first_and_tail(row_at(row), vectors); });
+  }
+  fold_into_totals<double, fold>(total, rows, [&](std::int64_t row) {
+    constexpr auto widened = folded_as_doubles<fold, Vector<T>>;
+    const auto at = [values = row_at(row)](std::int64_t i) { return load_vector(values + i * lanes<T>); };
     std::int64_t done = (vectors - 1) % 4 + 1;
-    Vector<T> head = fold_vectors<fold>(done, at);
-    if (columns % lanes<T> != 0) head = is_in_tail ? fold(head, load_vector(values + columns - lanes<T>)) : head;
-    Vector<double> wide = widened(head);
+    Vector<double> wide = widened(first_and_tail(row_at(row), done));
     for (; done < vectors; done += 4) {
       const Vector<T> first = fold(at(done), at(done + 1));
       const Vector<T> second = fold(at(done + 2), at(done + 3));
       wide = fold(wide, vector_bytes > 16 ? widened(fold(first, second)) : fold(widened(first), widened(second)));
     }
-    *total = fold(*total, fold_lanes<double>(wide, fold));
-  }
+    return wide;
+  });
 }
 
 template <int first, class V, int... lane>
@@ -100,20 +127,19 @@ static void fold_pairs(T* to, const T* from, std::int64_t count) {
   store_vector(to, folded(load_some(from, low), load_first(from + low, static_cast<int>(2 * count) - low)));
 }
 
-/// Each row is contiguous in the tile. Short ones are folded side by side: in pairs while their length is even, and
-/// then transposed.
-template <class T, auto fold>
+/// Each row is contiguous in the tile. Those shorter than a vector are folded side by side: in pairs while their length
+/// is even, and then transposed.
+template <class T, auto fold, bool widens>
 static void reduce_along(void* totals, const void* tile, std::int64_t rows, std::int64_t columns) {
-  if (columns > 4 * lanes<T>) return reduce_long_rows<T, fold>(totals, tile, rows, columns);
+  if (columns >= lanes<T>) return reduce_long_rows<T, fold, widens>(totals, tile, rows, columns);
   for (const std::int64_t most = largest_tile / (columns > 0 ? columns : 1); rows > most; rows -= most) {
-    reduce_along<T, fold>(totals, tile, most, columns);
+    reduce_along<T, fold, widens>(totals, tile, most, columns);
     totals = static_cast<double*>(totals) + most;
     tile = static_cast<const T*>(tile) + most * columns;
   }
   alignas(64) T halved[largest_tile / 2 + lanes<T>];
   for (; columns % 2 == 0; tile = halved)
     fold_pairs<T, fold>(halved, static_cast<const T*>(tile), rows * (columns /= 2));
-  if (columns >= lanes<T>) return reduce_long_rows<T, fold>(totals, tile, rows, columns);
   alignas(64) T transposed[largest_tile];
   if (columns > 1) load_reals<T>(transposed, tile, {columns, 1, rows, columns});
   reduce_across<T, fold>(totals, columns > 1 ? transposed : tile, rows, columns);

@@ -281,19 +281,19 @@ MapLoop find_map_with_singles(Opcode opcode, DType argument, unsigned singles) {
 
 ChainLoop find_chain(DType type) { return type == float32 ? run_chain<float> : run_chain<double>; }
 
-template <auto fold>
+template <auto fold, bool rounds>
 ReduceLoop fold_loop(DType type, bool rows_adjacent) {
-  if (type == float32) return rows_adjacent ? reduce_across<float, fold> : reduce_along<float, fold>;
-  if (type == float64) return rows_adjacent ? reduce_across<double, fold> : reduce_along<double, fold>;
+  if (type == float32) return rows_adjacent ? reduce_across<float, fold> : reduce_along<float, fold, rounds>;
+  if (type == float64) return rows_adjacent ? reduce_across<double, fold> : reduce_along<double, fold, false>;
   return rows_adjacent ? reduce_integers_across<fold> : reduce_integers_along<fold>;
 }
 
 ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
   switch (opcode) {
-    case Opcode::ReduceSum: return fold_loop<add_values>(type, rows_adjacent);
-    case Opcode::ReduceProd: return fold_loop<multiply_values>(type, rows_adjacent);
-    case Opcode::ReduceMin: return fold_loop<lesser_value>(type, rows_adjacent);
-    default: return fold_loop<greater_value>(type, rows_adjacent);
+    case Opcode::ReduceSum: return fold_loop<add_values, true>(type, rows_adjacent);
+    case Opcode::ReduceProd: return fold_loop<multiply_values, true>(type, rows_adjacent);
+    case Opcode::ReduceMin: return fold_loop<lesser_value, false>(type, rows_adjacent);
+    default: return fold_loop<greater_value, false>(type, rows_adjacent);
   }
 }
 

@@ -225,4 +225,16 @@ static inline T fold_lanes(Vector<T> values, Fold fold) {
   return values[0];
 }
 
+/// `fold_lanes` of a square of vectors, which it overwrites, with a lane for each.
+template <class T, int run = lanes<T> / 2, class Fold>
+[[gnu::always_inline]] static inline Vector<T> fold_lanes_of_each(Vector<T>* rows, Fold fold) {
+#pragma GCC unroll 8
+  for (int row = 0; row < run; ++row) {
+    exchange_runs<run>(rows[row], rows[row + run], std::make_integer_sequence<int, lanes<T>>());
+    rows[row] = fold(rows[row], rows[row + run]);
+  }
+  if constexpr (run > 1) return fold_lanes_of_each<T, run / 2>(rows, fold);
+  return rows[0];
+}
+
 }  // namespace tenon::detail::cpu
