@@ -96,7 +96,7 @@ static void multiply_crossing(const GemmBlock<T>& block, const Crossing<T>& at) 
   if constexpr (vectors > 1) {
     if (at.columns <= (vectors - 1) * lanes<T>) return multiply_crossing<Terms, T, rows, vectors - 1>(block, at);
   }
-  if constexpr (rows == strip_rows && vectors == panel_vectors) {
+  if constexpr (rows >= 4 && vectors == panel_vectors) {
     if (at.columns == panel_columns<T>) return multiply_in_registers<Terms, T, rows, vectors, true>(block, at);
   }
   multiply_in_registers<Terms, T, rows, vectors, false>(block, at);
@@ -136,17 +136,20 @@ static void multiply_eight_rows(const GemmBlock<T>& block, std::int64_t first) {
 template <class Terms, class T>
 static void multiply_block(const GemmBlock<T>& block) {
   constexpr bool has_room_for_eight = vector_registers == 32;
+  // Two rows alone would wait for their sums, so they join a strip: as eight rows, or as four and four.
   std::int64_t rows = block.rows;
-  if (has_room_for_eight && block.a_strip_step == strip_rows * block.a_row_step) {
-    while (rows >= 8 && rows % strip_rows >= 2) rows -= 8;
+  if (block.a_strip_step == strip_rows * block.a_row_step) {
+    while (rows >= 8 && rows % strip_rows >= 2 && (has_room_for_eight || rows % strip_rows < 4)) rows -= 8;
   }
   std::int64_t row = 0;
   for (; row + strip_rows <= rows; row += strip_rows) multiply_rows<Terms, T, strip_rows>(block, row);
+  if constexpr (has_room_for_eight) {
+    for (std::int64_t first = rows; first < block.rows; first += 8) multiply_eight_rows<Terms>(block, first);
+  } else {
+    for (rows = block.rows; row + 4 <= rows; row += 4) multiply_rows<Terms, T, 4>(block, row);
+  }
   for (; row + 2 <= rows; row += 2) multiply_rows<Terms, T, 2>(block, row);
   if (row < rows) multiply_rows<Terms, T, 1>(block, row);
-  if constexpr (has_room_for_eight) {
-    for (row = rows; row < block.rows; row += 8) multiply_eight_rows<Terms>(block, row);
-  }
 }
 
 }  // namespace tenon::detail::cpu

@@ -5,6 +5,7 @@
 #include "kernels/cpu/map/chain_loops.hpp"
 #include "kernels/cpu/map/move_loops.hpp"
 #include "kernels/cpu/map/reduce_loops.hpp"
+#include "kernels/cpu/simd/philox.hpp"
 #include "kernels/cpu/simd/vector_functions.hpp"
 #include "kernels/cpu/simd/vector_math.hpp"
 
@@ -131,10 +132,13 @@ void select(void* out, const void* a, const void* b, const void* c, int64_t coun
 }
 
 void random_bits(void* out, const void* a, const void* b, const void* c, int64_t count) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) {
-    static_cast<int64_t*>(out)[i] =
-        philox(static_cast<const int64_t*>(a)[i], static_cast<const int64_t*>(b)[i], static_cast<const int64_t*>(c)[i]);
+  for (int64_t done = 0; done < count; done += lanes<double>) {
+    const int width = lanes_within<double>(count - done);
+    const auto bits = [&](const void* tile) {
+      return __builtin_bit_cast(WideBits, load_some(static_cast<const double*>(tile) + done, width));
+    };
+    const WideBits result = philox(bits(a), bits(b), bits(c));
+    store_some(static_cast<double*>(out) + done, __builtin_bit_cast(Vector<double>, result), width);
   }
 }
 

@@ -141,27 +141,4 @@ static To convert(From x) {
   }
 }
 
-/// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), in 64-bit lanes so that its wide products vectorise.
-static inline std::int64_t philox(std::int64_t key, std::int64_t low, std::int64_t high) {
-  constexpr std::uint64_t word = 0xffffffffU;
-  auto k0 = static_cast<std::uint64_t>(key);
-  auto c0 = static_cast<std::uint64_t>(low);
-  auto c2 = static_cast<std::uint64_t>(high);
-  std::uint64_t k1 = k0 >> 32U;
-  std::uint64_t c1 = c0 >> 32U;
-  std::uint64_t c3 = c2 >> 32U;
-#pragma GCC unroll 10
-  for (int round = 0; round < 10; ++round) {
-    const std::uint64_t first = (c0 & word) * 0xD2511F53U;
-    const std::uint64_t second = (c2 & word) * 0xCD9E8D57U;
-    c0 = (second >> 32U) ^ c1 ^ k0;
-    c2 = (first >> 32U) ^ c3 ^ k1;
-    c1 = second;
-    c3 = first;
-    k0 += 0x9E3779B9U;
-    k1 += 0xBB67AE85U;
-  }
-  return static_cast<std::int64_t>((c0 & word) | (c1 << 32U));
-}
-
 }  // namespace tenon::detail::cpu
