@@ -26,6 +26,12 @@ const Program& copy_program(DType dtype) {
 
 DType wide_type(DType dtype) { return dtype == bool_ ? int64 : backend::register_type(dtype); }
 
+/// As from a transposed table, where each element would cost a cache line every time.
+bool takes_strided_rows_often(const View& table, std::size_t axis, const View& index) {
+  return axis + 1 < index.shape.size() && index.strides.back() == 0 && index.shape.back() >= 8 &&
+         table.strides.back() > 1 && index.numel() >= 2 * table.numel();
+}
+
 /// Contiguous, in a type that scans and sorts take, with the given shape.
 View wide_rows(const View& x, const Shape& shape) {
   View rows = x.is_contiguous() && x.dtype == wide_type(x.dtype) ? x : copied(x, wide_type(x.dtype));
@@ -152,10 +158,12 @@ void multiply(const Route& route, const char* name, const View& out, const View&
 }
 
 View gather_elements(const char* name, const View& source, std::size_t axis, const View& index) {
+  std::optional<View> copy;
+  if (takes_strided_rows_often(source, axis, index)) copy = packed(source);
   const Route route({&source, &index});
   View out = route.allocate(index.shape, source.dtype);
   route.run({{OpKind::Gather, name, index.shape, nullptr, backend::IndexingAttributes{static_cast<int>(axis)}},
-             {&source, &index},
+             {copy ? &*copy : &source, &index},
              {&out}});
   return out;
 }
