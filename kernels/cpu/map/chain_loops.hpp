@@ -23,94 +23,115 @@ static inline V sum_of(const V* values) {
   }
 }
 
-/// Where a block of a tile starts.
-struct BlockStart {
+/// Some columns of a tile's lines, from the `line` on.
+struct Band {
   std::int64_t line;
-  std::int64_t column;
+  std::int64_t first_column;
+  std::int64_t end_column;
   std::int64_t done;  ///< The elements of earlier blocks.
 };
 
-/// Over a block of so many `lines` and `vectors`. One vector may have fewer lanes, at the end of a line.
+/// The running values of a block of so many `lines` and `vectors`. One vector may have fewer lanes, at a line's end.
 template <class T, int lines, int vectors>
-[[gnu::always_inline]] static inline void follow_links(const ChainCall& chain, BlockStart start, std::int64_t width) {
-  Vector<T> values[lines * vectors] = {};
-  const int count = vectors > 1 ? lanes<T> : lanes_within<T>(width - start.column);
-  const auto each = [&](auto change) __attribute__((always_inline)) {
+class ChainBlock {
+ public:
+  [[gnu::always_inline]] ChainBlock(std::int64_t line, std::int64_t column, std::int64_t width)
+      : line_(line),
+        column_(column),
+        width_(width),
+        first_(line * width + column),
+        count_(vectors > 1 ? lanes<T> : lanes_within<T>(width - column)) {}
+
+  [[gnu::always_inline]] std::int64_t elements() const { return std::int64_t{lines} * vectors * count_; }
+
+  [[gnu::always_inline]] void alone(auto function) {
+    each([&](Vector<T> x, int /*line*/, int /*at*/) { return function(x); });
+  }
+  [[gnu::always_inline]] void with_tile(const Link& link, const T* held, auto function) {
+    const std::int64_t step = link.is_by_lines ? 0 : width_;
+    const T* const tile = held + (link.is_by_lines ? column_ : first_);
+    each([&](Vector<T> x, int line, int at) {
+      const T* const from = tile + line * step + at;
+      return function(x, vectors > 1 ? load_vector(from) : load_first(from, count_));
+    });
+  }
+  [[gnu::always_inline]] void with_number(const Link& link, const T* held, auto function) {
+    const std::int64_t step = link.is_by_lines ? 1 : 0;
+    each([&](Vector<T> x, int line, int /*at*/) { return function(x, repeated(held[(line_ + line) * step])); });
+  }
+  [[gnu::always_inline]] void keep(T* held) {
+    each([&, tile = held + first_](Vector<T> x, int line, int at) {
+      vectors > 1 ? store_vector(tile + line * width_ + at, x) : store_first(tile + line * width_, x, count_);
+      return x;
+    });
+  }
+  [[gnu::always_inline]] void add_to(double* totals) const {
 #pragma GCC unroll 16
-    for (int i = 0; i < lines * vectors; ++i) values[i] = change(values[i], i / vectors, i % vectors * lanes<T>);
-  };
-  const auto [begin, end, registers, ahead] = chain;
-  const std::int64_t first = start.line * width + start.column;
-  for (const Link* link = begin; link != end; ++link) {
-    const auto held = [link, all = registers] { return static_cast<T*>(all[link->held]); };
-    const auto with_tile = [&](auto function) __attribute__((always_inline)) {
-      const std::int64_t step = link->is_by_lines ? 0 : width;
-      const T* const tile = held() + (link->is_by_lines ? start.column : first);
-      each([&](Vector<T> x, int line, int at) {
-        const T* const from = tile + line * step + at;
-        return function(x, vectors > 1 ? load_vector(from) : load_first(from, count));
-      });
-    };
-    const auto with_number = [&](auto function) __attribute__((always_inline)) {
-      const std::int64_t step = link->is_by_lines ? 1 : 0;
-      const T* const numbers = held() + (link->is_by_lines ? start.line : 0);
-      each([&](Vector<T> x, int line, int /*at*/) { return function(x, repeated(numbers[line * step])); });
-    };
-    const auto alone = [&](auto function) __attribute__((always_inline)) {
-      each([&](Vector<T> x, int /*line*/, int /*at*/) { return function(x); });
-    };
-    using enum Link::Action;
-    switch (link->action) {
-      case Take: with_tile([](auto /*x*/, auto other) { return other; }); break;
-      case TakeNumber: with_number([](auto /*x*/, auto other) { return other; }); break;
-      case Keep:
-        each([&, tile = held() + first](Vector<T> x, int line, int at) {
-          vectors > 1 ? store_vector(tile + line * width + at, x) : store_first(tile + line * width, x, count);
-          return x;
-        });
-        break;
-      case Sum:
-#pragma GCC unroll 16
-        for (int line = 0; line < lines; ++line) {
-          Vector<T> sum = sum_of<vectors>(values + line * vectors);
-          if (vectors == 1) sum = lane_numbers<T>() < static_cast<T>(count) ? sum : Vector<T>{};
-          static_cast<double*>(registers[link->held])[start.line + line] +=
-              fold_lanes<double>(folded_as_doubles<add_values>(sum), add_values);
-        }
-        break;
-      case Fetch:
-        fetch_share(ahead[link->held], link->pace, start.done, start.done + std::int64_t{lines} * vectors * count);
-        break;
-      case Negate: alone([](Vector<T> x) { return -x; }); break;
-      case Root: alone([](Vector<T> x) { return square_roots(x); }); break;
-      case Square: alone([](Vector<T> x) { return x * x; }); break;
-      case AddTile: with_tile(add_values); break;
-      case AddNumber: with_number(add_values); break;
-      case SubtractTile: with_tile(subtract_values); break;
-      case SubtractNumber: with_number(subtract_values); break;
-      case SubtractFromTile: with_tile([](auto x, auto other) { return other - x; }); break;
-      case SubtractFromNumber: with_number([](auto x, auto other) { return other - x; }); break;
-      case MultiplyByTile: with_tile(multiply_values); break;
-      case MultiplyByNumber: with_number(multiply_values); break;
-      case DivideByTile: with_tile(divide_values); break;
-      case DivideByNumber: with_number(divide_values); break;
-      case DivideIntoTile: with_tile([](auto x, auto other) { return divide_values(other, x); }); break;
-      case DivideIntoNumber: with_number([](auto x, auto other) { return divide_values(other, x); }); break;
-      default: __builtin_unreachable();
+    for (int line = 0; line < lines; ++line) {
+      Vector<T> sum = sum_of<vectors>(values_ + line * vectors);
+      if (vectors == 1) sum = lane_numbers<T>() < static_cast<T>(count_) ? sum : Vector<T>{};
+      totals[line_ + line] += fold_lanes<double>(folded_as_doubles<add_values>(sum), add_values);
     }
   }
-}
 
-/// Over the columns from `start` up to `end`, in blocks of so many `lines` while they last, and then of fewer.
-template <class T, int lines, int vectors>
-static inline void follow_in_blocks(const ChainCall& chain, BlockStart start, std::int64_t end, std::int64_t all_lines,
-                                    std::int64_t width) {
-  for (const std::int64_t first = start.column; start.line + lines <= all_lines; start.line += lines) {
-    for (std::int64_t column = first; column < end; column += vectors * lanes<T>)
-      follow_links<T, lines, vectors>(chain, {start.line, column, start.done + lines * (column - first)}, width);
-    start.done += lines * (end - first);
+ private:
+  [[gnu::always_inline]] void each(auto change) {
+#pragma GCC unroll 16
+    for (int i = 0; i < lines * vectors; ++i) values_[i] = change(values_[i], i / vectors, i % vectors * lanes<T>);
   }
-  if constexpr (lines > 1) follow_in_blocks<T, (lines + 3) / 4, vectors>(chain, start, end, all_lines, width);
+
+  Vector<T> values_[lines * vectors] = {};
+  std::int64_t line_;
+  std::int64_t column_;
+  std::int64_t width_;
+  std::int64_t first_;
+  int count_;
+};
+
+/// Over a band, in blocks of so many `lines` while they last, and then of fewer. Each action jumps straight to the
+/// next: a loop around a switch takes three jumps a link, which last longer than its arithmetic.
+template <class T, int lines, int vectors>
+[[gnu::noinline]] static void follow_links(const ChainCall& chain, Band band, std::int64_t all_lines, std::int64_t width) {
+  // In the order of `Link::Action`.
+  static const void* const actions[] = {&&take, &&take_number, &&keep, &&sum, &&fetch, &&negate, &&root, &&square,
+    &&add_tile, &&add_number, &&subtract_tile, &&subtract_number, &&subtract_from_tile, &&subtract_from_number,
+    &&multiply_by_tile, &&multiply_by_number, &&divide_by_tile, &&divide_by_number, &&divide_into_tile, &&divide_into_number, &&end};
+  constexpr auto other = [](auto /*x*/, auto y) { return y; };
+  constexpr auto subtract_from = [](auto x, auto y) { return y - x; };
+  constexpr auto divide_into = [](auto x, auto y) { return divide_values(y, x); };
+  const auto [first_link, unused, registers, ahead] = chain;
+  for (; band.line + lines <= all_lines; band.line += lines) {
+    for (std::int64_t column = band.first_column; column < band.end_column; column += vectors * lanes<T>) {
+      ChainBlock<T, lines, vectors> block(band.line, column, width);
+      const auto held = [all = registers](const Link* link) { return static_cast<T*>(all[link->held]); };
+      for (const Link* link = first_link;; ++link) {
+        goto* actions[static_cast<int>(link->action)];
+      take: block.with_tile(*link, held(link), other); continue;
+      take_number: block.with_number(*link, held(link), other); continue;
+      keep: block.keep(held(link)); continue;
+      sum: block.add_to(static_cast<double*>(registers[link->held])); continue;
+      fetch: fetch_share(ahead[link->held], link->pace, band.done, band.done + block.elements()); continue;
+      negate: block.alone([](Vector<T> x) { return -x; }); continue;
+      root: block.alone([](Vector<T> x) { return square_roots(x); }); continue;
+      square: block.alone([](Vector<T> x) { return x * x; }); continue;
+      add_tile: block.with_tile(*link, held(link), add_values); continue;
+      add_number: block.with_number(*link, held(link), add_values); continue;
+      subtract_tile: block.with_tile(*link, held(link), subtract_values); continue;
+      subtract_number: block.with_number(*link, held(link), subtract_values); continue;
+      subtract_from_tile: block.with_tile(*link, held(link), subtract_from); continue;
+      subtract_from_number: block.with_number(*link, held(link), subtract_from); continue;
+      multiply_by_tile: block.with_tile(*link, held(link), multiply_values); continue;
+      multiply_by_number: block.with_number(*link, held(link), multiply_values); continue;
+      divide_by_tile: block.with_tile(*link, held(link), divide_values); continue;
+      divide_by_number: block.with_number(*link, held(link), divide_values); continue;
+      divide_into_tile: block.with_tile(*link, held(link), divide_into); continue;
+      divide_into_number: block.with_number(*link, held(link), divide_into); continue;
+      end: break;
+      }
+      band.done += block.elements();
+    }
+  }
+  if constexpr (lines > 1) follow_links<T, (lines + 3) / 4, vectors>(chain, band, all_lines, width);
 }
 
 template <class T>
@@ -119,12 +140,9 @@ static void run_chain(const ChainCall& chain, std::int64_t lines, std::int64_t w
   constexpr int vectors = vector_registers / 2;
   const std::int64_t wide = width - width % (vectors * lanes<T>);
   const std::int64_t narrow = width - width % (4 * lanes<T>);
-  // The commonest case, in which all that tells lines apart folds away.
-  for (std::int64_t column = 0; lines == 1 && column < wide; column += vectors * lanes<T>)
-    follow_links<T, 1, vectors>(chain, {0, column, column}, width);
-  if (lines > 1 && wide > 0) follow_in_blocks<T, 1, vectors>(chain, {}, wide, lines, width);
-  if (narrow > wide) follow_in_blocks<T, vectors / 4, 4>(chain, {0, wide, lines * wide}, narrow, lines, width);
-  if (width > narrow) follow_in_blocks<T, vectors, 1>(chain, {0, narrow, lines * narrow}, width, lines, width);
+  if (wide > 0) follow_links<T, 1, vectors>(chain, {0, 0, wide, 0}, lines, width);
+  if (narrow > wide) follow_links<T, vectors / 4, 4>(chain, {0, wide, narrow, lines * wide}, lines, width);
+  if (width > narrow) follow_links<T, vectors, 1>(chain, {0, narrow, width, lines * narrow}, lines, width);
 }
 
 }  // namespace tenon::detail::cpu

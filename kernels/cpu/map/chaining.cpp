@@ -110,6 +110,7 @@ class ChainFormer {
                         .element_bytes = step.element_bytes,
                         .read_later = step.read_later});
     }
+    chain.links.push_back({Action::End});
     return chain;
   }
 

@@ -63,6 +63,7 @@ struct Link {
     DivideByNumber,
     DivideIntoTile,
     DivideIntoNumber,
+    End,
   };
 
   Action action;
