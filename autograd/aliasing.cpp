@@ -11,26 +11,26 @@ namespace {
 
 class PartNode final : public Node {
  public:
-  PartNode(const char* op, const Tensor& x, View region) : Node(op, {x}), region_(std::move(region)) {}
+  PartNode(const char* op, const Tensor& x, Region region) : Node(op, {x}), region_(std::move(region)) {}
 
   void backward(Backward& pass) const override { pass.gradients[0] = placed(pass.grad(), region_, edges[0].shape); }
-  const View* region() const noexcept override {
-    return overlaps_itself(region_.shape, region_.strides) ? nullptr : &region_;
+  const Region* region() const noexcept override {
+    return overlaps_itself(region_.positions.shape, region_.positions.strides) ? nullptr : &region_;
   }
 
  private:
   bool describe_rule(LibraryLoop& loop) const override {
-    loop.add_view(region_);
+    loop.add_view(region_.positions);
+    loop.add_to_key(region_.format);
     return true;
   }
 
-  View region_;
+  Region region_;
 };
 
-/// The elements of `x` at the row-major positions in `region`.
-Tensor picked(const Tensor& x, const View& region) {
-  const Tensor whole = as_contiguous(x);
-  return taped(make_tensor(at_positions(view_of(whole), region)), "view", whole,
+Tensor picked(const Tensor& x, const Region& region) {
+  const Tensor whole = in_format(x, region.format);
+  return taped(make_tensor(at_positions(view_of(whole), region.positions)), "view", whole,
                [region, shape = x.shape()](const Tensor& grad) { return placed(grad, region, shape); });
 }
 
@@ -50,7 +50,7 @@ struct Placement {
   }
 
   Tensor picked_from(const Tensor& stretch) const {
-    return holds_parts ? as_complex(picked(stretch, region)) : picked(stretch, region);
+    return holds_parts ? as_complex(picked(stretch, {region})) : picked(stretch, {region});
   }
 
   bool holds_parts;
@@ -63,7 +63,7 @@ struct Overlay {
       : stretch(of_base.as_reals().extent()), view(of_view, stretch), base(of_base, stretch) {}
 
   Tensor spread(const Tensor& gradient, const Placement& owner) const {
-    return placed(as_reals(gradient), owner.region, {stretch.size()});
+    return placed(as_reals(gradient), {owner.region}, {stretch.size()});
   }
 
   Extent stretch;
@@ -106,7 +106,7 @@ Tensor alias(const Tensor& x, View&& view) {
   return result;
 }
 
-void tape_part(const char* op, const Tensor& view, const Tensor& x, View region) {
+void tape_part(const char* op, const Tensor& view, const Tensor& x, Region region) {
   Ref<Node>::make<PartNode>(op, x, std::move(region))->add_output(view);
 }
 
@@ -114,10 +114,11 @@ View at_positions(const View& whole, const View& region) {
   return {whole.storage, region.shape, region.strides, whole.offset + region.offset, whole.dtype};
 }
 
-Tensor placed(const Tensor& values, const View& region, const Shape& shape) {
-  const View distinct = region.without_repeats();
+Tensor placed(const Tensor& values, const Region& region, const Shape& shape) {
+  const View distinct = region.positions.without_repeats();
   const Tensor totals = sum_to(values, distinct.shape);
-  const Tensor whole = zeros_beside(values, shape);
+  const Tensor whole =
+      make_tensor(filled(*view_of(values).device(), shape, format_strides(shape, region.format), 0, values.dtype()));
   if (overlaps_itself(distinct.shape, distinct.strides)) {
     const auto flat = [](const View& dense) { return dense.span({dense.offset, dense.offset + dense.numel()}); };
     const View index = current_session().allocate(*view_of(whole).device(), distinct.shape, int64);
@@ -127,7 +128,8 @@ Tensor placed(const Tensor& values, const View& region, const Shape& shape) {
   } else {
     copy_elements(at_positions(view_of(whole), distinct), view_of(totals));
   }
-  return taped(whole, "view", totals, [distinct](const Tensor& grad) { return picked(grad, distinct); });
+  return taped(whole, "view", totals,
+               [taken = Region{distinct, region.format}](const Tensor& grad) { return picked(grad, taken); });
 }
 
 void refresh_history(TensorImpl& view) {

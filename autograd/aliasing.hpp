@@ -21,22 +21,24 @@ inline auto reshaping_to(const Shape& before) {
   return RuleWith([](const Tensor& grad, const Shape& shape) { return reshaped(grad, shape); }, before);
 }
 
-/// Puts `view`, a part of `x`, on the tape. `region` is the same part of `View::positions(x.shape())`.
-void tape_part(const char* op, const Tensor& view, const Tensor& x, View region);
+/// Puts `view`, the `region` of `x`, on the tape.
+void tape_part(const char* op, const Tensor& view, const Tensor& x, Region region);
 
 /// A view of some elements of `x`, which `cut` takes from any view of that shape.
 template <class Cut>
 Tensor part(const char* op, const Tensor& x, const Cut& cut) {
   Tensor view = alias(x, cut(view_of(x)));
-  if (is_taped({x})) tape_part(op, view, x, cut(View::positions(x.shape())));
+  if (!is_taped({x})) return view;
+  const MemoryFormat format = format_of(x.shape(), x.strides());
+  tape_part(op, view, x, {cut(View::positions(x.shape(), format_strides(x.shape(), format))), format});
   return view;
 }
 
-/// The elements of contiguous `whole` at the positions in `region`.
+/// The elements of dense `whole` at the positions in `region`.
 View at_positions(const View& whole, const View& region);
 
-/// Zeros of `shape`, with `values` added at the positions in `region`.
-Tensor placed(const Tensor& values, const View& region, const Shape& shape);
+/// Zeros of `shape`, with `values` added in `region`.
+Tensor placed(const Tensor& values, const Region& region, const Shape& shape);
 
 /// Rebuilds the history of a view whose base has been written to, or has begun to require gradients.
 void refresh_history(TensorImpl& view);

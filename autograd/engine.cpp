@@ -418,8 +418,8 @@ class Engine {
       total = placed(gradient, *node.region(), edge.shape);
       return;
     }
-    make_private(total, contiguous_strides(edge.shape));
-    add_into(at_positions(view_of(total), *node.region()), view_of(gradient));
+    make_private(total, format_strides(edge.shape, node.region()->format));
+    add_into(at_positions(view_of(total), node.region()->positions), view_of(gradient));
   }
 
   const char* op_;

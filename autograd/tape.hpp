@@ -26,6 +26,12 @@ struct Edge {
   Shape shape;
 };
 
+/// Where a part of a tensor lies, once the whole is laid out densely in `format`.
+struct Region {
+  View positions;
+  MemoryFormat format = contiguous_format;
+};
+
 /// Elements kept for backward. They carry no history, so a node that saves its own output forms no cycle.
 struct Saved {
   View view;
@@ -70,8 +76,8 @@ class Node : public Counted {
   static void operator delete(void* memory, std::size_t bytes) noexcept;
 
   virtual void backward(Backward& pass) const = 0;
-  /// For a view of a part of its input: where that part lies, if the input is laid out contiguously.
-  virtual const View* region() const noexcept { return nullptr; }
+  /// For a view of a part of its input.
+  virtual const Region* region() const noexcept { return nullptr; }
   /// Adds all that decides what `backward` launches, but the edges. False if the node cannot tell, if it would run
   /// the user's code, or if it would throw.
   bool describe(LibraryLoop& loop) const;

@@ -94,7 +94,7 @@ bool is_dense(const Shape& shape, const Strides& strides) {
 }
 
 Strides dense_strides(const Shape& shape, const Strides& strides) {
-  return is_dense(shape, strides) ? strides : contiguous_strides(shape);
+  return is_dense(shape, strides) ? strides : format_strides(shape, format_of(shape, strides));
 }
 
 Strides format_strides(const Shape& shape, MemoryFormat format) {

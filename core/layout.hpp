@@ -77,7 +77,7 @@ inline bool is_contiguous(const Shape& shape, const Strides& strides) noexcept {
 
 /// Contiguous after some permutation of the axes.
 bool is_dense(const Shape& shape, const Strides& strides);
-/// `strides` if they are dense, else the contiguous ones.
+/// `strides` if they are dense, else those of their format.
 Strides dense_strides(const Shape& shape, const Strides& strides);
 /// For four axes, if the format is `channels_last`.
 Strides format_strides(const Shape& shape, MemoryFormat format);

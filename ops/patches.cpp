@@ -182,7 +182,7 @@ Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bia
   const Strides steps = contiguous_strides(uncut);
   const View region = View::positions({shape[0], volumes.size(2), shape[1], depth.size, shape[3] * shape[4]},
                                       {steps[0], steps[2] * depth.stride, steps[1], steps[2] * depth.dilation, 1});
-  Tensor result = placed(reshaped(images, region.shape), region, uncut).narrow(2, depth.padding, shape[2]);
+  Tensor result = placed(reshaped(images, region.shape), {region}, uncut).narrow(2, depth.padding, shape[2]);
   if (bias.defined()) require_same_dtype(op, images, autocast_lowered(bias));
   result = as_contiguous(bias.defined() ? result + aligned_at(autocast_lowered(bias), 1, 5) : result);
   return x.dim() == 4 ? result.squeeze(0) : result;
@@ -211,7 +211,7 @@ Tensor fold(const Tensor& x, const PerAxis& output_size, const PerAxis& kernel_s
                      taps, layout.columns[2], size);
   }
   const Tensor images =
-      pad(placed(reshaped(columns, layout.region.shape), layout.region, layout.padded), layout.widths(-1));
+      pad(placed(reshaped(columns, layout.region.shape), {layout.region}, layout.padded), layout.widths(-1));
   return x.dim() == 2 ? images.squeeze(0) : images;
 }
 

@@ -127,8 +127,10 @@ Tensor cat(const TensorList& tensors, std::int64_t axis) {
     if (shape != first) fail<ShapeError>("cat: shapes {} and {} differ outside axis {}", first, x.shape(), axis);
   }
   const auto has_channels_last = [](const Tensor& x) { return format_of(x) == channels_last; };
-  return joined("cat", pieces, along, dtype,
-                std::ranges::all_of(pieces, has_channels_last) ? channels_last : contiguous_format);
+  // A broadcast piece, such as the gradient of an unused part of a `split`, suits either format.
+  const auto suits = [&](const Tensor& x) { return has_channels_last(x) || is_broadcast(x.shape(), x.strides()); };
+  const bool is_channels_last = std::ranges::any_of(pieces, has_channels_last) && std::ranges::all_of(pieces, suits);
+  return joined("cat", pieces, along, dtype, is_channels_last ? channels_last : contiguous_format);
 }
 
 Tensor concat(const TensorList& tensors, std::int64_t axis) { return cat(tensors, axis); }

@@ -108,6 +108,7 @@ Strides result_strides(const Shape& shape, const ViewList& operands) {
     if (operand == nullptr || !operand->storage || operand->shape != shape) continue;
     if (operand->is_contiguous()) break;
     if (is_dense(shape, operand->strides)) return operand->strides;
+    if (format_of(shape, operand->strides) == channels_last) return format_strides(shape, channels_last);
   }
   return contiguous_strides(shape);
 }

@@ -227,6 +227,32 @@ TENON_BACKEND_TEST(image_ops, results_keep_the_memory_format) {
   TENON_CHECK_THROWS(ShapeError, zeros({2, 3}).to(channels_last), "channels_last", "[2, 3]");
 }
 
+TENON_BACKEND_TEST(image_ops, parts_of_an_image_and_their_gradients_keep_its_format) {
+  const Tensor values = randn({2, 6, 5, 7});
+  const auto results_in = [&](MemoryFormat format) {
+    const Tensor leaf = values.to(format).detach().requires_grad_();
+    const Tensor x = sin(leaf);
+    const Tensor first = x.narrow(1, 0, 3);
+    const Tensor patches = x.slice(2, 1, {}, 2).slice(3, 0, {}, 3);
+    TensorList results{first * x.narrow(1, 2, 3), relu(x.chunk(3, 1)[1]), patches.clone(), first.to(float64),
+                       zeros_like(first)};
+    for (const bool create_graph : {false, true}) {
+      for (std::size_t i = 0; i < 3; ++i) {
+        const Tensor& y = results[i];
+        results.push_back(grad(y, {x}, {.grad_outputs = {y}, .retain_graph = true, .create_graph = create_graph})[0]);
+      }
+    }
+    for (const Tensor& y : results)
+      BOOST_CHECK_MESSAGE(y.is_contiguous(format), y.shape() << " has strides " << y.strides());
+    const Tensor slopes = results[8] * results[9] + results[10];
+    results.push_back(grad(slopes.square().sum() + x[1][2].sum() + x.diagonal(1, 1, 3).square().sum(), {leaf})[0]);
+    return results;
+  };
+  const TensorList expected = results_in(contiguous_format);
+  const TensorList found = results_in(channels_last);
+  for (std::size_t i = 0; i < found.size(); ++i) check_close(found[i], expected[i]);
+}
+
 TENON_BACKEND_TEST(image_ops, same_size_gives_a_copy) {
   const Tensor x = ones({1, 1, 2, 2});
   adaptive_avg_pool2d(x, 2).zero_();
