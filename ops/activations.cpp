@@ -34,7 +34,9 @@ Expr gelu_by_tanh(const Expr& x) {
 
 /// Its gradient on a bound is 0, unlike that of `clamp`.
 Expr saturated(const Expr& x, const Expr& low, const Expr& high) {
-  return where(x <= low, low, where(x >= high, high, x));
+  return with_gradient(minimum(maximum(x, low), high), x, [=](const Expr& at, const Expr&, const Expr& g) {
+    return where(at <= low || at >= high, 0, g);
+  });
 }
 
 /// In the dtype of `x`; for integers, the two numbers are truncated.
