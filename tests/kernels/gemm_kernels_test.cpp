@@ -16,6 +16,7 @@ constexpr std::array product_sizes{
     ProductSizes{1, 1, 1},       ProductSizes{1, 75, 133},   // Dots, or `b` in shallow blocks.
     ProductSizes{77, 1, 45},     ProductSizes{3, 37, 1100},  // Dots in layers.
     ProductSizes{9, 117, 7},     ProductSizes{13, 41, 19},   // Short strips and panels.
+    ProductSizes{8, 33, 21},     ProductSizes{22, 48, 9},    // Rows left over by the strips.
     ProductSizes{25, 20, 1600},                              // Layers.
     ProductSizes{203, 150, 530},                             // Packed strips, in several blocks of the depth.
     ProductSizes{300, 5, 70},                                // Turned.

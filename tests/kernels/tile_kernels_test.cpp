@@ -75,6 +75,21 @@ TENON_TEST(cpu_tiles, remainders_are_exact_for_quotients_of_any_size) {
   }
 }
 
+TENON_TEST(cpu_tiles, every_instruction_set_draws_the_same_bits) {
+  const auto draws = [] {
+    manual_seed(3);
+    return cat({randint(std::int64_t{1} << 62, {1029}), randint(std::int64_t{1} << 62, {3})}).to_vector<std::int64_t>();
+  };
+  const DeviceSession session("cpu");
+  const std::vector<std::int64_t> expected = draws();
+  with_each_instruction_set([&] {
+    BOOST_CHECK(draws() == expected);
+    // Philox4x32-10's published block for a key and a counter of 0 begins with these two words.
+    manual_seed(0);
+    BOOST_CHECK_EQUAL(rand({}, {float64}).item<double>(), static_cast<double>(0xe169c58d'6627e8d5U >> 11U) * 0x1p-53);
+  });
+}
+
 TENON_TEST(cpu_tiles, a_number_serves_as_a_tensor_of_it_does) {
   using Binary = Tensor (*)(const TensorOrScalar&, const TensorOrScalar&);
   with_each_instruction_set([] {
@@ -161,7 +176,7 @@ TENON_TEST(cpu_tiles, an_output_is_not_written_while_its_memory_is_still_to_be_r
 TENON_TEST(cpu_tiles, copies_and_folds_reach_every_element_once) {
   std::mt19937 random(5);
   const auto highest = [](const Line& line) { return std::ranges::max(line); };
-  for (const Shape& shape : {Shape{3, 5}, Shape{150, 7}, Shape{37, 83}, Shape{5, 1100}}) {
+  for (const Shape& shape : {Shape{3, 5}, Shape{150, 7}, Shape{35, 16}, Shape{19, 30}, Shape{37, 83}, Shape{5, 1100}}) {
     const Array x = mapped(random_array(shape, random, -50, 50), [](double value) { return std::floor(value); });
     for (const int axis : {0, 1}) {
       const Array sums = reduced(x, axis, false, total);
@@ -267,9 +282,10 @@ TENON_TEST(cpu_tiles, pools_agree_in_both_formats_on_any_number_of_threads) {
     };
     const auto is_same = [](const Tensor& a, const Tensor& b) { return allclose(a, b, {0, 0, true}); };
     const auto expected = results_on(1, contiguous_format);
-    BOOST_CHECK(std::ranges::equal(results_on(3, contiguous_format), expected, is_same));
-    with_each_instruction_set(
-        [&] { BOOST_CHECK(std::ranges::equal(results_on(3, channels_last), expected, is_same)); });
+    with_each_instruction_set([&] {
+      for (const MemoryFormat format : {contiguous_format, channels_last})
+        BOOST_CHECK(std::ranges::equal(results_on(3, format), expected, is_same));
+    });
   }
 }
 

@@ -66,6 +66,26 @@ TENON_TEST(cpu_moves, maps_and_sums_reach_exactly_their_operands) {
   });
 }
 
+TENON_TEST(cpu_moves, whole_vectors_of_half_types_round_as_single_elements_do) {
+  const DeviceSession session("cpu");
+  Tensor x = randn({37, 45}) * exp2(randint(-30, 20, {37, 45}).to(float32));
+  x[0].narrow(0, 0, 6).copy_(tensor({inf, -inf, nan, 65519.0, 65520.0, 1 + 0x1p-11}));
+  const auto is_same = [](const Tensor& a, const Tensor& b) { return allclose(a, b, {0, 0, true}); };
+  for (const DType dtype : {float16, bfloat16}) {
+    const Tensor expected =
+        to_tensor(mapped(to_array(x), [=](double value) { return round_to(dtype, value); }), float32);
+    with_each_instruction_set([&] {
+      for (const Tensor& halves :
+           {empty({37, 45}, {dtype}), empty({45, 37}, {dtype}).t(), empty({37, 90}, {dtype}).slice(1, 0, {}, 2),
+            empty({37, 50}, {dtype}).narrow(1, 1, 45)}) {
+        BOOST_TEST_INFO_SCOPE(dtype << halves.strides());
+        BOOST_CHECK(is_same(empty_like(x).copy_(halves.copy_(x)), expected));
+      }
+      BOOST_CHECK(is_same(compile([&] { return x.to(dtype).to(float32); })(), expected));
+    });
+  }
+}
+
 TENON_TEST(cpu_moves, a_fused_gather_gives_what_a_separate_one_does) {
   with_each_instruction_set([] {
     std::mt19937 random(9);

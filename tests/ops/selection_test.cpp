@@ -96,6 +96,17 @@ TENON_BACKEND_TEST(selection, gradients_follow_the_write) {
   check_values(inputs[1], {1.5, -2});
 }
 
+TENON_BACKEND_TEST(selection, rows_of_a_transposed_table_are_copied_together_once) {
+  const Tensor table = randn({12, 5}).t();
+  const Tensor picks = randint(5, {40});
+  const Tensor expected = table.contiguous()[picks];
+  const auto step = compile([&] { return index_select(table, 0, picks) * 2; });
+  check_close(table[picks], expected, exact);
+  check_close(step(), expected * 2, exact);
+  BOOST_CHECK_EQUAL(step.plan().recorded_launches, 3U);
+  if (has_every_kernel()) BOOST_CHECK_EQUAL(step.plan().kernels.size(), 2U);
+}
+
 TENON_BACKEND_TEST(selection, in_a_compiled_step) {
   const Tensor counts = zeros({4});
   const auto step = compile([&](const Tensor& seen) {

@@ -28,6 +28,9 @@ struct NarrowReal {
   static Stored store(Held x) { return narrow(x); }
 };
 
+using Float16Format = NarrowReal<from_float16, to_float16>;
+using BFloat16Format = NarrowReal<from_bfloat16, to_bfloat16>;
+
 template <class Visitor>
 auto visit_format(DType dtype, Visitor visitor) {
   switch (dtype) {
@@ -40,8 +43,8 @@ auto visit_format(DType dtype, Visitor visitor) {
     case int64: return visitor(Plain<int64_t, int64_t>());
     case float8_e4m3fn: return visitor(NarrowReal<from_float8_e4m3fn, to_float8_e4m3fn>());
     case float8_e5m2: return visitor(NarrowReal<from_float8_e5m2, to_float8_e5m2>());
-    case float16: return visitor(NarrowReal<from_float16, to_float16>());
-    case bfloat16: return visitor(NarrowReal<from_bfloat16, to_bfloat16>());
+    case float16: return visitor(Float16Format());
+    case bfloat16: return visitor(BFloat16Format());
     case float32: return visitor(Plain<float, float>());
     case complex64:
     case complex128:  // No launch has these.
@@ -130,10 +133,37 @@ void store_reals(void* to, const void* from, const Patch& patch) {
   store<Plain<T, T>>(to, from, patch);
 }
 
-void write_positions(int64_t* tile, int64_t first, const Patch& patch) {
+/// The processor converts whole vectors of a half type.
+template <class Half, class Format>
+void load_half_tile(void* to, const void* from, const Patch& patch) {
   const auto [outer, outer_stride, inner, step] = patch;
+  auto* const tile = static_cast<float*>(to);
+  const auto* const memory = static_cast<const Half*>(from);
+  if (step == 1) return copy_lines(tile, inner, memory, outer_stride, outer, inner);
+  if (step != 0 && outer_stride == 1 && outer >= 4) return copy_transposed(tile, inner, memory, step, inner, outer);
+  load<Format>(to, from, patch);
+}
+
+template <class Half, class Format>
+void store_half_tile(void* to, const void* from, const Patch& patch) {
+  const auto [outer, outer_stride, inner, step] = patch;
+  const auto* const tile = static_cast<const float*>(from);
+  auto* const memory = static_cast<Half*>(to);
+  if (step == 1) return copy_lines(memory, outer_stride, tile, inner, outer, inner);
+  if (outer_stride == 1 && outer >= 4) return copy_transposed(memory, step, tile, inner, outer, inner);
+  store<Format>(to, from, patch);
+}
+
+void write_positions(int64_t* tile, int64_t first, const Patch& patch) {
+  constexpr int width = lanes<int64_t>;
+  const auto [outer, outer_stride, inner, step] = patch;
+  const Vector<int64_t> steps = lane_numbers<int64_t>() * step;
   for (int64_t line = 0; line < outer; ++line, tile += inner, first += outer_stride) {
-    for (int64_t i = 0; i < inner; ++i) tile[i] = first + i * step;
+    int64_t done = 0;
+    for (Vector<int64_t> positions = steps + first; done + width <= inner; done += width, positions += width * step)
+      store_vector(tile + done, positions);
+    // The constant bound keeps the compiler from vectorising this too.
+    for (int i = 1; i < width && done < inner; ++i, ++done) tile[done] = first + done * step;
   }
 }
 
@@ -207,11 +237,15 @@ void take(void* to, const void* from, const Patch& patch, const TableIndices& at
 
 CopyLoop find_load(DType dtype) {
   if (dtype == float32 || dtype == float64) return dtype == float32 ? load_reals<float> : load_reals<double>;
+  if (dtype == float16) return load_half_tile<Float16, Float16Format>;
+  if (dtype == bfloat16) return load_half_tile<BFloat16, BFloat16Format>;
   return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return load<Format>; });
 }
 
 CopyLoop find_store(DType dtype) {
   if (dtype == float32 || dtype == float64) return dtype == float32 ? store_reals<float> : store_reals<double>;
+  if (dtype == float16) return store_half_tile<Float16, Float16Format>;
+  if (dtype == bfloat16) return store_half_tile<BFloat16, BFloat16Format>;
   return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return store<Format>; });
 }
 

@@ -107,17 +107,11 @@ static void reduce_long_rows(void* totals, const void* tile, std::int64_t rows, 
   });
 }
 
-template <int first, class V, int... lane>
-static inline V every_other_lane(V a, V b, std::integer_sequence<int, lane...> /*lanes*/) {
-  return __builtin_shufflevector(a, b, (first + 2 * lane)...);
-}
-
 /// Folds neighbours into `count` results. `to` may be `from`.
 template <class T, auto fold>
 static void fold_pairs(T* to, const T* from, std::int64_t count) {
   const auto folded = [](Vector<T> a, Vector<T> b) {
-    constexpr auto all = std::make_integer_sequence<int, lanes<T>>();
-    return fold(every_other_lane<0>(a, b, all), every_other_lane<1>(a, b, all));
+    return fold(every_other_lane<T, 0>(a, b), every_other_lane<T, 1>(a, b));
   };
   for (; count >= lanes<T>; count -= lanes<T>, to += lanes<T>, from += 2 * lanes<T>) {
     store_vector(to, folded(load_vector(from), load_vector(from + lanes<T>)));

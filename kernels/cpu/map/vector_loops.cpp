@@ -250,6 +250,8 @@ typename Format::Held narrow(typename Format::Held x) {
   return Format::load(Format::store(x));
 }
 
+Floats rounded_to_float16(Floats x) { return widened(narrowed(x, Float16{}), Float16{}); }
+
 MapLoop find_map(const Instruction& instruction, DType argument) {
   switch (instruction.opcode) {
     case Opcode::Convert:
@@ -257,6 +259,7 @@ MapLoop find_map(const Instruction& instruction, DType argument) {
         return visit_register(argument, []<class From>(From) -> MapLoop { return map<To, From, convert<To, From>>; });
       });
     case Opcode::Narrow:
+      if (static_cast<DType>(instruction.immediate.integer) == float16) return map_of_floats<rounded_to_float16>;
       return visit_format(static_cast<DType>(instruction.immediate.integer), []<class Format>(Format) -> MapLoop {
         return map<typename Format::Held, typename Format::Held, narrow<Format>>;
       });

@@ -142,7 +142,7 @@ class PoolingKernel final : public Kernel {
     }
   }
 
-  void find_maxima(const T* image, T* maxima, Tap* taps, int64_t plane, int64_t row) const {
+  void find_maxima(T* image, T* maxima, Tap* taps, int64_t plane, int64_t row) const {
     const auto one_by_one = [&](const Extent& columns) {
       if (columns.size() == 0) return;
       const int64_t first = first_result(plane, row) + columns.begin;
@@ -161,34 +161,26 @@ class PoolingKernel final : public Kernel {
   }
 
   /// Of neighbouring windows side by side, where none reaches past an end of the row. Gives the columns that it did.
-  Extent find_inner_maxima(const T* image, T* maxima, Tap* taps, int64_t plane, int64_t row) const {
-    using Values [[gnu::vector_size(16)]] = T;
-    constexpr int64_t count = 16 / sizeof(T);
+  Extent find_inner_maxima(T* image, T* maxima, Tap* taps, int64_t plane, int64_t row) const {
     const Extent rows = taps_inside(window_.down, row, layout_.height);
     const Extent columns{reached_.front().begin, reached_.back().end};
-    if (rows.size() == 0 || columns.size() < count) return {};
-    const WindowAxis across = window_.along;
-    for (int64_t next = columns.begin; next < columns.end; next += count) {
-      const int64_t column = std::min(next, columns.end - count);
-      Values best = Values{} - std::numeric_limits<T>::infinity();
-      auto chosen = decltype(best < best){} + static_cast<int>(rows.begin * across.size);
-      auto tap = chosen;
-      for (int64_t down = rows.begin; down < rows.end; ++down) {
-        const T* pixel =
-            image + first_pixel(plane, tap_position(window_.down, row, down)) + tap_position(across, column, 0);
-        for (int along = 0; along < across.size; ++along, pixel += across.dilation, tap += 1) {
-          Values values;
-          for (int64_t i = 0; i < count; ++i) values[i] = pixel[i * across.stride];
-          const auto wins = (values > best) | (values != values);  // NOLINT(misc-redundant-expression): NaN.
-          best = wins ? values : best;
-          chosen = wins ? tap : chosen;
-        }
-      }
-      for (int64_t i = 0, result = first_result(plane, row) + column; i < count; ++i) {
-        maxima[result + i] = best[i];
-        taps[result + i] = static_cast<Tap>(chosen[i]);
-      }
-    }
+    if (rows.size() == 0 || columns.size() < 4) return {};
+    const WindowAxis& across = window_.along;
+    const int64_t result = first_result(plane, row) + columns.begin;
+    loops_.maxima({.count = 1,
+                   .channels = columns.size(),
+                   .image = image + first_pixel(plane, tap_position(window_.down, row, rows.begin)) +
+                            tap_position(across, columns.begin, 0),
+                   .rows = rows.size(),
+                   .row_step = window_.down.dilation * layout_.width,
+                   .columns = across.size,
+                   .column_step = across.dilation,
+                   .results = maxima + result,
+                   .taps = taps + result,
+                   .has_wide_taps = sizeof(Tap) > 1,
+                   .first_tap = rows.begin * across.size,
+                   .taps_in_a_row = across.size,
+                   .channel_step = across.stride});
     return columns;
   }
 

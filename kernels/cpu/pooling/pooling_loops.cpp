@@ -42,6 +42,17 @@ class PoolChannels {
   }
 
   Vector<T> load(const T* from) const { return load_some(from, width_); }
+  Vector<T> load_pixel(const T* from) const {
+    if (all_.channel_step == 1) return load(from);
+    if (all_.channel_step == 2) {
+      const int low = lanes_within<T>(2 * width_ - 1);
+      return every_other_lane<T, 0>(load_some(from, low), load_first(from + low, 2 * width_ - 1 - low));
+    }
+    Vector<T> values{};
+#pragma GCC unroll 16
+    for (int lane = 0; lane < lanes<T>; ++lane) values[lane] = from[(lane < width_ ? lane : 0) * all_.channel_step];
+    return values;
+  }
   void store(T* to, Vector<T> values) const { store_some(to, values, width_); }
   T* result() const { return all_.results + at_; }
 
@@ -58,7 +69,7 @@ class PoolChannels {
 
   PoolChannels(const PoolWindows<T>& all, int64_t window, int64_t channel, int width)
       : all_(all),
-        image_(all.image + window * all.window_step + channel),
+        image_(all.image + window * all.window_step + channel * all.channel_step),
         at_(window * all.channels + channel),
         width_(width) {}
 
@@ -89,7 +100,7 @@ template <class T>
     Vector<T> best = repeated(-static_cast<T>(__builtin_inff()));
     Taps chosen = first;
     window.for_each_tap([&](const T* pixel, Taps tap) {
-      const Vector<T> values = window.load(pixel);
+      const Vector<T> values = window.load_pixel(pixel);
       const Taps wins = (values > best) | (values != values);  // NOLINT(misc-redundant-expression): NaN.
       best = wins ? values : best;
       chosen = wins ? tap : chosen;

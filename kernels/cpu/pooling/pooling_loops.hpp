@@ -1,6 +1,6 @@
 #pragma once
 
-// Pooling and resampling of images with their channels last, for one instruction set.
+// Pooling and resampling of images, for one instruction set.
 
 #include <cstdint>
 
@@ -22,6 +22,8 @@ struct PoolWindows {
   bool has_wide_taps;  ///< They are int32, and not uint8.
   std::int64_t first_tap;
   std::int64_t taps_in_a_row;
+  /// Only for maxima. With channels first, the windows of a row pass for the channels of one.
+  std::int64_t channel_step = 1;
 };
 
 template <class T>

@@ -197,6 +197,14 @@ static inline bool all_less(Vector<float> values, float limit) {
 #endif
 }
 
+/// Of `a` and then `b`, from lane `first` on.
+template <class T, int first>
+static inline Vector<T> every_other_lane(Vector<T> a, Vector<T> b) {
+  return [&]<int... lane>(std::integer_sequence<int, lane...> /*lanes*/) {
+    return __builtin_shufflevector(a, b, (first + 2 * lane)...);
+  }(std::make_integer_sequence<int, lanes<T>>());
+}
+
 /// Exchanges the odd runs of `run` lanes in `a` with the even ones in `b`.
 template <int run, class V, int... lane>
 static inline void exchange_runs(V& a, V& b, std::integer_sequence<int, lane...> /*lanes*/) {
