@@ -1,6 +1,7 @@
 // Tiling, stacking and shuffling, in terms of the other ops.
 
 #include "ops/composition.hpp"
+#include "ops/images.hpp"
 #include "runtime/recorder.hpp"
 
 #include <tenon/ops/creation.hpp>
@@ -113,8 +114,13 @@ Tensor pixel_shuffle(const Tensor& x, std::int64_t factor) {
     fail<ShapeError>("pixel_shuffle: the channels of input {} do not divide by {} squared", x.shape(), factor);
   }
   const auto [channels, height, width] = std::array{x.size(-3) / factor / factor, x.size(-2), x.size(-1)};
-  return reshuffled(x, {channels, factor, factor, height, width}, {-5, -2, -4, -1, -3},
-                    {channels, height * factor, width * factor});
+  const Axes order{-5, -2, -4, -1, -3};
+  if (format_of(x) == channels_last) {
+    return reshuffled(x.movedim(1, 3), {height, width, channels, factor, factor}, order,
+                      {height * factor, width * factor, channels})
+        .movedim(3, 1);
+  }
+  return reshuffled(x, {channels, factor, factor, height, width}, order, {channels, height * factor, width * factor});
 }
 
 Tensor pixel_unshuffle(const Tensor& x, std::int64_t factor) {
@@ -123,8 +129,13 @@ Tensor pixel_unshuffle(const Tensor& x, std::int64_t factor) {
     fail<ShapeError>("pixel_unshuffle: the sides of input {} do not divide by {}", x.shape(), factor);
   }
   const auto [channels, height, width] = std::array{x.size(-3), x.size(-2) / factor, x.size(-1) / factor};
-  return reshuffled(x, {channels, height, factor, width, factor}, {-5, -3, -1, -4, -2},
-                    {channels * factor * factor, height, width});
+  const Axes order{-5, -3, -1, -4, -2};
+  if (format_of(x) == channels_last) {
+    return reshuffled(x.movedim(1, 3), {height, factor, width, factor, channels}, order,
+                      {height, width, channels * factor * factor})
+        .movedim(3, 1);
+  }
+  return reshuffled(x, {channels, height, factor, width, factor}, order, {channels * factor * factor, height, width});
 }
 
 Tensor pad_sequence(const TensorList& sequences, const PadSequenceOptions& options) {

@@ -253,6 +253,19 @@ TENON_BACKEND_TEST(image_ops, parts_of_an_image_and_their_gradients_keep_its_for
   for (std::size_t i = 0; i < found.size(); ++i) check_close(found[i], expected[i]);
 }
 
+TENON_BACKEND_TEST(image_ops, pixel_shuffles_and_their_gradients_keep_channels_last) {
+  const Tensor values = randn({2, 18, 6, 3});
+  for (const auto shuffle : {pixel_shuffle, pixel_unshuffle}) {
+    const Tensor x = sin(values.to(channels_last).requires_grad_());
+    const Tensor y = shuffle(x, 3);
+    BOOST_CHECK(y.is_contiguous(channels_last));
+    BOOST_CHECK(equal(y, shuffle(x.contiguous(), 3)));
+    const Tensor back = grad(y, {x}, {.grad_outputs = {y}})[0];
+    BOOST_CHECK(back.is_contiguous(channels_last));
+    BOOST_CHECK(equal(back, x));
+  }
+}
+
 TENON_BACKEND_TEST(image_ops, same_size_gives_a_copy) {
   const Tensor x = ones({1, 1, 2, 2});
   adaptive_avg_pool2d(x, 2).zero_();

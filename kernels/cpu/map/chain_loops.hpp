@@ -31,6 +31,8 @@ struct Band {
   std::int64_t done;  ///< The elements of earlier blocks.
 };
 
+namespace {
+
 /// The running values of a block of so many `lines` and `vectors`. One vector may have fewer lanes, at a line's end.
 template <class T, int lines, int vectors>
 class ChainBlock {
@@ -88,23 +90,46 @@ class ChainBlock {
   int count_;
 };
 
+}  // namespace
+
 /// Over a band, in blocks of so many `lines` while they last, and then of fewer. Each action jumps straight to the
 /// next: a loop around a switch takes three jumps a link, which last longer than its arithmetic.
 template <class T, int lines, int vectors>
-[[gnu::noinline]] static void follow_links(const ChainCall& chain, Band band, std::int64_t all_lines, std::int64_t width) {
+[[gnu::noinline]] static void follow_links(const ChainCall& chain, Band band, std::int64_t all_lines,
+                                           std::int64_t width) {
   // In the order of `Link::Action`.
-  static const void* const actions[] = {&&take, &&take_number, &&keep, &&sum, &&fetch, &&negate, &&root, &&square,
-    &&add_tile, &&add_number, &&subtract_tile, &&subtract_number, &&subtract_from_tile, &&subtract_from_number,
-    &&multiply_by_tile, &&multiply_by_number, &&divide_by_tile, &&divide_by_number, &&divide_into_tile, &&divide_into_number, &&end};
+  static const void* const actions[] = {&&take,
+                                        &&take_number,
+                                        &&keep,
+                                        &&sum,
+                                        &&fetch,
+                                        &&negate,
+                                        &&root,
+                                        &&square,
+                                        &&add_tile,
+                                        &&add_number,
+                                        &&subtract_tile,
+                                        &&subtract_number,
+                                        &&subtract_from_tile,
+                                        &&subtract_from_number,
+                                        &&multiply_by_tile,
+                                        &&multiply_by_number,
+                                        &&divide_by_tile,
+                                        &&divide_by_number,
+                                        &&divide_into_tile,
+                                        &&divide_into_number,
+                                        &&end};
+  static_assert(std::size(actions) == static_cast<std::size_t>(Link::Action::End) + 1);
   constexpr auto other = [](auto /*x*/, auto y) { return y; };
   constexpr auto subtract_from = [](auto x, auto y) { return y - x; };
   constexpr auto divide_into = [](auto x, auto y) { return divide_values(y, x); };
-  const auto [first_link, unused, registers, ahead] = chain;
+  const auto [first_link, registers, ahead] = chain;
   for (; band.line + lines <= all_lines; band.line += lines) {
     for (std::int64_t column = band.first_column; column < band.end_column; column += vectors * lanes<T>) {
       ChainBlock<T, lines, vectors> block(band.line, column, width);
       const auto held = [all = registers](const Link* link) { return static_cast<T*>(all[link->held]); };
       for (const Link* link = first_link;; ++link) {
+        // clang-format off
         goto* actions[static_cast<int>(link->action)];
       take: block.with_tile(*link, held(link), other); continue;
       take_number: block.with_number(*link, held(link), other); continue;
@@ -127,6 +152,7 @@ template <class T, int lines, int vectors>
       divide_into_tile: block.with_tile(*link, held(link), divide_into); continue;
       divide_into_number: block.with_number(*link, held(link), divide_into); continue;
       end: break;
+        // clang-format on
       }
       band.done += block.elements();
     }

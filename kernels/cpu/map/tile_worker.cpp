@@ -360,8 +360,7 @@ inline void TileWorker::run_chain(const TileStep& step, int64_t count) {
   std::array<const char*, most_paced_prefetches> ahead;
   std::ranges::transform(step.paced, ahead.begin(), [&](const Prefetch& run) { return first_line(run); });
   const Patch lines = step.goes_by_lines ? lines_of_tile(0, 0) : Patch{1, 0, count, 0};
-  step.chain({step.links.data(), step.links.data() + step.links.size(), &at(0), ahead.data()}, lines.outer,
-             lines.inner);
+  step.chain({step.links.data(), &at(0), ahead.data()}, lines.outer, lines.inner);
 }
 
 void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {

@@ -75,8 +75,7 @@ struct Link {
 inline constexpr int pace_bits = 16;
 
 struct ChainCall {
-  const Link* begin;
-  const Link* end;
+  const Link* links;  ///< The last is `End`.
   void* const* registers;
   const char* const* ahead;
 };
