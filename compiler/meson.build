@@ -31,6 +31,7 @@ core_sources += files(
   'passes/concatenations.cpp',
   'passes/dead_code.cpp',
   'passes/fusion.cpp',
+  'passes/hoisting.cpp',
   'passes/in_place.cpp',
   'passes/inlining.cpp',
   'passes/epilogues.cpp',

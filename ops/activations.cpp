@@ -21,15 +21,23 @@ const Formula& rectifier() {
   return formula;
 }
 
+/// The derived gradient takes up to twice the arithmetic, and has no one factor that a plan could save.
+Expr with_slope(const Expr& value, const Expr& x, const Expr& slope) {
+  return with_gradient(value, x, [=](const Expr&, const Expr&, const Expr& g) { return g * slope; });
+}
+
+Expr gelu_by_erf(const Expr& x) {
+  constexpr double density_at_0 = std::numbers::sqrt2 / 2 * std::numbers::inv_sqrtpi;
+  const Expr share = 0.5 * (1 + erf(x * (std::numbers::sqrt2 / 2)));
+  return with_slope(x * share, x, share + x * (density_at_0 * exp(-0.5 * (x * x))));
+}
+
 Expr gelu_by_tanh(const Expr& x) {
   constexpr double linear = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double cubic = 0.044715 * linear;
   const Expr bend = tanh(x * (linear + cubic * (x * x)));
   const Expr half = 0.5 * x;
-  // The derived gradient takes nearly twice the arithmetic.
-  return with_gradient(half * (1 + bend), x, [=](const Expr&, const Expr&, const Expr& g) {
-    return g * (0.5 * (1 + bend) + half * (1 - bend * bend) * (linear + 3 * cubic * (x * x)));
-  });
+  return with_slope(half * (1 + bend), x, 0.5 * (1 + bend) + half * (1 - bend * bend) * (linear + 3 * cubic * (x * x)));
 }
 
 /// Its gradient on a bound is 0, unlike that of `clamp`.
@@ -59,7 +67,10 @@ Tensor relu(const Tensor& x) { return map(rectifier(), Gives::Promoted, {x}); }
 const Tensor& detail::relu_(const Tensor& x) { return map_in_place("relu_", rectifier(), Gives::Promoted, x, {x}); }
 
 Tensor silu(const Tensor& x) {
-  static const Formula& formula = builtin("silu", [](const Expr& a) { return a * sigmoid(a); });
+  static const Formula& formula = builtin("silu", [](const Expr& a) {
+    const Expr gate = sigmoid(a);
+    return with_slope(a * gate, a, gate * (1 + a * (1 - gate)));
+  });
   return map(formula, Gives::Floating, {x});
 }
 
@@ -76,8 +87,7 @@ Tensor elu(const Tensor& x, double alpha) {
 }
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
-  static const Formula& exact =
-      builtin("gelu", [](const Expr& a) { return 0.5 * a * (1 + erf(a * (std::numbers::sqrt2 / 2))); });
+  static const Formula& exact = builtin("gelu", gelu_by_erf);
   static const Formula& approximate = builtin("gelu", gelu_by_tanh);
   return map(options.approximate == GeluApproximation::Tanh ? approximate : exact, Gives::Floating, {x});
 }
@@ -106,7 +116,10 @@ Tensor hardswish(const Tensor& x) {
 }
 
 Tensor mish(const Tensor& x) {
-  static const Formula& formula = builtin("mish", [](const Expr& a) { return a * tanh(softplus(a)); });
+  static const Formula& formula = builtin("mish", [](const Expr& a) {
+    const Expr gate = tanh(softplus(a));
+    return with_slope(a * gate, a, gate + a * (1 - gate * gate) * sigmoid(a));
+  });
   return map(formula, Gives::Floating, {x});
 }
 

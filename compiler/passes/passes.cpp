@@ -26,6 +26,7 @@ void optimise(Graph& graph) {
   join_products(graph);
   fold_column_sums_into_rows(graph);
   recompute_in_readers(graph);
+  hoist_into_writers(graph);
   batch_programs(graph);
   gather_segments(graph);
   overwrite_dead_inputs(graph);

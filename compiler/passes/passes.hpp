@@ -45,6 +45,9 @@ void join_products(Graph& graph);
 void fold_column_sums_into_rows(Graph& graph);
 /// Drops a large output of a program where its readers can compute it in less time than it takes to store and load.
 void recompute_in_readers(Graph& graph);
+/// On the host, where arithmetic takes longer than its memory: stores the one function of a temporary that all its
+/// readers take, if its writer can compute that for less.
+void hoist_into_writers(Graph& graph);
 /// Gathers independent runs of one program into one launch.
 void batch_programs(Graph& graph);
 /// Moves transfers and host work out from between a device's kernels, so that those form few segments.
