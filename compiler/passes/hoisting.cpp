@@ -31,18 +31,6 @@ int sole_use(const Program& program, std::size_t operand) {
   return !uses.empty() && std::ranges::count(uses, uses[0]) == std::ssize(uses) ? uses[0] : -1;
 }
 
-/// Adds the program as it is, and gives its outputs.
-std::vector<int> restate(const Program& program, ProgramBuilder& builder) {
-  std::vector<int> values;
-  for (Instruction instruction : program.code) {
-    for (int i = 0; i < backend::arity(instruction.opcode); ++i) instruction.args[i] = values[instruction.args[i]];
-    values.push_back(builder.add(instruction));
-  }
-  std::vector<int> outputs = program.outputs;
-  for (int& output : outputs) output = values[output];
-  return outputs;
-}
-
 struct SplitReader {
   std::shared_ptr<Program> function;  ///< Of the saved value, which is its only operand.
   std::shared_ptr<Program> rest;      ///< It reads that function's value where it read the saved one.
@@ -63,11 +51,11 @@ std::optional<SplitReader> split_reader(const Step& step, const Access& saved) {
   Program part;
   part.code.assign(program.code.begin(), program.code.begin() + use + 1);
   part.outputs = {use};
-  const std::shared_ptr<Program> function = before.finish(restate(part, before));
+  const std::shared_ptr<Program> function = before.finish(before.splice(part));
   if (compact_inputs(*function).size() != 1 || std::ranges::any_of(function->code, checks_index)) return {};
   program.code[use] = {Opcode::Input, saved.dtype, {}, {operand}};
   ProgramBuilder after;
-  return SplitReader{function, after.finish(restate(program, after))};
+  return SplitReader{function, after.finish(after.splice(program))};
 }
 
 void try_to_hoist(std::vector<Step>& steps, std::span<const int> users, std::size_t output) {
@@ -80,7 +68,7 @@ void try_to_hoist(std::vector<Step>& steps, std::span<const int> users, std::siz
     readers.push_back(std::move(*reader));
   }
   ProgramBuilder builder;
-  std::vector<int> values = restate(*writer.program, builder);
+  std::vector<int> values = builder.splice(*writer.program);
   values[output] = builder.splice(*readers[0].function, std::array{builder.convert(values[output], saved.dtype)})[0];
   std::shared_ptr<Program> longer = builder.finish(values);
   const int added = operations_of(*longer) - operations_of(*writer.program);

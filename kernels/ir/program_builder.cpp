@@ -44,7 +44,7 @@ std::vector<int> ProgramBuilder::splice(const Program& program, std::span<const 
   code_.reserve(code_.size() + program.code.size());
   for (Instruction instruction : program.code) {
     for (int i = 0; i < backend::arity(instruction.opcode); ++i) instruction.args[i] = values[instruction.args[i]];
-    const bool reads = instruction.opcode == Opcode::Input;
+    const bool reads = instruction.opcode == Opcode::Input && !inputs.empty();
     values.push_back(reads ? convert(inputs[instruction.immediate.integer], instruction.type) : add(instruction));
   }
   std::vector<int> outputs = program.outputs;

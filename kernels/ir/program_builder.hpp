@@ -27,8 +27,8 @@ class ProgramBuilder {
   int through(int value, DType dtype);
   DType type(int value) const { return code_[static_cast<std::size_t>(value)].type; }
 
-  /// Appends `program`, reading its operands from `inputs`, and returns its outputs.
-  std::vector<int> splice(const Program& program, std::span<const int> inputs);
+  /// Appends `program`, reading its operands from `inputs` if there are any, and returns its outputs.
+  std::vector<int> splice(const Program& program, std::span<const int> inputs = {});
 
   /// Drops whatever neither the outputs nor an index check needs.
   std::shared_ptr<Program> finish(std::span<const int> outputs) const;

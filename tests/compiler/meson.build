@@ -3,6 +3,7 @@ test_sources += files(
   'equivalence_test.cpp',
   'fused_steps.cpp',
   'growth_test.cpp',
+  'hoisting_test.cpp',
   'host_state_test.cpp',
   'joint_products_test.cpp',
   'large_steps_test.cpp',
