@@ -20,7 +20,7 @@ template <class T, int vectors>
   for (int row = 0; row < strip_rows; ++row) a[row] = product.a + rows[row].first;
   const auto place = [&](int i) { return product.out + rows[i / vectors].second + column + i % vectors * lanes<T>; };
 #pragma GCC unroll 24
-  for (int i = 0; i < count; ++i) prefetch(place(i));
+  for (int i = 0; i < count; ++i) prefetch_to_write(place(i));
 
   const int64_t a_step = product.a_depth_step;
   const int64_t b_step = product.columns;
@@ -85,7 +85,7 @@ void apply_to_strip(const Stencil<T>& stencil, const OffsetPair* places, int64_t
   for (int i = 0; i < strip_cells; ++i) {
     totals[i] = Vector<T>{};
     in[i] = stencil.in + places[i].first + lane;
-    prefetch(out + places[i].second + 4 * cell_lanes<T>);
+    prefetch_to_write(out + places[i].second + 4 * cell_lanes<T>);
   }
   const T* const weights = stencil.weights + lane;
   for (const OffsetPair *tap = stencil.taps, *end = tap + stencil.tap_count; tap != end; ++tap) {

@@ -7,10 +7,11 @@
 
 namespace tenon::detail::cpu {
 
-static inline void fetch_share(const char* lines, int pace, std::int64_t first, std::int64_t last) {
-  const char* end = lines + 64 * (last * pace >> pace_bits);
+template <auto fetch>
+static inline void fetch_share(const char* lines, int pace, std::int64_t first, std::int64_t count) {
+  const char* end = lines + 64 * ((first + count) * pace >> pace_bits);
 #pragma GCC unroll 4
-  for (lines += 64 * (first * pace >> pace_bits); lines != end; lines += 64) prefetch(lines);
+  for (lines += 64 * (first * pace >> pace_bits); lines != end; lines += 64) fetch(lines);
 }
 
 /// Of a power of two of vectors, in pairs.
@@ -103,6 +104,7 @@ template <class T, int lines, int vectors>
                                         &&keep,
                                         &&sum,
                                         &&fetch,
+                                        &&fetch_to_write,
                                         &&negate,
                                         &&root,
                                         &&square,
@@ -135,7 +137,9 @@ template <class T, int lines, int vectors>
       take_number: block.with_number(*link, held(link), other); continue;
       keep: block.keep(held(link)); continue;
       sum: block.add_to(static_cast<double*>(registers[link->held])); continue;
-      fetch: fetch_share(ahead[link->held], link->pace, band.done, band.done + block.elements()); continue;
+      fetch: fetch_share<prefetch>(ahead[link->held], link->pace, band.done, block.elements()); continue;
+      fetch_to_write:
+        fetch_share<prefetch_to_write>(ahead[link->held], link->pace, band.done, block.elements()); continue;
       negate: block.alone([](Vector<T> x) { return -x; }); continue;
       root: block.alone([](Vector<T> x) { return square_roots(x); }); continue;
       square: block.alone([](Vector<T> x) { return x * x; }); continue;

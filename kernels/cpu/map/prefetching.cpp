@@ -36,7 +36,8 @@ void add_lines(std::vector<Prefetch>& lines, const TileStep& access, const LoopN
   if (patch.outer_stride == patch.inner) patch = {1, 0, patch.outer * patch.inner};
   for (int64_t run = 0; run < patch.outer; ++run) {
     for (int64_t at = 0; at < patch.inner; at += cache_line) {
-      lines.push_back({access.operand, access.element_bytes, next + run * patch.outer_stride + at});
+      lines.push_back({access.operand, access.element_bytes, access.kind == TileStep::Kind::Store,
+                       next + run * patch.outer_stride + at});
     }
   }
 }
@@ -66,7 +67,8 @@ void pace_prefetches(TileStep& chain, int64_t elements) {
   const int64_t links = std::ssize(chain.links);
   for (int i = static_cast<int>(chain.paced.size()) - 1; i >= 0; --i) {
     const auto pace = static_cast<int>(ceil_div(chain.paced[i].lines << pace_bits, elements));
-    chain.links.insert(chain.links.begin() + i * links / std::ssize(chain.paced), {Link::Action::Fetch, i, pace});
+    const auto action = chain.paced[i].is_written ? Link::Action::FetchToWrite : Link::Action::Fetch;
+    chain.links.insert(chain.links.begin() + i * links / std::ssize(chain.paced), {action, i, pace});
   }
 }
 

@@ -15,6 +15,7 @@ constexpr int register_bytes(DType type) { return type == float32 || type == boo
 struct Prefetch {
   int operand;
   int element_bytes;
+  bool is_written;
   std::int64_t offset;  ///< In bytes, from its place in the current tile.
   std::int64_t lines = 1;
 };

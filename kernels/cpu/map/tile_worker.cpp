@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "kernels/cpu/memory.hpp"
+#include "kernels/cpu/simd/prefetch.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -368,7 +369,8 @@ void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {
   for (const TileStep& step : steps) {
     for (const Prefetch& run : step.prefetches) {
       const char* first = first_line(run);
-      for (int64_t line = 0; line < run.lines; ++line) __builtin_prefetch(first + 64 * line, 0, 2);
+      for (const char* line = first; line != first + 64 * run.lines; line += 64)
+        run.is_written ? prefetch_to_write(line) : prefetch(line);
     }
     switch (step.kind) {
       case Kind::Immediate: set_immediate(step); break;

@@ -48,6 +48,7 @@ struct Link {
     Keep,   ///< Writes the tile.
     Sum,    ///< Adds each line to its total, which is a double.
     Fetch,  ///< Starts to load its share of some cache lines.
+    FetchToWrite,
     Negate,
     Root,
     Square,

@@ -2,6 +2,8 @@
 
 // The widest vectors of the instruction set being compiled for. See half.hpp for why all is static.
 
+#include "kernels/cpu/simd/prefetch.hpp"
+
 #if defined(__AVX2__)
 #include <immintrin.h>
 #elif defined(__aarch64__)
@@ -73,9 +75,6 @@ template <class T>
 static inline Vector<T> lane_numbers() {
   return lane_numbers<T>(std::make_integer_sequence<int, lanes<T>>());
 }
-
-/// Into the second level of cache. Any address will do.
-static inline void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // Partial loads and stores move the first `count` lanes of floats or doubles, and touch no memory beyond them. The
 // others load as 0.
