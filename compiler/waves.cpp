@@ -83,7 +83,7 @@ void gather_waves(LoweredGraph& lowered) {
   for (const Step& step : steps) {
     const std::int64_t operations = cpu::kernel_of(lowered.kernels[waves.size()]).operations;
     // What comes before a bad index has to be undone.
-    const bool may_move = operations <= cpu::most_operations_side_by_side && !step.checks_indices();
+    const bool may_move = operations <= cpu::most_operations_side_by_side() && !step.checks_indices();
     waves.push_back(list.add(step, may_move ? std::optional(operations) : std::nullopt));
   }
   std::vector<std::size_t> order(steps.size());
