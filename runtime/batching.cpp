@@ -136,6 +136,12 @@ void Batching::Active::before_host_access(Session& session, const Ref<Storage>& 
   if (outer_ != nullptr) outer_->before_host_access(session, storage);
 }
 
+void Batching::Active::with_all_samples(const View& x, const std::function<void(const View&)>& read) {
+  const Override outside(modes.recorder, outer_);
+  const View all = batching_.differs(x) ? batching_.all_of(x) : x;
+  outer_ != nullptr ? outer_->with_all_samples(all, read) : read(all);
+}
+
 const View* Batching::Active::random_state() {
   if (!batching_.draw_states_) return outer_ != nullptr ? outer_->random_state() : nullptr;
   View& state = batching_.random_state_;

@@ -40,6 +40,7 @@ class Batching final : public Counted {
     void begin_transaction() override;
     void end_transaction(bool commits) override;
     void before_host_access(Session& session, const Ref<Storage>& storage) override;
+    void with_all_samples(const View& x, const std::function<void(const View&)>& read) override;
     const View* random_state() override;
     void touch(TensorImpl& tensor) override;
     void touch_gradient(TensorImpl& leaf, bool reads) override;

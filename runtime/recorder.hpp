@@ -5,6 +5,8 @@
 #include "runtime/launch.hpp"
 #include "runtime/modes.hpp"
 
+#include <functional>
+
 namespace tenon::detail {
 
 struct TensorImpl;
@@ -81,6 +83,9 @@ class Recorder : Scope {
 
   /// Comes before the host reads or addresses a storage.
   virtual void before_host_access(Session& /*session*/, const Ref<Storage>& /*storage*/) {}
+  /// Calls `read` where the host may read `x`, which has gained an axis for each `vmap` whose samples it differs
+  /// between.
+  virtual void with_all_samples(const View& x, const std::function<void(const View&)>& read) { read(x); }
   /// The key and counter that draws use in place of the session's, or null.
   virtual const View* random_state() { return nullptr; }
 

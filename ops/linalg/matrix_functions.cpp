@@ -1,7 +1,9 @@
 // Powers, the exponential and norms of matrices.
 
 #include "ops/linalg/routines.hpp"
+#include "runtime/recorder.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 namespace tenon::linalg {
@@ -24,6 +26,14 @@ Tensor exponential_series(const Tensor& a) {
   return total;
 }
 
+/// One value for each sample of the `vmap`s around the caller.
+std::vector<std::int64_t> of_all_samples(const Tensor& x) {
+  std::vector<std::int64_t> values;
+  const auto read = [&](const View& all) { values = make_tensor(all).to_vector<std::int64_t>(); };
+  modes.recorder != nullptr ? modes.recorder->with_all_samples(view_of(x), read) : read(view_of(x));
+  return values;
+}
+
 }  // namespace
 
 Tensor matrix_exp(const Tensor& a) {
@@ -34,10 +44,12 @@ Tensor matrix_exp(const Tensor& a) {
   const Tensor halvings = where(isfinite(size), clamp_min(ceil(log2(size)), 0), 0);
   Tensor result = exponential_series(matrices * exp2(-halvings));
   const Tensor identity = identity_like(matrices, a.size(-1), a.size(-1));
-  const auto most = halvings.max().item<int>();
-  for (int i = 0; i < most; ++i) {
+  const std::vector<std::int64_t> counts = of_all_samples(halvings.max());
+  const std::int64_t most = counts.empty() ? 0 : std::ranges::max(counts);
+  const bool is_alone = a.dim() == 2 && counts.size() == 1;
+  for (std::int64_t i = 0; i < most; ++i) {
     // The identity holds a matrix that is done. Squaring and discarding it could overflow, and spoil its gradient.
-    result = matmul(result, a.dim() == 2 ? result : where(halvings > i, result, identity));
+    result = matmul(result, is_alone ? result : where(halvings > i, result, identity));
   }
   return result;
 }

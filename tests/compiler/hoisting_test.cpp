@@ -5,7 +5,7 @@
 namespace tenon::test {
 namespace {
 
-using Block = std::function<Tensor(const Tensor& hidden, const Tensor& other)>;
+using HiddenFunction = std::function<Tensor(const Tensor& hidden, const Tensor& other)>;
 
 const std::vector<TensorFunction> activations{
     [](const Tensor& x) { return gelu(x); },
@@ -15,8 +15,8 @@ const std::vector<TensorFunction> activations{
 };
 
 /// Differentiates `block` between two layers `order` times, on batches of the given numbers of rows.
-void see_gradients(Trial& trial, const Block& block, const std::vector<int64_t>& rows = {9, 9, 9}, int order = 1,
-                   DType dtype = float64) {
+void see_gradients(Trial& trial, const HiddenFunction& block, const std::vector<int64_t>& rows = {9, 9, 9},
+                   int order = 1, DType dtype = float64) {
   List weights;
   for (const Shape& shape : {Shape{200, 7}, Shape{200}, Shape{200, 7}, Shape{3, 200}})
     weights.push_back((randn(shape, {dtype}) / 3).requires_grad_());

@@ -233,6 +233,21 @@ TENON_BACKEND_TEST(linear_algebra, two_derivatives_eager_and_compiled) {
   }
 }
 
+TENON_BACKEND_TEST(linear_algebra, matrix_exp_squares_each_sample_of_a_vmap_as_often_as_it_needs) {
+  const Tensor turn = tensor({{0, -1}, {1, 0}}, float64);
+  const auto sine = [&](const Tensor& angle) { return matrix_exp(angle * turn)[1][0]; };
+  const auto slopes = vmap(vmap(jacrev(sine)));
+  const auto compiled = compile(slopes);
+  for (const double scale : {1.0, 1.0, 0.001}) {
+    const Tensor angles = tensor({{0.25, 100.0}, {3.0, -20.0}}, float64) * scale;
+    check_close(vmap(sine)(angles[0]), sin(angles[0]), within(1e-11));
+    check_close(slopes(angles), cos(angles), within(1e-11));
+    check_close(compiled(angles), cos(angles), within(1e-11));
+  }
+  check_close(vmap([&](const Tensor& x) { return x * sine(tensor(3.0, float64)); })(turn), turn * std::sin(3.0));
+  BOOST_CHECK_EQUAL(vmap(sine)(zeros({0}, float64)).shape(), Shape{0});
+}
+
 TENON_BACKEND_TEST(linear_algebra, lu_factor_of_empty_and_singular_oblongs) {
   for (const Shape& shape : {Shape{3, 0}, Shape{0, 3}, Shape{0, 3, 2}, Shape{0, 2, 3}}) {
     BOOST_CHECK_EQUAL(lu_factor(ones(shape)).lu.shape(), shape);

@@ -137,6 +137,34 @@ TENON_BACKEND_TEST(pytorch, values_and_gradients) {
   }
 }
 
+TENON_BACKEND_TEST(pytorch, science_under_vmap) {
+  const std::map<std::string, Run> runs = science_runs();
+  for (const Case& expected : read_cases()) {
+    // The optimizers' cases call `backward`, and have no gradients to give.
+    if (!runs.contains(expected.name) || !expected.upstream.defined()) continue;
+    BOOST_TEST_INFO_SCOPE(expected.name);
+    const auto run = [&](const TensorList& x) {
+      TensorList variables;
+      std::ranges::copy_if(x, std::back_inserter(variables), &Tensor::requires_grad);
+      TensorList results{runs.at(expected.name)({x.data(), x.size()})};
+      const std::vector<Tensor> gradients =
+          grad(results[0], variables, {.grad_outputs = {expected.upstream}, .allow_unused = true});
+      for (std::size_t i = 0; i < gradients.size(); ++i)
+        results.push_back(gradients[i].defined() ? gradients[i] : zeros_like(variables[i]));
+      return results;
+    };
+    for (std::size_t mapped = 0; mapped < expected.inputs.size(); ++mapped) {
+      TensorList inputs = expected.inputs;
+      inputs[mapped] = stack({inputs[mapped], inputs[mapped]});
+      VmapOptions options{.in_dims = std::vector<std::optional<std::int64_t>>(inputs.size())};
+      options.in_dims[mapped] = 0;
+      std::vector<Tensor> results = detail::run_vmap(run, inputs, options);
+      for (Tensor& result : results) result = result.select(0, 1);
+      check_results(results, expected);
+    }
+  }
+}
+
 TENON_BACKEND_TEST(pytorch, compiled) {
   const std::map<std::string, Run> runs = runs_by_name();
   for (const Case& expected : read_cases()) {
