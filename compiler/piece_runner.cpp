@@ -144,11 +144,18 @@ PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std:
   }
   if (nearest != nullptr && nearest->is_resizable() && policy_.stays_eager(nearest->most_gain_for(piece))) return {};
   const bool sizes_decide = nearest != nullptr && !can_resize;
-  if (policy_.allows_plan(sizes_decide ? sizes : policy_.note(structure_hash))) {
-    policy_.forget(sizes_decide ? sizes_hash : structure_hash);
-    return make_plan(piece, structure_hash, can_resize, nearest);
+  const PlanningPolicy::Sightings trace = sizes_decide ? sizes : policy_.note(structure_hash);
+  if (plans_.size() >= capacity()) {
+    // One that this call has run is never pushed out.
+    const std::uint64_t oldest = std::ranges::min(plans_, {}, &PiecePlan::last_call)->last_call;
+    if (oldest != policy_.call() && !policy_.displaces(trace, oldest)) {
+      policy_.count_crowded_out(piece.size());
+      return {};
+    }
   }
-  return {};
+  if (!policy_.allows_plan(trace)) return {};
+  policy_.forget(sizes_decide ? sizes_hash : structure_hash);
+  return make_plan(piece, structure_hash, can_resize, nearest);
 }
 
 void PieceRunner::prepare(const Piece& piece, PiecePlan& plan, GradientLog& gradients) {

@@ -182,4 +182,16 @@ bool LoopMemo::repeat(Piece& piece, LibraryLoop& loop) {
   return true;
 }
 
+LoopMemo& RecentLoops::memo_for(const LibraryLoop& loop) {
+  constexpr std::size_t most_memos = 16;
+  const auto known = std::ranges::find(memos_, loop.key.size(), [](const auto& entry) { return entry.first; });
+  if (known != memos_.end()) {
+    memos_.splice(memos_.begin(), memos_, known);
+  } else {
+    if (memos_.size() == most_memos) memos_.pop_back();
+    memos_.emplace_front().first = loop.key.size();
+  }
+  return latest();
+}
+
 }  // namespace tenon::detail

@@ -4,6 +4,7 @@
 
 #include "compiler/trace/piece.hpp"
 
+#include <list>
 #include <tuple>
 #include <unordered_map>
 
@@ -75,6 +76,17 @@ class LoopMemo {
   std::size_t first_buffer_ = 0;
   std::unordered_map<std::uint64_t, int> operand_by_serial_;  ///< Not by address: a loop may free its operands.
   std::uint64_t misses_ = 0;
+};
+
+/// For one place in a call, where graphs of several lengths may take turns.
+class RecentLoops {
+ public:
+  /// The memo for keys as long as that of `loop`. It may be new, and becomes the latest.
+  LoopMemo& memo_for(const LibraryLoop& loop);
+  LoopMemo& latest() noexcept { return memos_.front().second; }
+
+ private:
+  std::list<std::pair<std::size_t, LoopMemo>> memos_;
 };
 
 }  // namespace tenon::detail

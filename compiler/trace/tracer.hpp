@@ -53,7 +53,7 @@ class Tracer final : public Recorder, Claimant {
   Piece piece_;
   GradientLog gradients_;
   Growth growth_;
-  std::vector<LoopMemo> loops_;  ///< In the order in which a call runs them.
+  std::vector<RecentLoops> loops_;  ///< In the order in which a call runs them.
   std::size_t loops_run_ = 0;
   /// With its number. Null again if meanwhile the piece ends, the host reads a value, or another loop begins.
   std::pair<const LibraryLoop*, std::size_t> recorded_loop_;

@@ -220,6 +220,36 @@ TENON_TEST(host_state, traces_that_never_repeat_run_as_eager_code_until_they_do)
   BOOST_CHECK_GT(step.stats().replays, 90);
 }
 
+TENON_TEST(host_state, more_traces_than_plans_do_not_push_each_other_out) {
+  const DeviceSession session("cpu");
+  const auto function = [](Tensor x, unsigned length) {
+    for (unsigned i = 0; i < length; ++i) x = sin(x) + 1;
+    return x;
+  };
+  const auto step = compile(function, {.max_plans = 4});
+  const Tensor x = rand({3});
+  for (unsigned call = 0; call < 2000; ++call) step(x, 20 + call % 9);
+  BOOST_CHECK_LE(step.stats().plannings, 8);
+  BOOST_CHECK_GT(step.stats().eager_calls, 1600);
+  const std::uint64_t replays = step.stats().replays;
+  for (int call = 0; call < 400; ++call) check_close(step(x, 40), function(x, 40));
+  BOOST_CHECK_GT(step.stats().replays, replays + 200);
+}
+
+TENON_TRACED_SCENARIO(host_state, loops_of_several_lengths_take_turns) {
+  const nn::Linear cell(3, 3);
+  const optim::SGD optimizer(cell.parameters(), {.lr = 0.1});
+  const StepFunction step = trial.step([&](const List& inputs) {
+    Tensor state = zeros({2, 3});
+    for (const Tensor& input : inputs) state = tanh(cell(state + input));
+    optimizer.zero_grad();
+    state.square().sum().backward();
+    optimizer.step();
+    return List{state};
+  });
+  for (const int64_t length : {2, 3, 2, 4, 3, 3, 2, 4, 2, 3, 4}) trial.see(step(randn({length, 2, 3}).unbind()));
+}
+
 TENON_TEST(host_state, a_step_that_no_plan_helps_runs_as_eager_code_on_the_cpu) {
   const DeviceSession session("cpu");
   const List parts = randn({200, 3}).unbind();
