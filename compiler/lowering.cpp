@@ -70,7 +70,7 @@ void limit_fusion(std::vector<Step>& recorded, const Step& refused) {
       step.longest_chain = std::min(step.longest_chain, refused.members.size() / 2);
     } else if (refused.kind == OpKind::RowsAndColumnSums) {
       step.may_sum_columns = false;
-    } else if (without_epilogue(refused.kind) == refused.kind || step.kind == without_epilogue(refused.kind)) {
+    } else if (!has_epilogue(refused.kind) || step.kind == without_epilogue(refused.kind)) {
       step.fusion_limit = std::min(step.fusion_limit, lower);
     }
   }

@@ -74,6 +74,12 @@ void PieceRunner::end_call(bool is_traced) noexcept {
   policy_.end_traced_call();
 }
 
+PieceRunner::Plans::iterator PieceRunner::plan_to_push_out() {
+  if (plans_.size() < capacity()) return plans_.end();
+  const auto oldest = std::ranges::min_element(plans_, {}, &PiecePlan::last_call);
+  return (*oldest)->last_call == policy_.call() ? plans_.end() : oldest;
+}
+
 PieceRunner::Choice PieceRunner::make_plan(const Piece& piece, std::uint64_t structure_hash, bool is_resizable,
                                            const PiecePlan* relative) {
   const PiecePlan* nearest = relative;
@@ -85,9 +91,7 @@ PieceRunner::Choice PieceRunner::make_plan(const Piece& piece, std::uint64_t str
   plan->structure_hash = structure_hash;
   ++stats_.plannings;
   if (!plan->why().empty()) stats_.last_replanning = plan->why();
-  while (plans_.size() >= capacity()) {
-    const auto oldest = std::ranges::min_element(plans_, {}, &PiecePlan::last_call);
-    if ((*oldest)->last_call == policy_.call()) break;
+  for (auto oldest = plan_to_push_out(); oldest != plans_.end(); oldest = plan_to_push_out()) {
     plans_.erase(oldest);
     results_.release(0, policy_.call() - 1);
   }
@@ -118,7 +122,7 @@ PieceRunner::Choice PieceRunner::choose(const Piece& piece) {
 
 PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std::uint64_t structure_hash,
                                                         const PiecePlan* known) {
-  std::vector<std::shared_ptr<PiecePlan>> relatives;
+  Plans relatives;
   for (const std::shared_ptr<PiecePlan>& plan : plans_) {
     if (plan->structure_hash != structure_hash) continue;
     if (!(known != nullptr && plan->has_structure_of(*known)) && !plan->has_structure_of(piece)) continue;
@@ -145,13 +149,10 @@ PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std:
   if (nearest != nullptr && nearest->is_resizable() && policy_.stays_eager(nearest->most_gain_for(piece))) return {};
   const bool sizes_decide = nearest != nullptr && !can_resize;
   const PlanningPolicy::Sightings trace = sizes_decide ? sizes : policy_.note(structure_hash);
-  if (plans_.size() >= capacity()) {
-    // One that this call has run is never pushed out.
-    const std::uint64_t oldest = std::ranges::min(plans_, {}, &PiecePlan::last_call)->last_call;
-    if (oldest != policy_.call() && !policy_.displaces(trace, oldest)) {
-      policy_.count_crowded_out(piece.size());
-      return {};
-    }
+  const auto oldest = plan_to_push_out();
+  if (oldest != plans_.end() && !policy_.displaces(trace, (*oldest)->last_call)) {
+    policy_.count_crowded_out(piece.size());
+    return {};
   }
   if (!policy_.allows_plan(trace)) return {};
   policy_.forget(sizes_decide ? sizes_hash : structure_hash);

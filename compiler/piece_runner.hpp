@@ -29,6 +29,7 @@ class PieceRunner : Scope {
   void clear();
 
  private:
+  using Plans = std::vector<std::shared_ptr<PiecePlan>>;
   using How = Plan::Piece::How;
   struct Choice {
     std::shared_ptr<PiecePlan> plan;
@@ -49,12 +50,14 @@ class PieceRunner : Scope {
   /// `plan` again, if numbers that it has merged have come apart.
   Choice with_numbers_apart(const Piece& piece, std::shared_ptr<PiecePlan> plan, How how);
   std::size_t capacity() const noexcept { return max_plans_ + 2 * (most_plans_in_a_call_ - 1); }
+  /// The least recently used, or the end if there is room or this call has run them all.
+  Plans::iterator plan_to_push_out();
   /// All that can fail before any launch.
   void prepare(const Piece& piece, PiecePlan& plan, GradientLog& gradients);
   void report(const Piece& piece, const Choice& choice, const char* ended_by);
 
   std::size_t max_plans_;
-  std::vector<std::shared_ptr<PiecePlan>> plans_;
+  Plans plans_;
   PlanningPolicy policy_;
   Arenas arenas_;
   ResultMemory results_;

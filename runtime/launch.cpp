@@ -100,7 +100,7 @@ Op describe(const Launch& launch) {
   std::visit([&]<class Family>(const Family& own) { static_cast<Family&>(op) = own; }, launch.attributes);
   if (launch.program != nullptr) op.program = launch.program->shared_from_this();
   const Shape* target = op.program ? &launch.shape : nullptr;
-  const bool multiplies = without_epilogue(launch.kind) != launch.kind || launch.kind == OpKind::Recurrence;
+  const bool multiplies = has_epilogue(launch.kind) || launch.kind == OpKind::Recurrence;
   for (const View* input : launch.inputs) {
     const bool is_factor = multiplies && op.inputs.size() < 2;
     op.inputs.push_back(describe(*input, is_factor ? nullptr : target));

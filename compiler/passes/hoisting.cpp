@@ -9,10 +9,9 @@
 namespace tenon::detail {
 namespace {
 
-bool has_epilogue(const Step& step) { return without_epilogue(step.kind) != step.kind; }
-
 bool may_change(const Step& step) {
-  return step.device->is_host() && step.fusion_limit == FusionLimit::Any && (step.is_program() || has_epilogue(step));
+  return step.device->is_host() && step.fusion_limit == FusionLimit::Any &&
+         (step.is_program() || has_epilogue(step.kind));
 }
 
 /// The value that needs only the operand and constants, and that is all that the rest takes from the operand; or -1.
@@ -41,8 +40,8 @@ std::optional<SplitReader> split_reader(const Step& step, const Access& saved) {
   if (std::ranges::count(step.inputs, saved.buffer, &Access::buffer) != 1) return {};
   const auto input = std::ranges::find(step.inputs, saved.buffer, &Access::buffer);
   // An epilogue has one operand for the two factors.
-  const std::int64_t operand = input - step.inputs.begin() - (has_epilogue(step) ? 1 : 0);
-  if (input->table || input->dtype != saved.dtype || (has_epilogue(step) && operand < 1)) return {};
+  const std::int64_t operand = input - step.inputs.begin() - (has_epilogue(step.kind) ? 1 : 0);
+  if (input->table || input->dtype != saved.dtype || (has_epilogue(step.kind) && operand < 1)) return {};
   Program program = *step.program;
   const int use = sole_use(program, operand);
   if (use < 0 || program.code[use].type != saved.dtype || program.code[use].opcode == Opcode::Input) return {};

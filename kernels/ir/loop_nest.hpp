@@ -72,6 +72,7 @@ constexpr OpKind without_epilogue(OpKind kind) noexcept {
   }
   return kind;
 }
+constexpr bool has_epilogue(OpKind kind) noexcept { return without_epilogue(kind) != kind; }
 
 /// A `Matmul` as the `FusedMatmul` that stores the product, or adds its third input to it.
 Op as_fused(Op op);
