@@ -54,6 +54,7 @@ plugin_exports_dep = declare_dependency(
 
 # Each folder adds its sources, and depends only on those before it.
 core_sources = []
+format_sources = []
 subdir('core')
 subdir('kernels')
 subdir('backends')
@@ -65,12 +66,26 @@ subdir('io')
 subdir('nn')
 subdir('interop')
 
+core_deps = [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, zip_dep, dl_dep, cpp.find_library('m')]
+
+# What reads and writes a file's structure runs once for each file, and so is compiled for size.
+formats_library = static_library(
+  'tenon_formats',
+  format_sources,
+  include_directories: private_includes,
+  dependencies: core_deps,
+  cpp_args: host_args,
+  override_options: is_fully_optimised ? ['optimization=s'] : library_options,
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+
 tenon_library = shared_library(
   'tenon',
   core_sources,
   include_directories: private_includes,
-  link_whole: [descriptors_library, cpu_kernels_library] + vector_loop_libraries,
-  dependencies: [fmt_dep, json_dep, openblas_dep, threads_dep, zlib_dep, zip_dep, dl_dep, cpp.find_library('m'), exports_dep],
+  link_whole: [descriptors_library, cpu_kernels_library, formats_library] + vector_loop_libraries,
+  dependencies: core_deps + exports_dep,
   override_options: bookkeeping_options,
   gnu_symbol_visibility: 'inlineshidden',
   cpp_args: host_args,

@@ -1,11 +1,9 @@
 cpp.has_header('boost/crc.hpp', required: true)
 
-core_sources += files(
+core_sources += files('dlpack.cpp', 'elements.cpp', 'idx.cpp', 'stored_tensor.cpp')
+format_sources += files(
   'chrome_trace.cpp',
-  'dlpack.cpp',
-  'elements.cpp',
   'formats.cpp',
-  'idx.cpp',
   'input_file.cpp',
   'npy.cpp',
   'output_file.cpp',
@@ -13,7 +11,6 @@ core_sources += files(
   'safetensors.cpp',
   'safetensors_header.cpp',
   'shard_index.cpp',
-  'stored_tensor.cpp',
   'summary_writer.cpp',
   'torch_containers.cpp',
   'torch_file.cpp',

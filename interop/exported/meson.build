@@ -1,10 +1,7 @@
 core_sources += files(
-  'archive.cpp',
   'arithmetic.cpp',
   'call.cpp',
-  'graph_reader.cpp',
   'input_checks.cpp',
-  'loading.cpp',
   'module.cpp',
   'operator.cpp',
   'operators/attention_mask.cpp',
@@ -23,6 +20,14 @@ core_sources += files(
   'operators/reductions.cpp',
   'operators/sequences.cpp',
   'operators/shapes.cpp',
+  'program.cpp',
+  'run.cpp',
+  'size_formula.cpp',
+)
+format_sources += files(
+  'archive.cpp',
+  'graph_reader.cpp',
+  'loading.cpp',
   'passes/aliasing.cpp',
   'passes/attention.cpp',
   'passes/edges_last.cpp',
@@ -30,7 +35,4 @@ core_sources += files(
   'passes/rewriter.cpp',
   'passes/simplify.cpp',
   'passes/vmap_regions.cpp',
-  'program.cpp',
-  'run.cpp',
-  'size_formula.cpp',
 )

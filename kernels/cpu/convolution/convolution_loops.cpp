@@ -38,13 +38,13 @@ template <class T, int vectors>
     int64_t k = segment->first;
     const int64_t end = k + product.segment_length * a_step;
     // Every other step fetches a line.
-    const char* const* line = product.upcoming->next;
-    const int64_t waiting = product.upcoming->end - line;
-    product.upcoming->next += waiting < product.segment_length / 2 ? waiting : product.segment_length / 2;
-    for (const char* const* const last_line = product.upcoming->next; line != last_line; ++line, k += 2 * a_step) {
-      add_terms(k);
-      prefetch(*line);
-      add_terms(k + a_step);
+    for (int64_t left = product.segment_length / 2; left > 0 && product.upcoming->next != product.upcoming->end;) {
+      auto [line, step, lines] = take_lines(*product.upcoming, left);
+      for (left -= lines; lines > 0; --lines, line += step, k += 2 * a_step) {
+        add_terms(k);
+        prefetch(line);
+        add_terms(k + a_step);
+      }
     }
 #pragma GCC unroll 2
     for (; k != end; k += a_step) add_terms(k);

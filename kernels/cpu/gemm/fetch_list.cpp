@@ -21,15 +21,21 @@ Upcoming* FetchList::upcoming() noexcept { return innermost_list; }
 void FetchList::add(std::int64_t address, std::int64_t bytes, std::int64_t runs, std::int64_t step) noexcept {
   constexpr std::int64_t line_bytes = 64;
   if (step == bytes) bytes *= std::exchange(runs, 1);
-  std::int64_t used = upcoming_.end - lines_.data();
-  for (; runs > 0 && used < std::ssize(lines_); --runs, address += step) {
-    const std::int64_t count =
-        std::min((address % line_bytes + bytes + line_bytes - 1) / line_bytes, std::ssize(lines_) - used);
-    for (std::int64_t i = 0; i < count; ++i)
-      lines_[used + i] = std::bit_cast<const char*>(address / line_bytes * line_bytes + i * line_bytes);
-    used += count;
+  const std::int64_t slack = runs == 1 || step % line_bytes == 0 ? address % line_bytes : line_bytes - 1;
+  const std::int64_t across = (slack + bytes + line_bytes - 1) / line_bytes;
+  // A product takes long runs of lines faster than short ones.
+  if (across >= std::min<std::int64_t>(runs, 16)) {
+    for (std::int64_t run = 0; run < runs; ++run) append(address + run * step, line_bytes, across);
+  } else {
+    for (std::int64_t line = 0; line < across; ++line) append(address + line * line_bytes, step, runs);
   }
-  upcoming_.end = lines_.data() + used;
+}
+
+void FetchList::append(std::int64_t address, std::int64_t step, std::int64_t count) noexcept {
+  count = std::min(count, room_);
+  if (count <= 0 || upcoming_.end == runs_.data() + runs_.size()) return;
+  room_ -= count;
+  *upcoming_.end++ = {std::bit_cast<const char*>(address), step, count};
 }
 
 }  // namespace tenon::detail::cpu

@@ -22,12 +22,21 @@ class FetchList : Scope {
   /// Of the innermost list on this thread; null without one.
   static Upcoming* upcoming() noexcept;
 
-  void clear() noexcept { upcoming_ = {lines_.data(), lines_.data()}; }
+  void clear() noexcept {
+    upcoming_ = {runs_.data(), runs_.data()};
+    room_ = most_lines;
+  }
   /// So many runs of `bytes`, which start `step` bytes apart. Any address will do.
   void add(std::int64_t address, std::int64_t bytes, std::int64_t runs = 1, std::int64_t step = 0) noexcept;
 
  private:
-  std::array<const char*, 4096> lines_;
+  /// More would push the product's own operands out of the L2 cache.
+  static constexpr std::int64_t most_lines = 4096;
+
+  void append(std::int64_t address, std::int64_t step, std::int64_t count) noexcept;
+
+  std::array<LineRun, 512> runs_;
+  std::int64_t room_;  ///< In lines.
   Upcoming upcoming_;
   Upcoming* outer_;
 };

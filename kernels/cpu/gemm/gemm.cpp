@@ -243,7 +243,7 @@ void GemmRunner<T>::run_rows(GemmBlock<T> block, const Rectangle& where, const B
   block.out_row_step = block.columns;
   // A chain has a list already, which looks further ahead.
   const bool lists_operands = block.upcoming == nullptr;
-  FetchList operands;  // Not optional: GCC 12 would clear its 32 KiB each time.
+  FetchList operands;  // Not optional: GCC 12 would clear all of it each time.
   if (lists_operands) block.upcoming = FetchList::upcoming();
   for (int64_t done = 0; done < where.rows; done += block.rows) {
     block.rows = std::min(strips * strip_rows, where.rows - done);

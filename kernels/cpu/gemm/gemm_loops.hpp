@@ -9,11 +9,28 @@ namespace tenon::detail::cpu {
 /// The rows of a product that are kept in registers at once.
 inline constexpr std::int64_t strip_rows = 6;
 
+/// Cache lines that lie `step` bytes apart.
+struct LineRun {
+  const char* first;
+  std::int64_t step;
+  std::int64_t count;
+};
+
 /// Cache lines that will be needed soon. A product leaves the memory bus idle, and so fetches them meanwhile.
 struct Upcoming {
-  const char* const* next = nullptr;
-  const char* const* end = nullptr;
+  LineRun* next = nullptr;
+  LineRun* end = nullptr;
 };
+
+/// Removes up to `most` lines from the next run, which must exist.
+[[gnu::always_inline]] static inline LineRun take_lines(Upcoming& upcoming, std::int64_t most) {
+  LineRun& rest = *upcoming.next;
+  const LineRun taken{rest.first, rest.step, rest.count < most ? rest.count : most};
+  rest.first += taken.count * rest.step;
+  rest.count -= taken.count;
+  if (rest.count == 0) ++upcoming.next;
+  return taken;
+}
 
 /// out = a times b, plus the addend if there is one, over operands that fit in the cache. `a` is read as strips of rows
 /// and `b` as panels of columns, which may be packed copies or the matrices themselves. Steps are in elements.

@@ -56,19 +56,19 @@ template <class Terms, class T, int rows, int vectors, bool is_whole>
   T* out = at.out;
 #pragma GCC unroll 24
   for (int i = 0; i < rows * vectors; ++i) prefetch(out + i / vectors * out_step + i % vectors * lanes<T>);
-  if (block.depth % 2 != 0) add_terms();
-  const T* ahead = at.ahead;
-  const T* const end = ahead + block.depth / 2 * 2;
+  std::int64_t left = block.depth;
   if (Upcoming* const upcoming = rows > 2 ? block.upcoming : nullptr) {
-    const char* const* line = upcoming->next;
-    const std::int64_t count = at_most(upcoming->end - line, block.depth) / 2 * 2;
-    upcoming->next += count;
-    for (const T* const last = ahead + count; ahead != last; ++ahead) {
-      add_terms();
-      prefetch(*line++);
+    while (left > 0 && upcoming->next != upcoming->end) {
+      auto [line, step, count] = take_lines(*upcoming, left);
+      for (left -= count; count > 0; --count, line += step) {
+        add_terms();
+        prefetch(line);
+      }
     }
   }
-  for (; ahead != end; ahead += 2) {
+  if (left % 2 != 0) add_terms();
+  const T* const end = at.ahead + block.depth;
+  for (const T* ahead = end - left / 2 * 2; ahead != end; ahead += 2) {
     add_terms();
     prefetch(ahead);
     add_terms();
