@@ -207,7 +207,9 @@ Prepared prepare_fused_matmul(const Op& op) {
   Op map = epilogue_part(op);
   map.inputs[0].dtype = backend::register_type(map.inputs[0].dtype);
   if (std::string reason = refusal_of_program(map); !reason.empty()) return {.refusal = std::move(reason)};
-  if (has_small_products(product_part(op))) return {.refusal = "a map is faster over a whole stack of tiny products"};
+  const int64_t area = op.shape[op.shape.size() - 2] * op.shape.back();
+  if (area < largest_tile / 2 && element_count(op.shape) >= 4 * area)
+    return {.refusal = "a map is faster over a whole stack of small products"};
   return prepare_gemm(product_part(op), prepare_block_map(map));
 }
 

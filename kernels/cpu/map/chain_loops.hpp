@@ -24,14 +24,6 @@ static inline V sum_of(const V* values) {
   }
 }
 
-/// Some columns of a tile's lines, from the `line` on.
-struct Band {
-  std::int64_t line;
-  std::int64_t first_column;
-  std::int64_t end_column;
-  std::int64_t done;  ///< The elements of earlier blocks.
-};
-
 namespace {
 
 /// The running values of a block of so many `lines` and `vectors`. One vector may have fewer lanes, at a line's end.
@@ -93,11 +85,12 @@ class ChainBlock {
 
 }  // namespace
 
-/// Over a band, in blocks of so many `lines` while they last, and then of fewer. Each action jumps straight to the
-/// next: a loop around a switch takes three jumps a link, which last longer than its arithmetic.
+/// Over some columns of a tile's lines from `line` on, in blocks of so many `lines` while they last, and then of fewer.
+/// Each action jumps straight to the next: a loop around a switch takes three jumps a link, which last longer than its
+/// arithmetic. The arguments all fit registers, since a copied struct would wait for the tile's stores.
 template <class T, int lines, int vectors>
-[[gnu::noinline]] static void follow_links(const ChainCall& chain, Band band, std::int64_t all_lines,
-                                           std::int64_t width) {
+[[gnu::noinline]] static void follow_links(const ChainCall& chain, std::int64_t line, std::int64_t first_column,
+                                           std::int64_t end_column, std::int64_t all_lines, std::int64_t width) {
   // In the order of `Link::Action`.
   static const void* const actions[] = {&&take,
                                         &&take_number,
@@ -125,11 +118,14 @@ template <class T, int lines, int vectors>
   constexpr auto other = [](auto /*x*/, auto y) { return y; };
   constexpr auto subtract_from = [](auto x, auto y) { return y - x; };
   constexpr auto divide_into = [](auto x, auto y) { return divide_values(y, x); };
-  const auto [first_link, registers, ahead] = chain;
-  for (; band.line + lines <= all_lines; band.line += lines) {
-    for (std::int64_t column = band.first_column; column < band.end_column; column += vectors * lanes<T>) {
-      ChainBlock<T, lines, vectors> block(band.line, column, width);
-      const auto held = [all = registers](const Link* link) { return static_cast<T*>(all[link->held]); };
+  const Link* const first_link = chain.links;
+  void* const* const registers = chain.registers;
+  const char* const* const ahead = chain.ahead;
+  std::int64_t done = all_lines * first_column + line * (end_column - first_column);
+  for (; line + lines <= all_lines; line += lines) {
+    for (std::int64_t column = first_column; column < end_column; column += vectors * lanes<T>) {
+      ChainBlock<T, lines, vectors> block(line, column, width);
+      const auto held = [=](const Link* link) { return static_cast<T*>(registers[link->held]); };
       for (const Link* link = first_link;; ++link) {
         // clang-format off
         goto* actions[static_cast<int>(link->action)];
@@ -137,9 +133,9 @@ template <class T, int lines, int vectors>
       take_number: block.with_number(*link, held(link), other); continue;
       keep: block.keep(held(link)); continue;
       sum: block.add_to(static_cast<double*>(registers[link->held])); continue;
-      fetch: fetch_share<prefetch>(ahead[link->held], link->pace, band.done, block.elements()); continue;
+      fetch: fetch_share<prefetch>(ahead[link->held], link->pace, done, block.elements()); continue;
       fetch_to_write:
-        fetch_share<prefetch_to_write>(ahead[link->held], link->pace, band.done, block.elements()); continue;
+        fetch_share<prefetch_to_write>(ahead[link->held], link->pace, done, block.elements()); continue;
       negate: block.alone([](Vector<T> x) { return -x; }); continue;
       root: block.alone([](Vector<T> x) { return square_roots(x); }); continue;
       square: block.alone([](Vector<T> x) { return x * x; }); continue;
@@ -158,10 +154,13 @@ template <class T, int lines, int vectors>
       end: break;
         // clang-format on
       }
-      band.done += block.elements();
+      done += block.elements();
     }
   }
-  if constexpr (lines > 1) follow_links<T, (lines + 3) / 4, vectors>(chain, band, all_lines, width);
+  if constexpr (lines > 1) {
+    if (line < all_lines)
+      follow_links<T, (lines + 3) / 4, vectors>(chain, line, first_column, end_column, all_lines, width);
+  }
 }
 
 template <class T>
@@ -170,9 +169,9 @@ static void run_chain(const ChainCall& chain, std::int64_t lines, std::int64_t w
   constexpr int vectors = vector_registers / 2;
   const std::int64_t wide = width - width % (vectors * lanes<T>);
   const std::int64_t narrow = width - width % (4 * lanes<T>);
-  if (wide > 0) follow_links<T, 1, vectors>(chain, {0, 0, wide, 0}, lines, width);
-  if (narrow > wide) follow_links<T, vectors / 4, 4>(chain, {0, wide, narrow, lines * wide}, lines, width);
-  if (width > narrow) follow_links<T, vectors, 1>(chain, {0, narrow, width, lines * narrow}, lines, width);
+  if (wide > 0) follow_links<T, 1, vectors>(chain, 0, 0, wide, lines, width);
+  if (narrow > wide) follow_links<T, vectors / 4, 4>(chain, 0, wide, narrow, lines, width);
+  if (width > narrow) follow_links<T, vectors, 1>(chain, 0, narrow, width, lines, width);
 }
 
 }  // namespace tenon::detail::cpu

@@ -30,10 +30,11 @@ int64_t seek(const Loops& loops, std::size_t along, int64_t tile, int64_t tiles_
   return std::min(length, loops.sizes[along] - start);
 }
 
-/// As one line, if they follow each other.
+/// As one line, if they follow each other. A choice between whole patches would go through memory, and stall.
 Patch joined(const Patch& lines) {
   const bool one_line = lines.outer_stride == lines.inner * lines.inner_stride;
-  return one_line ? Patch{1, 0, lines.outer * lines.inner, lines.inner_stride} : lines;
+  return {one_line ? 1 : lines.outer, one_line ? 0 : lines.outer_stride, lines.inner * (one_line ? lines.outer : 1),
+          lines.inner_stride};
 }
 
 }  // namespace
@@ -106,8 +107,9 @@ void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step
 }
 
 inline Patch TileWorker::lines_of_tile(int64_t row_stride, int64_t column_stride) const {
-  return program_.nest.rows_adjacent ? Patch{columns_, column_stride, rows_, row_stride}
-                                     : Patch{rows_, row_stride, columns_, column_stride};
+  const bool is_turned = program_.nest.rows_adjacent;
+  return {is_turned ? columns_ : rows_, is_turned ? column_stride : row_stride, is_turned ? rows_ : columns_,
+          is_turned ? row_stride : column_stride};
 }
 
 inline int64_t TileWorker::plane_step(int operand) const {
@@ -149,14 +151,19 @@ inline void* TileWorker::memory(Level level, const TileStep& step) const {
   return arguments_[step.operand].pointer() + offset(level, step) * step.element_bytes;
 }
 
-inline bool TileWorker::works_in_place(Level level, const TileStep& step) const {
+[[gnu::always_inline]] inline bool TileWorker::works_in_place(const TileStep& step) const {
   if (!step.in_place) return false;
-  const Patches all = patches(level, step);
-  return all.count == 1 && all.each.outer == 1 && all.each.inner_stride == 1;
+  if (planes_ > 1) {
+    const Patches all = patches_of_planes(Level::Element, step.operand);
+    return all.count == 1 && all.each.outer == 1 && all.each.inner_stride == 1;
+  }
+  const auto [lines, across, length, along] = lines_of_tile(row_steps_[step.operand], column_steps_[step.operand]);
+  if (step.part == LoadedPart::FirstOfEachLine) return across == 1;
+  return along == 1 && (across == length || lines == 1 || step.part == LoadedPart::FirstLine);
 }
 
-inline void* TileWorker::place(Level level, const TileStep& step) {
-  if (!works_in_place(level, step)) return own_tile(step.target);
+[[gnu::always_inline]] inline void* TileWorker::place(Level level, const TileStep& step) {
+  if (!works_in_place(step)) return own_tile(step.target);
   for (std::uint64_t inputs = step.read_later; inputs != 0; inputs &= inputs - 1) {
     if (arguments_[std::countr_zero(inputs)].integer == arguments_[step.operand].integer) return own_tile(step.target);
   }
@@ -318,7 +325,7 @@ void TileWorker::check_indices(const TileStep& step, int64_t count) {
 inline void TileWorker::load(Level level, const TileStep& step) {
   void* const first = memory(level, step);
   if (step.is_kept && std::exchange(kept_from_[step.operand], first) == first && is_like_last_tile_) return;
-  if (works_in_place(level, step)) return static_cast<void>(at(step.target) = first);
+  if (works_in_place(step)) return static_cast<void>(at(step.target) = first);
   const Patches all = patches(level, step);
   auto* const tile = static_cast<std::byte*>(own_tile(step.target));
   for (int64_t i = 0; i < all.count; ++i) {
@@ -360,8 +367,9 @@ inline const char* TileWorker::first_line(const Prefetch& run) const {
 inline void TileWorker::run_chain(const TileStep& step, int64_t count) {
   std::array<const char*, most_paced_prefetches> ahead;
   std::ranges::transform(step.paced, ahead.begin(), [&](const Prefetch& run) { return first_line(run); });
-  const Patch lines = step.goes_by_lines ? lines_of_tile(0, 0) : Patch{1, 0, count, 0};
-  step.chain({step.links.data(), &at(0), ahead.data()}, lines.outer, lines.inner);
+  const Patch lines = lines_of_tile(0, 0);
+  step.chain({step.links.data(), &at(0), ahead.data()}, step.goes_by_lines ? lines.outer : 1,
+             step.goes_by_lines ? lines.inner : count);
 }
 
 void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {

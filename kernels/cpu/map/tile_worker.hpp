@@ -60,7 +60,7 @@ class TileWorker : Scope {
   Patches patches(Level level, const TileStep& step) const;
   std::int64_t offset(Level level, const TileStep& step) const;
   void* memory(Level level, const TileStep& step) const;
-  bool works_in_place(Level level, const TileStep& step) const;
+  bool works_in_place(const TileStep& step) const;
   void* place(Level level, const TileStep& step);
 
   void seek_group(std::int64_t group);
