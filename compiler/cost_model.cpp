@@ -51,6 +51,19 @@ double CostModel::bytes_moved(const Step& step, const Access& operand) const {
   return count * std::clamp(static_cast<double>(nearest) * size, size, static_cast<double>(speeds_.line_bytes));
 }
 
+double CostModel::interpreted_operations(const Step& map) const {
+  constexpr double to_lay_out_short_runs = 6;
+  const Access& result = map.outputs[0];
+  std::int64_t run = 1;
+  for (std::size_t axis = 0; axis < result.shape.size(); ++axis) {
+    if (result.strides[axis] == 1) run = std::max(run, result.shape[axis]);
+  }
+  const bool has_short_runs = run * static_cast<std::int64_t>(element_size(result.dtype)) < speeds_.line_bytes;
+  const auto repeats = [&](const Access& x) { return x.is_memory() && x.numel() > 1 && x.shape != map.shape; };
+  const auto repeated = static_cast<double>(std::ranges::count_if(map.inputs, repeats));
+  return varying_operations(map) + (has_short_runs ? to_lay_out_short_runs * repeated : 0);
+}
+
 double CostModel::seconds(const Step& step) const { return seconds(step, false); }
 double CostModel::seconds_by_rows(const Step& step) const { return seconds(step, true); }
 

@@ -21,6 +21,15 @@ class CostModel {
   /// What the step's reading or writing of one operand costs, in bytes of a plain copy.
   double bytes_moved(const Step& step, const Access& operand) const;
 
+  /// For each point of a map, with what an interpreter takes to lay out operands that repeat in short runs.
+  double interpreted_operations(const Step& map) const;
+  /// Whether what one kernel of an interpreter writes is still near the core when the next reads it.
+  bool stays_in_cache(const Access& value) const noexcept {
+    return speeds_.interprets_programs && value.byte_extent().size() <= 2 * speeds_.row_cache_bytes;
+  }
+  /// What moving such a value costs, beside one in memory.
+  static constexpr double share_in_cache = 0.125;
+
   /// How many launches last as long as moving so many bytes.
   double in_launches(double bytes) const noexcept { return bytes / speeds_.bytes_per_second / speeds_.launch_seconds; }
   /// Whether a kernel over so many bytes is so brief that what it waits for matters more than its memory.

@@ -47,6 +47,8 @@ std::optional<OpKind> fused_kind(const Step& step) {
       std::ranges::find(epilogue_kinds, without_epilogue(step.kind), &std::pair<OpKind, OpKind>::first);
   if (kinds == epilogue_kinds.end()) return {};
   if (kinds->first == OpKind::Matmul) return kinds->second;
+  // With channels first a box is many short lines, which cost more to gather than a trip through the cache saves.
+  if (!step.window().channels_last && CostModel(step).stays_in_cache(step.outputs[0])) return {};
   // A device's library runs the others, and each refusal costs another run of the passes.
   const bool is_own = step.device->is_host() ||
                       (step.inputs[0].dtype == float32 && !step.options.allow_tf32 && step.window().groups == 1);

@@ -38,6 +38,17 @@ bool is_costly_to_repeat(const Step& map, const Step& consumer, const Access& in
   return repeats * operations_of(*map.program) > speeds.launch_seconds * speeds.operations_per_second;
 }
 
+/// Whether so many readers would spend longer on the map, each for itself, than its values take to pass through memory.
+bool is_costly_to_share(const Step& map, int readers) {
+  const CostModel model(map);
+  if (!model.speeds().interprets_programs || readers < 2 || std::ranges::all_of(map.inputs, is_single)) return false;
+  const double share = model.stays_in_cache(map.outputs[0]) ? CostModel::share_in_cache : 1;
+  const double saved = (1 + readers) * bytes_written(map) - (readers - 1) * bytes_read(map);
+  const double added = (readers - 1) * model.interpreted_operations(map) - share * saved * model.hidden_operations();
+  return added * static_cast<double>(element_count(map.shape)) >
+         model.speeds().launch_seconds * model.speeds().operations_per_second;
+}
+
 /// Whether `producer` works on one row, such as the norm of one token, which each row of `consumer` reads whole.
 bool is_read_by_each_row(const Step& producer, const Step& consumer, const Access& input) {
   return producer.kind == OpKind::Rows && reduced_count(producer.shape, ~producer.reduced_axes()) == 1 &&
@@ -51,13 +62,14 @@ class Inliner {
     for (const Step& step : graph.steps) count_reads(step, 1);
   }
 
-  void run() {
+  bool run() {
     for (int position = 0; position < std::ssize(graph_.steps); ++position) {
       Step& step = graph_.steps[position];
       while (can_inline_into(step) && inline_one_input(position)) {
       }
       for (const Access& output : step.outputs) uses_[output.buffer].writes.emplace_back(position, output.extent());
     }
+    return has_kept_shared_;
   }
 
  private:
@@ -99,7 +111,7 @@ class Inliner {
     return false;
   }
 
-  bool pays(int position, const Step& consumer, const Access& input) const {
+  bool pays(int position, const Step& consumer, const Access& input) {
     const Step& producer = graph_.steps[position];
     if (producer.is_map() && is_costly_to_repeat(producer, consumer, input)) return false;
     // Such as a gradient that comes in a half type, and is clipped in place. Small ones would only split a batch.
@@ -111,6 +123,10 @@ class Inliner {
     const Uses& uses = uses_[input.buffer];
     const bool can_vanish = graph_.is_temporary(input) && uses.other_readers == 0;
     if (!producer.is_map()) return can_vanish;
+    if (can_vanish && is_cheap(producer) && is_costly_to_share(producer, uses.readers)) {
+      has_kept_shared_ = true;
+      return false;
+    }
     if (is_cheap(producer)) return can_vanish || std::ranges::none_of(producer.inputs, &Access::is_memory);
     return can_vanish && uses.readers == 1 && input.shape == consumer.shape;
   }
@@ -166,10 +182,11 @@ class Inliner {
   Graph& graph_;
   std::vector<Uses> uses_;
   std::vector<std::vector<int>> users_;  ///< As they were before inlining.
+  bool has_kept_shared_ = false;
 };
 
 }  // namespace
 
-void inline_maps(Graph& graph) { Inliner(graph).run(); }
+bool inline_maps(Graph& graph) { return Inliner(graph).run(); }
 
 }  // namespace tenon::detail

@@ -10,7 +10,7 @@ void optimise(Graph& graph) {
   put_channels_last(graph);
   index_by_tables(graph);
   reduce_vector_products(graph);
-  inline_maps(graph);
+  const bool has_shared_maps = inline_maps(graph);
   eliminate_dead_code(graph);
   split_maps_over_pieces(graph);
   write_through_copies(graph);
@@ -20,6 +20,10 @@ void optimise(Graph& graph) {
   eliminate_dead_code(graph);
   fuse_epilogues(graph);
   merge_siblings(graph);
+  if (has_shared_maps) {  // Their readers may have become one.
+    inline_maps(graph);
+    eliminate_dead_code(graph);
+  }
   chain_narrow_layers(graph);
   recompute_saved_maps(graph);
   fold_reductions_into_maps(graph);

@@ -17,7 +17,8 @@ void index_by_tables(Graph& graph);
 /// Turns products with one row or one column into reductions, on a device where those are as fast.
 void reduce_vector_products(Graph& graph);
 /// Computes a map inside the programs that read it, through any view, where that is cheaper than storing it.
-void inline_maps(Graph& graph);
+/// True if a map was kept only because it has several readers.
+bool inline_maps(Graph& graph);
 /// Runs the only reader of a buffer that maps have filled piece by piece over each piece.
 void split_maps_over_pieces(Graph& graph);
 /// Lets a product or attention write straight to where its result would be copied.

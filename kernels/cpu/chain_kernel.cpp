@@ -50,7 +50,8 @@ class ChainKernel final : public Kernel {
     const std::vector<ChainMember> members = members_of(chain);
     lay_out_links(members);
     blocks_ = ceil_div(rows_, block_rows_);
-    partitions_ = std::min(blocks_, most_partitions);
+    // Clearing and joining a partition's sums takes a fifteenth as long as a block does.
+    partitions_ = std::min<int64_t>(blocks_, blocks_ < 128 ? 16 : 32);
     for (const ChainMember& member : members) add(member);
     plan_fetches();
   }
@@ -60,13 +61,13 @@ class ChainKernel final : public Kernel {
 
   void run(const Word* arguments, void* workspace) const override {
     auto* const partials = static_cast<std::byte*>(workspace);
-    if (partial_bytes_ > 0) std::memset(partials, 0, partial_bytes_);
     // Only sums tie blocks together. The shape alone decides how, so the number of threads changes no result.
     const int64_t items = joins_.empty() ? blocks_ : partitions_;
     parallel_for(items, rows_ / items * row_cost_, [&](int64_t begin, int64_t end) {
       auto* const scratch = static_cast<std::byte*>(thread_scratch(ScratchUse::Chain, link_bytes_ + member_bytes_));
       FetchList upcoming;
       for (int64_t item = begin; item < end; ++item) {
+        for (const ChainArgument& sum : partials_) std::memset(partials + sum.position + item * sum.step, 0, sum.step);
         for (int64_t block = blocks_ * item / items; block < blocks_ * (item + 1) / items; ++block) {
           const Position at{arguments, scratch, partials, block * block_rows_, item};
           for (const ChainCallee& callee : at.row + block_rows_ <= rows_ ? whole_ : last_) {
@@ -81,7 +82,6 @@ class ChainKernel final : public Kernel {
 
  private:
   using From = ChainArgument::From;
-  static constexpr int64_t most_partitions = 32;
 
   struct Position {
     const Word* arguments;
@@ -229,6 +229,7 @@ class ChainKernel final : public Kernel {
       if (!member.row_axis(i)) continue;
       const auto bytes = static_cast<int64_t>(join.inputs[i].strides[0] * element_size(join.inputs[i].dtype));
       const ChainArgument partial{From::Partials, partial_bytes_, bytes};
+      partials_.push_back(partial);
       partial_bytes_ += static_cast<int64_t>(round_up(partitions_ * bytes, 64));
       std::vector own{arguments[i], partial, partial};
       if (multiplies) own.insert(own.begin() + 1, arguments[1]);
@@ -248,6 +249,7 @@ class ChainKernel final : public Kernel {
   std::vector<ChainCallee> whole_;
   std::vector<ChainCallee> last_;  ///< For a shorter block at the end.
   std::vector<ChainCallee> joins_;
+  std::vector<ChainArgument> partials_;
   int64_t link_bytes_ = 0;
   int64_t partial_bytes_ = 0;
   std::size_t member_bytes_ = 0;  ///< Of workspace.

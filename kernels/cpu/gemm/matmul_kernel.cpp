@@ -7,6 +7,7 @@
 #include "kernels/cpu/gemm/small_products.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/map/program_kernel.hpp"
+#include "kernels/ir/program_builder.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -72,8 +73,9 @@ template <class T>
 class MatmulKernel final : public Kernel {
  public:
   /// With an `epilogue`, the output of `op` stands for the workspace.
-  MatmulKernel(const Op& op, std::unique_ptr<BlockMap> epilogue)
+  MatmulKernel(const Op& op, std::unique_ptr<BlockMap> epilogue, std::size_t addend_argument)
       : op_(op),
+        addend_argument_(addend_argument),
         epilogue_(std::move(epilogue)),
         given_(gemm_of<T>(op)),
         shape_(epilogue_ ? given_ : given_.oriented()),
@@ -127,7 +129,7 @@ class MatmulKernel final : public Kernel {
     Gemm<T> product = given_;
     product.a.first = at(arguments[0].pointer<T>(), 0);
     product.b.first = at(arguments[1].pointer<T>(), 1);
-    if (output == 3) product.addend.first = at(arguments[2].pointer<T>(), 2);
+    if (output == 3) product.addend.first = at(arguments[addend_argument_].pointer<T>(), 2);
     if (T* out = epilogue_ ? workspace : arguments[output].pointer<T>()) product.out.first = at(out, output);
     return epilogue_ ? product : product.oriented();
   }
@@ -156,15 +158,17 @@ class MatmulKernel final : public Kernel {
         for (int64_t i = begin; i < end; ++i) totals[i] += layer[i];
       }
     });
-    if (epilogue_) return epilogue_->run(arguments + 1, 0, {0, 0, shape_.rows, shape_.columns}, totals, shape_.columns);
     const auto [rows, columns, depth, a, b, out, addend] = bound(arguments, totals, 0);
-    for (int64_t row = 0; row < rows; ++row, totals += columns) {
-      for (int64_t i = 0; i < columns && addend.first != nullptr; ++i) totals[i] += *addend.at(row, i);
-      std::copy_n(totals, columns, out.at(row, 0));
+    for (int64_t row = 0; row < rows; ++row) {
+      T* const line = totals + row * columns;
+      for (int64_t i = 0; i < columns && addend.first != nullptr; ++i) line[i] += *addend.at(row, i);
+      if (!epilogue_) std::copy_n(line, columns, out.at(row, 0));
     }
+    if (epilogue_) epilogue_->run(arguments + 1, 0, {0, 0, rows, columns}, totals, columns);
   }
 
   Op op_;
+  std::size_t addend_argument_;
   std::unique_ptr<BlockMap> epilogue_;
   Gemm<T> given_;
   Gemm<T> shape_;  ///< As it is run.
@@ -185,9 +189,30 @@ bool fits_blas(const Op& op) {
   return true;
 }
 
-Prepared prepare_gemm(const Op& op, std::unique_ptr<BlockMap> epilogue) {
+/// If the map begins by adding a row to the product, as for a bias, removes that and gives the row's place among its
+/// inputs. The micro-kernel adds it for nothing.
+std::optional<std::size_t> take_bias(Op& map) {
+  const std::vector<Instruction>& code = map.program->code;
+  const auto sum =
+      std::ranges::find_if(code, [](const Instruction& x) { return std::ranges::count(arguments(x), 0) > 0; });
+  if (sum == code.end() || sum->opcode != Opcode::Add || read_counts(*map.program)[0] != 1) return {};
+  const Instruction& term = code[sum->args[0] + sum->args[1]];
+  if (code[0].opcode != Opcode::Input || operand_of(code[0]) != 0 || term.opcode != Opcode::Input) return {};
+  const std::size_t position = operand_of(term);
+  const Operand& row = map.inputs[position];
+  const DType dtype = map.inputs[0].dtype;
+  if (row.source != Source::Memory || row.table || row.dtype != dtype || sum->type != dtype) return {};
+  if (row.strides.back() != 1 || row.strides[row.strides.size() - 2] != 0) return {};
+  Program rest = *map.program;
+  rest.code[sum - code.begin()] = code[0];
+  ProgramBuilder builder;
+  map.program = builder.finish(builder.splice(rest));
+  return position;
+}
+
+Prepared prepare_gemm(const Op& op, std::unique_ptr<BlockMap> epilogue, std::size_t addend_argument = 2) {
   const auto prepare = [&]<class T>(T /*element*/) {
-    const auto kernel = std::make_shared<MatmulKernel<T>>(op, std::move(epilogue));
+    const auto kernel = std::make_shared<MatmulKernel<T>>(op, std::move(epilogue), addend_argument);
     return Prepared{kernel, kernel->workspace_bytes()};
   };
   const DType dtype = op.outputs[0].dtype;
@@ -210,7 +235,11 @@ Prepared prepare_fused_matmul(const Op& op) {
   const int64_t area = op.shape[op.shape.size() - 2] * op.shape.back();
   if (area < largest_tile / 2 && element_count(op.shape) >= 4 * area)
     return {.refusal = "a map is faster over a whole stack of small products"};
-  return prepare_gemm(product_part(op), prepare_block_map(map));
+  Op product = product_part(op);
+  const bool adds_in_registers = !is_half(op.inputs[0].dtype) && !takes_blas(product);
+  const std::optional<std::size_t> bias = adds_in_registers ? take_bias(map) : std::nullopt;
+  if (bias) product.inputs.push_back(map.inputs[*bias]);
+  return prepare_gemm(product, prepare_block_map(map), bias.value_or(0) + 1);
 }
 
 }  // namespace tenon::detail::cpu

@@ -33,7 +33,11 @@ void add_lines(std::vector<Prefetch>& lines, const TileStep& access, const LoopN
   Patch patch = column_step == bytes ? Patch{tiling.rows, row_step, tiling.columns * bytes}
                                      : Patch{tiling.columns, column_step, tiling.rows * bytes};
   if (patch.outer_stride == 0) patch.outer = 1;
-  if (patch.outer_stride == patch.inner) patch = {1, 0, patch.outer * patch.inner};
+  // Short gaps cost less to fetch than to skip.
+  if (const int64_t gap = patch.outer_stride - patch.inner; gap >= 0 && gap <= 2 * cache_line)
+    patch = {1, 0, patch.outer * patch.outer_stride};
+  // Each run takes as long to start as a line takes to come from the outer caches.
+  if (patch.outer > 1 && patch.inner < 4 * cache_line && size < 16 * cached_bytes_of_operand) return;
   for (int64_t run = 0; run < patch.outer; ++run) {
     for (int64_t at = 0; at < patch.inner; at += cache_line) {
       lines.push_back({access.operand, access.element_bytes, access.kind == TileStep::Kind::Store,

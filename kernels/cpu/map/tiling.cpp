@@ -152,6 +152,9 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
     columns = std::min(width, capacity / std::min(height, depth));
     if (is_deep && columns < width && columns > line_elements) columns -= columns % line_elements;
     rows = code.form.has_one_row ? 1 : std::min(height, capacity / columns);
+    // Tiles of short rows then start on cache lines, and end on whole vectors.
+    if (rows < height && rows >= 2 * line_elements)
+      rows -= rows % (rows >= 8 * line_elements ? 4 * line_elements : line_elements);
   }
   const int64_t small_tile = rows * columns;
   if (code.form.goes_by_lines && !is_crossed && extents != Extents::Block) {
