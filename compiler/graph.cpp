@@ -153,7 +153,8 @@ bool Graph::is_costly_to_delay(const Step& step, double distance) const {
   for_each_access(step, [&](const Access& access, bool writes) {
     if (is_temporary(access)) held += (writes ? -1 : 1) * access.byte_extent().size();
   });
-  return held > 2 * negligible_bytes;
+  // What waits on the host also leaves the core's cache.
+  return held > (step.device->is_host() ? 32 << 10 : 2 * negligible_bytes);
 }
 
 std::vector<std::vector<int>> Graph::users() const {

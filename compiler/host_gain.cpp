@@ -9,7 +9,8 @@ namespace tenon::detail {
 namespace {
 
 constexpr std::int64_t for_a_piece = 4;
-constexpr std::int64_t to_follow_a_kernel = 4;
+constexpr std::int64_t to_solve_for_sizes = 48;
+constexpr std::int64_t to_follow_a_kernel = 8;
 constexpr std::int64_t to_prepare_a_kernel = 20;
 constexpr std::int64_t to_prepare_a_member_of_a_chain = 200;
 
@@ -28,28 +29,32 @@ HostGain::HostGain(const Piece& piece, const Executable& executable, const std::
     gain_ = INT32_MAX;
     return;
   }
+  if (std::ranges::count(has_varied, true) > 0) to_follow_ = to_solve_for_sizes;
   const auto varies = [&](std::size_t launch) { return launch < has_varied.size() && has_varied[launch]; };
   for (std::size_t position = 0; position < planned.steps.size(); ++position) {
     const Step& step = planned.steps[position];
     gain_ -= step.kind == OpKind::Batch ? std::ssize(step.members) : 1;
     if (!executable.has_own_kernel(position) || std::ranges::none_of(step.origins, varies)) continue;
-    gain_ -= to_follow_a_kernel + to_prepare_a_kernel + to_prepare_a_member_of_a_chain * std::ssize(step.members);
-    if (!step.is_group() && !step.has_tables()) kept_by_session_ += to_prepare_a_kernel;
+    to_follow_ += to_follow_a_kernel + to_prepare_a_member_of_a_chain * std::ssize(step.members);
+    (step.is_group() || step.has_tables() ? to_follow_ : to_prepare_) += to_prepare_a_kernel;
   }
   const std::vector<std::vector<int>> users = planned.users();
   for (std::size_t number = 0; number < piece.buffers().size(); ++number) {
     const Piece::Buffer& buffer = piece.buffers()[number];
-    if (buffer.is_temporary) gain_ += 1 + (users[number].empty() ? cost_of_moving(buffer.bytes) : 0);
+    if (buffer.is_temporary) ++gain_;
+    if (buffer.is_temporary && users[number].empty()) fused_away_.push_back(number);
     if (!buffer.is_new()) --gain_;
   }
 }
 
-std::int64_t HostGain::of_a_call(const Piece& piece, bool sizes_recur) const noexcept {
-  return gain_ + (sizes_recur ? kept_by_session_ : 0) + cost_of_moving(piece.extended_bytes());
+std::int64_t HostGain::of_a_call(const Piece& piece, Sizes sizes) const noexcept {
+  std::int64_t gain = gain_ + cost_of_moving(piece.extended_bytes());
+  for (const std::size_t number : fused_away_) gain += cost_of_moving(piece.buffers()[number].bytes);
+  return sizes == Sizes::Steady ? gain : gain - to_follow_ - (sizes == Sizes::New ? to_prepare_ : 0);
 }
 
 std::int64_t HostGain::at_most(const Piece& piece) const {
-  std::int64_t most = of_a_call(piece, false);
+  std::int64_t most = gain_ + cost_of_moving(piece.extended_bytes()) - to_follow_ - to_prepare_;
   for (const Piece::Buffer& buffer : piece.buffers()) most += buffer.is_temporary ? cost_of_moving(buffer.bytes) : 0;
   return most;
 }

@@ -11,17 +11,25 @@ namespace tenon::detail {
 /// run repeats its bits.
 class HostGain {
  public:
+  enum class Sizes : std::uint8_t {
+    Steady,  ///< As in the plan's last run.
+    Known,   ///< The session has their kernels.
+    New,
+  };
+
   HostGain() = default;
   /// `has_varied` has a flag for each launch, or none for a plan with fixed sizes.
   HostGain(const Piece& piece, const Executable& executable, const std::vector<bool>& has_varied);
 
-  std::int64_t of_a_call(const Piece& piece, bool sizes_recur) const noexcept;
+  std::int64_t of_a_call(const Piece& piece, Sizes sizes) const noexcept;
   /// A bound for a plan like this one, with the sizes of `piece`.
   std::int64_t at_most(const Piece& piece) const;
 
  private:
-  std::int64_t gain_ = 0;
-  std::int64_t kept_by_session_ = 0;  ///< The cost of the kernels that need no preparing for sizes that come back.
+  std::int64_t gain_ = 0;                ///< Whatever the sizes.
+  std::vector<std::size_t> fused_away_;  ///< Buffers that the plan never stores.
+  std::int64_t to_follow_ = 0;           ///< Any change of sizes.
+  std::int64_t to_prepare_ = 0;          ///< The kernels that the session keeps.
 };
 
 }  // namespace tenon::detail

@@ -54,6 +54,8 @@ PiecePlan::PiecePlan(const Piece& piece, bool is_resizable, const PiecePlan* rel
     lineage_->seal();
     variables_.emplace(sizes_);
   }
+  if (is_resizable) last_sizes_ = HostGain::Sizes::New;
+  is_on_host_ = executable_->graph().is_on_host();
   journal_.emplace(executable_->graph());
   gain_ = HostGain(piece, *executable_, is_resizable ? has_varied_ : std::vector<bool>());
 }
@@ -102,17 +104,18 @@ bool PiecePlan::is_outgrown() {
   constexpr int tolerated_runs = 256;
   const std::int64_t growth = solver_->growth();
   if (growth <= most_growth) return false;
-  if (growth > 2 * most_growth || aged_runs_ == tolerated_runs || !executable_->graph().is_on_host()) return true;
+  if (growth > 2 * most_growth || aged_runs_ == tolerated_runs || !is_on_host_) return true;
   ++aged_runs_;
   return false;
 }
 
 bool PiecePlan::resize(const Piece& piece, bool sizes_recur) {
   using Change = SizeVariables::Change;
-  sizes_recur_ = sizes_recur;
   // Out of date in every way until the variables have been read, which may run out of memory.
   const Change earlier = std::exchange(pending_, Change::Grouping);
   pending_ = std::max(earlier, variables_->assign(piece.sizes()));
+  using enum HostGain::Sizes;
+  last_sizes_ = pending_ == Change::None ? Steady : (sizes_recur ? Known : New);
   if (pending_ == Change::None) return true;
   if (pending_ == Change::Grouping) {
     for (std::size_t launch = 0; launch < piece.size(); ++launch) {

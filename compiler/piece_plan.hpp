@@ -28,11 +28,12 @@ class PiecePlan : Scope {
   std::string difference(const Piece& piece) const;
 
   bool is_resizable() const noexcept { return lineage_ != nullptr; }
+  bool is_on_host() const noexcept { return is_on_host_; }
   /// False if no plan of this structure can be resized.
   bool structure_can_resize() const noexcept { return collectives_.empty() && !executable_->has_fallbacks(); }
   bool uses(const Session& session) const;
   /// In its last run; see `HostGain`.
-  std::int64_t gain(const Piece& piece) const noexcept { return gain_.of_a_call(piece, sizes_recur_); }
+  std::int64_t gain(const Piece& piece) const noexcept { return gain_.of_a_call(piece, last_sizes_); }
   std::int64_t most_gain_for(const Piece& piece) const { return gain_.at_most(piece); }
   const std::string& why() const noexcept { return why_; }
   Executable& executable() const noexcept { return *executable_; }
@@ -70,8 +71,9 @@ class PiecePlan : Scope {
   std::unique_ptr<Executable> executable_;
   std::optional<Journal> journal_;
   std::optional<Handover> handover_;  ///< From its first use.
+  bool is_on_host_ = false;
   HostGain gain_;
-  bool sizes_recur_ = false;
+  HostGain::Sizes last_sizes_ = HostGain::Sizes::Steady;
   int aged_runs_ = 0;
   SizeVariables::Change pending_ = SizeVariables::Change::None;  ///< What the executable has not taken.
 };

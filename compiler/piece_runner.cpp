@@ -138,7 +138,8 @@ PieceRunner::Choice PieceRunner::choose_among_relatives(const Piece& piece, std:
   const PlanningPolicy::Sightings sizes = policy_.note(sizes_hash);
   if (sizes.count > 1 && sizes.last_call + 1 >= policy_.call()) policy_.count_launches(piece.size(), true);
   const bool can_resize = nearest != nullptr && nearest->structure_can_resize();
-  if (can_resize && policy_.allows_fixed_plan(sizes, plans_.size() + max_plans_ / 4 < capacity())) {
+  const bool has_room = plans_.size() + max_plans_ / 4 < capacity();
+  if (can_resize && policy_.allows_fixed_plan(sizes, has_room, nearest->is_on_host())) {
     policy_.forget(sizes_hash);
     return make_plan(piece, structure_hash, false, nearest);
   }

@@ -42,11 +42,13 @@ class PlanningPolicy {
   }
   void end_traced_call() noexcept {
     debt_ = std::max<std::int64_t>(debt_ - std::max<std::int64_t>(gain_, 0), 0);
-    if (4 * served_ >= unserved_ && gain_ >= -tolerated_loss) {
+    balance_ = std::clamp(balance_ + gain_ + tolerated_loss, -most_remembered, most_remembered);
+    if (4 * served_ >= unserved_ && balance_ >= 0) {
       if (debt_ == 0) vain_calls_ = 0;
     } else if (++vain_calls_ >= patience && vain_calls_ % 2 == 0) {
       // Two calls in a row are traced, so that a step that has become steady shows.
       calls_to_skip_ = std::min(4 * vain_calls_, max_skipped);
+      balance_ = 0;
     }
   }
 
@@ -73,10 +75,11 @@ class PlanningPolicy {
   }
   /// Whether the step has gone back to eager code, and a plan with this gain would not change that.
   bool stays_eager(std::int64_t gain) const noexcept { return vain_calls_ >= patience && gain < -tolerated_loss; }
-  /// For sizes that a resizable plan serves already.
-  bool allows_fixed_plan(const Sightings& sizes, bool has_room) noexcept {
+  /// For sizes that a resizable plan serves already. On the host, a plan of their own saves only the resizing.
+  bool allows_fixed_plan(const Sightings& sizes, bool has_room, bool is_on_host) noexcept {
     if (sizes.in_a_row >= paid_for) return true;
-    const bool has_come_back = sizes.in_a_row >= 4 || sizes.count >= paid_for / 2;
+    const bool has_come_back =
+        is_on_host ? sizes.count >= 2 * paid_for : sizes.in_a_row >= 4 || sizes.count >= paid_for / 2;
     return has_come_back && has_room && spend_credit();
   }
   /// Comes with each run of a plan, counted from 1.
@@ -97,8 +100,9 @@ class PlanningPolicy {
   static constexpr std::uint64_t near_calls = 8;
   static constexpr std::size_t max_history = 4096;
   static constexpr std::uint64_t patience = 12;
-  static constexpr std::uint64_t max_skipped = 96;
+  static constexpr std::uint64_t max_skipped = 256;
   static constexpr std::int64_t tolerated_loss = 32;  ///< A few microseconds, for which a step stays predictable.
+  static constexpr std::int64_t most_remembered = 32 * tolerated_loss;
   static constexpr std::int64_t loss_of_an_unplanned_launch = 3;
 
   std::uint64_t call_ = 0;
@@ -108,7 +112,8 @@ class PlanningPolicy {
   std::size_t served_ = 0;
   std::size_t unserved_ = 0;
   std::int64_t gain_ = 0;
-  std::int64_t debt_ = 0;  ///< What the traces without room have lost, and the others have not yet gained.
+  std::int64_t balance_ = 0;  ///< Of recent calls, since with changing sizes some gain and others lose.
+  std::int64_t debt_ = 0;     ///< What the traces without room have lost, and the others have not yet gained.
   std::uint64_t vain_calls_ = 0;
   std::uint64_t calls_to_skip_ = 0;
 };

@@ -96,6 +96,9 @@ Tensor softplus(const Tensor& x, const SoftplusOptions& options) {
   static const Formula& formula = builtin("softplus", [](const Expr& a, const Expr& beta, const Expr& threshold) {
     return where(beta * a > threshold, a, softplus(beta * a) / beta);
   });
+  static const Formula& unscaled =
+      builtin("softplus", [](const Expr& a, const Expr& threshold) { return where(a > threshold, a, softplus(a)); });
+  if (options.beta == 1) return map(unscaled, Gives::Floating, {x, number(options.threshold)});
   if (options.beta == 0) fail<ValueError>("softplus: beta must not be 0");
   return map(formula, Gives::Floating, {x, number(options.beta), number(options.threshold)});
 }

@@ -8,7 +8,7 @@
 
 namespace tenon::detail {
 
-std::size_t StreamContext::KeyHash::operator()(const LaunchKey& key) const noexcept {
+std::size_t StreamContext::KeyHash::operator()(const LaunchKey& key) const {
   return hash_words({key.data(), key.size()});
 }
 
@@ -35,11 +35,13 @@ std::shared_ptr<const StreamContext::Entry> StreamContext::prepare(const Launch&
 }
 
 std::shared_ptr<const StreamContext::Entry> StreamContext::find(const LaunchKey& key) {
-  const Kernels::value_type*& recent = recent_[KeyHash()(key) >> 56U];
+  const std::size_t hash = KeyHash()(key);
+  auto& [recent_hash, recent] = recent_[hash >> 56U];
   const std::scoped_lock lock(mutex_);
-  if (recent == nullptr || recent->first != key) {
+  if (recent == nullptr || recent_hash != hash || recent->first != key) {
     const auto found = kernels_.find(key);
     if (found == kernels_.end()) return nullptr;
+    recent_hash = hash;
     recent = &*found;
   }
   return recent->second;
@@ -50,7 +52,7 @@ std::shared_ptr<const StreamContext::Entry> StreamContext::remember(LaunchKey ke
   if (kernels_.size() >= max_kernels) {
     queue_.drain();
     kernels_.clear();
-    recent_.fill(nullptr);
+    recent_.fill({});
   }
   return kernels_.emplace(std::move(key), std::move(entry)).first->second;
 }

@@ -32,7 +32,8 @@ class StreamContext : Scope {
 
  private:
   struct KeyHash {
-    std::size_t operator()(const LaunchKey& key) const noexcept;
+    /// Not `noexcept`, so that the table stores hashes and does not read the long keys of its neighbours.
+    std::size_t operator()(const LaunchKey& key) const;
   };
   /// Programs whose shapes never repeat must not grow without bound.
   static constexpr std::size_t max_kernels = 8192;
@@ -43,7 +44,7 @@ class StreamContext : Scope {
   using Kernels = std::unordered_map<LaunchKey, std::shared_ptr<const Entry>, KeyHash>;
   Kernels kernels_;
   /// By the top bits of the hash. The table itself divides by a prime, which costs as much as a small kernel.
-  std::array<const Kernels::value_type*, 256> recent_{};
+  std::array<std::pair<std::size_t, const Kernels::value_type*>, 256> recent_{};
 };
 
 }  // namespace tenon::detail

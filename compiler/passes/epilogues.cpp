@@ -47,12 +47,13 @@ std::optional<OpKind> fused_kind(const Step& step) {
       std::ranges::find(epilogue_kinds, without_epilogue(step.kind), &std::pair<OpKind, OpKind>::first);
   if (kinds == epilogue_kinds.end()) return {};
   if (kinds->first == OpKind::Matmul) return kinds->second;
+  const CostModel model(step);
   // With channels first a box is many short lines, which cost more to gather than a trip through the cache saves.
-  if (!step.window().channels_last && CostModel(step).stays_in_cache(step.outputs[0])) return {};
+  if (!step.window().channels_last && model.stays_in_cache(step.outputs[0])) return {};
   // A device's library runs the others, and each refusal costs another run of the passes.
-  const bool is_own = step.device->is_host() ||
+  const bool is_own = model.speeds().interprets_programs ||
                       (step.inputs[0].dtype == float32 && !step.options.allow_tf32 && step.window().groups == 1);
-  return is_own && CostModel(step).speeds().fuses_convolutions ? std::optional(kinds->second) : std::nullopt;
+  return is_own && model.speeds().fuses_convolutions ? std::optional(kinds->second) : std::nullopt;
 }
 
 std::optional<Step> with_epilogue(const Step& product, OpKind kind, Step map) {

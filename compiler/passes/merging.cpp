@@ -33,9 +33,19 @@ bool takes_one_sweep(const Step& joint, const Step& /*a*/, const Step& /*b*/) {
   return Schedule(op, LoopNest(op), false).splittable();
 }
 
-bool try_to_merge(StepDag& dag, int other, int step, Verdict pays) {
+/// As for the terms of a bias's gradient in an unrolled loop, whose merging would save only a launch.
+bool would_wait_in_vain(const Graph& graph, const Step& first, const Step& second) {
+  const auto is_shared = [&](const Access& x) {
+    return x.buffer >= 0 && x.shape == first.shape && std::ranges::count(second.inputs, x.buffer, &Access::buffer) > 0;
+  };
+  return first.kind == OpKind::Reduce && first.device->is_host() && std::ranges::none_of(first.inputs, is_shared) &&
+         graph.is_costly_to_delay(first, second.origins.back() - first.origins.back());
+}
+
+bool try_to_merge(const Graph& graph, StepDag& dag, int other, int step, Verdict pays) {
   if (!can_merge(dag[other]) || !dag[other].runs_beside(dag[step]) || !dag.can_join(other, step)) return false;
   const auto [first, second] = dag.comes_before(step, other) ? std::pair(step, other) : std::pair(other, step);
+  if (would_wait_in_vain(graph, dag[first], dag[second])) return false;
   std::optional<Step> joint = merged(dag[first], dag[second]);
   if (!joint) return false;
   drop_outputs(*joint, [&](const Access& output) { return dag.is_private(output, other, step); });
@@ -86,8 +96,8 @@ void merge_all(Graph& graph, const Candidates& candidates, Verdict pays = keeps_
   std::ranges::stable_sort(order, std::greater(), [&](int step) { return element_count(dag[step].shape); });
   for (const int step : order) {
     if (!dag.is_alive(step) || !can_merge(dag[step])) continue;
-    while (
-        std::ranges::any_of(candidates(dag, step), [&](int other) { return try_to_merge(dag, other, step, pays); })) {
+    while (std::ranges::any_of(candidates(dag, step),
+                               [&](int other) { return try_to_merge(graph, dag, other, step, pays); })) {
     }
   }
   dag.finish();

@@ -232,7 +232,7 @@ TENON_TEST(host_state, more_traces_than_plans_do_not_push_each_other_out) {
   BOOST_CHECK_LE(step.stats().plannings, 8);
   BOOST_CHECK_GT(step.stats().eager_calls, 1600);
   const std::uint64_t replays = step.stats().replays;
-  for (int call = 0; call < 400; ++call) check_close(step(x, 40), function(x, 40));
+  for (int call = 0; call < 500; ++call) check_close(step(x, 40), function(x, 40));
   BOOST_CHECK_GT(step.stats().replays, replays + 200);
 }
 

@@ -254,5 +254,19 @@ TENON_TEST(changing_sizes, a_plan_on_the_host_is_outgrown_by_much_or_for_long) {
   BOOST_CHECK_EQUAL(plannings_after(90'000, 1), 3);
 }
 
+TENON_TEST(changing_sizes, the_host_traces_only_while_the_sizes_repay_it) {
+  const DeviceSession session("cpu");
+  const auto step = compile([](const Tensor& x) { return tanh(x * 2 + 1) * x - 3; });
+  const auto eager_share = [&](int calls, const auto& size_of) {
+    const std::uint64_t before = step.stats().eager_calls;
+    for (int call = 0; call < calls; ++call) step(ones({size_of(call)}));
+    return static_cast<double>(step.stats().eager_calls - before) / calls;
+  };
+  BOOST_CHECK_GT(eager_share(400, [](int call) { return 4000 + call; }), 0.8);
+  BOOST_CHECK_LT(eager_share(600, [](int call) { return 30'000 + call; }), 0.3);
+  BOOST_CHECK_GT(eager_share(400, [](int call) { return 4000 + call; }), 0.7);
+  BOOST_CHECK_LT(eager_share(600, [](int /*call*/) { return 4000; }), 0.3);
+}
+
 }  // namespace
 }  // namespace tenon::test

@@ -3,6 +3,8 @@
 #include "tests/kernels/instruction_sets.hpp"
 #include "tests/ops/image_reference.hpp"
 
+#include <tenon/backend/cpu_device.hpp>
+
 #include <random>
 
 namespace tenon::test {
@@ -38,8 +40,16 @@ std::vector<Tensor> by_definition(const Tensor& x, const Tensor& weight, const T
   return all;
 }
 
+/// Its plans fuse small images as they do large ones.
+struct CachelessCpu final : CpuDevice {
+  backend::Speeds speeds() const override { return {.row_cache_bytes = 0}; }
+};
+
 /// The convolution and its transpose, each with a map of a bias, a gate for each sample and a residual.
-void check_epilogues(const ConvolutionCase& given, const std::vector<Tensor>& inputs, const Tensor& upstream) {
+void check_epilogues(const ConvolutionCase& given, std::vector<Tensor> inputs, Tensor upstream) {
+  const DeviceSession session(Device(std::make_shared<CachelessCpu>()));
+  for (Tensor& input : inputs) input = input.detach().to(session.device()).requires_grad_();
+  upstream = upstream.to(session.device());
   const auto followed = [](const Tensor& y, const Tensor& terms) {
     const Tensor gate = terms.narrow(2, 0, 1).narrow(3, 0, 1);
     return std::vector{y, relu(y + gate[0]) * gate + terms};

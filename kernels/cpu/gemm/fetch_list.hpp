@@ -13,8 +13,8 @@ namespace tenon::detail::cpu {
 /// While it lives, the thread's products fetch its lines. Those that do not fit are left out.
 class FetchList : Scope {
  public:
-  /// Smaller operands are likely to be in the L2 cache already.
-  static constexpr std::int64_t least_operand_bytes = 512 << 10;
+  /// Smaller operands are likely to be in cache already.
+  static constexpr std::int64_t least_operand_bytes = 32 << 10;
 
   FetchList() noexcept;
   ~FetchList();

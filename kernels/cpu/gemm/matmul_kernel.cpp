@@ -203,6 +203,7 @@ std::optional<std::size_t> take_bias(Op& map) {
   const DType dtype = map.inputs[0].dtype;
   if (row.source != Source::Memory || row.table || row.dtype != dtype || sum->type != dtype) return {};
   if (row.strides.back() != 1 || row.strides[row.strides.size() - 2] != 0) return {};
+  if (std::ranges::count(map.program->outputs, sum - code.begin()) > 0) return {};  // A copy costs as much.
   Program rest = *map.program;
   rest.code[sum - code.begin()] = code[0];
   ProgramBuilder builder;

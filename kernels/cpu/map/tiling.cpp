@@ -38,14 +38,14 @@ int64_t room_for_tiles(const TileCode& code) {
 }
 
 /// The most elements in a tile of this code. `has_whole_lines` if each row fills a cache line or more.
-int64_t tile_capacity(const TileCode& code, bool has_whole_lines, int64_t largest) {
+int64_t tile_capacity(const TileCode& code, bool has_whole_lines, bool is_one_line, int64_t largest) {
   const int64_t hot = bytes_at(code, Level::Element) + 1;
   const int64_t for_rows = bytes_at(code, Level::Row);
   const bool has_few_rows = has_whole_lines && 4 * line_elements * (hot + for_rows) <= room_for_tiles(code);
   const int64_t all = hot + (has_few_rows ? ceil_div(for_rows, line_elements) : for_rows);
   const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 512), room_for_tiles(code) / all});
   // A chain is quickest in blocks of 256.
-  const int64_t granule = code.form.has_one_row && capacity >= 512 ? 256 : 64;
+  const int64_t granule = is_one_line && capacity >= 512 ? 256 : 64;
   return capacity >= granule ? capacity / granule * granule : capacity;
 }
 
@@ -136,7 +136,8 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   const bool is_deep = extents == Extents::Map && is_crossed && nest.rows.sizes.back() > largest_tile / line_elements &&
                        nest.rows.count() * nest.columns.count() > 1 << 20;
   const bool has_whole_lines = (code.form.has_one_row || code.form.goes_by_lines) && !nest.rows_adjacent && !is_crossed;
-  const int64_t capacity = tile_capacity(code, has_whole_lines, is_deep ? largest_deep_tile : largest_tile);
+  const int64_t capacity = tile_capacity(code, has_whole_lines, code.form.has_one_row || extents == Extents::Block,
+                                         is_deep ? largest_deep_tile : largest_tile);
   const int64_t height = nest.rows.sizes.back();
   const int64_t width = std::max<int64_t>(nest.columns.sizes.back(), 1);
   const int64_t depth =
