@@ -89,6 +89,7 @@ cpu_kernel_sources = files(
   'cpu/map/moments.cpp',
   'cpu/map/prefetching.cpp',
   'cpu/map/program_kernel.cpp',
+  'cpu/map/scattering_map.cpp',
   'cpu/map/tile_code.cpp',
   'cpu/map/tile_worker.cpp',
   'cpu/map/tiling.cpp',

@@ -42,11 +42,13 @@ bool Journal::checks_anew(const Step& step, Checks& checked) {
   if (!step.is_program()) return step.checks_indices() || step.kind == OpKind::User;
   const std::vector<Instruction>& code = step.program->code;
   const auto is_new = [&](const Instruction& check) {
-    if (check.opcode != Opcode::Take || code[check.args[1]].opcode != Opcode::Input) return checks_index(check);
+    const bool adds = check.opcode == Opcode::PutAdd && step.outputs.size() == 1;
+    if ((check.opcode != Opcode::Take && !adds) || code[check.args[1]].opcode != Opcode::Input)
+      return checks_index(check);
     const auto input = [&](int argument) -> const Access& {
       return step.inputs[operand_of(code[check.args[argument]])];
     };
-    const std::optional<backend::TableAxis>& table = input(0).table;
+    const std::optional<backend::TableAxis>& table = (adds ? step.outputs[0] : input(0)).table;
     return !table || is_first({&input(1), &table->size});
   };
   return std::ranges::count_if(code, is_new) > 0;

@@ -31,6 +31,7 @@ void optimise(Graph& graph) {
   fold_column_sums_into_rows(graph);
   recompute_in_readers(graph);
   hoist_into_writers(graph);
+  fuse_scatters_on_host(graph);
   batch_programs(graph);
   gather_segments(graph);
   overwrite_dead_inputs(graph);

@@ -49,6 +49,9 @@ void recompute_in_readers(Graph& graph);
 /// On the host, where arithmetic takes longer than its memory: stores the one function of a temporary that all its
 /// readers take, if its writer can compute that for less.
 void hoist_into_writers(Graph& graph);
+/// Lets a scatter that adds whole rows compute them, if only it reads them. It comes late, since nothing else can join
+/// such a kernel.
+void fuse_scatters_on_host(Graph& graph);
 /// Gathers independent runs of one program into one launch.
 void batch_programs(Graph& graph);
 /// Moves transfers and host work out from between a device's kernels, so that those form few segments.

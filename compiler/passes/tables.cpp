@@ -3,6 +3,7 @@
 #include "kernels/ir/tables.hpp"
 #include "compiler/cost_model.hpp"
 #include "compiler/lineage.hpp"
+#include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 
 #include <algorithm>
@@ -39,6 +40,39 @@ bool may_take(const Step& gather, int axis) {
   return loops.sizes.size() == 1 || loops.sizes.back() >= shortest_line;
 }
 
+/// Of a gather or a scatter. False, with no change, if it indexes an empty axis.
+bool become_map(Step& step) {
+  const auto [axis, accumulates] = std::get<backend::IndexingAttributes>(step.attributes);
+  const bool gathers = step.kind == OpKind::Gather;
+  Access domain = shape_of(step);
+  Access& source = step.inputs[0];
+  Access& output = step.outputs[0];
+  const std::array operands{&domain, gathers ? &source : &output, &step.inputs[1], gathers ? &output : &source};
+  if (!transform(step, index_as_table, operands, axis)) return false;
+  step.become_program(indexing_program(step.kind, accumulates, output.dtype, step.name), OpKind::Map);
+  return true;
+}
+
+/// The scatter at `position` with the step that makes its terms, which is at `maker`.
+std::optional<Step> with_its_terms(const Graph& graph, int maker, int position,
+                                   std::span<const std::vector<int>> users) {
+  Step terms = graph.steps[maker];
+  Step scatter = graph.steps[position];
+  if (terms.outputs.size() != 1 || terms.fusion_limit != FusionLimit::Any || !terms.runs_beside(scatter)) return {};
+  for (const Access& input : terms.inputs) {
+    const auto changes_it = [&](int user) {
+      return user >= maker && user <= position && graph.steps[user].writes_to(input.buffer);
+    };
+    if (input.buffer >= 0 && std::ranges::any_of(users[input.buffer], changes_it)) return {};
+  }
+  if (graph.is_costly_to_delay(terms, position - maker) || !become_map(scatter)) return {};
+  if (terms.kind == OpKind::Gather ? !become_map(terms) : !terms.is_map()) return {};
+  // Every index must still be checked.
+  if (!holds(terms, visits_once, scatter.inputs[0], shape_of(terms))) return {};
+  const std::optional<Step> joint = inlined_at(terms, scatter, scatter.inputs[0]);
+  return joint && adds_whole_rows(describe(*joint)) ? joint : std::nullopt;
+}
+
 }  // namespace
 
 void index_by_tables(Graph& graph) {
@@ -51,19 +85,37 @@ void index_by_tables(Graph& graph) {
   for (auto step = graph.steps.rbegin(); step != graph.steps.rend(); ++step) {
     if (!indexes(*step) || step->fusion_limit == FusionLimit::None) continue;
     const auto [axis, accumulates] = std::get<backend::IndexingAttributes>(step->attributes);
-    const bool gathers = step->kind == OpKind::Gather;
-    Access& output = step->outputs[0];
     const auto is_program = [&](int user) { return graph.steps[user].is_program(); };
-    if (gathers ? std::ranges::none_of(users[output.buffer], is_program) || !may_take(*step, axis)
-                : !may_put(*step, accumulates))
-      continue;
-
-    Access domain = shape_of(*step);
-    Access& source = step->inputs[0];
-    const std::array operands{&domain, gathers ? &source : &output, &step->inputs[1], gathers ? &output : &source};
-    if (!transform(*step, index_as_table, operands, axis)) continue;
-    step->become_program(indexing_program(step->kind, accumulates, output.dtype, step->name), OpKind::Map);
+    if (step->kind == OpKind::Gather
+            ? std::ranges::any_of(users[step->outputs[0].buffer], is_program) && may_take(*step, axis)
+            : may_put(*step, accumulates))
+      become_map(*step);
   }
+}
+
+void fuse_scatters_on_host(Graph& graph) {
+  const auto may_fuse = [&](const Step& step) {
+    if (step.is_transfer || step.kind != OpKind::Scatter || !step.device->is_host()) return false;
+    // After a bad index, some rows may have been added.
+    const Buffer& table = graph.buffers[step.outputs[0].buffer];
+    const Access& terms = step.inputs[0];
+    return step.fusion_limit == FusionLimit::Any && (table.is_temporary || table.is_new_result) && terms.buffer >= 0 &&
+           graph.is_temporary(terms) &&
+           CostModel(step).in_launches(static_cast<double>(terms.byte_extent().size())) > 32;
+  };
+  if (std::ranges::none_of(graph.steps, may_fuse)) return;
+  const std::vector<std::vector<int>> users = graph.users();
+  for (int position = 0; position < std::ssize(graph.steps); ++position) {
+    if (!may_fuse(graph.steps[position])) continue;
+    const std::vector<int>& of_terms = users[graph.steps[position].inputs[0].buffer];
+    if (of_terms.size() != 2 || of_terms[1] != position) continue;
+    std::optional<Step> joint = with_its_terms(graph, of_terms[0], position, users);
+    if (!joint) continue;
+    joint->may_batch = false;
+    graph.steps[position] = std::move(*joint);
+    graph.steps[of_terms[0]] = {};
+  }
+  std::erase_if(graph.steps, [](const Step& step) { return step.outputs.empty() && !step.collective; });
 }
 
 }  // namespace tenon::detail

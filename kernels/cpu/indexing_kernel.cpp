@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/row_prefetch.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 
@@ -65,7 +66,11 @@ class IndexingKernel final : public Kernel {
         axis_stride_(operand_at(op, indexed).strides[op.axis]),
         check_(op, size_),
         outer_(make_loops(op.shape, ~AxisMask{0}, indexing_strides(op))),
-        line_(outer_.split_innermost()) {}
+        line_(outer_.split_innermost()) {
+    // This file is compiled for the narrowest vectors.
+    if (movement == Movement::ScatterAdd && line_.count() * sizeof(T) >= 128)
+      add_rows_ = vector_loops().map({Opcode::Add, op.outputs[0].dtype}, op.outputs[0].dtype);
+  }
 
   void run(const Word* arguments, void* /*workspace*/) const override {
     // All indices are checked first, so that an error leaves the output as it was.
@@ -139,23 +144,25 @@ class IndexingKernel final : public Kernel {
   }
 
   void move_rows(Line line, int64_t count, Extent taken) const {
-    // The processor cannot foresee which row comes next.
     constexpr int64_t lead = 8;
     const auto [width, stride] = std::pair(line_.sizes[0], axis_stride_);
     const std::array steps{line_step(0), line_step(1), line_step(2)};
-    const bool is_cached = size_ * width * sizeof(T) <= 256 << 10;
-    const int64_t fetched = is_cached || steps[1] == 0 ? 0 : std::min<int64_t>(width, 1024 / sizeof(T));
+    constexpr int64_t size = sizeof(T);
+    const bool fetches = size_ * width * size > least_uncached_table && steps[1] != 0;
     const auto is_taken = [=](int64_t index) { return index >= taken.begin && index < taken.end; };
     for (; count > 0; --count, line.source += steps[0], line.indices += steps[1], line.out += steps[2]) {
-      if (count > lead && fetched > 0 && is_taken(line.indices[lead * steps[1]])) {
-        const T* const row =
-            (gathers ? line.source : line.out) + lead * steps[indexed] + line.indices[lead * steps[1]] * stride;
-        for (int64_t i = 0; i < fetched; i += 64 / sizeof(T)) __builtin_prefetch(row + i);
+      if (count > lead && fetches && is_taken(line.indices[lead * steps[1]])) {
+        const T* const table = (gathers ? line.source : line.out) + lead * steps[indexed];
+        prefetch_row(Word::of(table).integer, line.indices[lead * steps[1]], stride * size, width * size);
       }
       if (!is_taken(*line.indices)) continue;
       const T* __restrict const source = line.source + (gathers ? *line.indices * stride : 0);
       T* __restrict const out = line.out + (gathers ? 0 : *line.indices * stride);
-      for (int64_t i = 0; i < width; ++i) put(out[i], source[i]);
+      if (movement == Movement::ScatterAdd && add_rows_ != nullptr) {
+        add_rows_(out, out, source, nullptr, width);
+      } else {
+        for (int64_t i = 0; i < width; ++i) put(out[i], source[i]);
+      }
     }
   }
 
@@ -195,6 +202,7 @@ class IndexingKernel final : public Kernel {
   IndexCheck check_;
   Loops outer_;
   Loops line_;
+  MapLoop add_rows_ = nullptr;
 };
 
 template <class T, Movement movement>

@@ -14,6 +14,7 @@ test_sources += files(
   'random_steps_test.cpp',
   'refusals_test.cpp',
   'replay_test.cpp',
+  'scatters_test.cpp',
   'scenario.cpp',
   'sizes_test.cpp',
   'training_test.cpp',

@@ -75,6 +75,17 @@ TENON_BACKEND_TEST(inlining, costly_maps_are_not_repeated) {
   TENON_CHECK_KERNELS("map map", squares_and_row, x[0] * exp(x[2]));
 }
 
+TENON_TEST(inlining, the_host_makes_short_rows_once_for_all_their_readers) {
+  const DeviceSession session("cpu");
+  const auto function = [](const List& x) {
+    const Tensor apart = x[0].unsqueeze(0) - x[0].unsqueeze(1);
+    const Tensor first = cumsum(apart.square().sum(2), 0).unsqueeze(2);
+    return List{(apart * cumsum((apart * first).sum(2), 0).unsqueeze(2)).sum(1)};
+  };
+  const auto subtracts = [](const Plan::Kernel& kernel) { return std::ranges::count(kernel.ops, "sub") > 0; };
+  BOOST_CHECK_EQUAL(std::ranges::count_if(checked_plan(function, {rand({90, 3}, {float64})}).kernels, subtracts), 1);
+}
+
 TENON_BACKEND_TEST(inlining, stops_at_a_write) {
   TENON_CHECK_KERNELS("map map", squares_and_row, x[0].copy_(exp(x[0]).t()));
   TENON_CHECK_KERNELS("map map", squares_and_row, [&] {
@@ -117,6 +128,18 @@ TENON_BACKEND_TEST(product_epilogues, maps_after_a_product) {
   TENON_CHECK_KERNELS("matmul+map", squares_and_row, tanh(linear(x[0], x[1], x[2])) * x[0]);
   TENON_CHECK_KERNELS("matmul+map", squares_and_row, relu(matmul(x[0], x[1])).t() + x[2]);
   TENON_CHECK_KERNELS("matmul+map matmul", squares_and_row, matmul(relu(matmul(x[0], x[1])), x[1]));
+}
+
+TENON_TEST(product_epilogues, add_a_bias_once_by_each_method_of_the_cpu) {
+  const DeviceSession session("cpu");
+  const auto function = [](const List& x) {
+    return List{tanh(linear(x[0], x[1], x[2])) * x[2], relu(x[2] + matmul(x[0], x[3]))};
+  };
+  for (const auto& [rows, depth, columns] :
+       {std::array{1, 300, 70}, {3, 600, 600}, {50, 9, 3}, {50, 700, 130}, {20, 2100, 30}}) {
+    checked_plan(function, {randn({rows, depth}, {float64}) / 30, randn({columns, depth}, {float64}),
+                            randn({columns}, {float64}), randn({depth, columns}, {float64})});
+  }
 }
 
 TENON_BACKEND_TEST(product_epilogues, never_write_to_a_factor) {
@@ -218,6 +241,20 @@ TENON_BACKEND_TEST(arena, memory_is_used_again) {
   const Plan plan = checked_plan(chain, {randn({1024}, {float64})});
   BOOST_CHECK_GE(plan.arena_bytes, bytes);
   BOOST_CHECK_LE(plan.arena_bytes, (session.device() == Device::cpu() ? 2 : 32) * bytes);
+}
+
+TENON_TEST(arena, the_host_adds_up_the_terms_of_an_unrolled_loop_as_they_come) {
+  const DeviceSession session("cpu");
+  const auto function = [](const List& x) {
+    Tensor y = x[0];
+    Tensor total = zeros({100}, {float64});
+    for (int turn = 0; turn < 12; ++turn) {
+      for (int i = 0; i < 8; ++i) y = cumsum(y, 1) / 50;
+      total = total + cumsum(y, 0).sum(0);
+    }
+    return List{total};
+  };
+  BOOST_CHECK_LE(checked_plan(function, {randn({100, 100}, {float64})}).arena_bytes, 5 * 80'000);
 }
 
 TENON_BACKEND_TEST(arena, fused_values_take_none) {

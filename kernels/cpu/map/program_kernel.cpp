@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "kernels/cpu/map/copy_kernel.hpp"
 #include "kernels/cpu/map/prefetching.hpp"
+#include "kernels/cpu/map/scattering_map.hpp"
 #include "kernels/cpu/map/tile_worker.hpp"
 #include "kernels/cpu/map/translations.hpp"
 #include "kernels/cpu/thread_pool.hpp"
@@ -199,6 +200,7 @@ std::string refusal_of_program(const Op& op) {
 }
 
 Prepared prepare_program(const Op& op) {
+  if (contains(*op.program, Opcode::PutAdd)) return prepare_scattering_map(op);
   if (std::string reason = refusal_of_program(op); !reason.empty()) return {.refusal = std::move(reason)};
   // A reduction reads more than it writes.
   LoopNest nest(op, op.kind == OpKind::Reduce);

@@ -123,11 +123,18 @@ class Translator {
     const auto number = static_cast<int>(operand_of(instruction(take.args[0])));
     const Operand& table = op_.inputs[number];
     const bool by_rows = schedule_.levels[take.args[1]] == Level::Row;
+    int index_operand = -1;
+    if (const Instruction& index = instruction(take.args[1]); by_rows && index.opcode == Opcode::Input) {
+      const Operand& indices = op_.inputs[operand_of(index)];
+      if (indices.source == Source::Memory && indices.dtype == int64)
+        index_operand = static_cast<int>(operand_of(index));
+    }
     return {.kind = Kind::Take,
             .from = by_rows ? Level::Row : level,
             .takes_planes = by_rows && !changes_within_a_plane(take.args[1]),
             .args = {by_rows ? own_[take.args[1]] : read(take.args[1], level, steps), -1, -1},
             .operand = number,
+            .index_operand = index_operand,
             .element_bytes = static_cast<int>(element_size(table.dtype)),
             .immediate = take.immediate,
             .take = code_.loops->take(table.dtype)};

@@ -60,6 +60,7 @@ struct TileStep {
   int target = -1;
   std::array<int, 3> args{-1, -1, -1};
   int operand = -1;
+  int index_operand = -1;  ///< For a take, the input that holds an index for each row, if one does.
   int element_bytes = 0;
   std::uint64_t read_later = 0;  ///< A bit for each input that an output written in place must not be.
   Word immediate{};

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "kernels/cpu/memory.hpp"
+#include "kernels/cpu/row_prefetch.hpp"
 #include "kernels/cpu/simd/prefetch.hpp"
 
 #include <algorithm>
@@ -95,6 +96,7 @@ void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step
   const int64_t height = std::clamp(tiling_.rows * tiling_.columns / columns, tiling_.rows, tiling_.most_rows);
   for (int64_t row = 0; row < rows; row += height) {
     rows_ = std::min(height, rows - row);
+    rows_after_ = rows - row - rows_;
     for (std::size_t i = 0; i < operands_; ++i) row_offsets_[i] = row * row_steps_[i];
     begin_sweep(sweep);
     for (int64_t column = 0; column < columns; column += tiling_.columns) {
@@ -182,6 +184,7 @@ inline void TileWorker::seek_group(int64_t group) {
     return;
   }
   rows_ = seek(loops, loops.sizes.size() - 1, group, tiling_.row_tiles, tiling_.rows, row_offsets_.data());
+  if (loops.sizes.size() == 1) rows_after_ = loops.sizes[0] - group * tiling_.rows - rows_;
   for (std::uint64_t shared = tiling_.fold.shared_operands; shared != 0; shared &= shared - 1) {
     const int64_t start = group % tiling_.row_tiles * tiling_.rows;
     row_offsets_[std::countr_zero(shared)] -=
@@ -289,7 +292,19 @@ void TileWorker::take(Level level, const TileStep& step) {
   }
 }
 
+void TileWorker::fetch_next_rows(const TileStep& step) const {
+  const int64_t bytes = step.element_bytes;
+  if (step.index_operand < 0 || column_steps_[step.operand] != 1 || row_steps_[step.operand] != 0 ||
+      step.table.size * step.table.stride * bytes <= least_uncached_table)
+    return;
+  const int64_t* const indices = arguments_[step.index_operand].pointer<int64_t>() + row_offsets_[step.index_operand];
+  const int64_t table = Word::of(memory(Level::Element, step)).integer;
+  for (int64_t row = rows_; row < rows_ + std::min(rows_, rows_after_); ++row)
+    prefetch_row(table, indices[row * row_steps_[step.index_operand]], step.table.stride * bytes, columns_ * bytes);
+}
+
 void TileWorker::take_rows(const TileStep& step) {
+  fetch_next_rows(step);
   const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
   const int64_t row_step = row_steps_[step.operand];
   const int64_t column_step = column_steps_[step.operand];

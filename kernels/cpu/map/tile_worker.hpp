@@ -81,6 +81,7 @@ class TileWorker : Scope {
   void store(Level level, const TileStep& step);
   void take(Level level, const TileStep& step);
   void take_rows(const TileStep& step);
+  void fetch_next_rows(const TileStep& step) const;
   void check_indices(const TileStep& step, std::int64_t count);
   void add_moments(const TileStep& step);
   const char* first_line(const Prefetch& run) const;
@@ -95,6 +96,7 @@ class TileWorker : Scope {
   std::int64_t rows_ = 1;
   std::int64_t columns_ = 1;
   std::int64_t planes_ = 1;
+  std::int64_t rows_after_ = 0;   ///< Those that follow the tile's in their innermost loop.
   std::byte* carried_ = nullptr;  ///< The current tile's.
   std::byte* all_carried_ = nullptr;
   PerOperand row_steps_;

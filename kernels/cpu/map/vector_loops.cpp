@@ -64,6 +64,17 @@ void unrolled_map(void* out, const void* a, const void* b, const void* /*c*/, in
   for (int i = 1; i < lanes<T> && done < count; ++i, ++done) result[done] = function(first[done], second[done]);
 }
 
+template <class T, bool is_single>
+void add_products(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  const auto* const factors = static_cast<const T*>(c);
+  const Vector<T> single = repeated(*factors);
+  for (int64_t done = 0; done < count; done += lanes<T>) {
+    const int width = lanes_within<T>(count - done);
+    const auto load = [&](const void* line) { return load_some(static_cast<const T*>(line) + done, width); };
+    store_some(static_cast<T*>(out) + done, load(a) + uncontracted(load(b) * (is_single ? single : load(c))), width);
+  }
+}
+
 template <Floats (*function)(Floats)>
 void map_of_floats(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
   auto* result = static_cast<float*>(out);
@@ -286,6 +297,11 @@ MapLoop find_map_with_singles(Opcode opcode, DType argument, unsigned singles) {
   return argument == float64 ? loop_with_singles<double>(opcode, singles) : nullptr;
 }
 
+MapLoop find_add_products(DType type, bool is_single) {
+  if (type == float32) return is_single ? add_products<float, true> : add_products<float, false>;
+  return is_single ? add_products<double, true> : add_products<double, false>;
+}
+
 ChainLoop find_chain(DType type) { return type == float32 ? run_chain<float> : run_chain<double>; }
 
 template <auto fold, bool rounds>
@@ -307,7 +323,7 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
 }  // namespace
 
 const VectorLoops TENON_LOOPS{
-    find_map,  find_map_with_singles, find_chain,    find_load,      find_store,     find_take,
-    are_below, find_reduce,           moments_along, moments_across, write_positions};
+    find_map,  find_map_with_singles, find_add_products, find_chain,     find_load,      find_store, find_take,
+    are_below, find_reduce,           moments_along,     moments_across, write_positions};
 
 }  // namespace tenon::detail::cpu

@@ -88,6 +88,8 @@ struct VectorLoops {
   MapLoop (*map)(const backend::Instruction& instruction, DType argument);
   /// For arguments of which some, one bit each in `singles`, hold one value for all elements. Null if there is none.
   MapLoop (*map_with_singles)(backend::Opcode opcode, DType argument, unsigned singles);
+  /// The first argument plus the rounded product of the others, of which the last may be one value.
+  MapLoop (*add_products)(DType type, bool is_single);
   ChainLoop (*chain)(DType type);
   CopyLoop (*load)(DType dtype);
   CopyLoop (*store)(DType dtype);

@@ -13,6 +13,19 @@ static constexpr auto multiply_values = [](auto a, auto b) { return multiply(a, 
 static constexpr auto lesser_value = [](auto a, auto b) { return lesser(a, b); };
 static constexpr auto greater_value = [](auto a, auto b) { return greater(a, b); };
 
+/// Keeps a product from becoming part of a fused multiply-add.
+template <class V>
+static inline V uncontracted(V product) {
+#if defined(__aarch64__)
+  asm("" : "+w"(product));
+#elif defined(__x86_64__)
+  asm("" : "+v"(product));
+#else
+  asm("" : "+m"(product));
+#endif
+  return product;
+}
+
 /// Whether any is below 2^-100 but not 0.
 static inline bool has_tiny_lane(Floats x) {
   // Doubling the bits drops the sign, and the subtraction wraps a zero round to the top.
