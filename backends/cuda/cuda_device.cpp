@@ -82,7 +82,7 @@ class CudaDevice final : public BackendDevice {
     if (op.kind == OpKind::User) return prepare_user_call(op);
     Recipe recipe(op, {card_->facts().multiprocessors, card_->shared_bytes(), has_wgmma()});
     if (!recipe.refusal.empty()) {
-      const bool is_for_cudnn = is_convolution(op.kind) && op.kind == without_epilogue(op.kind);
+      const bool is_for_cudnn = is_convolution(op.kind) && !has_epilogue(op.kind);
       return is_for_cudnn ? prepare_with_cudnn(op) : Prepared{.refusal = recipe.refusal};
     }
     const auto kernel = std::make_shared<CudaKernel>();

@@ -193,7 +193,7 @@ void add_convolution(Recipe& recipe, const Op& op, Slots slots) {
   if (op.program) recipe.refusal = program_refusal(op);
   if (!recipe.refusal.empty()) return;
   if (add_implicit_gemm(recipe, op, slots)) return;
-  if (op.kind == without_epilogue(op.kind)) return ConvolutionWriter(recipe, op, slots).add_calls();
+  if (!has_epilogue(op.kind)) return ConvolutionWriter(recipe, op, slots).add_calls();
   recipe.refusal = "only an implicit GEMM takes an epilogue";
 }
 

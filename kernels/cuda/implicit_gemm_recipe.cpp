@@ -48,7 +48,7 @@ Operand float_matrix(int64_t rows, int64_t columns) { return {Source::Memory, fl
 
 /// What becomes of a convolution's result, as a map over its shape.
 Op epilogue_of(const Op& op) {
-  if (op.kind != without_epilogue(op.kind)) return epilogue_part(op);
+  if (has_epilogue(op.kind)) return epilogue_part(op);
   const MemoryFormat format = op.window.channels_last ? channels_last : contiguous_format;
   return storing({Source::Memory, float32, op.shape, format_strides(op.shape, format)});
 }

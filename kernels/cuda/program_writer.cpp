@@ -23,6 +23,18 @@ bool is_sigmoid(const Program& program, const Instruction& quotient) {
          std::ranges::any_of(arguments(sum), is_exp);
 }
 
+/// exp(x - max(x)) for x of a half type, as in a softmax. There the accurate routine would take longer than the memory
+/// does, and the quick one adds no more error than a subtraction.
+bool is_weight_of_half_score(const Op& op, const Program& program, const Instruction& exponential) {
+  if (exponential.opcode != Opcode::Exp || exponential.type != float32) return false;
+  const Instruction* score = &program.code[exponential.args[0]];
+  bool is_shifted = false;
+  for (; score->opcode == Opcode::Sub; score = &program.code[score->args[0]])
+    is_shifted |= program.code[score->args[1]].opcode == Opcode::ReduceMax;
+  return is_shifted && (score->opcode == Opcode::Narrow ||
+                        (score->opcode == Opcode::Input && is_half(op.inputs[operand_of(*score)].dtype)));
+}
+
 }  // namespace
 
 std::string pass_step(Call& call, std::int64_t step) {
@@ -149,6 +161,8 @@ std::string ProgramWriter::value_of(int value) const {
     if (std::string test = position_test(instruction); !test.empty()) return test;
   }
   if (is_sigmoid(schedule_.program, instruction)) return text("quick_reciprocal({})", name(instruction.args[1]));
+  if (is_weight_of_half_score(op_, schedule_.program, instruction))
+    return text("quick_exp2({} * 1.44269504F)", name(instruction.args[0]));
   std::array<std::string, 3> args;
   for (int i = 0; i < backend::arity(instruction.opcode); ++i) args.at(i) = name(instruction.args.at(i));
   if (instruction.opcode != Opcode::CheckIndex) return expression(instruction, args);
