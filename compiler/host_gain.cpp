@@ -10,9 +10,10 @@ namespace {
 
 constexpr std::int64_t for_a_piece = 4;
 constexpr std::int64_t to_solve_for_sizes = 48;
+constexpr std::int64_t to_find_a_cold_kernel = 6;  ///< Among those of many sizes, as each eager launch must.
 constexpr std::int64_t to_follow_a_kernel = 8;
 constexpr std::int64_t to_prepare_a_kernel = 20;
-constexpr std::int64_t to_prepare_a_member_of_a_chain = 200;
+constexpr std::int64_t to_prepare_a_member_of_a_chain = 100;
 
 /// Of writing a temporary and reading it.
 std::int64_t cost_of_moving(std::size_t bytes) {
@@ -29,20 +30,24 @@ HostGain::HostGain(const Piece& piece, const Executable& executable, const std::
     gain_ = INT32_MAX;
     return;
   }
-  if (std::ranges::count(has_varied, true) > 0) to_follow_ = to_solve_for_sizes;
+  std::int64_t spared_lookups = std::ranges::count(has_varied, true);
+  if (spared_lookups > 0) to_follow_ = to_solve_for_sizes;
   const auto varies = [&](std::size_t launch) { return launch < has_varied.size() && has_varied[launch]; };
   for (std::size_t position = 0; position < planned.steps.size(); ++position) {
     const Step& step = planned.steps[position];
     gain_ -= step.kind == OpKind::Batch ? std::ssize(step.members) : 1;
-    if (!executable.has_own_kernel(position) || std::ranges::none_of(step.origins, varies)) continue;
+    if (std::ranges::none_of(step.origins, varies)) continue;
+    --spared_lookups;
+    if (!executable.has_own_kernel(position)) continue;
     to_follow_ += to_follow_a_kernel + to_prepare_a_member_of_a_chain * std::ssize(step.members);
     (step.is_group() || step.has_tables() ? to_follow_ : to_prepare_) += to_prepare_a_kernel;
   }
+  to_follow_ -= to_find_a_cold_kernel * spared_lookups;
   const std::vector<std::vector<int>> users = planned.users();
   for (std::size_t number = 0; number < piece.buffers().size(); ++number) {
     const Piece::Buffer& buffer = piece.buffers()[number];
     if (buffer.is_temporary) ++gain_;
-    if (buffer.is_temporary && users[number].empty()) fused_away_.push_back(number);
+    if (buffer.is_temporary) (users[number].empty() ? fused_away_ : stored_).push_back(number);
     if (!buffer.is_new()) --gain_;
   }
 }
@@ -50,6 +55,8 @@ HostGain::HostGain(const Piece& piece, const Executable& executable, const std::
 std::int64_t HostGain::of_a_call(const Piece& piece, Sizes sizes) const noexcept {
   std::int64_t gain = gain_ + cost_of_moving(piece.extended_bytes());
   for (const std::size_t number : fused_away_) gain += cost_of_moving(piece.buffers()[number].bytes);
+  // Beside work of this size, a small loss on one thread matters less than what a plan gains on several.
+  for (const std::size_t number : stored_) gain += cost_of_moving(piece.buffers()[number].bytes) / 2;
   return sizes == Sizes::Steady ? gain : gain - to_follow_ - (sizes == Sizes::New ? to_prepare_ : 0);
 }
 

@@ -28,6 +28,7 @@ class HostGain {
  private:
   std::int64_t gain_ = 0;                ///< Whatever the sizes.
   std::vector<std::size_t> fused_away_;  ///< Buffers that the plan never stores.
+  std::vector<std::size_t> stored_;      ///< The other temporaries.
   std::int64_t to_follow_ = 0;           ///< Any change of sizes.
   std::int64_t to_prepare_ = 0;          ///< The kernels that the session keeps.
 };
