@@ -79,6 +79,107 @@ struct Band {
   Prepared product;
 };
 
+/// The map after each step's product, whose sums are at the start of the workspace.
+class Cell {
+ public:
+  using Arguments = std::array<Word, max_operands>;
+
+  explicit Cell(const Op& op)
+      : map_(prepare_block_map(cell_part(op))),
+        gates_(gate_count(op)),
+        hidden_(op.shape[2]),
+        argument_count_(argument_count(op)),
+        sum_bytes_(element_size(backend::register_type(op.inputs[1].dtype))),
+        product_bytes_(round_up(op.shape[1] * gates_ * hidden_ * sum_bytes_, line_bytes)) {}
+
+  std::size_t sum_bytes() const { return sum_bytes_; }
+  std::size_t product_bytes() const { return product_bytes_; }
+
+  Arguments bound(const Word* arguments, std::byte* sums) const {
+    Arguments words;
+    for (int64_t gate = 0; gate < gates_; ++gate) words[gate] = Word::of(sums + gate * hidden_ * sum_bytes_);
+    std::copy(arguments + 2, arguments + argument_count_, words.begin() + gates_);
+    return words;
+  }
+
+  void run(const Arguments& words, int64_t step, const Rectangle& block) const {
+    const int64_t width = gates_ * hidden_;
+    map_->run(words.data(), step, block, words[0].pointer() + (block.row * width + block.column) * sum_bytes_, width);
+  }
+
+ private:
+  std::unique_ptr<BlockMap> map_;
+  int64_t gates_;
+  int64_t hidden_;
+  std::size_t argument_count_;
+  std::size_t sum_bytes_;
+  std::size_t product_bytes_;
+};
+
+/// Whether each core can keep all the weights in its cache, and read them there for enough samples.
+bool suits_sharing_samples(const Op& op) {
+  const Operand& weight = op.inputs[1];
+  const auto bytes = static_cast<int64_t>(element_count(weight.shape) * element_size(weight.dtype));
+  return !is_half(weight.dtype) && op.shape[0] > 1 && op.shape[1] >= 4 &&
+         bytes <= (op.shape[1] < 32 ? 256 : 1024) << 10 && std::ranges::count(weight.strides, 1) > 0 &&
+         !is_for_blas(op.shape[1], weight.shape[1], weight.shape[0]);
+}
+
+/// A thread takes some samples through all steps, and so never waits for another. The workspace ends with the weights
+/// as panels.
+template <class T>
+class RecurrenceBySamples final : public Kernel {
+ public:
+  explicit RecurrenceBySamples(const Op& op) : op_(op), cell_(op) {}
+
+  std::size_t workspace_bytes() const {
+    return cell_.product_bytes() + round_up(columns(), loops_.panel_columns) * depth() * sizeof(T);
+  }
+
+  void run(const Word* arguments, void* workspace) const override {
+    auto* const sums = static_cast<std::byte*>(workspace);
+    T* const panels = reinterpret_cast<T*>(sums + cell_.product_bytes());
+    const Strides& weight_steps = op_.inputs[1].strides;
+    loops_.pack_panels(panels, arguments[1].pointer<T>(), weight_steps[0], weight_steps[1], depth(), columns());
+    const Cell::Arguments words = cell_.bound(arguments, sums);
+    const Strides& steps = op_.inputs[0].strides;
+    const int64_t samples = op_.shape[1];
+    const int64_t threads = std::min(threads_for(op_.shape[0] * step_cost(op_)), samples / 2);
+    share_among(threads, threads, [&](int64_t begin, int64_t end) {
+      const Extent own{samples * begin / threads, samples * end / threads};
+      for (int64_t step = 0; step < op_.shape[0]; ++step) {
+        loops_.multiply({.rows = own.size(),
+                         .columns = columns(),
+                         .depth = depth(),
+                         .a = arguments[0].pointer<T>() + step * steps[0] + own.begin * steps[1],
+                         .a_strip_step = strip_rows * steps[1],
+                         .a_row_step = steps[1],
+                         .a_depth_step = steps[2],
+                         .b = panels,
+                         .b_panel_step = loops_.panel_columns * depth(),
+                         .b_depth_step = loops_.panel_columns,
+                         .out = static_cast<T*>(workspace) + own.begin * columns(),
+                         .out_row_step = columns()});
+        cell_.run(words, step, {own.begin, 0, own.size(), op_.shape[2]});
+      }
+    });
+  }
+
+ private:
+  int64_t depth() const { return op_.inputs[1].shape[0]; }
+  int64_t columns() const { return op_.inputs[1].shape[1]; }
+
+  const GemmLoops<T>& loops_ = loops_in<T>(gemm_loops());
+  Op op_;
+  Cell cell_;
+};
+
+template <class T>
+Prepared prepare_by_samples(const Op& op) {
+  const auto kernel = std::make_shared<RecurrenceBySamples<T>>(op);
+  return {kernel, kernel->workspace_bytes()};
+}
+
 /// Its workspace holds one step's product, and then the memory of each band.
 class RecurrenceKernel final : public Kernel {
  public:
@@ -88,32 +189,22 @@ class RecurrenceKernel final : public Kernel {
         bands_(ceil_div(op.shape[2], units_)),
         full_(op, units_),
         last_(op.shape[2] % units_ == 0 ? full_ : Band(op, op.shape[2] % units_)),
-        cell_(prepare_block_map(cell_part(op))),
-        sum_bytes_(element_size(backend::register_type(op.inputs[1].dtype))),
-        product_bytes_(round_up(op.shape[1] * op.inputs[1].shape[1] * sum_bytes_, line_bytes)),
+        cell_(op),
         band_bytes_(std::max(full_.workspace_bytes(), last_.workspace_bytes())) {}
 
   std::string refusal() const { return (full_.product.kernel ? last_ : full_).product.refusal; }
-  std::size_t workspace_bytes() const { return product_bytes_ + bands_ * band_bytes_; }
+  std::size_t workspace_bytes() const { return cell_.product_bytes() + bands_ * band_bytes_; }
 
   void run(const Word* arguments, void* workspace) const override {
     auto* const sums = static_cast<std::byte*>(workspace);
-    const int64_t gates = gate_count(op_);
     const auto [steps, samples, hidden] = std::array{op_.shape[0], op_.shape[1], op_.shape[2]};
-    std::array<Word, max_operands> words;
-    for (int64_t gate = 0; gate < gates; ++gate) words[gate] = Word::of(sums + gate * hidden * sum_bytes_);
-    std::copy(arguments + 2, arguments + argument_count(op_), words.begin() + gates);
-    const auto run_cell = [&](int64_t step, const Rectangle& block) {
-      cell_->run(words.data(), step, block, sums + (block.row * gates * hidden + block.column) * sum_bytes_,
-                 gates * hidden);
-    };
-
+    const Cell::Arguments words = cell_.bound(arguments, sums);
     const int64_t threads = std::min(threads_for(step_cost(op_)), bands_);
     for (int64_t step = 0; step < steps; ++step) {
       if (bands_ == 1) {
         multiply(arguments, step, 0, sums);
         parallel_for(samples, 32 * hidden,
-                     [&](int64_t begin, int64_t end) { run_cell(step, {begin, 0, end - begin, hidden}); });
+                     [&](int64_t begin, int64_t end) { cell_.run(words, step, {begin, 0, end - begin, hidden}); });
         continue;
       }
       share_among(threads, threads, [&](int64_t begin, int64_t end) {
@@ -121,7 +212,8 @@ class RecurrenceKernel final : public Kernel {
         // To and fro, as in `share_gemms`.
         for (int64_t i = 0; i < own.size(); ++i)
           multiply(arguments, step, step % 2 == 0 ? own.begin + i : own.end - 1 - i, sums);
-        run_cell(step, {0, own.begin * units_, samples, std::min(own.end * units_, hidden) - own.begin * units_});
+        cell_.run(words, step,
+                  {0, own.begin * units_, samples, std::min(own.end * units_, hidden) - own.begin * units_});
       });
     }
   }
@@ -130,14 +222,14 @@ class RecurrenceKernel final : public Kernel {
   void multiply(const Word* arguments, int64_t step, int64_t number, std::byte* sums) const {
     const Band& band = number + 1 < bands_ ? full_ : last_;
     const int64_t first_unit = number * units_;
-    std::byte* const memory = sums + product_bytes_ + number * band_bytes_;
+    std::byte* const memory = sums + cell_.product_bytes() + number * band_bytes_;
     const Word weight = bands_ > 1 ? Word::of(memory) : arguments[1];
     if (bands_ > 1 && step == 0) {
       const Word given = advanced(arguments[1], op_.inputs[1], first_unit * op_.inputs[1].strides[1]);
       cpu::run(band.packing, std::array{given, weight}.data(), memory + band.scratch_at);
     }
     const Word state = advanced(arguments[0], op_.inputs[0], step * op_.inputs[0].strides[0]);
-    cpu::run(band.product, std::array{state, weight, Word::of(sums + first_unit * sum_bytes_)}.data(),
+    cpu::run(band.product, std::array{state, weight, Word::of(sums + first_unit * cell_.sum_bytes())}.data(),
              memory + band.scratch_at);
   }
 
@@ -146,9 +238,7 @@ class RecurrenceKernel final : public Kernel {
   int64_t bands_;
   Band full_;
   Band last_;
-  std::unique_ptr<BlockMap> cell_;
-  std::size_t sum_bytes_;
-  std::size_t product_bytes_;
+  Cell cell_;
   std::size_t band_bytes_;
 };
 
@@ -156,6 +246,8 @@ class RecurrenceKernel final : public Kernel {
 
 Prepared prepare_recurrence(const Op& op) {
   if (std::string reason = refusal_of_program(cell_part(op)); !reason.empty()) return {.refusal = std::move(reason)};
+  if (suits_sharing_samples(op))
+    return op.inputs[1].dtype == float32 ? prepare_by_samples<float>(op) : prepare_by_samples<double>(op);
   const auto kernel = std::make_shared<RecurrenceKernel>(op);
   if (std::string reason = kernel->refusal(); !reason.empty()) return {.refusal = std::move(reason)};
   return {kernel, kernel->workspace_bytes()};

@@ -150,13 +150,14 @@ TENON_TEST(cpu_convolutions, keep_an_infinite_pixel_from_the_taps_that_miss_it) 
 
 TENON_TEST(cpu_convolutions, round_alike_on_any_number_of_threads) {
   for (const MemoryFormat format : {contiguous_format, channels_last}) {
-    for (const int64_t groups : {1, 24, 96}) {
-      const Tensor x = randn({2, 96, 30, 30}, {.device = Device::cpu()}).to(format).requires_grad_();
+    for (const auto& [groups, samples] : {std::pair<int64_t, int64_t>{1, 1}, {1, 2}, {3, 2}, {24, 2}, {96, 2}}) {
+      const Tensor x = randn({samples, 96, 30, 30}, {.device = Device::cpu()}).to(format).requires_grad_();
       const Tensor filters = randn({96, 96 / groups, 3, 3}, {.device = Device::cpu()}).requires_grad_();
+      const ConvOptions options{.groups = groups};
       const auto results_on = [&](int count) {
         const ScopedThreadCount threads(count);
         const DeviceSession session("cpu");  // The threads sway how a kernel is prepared.
-        return grad(sum(square(conv2d(x, filters, {}, {.groups = groups}))), {x, filters});
+        return grad(sum(square(conv2d(x, filters, {}, options))), {x, filters});
       };
       BOOST_CHECK(std::ranges::equal(results_on(1), results_on(19), are_identical));
     }

@@ -76,7 +76,8 @@ class ImageKernel final : public BoxKernel<T> {
       : BoxKernel<T>(op), epilogue_(std::move(epilogue)) {}
 
   void run(const Word* arguments, void* /*workspace*/) const override {
-    share_among(threads_for(this->cost()), method_->blocks * boxes_.count(),
+    const int64_t for_epilogue = epilogue_ ? element_count(boxes_.target.shape) * epilogue_->operations_each() : 0;
+    share_among(threads_for(this->cost() + for_epilogue), method_->blocks * boxes_.count(),
                 [&](int64_t begin, int64_t end) { run_items(arguments, begin, end); });
   }
 
@@ -154,9 +155,10 @@ class WeightGradientKernel final : public BoxKernel<T> {
  public:
   explicit WeightGradientKernel(const Op& op) : BoxKernel<T>(op), tiles_(method_->blocks * method_->parts) {
     constexpr int64_t enough_items = 32;
-    const int64_t worthwhile = std::min(boxes_.all_points() / 768, boxes_.count());
-    layers_ = std::clamp<int64_t>(method_->boxes_outermost ? 16 : ceil_div(enough_items, tiles_), 1,
-                                  std::clamp<int64_t>(worthwhile, 1, 16));
+    const int64_t worthwhile = std::min(boxes_.all_points() / least_layer_points, boxes_.count());
+    layers_ = std::clamp<int64_t>(
+        method_->boxes_outermost ? 16 : ceil_div(enough_items, method_->tiles_on_one_thread.value_or(tiles_)), 1,
+        std::clamp<int64_t>(worthwhile, 1, 16));
   }
 
   std::size_t workspace_bytes() const {

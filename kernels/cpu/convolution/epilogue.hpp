@@ -33,6 +33,7 @@ class ConvolutionEpilogue {
   /// With the arguments of the whole launch.
   void run(const Word* arguments, const FinishedBox& box, const Images& sums) const;
   void list_memory(const Word* arguments, const FinishedBox& box, FetchList& list) const;
+  std::int64_t operations_each() const { return map_->operations_each; }
 
  private:
   /// Calls `visit(sample, first row, rectangle)` for the parts of the box in the map's matrices.

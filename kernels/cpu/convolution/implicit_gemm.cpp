@@ -34,12 +34,20 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
       while (deepest > 2 * cell && items(ceil_div(sources, deepest) * ceil_div(boxes.all_points(), 1024)) < 16) {
         deepest /= 2;
       }
+      const auto tiles = [&] { return items(ceil_div(sources, even_depth(deepest))); };
+      this->tiles_on_one_thread = tiles();
+      const auto is_short_of_work = [&] {
+        return tiles() * std::max<int64_t>(boxes.all_points() / least_layer_points, 1) < threads;
+      };
+      if (is_short_of_work() && targets > widest / 2) widest /= 2;
+      while (is_short_of_work() && std::min(deepest, sources) >= std::max<int64_t>(8 * strip_rows / taps, 2))
+        deepest = std::min(deepest, sources) / 2;
     } else if (threads > 1) {
       const auto is_short_of_work = [&] { return items(ceil_div(boxes.all_points(), points)) < 2 * threads; };
       if (is_short_of_work()) widest /= 2;
       while (points > 64 && is_short_of_work()) points /= 2;
     }
-    depth_ = even_piece(sources, deepest < cell ? deepest : deepest / cell * cell, deepest < cell ? 1 : cell);
+    depth_ = even_depth(deepest);
     width_ = round_up(even_piece(targets, widest, cell), cell);
     boxes.cut(points, longest_box_row(op.window));
     blocks = groups * ceil_div(targets, width_);
@@ -135,6 +143,10 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
 
  private:
   static constexpr int64_t cell = cell_lanes<T>;
+
+  int64_t even_depth(int64_t most) const {
+    return most < cell ? even_piece(sources, most, 1) : even_piece(sources, most / cell * cell, cell);
+  }
 
   /// Whether the taps follow each other both in the staged pixels and in the packed weights.
   static bool are_neighbours(std::span<const BoxAxis::Tap> row) {

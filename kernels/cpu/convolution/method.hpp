@@ -12,6 +12,9 @@
 
 namespace tenon::detail::cpu {
 
+/// Fewer would not repay clearing and joining a layer of a weight's gradient.
+inline constexpr std::int64_t least_layer_points = 768;
+
 /// One thread's scratch memory.
 template <class T>
 struct Staged {
@@ -60,8 +63,9 @@ class ConvolutionMethod {
   std::int64_t parts = 0;
   std::int64_t packed_weights = 0;  ///< The elements of one part.
   std::int64_t offset_count = 0;
-  bool fetches_meanwhile = false;  ///< The lines of the thread's `FetchList`, which it needs.
-  bool boxes_outermost = false;    ///< Neighbouring blocks read the same pages, and are best run on a box in turn.
+  std::optional<std::int64_t> tiles_on_one_thread;  ///< Of a weight's gradient, if more threads make more.
+  bool fetches_meanwhile = false;                   ///< The lines of the thread's `FetchList`, which it needs.
+  bool boxes_outermost = false;  ///< Neighbouring blocks read the same pages, and are best run on a box in turn.
 
  protected:
   /// Lists where some points of each row of a box lie in the staged source and in `target`, and gives the list's end.

@@ -84,6 +84,7 @@ class MatmulKernel final : public Kernel {
         matrices_(element_count(op.shape) / area_) {
     if (runner_.uses_blas()) return;
     operations = matrices_ * gemm_cost(shape_.rows, shape_.columns, shape_.depth);
+    if (epilogue_) operations += matrices_ * area_ * epilogue_->operations_each;
     if (matrices_ > 1) return;
     const int64_t weight_bytes = shape_.columns * shape_.depth * int64_t{sizeof(T)};
     goes_to_and_fro_ = shape_.rows <= 16 && weight_bytes >= 512 << 10 && weight_bytes <= 32 << 20;
@@ -104,7 +105,7 @@ class MatmulKernel final : public Kernel {
     Gemm<T> each = shape_;
     each.depth /= layers_;
     share_gemms(
-        runner_, each, matrices_ * layers_,
+        runner_, each, matrices_ * layers_, operations,
         [&](int64_t sum, const Rectangle& part) { run_part(arguments, static_cast<T*>(workspace), sum, part); },
         next_order());
     if constexpr (std::is_floating_point_v<T>) {

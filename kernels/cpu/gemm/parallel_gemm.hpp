@@ -41,12 +41,12 @@ constexpr std::int64_t gemm_cost(std::int64_t rows, std::int64_t columns, std::i
 /// just before each part is needed again. Going to and fro finds the parts that were read last still there.
 enum class PartOrder : std::uint8_t { Any, To, Fro };
 
-/// Calls `body(number, rectangle)` for the parts of `count` products of the sizes of `shape`.
+/// Calls `body(number, rectangle)` for the parts of `count` products of the sizes of `shape`, which take so many
+/// `operations` in all.
 template <class Runner, class T, class Body>
-void share_gemms(const Runner& runner, const Gemm<T>& shape, std::int64_t count, const Body& body,
-                 PartOrder order = PartOrder::Any) {
-  const std::int64_t threads =
-      runner.uses_blas() ? 1 : threads_for(count * gemm_cost(shape.rows, shape.columns, shape.depth));
+void share_gemms(const Runner& runner, const Gemm<T>& shape, std::int64_t count, std::int64_t operations,
+                 const Body& body, PartOrder order = PartOrder::Any) {
+  const std::int64_t threads = runner.uses_blas() ? 1 : threads_for(operations);
   ProductGrid grid{shape.rows, shape.columns};
   if (order != PartOrder::Any && count == 1) {
     grid.columns = round_up(ceil_div(shape.columns, 8 * threads), 16);
@@ -73,7 +73,8 @@ template <class T>
 void multiply(const OwnLoops& loops, const Gemm<T>& product) {
   const Gemm<T> turned = product.oriented();
   const GemmRunner<T> runner(&loops, turned);
-  share_gemms(runner, turned, 1, [&](std::int64_t /*number*/, const Rectangle& part) { runner.run(turned, part); });
+  share_gemms(runner, turned, 1, gemm_cost(turned.rows, turned.columns, turned.depth),
+              [&](std::int64_t /*number*/, const Rectangle& part) { runner.run(turned, part); });
 }
 
 }  // namespace tenon::detail::cpu

@@ -18,6 +18,12 @@ namespace {
 using std::int64_t;
 using Kind = TileStep::Kind;
 
+int64_t passes_over_a_tile(const TileSweep& sweep) {
+  int64_t passes = 1;
+  for (const TileStep& step : sweep.body) passes += 1 + std::ssize(step.links) / 2;
+  return passes;
+}
+
 class ProgramKernel final : public Kernel {
  public:
   explicit ProgramKernel(TiledProgram program) : program_(std::move(program)) {
@@ -50,9 +56,7 @@ class ProgramKernel final : public Kernel {
 
   /// For one row group.
   int64_t cost_of(const TileSweep& sweep) const {
-    int64_t passes = 1;
-    for (const TileStep& step : sweep.body) passes += 1 + std::ssize(step.links) / 2;
-    return passes * tiling().rows * tiling().columns * std::max<int64_t>(tiling().sweep_tiles, 1);
+    return passes_over_a_tile(sweep) * tiling().rows * tiling().columns * std::max<int64_t>(tiling().sweep_tiles, 1);
   }
 
   /// Not inlined, so that the stack holds one worker at a time.
@@ -113,6 +117,7 @@ class DirectKernel final : public Kernel {
 class TiledBlockMap final : public BlockMap {
  public:
   TiledBlockMap(Op op, TiledProgram program) : op_(std::move(op)), program_(std::move(program)) {
+    operations_each = passes_over_a_tile(program_.code.sweeps[0]);
     for (std::size_t i = 1; i < argument_count(op_); ++i) {
       const Operand& x = operand_at(op_, i);
       const auto bytes = reach(x.shape, x.strides).size() * static_cast<int64_t>(element_size(x.dtype));

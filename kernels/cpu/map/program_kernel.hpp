@@ -19,6 +19,8 @@ struct BlockMap {
   /// Adds the rectangle of each large operand but the first.
   virtual void list_memory(const Word* arguments, std::int64_t matrix, const Rectangle& block,
                            FetchList& list) const = 0;
+
+  std::int64_t operations_each = 0;  ///< For each element, as `threads_for` counts them.
 };
 
 std::unique_ptr<BlockMap> prepare_block_map(const Op& op);

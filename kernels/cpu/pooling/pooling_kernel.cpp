@@ -47,7 +47,8 @@ class PoolingKernel final : public Kernel {
     const bool are_rows_apart = kind_ != OpKind::SumPoolGradient || window_span(window_.down) <= window_.down.stride;
     const int64_t height = layout_.result_height;
     const int64_t rows = are_rows_apart ? 1 : height;
-    const int64_t cost = rows * layout_.result_width * lanes() * tap_count(window_);
+    // With channels first, a tap takes as long as four that share a vector.
+    const int64_t cost = rows * layout_.result_width * std::max<int64_t>(lanes(), 4) * tap_count(window_);
     parallel_for(layout_.planes * height / rows, cost, [&](int64_t begin, int64_t end) {
       int64_t plane = begin * rows / height;
       int64_t row = begin * rows % height;

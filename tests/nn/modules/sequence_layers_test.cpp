@@ -109,7 +109,7 @@ TENON_BACKEND_TEST(sequence_layers, a_whole_sweep_equals_its_steps) {
   check_sweeps<nn::RNN>(33, 5);
   // The CPU takes these in bands of hidden units.
   check_sweeps<nn::LSTM>(3, 170, 16);
-  check_sweeps<nn::GRU>(40, 96, 17);
+  check_sweeps<nn::GRU>(20, 160, 17);
   // Too large for a GPU's blocks to take at once.
   if (session.device().id().starts_with("cuda")) {
     check_sweeps<nn::LSTM>(70, 700);
@@ -119,16 +119,18 @@ TENON_BACKEND_TEST(sequence_layers, a_whole_sweep_equals_its_steps) {
 
 TENON_TEST(sequence_layers, a_sweep_rounds_alike_on_any_number_of_threads) {
   const DeviceSession outer("cpu");
-  const nn::LSTM layer(5, 200);
-  const Tensor x = randn({20, 8, 5});
-  const Tensor h = randn({1, 8, 200});
-  const auto results_on = [&](int count) {
-    const ScopedThreadCount threads(count);
-    const DeviceSession session("cpu");
-    return swept(layer, x, h);
-  };
-  const auto is_same = [](const Tensor& a, const Tensor& b) { return equal(a, b); };
-  BOOST_CHECK(std::ranges::equal(results_on(1), results_on(5), is_same));
+  for (const auto& [batch, hidden] : {std::pair{8, 200}, {23, 70}}) {  // Threads share units, or else samples.
+    const nn::LSTM layer(5, hidden);
+    const Tensor x = randn({20, batch, 5});
+    const Tensor h = randn({1, batch, hidden});
+    const auto results_on = [&](int count) {
+      const ScopedThreadCount threads(count);
+      const DeviceSession session("cpu");
+      return swept(layer, x, h);
+    };
+    const auto is_same = [](const Tensor& a, const Tensor& b) { return equal(a, b); };
+    BOOST_CHECK(std::ranges::equal(results_on(1), results_on(5), is_same));
+  }
 }
 
 TENON_BACKEND_TEST(sequence_layers, a_layer_is_one_launch_each_way_and_its_output_may_be_changed) {
