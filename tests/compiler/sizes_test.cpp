@@ -264,7 +264,7 @@ TENON_TEST(changing_sizes, the_host_traces_only_while_the_sizes_repay_it) {
   };
   BOOST_CHECK_GT(eager_share(400, [](int call) { return 4000 + call; }), 0.8);
   BOOST_CHECK_LT(eager_share(600, [](int call) { return 30'000 + call; }), 0.3);
-  BOOST_CHECK_GT(eager_share(400, [](int call) { return 3000 + call; }), 0.7);
+  BOOST_CHECK_GT(eager_share(900, [](int call) { return 3000 + call; }), 0.7);
   BOOST_CHECK_LT(eager_share(600, [](int /*call*/) { return 4000; }), 0.3);
 }
 

@@ -138,6 +138,34 @@ std::vector<Tensor> centred(const Tensor& x, const Tensor& by_row, const Tensor&
   return {by_column - deviation * by_row, (deviation * x).sum(axis), maximum(x, by_row) - by_row};
 }
 
+TENON_TEST(cpu_tiles, choices_and_bounds_give_the_bits_of_their_separate_ops) {
+  const auto function = [](const Tensor& a, const Tensor& b, const Tensor& by_row) {
+    const Tensor shared = a <= by_row;
+    return std::vector{where(a < b, a, b),
+                       where(~(a >= 0), 2, b),
+                       where((a == b) | (b > 1), by_row, -0.0),
+                       where(shared & (a != b), a, by_row),
+                       where(((a < 1) & (b < 1)) | ~(a * b > 0), b, a),
+                       where(by_row > 0, a, 3),
+                       shared.to(a.dtype()),
+                       relu6(a - b) * b,
+                       where(a > a.sum(1, {.keepdim = true}), b, a).amax(1)};
+  };
+  with_each_instruction_set([&] {
+    for (const auto& [dtype, bits] : {std::pair{float32, int32}, {float64, int64}}) {
+      const Tensor values = tensor(std::vector{0.0, -0.0, 1.0, -1.0, 7.0, inf, -inf, nan}).to(dtype);
+      const auto drawn = [&](const Shape& shape) -> Tensor { return values[randint(8, shape)]; };
+      const auto is_same = [&, as = bits](const Tensor& x, const Tensor& y) {
+        return equal(isnan(x), isnan(y)) && equal(where(isnan(x), 0, x).view(as), where(isnan(y), 0, y).view(as));
+      };
+      for (const int64_t width : {3, 70, 1500}) {
+        const std::array x{drawn({9, width}), drawn({9, width}), drawn({9, 1})};
+        BOOST_CHECK(std::ranges::equal(compile(function)(x[0], x[1], x[2]), function(x[0], x[1], x[2]), is_same));
+      }
+    }
+  });
+}
+
 TENON_TEST(cpu_tiles, chains_take_lines_of_any_length_and_number) {
   with_each_instruction_set([] {
     for (const std::int64_t width : {32, 48, 67, 128, 259, 341, 1001, 1030}) {

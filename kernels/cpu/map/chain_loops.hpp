@@ -113,6 +113,8 @@ template <class T, int lines, int vectors>
                                         &&divide_by_number,
                                         &&divide_into_tile,
                                         &&divide_into_number,
+                                        &&at_least_number,
+                                        &&at_most_number,
                                         &&end};
   static_assert(std::size(actions) == static_cast<std::size_t>(Link::Action::End) + 1);
   constexpr auto other = [](auto /*x*/, auto y) { return y; };
@@ -151,6 +153,8 @@ template <class T, int lines, int vectors>
       divide_by_number: block.with_number(*link, held(link), divide_values); continue;
       divide_into_tile: block.with_tile(*link, held(link), divide_into); continue;
       divide_into_number: block.with_number(*link, held(link), divide_into); continue;
+      at_least_number: block.with_number(*link, held(link), greater_value); continue;
+      at_most_number: block.with_number(*link, held(link), lesser_value); continue;
       end: break;
         // clang-format on
       }

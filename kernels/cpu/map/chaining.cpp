@@ -14,6 +14,7 @@ using Action = Link::Action;
 /// What combines the running value with a step's other argument, which is the first if it `is_reversed`.
 Action binary_action(Opcode opcode, bool is_number, bool is_reversed) {
   using enum Action;
+  if (opcode == Opcode::Max || opcode == Opcode::Min) return opcode == Opcode::Max ? AtLeastNumber : AtMostNumber;
   if (opcode == Opcode::Add) return is_number ? AddNumber : AddTile;
   if (opcode == Opcode::Mul) return is_number ? MultiplyByNumber : MultiplyByTile;
   if (opcode == Opcode::Sub && is_reversed) return is_number ? SubtractFromNumber : SubtractFromTile;
@@ -25,13 +26,15 @@ Action binary_action(Opcode opcode, bool is_number, bool is_reversed) {
 bool can_be_linked(const TileStep& step) {
   constexpr std::array opcodes{Opcode::Add, Opcode::Sub, Opcode::Mul, Opcode::Div, Opcode::Neg, Opcode::Sqrt};
   if (step.args[0] == step.args[1] && step.opcode != Opcode::Mul) return false;
+  const bool is_bound = (step.opcode == Opcode::Max || step.opcode == Opcode::Min) && step.singles == 2;
   return step.kind == TileStep::Kind::Compute && is_floating_point(step.type) &&
-         std::ranges::count(opcodes, step.opcode) > 0;
+         (is_bound || std::ranges::count(opcodes, step.opcode) > 0);
 }
 
 /// `running` is the register whose value the links so far leave behind; before any, one that the step does not read.
 void add_links(std::vector<Link>& links, const TileStep& step, int running) {
-  const auto [first, second, unused] = step.args;
+  const int first = step.args[0];
+  const int second = step.args[1];
   const bool is_reversed = first != running && (second == running || step.singles == 1);
   const int own = is_reversed ? second : first;
   if (own != running) links.push_back({Action::Take, own});

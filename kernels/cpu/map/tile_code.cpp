@@ -49,12 +49,15 @@ class Translator {
     }
     for (const int value : schedule_.final_code) evaluate(value, code_.finish);
     for (const std::size_t output : schedule_.row_outputs) store(output, Level::Row, code_.finish);
+    drop_unread_steps();
     form_chains(code_, nest_);
     find_carried();
     assign_slots();
   }
 
  private:
+  static constexpr int most_comparisons = 3;
+
   struct Register {
     Level level;
     int bytes;
@@ -99,7 +102,7 @@ class Translator {
                       .from = from,
                       .is_kept = from == Level::Row && has_many_tiles(nest_) && !has_whole_rows(),
                       .target = spread_[value],
-                      .args = {own_[value], -1, -1},
+                      .args = {own_[value], -1, -1, -1},
                       .copy = code_.loops->load(type == bool_ ? float32 : type)});
     }
     return spread_[value];
@@ -132,7 +135,7 @@ class Translator {
     return {.kind = Kind::Take,
             .from = by_rows ? Level::Row : level,
             .takes_planes = by_rows && !changes_within_a_plane(take.args[1]),
-            .args = {by_rows ? own_[take.args[1]] : read(take.args[1], level, steps), -1, -1},
+            .args = {by_rows ? own_[take.args[1]] : read(take.args[1], level, steps), -1, -1, -1},
             .operand = number,
             .index_operand = index_operand,
             .element_bytes = static_cast<int>(element_size(table.dtype)),
@@ -140,9 +143,78 @@ class Translator {
             .take = code_.loops->take(table.dtype)};
   }
 
+  bool is_single(int value, Level level) const {
+    const Level from = schedule_.levels[value];
+    return from == Level::Uniform || (from < level && code_.form.has_one_row);
+  }
+
+  /// A register, and whether it has one value for the whole tile.
+  using Choice = std::pair<int, bool>;
+
+  Choice choice_of(int value, Steps& steps) {
+    return is_single(value, Level::Element) ? Choice{own_[value], true}
+                                            : Choice{read(value, Level::Element, steps), false};
+  }
+
+  /// The comparisons of values of `type` that a condition is made of. Many, if it has other parts.
+  int comparisons_in(int condition, DType type, int most) const {
+    const Instruction& test = instruction(condition);
+    if (test.opcode == Opcode::Not) return comparisons_in(test.args[0], type, most);
+    if ((test.opcode == Opcode::And || test.opcode == Opcode::Or) && most > 1)
+      return comparisons_in(test.args[0], type, most - 1) + comparisons_in(test.args[1], type, most - 1);
+    const bool compares =
+        test.opcode == Opcode::Less || test.opcode == Opcode::LessEqual || test.opcode == Opcode::Equal;
+    return compares && instruction(test.args[0]).type == type ? 1 : most_comparisons + 1;
+  }
+
+  /// Selects by each comparison in turn, and so needs no tile of truth values.
+  Choice choose(int condition, Choice chosen, Choice otherwise, Steps& steps) {
+    const Instruction& test = instruction(condition);
+    const auto [first, second, unused] = test.args;
+    if (test.opcode == Opcode::Not) return choose(first, otherwise, chosen, steps);
+    if (test.opcode == Opcode::And) return choose(first, choose(second, chosen, otherwise, steps), otherwise, steps);
+    if (test.opcode == Opcode::Or) return choose(first, chosen, choose(second, chosen, otherwise, steps), steps);
+    const DType type = instruction(first).type;
+    TileStep step{.kind = Kind::Choose, .type = type, .choice = code_.loops->choice(test.opcode, type)};
+    const std::array all{choice_of(first, steps), choice_of(second, steps), chosen, otherwise};
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      step.args[i] = all[i].first;
+      step.singles |= all[i].second ? 1U << i : 0;
+    }
+    step.target = new_register(Level::Element, type, false);
+    steps.push_back(step);
+    return {step.target, false};
+  }
+
+  /// The truth values that only `choose` has had a use for, and what only they have needed.
+  void drop_unread_steps() {
+    std::set<int> read;
+    const auto drop_from = [&](Steps& steps) {
+      Steps kept;
+      for (TileStep& step : std::views::reverse(steps)) {
+        if ((step.kind == Kind::Compute || step.kind == Kind::Spread) && !read.contains(step.target)) continue;
+        read.merge(registers_used(step));
+        kept.push_back(std::move(step));
+      }
+      steps.assign(std::move_iterator(kept.rbegin()), std::move_iterator(kept.rend()));
+    };
+    drop_from(code_.finish);
+    for (TileSweep& sweep : std::views::reverse(code_.sweeps)) {
+      drop_from(sweep.body);
+      drop_from(sweep.before);
+    }
+    drop_from(code_.setup);
+  }
+
   void evaluate(int value, Steps& steps) {
     const Instruction& source = instruction(value);
     const Level level = schedule_.levels[value];
+    if (source.opcode == Opcode::Select && level == Level::Element && is_floating_point(source.type) &&
+        comparisons_in(source.args[0], source.type, most_comparisons) <= most_comparisons) {
+      const Choice chosen = choice_of(source.args[1], steps);
+      own_[value] = choose(source.args[0], chosen, choice_of(source.args[2], steps), steps).first;
+      return;
+    }
     TileStep step{.kind = Kind::Immediate, .immediate = source.immediate};
     if (source.opcode == Opcode::Input) {
       if (op_.inputs[operand_of(source)].table) return;
@@ -153,10 +225,8 @@ class Translator {
       const std::span<const int> values = arguments(source);
       const DType argument = instruction(values.back()).type;
       unsigned single = 0;
-      for (std::size_t i = 0; i < values.size() && level != Level::Uniform; ++i) {
-        const Level from = schedule_.levels[values[i]];
-        single |= from == Level::Uniform || (from < level && code_.form.has_one_row) ? 1U << i : 0;
-      }
+      for (std::size_t i = 0; i < values.size() && level != Level::Uniform; ++i)
+        single |= is_single(values[i], level) ? 1U << i : 0;
       step.map = single != 0 ? code_.loops->map_with_singles(source.opcode, argument, single) : nullptr;
       step.opcode = source.opcode;
       step.singles = step.map != nullptr ? single : 0;
@@ -176,7 +246,7 @@ class Translator {
     const DType dtype = op_.outputs[output].dtype;
     steps.push_back({.kind = Kind::Store,
                      .type = dtype,
-                     .args = {held, -1, -1},
+                     .args = {held, -1, -1, -1},
                      .operand = static_cast<int>(op_.inputs.size() + output),
                      .element_bytes = static_cast<int>(element_size(dtype)),
                      .copy = code_.loops->store(dtype)});
@@ -206,19 +276,19 @@ class Translator {
       const int terms = read(source.args[0], Level::Element, tiles.body);
       tiles.body.push_back({.kind = Kind::Reduce,
                             .target = totals,
-                            .args = {terms, -1, -1},
+                            .args = {terms, -1, -1, -1},
                             .opcode = source.opcode,
                             .reduce = code_.loops->reduce(source.opcode, source.type, nest_.rows_adjacent)});
       if (wide == source.type) continue;
       own_[value] = new_register(Level::Row, float32, true);
       after.push_back({.target = own_[value],
-                       .args = {totals, -1, -1},
+                       .args = {totals, -1, -1, -1},
                        .map = code_.loops->map({Opcode::Convert, float32}, float64)});
     }
     for (const MomentSums& each : moments) {
       tiles.body.push_back({.kind = Kind::Moments,
                             .target = own_[each.sum],
-                            .args = {own_[each.terms], own_[each.origin], own_[each.sum_of_squares]}});
+                            .args = {own_[each.terms], own_[each.origin], own_[each.sum_of_squares], -1}});
     }
     if (!sweep.stores) return;
     for (const std::size_t output : schedule_.element_outputs) store(output, Level::Element, tiles.body);
@@ -243,7 +313,8 @@ class Translator {
           loads[step.args[0]]->in_place = false;
         continue;
       }
-      if (const TileStep* store = stores[step.target]; store != nullptr && step.kind == Kind::Compute) {
+      if (const TileStep* store = stores[step.target];
+          store != nullptr && (step.kind == Kind::Compute || step.kind == Kind::Choose)) {
         step.in_place = step.type == store->type && step.type != bool_;
         step.operand = store->operand;
         step.element_bytes = store->element_bytes;

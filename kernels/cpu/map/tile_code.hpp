@@ -40,6 +40,7 @@ struct TileStep {
     Take,        ///< From the table `operand`, at the indices in `args[0]`.
     Position,    ///< The coordinates of `operand`.
     Compute,     ///< `map` over `args`.
+    Choose,      ///< `choice` over `args`.
     Place,       ///< Points `target` at its tile, for the next chain to fill.
     Chain,       ///< `chain` over `links`.
     CheckIndex,  ///< The opcode of that name.
@@ -58,7 +59,7 @@ struct TileStep {
   bool goes_by_lines = false;  ///< A chain that tells a tile's lines apart.
   LoadedPart part = LoadedPart::All;
   int target = -1;
-  std::array<int, 3> args{-1, -1, -1};
+  std::array<int, 4> args{-1, -1, -1, -1};
   int operand = -1;
   int index_operand = -1;  ///< For a take, the input that holds an index for each row, if one does.
   int element_bytes = 0;
@@ -68,6 +69,7 @@ struct TileStep {
   Opcode opcode = Opcode::Constant;
   unsigned singles = 0;  ///< A bit for each argument that is one value for the whole tile.
   MapLoop map = nullptr;
+  ChoiceLoop choice = nullptr;
   CopyLoop copy = nullptr;
   TakeLoop take = nullptr;
   ReduceLoop reduce = nullptr;

@@ -368,7 +368,7 @@ inline void TileWorker::spread(const TileStep& step) {
 
 inline void TileWorker::add_moments(const TileStep& step) {
   const VectorLoops& loops = *program_.code.loops;
-  const auto [terms, origins, squares] = step.args;
+  const auto [terms, origins, squares, unused] = step.args;
   (program_.nest.rows_adjacent ? loops.moments_across : loops.moments_along)(
       static_cast<double*>(at(step.target)), static_cast<double*>(at(squares)), static_cast<const float*>(at(terms)),
       static_cast<const double*>(at(origins)), rows_, columns_);
@@ -406,6 +406,11 @@ void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {
       case Kind::Compute:
         step.map(place(level, step), argument(step, 0), argument(step, 1), argument(step, 2), count);
         break;
+      case Kind::Choose: {
+        const std::array<const void*, 4> all{at(step.args[0]), at(step.args[1]), at(step.args[2]), at(step.args[3])};
+        step.choice(place(level, step), all.data(), step.singles, count);
+        break;
+      }
       case Kind::Place: place(level, step); break;
       case Kind::Chain: run_chain(step, count); break;
       case Kind::Spread: spread(step); break;

@@ -142,6 +142,37 @@ void select(void* out, const void* a, const void* b, const void* c, int64_t coun
   }
 }
 
+template <class T, auto holds>
+void choose(void* out, const void* const* arguments, unsigned singles, int64_t count) {
+  constexpr int vectors = 4;
+  // A single value becomes a short tile that is read again and again, so one loop serves any mix of arguments.
+  Vector<T> copies[4][vectors];
+  const T* from[4];
+  int64_t steps[4];
+#pragma GCC unroll 4
+  for (unsigned i = 0; i < 4; ++i) {
+    const bool is_single = (singles >> i & 1U) != 0;
+    const auto* const given = static_cast<const T*>(arguments[i]);
+    for (int v = 0; is_single && v < vectors; ++v) copies[i][v] = repeated(*given);
+    from[i] = is_single ? reinterpret_cast<const T*>(copies[i]) : given;
+    steps[i] = is_single ? 0 : vectors * lanes<T>;
+  }
+  const auto compute = [&](T* to, int at, int width) __attribute__((always_inline)) {
+    const auto load = [&](int i) { return load_some(from[i] + at, width); };
+    const Vector<T> chosen = load(2);
+    const Vector<T> otherwise = load(3);
+    store_some(to + at, holds(load(0), load(1)) ? chosen : otherwise, width);
+  };
+  auto* result = static_cast<T*>(out);
+  for (; count >= vectors * lanes<T>; count -= vectors * lanes<T>, result += vectors * lanes<T>) {
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) compute(result, v * lanes<T>, lanes<T>);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) from[i] += steps[i];
+  }
+  for (int at = 0; at < count; at += lanes<T>) compute(result, at, lanes_within<T>(count - at));
+}
+
 void random_bits(void* out, const void* a, const void* b, const void* c, int64_t count) {
   for (int64_t done = 0; done < count; done += lanes<double>) {
     const int width = lanes_within<double>(count - done);
@@ -297,6 +328,17 @@ MapLoop find_map_with_singles(Opcode opcode, DType argument, unsigned singles) {
   return argument == float64 ? loop_with_singles<double>(opcode, singles) : nullptr;
 }
 
+template <class T>
+ChoiceLoop choice_loop(Opcode comparison) {
+  if (comparison == Opcode::Less) return choose<T, [](Vector<T> a, Vector<T> b) { return a < b; }>;
+  if (comparison == Opcode::LessEqual) return choose<T, [](Vector<T> a, Vector<T> b) { return a <= b; }>;
+  return choose<T, [](Vector<T> a, Vector<T> b) { return a == b; }>;
+}
+
+ChoiceLoop find_choice(Opcode comparison, DType type) {
+  return type == float32 ? choice_loop<float>(comparison) : choice_loop<double>(comparison);
+}
+
 MapLoop find_add_products(DType type, bool is_single) {
   if (type == float32) return is_single ? add_products<float, true> : add_products<float, false>;
   return is_single ? add_products<double, true> : add_products<double, false>;
@@ -322,8 +364,12 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
 
 }  // namespace
 
-const VectorLoops TENON_LOOPS{
-    find_map,  find_map_with_singles, find_add_products, find_chain,     find_load,      find_store, find_take,
-    are_below, find_reduce,           moments_along,     moments_across, write_positions};
+const VectorLoops TENON_LOOPS{find_map,       find_map_with_singles,
+                              find_choice,    find_add_products,
+                              find_chain,     find_load,
+                              find_store,     find_take,
+                              are_below,      find_reduce,
+                              moments_along,  moments_across,
+                              write_positions};
 
 }  // namespace tenon::detail::cpu

@@ -21,6 +21,9 @@ struct Patch {
 
 /// Tiles hold register types; a bool takes 32 bits there, to match a float's lanes. `out` may be an argument.
 using MapLoop = void (*)(void* out, const void* a, const void* b, const void* c, std::int64_t count);
+/// Compares the first two arguments, and gives the third where that holds and else the fourth. `singles` has a bit for
+/// each that is one value for all elements.
+using ChoiceLoop = void (*)(void* out, const void* const* arguments, unsigned singles, std::int64_t count);
 using CopyLoop = void (*)(void* to, const void* from, const Patch& patch);
 
 /// What moves each element of a patch along a table's axis. They have been checked.
@@ -64,6 +67,8 @@ struct Link {
     DivideByNumber,
     DivideIntoTile,
     DivideIntoNumber,
+    AtLeastNumber,
+    AtMostNumber,
     End,
   };
 
@@ -88,6 +93,7 @@ struct VectorLoops {
   MapLoop (*map)(const backend::Instruction& instruction, DType argument);
   /// For arguments of which some, one bit each in `singles`, hold one value for all elements. Null if there is none.
   MapLoop (*map_with_singles)(backend::Opcode opcode, DType argument, unsigned singles);
+  ChoiceLoop (*choice)(backend::Opcode comparison, DType type);
   /// The first argument plus the rounded product of the others, of which the last may be one value.
   MapLoop (*add_products)(DType type, bool is_single);
   ChainLoop (*chain)(DType type);
