@@ -41,13 +41,21 @@ Step epilogue_of(const Step& product) {
   return map;
 }
 
+/// An interpreter then keeps partial sums in memory anyway, and its map would push the packed factor out of the cache.
+bool is_deep_and_large(const Step& matmul, const CostModel& model) {
+  const Access& left = matmul.inputs[0];
+  return model.speeds().interprets_programs && matmul.program == nullptr && !is_half(left.dtype) &&
+         left.shape.back() * element_size(left.dtype) >= 4096 && !model.stays_in_cache(matmul.outputs[0]);
+}
+
 /// What the step is with an epilogue, if it can have one.
 std::optional<OpKind> fused_kind(const Step& step) {
   const auto* const kinds =
       std::ranges::find(epilogue_kinds, without_epilogue(step.kind), &std::pair<OpKind, OpKind>::first);
   if (kinds == epilogue_kinds.end()) return {};
-  if (kinds->first == OpKind::Matmul) return kinds->second;
   const CostModel model(step);
+  if (kinds->first == OpKind::Matmul)
+    return is_deep_and_large(step, model) ? std::nullopt : std::optional(kinds->second);
   // With channels first a box is many short lines, which cost more to gather than a trip through the cache saves.
   if (!step.window().channels_last && model.stays_in_cache(step.outputs[0])) return {};
   // A device's library runs the others, and each refusal costs another run of the passes.
