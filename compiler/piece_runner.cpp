@@ -38,14 +38,12 @@ std::string message_of(const std::exception_ptr& error) {
 /// A gradient that `zero_grad` has dropped is needed only if an earlier launch fails. It lends its memory to a result
 /// that is written after the last that can.
 void reuse_old_gradients(const Piece& piece, const Journal& journal, GradientLog& gradients) {
-  std::multimap<std::size_t, Ref<Storage>> old = gradients.abandoned();
-  for (int number = 0; number < std::ssize(piece.buffers()) && !old.empty(); ++number) {
+  if (!gradients.offer_abandoned()) return;
+  for (int number = 0; number < std::ssize(piece.buffers()); ++number) {
     const Piece::Buffer& buffer = piece.buffers()[number];
     if (!buffer.is_new() || buffer.is_temporary || (journal.can_restore() && !journal.is_safe(number))) continue;
-    const auto lender = old.find(buffer.storage->bytes());
-    if (lender == old.end() || !buffer.storage->device().is_host()) continue;
-    buffer.storage->allocate_from(lender->second);
-    old.erase(lender);
+    if (!buffer.storage->device().is_host()) continue;
+    if (const Ref<Storage>* lender = gradients.borrow(buffer.storage->bytes())) buffer.storage->allocate_from(*lender);
   }
 }
 

@@ -5,7 +5,7 @@
 #include "autograd/tensor_impl.hpp"
 #include "compiler/trace/piece.hpp"
 
-#include <map>
+#include <optional>
 
 namespace tenon::detail {
 
@@ -20,7 +20,7 @@ class GradientLog {
     change.buffer = piece.buffer_of(*old.storage);
     // A handle would make the plan store a temporary. Only on the host can another lend its memory meanwhile.
     if (change.buffer < 0 && !piece.may_throw() && !old.device()->is_host()) return;
-    change.old = std::make_unique<View>(old);
+    change.old = old;
     if (change.buffer >= 0) change.old->storage = {};
   }
 
@@ -39,17 +39,28 @@ class GradientLog {
     return all;
   }
 
-  /// The old gradients that only this log keeps, by size.
-  std::multimap<std::size_t, Ref<Storage>> abandoned() {
-    std::multimap<std::size_t, Ref<Storage>> all;
+  /// Offers the old gradients that only this log keeps to `borrow`. False if there are none.
+  bool offer_abandoned() {
+    offers_.clear();
     for (Change& change : changes_) {
       if (!change.old || change.buffer >= 0) continue;
       const Ref<Storage>& storage = change.old->storage;
       const bool is_plain = storage->device().is_host() && storage->capacity() > 0 && !storage->is_exposed();
       change.is_lent = is_plain && storage->use_count() == 1;
-      if (change.is_lent) all.emplace(storage->bytes(), storage);
+      if (change.is_lent) offers_.push_back({storage->bytes(), &storage});
     }
-    return all;
+    std::ranges::sort(offers_, {}, [](const Offer& offer) { return std::pair(offer.bytes, offer.storage); });
+    return !offers_.empty();
+  }
+
+  /// The next offer of that size, or null.
+  const Ref<Storage>* borrow(std::size_t bytes) noexcept {
+    const auto first = std::ranges::lower_bound(offers_, bytes, {}, &Offer::bytes);
+    if (first == offers_.end() || first->bytes != bytes) return nullptr;
+    const auto next = first + first->taken;
+    if (next == offers_.end() || next->bytes != bytes) return nullptr;
+    ++first->taken;
+    return next->storage;
   }
 
   /// Lets go of the old gradients that were dropped before `launch`, once all earlier ones have run.
@@ -59,7 +70,7 @@ class GradientLog {
     }
   }
 
-  /// For a run that may have written to the memory that `abandoned` gave.
+  /// For a run that may have written to the memory that `borrow` gave.
   void release_lent() noexcept {
     for (Change& change : changes_) {
       if (std::exchange(change.is_lent, false)) change.old.reset();
@@ -96,12 +107,19 @@ class GradientLog {
     Ref<TensorImpl> leaf;
     std::size_t launches_before;
     std::shared_ptr<const LossScale> loss_scale;
-    std::unique_ptr<View> old{};
+    std::optional<View> old{};
     int buffer = -1;  ///< Of `old`, in place of its storage.
     bool is_lent = false;
   };
 
+  struct Offer {
+    std::size_t bytes;
+    const Ref<Storage>* storage;
+    int taken = 0;  ///< In the first of a size: how many of that size are gone.
+  };
+
   std::vector<Change> changes_;
+  std::vector<Offer> offers_;
   std::size_t released_ = 0;
 };
 
