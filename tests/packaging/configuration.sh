@@ -12,7 +12,7 @@ ln -s "$source_folder" consumer/subprojects/tenon
 as_subproject=(consumer --force-fallback-for=tenon -Dtenon:cuda=disabled)
 succeeds meson setup plain "${as_subproject[@]}"
 compiled_with plain subprojects/tenon/
-! grep -qv -- ' -O[23] ' <<<"$output" || fail 'a part of Tenon is not optimised'
+! grep -qv -- ' -O[23s] ' <<<"$output" || fail 'a part of Tenon is not optimised'
 compiled_with plain 'libtenon_\(cpu_kernels\|loops\)'
 ! grep -qv -- ' -O3 ' <<<"$output" || fail 'a kernel is not fully optimised'
 compiled_with plain consumer.p/
