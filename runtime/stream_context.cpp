@@ -51,7 +51,9 @@ std::shared_ptr<const StreamContext::Entry> StreamContext::remember(LaunchKey ke
   const std::scoped_lock lock(mutex_);
   if (kernels_.size() >= max_kernels) {
     queue_.drain();
-    kernels_.clear();
+    // Only some go, so that a program with a few more shapes than fit still finds most of its kernels.
+    std::size_t seen = 0;
+    std::erase_if(kernels_, [&](const auto& /*entry*/) { return seen++ % 4 == 0; });
     recent_.fill({});
   }
   return kernels_.emplace(std::move(key), std::move(entry)).first->second;
