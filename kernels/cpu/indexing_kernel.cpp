@@ -69,7 +69,7 @@ class IndexingKernel final : public Kernel {
         line_(outer_.split_innermost()) {
     // This file is compiled for the narrowest vectors.
     if (movement == Movement::ScatterAdd && line_.count() * sizeof(T) >= 128)
-      add_rows_ = vector_loops().map({Opcode::Add, op.outputs[0].dtype}, op.outputs[0].dtype);
+      add_rows_ = vector_loops().map({backend::Opcode::Add, op.outputs[0].dtype}, op.outputs[0].dtype);
   }
 
   void run(const Word* arguments, void* /*workspace*/) const override {

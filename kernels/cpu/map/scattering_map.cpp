@@ -7,6 +7,7 @@
 #include "kernels/cpu/row_prefetch.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/thread_pool.hpp"
+#include "kernels/ir/schedule.hpp"
 #include "kernels/ir/tables.hpp"
 
 namespace tenon::detail::cpu {
