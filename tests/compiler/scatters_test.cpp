@@ -121,6 +121,13 @@ TENON_TEST(fused_scatters, leave_an_older_table_as_it_was_after_a_bad_index) {
   }
 }
 
+TENON_TEST(fused_gathers, folded_rows_share_their_indices_into_a_large_table) {
+  const DeviceSession session("cpu");
+  const auto function = [](const List& x) { return List{(x[0].index_select(0, x[1]).unsqueeze(1) * x[2]).sum(2)}; };
+  checked_plan(function,
+               {randn({4000, 16}, {float64}), randint(4000, {3000}), randn({3000, 16, 4}, {float64}).transpose(1, 2)});
+}
+
 TENON_SCENARIO(fused_scatters, terms_whose_sources_change_before_they_are_added) {
   const RandomGraph graph(600, 32, float64);
   const Tensor to = graph.ends.select(1, 1);

@@ -184,7 +184,9 @@ inline void TileWorker::seek_group(int64_t group) {
     return;
   }
   rows_ = seek(loops, loops.sizes.size() - 1, group, tiling_.row_tiles, tiling_.rows, row_offsets_.data());
-  if (loops.sizes.size() == 1) rows_after_ = loops.sizes[0] - group * tiling_.rows - rows_;
+  // An operand that folded rows share has fewer elements than there are rows.
+  if (loops.sizes.size() == 1 && tiling_.fold.shared_operands == 0)
+    rows_after_ = loops.sizes[0] - group * tiling_.rows - rows_;
   for (std::uint64_t shared = tiling_.fold.shared_operands; shared != 0; shared &= shared - 1) {
     const int64_t start = group % tiling_.row_tiles * tiling_.rows;
     row_offsets_[std::countr_zero(shared)] -=

@@ -96,7 +96,7 @@ class TileWorker : Scope {
   std::int64_t rows_ = 1;
   std::int64_t columns_ = 1;
   std::int64_t planes_ = 1;
-  std::int64_t rows_after_ = 0;   ///< Those that follow the tile's in their innermost loop.
+  std::int64_t rows_after_ = 0;   ///< Those after the tile's whose operands may be read ahead.
   std::byte* carried_ = nullptr;  ///< The current tile's.
   std::byte* all_carried_ = nullptr;
   PerOperand row_steps_;
