@@ -260,6 +260,10 @@ void drop_outputs(Step& step, const std::function<bool(const Access&)>& is_dead)
   install(step, builder, values);
 }
 
+void erase_emptied_steps(Graph& graph) {
+  std::erase_if(graph.steps, [](const Step& step) { return step.outputs.empty() && !step.collective; });
+}
+
 void drop_term(Step& step, int buffer) {
   ProgramBuilder builder;
   std::vector<int> inputs;

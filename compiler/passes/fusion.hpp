@@ -25,6 +25,9 @@ std::optional<Step> merged(const Step& first, const Step& second);
 /// Drops the outputs that `is_dead` picks, with all that only they need. One always stays.
 void drop_outputs(Step& step, const std::function<bool(const Access&)>& is_dead);
 
+/// Removes the steps that a pass has replaced by empty ones, so as to keep positions meanwhile.
+void erase_emptied_steps(Graph& graph);
+
 /// Leaves out of a sum the floating term that comes from `buffer`, which the program uses for nothing else.
 void drop_term(Step& step, int buffer);
 

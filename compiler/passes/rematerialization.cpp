@@ -76,7 +76,7 @@ class Rematerializer {
       const Step& step = graph_.steps[position];
       for (std::size_t output = step.outputs.size(); may_change(step) && output-- > 0;) try_to_drop(position, output);
     }
-    std::erase_if(graph_.steps, [](const Step& step) { return step.outputs.empty() && !step.collective; });
+    erase_emptied_steps(graph_);
   }
 
  private:

@@ -115,7 +115,7 @@ void fuse_scatters_on_host(Graph& graph) {
     graph.steps[position] = std::move(*joint);
     graph.steps[of_terms[0]] = {};
   }
-  std::erase_if(graph.steps, [](const Step& step) { return step.outputs.empty() && !step.collective; });
+  erase_emptied_steps(graph);
 }
 
 }  // namespace tenon::detail
