@@ -80,21 +80,21 @@ bool is_plain(const TensorImpl& x) {
   return !x.base && !x.requires_grad && !x.is_untracked_view && !x.is_number && !x.is_frozen && !x.grad.defined();
 }
 
-void accumulate(const Tensor& leaf, Tensor gradient, const std::optional<PassScale>& scale) {
-  TensorImpl& impl = leaf.impl();
+void accumulate(TensorImpl& leaf, Tensor gradient, const std::optional<PassScale>& scale) {
+  TensorImpl& impl = TensorImpl::of(&leaf);
   if (view_of(gradient).device() != impl.view.device() || view_of(gradient).dtype != impl.view.dtype) {
     gradient = cast(moved(gradient, *impl.view.device()), impl.view.dtype);
   }
   const std::scoped_lock lock(gradient_mutex(impl));
-  const Tensor total = leaf.grad();
-  if (scale || !total.defined()) impl.loss_scale = scale ? scale->source() : nullptr;
+  const Tensor total = gradient_of(impl);
+  if (scale || (!total.defined() && impl.loss_scale)) impl.loss_scale = scale ? scale->source() : nullptr;
   if (total.defined()) {
     return scale ? scale->add_unscaled(view_of(total), view_of(gradient)) : add_into(view_of(total), view_of(gradient));
   }
   if (scale) gradient = scale->unscaled(gradient, gradient.dtype());
   // Laid out as the leaf is, so that an optimizer walks both in order.
   make_private(gradient, dense_strides(impl.view.shape, impl.view.strides));
-  if (!is_plain(gradient.impl()) || is_freezing()) return leaf.set_grad(gradient);
+  if (!is_plain(gradient.impl()) || is_freezing()) return Tensor(Ref(&impl)).set_grad(gradient);
   if (modes.recorder != nullptr) modes.recorder->touch_gradient(impl, false);
   impl.grad = std::move(gradient);
 }
@@ -108,18 +108,25 @@ class ByAddress : Scope {
     for (Entry* entry : entries_) entry->~Entry();
   }
 
-  bool contains(const void* address) const noexcept { return index_.find(address) != AddressIndex::absent; }
+  Entry* find(const void* address) const noexcept {
+    const int known = index_.find(address);
+    return known != AddressIndex::absent ? entries_[known] : nullptr;
+  }
   template <class Make>
   Entry& find_or(const void* address, const Make& make) {
-    const int known = index_.find(address);
-    if (known != AddressIndex::absent) return *entries_[known];
-    entries_.reserve(entries_.size() + 1);
-    entries_.push_back(new (memory_.allocate(sizeof(Entry), alignof(Entry))) Entry(make()));
-    return *entries_[index_.insert(address, static_cast<int>(entries_.size()) - 1)];
+    Entry* const known = find(address);
+    return known != nullptr ? *known : add(address, make);
   }
   std::span<Entry* const> all() const noexcept { return {entries_.data(), entries_.size()}; }
 
  private:
+  template <class Make>
+  [[gnu::noinline]] Entry& add(const void* address, const Make& make) {
+    entries_.reserve(entries_.size() + 1);
+    entries_.push_back(new (memory_.allocate(sizeof(Entry), alignof(Entry))) Entry(make()));
+    return *entries_[index_.insert(address, static_cast<int>(entries_.size()) - 1)];
+  }
+
   std::array<std::byte, 16 * sizeof(Entry)> first_block_;
   std::pmr::monotonic_buffer_resource memory_{first_block_.data(), first_block_.size()};
   SmallVector<Entry*, 16> entries_;
@@ -197,7 +204,7 @@ class Engine {
   void accumulate_into_leaves() {
     const auto session = activated(first_session_);
     for (Leaf* leaf : leaves_.all()) {
-      if (leaf->gradient.defined()) accumulate(Tensor(std::move(leaf->tensor)), std::move(leaf->gradient), scale_);
+      if (leaf->gradient.defined()) accumulate(*leaf->tensor, std::move(leaf->gradient), scale_);
     }
   }
 
@@ -215,7 +222,7 @@ class Engine {
   };
   using Order = SmallVector<Task*, 32>;
   struct Leaf {
-    Ref<TensorImpl> tensor;
+    TensorImpl* tensor;  ///< Kept by an edge, or by an input.
     Tensor gradient;
     int position = 0;
   };
@@ -272,7 +279,7 @@ class Engine {
   }
 
   Leaf& leaf_for(TensorImpl& tensor) {
-    return leaves_.find_or(&tensor, [&] { return Leaf{Ref(&tensor), {}, static_cast<int>(leaves_.all().size())}; });
+    return leaves_.find_or(&tensor, [&] { return Leaf{&tensor, {}, static_cast<int>(leaves_.all().size())}; });
   }
 
   void want(const Edge& edge) {
@@ -281,12 +288,22 @@ class Engine {
   }
 
   bool is_needed(const Edge& edge) {
-    if (!edge.node) return edge.leaf && (wants_all_ ? edge.leaf->requires_grad : leaves_.contains(edge.leaf.get()));
+    if (!edge.node)
+      return edge.leaf && (wants_all_ ? edge.leaf->requires_grad : leaves_.find(edge.leaf.get()) != nullptr);
     return task_for(edge.node).is_needed();
   }
 
+  Leaf* leaf_if_needed(const Edge& edge) {
+    if (!edge.leaf) return nullptr;
+    if (!wants_all_) return leaves_.find(edge.leaf.get());
+    return edge.leaf->requires_grad ? &leaf_for(*edge.leaf) : nullptr;
+  }
+
   Tensor* total_if_needed(const Edge& edge) {
-    if (!edge.node) return is_needed(edge) ? &leaf_for(*edge.leaf).gradient : nullptr;
+    if (!edge.node) {
+      Leaf* const leaf = leaf_if_needed(edge);
+      return leaf != nullptr ? &leaf->gradient : nullptr;
+    }
     Task& task = task_for(edge.node);
     return task.is_needed() ? &task.gradients[edge.output] : nullptr;
   }
@@ -315,9 +332,10 @@ class Engine {
 
   void describe(LibraryLoop& loop, const Edge& edge) {
     const Task* const task = edge.node ? &task_for(edge.node) : nullptr;
-    if (task != nullptr ? !task->is_needed() : !is_needed(edge)) return loop.add_to_key(-1);
-    loop.add_to_key(task != nullptr ? task->position : -2 - leaf_for(*edge.leaf).position, edge.output, edge.dtype);
-    loop.add_to_key(edge.shape);
+    const Leaf* const leaf = task == nullptr ? leaf_if_needed(edge) : nullptr;
+    if (task != nullptr ? !task->is_needed() : leaf == nullptr) return loop.add_to_key(-1);
+    loop.add_to_key(task != nullptr ? task->position : -2 - leaf->position, edge.output, edge.dtype, edge.shape.size());
+    loop.key.append(edge.shape);
   }
 
   /// The pass up to the leaves' gradients. False unless it is a plain one, in which none of the user's code runs.
@@ -370,7 +388,7 @@ class Engine {
     Tensor gradient = std::exchange(total_for(edge), Tensor());
     const Tensor leaf(edge.leaf);
     run_hooks(edge.leaf->hooks.get(), gradient, scale_);
-    if (gradient.defined()) accumulate(leaf, std::move(gradient), scale_);
+    if (gradient.defined()) accumulate(*edge.leaf, std::move(gradient), scale_);
     (*options_.report)(leaf);
   }
 

@@ -37,7 +37,8 @@ Ref<Storage> checksum_of(const View& view) {
 
 Ref<Storage> checksum_for_backward(const View& view) {
   Storage::HostWrites& known = view.storage->host_writes;
-  if (!known.has_been_saved.load(std::memory_order_relaxed)) known.has_been_saved = true;
+  if (!known.has_been_saved.load(std::memory_order_relaxed))
+    known.has_been_saved.store(true, std::memory_order_relaxed);
   // No host code runs between a frozen step's forward and backward passes.
   const bool is_needed = known.are_possible && !is_freezing() && view.numel() > 0;
   return is_needed ? checksum_of(view) : Ref<Storage>();

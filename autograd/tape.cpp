@@ -69,8 +69,8 @@ const View& Saved::checked(const char* op) const {
 
 Node::Node(const char* op, const Operands& inputs) : name(op), session(&current_session()) {
   for (const TensorRef input : inputs) {
-    edges.push_back(Edge(*input));
-    if (edges.back().node && edges.back().node->recording != recording) fail_graph_crosses_step(op);
+    const Edge& edge = edges.emplace_back(*input);
+    if (edge.node && edge.node->recording != recording) fail_graph_crosses_step(op);
   }
   sequence = last_sequence.fetch_add(1, std::memory_order_relaxed);
 }
@@ -93,10 +93,12 @@ void Node::add_output(const Tensor& tensor) {
 }
 
 void Node::save(int position, const Tensor& tensor) {
-  if (modes.checkpoint == nullptr) return slots_.push_back({position, Saved::of(view_of(tensor)), 0});
+  if (modes.checkpoint == nullptr) {
+    slots_.emplace_back(position, view_of(tensor));
+    return;
+  }
   checkpoint_ = Ref(modes.checkpoint);
-  const std::size_t ticket = checkpoint_->keep(view_of(tensor));
-  slots_.push_back({position, {}, ticket});
+  slots_.emplace_back(position, checkpoint_->keep(view_of(tensor)));
 }
 
 View Node::fetch(int position) const {
@@ -135,8 +137,8 @@ std::shared_ptr<Hooks>& Node::hooks(std::size_t output) {
 
 void Node::destroy() const noexcept {
   // Freeing a node frees its inputs' nodes; a queue keeps a long chain off the stack.
-  thread_local const Node* waiting = nullptr;
-  thread_local bool draining = false;
+  [[gnu::tls_model("initial-exec")]] thread_local const Node* waiting = nullptr;
+  [[gnu::tls_model("initial-exec")]] thread_local bool draining = false;
   next_to_destroy_ = std::exchange(waiting, this);
   if (std::exchange(draining, true)) return;
   while (waiting != nullptr) delete std::exchange(waiting, waiting->next_to_destroy_);

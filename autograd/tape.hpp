@@ -106,9 +106,12 @@ class Node : public Counted {
   friend struct Backward;
 
   struct Slot {
+    Slot(int place, const View& view) : position(place), saved(Saved::of(view)) {}
+    Slot(int place, std::size_t kept_under) : position(place), ticket(kept_under) {}
+
     int position;  ///< An input's, or the complement of an output's.
     Saved saved;
-    std::size_t ticket;
+    std::size_t ticket = 0;
   };
 
   virtual bool describe_rule(LibraryLoop& /*loop*/) const { return false; }
@@ -116,7 +119,7 @@ class Node : public Counted {
   View fetch(int position) const;
   void destroy() const noexcept override;
 
-  SmallVector<Slot, 2> slots_;
+  SmallVector<Slot, 3> slots_;
   Ref<Recomputation> checkpoint_;
   std::vector<std::shared_ptr<Hooks>> hooks_;
   mutable const Node* next_to_destroy_ = nullptr;

@@ -85,10 +85,9 @@ Tensor Tensor::requires_grad_(bool required) const {
   return *this;
 }
 
-const Tensor& detail::gradient_of(const Tensor& x) {
-  TensorImpl& self = x.impl();
-  if (is_freezing()) modes.recorder->touch_gradient(self, true);
-  return self.grad;
+const Tensor& detail::gradient_of(TensorImpl& x) {
+  if (is_freezing()) modes.recorder->touch_gradient(x, true);
+  return x.grad;
 }
 
 Tensor Tensor::grad() const { return detail::gradient_of(*this); }

@@ -33,10 +33,8 @@ struct TensorImpl final : Counted, Recycled<TensorImpl> {
       : view{std::move(storage), shape, contiguous_strides(shape), 0, dtype} {}
 
   /// `Tensor::impl`, inline: every op asks for it many times.
-  static TensorImpl& of(const Tensor& x) {
-    TensorImpl* const impl = x.impl_.get();
-    return impl != nullptr && !is_freezing() ? *impl : checked(impl);
-  }
+  static TensorImpl& of(const Tensor& x) { return of(x.impl_.get()); }
+  static TensorImpl& of(TensorImpl* impl) { return impl != nullptr && !is_freezing() ? *impl : checked(impl); }
   [[gnu::noinline]] static TensorImpl& checked(TensorImpl* impl);
   static const Tensor& unwrap(const TensorOrScalar& value) noexcept { return value.tensor_; }
   static Membership& membership(Tensor& variable) noexcept { return variable.member_; }
@@ -69,7 +67,8 @@ Tensor make_tensor(const View& view);
 inline const View& view_of(const Tensor& x) { return TensorImpl::of(x).view; }
 
 /// `x.grad()` without a handle of its own.
-const Tensor& gradient_of(const Tensor& x);
+const Tensor& gradient_of(TensorImpl& x);
+inline const Tensor& gradient_of(const Tensor& x) { return gradient_of(TensorImpl::of(x)); }
 
 /// A number as an operand: it has no storage, and only ops may see it.
 inline Tensor number(Scalar value) { return make_tensor(View::scalar(value)); }

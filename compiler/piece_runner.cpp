@@ -39,10 +39,9 @@ std::string message_of(const std::exception_ptr& error) {
 /// that is written after the last that can.
 void reuse_old_gradients(const Piece& piece, const Journal& journal, GradientLog& gradients) {
   if (!gradients.offer_abandoned()) return;
-  for (int number = 0; number < std::ssize(piece.buffers()); ++number) {
+  for (const int number : piece.results()) {
     const Piece::Buffer& buffer = piece.buffers()[number];
-    if (!buffer.is_new() || buffer.is_temporary || (journal.can_restore() && !journal.is_safe(number))) continue;
-    if (!buffer.storage->device().is_host()) continue;
+    if ((journal.can_restore() && !journal.is_safe(number)) || !buffer.device->is_host()) continue;
     if (const Ref<Storage>* lender = gradients.borrow(buffer.storage->bytes())) buffer.storage->allocate_from(*lender);
   }
 }
@@ -171,9 +170,10 @@ void PieceRunner::prepare(const Piece& piece, PiecePlan& plan, GradientLog& grad
   results_.provide(piece, will_repeat, policy_.call());
   executable.start(arenas_);
   executable.set_numbers(piece.numbers());
-  for (int number = 0; number < std::ssize(piece.buffers()); ++number) {
-    const Piece::Buffer& buffer = piece.buffers()[number];
+  int number = 0;
+  for (const Piece::Buffer& buffer : piece.buffers()) {
     if (!buffer.is_temporary) executable.bind(number, *buffer.storage, buffer.anchor * buffer.element_bytes);
+    ++number;
   }
   plan.journal().save(piece);
 }

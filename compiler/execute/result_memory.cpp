@@ -35,9 +35,9 @@ void ResultMemory::provide(const Piece& piece, bool will_repeat, std::uint64_t c
   constexpr std::uint64_t recent_calls = 16;
   ++round_;
   SmallVector<const Piece::Buffer*, 8> wanting;
-  for (const Piece::Buffer& buffer : piece.buffers()) {
-    if (!buffer.is_new() || buffer.is_temporary || buffer.storage->has_memory()) continue;
-    if (!lend(buffer, call)) wanting.push_back(&buffer);
+  for (const int number : piece.results()) {
+    const Piece::Buffer& buffer = piece.buffers()[number];
+    if (!buffer.storage->has_memory() && !lend(buffer, call)) wanting.push_back(&buffer);
   }
   if (wanting.empty()) return;
   release(large, will_repeat ? call - std::min(call, recent_calls) : UINT64_MAX);

@@ -103,22 +103,18 @@ void Growth::note_copy(Piece& piece, std::size_t launch) {
 void Growth::find_uses(Piece& piece) {
   uses_.clear();
   for (std::size_t launch = 0; launch < piece.size(); ++launch) {
-    const std::int64_t* words = &piece.structure_[piece[launch].structure_at];
-    const auto header = std::bit_cast<LaunchWord>(*words++);
-    std::uint32_t next = piece[launch].sizes_at + header.rank;
-    for (int position = 0; position < header.inputs + header.outputs; ++position) {
-      const auto word = std::bit_cast<OperandWord>(words[position]);
-      const std::uint32_t at = std::exchange(next, next + 1 + 2 * word.rank);
-      if (word.buffer < 0 || spaced_of_[word.buffer] < 0) continue;
+    piece.for_each_use(launch, [&](const Piece::Use& use) {
+      const auto& [word, structure_at, at, writes] = use;
+      if (spaced_of_[word.buffer] < 0) return;
       Spaced& spaced = spaced_[spaced_of_[word.buffer]];
       const auto size = static_cast<std::int64_t>(element_size(word.dtype));
       // The elements that were there may still be another tensor's.
-      const std::int64_t start = position >= header.inputs && launch != spaced.copy ? spaced.copied_bytes : 0;
+      const std::int64_t start = writes && launch != spaced.copy ? spaced.copied_bytes : 0;
       spaced.is_possible &=
           takes_any_strides(piece[launch].type->step) && spaced.run_bytes % size == 0 &&
           OperandSizes(&piece.sizes_[at], word.rank).keeps_to_runs(spaced.run_bytes / size, ceil_div(start, size));
       uses_.push_back({spaced_of_[word.buffer], at, word.rank, size});
-    }
+    });
   }
 }
 

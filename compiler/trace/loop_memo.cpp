@@ -2,8 +2,6 @@
 
 #include "compiler/trace/loop_memo.hpp"
 
-#include "compiler/trace/words.hpp"
-
 #include <algorithm>
 
 namespace tenon::detail {
@@ -26,7 +24,10 @@ bool LoopMemo::begin_recording(const Piece& piece, const LibraryLoop& loop) {
   for (const View* view : loop.operands) {
     if (view->numel() == 0 || std::ranges::any_of(view->strides, [](auto step) { return step < 0; })) return false;
     const int first = operand_by_serial_.try_emplace(view->storage->serial(), layouts_.size()).first->second;
-    layouts_.push_back({{{}, view->shape, view->strides, view->offset, view->dtype}, view->device(), first});
+    layouts_.push_back(
+        {view->device(), view->offset, static_cast<std::uint32_t>(view->shape.size()), view->dtype, first});
+    for (std::size_t axis = 0; axis < view->shape.size(); ++axis)
+      axes_.insert(axes_.end(), {view->shape[axis], view->strides[axis]});
   }
   return true;
 }
@@ -50,23 +51,21 @@ bool LoopMemo::find_slots(const Piece& piece, const LibraryLoop& loop) {
       slot_of[next_made] = static_cast<int>(slots_.size());
       slots_.push_back({.device = made.device, .queue = made.queue, .bytes = made.bytes});
     }
-    const Piece::Entry& entry = entries_[launch - first_launch_];
-    const auto header = std::bit_cast<LaunchWord>(structure_[entry.structure_at]);
-    Piece::Use at{entry.structure_at + 1, entry.sizes_at + header.rank};
-    for (int position = 0; position < header.inputs + header.outputs; ++position) {
-      const auto word = std::bit_cast<OperandWord>(structure_[at.structure_at]);
-      if (word.buffer >= 0) {
-        const std::int64_t offset = sizes_[at.sizes_at] + piece.buffers_[word.buffer].anchor;
-        if (slot_of[word.buffer] == unknown) {
-          if (operand_of[word.buffer] == unknown) return false;
-          slot_of[word.buffer] = static_cast<int>(slots_.size());
-          slots_.push_back({operand_of[word.buffer], offset});
-        }
-        operands_.push_back({at, slot_of[word.buffer], offset});
-        slots_[slot_of[word.buffer]].is_written |= position >= header.inputs;
+    bool has_only_operands = true;
+    piece.for_each_use(launch, [&](const Piece::Use& use) {
+      const int buffer = use.word.buffer;
+      const std::int64_t offset = piece.sizes()[use.sizes_at] + piece.buffers_[buffer].anchor;
+      if (slot_of[buffer] == unknown) {
+        has_only_operands &= operand_of[buffer] != unknown;
+        slot_of[buffer] = static_cast<int>(slots_.size());
+        slots_.push_back({operand_of[buffer], offset});
       }
-      at = {at.structure_at + 1, at.sizes_at + 1 + 2 * word.rank};
-    }
+      const Piece::Entry& first = piece[first_launch_];
+      operands_.push_back(
+          {use.structure_at - first.structure_at, use.sizes_at - first.sizes_at, slot_of[buffer], offset});
+      slots_[slot_of[buffer]].is_written |= use.writes;
+    });
+    if (!has_only_operands) return false;
   }
   for (const View& result : loop.results) {
     const int buffer = result.storage ? piece.buffer_of(*result.storage) : -1;
@@ -86,6 +85,7 @@ void LoopMemo::end_recording(const Piece& piece, const LibraryLoop& loop) {
     entry.structure_at -= first.structure_at;
     entry.sizes_at -= first.sizes_at;
     entry.numbers_at -= first.numbers_at;
+    may_throw_ |= entry.type->may_throw;
   }
   structure_.assign(piece.structure().begin() + first.structure_at, piece.structure().end());
   sizes_.assign(piece.sizes().begin() + first.sizes_at, piece.sizes().end());
@@ -94,27 +94,31 @@ void LoopMemo::end_recording(const Piece& piece, const LibraryLoop& loop) {
 }
 
 bool LoopMemo::matches(const LibraryLoop& loop) const {
-  const auto is_alike = [&](const View* view, const Layout& known) {
-    return view->device() == known.device && view->dtype == known.view.dtype && view->offset == known.view.offset &&
-           view->shape == known.view.shape && view->strides == known.view.strides &&
-           view->storage == loop.operands[known.first_sharer]->storage;
-  };
-  return setting_ == Setting::now() && std::ranges::equal(loop.key, key_) &&
-         std::ranges::equal(loop.operands, layouts_, is_alike);
+  if (setting_ != Setting::now() || loop.operands.size() != layouts_.size() || !std::ranges::equal(loop.key, key_))
+    return false;
+  const View* const* operand = loop.operands.data();
+  const std::int64_t* axes = axes_.data();
+  for (const Layout& known : layouts_) {
+    const View& view = **operand++;
+    if (view.shape.size() != known.rank || &view.storage->device() != known.device || view.dtype != known.dtype ||
+        view.offset != known.offset || view.storage != loop.operands[known.first_sharer]->storage)
+      return false;
+    for (std::size_t axis = 0; axis < known.rank; ++axis, axes += 2) {
+      if (view.shape[axis] != axes[0] || view.strides[axis] != axes[1]) return false;
+    }
+  }
+  return true;
 }
 
 void LoopMemo::rewrite_operands() {
-  older_uses_.clear();
-  for (Slot& slot : slots_) slot.is_scattered = false;
-  for (const auto& [at, slot, offset] : operands_) {
+  scattered_.clear();
+  for (const auto& [structure_at, sizes_at, slot, offset] : operands_) {
     const auto [buffer, is_new, anchor] = slots_[slot].place;
-    auto word = std::bit_cast<OperandWord>(structure_[at.structure_at]);
+    auto word = std::bit_cast<OperandWord>(structure_[structure_at]);
     word.buffer = buffer;
-    structure_[at.structure_at] = std::bit_cast<std::int64_t>(word);
-    sizes_[at.sizes_at] = offset - anchor;
-    if (is_new) continue;
-    older_uses_.push_back(at);
-    slots_[slot].is_scattered |= offset != anchor;
+    structure_[structure_at] = std::bit_cast<std::int64_t>(word);
+    sizes_[sizes_at] = offset - anchor;
+    if (!is_new && offset != anchor) scattered_.push_back(buffer);
   }
   are_words_current_ = true;
 }
@@ -124,45 +128,50 @@ void LoopMemo::add_words(Piece& piece) const {
   const auto sizes_at = static_cast<std::uint32_t>(piece.sizes_.size());
   const auto numbers_at = static_cast<std::uint32_t>(piece.numbers_.size());
   piece.note_session(*entries_[0].type->step.session);
-  for (auto entry = piece.entries_.insert(piece.entries_.end(), entries_.begin(), entries_.end());
-       entry != piece.entries_.end(); ++entry) {
-    entry->structure_at += structure_at;
-    entry->sizes_at += sizes_at;
-    entry->numbers_at += numbers_at;
-    piece.may_throw_ |= entry->type->may_throw;
+  const auto first = piece.entries_.insert(piece.entries_.end(), entries_.begin(), entries_.end());
+  for (Piece::Entry& entry : std::span(first, piece.entries_.end())) {
+    entry.structure_at += structure_at;
+    entry.sizes_at += sizes_at;
+    entry.numbers_at += numbers_at;
   }
+  piece.may_throw_ |= may_throw_;
   piece.numbers_.insert(piece.numbers_.end(), numbers_.begin(), numbers_.end());
   piece.structure_.append(structure_);
   piece.sizes_.append(sizes_);
-  for (auto use = piece.uses_.insert(piece.uses_.end(), older_uses_.begin(), older_uses_.end());
-       use != piece.uses_.end(); ++use) {
-    *use = {use->structure_at + structure_at, use->sizes_at + sizes_at};
+  for (const int buffer : scattered_) piece.note_older(piece.buffers_[buffer], true, false);
+}
+
+[[gnu::always_inline]] inline bool LoopMemo::take_place(Piece& piece, const LibraryLoop& loop, Slot& slot) {
+  Place place{static_cast<int>(piece.buffers_.size()), true};
+  if (slot.operand >= 0) {
+    const View& view = *loop.operands[slot.operand];
+    const int known = piece.buffer_of(*view.storage);
+    Piece::Buffer& buffer =
+        known < 0 ? piece.hold_older(view, slot.first_offset, slot.is_written) : piece.buffers_[known];
+    if (std::exchange(buffer.stamp, piece.last_stamp_) == piece.last_stamp_) return false;
+    if (slot.is_written) {
+      view.storage->bump_version();
+      piece.note_older(buffer, false, true);
+    }
+    place = {known < 0 ? place.buffer : known, buffer.is_new(), buffer.anchor};
+  } else if (slot.is_result) {
+    piece.adopt(Ref<Storage>::make(*slot.device, slot.bytes), *slot.queue);
+  } else {
+    piece.add_new(*slot.device, *slot.queue, slot.bytes);
   }
-  for (const Slot& slot : slots_) {
-    const auto [buffer, is_new, anchor] = slot.place;
-    if (!is_new) piece.note_older(piece.buffers_[buffer], slot.is_scattered, slot.is_written);
+  if (slot.place != place) [[unlikely]] {
+    slot.place = place;
+    are_words_current_ = false;
   }
+  return true;
 }
 
 bool LoopMemo::repeat(Piece& piece, LibraryLoop& loop) {
   misses_ = 0;
   loop.results.reserve(results_.size());
-  const std::uint32_t stamp = ++piece.last_stamp_;
+  ++piece.last_stamp_;
   for (Slot& slot : slots_) {
-    int number = static_cast<int>(piece.buffers_.size());
-    if (slot.operand < 0 && !slot.is_result) {
-      piece.add_new(*slot.device, *slot.queue, slot.bytes);
-    } else if (slot.operand < 0) {
-      piece.adopt(Ref<Storage>::make(*slot.device, slot.bytes), *slot.queue);
-    } else {
-      const View& view = *loop.operands[slot.operand];
-      number = piece.buffer_of(*view.storage);
-      if (number < 0) number = piece.hold_older(view, slot.first_offset, slot.is_written);
-      if (std::exchange(piece.buffers_[number].stamp, stamp) == stamp) return false;
-      if (slot.is_written) view.storage->bump_version();
-    }
-    const std::tuple place(number, piece.buffers_[number].is_new(), piece.buffers_[number].anchor);
-    are_words_current_ &= std::exchange(slot.place, place) == place;
+    if (!take_place(piece, loop, slot)) return false;
   }
   if (!are_words_current_) rewrite_operands();
 
@@ -174,10 +183,10 @@ bool LoopMemo::repeat(Piece& piece, LibraryLoop& loop) {
     throw;
   }
   for (const auto& [slot, layout] : results_) {
-    loop.results.push_back(layout);
+    View& result = loop.results.emplace_back(layout);
     if (slot < 0) continue;
-    const Ref<Storage>& storage = piece.buffers_[std::get<0>(slots_[slot].place)].storage;
-    loop.results.back().storage = slots_[slot].operand < 0 ? storage.unshared_copy() : storage;
+    const Ref<Storage>& storage = piece.buffers_[slots_[slot].place.buffer].storage;
+    result.storage = slots_[slot].operand < 0 ? storage.unshared_copy() : storage;
   }
   return true;
 }

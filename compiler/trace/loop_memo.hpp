@@ -5,7 +5,6 @@
 #include "compiler/trace/piece.hpp"
 
 #include <list>
-#include <tuple>
 #include <unordered_map>
 
 namespace tenon::detail {
@@ -32,9 +31,19 @@ class LoopMemo {
     friend bool operator==(const Setting&, const Setting&) = default;
   };
   struct Layout {
-    View view;  ///< Without its storage.
     const DeviceState* device = nullptr;
+    std::int64_t offset = 0;
+    std::uint32_t rank = 0;
+    DType dtype = float32;
     int first_sharer = 0;  ///< The first operand that has the same storage.
+  };
+  /// What the words say of a storage.
+  struct Place {
+    int buffer = -1;
+    bool is_new = false;
+    std::int64_t anchor = 0;
+
+    friend bool operator==(const Place&, const Place&) = default;
   };
   /// A storage that the loop uses, in the order in which the piece has met them.
   struct Slot {
@@ -45,17 +54,18 @@ class LoopMemo {
     std::size_t bytes = 0;
     bool is_written = false;
     bool is_result = false;
-    bool is_scattered = false;  ///< As `Piece::Buffer`'s, for the present `place`.
-    /// What the words say of it: its buffer, and unless that is new, its anchor.
-    std::tuple<int, bool, std::int64_t> place{-1, false, 0};
+    Place place{};
   };
   struct Operand {
-    Piece::Use at;  ///< From the loop's first words.
+    std::uint32_t structure_at;  ///< From the loop's first words, as is the next.
+    std::uint32_t sizes_at;
     int slot;
     std::int64_t offset;  ///< In its storage.
   };
 
   bool find_slots(const Piece& piece, const LibraryLoop& loop);
+  /// Adds the slot's buffer to the piece, if it is not there. False if another slot of this repetition has it.
+  bool take_place(Piece& piece, const LibraryLoop& loop, Slot& slot);
   /// For slots whose places have changed, which they seldom do.
   void rewrite_operands();
   void add_words(Piece& piece) const;
@@ -63,13 +73,15 @@ class LoopMemo {
   Setting setting_;  ///< Without a session if nothing is remembered.
   std::vector<std::int64_t> key_;
   std::vector<Layout> layouts_;
+  std::vector<std::int64_t> axes_;  ///< The size and the stride of each axis of each layout.
   std::vector<Slot> slots_;
   std::vector<Operand> operands_;
   std::vector<Piece::Entry> entries_;  ///< Their positions count from the loop's first words too.
   std::vector<std::int64_t> structure_;
   std::vector<std::int64_t> sizes_;
   std::vector<Word> numbers_;
-  std::vector<Piece::Use> older_uses_;
+  std::vector<int> scattered_;  ///< The older buffers that it reaches at other offsets than their anchors.
+  bool may_throw_ = false;
   bool are_words_current_ = false;
   std::vector<std::pair<int, View>> results_;  ///< Each with its slot, or -1.
   std::size_t first_launch_ = 0;

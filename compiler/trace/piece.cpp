@@ -2,7 +2,6 @@
 
 #include "compiler/trace/piece.hpp"
 
-#include "compiler/trace/words.hpp"
 #include "core/prefetch.hpp"
 
 #include <algorithm>
@@ -58,21 +57,6 @@ void Piece::give_temporaries_storage() {
   }
 }
 
-int Piece::hold_older(const View& view, std::int64_t anchor, bool writes) {
-  const auto number = static_cast<std::uint32_t>(buffers_.size());
-  buffers_.push_back({.storage = view.storage,
-                      .device = view.device(),
-                      .anchor = anchor,
-                      .element_bytes = static_cast<std::uint32_t>(element_size(view.dtype)),
-                      .is_written = writes,
-                      .is_spaced = view.storage->is_spaced()});
-  holds_spaced_ |= buffers_.back().is_spaced;
-  held_bytes_ += view.storage->bytes();
-  view.storage->place_in_piece.store(number, std::memory_order_relaxed);
-  view.storage->claims.add(claim_on(buffers_.back()));
-  return static_cast<int>(number);
-}
-
 [[gnu::always_inline]] inline void Piece::write_operand(const View& view, bool writes, std::int64_t*& structure,
                                                         std::int64_t*& sizes) {
   const std::size_t rank = view.shape.size();
@@ -83,15 +67,15 @@ int Piece::hold_older(const View& view, std::int64_t anchor, bool writes) {
   if (view.storage) {
     word.is_on_host = view.storage->device().is_host();
     word.buffer = buffer_of(*view.storage);
-    if (word.buffer < 0) word.buffer = hold_older(view, offset, writes);
+    if (word.buffer < 0) {
+      word.buffer = static_cast<int>(buffers_.size());
+      hold_older(view, offset, writes);
+    }
     if (Buffer& buffer = buffers_[word.buffer]; !buffer.is_new()) {
-      const Use use{static_cast<std::uint32_t>(structure - &structure_[0]),
-                    static_cast<std::uint32_t>(sizes - &sizes_[0])};
       std::int64_t signs = 0;
       for (const std::int64_t stride : view.strides) signs |= stride;
       offset = view.numel() == 0 ? 0 : offset - buffer.anchor;
       note_older(buffer, offset != 0 || signs < 0, writes);
-      uses_.push_back(use);
     }
   } else if (view.source == Source::Scalar) {
     numbers_.push_back({std::exchange(offset, 0)});
@@ -145,7 +129,6 @@ void Piece::truncate(std::size_t launch_count) noexcept {
   structure_.truncate(first.structure_at);
   sizes_.truncate(first.sizes_at);
   numbers_.resize(first.numbers_at);
-  while (!uses_.empty() && uses_.back().structure_at >= first.structure_at) uses_.pop_back();
   while (!copies_.empty() && copies_.back() >= launch_count) copies_.pop_back();
   while (!collectives_.empty() && collectives_.back().first >= launch_count) collectives_.pop_back();
   entries_.resize(launch_count);
@@ -161,15 +144,16 @@ void Piece::split_scattered_buffers() {
   SmallVector<Reach, 16> reaches;
   Shape shape;
   Strides strides;
-  for (const Use& use : uses_) {
-    const auto word = std::bit_cast<OperandWord>(structure_[use.structure_at]);
-    if (!buffers_[word.buffer].is_scattered) continue;
-    const std::int64_t* sizes = &sizes_[use.sizes_at];
-    const std::int64_t offset = *sizes++;
-    read_shape(sizes, word.rank, shape);
-    read_shape(sizes, word.rank, strides);
-    const Extent extent = reach(shape, strides);
-    if (extent.size() > 0) reaches.push_back({word.buffer, {offset + extent.begin, offset + extent.end}, use});
+  for (std::size_t launch = 0; launch < size(); ++launch) {
+    for_each_use(launch, [&](const Use& use) {
+      if (!buffers_[use.word.buffer].is_scattered) return;
+      const std::int64_t* sizes = &sizes_[use.sizes_at];
+      const std::int64_t offset = *sizes++;
+      read_shape(sizes, use.word.rank, shape);
+      read_shape(sizes, use.word.rank, strides);
+      const Extent extent = reach(shape, strides);
+      if (extent.size() > 0) reaches.push_back({use.word.buffer, {offset + extent.begin, offset + extent.end}, use});
+    });
   }
 
   struct Cluster {
@@ -200,7 +184,7 @@ void Piece::split_scattered_buffers() {
       if (!is_first) buffers_.push_back(buffers_[cluster.source]);
       buffers_[cluster.buffer].anchor = cluster.old_anchor + cluster.extent.begin;
     }
-    auto word = std::bit_cast<OperandWord>(structure_[each.use.structure_at]);
+    OperandWord word = each.use.word;
     word.buffer = cluster.buffer;
     structure_[each.use.structure_at] = std::bit_cast<std::int64_t>(word);
     sizes_[each.use.sizes_at] -= cluster.extent.begin;
@@ -212,13 +196,18 @@ void Piece::close() {
   std::int64_t* structure = structure_.extend(buffers_.size() + 1);
   std::int64_t* sizes = sizes_.extend(buffers_.size());
   for (Buffer& buffer : buffers_) {
-    buffer.is_temporary = buffer.is_new() && (!buffer.storage || buffer.storage->use_count() == 1);
-    // While it is still in the cache.
-    if (buffer.is_temporary && buffer.device->is_permanent()) buffer.storage = {};
-    has_lenders_ |= !buffer.is_new() && buffer.can_lend();
+    *sizes++ = static_cast<std::int64_t>(buffer.bytes);
+    if (!buffer.is_new()) {
+      has_lenders_ |= buffer.can_lend();
+    } else if (buffer.storage && buffer.storage->use_count() > 1) {
+      results_.push_back(static_cast<int>(&buffer - buffers_.data()));
+    } else {
+      buffer.is_temporary = true;
+      // While it is still in the cache.
+      if (buffer.storage && buffer.device->is_permanent()) buffer.storage = {};
+    }
     *structure++ = static_cast<int>(buffer.is_new()) + static_cast<int>(buffer.is_temporary) +
                    2 * static_cast<int>(buffer.may_extend);
-    *sizes++ = static_cast<std::int64_t>(buffer.bytes);
   }
   *structure = 2 * std::ssize(buffers_) + static_cast<int>(is_deterministic());
 }
@@ -238,7 +227,7 @@ void Piece::clear() noexcept {
   sizes_.truncate(0);
   numbers_.clear();
   collectives_.clear();
-  uses_.clear();
+  results_.clear();
   copies_.clear();
   sessions_.clear();
   recent_.fill(no_buffer);
@@ -292,11 +281,7 @@ void Piece::read_operands(std::size_t launch, std::span<const std::int64_t> word
 }
 
 void Piece::for_each_buffer(std::size_t launch, const std::function<void(int buffer)>& visit) const {
-  const auto words = structure().subspan(entries_[launch].structure_at);
-  const auto header = std::bit_cast<LaunchWord>(words[0]);
-  for (const std::int64_t word : words.subspan(1, header.inputs + header.outputs)) {
-    if (const int buffer = std::bit_cast<OperandWord>(word).buffer; buffer >= 0) visit(buffer);
-  }
+  for_each_use(launch, [&](const Use& use) { visit(use.word.buffer); });
 }
 
 std::size_t Piece::launch_at(std::uint32_t Entry::* part, std::size_t word) const {

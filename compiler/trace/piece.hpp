@@ -3,6 +3,7 @@
 // The launches that a step has put off since the host last needed a value.
 
 #include "compiler/trace/launch_types.hpp"
+#include "compiler/trace/words.hpp"
 #include "core/address_index.hpp"
 
 #include <algorithm>
@@ -18,7 +19,7 @@ class WordList {
 
   std::int64_t* extend(std::size_t count) {
     if (size_ + count + slack > words_.size()) [[unlikely]]
-      words_.resize(2 * (size_ + count + slack));
+      grow(size_ + count + slack);
     return &words_[std::exchange(size_, size_ + count)];
   }
   /// GCC 12's `ranges::copy` would move them one at a time.
@@ -29,6 +30,8 @@ class WordList {
   std::span<const std::int64_t> all() const noexcept { return {words_.data(), size_}; }
 
  private:
+  [[gnu::noinline]] void grow(std::size_t least) { words_.resize(2 * least); }
+
   std::vector<std::int64_t> words_ = std::vector<std::int64_t>(256);
   std::size_t size_ = 0;
 };
@@ -93,6 +96,8 @@ class Piece : Scope {
   std::size_t size() const noexcept { return entries_.size(); }
   const Entry& operator[](std::size_t launch) const noexcept { return entries_[launch]; }
   std::span<const Buffer> buffers() const noexcept { return buffers_; }
+  /// Once it is closed: the new buffers that outlive it.
+  std::span<const int> results() const noexcept { return results_; }
   /// -1 if it does not hold the storage.
   int buffer_of(const Storage& storage) const {
     if ((storage.claims.load() & claim_) == 0) return -1;
@@ -133,16 +138,32 @@ class Piece : Scope {
   friend class Growth;
   friend class LoopMemo;
 
-  /// An access to an older storage.
+  /// An operand of a launch, and where its words lie.
   struct Use {
+    OperandWord word;
     std::uint32_t structure_at;
     std::uint32_t sizes_at;
+    bool writes;
   };
 
   static constexpr std::uint32_t no_buffer = UINT32_MAX;
 
   Claims claim_on(const Buffer& buffer) const noexcept {
     return buffer.is_written ? claim_ | claimed_for_writing : claim_;
+  }
+  /// Those that have a buffer.
+  template <class Visit>
+  void for_each_use(std::size_t launch, const Visit& visit) const {
+    const Entry& entry = entries_[launch];
+    const std::int64_t* const words = structure().data();
+    const auto header = std::bit_cast<LaunchWord>(words[entry.structure_at]);
+    std::uint32_t sizes_at = entry.sizes_at + header.rank;
+    for (std::uint32_t position = 0; position < std::uint32_t{header.inputs} + header.outputs; ++position) {
+      const std::uint32_t structure_at = entry.structure_at + 1 + position;
+      const auto word = std::bit_cast<OperandWord>(words[structure_at]);
+      if (word.buffer >= 0) visit(Use{word, structure_at, sizes_at, position >= header.inputs});
+      sizes_at += 1 + 2 * word.rank;
+    }
   }
   void note_session(Session& session) {
     if (std::find(sessions_.begin(), sessions_.end(), &session) == sessions_.end()) sessions_.push_back(&session);
@@ -158,7 +179,21 @@ class Piece : Scope {
     buffer.is_written = true;
     return buffer;
   }
-  int hold_older(const View& view, std::int64_t anchor, bool writes);
+  Buffer& hold_older(const View& view, std::int64_t anchor, bool writes) {
+    Storage& storage = *view.storage;
+    const auto number = static_cast<std::uint32_t>(buffers_.size());
+    Buffer& buffer = buffers_.emplace_back();
+    buffer.device = &storage.device();
+    buffer.anchor = anchor;
+    buffer.element_bytes = static_cast<std::uint32_t>(element_size(view.dtype));
+    buffer.is_written = writes;
+    if (storage.is_spaced()) buffer.is_spaced = holds_spaced_ = true;
+    held_bytes_ += storage.bytes();
+    storage.place_in_piece.store(number, std::memory_order_relaxed);
+    storage.claims.add(claim_on(buffer));
+    buffer.storage = view.storage;
+    return buffer;
+  }
   void note_older(Buffer& buffer, bool is_scattered, bool writes) noexcept {
     if (is_scattered) buffer.is_scattered = has_scattered_ = true;
     if (writes && !std::exchange(buffer.is_written, true)) buffer.storage->claims.add(claim_on(buffer));
@@ -177,7 +212,7 @@ class Piece : Scope {
   std::size_t next_recent_ = 0;
   mutable std::optional<AddressIndex> index_;  ///< From the first `search` on.
   mutable std::size_t indexed_ = 0;
-  std::vector<Use> uses_;
+  std::vector<int> results_;
   std::vector<std::size_t> copies_;  ///< The launches that move elements unchanged.
   SmallVector<Session*, 2> sessions_;
   std::size_t held_bytes_ = 0;

@@ -17,6 +17,7 @@ bool Tracer::trace(const StepBody& body, const Tensor* numbers) {
   if (!enter()) return false;
   piece_.begin(bit());
   loops_run_ = 0;
+  has_launched_ = false;
   std::exception_ptr thrown;
   try {
     const Override<Recorder*> recorder(modes.recorder, this);
@@ -78,6 +79,7 @@ void Tracer::add(const LaunchType& type, const Shape& shape, Piece::Views inputs
 inline void Tracer::append(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
                            const std::shared_ptr<const Collective>& exchange) {
   std::unique_lock lock(mutex());
+  has_launched_ = true;
   piece_.add(type, shape, inputs, outputs);
   if (exchange) piece_.attach(exchange);
   const char* const reason = reason_to_end();
@@ -164,6 +166,7 @@ bool Tracer::repeat_loop(LibraryLoop& loop) {
   if (number >= max_loops || tracks_provenance() || modes.detect_anomaly) return false;
   if (!std::ranges::all_of(loop.operands, is_plain)) return false;
   if (number >= loops_.size()) loops_.resize(number + 1);
+  has_launched_ = true;
   LoopMemo& memo = loops_[number].memo_for(loop);
   if (memo.matches(loop)) return memo.repeat(piece_, loop);
   if (memo.begin_recording(piece_, loop)) recorded_loop_ = {&loop, number};
@@ -185,6 +188,7 @@ void Tracer::before_host_access(Session& /*session*/, const Ref<Storage>& /*stor
 }
 
 void Tracer::touch_gradient(TensorImpl& leaf, bool /*reads*/) {
+  if (!has_launched_) return;
   const std::scoped_lock lock(mutex());
   gradients_.note(leaf, piece_);
 }

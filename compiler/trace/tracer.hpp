@@ -59,6 +59,7 @@ class Tracer final : public Recorder, Claimant {
   std::pair<const LibraryLoop*, std::size_t> recorded_loop_;
   std::exception_ptr error_;
   std::optional<std::size_t> transaction_start_;
+  bool has_launched_ = false;  ///< In this call. Unlike the piece, no other thread changes it.
   bool uses_exposed_memory_ = false;
   std::map<const Storage*, DType> exposed_dtypes_;  ///< In which the piece uses them.
   std::size_t bytes_at_last_check_ = 0;

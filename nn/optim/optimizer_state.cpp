@@ -153,7 +153,11 @@ bool OptimizerState::has_all_moments() const {
 void OptimizerState::follow_parameters() const {
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const View& view = view_of(parameters_[i]);
-    for (const Tensor& moment : moments_[i]) relocate(moment, *view.device(), backend::register_type(view.dtype));
+    const DType dtype = backend::register_type(view.dtype);
+    for (const Tensor& moment : moments_[i]) {
+      const View& kept = view_of(moment);
+      if (kept.device() != view.device() || kept.dtype != dtype) relocate(moment, *view.device(), dtype);
+    }
   }
   DeviceState& device = *view_of(parameters_[0]).device();
   rates_.move_to(device);
@@ -163,30 +167,29 @@ void OptimizerState::follow_parameters() const {
 void OptimizerState::step() {
   const Override phase(modes.phase, Phase::Optimizer);
   follow_parameters();
-  TensorList gradients;
-  gradients.reserve(parameters_.size());
-  for (const Tensor& parameter : parameters_) gradients.push_back(parameter.grad());
   SmallVector<std::size_t, 8> newcomers;
   const auto undo = gsl::finally([&] {
     for (const std::size_t i : newcomers) moments_[i].clear();
   });
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    if (!gradients[i].defined() || moments_[i].size() == moment_names(i).size()) continue;
+    if (!gradient_of(parameters_[i]).defined() || moments_[i].size() == moment_names(i).size()) continue;
     newcomers.push_back(i);
     moments_[i] = zero_moments(i);
   }
   const View& rates = view_of(rates_.current());
   const auto loss_scale = loss_scale_of(parameters_, current_session());
 
-  const TensorList step_directions = directions(gradients);
-
-  const bool may_repeat = may_repeat_loops() && !loss_scale && step_directions.empty();
+  const bool may_repeat = may_repeat_loops() && !loss_scale && !groups_[0].rule.direction();
   LibraryLoop loop;
   if (may_repeat) {
-    describe(loop, gradients, rates);
+    describe(loop, rates);
     if (modes.recorder->repeat_loop(loop)) return newcomers.clear();
   }
 
+  TensorList gradients;
+  gradients.reserve(parameters_.size());
+  for (const Tensor& parameter : parameters_) gradients.push_back(parameter.grad());
+  const TensorList step_directions = directions(gradients);
   Transaction all_or_none(parameters_.size() + groups_.size());
   const View proceeds = loss_scale ? loss_scale->judge(gradients) : View();
 
@@ -205,16 +208,17 @@ void OptimizerState::step() {
   if (may_repeat) modes.recorder->end_loop(loop);
 }
 
-void OptimizerState::describe(LibraryLoop& loop, const TensorList& gradients, const View& rates) const {
+void OptimizerState::describe(LibraryLoop& loop, const View& rates) const {
   loop.add_to_key(Word::of("Optimizer::step").integer, serial_);
   loop.operands = {&rates, &view_of(counts_)};
   if (rates_.momentum().defined()) loop.operands.push_back(&view_of(rates_.momentum()));
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    if (!gradients[i].defined()) {
+    const Tensor& gradient = gradient_of(parameters_[i]);
+    if (!gradient.defined()) {
       loop.add_to_key(i);
       continue;
     }
-    loop.operands.append(std::array{&view_of(parameters_[i]), &view_of(gradients[i])});
+    loop.operands.append(std::array{&view_of(parameters_[i]), &view_of(gradient)});
     for (const Tensor& moment : moments_[i]) loop.operands.push_back(&view_of(moment));
   }
 }

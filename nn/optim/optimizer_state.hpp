@@ -64,7 +64,7 @@ class OptimizerState final : public Counted {
   TensorList zero_moments(std::size_t parameter) const;
   /// All of `state_dict` but the moments.
   StateDict counts_and_rates();
-  void describe(LibraryLoop& loop, const TensorList& gradients, const View& rates) const;
+  void describe(LibraryLoop& loop, const View& rates) const;
   /// For the slots of `counts_` from `first` to `end`, all of one group.
   void step_slots(const UpdateRule& rule, const UpdateRule::Shared& shared, const TensorList& gradients,
                   const TensorList& directions, std::int64_t first, std::int64_t end) const;

@@ -64,6 +64,14 @@ class SmallVector {
     new (data_ + size_) T(std::move(value));
     ++size_;
   }
+  /// No argument may be one of its own elements.
+  template <class... Arguments>
+  T& emplace_back(Arguments&&... arguments) {
+    reserve(size_ + 1);
+    T* const made = new (data_ + size_) T(std::forward<Arguments>(arguments)...);
+    ++size_;
+    return *made;
+  }
   void pop_back() noexcept { data_[--size_].~T(); }
   void clear() noexcept {
     if constexpr (std::is_trivially_destructible_v<T>) size_ = 0;
