@@ -6,11 +6,9 @@
 #include "core/hash.hpp"
 #include "core/log.hpp"
 
-namespace tenon::detail {
+#include <algorithm>
 
-std::size_t StreamContext::KeyHash::operator()(const LaunchKey& key) const {
-  return hash_words({key.data(), key.size()});
-}
+namespace tenon::detail {
 
 StreamContext::StreamContext(DeviceState& device) : device_(&device), queue_(device.borrow_queue()) {}
 
@@ -31,32 +29,48 @@ std::shared_ptr<const StreamContext::Entry> StreamContext::prepare(const Launch&
   if (std::shared_ptr<const Entry> known = find(key)) return known;
   const Op op = describe(launch);
   // Without the lock, since preparing may compile.
-  return remember(std::move(key), std::make_shared<const Entry>(Entry{device_->backend().prepare(op), launch.code()}));
+  return remember(key, std::make_shared<const Entry>(Entry{device_->backend().prepare(op), launch.code()}));
+}
+
+StreamContext::Slot& StreamContext::slot_for(std::span<const std::int64_t> key, std::uint64_t hash) {
+  for (std::size_t at = hash >> 32U;; ++at) {
+    Slot& slot = slots_[at & (slots_.size() - 1)];
+    if (!slot.entry || (slot.hash == hash && std::ranges::equal(slot.key, key))) return slot;
+  }
 }
 
 std::shared_ptr<const StreamContext::Entry> StreamContext::find(const LaunchKey& key) {
-  const std::size_t hash = KeyHash()(key);
-  auto& [recent_hash, recent] = recent_[hash >> 56U];
+  const std::uint64_t hash = hash_words(key);
   const std::scoped_lock lock(mutex_);
-  if (recent == nullptr || recent_hash != hash || recent->first != key) {
-    const auto found = kernels_.find(key);
-    if (found == kernels_.end()) return nullptr;
-    recent_hash = hash;
-    recent = &*found;
-  }
-  return recent->second;
+  return slot_for(key, hash).entry;
 }
 
-std::shared_ptr<const StreamContext::Entry> StreamContext::remember(LaunchKey key, std::shared_ptr<const Entry> entry) {
-  const std::scoped_lock lock(mutex_);
-  if (kernels_.size() >= max_kernels) {
-    queue_.drain();
+void StreamContext::make_room() {
+  const bool is_full = kernel_count_ >= max_kernels;
+  if (is_full) queue_.drain();
+  std::vector<Slot> old(is_full ? slots_.size() : 2 * slots_.size());
+  old.swap(slots_);
+  kernel_count_ = 0;
+  std::size_t seen = 0;
+  for (Slot& slot : old) {
     // Only some go, so that a program with a few more shapes than fit still finds most of its kernels.
-    std::size_t seen = 0;
-    std::erase_if(kernels_, [&](const auto& /*entry*/) { return seen++ % 4 == 0; });
-    recent_.fill({});
+    if (!slot.entry || (is_full && seen++ % 4 == 0)) continue;
+    Slot& place = slot_for(slot.key, slot.hash);
+    place = std::move(slot);
+    ++kernel_count_;
   }
-  return kernels_.emplace(std::move(key), std::move(entry)).first->second;
+}
+
+std::shared_ptr<const StreamContext::Entry> StreamContext::remember(const LaunchKey& key,
+                                                                    std::shared_ptr<const Entry> entry) {
+  const std::uint64_t hash = hash_words(key);
+  const std::scoped_lock lock(mutex_);
+  if (2 * kernel_count_ >= slots_.size()) make_room();
+  Slot& slot = slot_for(key, hash);
+  if (slot.entry) return slot.entry;
+  slot = {hash, {key.begin(), key.end()}, std::move(entry)};
+  ++kernel_count_;
+  return slot.entry;
 }
 
 }  // namespace tenon::detail

@@ -5,7 +5,7 @@
 #include "runtime/launch.hpp"
 
 #include <mutex>
-#include <unordered_map>
+#include <span>
 
 namespace tenon::detail {
 
@@ -28,23 +28,28 @@ class StreamContext : Scope {
   /// Null if no kernel has this key.
   std::shared_ptr<const Entry> find(const LaunchKey& key);
   /// Gives the entry that has the key afterwards.
-  std::shared_ptr<const Entry> remember(LaunchKey key, std::shared_ptr<const Entry> entry);
+  std::shared_ptr<const Entry> remember(const LaunchKey& key, std::shared_ptr<const Entry> entry);
 
  private:
-  struct KeyHash {
-    /// Not `noexcept`, so that the table stores hashes and does not read the long keys of its neighbours.
-    std::size_t operator()(const LaunchKey& key) const;
+  /// Open addressing: among the kernels of many sizes, each pointer that a search follows misses the caches.
+  struct Slot {
+    std::uint64_t hash = 0;
+    std::vector<std::int64_t> key{};
+    std::shared_ptr<const Entry> entry{};  ///< Null if the slot is free.
   };
   /// Programs whose shapes never repeat must not grow without bound.
   static constexpr std::size_t max_kernels = 8192;
 
+  /// The one that has the key, or else the free one that it would take.
+  Slot& slot_for(std::span<const std::int64_t> key, std::uint64_t hash);
+  /// Grows the table, or drops some kernels.
+  void make_room();
+
   Ref<DeviceState> device_;
   Queue& queue_;
   std::mutex mutex_;
-  using Kernels = std::unordered_map<LaunchKey, std::shared_ptr<const Entry>, KeyHash>;
-  Kernels kernels_;
-  /// By the top bits of the hash. The table itself divides by a prime, which costs as much as a small kernel.
-  std::array<std::pair<std::size_t, const Kernels::value_type*>, 256> recent_{};
+  std::vector<Slot> slots_ = std::vector<Slot>(64);  ///< A power of two, at most half in use.
+  std::size_t kernel_count_ = 0;
 };
 
 }  // namespace tenon::detail

@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "kernels/cpu/gemm/blas_gemm.hpp"
 #include "kernels/cpu/gemm/half_gemm.hpp"
+#include "kernels/cpu/gemm/matrix_stack.hpp"
 #include "kernels/cpu/gemm/parallel_gemm.hpp"
 #include "kernels/cpu/gemm/small_products.hpp"
 #include "kernels/cpu/kernels.hpp"
@@ -74,7 +75,8 @@ class MatmulKernel final : public Kernel {
  public:
   /// With an `epilogue`, the output of `op` stands for the workspace.
   MatmulKernel(const Op& op, std::unique_ptr<BlockMap> epilogue, std::size_t addend_argument)
-      : op_(op),
+      : stack_(op),
+        output_argument_(op.inputs.size()),
         addend_argument_(addend_argument),
         epilogue_(std::move(epilogue)),
         given_(gemm_of<T>(op)),
@@ -123,10 +125,8 @@ class MatmulKernel final : public Kernel {
   }
 
   Gemm<T> bound(const Word* arguments, T* workspace, int64_t matrix) const {
-    const auto at = [&](T* first, std::size_t operand) {
-      return first + offset_at(matrix, op_.shape, operand_at(op_, operand).strides, op_.shape.size() - 2);
-    };
-    const std::size_t output = op_.inputs.size();
+    const auto at = [&](T* first, std::size_t operand) { return first + stack_.start(operand, matrix); };
+    const std::size_t output = output_argument_;
     Gemm<T> product = given_;
     product.a.first = at(arguments[0].pointer<T>(), 0);
     product.b.first = at(arguments[1].pointer<T>(), 1);
@@ -168,12 +168,13 @@ class MatmulKernel final : public Kernel {
     if (epilogue_) epilogue_->run(arguments + 1, 0, {0, 0, rows, columns}, totals, columns);
   }
 
-  Op op_;
+  MatrixStack stack_;
+  std::size_t output_argument_;
   std::size_t addend_argument_;
   std::unique_ptr<BlockMap> epilogue_;
   Gemm<T> given_;
   Gemm<T> shape_;  ///< As it is run.
-  decltype(runner_for(op_, shape_)) runner_;
+  decltype(runner_for(std::declval<Op>(), shape_)) runner_;
   int64_t area_;
   int64_t matrices_;
   int64_t layers_ = 1;  ///< Ranges of the depth that are summed apart. The shape alone decides them.

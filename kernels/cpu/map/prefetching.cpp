@@ -21,6 +21,15 @@ int64_t moved_count(const Loops& loops, int operand) {
   return count;
 }
 
+bool is_access(const TileStep& step, std::size_t first_operand) {
+  return (step.kind == TileStep::Kind::Load || step.kind == TileStep::Kind::Store) &&
+         std::cmp_greater_equal(step.operand, first_operand);
+}
+
+int64_t bytes_moved(const TileStep& access, const LoopNest& nest) {
+  return moved_count(nest.rows, access.operand) * moved_count(nest.columns, access.operand) * access.element_bytes;
+}
+
 /// The lines of the operand that `access` moves, in the tile after this one along the rows or else down them.
 void add_lines(std::vector<Prefetch>& lines, const TileStep& access, const LoopNest& nest, const Tiling& tiling,
                bool goes_along) {
@@ -28,7 +37,7 @@ void add_lines(std::vector<Prefetch>& lines, const TileStep& access, const LoopN
   const int64_t row_step = nest.rows.strides[access.operand].back() * bytes;
   const int64_t column_step = nest.columns.strides[access.operand].back() * bytes;
   const int64_t next = goes_along ? tiling.columns * column_step : tiling.rows * row_step;
-  const int64_t size = moved_count(nest.rows, access.operand) * moved_count(nest.columns, access.operand) * bytes;
+  const int64_t size = bytes_moved(access, nest);
   if (next == 0 || size < cached_bytes_of_operand || (row_step != bytes && column_step != bytes)) return;
   Patch patch = column_step == bytes ? Patch{tiling.rows, row_step, tiling.columns * bytes}
                                      : Patch{tiling.columns, column_step, tiling.rows * bytes};
@@ -76,10 +85,7 @@ void pace_prefetches(TileStep& chain, int64_t elements) {
   }
 }
 
-}  // namespace
-
 void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling, std::size_t first_operand) {
-  if (tiling.planes > 1) return;  // Planes mostly follow each other in memory, which the processor notices.
   // Rows that stay in cache between sweeps are fetched once, during all the sweeps over the rows before.
   const bool rows_stay =
       code.sweeps.size() > 1 && tiling.rows * nest.columns.count() * 4 <= 2 * cached_bytes_of_operand;
@@ -90,9 +96,8 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
     std::vector<bool> is_fetched(nest.rows.strides.size());
     for (TileSweep& sweep : std::span(code.sweeps).subspan(first, together)) {
       for (TileStep& step : sweep.body) {
-        const bool is_access = step.kind == TileStep::Kind::Load || step.kind == TileStep::Kind::Store;
         busy.insert(busy.end(), passes_of(step), &step);
-        if (!is_access || std::cmp_less(step.operand, first_operand) || is_fetched[step.operand]) continue;
+        if (!is_access(step, first_operand) || is_fetched[step.operand]) continue;
         is_fetched[step.operand] = true;
         add_lines(lines, step, nest, tiling, !rows_stay && tiling.sweep_tiles > 1);
       }
@@ -107,6 +112,22 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
       if (step->kind == TileStep::Kind::Chain) pace_prefetches(*step, tiling.rows * tiling.columns);
     }
   }
+}
+
+}  // namespace
+
+std::shared_ptr<const TileCode> with_prefetches(std::shared_ptr<const TileCode> code, const LoopNest& nest,
+                                                const Tiling& tiling, std::size_t first_operand) {
+  const auto has_large_operand = [&](const TileSweep& sweep) {
+    return std::ranges::any_of(sweep.body, [&](const TileStep& step) {
+      return is_access(step, first_operand) && bytes_moved(step, nest) >= cached_bytes_of_operand;
+    });
+  };
+  // Planes mostly follow each other in memory, which the processor notices.
+  if (tiling.planes > 1 || std::ranges::none_of(code->sweeps, has_large_operand)) return code;
+  auto own = std::make_shared<TileCode>(*code);
+  plan_prefetches(*own, nest, tiling, first_operand);
+  return own;
 }
 
 }  // namespace tenon::detail::cpu

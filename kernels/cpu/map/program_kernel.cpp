@@ -3,8 +3,8 @@
 #include "kernels/cpu/map/program_kernel.hpp"
 
 #include "core/fail.hpp"
+#include "kernels/cpu/gemm/matrix_stack.hpp"
 #include "kernels/cpu/map/copy_kernel.hpp"
-#include "kernels/cpu/map/prefetching.hpp"
 #include "kernels/cpu/map/scattering_map.hpp"
 #include "kernels/cpu/map/tile_worker.hpp"
 #include "kernels/cpu/map/translations.hpp"
@@ -27,7 +27,7 @@ int64_t passes_over_a_tile(const TileSweep& sweep) {
 class ProgramKernel final : public Kernel {
  public:
   explicit ProgramKernel(TiledProgram program) : program_(std::move(program)) {
-    for (const TileSweep& sweep : program_.code.sweeps) group_cost_ += cost_of(sweep);
+    for (const TileSweep& sweep : program_.code->sweeps) group_cost_ += cost_of(sweep);
     operations = tiling().row_groups * group_cost_;
   }
 
@@ -42,10 +42,10 @@ class ProgramKernel final : public Kernel {
     }
     auto* partials = static_cast<Word*>(workspace);
     const int64_t groups = tiling().row_groups;
-    for (const TileSweep& sweep : program_.code.sweeps) {
+    for (const TileSweep& sweep : program_.code->sweeps) {
       share(arguments, groups * tiling().parts, cost_of(sweep) / tiling().parts,
             [&](TileWorker& worker, int64_t item) { worker.run_part(sweep, item % groups, item / groups, partials); });
-      if (sweep.totals.empty() && program_.code.finish.empty()) continue;
+      if (sweep.totals.empty() && program_.code->finish.empty()) continue;
       share(arguments, groups, 4 * program_.partial_at(1, 0, 0),
             [&](TileWorker& worker, int64_t group) { worker.join_parts(sweep, group, partials); });
     }
@@ -116,13 +116,16 @@ class DirectKernel final : public Kernel {
 
 class TiledBlockMap final : public BlockMap {
  public:
-  TiledBlockMap(Op op, TiledProgram program) : op_(std::move(op)), program_(std::move(program)) {
-    operations_each = passes_over_a_tile(program_.code.sweeps[0]);
-    for (std::size_t i = 1; i < argument_count(op_); ++i) {
-      const Operand& x = operand_at(op_, i);
-      const auto bytes = reach(x.shape, x.strides).size() * static_cast<int64_t>(element_size(x.dtype));
-      const bool is_matrix = x.source == Source::Memory && !x.table && x.strides.back() == 1 && row_step_of(x) != 0;
-      if (is_matrix && bytes >= FetchList::least_operand_bytes) large_operands_.push_back(i);
+  TiledBlockMap(const Op& op, TiledProgram program) : program_(std::move(program)), stack_(op) {
+    operations_each = passes_over_a_tile(program_.code->sweeps[0]);
+    placements_.reserve(argument_count(op));
+    for (std::size_t i = 0; i < argument_count(op); ++i) {
+      const Operand& x = operand_at(op, i);
+      const int64_t unit = advanced({}, x, 1).integer;
+      const int64_t row_step = x.strides[x.strides.size() - 2];
+      const bool is_matrix = x.source == Source::Memory && !x.table && x.strides.back() == 1 && row_step != 0;
+      const bool is_large = is_matrix && reach(x.shape, x.strides).size() * unit >= FetchList::least_operand_bytes;
+      placements_.push_back({unit, row_step, x.strides.back(), is_large});
     }
   }
 
@@ -130,32 +133,36 @@ class TiledBlockMap final : public BlockMap {
            int64_t row_step) const override {
     std::array<Word, max_operands> moved;
     moved[0] = Word::of(first);
-    for (std::size_t i = 1; i < op_.inputs.size() + op_.outputs.size(); ++i)
-      moved[i] = corner(arguments, i, matrix, block);
+    for (std::size_t i = 1; i < placements_.size(); ++i) moved[i] = corner(arguments, i, matrix, block);
     TileWorker(program_, moved.data()).run_block(block.rows, block.columns, row_step);
   }
 
   void list_memory(const Word* arguments, int64_t matrix, const Rectangle& block, FetchList& list) const override {
-    for (const std::size_t i : large_operands_) {
-      const Operand& operand = operand_at(op_, i);
-      const auto size = static_cast<int64_t>(element_size(operand.dtype));
-      list.add(corner(arguments, i, matrix, block).integer, block.columns * size, block.rows,
-               row_step_of(operand) * size);
+    for (std::size_t i = 1; i < placements_.size(); ++i) {
+      const auto [unit, row_step, column_step, is_large] = placements_[i];
+      if (is_large)
+        list.add(corner(arguments, i, matrix, block).integer, block.columns * unit, block.rows, row_step * unit);
     }
   }
 
  private:
-  static int64_t row_step_of(const Operand& operand) { return operand.strides[operand.strides.size() - 2]; }
+  /// Of an operand.
+  struct Placement {
+    int64_t unit;  ///< What its argument grows by for an element.
+    int64_t row_step;
+    int64_t column_step;
+    bool is_large;  ///< A matrix that is worth fetching.
+  };
 
   Word corner(const Word* arguments, std::size_t position, int64_t matrix, const Rectangle& block) const {
-    const Operand& x = operand_at(op_, position);
-    const int64_t start = offset_at(matrix, op_.shape, x.strides, op_.shape.size() - 2);
-    return advanced(arguments[position], x, start + block.row * row_step_of(x) + block.column * x.strides.back());
+    const Placement& x = placements_[position];
+    const int64_t start = stack_.start(position, matrix);
+    return {arguments[position].integer + (start + block.row * x.row_step + block.column * x.column_step) * x.unit};
   }
 
-  Op op_;
-  std::vector<std::size_t> large_operands_;
+  std::vector<Placement> placements_;
   TiledProgram program_;
+  MatrixStack stack_;
 };
 
 Loops loop_over(const Op& op, std::size_t axis) {
@@ -182,16 +189,15 @@ Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interl
   const Extents extents = op.kind == OpKind::Map ? Extents::Map : Extents::Rows;
   const TileForm form = tile_form(nest, extents, op.kind == OpKind::Rows);
   for (const bool keep_elements : {true, false}) {
-    TileCode code = translated(op, nest, keep_elements, form);
-    if (auto direct = DirectKernel::match(nest, code)) return {.kernel = std::move(direct)};
-    Tiling tiling(nest, code, extents, fold);
+    std::shared_ptr<const TileCode> code = translated(op, nest, keep_elements, form);
+    if (auto direct = DirectKernel::match(nest, *code)) return {.kernel = std::move(direct)};
+    Tiling tiling(nest, *code, extents, fold);
     const int64_t carried_bytes = tiling.carried_bytes * tiling.sweep_tiles;
     if (carried_bytes > (tiling.parts == 1 ? most_carried_bytes : 0)) continue;
     if (tiling.rows % fold.size != 0) break;
     if (tiling.planes == 1) tiling.interleaved = interleaved;
-    plan_prefetches(code, nest, tiling);
     const auto kernel =
-        std::make_shared<ProgramKernel>(TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});
+        std::make_shared<ProgramKernel>(TiledProgram(op, std::move(nest), std::move(code), std::move(tiling), 0));
     return {kernel, kernel->workspace_bytes()};
   }
   return {};
@@ -227,11 +233,9 @@ std::unique_ptr<BlockMap> prepare_block_map(const Op& op) {
   LoopNest nest(op);
   nest.rows = loop_over(op, op.shape.size() - 2);
   nest.columns = loop_over(op, op.shape.size() - 1);
-  TileCode code = translated(op, nest, true, tile_form(nest, Extents::Block, false));
-  Tiling tiling(nest, code, Extents::Block);
-  plan_prefetches(code, nest, tiling, 1);
-  return std::make_unique<TiledBlockMap>(op,
-                                         TiledProgram{op.name, std::move(nest), std::move(code), std::move(tiling)});
+  std::shared_ptr<const TileCode> code = translated(op, nest, true, tile_form(nest, Extents::Block, false));
+  Tiling tiling(nest, *code, Extents::Block);
+  return std::make_unique<TiledBlockMap>(op, TiledProgram(op, std::move(nest), std::move(code), std::move(tiling), 1));
 }
 
 }  // namespace tenon::detail::cpu

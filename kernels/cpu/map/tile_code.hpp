@@ -65,7 +65,6 @@ struct TileStep {
   int element_bytes = 0;
   std::uint64_t read_later = 0;  ///< A bit for each input that an output written in place must not be.
   Word immediate{};
-  backend::TableAxis table{};
   Opcode opcode = Opcode::Constant;
   unsigned singles = 0;  ///< A bit for each argument that is one value for the whole tile.
   MapLoop map = nullptr;

@@ -3,6 +3,7 @@
 #include "kernels/cpu/map/tile_worker.hpp"
 
 #include "core/fail.hpp"
+#include "kernels/cpu/map/prefetching.hpp"
 #include "kernels/cpu/memory.hpp"
 #include "kernels/cpu/row_prefetch.hpp"
 #include "kernels/cpu/simd/prefetch.hpp"
@@ -40,6 +41,16 @@ Patch joined(const Patch& lines) {
 
 }  // namespace
 
+TiledProgram::TiledProgram(const Op& op, LoopNest loops, std::shared_ptr<const TileCode> translation, Tiling tiles,
+                           std::size_t first_fetched)
+    : nest(std::move(loops)),
+      tiling(std::move(tiles)),
+      code(with_prefetches(std::move(translation), nest, tiling, first_fetched)),
+      name(op.name) {
+  if (std::ranges::none_of(op.inputs, [](const Operand& input) { return input.table.has_value(); })) return;
+  for (const Operand& input : op.inputs) tables.push_back(input.table.value_or(backend::TableAxis{}));
+}
+
 TileWorker::TileWorker(const TiledProgram& program, const Word* arguments)
     : program_(program), tiling_(program.tiling), arguments_(arguments), operands_(program.nest.rows.strides.size()) {
   for (std::size_t i = 0; i < operands_; ++i) {
@@ -52,17 +63,17 @@ TileWorker::TileWorker(const TiledProgram& program, const Word* arguments)
     all_carried_ =
         static_cast<std::byte*>(thread_scratch(ScratchUse::Sweeps, tiling_.carried_bytes * tiling_.sweep_tiles));
   }
-  execute(program.code.setup, Level::Uniform);
+  execute(program.code->setup, Level::Uniform);
 }
 
 void TileWorker::run_group(int64_t group) {
   seek_group(group);
-  for (const TileSweep& sweep : program_.code.sweeps) {
+  for (const TileSweep& sweep : program_.code->sweeps) {
     begin_sweep(sweep);
     run_tiles(sweep, 0, tiling_.sweep_tiles);
     if (tiling_.fold.shares_totals) fold_totals(sweep);
   }
-  execute(program_.code.finish, Level::Row);
+  execute(program_.code->finish, Level::Row);
 }
 
 void TileWorker::run_part(const TileSweep& sweep, int64_t group, int64_t part, Word* partials) {
@@ -79,7 +90,7 @@ void TileWorker::join_parts(const TileSweep& sweep, int64_t group, Word* partial
     }
   }
   if (tiling_.fold.shares_totals) fold_totals(sweep);
-  if (&sweep == &program_.code.sweeps.back()) return execute(program_.code.finish, Level::Row);
+  if (&sweep == &program_.code->sweeps.back()) return execute(program_.code->finish, Level::Row);
   save_totals(sweep, group, 0, partials);
 }
 
@@ -92,7 +103,7 @@ inline void TileWorker::run_tile(const TileSweep& sweep) {
 
 void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step) {
   row_steps_[0] = first_row_step;
-  const TileSweep& sweep = program_.code.sweeps[0];
+  const TileSweep& sweep = program_.code->sweeps[0];
   const int64_t height = std::clamp(tiling_.rows * tiling_.columns / columns, tiling_.rows, tiling_.most_rows);
   for (int64_t row = 0; row < rows; row += height) {
     rows_ = std::min(height, rows - row);
@@ -104,7 +115,7 @@ void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step
       for (std::size_t i = 0; i < operands_; ++i) column_offsets_[i] = column * column_steps_[i];
       run_tile(sweep);
     }
-    execute(program_.code.finish, Level::Row);
+    execute(program_.code->finish, Level::Row);
   }
 }
 
@@ -217,7 +228,7 @@ void TileWorker::begin_sweep(const TileSweep& sweep) {
 
 void TileWorker::resume(const TileSweep& sweep, int64_t group, const Word* partials) {
   seek_group(group);
-  for (const TileSweep& earlier : std::span(program_.code.sweeps.data(), &sweep)) {
+  for (const TileSweep& earlier : std::span(program_.code->sweeps.data(), &sweep)) {
     execute(earlier.before, Level::Row);
     for (const TileTotal& total : earlier.totals) {
       std::memcpy(own_tile(total.totals), partials + program_.partial_at(group, 0, total.reduction),
@@ -228,8 +239,8 @@ void TileWorker::resume(const TileSweep& sweep, int64_t group, const Word* parti
 }
 
 void TileWorker::run_carrying_tile(const TileSweep& sweep, int64_t tile) {
-  const std::vector<Carried>& carried = program_.code.carried;
-  const auto number = static_cast<std::size_t>(&sweep - program_.code.sweeps.data());
+  const std::vector<Carried>& carried = program_.code->carried;
+  const auto number = static_cast<std::size_t>(&sweep - program_.code->sweeps.data());
   carried_ = all_carried_ + tile * tiling_.carried_bytes;
   void** const pointers = reinterpret_cast<void**>(carried_);
   for (std::size_t i = 0; i < carried.size(); ++i) {
@@ -272,37 +283,37 @@ void TileWorker::write_positions(Level level, const TileStep& step) {
   auto* const tile = static_cast<int64_t*>(own_tile(step.target));
   const int64_t first = arguments_[step.operand].integer + offset(level, step);
   for (int64_t i = 0; i < all.count; ++i)
-    program_.code.loops->positions(tile + i * all.area(), first + i * all.stride, all.each);
+    program_.code->loops->positions(tile + i * all.area(), first + i * all.stride, all.each);
 }
 
 void TileWorker::require_below(const char* op, const int64_t* indices, int64_t count, int64_t size) const {
-  if (program_.code.loops->are_below(indices, count, size)) return;
+  if (program_.code->loops->are_below(indices, count, size)) return;
   fail_index(op, *std::find_if(indices, indices + count, [&](int64_t i) { return i < 0 || i >= size; }), size);
 }
 
 void TileWorker::take(Level level, const TileStep& step) {
   const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
   require_below(step.immediate.pointer<const char>(), indices, step.from == Level::Element ? rows_ * columns_ : rows_,
-                step.table.size);
+                table_of(step).size);
   if (step.from != level) return take_rows(step);
   const Patches all = patches(level, step);
   auto* const tile = static_cast<std::byte*>(own_tile(step.target));
   const auto* const table = static_cast<const std::byte*>(memory(level, step));
   for (int64_t i = 0; i < all.count; ++i) {
     step.take(tile + i * all.area() * register_bytes(step.type), table + i * all.stride * step.element_bytes, all.each,
-              {indices + i * all.area(), step.table.stride, all.each.inner, false});
+              {indices + i * all.area(), table_of(step).stride, all.each.inner, false});
   }
 }
 
 void TileWorker::fetch_next_rows(const TileStep& step) const {
   const int64_t bytes = step.element_bytes;
   if (step.index_operand < 0 || column_steps_[step.operand] != 1 || row_steps_[step.operand] != 0 ||
-      step.table.size * step.table.stride * bytes <= least_uncached_table)
+      table_of(step).size * table_of(step).stride * bytes <= least_uncached_table)
     return;
   const int64_t* const indices = arguments_[step.index_operand].pointer<int64_t>() + row_offsets_[step.index_operand];
   const int64_t table = Word::of(memory(Level::Element, step)).integer;
   for (int64_t row = rows_; row < rows_ + std::min(rows_, rows_after_); ++row)
-    prefetch_row(table, indices[row * row_steps_[step.index_operand]], step.table.stride * bytes, columns_ * bytes);
+    prefetch_row(table, indices[row * row_steps_[step.index_operand]], table_of(step).stride * bytes, columns_ * bytes);
 }
 
 void TileWorker::take_rows(const TileStep& step) {
@@ -315,16 +326,16 @@ void TileWorker::take_rows(const TileStep& step) {
     step.take(own_tile(step.target), memory(Level::Element, step), lines, at);
   };
   if (planes_ == 1)
-    return take(lines_of_tile(row_step, column_step), {indices, step.table.stride, by_lines ? 1 : 0, by_lines});
+    return take(lines_of_tile(row_step, column_step), {indices, table_of(step).stride, by_lines ? 1 : 0, by_lines});
   const int64_t height = program_.nest.rows.sizes.back();
   const int64_t next_plane = plane_step(step.operand);
   if (by_lines && step.takes_planes && row_step == columns_ * column_step) {
-    return take({planes_, next_plane, height * columns_, column_step}, {indices, step.table.stride, height, true});
+    return take({planes_, next_plane, height * columns_, column_step}, {indices, table_of(step).stride, height, true});
   }
   std::array<int64_t, largest_tile> starts;
   for (int64_t plane = 0, row = 0; plane < planes_; ++plane) {
     for (int64_t i = 0; i < height; ++i, ++row)
-      starts[row] = indices[row] * step.table.stride + plane * next_plane + i * row_step;
+      starts[row] = indices[row] * table_of(step).stride + plane * next_plane + i * row_step;
   }
   take(lines_of_tile(0, column_step), {starts.data(), 1, by_lines ? 1 : 0, by_lines});
 }
@@ -369,7 +380,7 @@ inline void TileWorker::spread(const TileStep& step) {
 }
 
 inline void TileWorker::add_moments(const TileStep& step) {
-  const VectorLoops& loops = *program_.code.loops;
+  const VectorLoops& loops = *program_.code->loops;
   const auto [terms, origins, squares, unused] = step.args;
   (program_.nest.rows_adjacent ? loops.moments_across : loops.moments_along)(
       static_cast<double*>(at(step.target)), static_cast<double*>(at(squares)), static_cast<const float*>(at(terms)),

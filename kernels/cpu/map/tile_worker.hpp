@@ -12,14 +12,19 @@ namespace tenon::detail::cpu {
 
 /// A program, ready to be interpreted.
 struct TiledProgram {
-  std::string name;
+  /// Operands before `first_fetched` are in cache.
+  TiledProgram(const Op& op, LoopNest loops, std::shared_ptr<const TileCode> translation, Tiling tiles,
+               std::size_t first_fetched);
+
   LoopNest nest;
-  TileCode code;
   Tiling tiling;
+  std::shared_ptr<const TileCode> code;    ///< Small sizes share one, which so stays in cache while they change.
+  std::vector<backend::TableAxis> tables;  ///< For each input, if any has one.
+  std::string name;
 
   /// Where the totals of one reduction for a part of a row group lie among the partial results.
   std::int64_t partial_at(std::int64_t group, std::int64_t part, int reduction) const {
-    return ((group * tiling.parts + part) * code.reductions + reduction) * tiling.rows;
+    return ((group * tiling.parts + part) * code->reductions + reduction) * tiling.rows;
   }
 };
 
@@ -43,6 +48,7 @@ class TileWorker : Scope {
     const Tiling::Home home = tiling_.homes[held];
     return at(held) = (home.is_carried ? carried_ : scratch_.data()) + home.offset;
   }
+  const backend::TableAxis& table_of(const TileStep& take) const { return program_.tables[take.operand]; }
   const void* argument(const TileStep& step, std::size_t i) { return step.args[i] < 0 ? nullptr : at(step.args[i]); }
 
   /// `count` patches of an operand, `stride` apart, that follow each other in a tile.

@@ -10,7 +10,7 @@
 namespace tenon::detail::cpu {
 namespace {
 
-/// All that a translation depends on, but the sizes of tables.
+/// All that a translation depends on.
 std::string key_of(const Op& op, const LoopNest& nest, bool keep_elements, TileForm form) {
   std::string key;
   key.reserve(32 + 24 * op.program->code.size() + 16 * argument_count(op));
@@ -29,34 +29,19 @@ std::string key_of(const Op& op, const LoopNest& nest, bool keep_elements, TileF
   return key;
 }
 
-void set_tables(std::vector<TileStep>& steps, const Op& op) {
-  for (TileStep& step : steps) {
-    if (step.kind == TileStep::Kind::Take) step.table = op.inputs[step.operand].table.value_or(backend::TableAxis{});
-  }
-}
-
 }  // namespace
 
-TileCode translated(const Op& op, const LoopNest& nest, bool keep_elements, TileForm form) {
+std::shared_ptr<const TileCode> translated(const Op& op, const LoopNest& nest, bool keep_elements, TileForm form) {
   constexpr std::size_t most_kept = 1024;
   static std::mutex& mutex = new_fork_safe_mutex();
-  static auto& kept = *new std::unordered_map<std::string, TileCode>;  // Ops may run in static destructors.
+  // Ops may run in static destructors.
+  static auto& kept = *new std::unordered_map<std::string, std::shared_ptr<const TileCode>>;
   std::string key = key_of(op, nest, keep_elements, form);
-  std::unique_lock lock(mutex);
-  auto known = kept.find(key);
-  if (known == kept.end()) {
-    if (kept.size() == most_kept) kept.clear();
-    known = kept.try_emplace(std::move(key), op, nest, Schedule(op, nest, keep_elements), form).first;
-  }
-  TileCode code = known->second;
-  lock.unlock();
-  set_tables(code.setup, op);
-  set_tables(code.finish, op);
-  for (TileSweep& sweep : code.sweeps) {
-    set_tables(sweep.before, op);
-    set_tables(sweep.body, op);
-  }
-  return code;
+  const std::scoped_lock lock(mutex);
+  if (const auto known = kept.find(key); known != kept.end()) return known->second;
+  if (kept.size() == most_kept) kept.clear();
+  auto code = std::make_shared<const TileCode>(op, nest, Schedule(op, nest, keep_elements), form);
+  return kept.try_emplace(std::move(key), std::move(code)).first->second;
 }
 
 }  // namespace tenon::detail::cpu

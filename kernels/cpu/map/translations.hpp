@@ -7,6 +7,6 @@
 namespace tenon::detail::cpu {
 
 /// See `Schedule` for `keep_elements`.
-TileCode translated(const Op& op, const LoopNest& nest, bool keep_elements, TileForm form);
+std::shared_ptr<const TileCode> translated(const Op& op, const LoopNest& nest, bool keep_elements, TileForm form);
 
 }  // namespace tenon::detail::cpu
