@@ -1,9 +1,12 @@
-// Eager code allocates each temporary and moves its bytes. A trace holds each older tensor and ends each piece, and for
-// new sizes a fused kernel takes longer to prepare than its parts.
+// Eager code allocates each temporary and moves its bytes. A trace holds each older tensor and ends each piece. For new
+// sizes, both prepare their kernels.
 
 #include "compiler/host_gain.hpp"
 
+#include "core/hash.hpp"
+
 #include <algorithm>
+#include <set>
 
 namespace tenon::detail {
 namespace {
@@ -19,6 +22,18 @@ constexpr std::int64_t to_prepare_a_member_of_a_chain = 100;
 std::int64_t cost_of_moving(std::size_t bytes) {
   constexpr std::size_t stays_in_cache = 1 << 20;
   return static_cast<std::int64_t>(bytes / (bytes <= stays_in_cache ? 4096 : 2048));
+}
+
+/// Launches with one type and the same sizes share a kernel.
+std::int64_t count_varying_kernels(const Piece& piece, const std::vector<bool>& has_varied) {
+  std::set<std::uint64_t> kernels;
+  for (std::size_t launch = 0; launch < has_varied.size(); ++launch) {
+    if (!has_varied[launch]) continue;
+    const std::size_t first = piece[launch].sizes_at;
+    kernels.insert(
+        hash_words(piece.sizes().subspan(first, piece.sizes_end(launch) - first), piece[launch].type->serial));
+  }
+  return std::ssize(kernels);
 }
 
 }  // namespace
@@ -42,6 +57,8 @@ HostGain::HostGain(const Piece& piece, const Executable& executable, const std::
     to_follow_ += to_follow_a_kernel + to_prepare_a_member_of_a_chain * std::ssize(step.members);
     (step.is_group() || step.has_tables() ? to_follow_ : to_prepare_) += to_prepare_a_kernel;
   }
+  eager_kernels_ = count_varying_kernels(piece, has_varied);
+  to_prepare_ -= to_prepare_a_kernel * eager_kernels_;
   to_follow_ -= to_find_a_cold_kernel * spared_lookups;
   const std::vector<std::vector<int>> users = planned.users();
   for (std::size_t number = 0; number < piece.buffers().size(); ++number) {

@@ -21,6 +21,10 @@ class HostGain {
   /// `has_varied` has a flag for each launch, or none for a plan with fixed sizes.
   HostGain(const Piece& piece, const Executable& executable, const std::vector<bool>& has_varied);
 
+  /// Whether a session has room for eager code's kernels at so many sizes.
+  bool can_keep_kernels(std::int64_t sizes) const noexcept {
+    return sizes * eager_kernels_ <= StreamContext::max_kernels;
+  }
   std::int64_t of_a_call(const Piece& piece, Sizes sizes) const noexcept;
   /// A bound for a plan like this one, with the sizes of `piece`.
   std::int64_t at_most(const Piece& piece) const;
@@ -30,7 +34,8 @@ class HostGain {
   std::vector<std::size_t> fused_away_;  ///< Buffers that the plan never stores.
   std::vector<std::size_t> stored_;      ///< The other temporaries.
   std::int64_t to_follow_ = 0;           ///< Any change of sizes.
-  std::int64_t to_prepare_ = 0;          ///< The kernels that the session keeps.
+  std::int64_t to_prepare_ = 0;          ///< The kernels that the session keeps, less those of eager code.
+  std::int64_t eager_kernels_ = 0;       ///< That differ for each size.
 };
 
 }  // namespace tenon::detail

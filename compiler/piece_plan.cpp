@@ -115,7 +115,8 @@ bool PiecePlan::resize(const Piece& piece, bool sizes_recur) {
   const Change earlier = std::exchange(pending_, Change::Grouping);
   pending_ = std::max(earlier, variables_->assign(piece.sizes()));
   using enum HostGain::Sizes;
-  last_sizes_ = pending_ == Change::None ? Steady : (sizes_recur ? Known : New);
+  sizes_met_ += sizes_recur ? 0 : 1;
+  last_sizes_ = pending_ == Change::None ? Steady : (sizes_recur && gain_.can_keep_kernels(sizes_met_) ? Known : New);
   if (pending_ == Change::None) return true;
   if (pending_ == Change::Grouping) {
     for (std::size_t launch = 0; launch < piece.size(); ++launch) {

@@ -74,6 +74,7 @@ class PiecePlan : Scope {
   bool is_on_host_ = false;
   HostGain gain_;
   HostGain::Sizes last_sizes_ = HostGain::Sizes::Steady;
+  std::int64_t sizes_met_ = 0;
   int aged_runs_ = 0;
   SizeVariables::Change pending_ = SizeVariables::Change::None;  ///< What the executable has not taken.
 };

@@ -65,7 +65,7 @@ std::shared_ptr<const StreamContext::Entry> StreamContext::remember(const Launch
                                                                     std::shared_ptr<const Entry> entry) {
   const std::uint64_t hash = hash_words(key);
   const std::scoped_lock lock(mutex_);
-  if (2 * kernel_count_ >= slots_.size()) make_room();
+  if (2 * kernel_count_ >= std::ssize(slots_)) make_room();
   Slot& slot = slot_for(key, hash);
   if (slot.entry) return slot.entry;
   slot = {hash, {key.begin(), key.end()}, std::move(entry)};

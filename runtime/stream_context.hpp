@@ -17,6 +17,9 @@ class StreamContext : Scope {
     std::shared_ptr<const void> code;  ///< Its address is in the key.
   };
 
+  /// Programs whose shapes never repeat must not grow without bound.
+  static constexpr std::int64_t max_kernels = 8192;
+
   explicit StreamContext(DeviceState& device);
   ~StreamContext();
 
@@ -37,8 +40,6 @@ class StreamContext : Scope {
     std::vector<std::int64_t> key{};
     std::shared_ptr<const Entry> entry{};  ///< Null if the slot is free.
   };
-  /// Programs whose shapes never repeat must not grow without bound.
-  static constexpr std::size_t max_kernels = 8192;
 
   /// The one that has the key, or else the free one that it would take.
   Slot& slot_for(std::span<const std::int64_t> key, std::uint64_t hash);
@@ -49,7 +50,7 @@ class StreamContext : Scope {
   Queue& queue_;
   std::mutex mutex_;
   std::vector<Slot> slots_ = std::vector<Slot>(64);  ///< A power of two, at most half in use.
-  std::size_t kernel_count_ = 0;
+  std::int64_t kernel_count_ = 0;
 };
 
 }  // namespace tenon::detail

@@ -103,11 +103,8 @@ TENON_BACKEND_TEST(changing_sizes, kernels_that_keep_their_sizes_are_captured) {
 
 TENON_TEST(changing_sizes, a_cpu_step_is_planned_again_only_for_sizes_that_may_gain) {
   const DeviceSession session("cpu");
-  const auto step = compile([](const Tensor& cache, const Tensor& x) {
-    Tensor sum = x;
-    for (int i = 0; i < 8; ++i) sum = cumsum(sum.slice(0, 1) * 0 + 21, 0);
-    return cat({cache, sum.narrow(0, 0, 1)});
-  });
+  const auto step =
+      compile([](const Tensor& cache, const Tensor& x) { return cat({cache, cumsum(x * 21, 0).narrow(0, 0, 1)}); });
   const auto call = [&](int64_t cached, int64_t size) {
     BOOST_CHECK_EQUAL(step(zeros({cached}), ones({size}))[cached].item<float>(), 21);
   };
@@ -256,16 +253,23 @@ TENON_TEST(changing_sizes, a_plan_on_the_host_is_outgrown_by_much_or_for_long) {
 
 TENON_TEST(changing_sizes, the_host_traces_only_while_the_sizes_repay_it) {
   const DeviceSession session("cpu");
-  const auto step = compile([](const Tensor& x) { return tanh(x * 2 + 1) * x - 3; });
+  const auto step = compile([](const Tensor& x) { return cumsum(x * 2, 0); });
   const auto eager_share = [&](int calls, const auto& size_of) {
     const std::uint64_t before = step.stats().eager_calls;
     for (int call = 0; call < calls; ++call) step(ones({size_of(call)}));
     return static_cast<double>(step.stats().eager_calls - before) / calls;
   };
   BOOST_CHECK_GT(eager_share(400, [](int call) { return 4000 + call; }), 0.8);
-  BOOST_CHECK_LT(eager_share(600, [](int call) { return 30'000 + call; }), 0.3);
+  BOOST_CHECK_LT(eager_share(600, [](int call) { return 300'000 + call; }), 0.3);
   BOOST_CHECK_GT(eager_share(900, [](int call) { return 3000 + call; }), 0.7);
   BOOST_CHECK_LT(eager_share(600, [](int /*call*/) { return 4000; }), 0.3);
+}
+
+TENON_TEST(changing_sizes, the_host_traces_new_sizes_for_which_eager_code_would_prepare_more_kernels) {
+  const DeviceSession session("cpu");
+  const auto step = compile([](const Tensor& x) { return tanh(x * 2 + 1) * x - 3; });
+  for (int call = 0; call < 400; ++call) step(ones({100 + call}));
+  BOOST_CHECK_EQUAL(step.stats().eager_calls, 0);
 }
 
 }  // namespace
