@@ -118,12 +118,14 @@ Expr variance_in_one_pass(const Expr& x, const Expr& count, const Expr& freedom,
                        });
 }
 
-/// Whether a second pass would have to come from memory again. Rows that cross memory are cached several at a time.
-bool outgrows_cache(const Tensor& x, const Rows& rows) {
+/// Whether a second pass would have to come from memory again. Rows that cross memory are cached several at a time, but
+/// on the CPU each of their passes takes as long as the single one in float64.
+bool takes_one_pass(const Tensor& x, const Rows& rows) {
   bool lies_along_memory = false;
   for (std::int64_t axis = 0; axis < x.dim(); ++axis) {
     lies_along_memory |= has_axis(rows.axes(), axis) && x.size(axis) > 1 && x.strides()[axis] == 1;
   }
+  if (!lies_along_memory && current_session().device().is_host() && rows.length() >= 16) return x.numel() > 1 << 12;
   return x.numel() > 1 << 20 && rows.length() > (lies_along_memory ? 1 << 15 : 1 << 11);
 }
 
@@ -148,7 +150,7 @@ Tensor dispersion(const Dispersion& ways, const Tensor& x, const Axes& axes, con
   const auto count = static_cast<double>(rows.of_reals().length());
   const double freedom = std::max(count - options.correction, 0.0);
   // One pass needs digits to spare.
-  if (x.dtype() == float64 || !outgrows_cache(x, rows)) {
+  if (x.dtype() == float64 || !takes_one_pass(x, rows)) {
     return rows.reduce(has_digits_to_spare(x.dtype(), rows.length()) ? ways.plain : ways.corrected,
                        {number(count), number(freedom)});
   }

@@ -4,6 +4,8 @@
 #include "tests/support/layouts.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <random>
 
 namespace tenon::test {
@@ -159,6 +161,47 @@ TENON_TEST(cpu_moves, long_lines_are_copied_whole_and_no_further) {
       BOOST_CHECK_EQUAL((whole != 0).sum().item<int64_t>(), 6 * length);
     }
   }
+}
+
+TENON_TEST(cpu_moves, results_too_large_for_the_caches_are_written_whole_and_no_further) {
+  constexpr int64_t length = 1001;
+  with_each_instruction_set([] {
+    for (const DType dtype : {bfloat16, float32}) {
+      BOOST_TEST_INFO_SCOPE(dtype);
+      const int64_t rows = (int64_t{33} << 20) / length / static_cast<int64_t>(element_size(dtype));
+      const Tensor a = randint(1, 9, {rows, 1}).to(dtype);
+      const Tensor b = randint(1, 9, {length}).to(dtype);
+      const Tensor whole = zeros({rows, length + 7}, {dtype});
+      const Tensor out = whole.narrow(1, 5, length);
+      out.copy_(a);
+      out.mul_(b);
+      out.add_(out);
+      const Tensor dense = out * 0.5;
+      // Few rows at a time, which are written as usual.
+      for (int64_t first = 0; first < rows; first += 4096) {
+        const auto part = [&](const Tensor& x) { return x.slice(0, first, first + 4096); };
+        BOOST_CHECK(equal(part(dense), part(a) * b));
+      }
+      BOOST_CHECK(!any(whole.narrow(1, 0, 5) != 0).item<bool>() &&
+                  !any(whole.narrow(1, 5 + length, 2) != 0).item<bool>());
+    }
+  });
+}
+
+TENON_TEST(cpu_moves, bounds_keep_nan_and_the_sign_of_a_zero_within_them) {
+  with_each_instruction_set([] {
+    constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+    for (const DType dtype : {float32, float64}) {
+      const Tensor x = tensor(Line{-2, -0.0, 0.5, nan, 3}).to(dtype).repeat({70});
+      for (const Tensor& clamped : {clamp(x, 0, 1), clamp(x, zeros_like(x), ones_like(x))}) {
+        const Line values = clamped.narrow(0, 340, 5).to(float64).to_vector<double>();
+        BOOST_CHECK(values[0] == 0 && values[1] == 0 && std::signbit(values[1]) && values[2] == 0.5);
+        BOOST_CHECK(std::isnan(values[3]) && values[4] == 1);
+      }
+      BOOST_CHECK(all(isnan(clamp(x, nan, 1)) & isnan(clamp(x, 0, nan))).item<bool>());
+      BOOST_CHECK(std::isnan(amax(x).item<double>()) && std::isnan(amin(x).item<double>()));
+    }
+  });
 }
 
 }  // namespace

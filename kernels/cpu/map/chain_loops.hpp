@@ -115,6 +115,8 @@ template <class T, int lines, int vectors>
                                         &&divide_into_number,
                                         &&at_least_number,
                                         &&at_most_number,
+                                        &&number_at_least,
+                                        &&number_at_most,
                                         &&end};
   static_assert(std::size(actions) == static_cast<std::size_t>(Link::Action::End) + 1);
   constexpr auto other = [](auto /*x*/, auto y) { return y; };
@@ -155,6 +157,8 @@ template <class T, int lines, int vectors>
       divide_into_number: block.with_number(*link, held(link), divide_into); continue;
       at_least_number: block.with_number(*link, held(link), greater_value); continue;
       at_most_number: block.with_number(*link, held(link), lesser_value); continue;
+      number_at_least: block.with_number(*link, held(link), [](auto x, auto y) { return greater_value(y, x); }); continue;
+      number_at_most: block.with_number(*link, held(link), [](auto x, auto y) { return lesser_value(y, x); }); continue;
       end: break;
         // clang-format on
       }

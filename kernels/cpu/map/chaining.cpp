@@ -14,7 +14,8 @@ using Action = Link::Action;
 /// What combines the running value with a step's other argument, which is the first if it `is_reversed`.
 Action binary_action(Opcode opcode, bool is_number, bool is_reversed) {
   using enum Action;
-  if (opcode == Opcode::Max || opcode == Opcode::Min) return opcode == Opcode::Max ? AtLeastNumber : AtMostNumber;
+  if (opcode == Opcode::Max) return is_reversed ? NumberAtLeast : AtLeastNumber;
+  if (opcode == Opcode::Min) return is_reversed ? NumberAtMost : AtMostNumber;
   if (opcode == Opcode::Add) return is_number ? AddNumber : AddTile;
   if (opcode == Opcode::Mul) return is_number ? MultiplyByNumber : MultiplyByTile;
   if (opcode == Opcode::Sub && is_reversed) return is_number ? SubtractFromNumber : SubtractFromTile;
@@ -26,7 +27,7 @@ Action binary_action(Opcode opcode, bool is_number, bool is_reversed) {
 bool can_be_linked(const TileStep& step) {
   constexpr std::array opcodes{Opcode::Add, Opcode::Sub, Opcode::Mul, Opcode::Div, Opcode::Neg, Opcode::Sqrt};
   if (step.args[0] == step.args[1] && step.opcode != Opcode::Mul) return false;
-  const bool is_bound = (step.opcode == Opcode::Max || step.opcode == Opcode::Min) && step.singles == 2;
+  const bool is_bound = (step.opcode == Opcode::Max || step.opcode == Opcode::Min) && step.singles != 0;
   return step.kind == TileStep::Kind::Compute && is_floating_point(step.type) &&
          (is_bound || std::ranges::count(opcodes, step.opcode) > 0);
 }

@@ -249,6 +249,17 @@ CopyLoop find_store(DType dtype) {
   return visit_format(dtype, []<class Format>(Format) -> CopyLoop { return store<Format>; });
 }
 
+void stream(std::byte* to, const std::byte* from, int64_t bytes) {
+  const auto to_boundary = static_cast<int64_t>(-__builtin_bit_cast(std::uintptr_t, to) % 64);
+  int64_t done = to_boundary < bytes ? to_boundary : bytes;
+  if (done > 0) __builtin_memcpy(to, from, done);
+  for (; done + 64 <= bytes; done += 64) {
+    for (int64_t at = done; at < done + 64; at += vector_bytes)
+      stream_vector(reinterpret_cast<float*>(to + at), load_vector(reinterpret_cast<const float*>(from + at)));
+  }
+  if (done < bytes) __builtin_memcpy(to + done, from + done, bytes - done);
+}
+
 TakeLoop find_take(DType dtype) {
   return visit_format(dtype, []<class Format>(Format) -> TakeLoop { return take<Format>; });
 }

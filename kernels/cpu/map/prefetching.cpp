@@ -85,6 +85,24 @@ void pace_prefetches(TileStep& chain, int64_t elements) {
   }
 }
 
+/// An ordinary store reads each line before it writes it, and so takes a third of a map's time.
+std::uint64_t outputs_to_stream(const TileCode& code, const LoopNest& nest, const Tiling& tiling) {
+  const auto [lines, along] =
+      nest.rows_adjacent ? std::pair(&nest.columns, &nest.rows) : std::pair(&nest.rows, &nest.columns);
+  const int64_t length = nest.rows_adjacent ? tiling.rows : tiling.columns;
+  std::uint64_t outputs = 0;
+  for (const TileSweep& sweep : code.sweeps) {
+    for (const TileStep& store : sweep.body) {
+      if (store.kind != TileStep::Kind::Store || bytes_moved(store, nest) < least_streamed_bytes) continue;
+      // A line that two runs share is read after all.
+      const bool has_long_runs =
+          length * store.element_bytes >= 8 * cache_line || lines->strides[store.operand].back() == length;
+      if (along->strides[store.operand].back() == 1 && has_long_runs) outputs |= std::uint64_t{1} << store.operand;
+    }
+  }
+  return outputs;
+}
+
 void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling, std::size_t first_operand) {
   // Rows that stay in cache between sweeps are fetched once, during all the sweeps over the rows before.
   const bool rows_stay =
@@ -97,18 +115,22 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
     for (TileSweep& sweep : std::span(code.sweeps).subspan(first, together)) {
       for (TileStep& step : sweep.body) {
         busy.insert(busy.end(), passes_of(step), &step);
-        if (!is_access(step, first_operand) || is_fetched[step.operand]) continue;
+        if (!is_access(step, first_operand) || is_fetched[step.operand] || has_axis(code.streamed, step.operand))
+          continue;
         is_fetched[step.operand] = true;
         add_lines(lines, step, nest, tiling, !rows_stay && tiling.sweep_tiles > 1);
       }
     }
     // One cheap step and a store are quicker left to the processor.
     const auto stores = [](const TileStep* step) { return step->kind == TileStep::Kind::Store || step->in_place; };
-    if (busy.empty() || (busy.size() < 3 && stores(busy.back()))) continue;
+    if (busy.empty() || (busy.size() < 3 && stores(busy.back()) && code.streamed == 0)) continue;
     for (std::size_t i = 0; i < lines.size(); ++i)
       append_line(busy[i * busy.size() / lines.size()]->prefetches, lines[i]);
     busy.erase(std::ranges::unique(busy).begin(), busy.end());
     for (TileStep* step : busy) {
+      const bool fetches_one_tile = step->prefetches.size() == 1 &&
+                                    step->prefetches[0].lines == ceil_div(tiling.rows * tiling.columns * 4, cache_line);
+      if (step->kind == TileStep::Kind::Moments && fetches_one_tile) step->paced = std::exchange(step->prefetches, {});
       if (step->kind == TileStep::Kind::Chain) pace_prefetches(*step, tiling.rows * tiling.columns);
     }
   }
@@ -126,6 +148,7 @@ std::shared_ptr<const TileCode> with_prefetches(std::shared_ptr<const TileCode> 
   // Planes mostly follow each other in memory, which the processor notices.
   if (tiling.planes > 1 || std::ranges::none_of(code->sweeps, has_large_operand)) return code;
   auto own = std::make_shared<TileCode>(*code);
+  if (first_operand == 0) own->streamed = outputs_to_stream(*own, nest, tiling);
   plan_prefetches(*own, nest, tiling, first_operand);
   return own;
 }

@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "kernels/cpu/gemm/matrix_stack.hpp"
 #include "kernels/cpu/map/copy_kernel.hpp"
+#include "kernels/cpu/map/prefetching.hpp"
 #include "kernels/cpu/map/scattering_map.hpp"
 #include "kernels/cpu/map/tile_worker.hpp"
 #include "kernels/cpu/map/translations.hpp"
@@ -87,6 +88,7 @@ class DirectKernel final : public Kernel {
     if (!dense || !code.setup.empty() || !code.finish.empty() || body.size() < 3) return nullptr;
     const TileStep& compute = body[body.size() - 2];
     if (compute.kind != Kind::Compute || !compute.in_place) return nullptr;
+    if (nest.columns.count() * compute.element_bytes >= least_streamed_bytes) return nullptr;
     std::array<int, 3> operands{};
     for (const TileStep& load : std::span(body).first(body.size() - 2)) {
       if (load.kind != Kind::Load || !load.in_place || load.element_bytes != compute.element_bytes) return nullptr;

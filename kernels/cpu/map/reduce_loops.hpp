@@ -140,10 +140,10 @@ static void reduce_along(void* totals, const void* tile, std::int64_t rows, std:
 }
 
 static inline void moments_along(double* sums, double* squares, const float* tile, const double* origins,
-                                 std::int64_t rows, std::int64_t columns) {
+                                 std::int64_t rows, std::int64_t columns, const char* ahead) {
   constexpr std::int64_t chains = 4;
   const auto add = [](auto a, auto b) { return a + b; };
-  for (std::int64_t row = 0; row < rows; ++row, tile += columns) {
+  for (std::int64_t row = 0; row < rows; ++row, tile += columns, ahead += columns * sizeof(float)) {
     Vector<double> first[chains] = {};
     Vector<double> second[chains] = {};
     const auto add_terms = [&](std::int64_t chain, Vector<double> distances) __attribute__((always_inline)) {
@@ -153,6 +153,8 @@ static inline void moments_along(double* sums, double* squares, const float* til
     const Vector<double> origin = repeated(origins[row]);
     std::int64_t done = 0;
     for (; done + chains * lanes<double> <= columns; done += chains * lanes<double>) {
+      for (std::int64_t line = 0; line < chains * vector_bytes / 2; line += 64)
+        prefetch(ahead + done * sizeof(float) + line);
 #pragma GCC unroll 4
       for (std::int64_t i = 0; i < chains; ++i) add_terms(i, load_as_doubles(tile + done + i * lanes<double>) - origin);
     }
@@ -167,14 +169,16 @@ static inline void moments_along(double* sums, double* squares, const float* til
 }
 
 static inline void moments_across(double* sums, double* squares, const float* tile, const double* origins,
-                                  std::int64_t rows, std::int64_t columns) {
-  const auto add_rows = [&](std::int64_t row, int height) __attribute__((always_inline)) {
+                                  std::int64_t rows, std::int64_t columns, const char* ahead) {
+  const auto add_rows = [&](std::int64_t row, int height, bool fetches) __attribute__((always_inline)) {
     const Vector<double> origin = load_some(origins + row, height);
     Vector<double> first = load_some(sums + row, height);
     Vector<double> second = load_some(squares + row, height);
-    for (const float *terms = tile + row, *end = terms + columns * rows; terms != end; terms += rows) {
+    for (std::int64_t at = row; at < columns * rows; at += rows) {
+      if (fetches) prefetch(ahead + at * sizeof(float));
       const Vector<double> distances =
-          (height == lanes<double> ? load_as_doubles(terms) : as_doubles(load_first(terms, height), 0)) - origin;
+          (height == lanes<double> ? load_as_doubles(tile + at) : as_doubles(load_first(tile + at, height), 0)) -
+          origin;
       first += distances;
       second += distances * distances;
     }
@@ -182,8 +186,11 @@ static inline void moments_across(double* sums, double* squares, const float* ti
     store_some(squares + row, second, height);
   };
   std::int64_t row = 0;
-  for (; row + lanes<double> <= rows; row += lanes<double>) add_rows(row, lanes<double>);
-  if (row < rows) add_rows(row, static_cast<int>(rows - row));
+  for (; row + lanes<float> <= rows; row += lanes<float>) {
+    add_rows(row, lanes<double>, true);
+    add_rows(row + lanes<double>, lanes<double>, false);
+  }
+  for (; row < rows; row += lanes<double>) add_rows(row, lanes_within<double>(rows - row), true);
 }
 
 template <auto fold>

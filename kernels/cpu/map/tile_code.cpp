@@ -206,8 +206,24 @@ class Translator {
     drop_from(code_.setup);
   }
 
+  /// `x < low || isnan(low) ? low : x` is the maximum of `low` and `x`, and likewise for the minimum.
+  Instruction as_bound(const Instruction& select) const {
+    if (select.opcode != Opcode::Select || instruction(select.args[0]).opcode != Opcode::Or) return select;
+    const int bound = select.args[1];
+    const int x = select.args[2];
+    const auto is = [&](int value, Opcode opcode, int a, int b) {
+      return instruction(value).opcode == opcode && instruction(value).args[0] == a && instruction(value).args[1] == b;
+    };
+    auto [order, nan, unused] = instruction(select.args[0]).args;
+    if (instruction(order).opcode == Opcode::Not) std::swap(order, nan);
+    if (instruction(nan).opcode != Opcode::Not || !is(instruction(nan).args[0], Opcode::Equal, bound, bound))
+      return select;
+    if (is(order, Opcode::Less, x, bound)) return {Opcode::Max, select.type, {bound, x}};
+    return is(order, Opcode::Less, bound, x) ? Instruction{Opcode::Min, select.type, {bound, x}} : select;
+  }
+
   void evaluate(int value, Steps& steps) {
-    const Instruction& source = instruction(value);
+    const Instruction source = as_bound(instruction(value));
     const Level level = schedule_.levels[value];
     if (source.opcode == Opcode::Select && level == Level::Element && is_floating_point(source.type) &&
         comparisons_in(source.args[0], source.type, most_comparisons) <= most_comparisons) {

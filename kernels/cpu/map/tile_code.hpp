@@ -75,7 +75,7 @@ struct TileStep {
   ChainLoop chain = nullptr;
   std::vector<Link> links{};
   std::vector<Prefetch> prefetches{};  ///< Started before the step.
-  std::vector<Prefetch> paced{};       ///< Started bit by bit, by links of the chain.
+  std::vector<Prefetch> paced{};       ///< Started bit by bit, by links of a chain or by the loop of moments.
 };
 
 /// The running totals of one reduction.
@@ -113,6 +113,7 @@ struct TileCode {
   std::vector<TileSweep> sweeps;
   std::vector<TileStep> finish;
   std::vector<Carried> carried;
+  std::uint64_t streamed = 0;  ///< A bit for each output that is written past the caches.
   int reductions = 0;
   std::vector<int> slot_of;  ///< For each register.
   std::vector<Level> slot_levels;

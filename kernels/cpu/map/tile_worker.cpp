@@ -59,11 +59,19 @@ TileWorker::TileWorker(const TiledProgram& program, const Word* arguments)
     row_offsets_[i] = 0;
     kept_from_[i] = nullptr;
   }
+  for (std::uint64_t outputs = program.code->streamed; outputs != 0; outputs &= outputs - 1) {
+    const int output = std::countr_zero(outputs);
+    if (std::count(arguments, arguments + operands_, arguments[output]) == 1) streamed_ |= std::uint64_t{1} << output;
+  }
   if (tiling_.carried_bytes > 0) {
     all_carried_ =
         static_cast<std::byte*>(thread_scratch(ScratchUse::Sweeps, tiling_.carried_bytes * tiling_.sweep_tiles));
   }
   execute(program.code->setup, Level::Uniform);
+}
+
+TileWorker::~TileWorker() {
+  if (streamed_ != 0) finish_streaming();
 }
 
 void TileWorker::run_group(int64_t group) {
@@ -176,7 +184,7 @@ inline void* TileWorker::memory(Level level, const TileStep& step) const {
 }
 
 [[gnu::always_inline]] inline void* TileWorker::place(Level level, const TileStep& step) {
-  if (!works_in_place(step)) return own_tile(step.target);
+  if (!works_in_place(step) || has_axis(streamed_, step.operand)) return own_tile(step.target);
   for (std::uint64_t inputs = step.read_later; inputs != 0; inputs &= inputs - 1) {
     if (arguments_[std::countr_zero(inputs)].integer == arguments_[step.operand].integer) return own_tile(step.target);
   }
@@ -362,10 +370,30 @@ inline void TileWorker::load(Level level, const TileStep& step) {
   }
 }
 
+void TileWorker::stream(const TileStep& step) {
+  const auto [lines, line_step, length, unit] = patches(Level::Element, step).each;
+  const int64_t held_bytes = register_bytes(backend::register_type(step.type));
+  const bool is_as_held = step.type == backend::register_type(step.type) && step.type != bool_;
+  alignas(64) std::array<std::byte, 4096> narrowed;
+  const int64_t run = is_as_held ? length : std::ssize(narrowed) / step.element_bytes;
+  for (int64_t line = 0; line < lines; ++line) {
+    for (int64_t done = 0; done < length; done += run) {
+      const int64_t count = std::min(run, length - done);
+      const std::byte* const values =
+          static_cast<const std::byte*>(at(step.args[0])) + (line * length + done) * held_bytes;
+      if (!is_as_held) step.copy(narrowed.data(), values, {1, 0, count, 1});
+      program_.code->loops->stream(
+          static_cast<std::byte*>(memory(Level::Element, step)) + (line * line_step + done) * step.element_bytes,
+          is_as_held ? values : narrowed.data(), count * step.element_bytes);
+    }
+  }
+}
+
 inline void TileWorker::store(Level level, const TileStep& step) {
   auto* const first = static_cast<std::byte*>(memory(level, step));
   const auto* const tile = static_cast<const std::byte*>(at(step.args[0]));
   if (first == tile) return;
+  if (has_axis(streamed_, step.operand)) return stream(step);
   const Patches all = patches(level, step);
   for (int64_t i = 0; i < all.count; ++i) {
     step.copy(first + i * all.stride * step.element_bytes,
@@ -384,7 +412,8 @@ inline void TileWorker::add_moments(const TileStep& step) {
   const auto [terms, origins, squares, unused] = step.args;
   (program_.nest.rows_adjacent ? loops.moments_across : loops.moments_along)(
       static_cast<double*>(at(step.target)), static_cast<double*>(at(squares)), static_cast<const float*>(at(terms)),
-      static_cast<const double*>(at(origins)), rows_, columns_);
+      static_cast<const double*>(at(origins)), rows_, columns_,
+      step.paced.empty() ? static_cast<const char*>(at(terms)) : first_line(step.paced[0]));
 }
 
 inline const char* TileWorker::first_line(const Prefetch& run) const {

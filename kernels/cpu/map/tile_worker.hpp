@@ -32,6 +32,7 @@ struct TiledProgram {
 class TileWorker : Scope {
  public:
   TileWorker(const TiledProgram& program, const Word* arguments);
+  ~TileWorker();
 
   void run_group(std::int64_t group);
   // Rows that are cut into parts go one sweep at a time: all parts, then the join, which leaves its totals as part 0's.
@@ -85,6 +86,7 @@ class TileWorker : Scope {
   void spread(const TileStep& step);
   void require_below(const char* op, const std::int64_t* indices, std::int64_t count, std::int64_t size) const;
   void store(Level level, const TileStep& step);
+  void stream(const TileStep& step);
   void take(Level level, const TileStep& step);
   void take_rows(const TileStep& step);
   void fetch_next_rows(const TileStep& step) const;
@@ -99,6 +101,7 @@ class TileWorker : Scope {
   const Tiling& tiling_;
   const Word* arguments_;
   std::size_t operands_;
+  std::uint64_t streamed_ = 0;  ///< As `TileCode`'s, less the outputs that are inputs too, and so are in cache.
   std::int64_t rows_ = 1;
   std::int64_t columns_ = 1;
   std::int64_t planes_ = 1;

@@ -357,8 +357,10 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
   switch (opcode) {
     case Opcode::ReduceSum: return fold_loop<add_values, true>(type, rows_adjacent);
     case Opcode::ReduceProd: return fold_loop<multiply_values, true>(type, rows_adjacent);
-    case Opcode::ReduceMin: return fold_loop<lesser_value, false>(type, rows_adjacent);
-    default: return fold_loop<greater_value, false>(type, rows_adjacent);
+    // With the total second, the next step need not wait for a test of it.
+    case Opcode::ReduceMin:
+      return fold_loop<[](auto total, auto x) { return lesser_value(x, total); }, false>(type, rows_adjacent);
+    default: return fold_loop<[](auto total, auto x) { return greater_value(x, total); }, false>(type, rows_adjacent);
   }
 }
 
@@ -367,9 +369,9 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
 const VectorLoops TENON_LOOPS{find_map,       find_map_with_singles,
                               find_choice,    find_add_products,
                               find_chain,     find_load,
-                              find_store,     find_take,
-                              are_below,      find_reduce,
-                              moments_along,  moments_across,
-                              write_positions};
+                              find_store,     stream,
+                              find_take,      are_below,
+                              find_reduce,    moments_along,
+                              moments_across, write_positions};
 
 }  // namespace tenon::detail::cpu

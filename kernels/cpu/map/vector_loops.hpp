@@ -4,6 +4,7 @@
 
 #include <tenon/backend/program.hpp>
 
+#include <cstddef>
 #include <cstdint>
 
 namespace tenon::detail::cpu {
@@ -38,9 +39,10 @@ using TakeLoop = void (*)(void* tile, const void* table, const Patch& patch, con
 /// Folds a tile into one total for each row: a double for the floating types, else an int64.
 using ReduceLoop = void (*)(void* totals, const void* tile, std::int64_t rows, std::int64_t columns);
 
-/// Adds each float's distance from its row's origin to one total, and the square of that to another.
+/// Adds each float's distance from its row's origin to one total, and the square of that to another. Meanwhile it
+/// fetches as many bytes from `ahead` as the tile has.
 using MomentsLoop = void (*)(double* sums, double* squares, const float* tile, const double* origins, std::int64_t rows,
-                             std::int64_t columns);
+                             std::int64_t columns, const char* ahead);
 
 /// One action of a chain on its running value, which stays in the processor's registers. None is contracted with the
 /// next, so a chain rounds as its separate loops do.
@@ -69,6 +71,8 @@ struct Link {
     DivideIntoNumber,
     AtLeastNumber,
     AtMostNumber,
+    NumberAtLeast,  ///< The number is the first argument, which matters between zeros of either sign.
+    NumberAtMost,
     End,
   };
 
@@ -99,6 +103,8 @@ struct VectorLoops {
   ChainLoop (*chain)(DType type);
   CopyLoop (*load)(DType dtype);
   CopyLoop (*store)(DType dtype);
+  /// Writes to memory without reading it into the caches first. `finish_streaming` must follow on that thread.
+  void (*stream)(std::byte* to, const std::byte* from, std::int64_t bytes);
   TakeLoop (*take)(DType dtype);
   /// Whether all lie in [0, size).
   bool (*are_below)(const std::int64_t* indices, std::int64_t count, std::int64_t size);

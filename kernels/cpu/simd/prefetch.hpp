@@ -1,6 +1,7 @@
 #pragma once
 
-// Starts to load a cache line. Any address will do. See half.hpp for why all is static.
+// Starts to load a cache line, for which any address will do, and waits for streamed ones. See half.hpp for why all is
+// static.
 
 namespace tenon::detail::cpu {
 
@@ -14,6 +15,13 @@ static inline void prefetch_to_write(const void* address) {
   asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
 #else
   __builtin_prefetch(address, 1, 2);
+#endif
+}
+
+/// Until then, another thread may see later writes before streamed ones.
+static inline void finish_streaming() {
+#if defined(__x86_64__)
+  asm volatile("sfence" : : : "memory");
 #endif
 }
 

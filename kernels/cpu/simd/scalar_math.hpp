@@ -76,14 +76,6 @@ template <class T>
 static T negate(T x) {
   return static_cast<T>(-static_cast<Wrapping<T>>(x));
 }
-template <class T>
-static T lesser(T a, T b) {
-  return ((a < b) | (a != a)) ? a : b;  // NOLINT(misc-redundant-expression): a test for NaN.
-}
-template <class T>
-static T greater(T a, T b) {
-  return ((a > b) | (a != a)) ? a : b;  // NOLINT(misc-redundant-expression): a test for NaN.
-}
 
 // The processor traps on a zero divisor, and on the lowest integer over -1.
 template <class T>

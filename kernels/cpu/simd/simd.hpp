@@ -6,6 +6,8 @@
 
 #if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__x86_64__)
+#include <xmmintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
@@ -58,6 +60,19 @@ static inline Vector<T> load_vector(const T* from) {
 template <class T>
 static inline void store_vector(T* to, Vector<T> values) {
   __builtin_memcpy(to, &values, sizeof values);
+}
+
+/// Past the caches, to an aligned address. Arm's processors do so by themselves when whole lines are written.
+static inline void stream_vector(float* to, Vector<float> values) {
+#if defined(__AVX512F__)
+  _mm512_stream_ps(to, values);
+#elif defined(__AVX2__)
+  _mm256_stream_ps(to, values);
+#elif defined(__x86_64__)
+  _mm_stream_ps(to, values);
+#else
+  store_vector(to, values);
+#endif
 }
 
 template <class T>

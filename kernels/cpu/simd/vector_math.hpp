@@ -10,8 +10,27 @@ namespace tenon::detail::cpu {
 static constexpr auto add_values = [](auto a, auto b) { return add(a, b); };
 static constexpr auto subtract_values = [](auto a, auto b) { return subtract(a, b); };
 static constexpr auto multiply_values = [](auto a, auto b) { return multiply(a, b); };
-static constexpr auto lesser_value = [](auto a, auto b) { return lesser(a, b); };
-static constexpr auto greater_value = [](auto a, auto b) { return greater(a, b); };
+
+/// `a > b ? a : b`, or with `<`. GCC makes two instructions of that.
+template <bool is_greater, class T>
+static inline T chosen_by_order(T a, T b) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, Floats>)
+    return is_greater ? _mm512_maskz_max_ps(0xffff, a, b) : _mm512_maskz_min_ps(0xffff, a, b);
+  if constexpr (std::is_same_v<T, Vector<double>>)
+    return is_greater ? _mm512_maskz_max_pd(0xff, a, b) : _mm512_maskz_min_pd(0xff, a, b);
+#elif defined(__AVX2__)
+  if constexpr (std::is_same_v<T, Floats>) return is_greater ? _mm256_max_ps(a, b) : _mm256_min_ps(a, b);
+  if constexpr (std::is_same_v<T, Vector<double>>) return is_greater ? _mm256_max_pd(a, b) : _mm256_min_pd(a, b);
+#endif
+  return (is_greater ? a > b : a < b) ? a : b;
+}
+
+// NaN if either is, and `b` if they are equal.
+// NOLINTBEGIN(misc-redundant-expression): tests for NaN.
+static constexpr auto lesser_value = [](auto a, auto b) { return a == a ? chosen_by_order<false>(a, b) : a; };
+static constexpr auto greater_value = [](auto a, auto b) { return a == a ? chosen_by_order<true>(a, b) : a; };
+// NOLINTEND(misc-redundant-expression)
 
 /// Keeps a product from becoming part of a fused multiply-add.
 template <class V>
