@@ -94,6 +94,20 @@ void Pool::release(Block* block) noexcept {
   ++recent_count_;
 }
 
+void Pool::expect(std::span<const std::size_t> sizes, std::size_t stream) {
+  std::size_t small = 0;
+  std::size_t large = 0;
+  for (const std::size_t bytes : sizes)
+    (bytes <= largest_small ? small : large) += round_up(std::min(bytes, host_segment), granule);
+  const std::scoped_lock lock(mutex_);
+  // Otherwise the pool has pages to fill, and a loop of such hints would pile up segments.
+  if (!is_host_ || limit_ || small + large < 2 * stats_.reserved_bytes) return;
+  for (const auto& [total, is_small] : {std::pair(small, true), std::pair(large, false)}) {
+    if (total == 0 || total >= host_segment) continue;  // Beside so much, a huge page is nothing.
+    if (Block* segment = new_segment(total, stream, is_small)) cache(segment);
+  }
+}
+
 std::shared_ptr<void> Pool::allocate_scratch(std::size_t bytes) {
   std::unique_lock lock(mutex_);
   Block* segment = new_segment(bytes, 0, false);

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <span>
 #include <vector>
 
 namespace tenon::detail {
@@ -45,6 +46,9 @@ class Pool : Scope {
   /// Throws `OutOfMemory` if there is no room even with the cache released.
   Block* allocate(std::size_t bytes, std::size_t stream);
   void release(Block* block) noexcept;
+  /// A hint that blocks of these sizes follow and will last, as a model's weights do. On the host they may get segments
+  /// that they fill, and so leave no huge page partly used.
+  void expect(std::span<const std::size_t> sizes, std::size_t stream);
   /// Memory that counts as reserved while it lasts, and then goes straight back to the driver. Null without room.
   std::shared_ptr<void> allocate_scratch(std::size_t bytes);
 

@@ -129,6 +129,10 @@ void ElementReader::skip(std::int64_t count) {
   for (std::int64_t left = count; left > 0; left -= chunk()) next(std::min(left, chunk()));
 }
 
+void expect_host_tensors(std::span<const std::size_t> sizes) {
+  host_device().pool().expect(sizes, current_session().stream_context(host_device()).queue().number());
+}
+
 Tensor view_in(const Tensor& elements, const StoredTensor& x) {
   const Tensor view = make_tensor({view_of(elements).storage, x.shape, x.strides, x.offset, x.dtype()});
   const Tensor with_sign = x.is_negated ? view.neg() : view;

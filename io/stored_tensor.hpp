@@ -73,6 +73,9 @@ class ElementReader {
   ByteReader read_;
 };
 
+/// Comes before reading whole storages of these sizes, in bytes, to the CPU.
+void expect_host_tensors(std::span<const std::size_t> sizes);
+
 /// `x` as a view of `elements`, a vector that holds all of its stored ones.
 Tensor view_in(const Tensor& elements, const StoredTensor& x);
 

@@ -123,6 +123,11 @@ StateDict load(const std::string& path, const LoadOptions& options) {
   const Unrecorded at_once;
   const std::map<std::string, StoredTensor> stored = open_weights_below("load", path, options.prefix);
   std::map<const StoredElements*, Tensor> read;
+  std::vector<std::size_t> sizes;
+  for (const auto& [name, x] : stored) {
+    if (read.try_emplace(x.elements.get()).second) sizes.push_back(x.elements->count() * element_size(x.dtype()));
+  }
+  expect_host_tensors(sizes);
   StateDict tensors;
   for (const auto& [name, x] : stored) {
     Tensor& elements = read[x.elements.get()];

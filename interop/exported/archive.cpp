@@ -287,6 +287,11 @@ Tensor Archive::read_entry(const ZipEntry& entry, DType dtype, const Device& dev
 std::vector<Tensor> Archive::read(const std::vector<SavedTensor>& tensors, const Device& device) const {
   const Unrecorded at_once;
   std::map<std::pair<const ZipEntry*, DType>, Tensor> wholes;
+  std::vector<std::size_t> sizes;
+  for (const SavedTensor& stored : tensors) {
+    if (wholes.try_emplace({stored.entry, stored.dtype}).second) sizes.push_back(stored.entry->size);
+  }
+  if (device == Device::cpu()) expect_host_tensors(sizes);
   std::multimap<const ZipEntry*, std::size_t> earlier;
   std::vector<Tensor> results;
   for (const SavedTensor& stored : tensors) {

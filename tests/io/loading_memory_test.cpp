@@ -49,6 +49,25 @@ void write_in_every_format(const std::filesystem::path& folder) {
   std::ofstream(folder / "weights.pt") << legacy_torch_file(opcodes + 'u', std::vector<float>(count, 1));
 }
 
+TENON_TEST(loading_memory, a_small_model_leaves_no_huge_page_partly_used) {
+  const TemporaryFolder folder;
+  const std::string path = folder.path / "weights.safetensors";
+  // Each kind of block reaches just into another huge page.
+  const auto write = [&] {
+    io::save_safetensors(
+        path, {{"a", ones({180'000})}, {"b", ones({180'000})}, {"c", ones({180'000})}, {"d", ones({1'600'000})}});
+    return true;
+  };
+  BOOST_REQUIRE_EQUAL(status_of_child(write), 0);
+  const auto fits = [&] {
+    const DeviceSession session("cpu");
+    const double before = resident("RssAnon:");
+    const StateDict weights = io::load(path);
+    return resident("RssAnon:") - before < 1.1 * static_cast<double>(std::filesystem::file_size(path));
+  };
+  BOOST_CHECK_EQUAL(status_of_child(fits), 0);
+}
+
 TENON_TEST(loading_memory, stays_within_a_tenth_of_the_weights) {
   const TemporaryFolder folder;
   BOOST_REQUIRE_EQUAL(status_of_child([&] { return write_in_every_format(folder.path), true; }), 0);

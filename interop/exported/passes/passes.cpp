@@ -48,6 +48,7 @@ void prepare(Graph& graph) {
   if (put_edges_last(graph, remove_unseen_writes(graph))) simplify(graph, remove_unseen_writes(graph));
   mark_memory(graph);
   drop_unused(graph);
+  graph.nodes.shrink_to_fit();
   for (Node& node : graph.nodes) {
     for (Graph& inner : node.graphs) prepare(inner);
   }
