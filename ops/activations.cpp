@@ -29,15 +29,20 @@ Expr with_slope(const Expr& value, const Expr& x, const Expr& slope) {
 Expr gelu_by_erf(const Expr& x) {
   constexpr double density_at_0 = std::numbers::sqrt2 / 2 * std::numbers::inv_sqrtpi;
   const Expr share = 0.5 * (1 + erf(x * (std::numbers::sqrt2 / 2)));
-  return with_slope(x * share, x, share + x * (density_at_0 * exp(-0.5 * (x * x))));
+  return with_slope(x * share, x, share + x * (density_at_0 * exp2(-std::numbers::log2e / 2 * (x * x))));
 }
 
+/// (1 + tanh(u)) / 2 is the sigmoid of 2u, which takes half as long and keeps its digits where it is small.
 Expr gelu_by_tanh(const Expr& x) {
-  constexpr double linear = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double cubic = 0.044715 * linear;
-  const Expr bend = tanh(x * (linear + cubic * (x * x)));
-  const Expr half = 0.5 * x;
-  return with_slope(half * (1 + bend), x, 0.5 * (1 + bend) + half * (1 - bend * bend) * (linear + 3 * cubic * (x * x)));
+  constexpr double to_base_2 = -std::numbers::log2e;
+  const Expr power = x * (to_base_2 * linear + to_base_2 * cubic * (x * x));
+  const Expr gate = with_gradient(1 / (1 + exp2(power)), power, [](const Expr&, const Expr& y, const Expr& g) {
+    return g * (1 - y) * y * -std::numbers::ln2;
+  });
+  const Expr value = x * gate;
+  return with_slope(value, x, gate + value * (1 - gate) * (linear + 3 * cubic * (x * x)));
 }
 
 /// Its gradient on a bound is 0, unlike that of `clamp`.

@@ -3,7 +3,7 @@
 #include "kernels/cuda/bf16x6.hpp"
 
 #include "core/fail.hpp"
-#include "kernels/cuda/program_writer.hpp"
+#include "kernels/cuda/epilogue_turns.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -136,19 +136,11 @@ class Bf16x6Writer {
       if (part_stride) places[i].offset += " + product.part * " + call.pass(*part_stride);
       places[i].step = pass_step(call, steps.back());
     }
-    const auto elements = ElementSchedule::of(epilogue);
-    ProgramWriter writer(call, epilogue, elements->schedule, std::move(places), 4, 1);
-    const auto write = [&] {
-      call.body = text(
-          "product.multiply({});\nconst int count = product.count;\n#pragma unroll 1\n"
-          "for (int turn = 0; turn < product.turns && product.take_turn(turn); ++turn) {{\n"
-          "const auto m0 = product.values(turn);\n",
-          argument_list(factors));
-      writer.load(elements->stretch());
-      writer.compute_and_store(elements->stretch());
-      call.body += "}\n";
-    };
-    writer.write_once(write, factors[0], factors[1]);
+    // The epilogue has the registers that have held the sums.
+    write_in_turns(call, epilogue, std::move(places),
+                   {.opening = text("product.multiply({});\n", argument_list(factors)),
+                    .turns = rows * columns / 4 / piece_threads(rows),
+                    .spare_registers = columns});
     recipe_.calls.push_back(std::move(call));
   }
 

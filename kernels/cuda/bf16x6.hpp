@@ -36,6 +36,8 @@ inline constexpr std::int64_t least_bf16x6_side = 24;
 /// Whether a product of these sizes is faster so than by a library's multiply-adds.
 bool suits_bf16x6(const Recipe& recipe, const Op& op, std::int64_t rows, std::int64_t columns, std::int64_t depth);
 void add_bf16x6(Recipe& recipe, const Bf16x6Product& product);
+/// For two dense factors. False unless there are many rows and little depth.
+bool add_tall_product(Recipe& recipe, const Bf16x6Product& product);
 /// The epilogue that only stores the product.
 Op storing(const Operand& result);
 Op with_axes_swapped(Op epilogue, std::size_t first, std::size_t second);

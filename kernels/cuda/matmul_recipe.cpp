@@ -228,8 +228,11 @@ void add_matmul(Recipe& recipe, const Op& op, Slots slots) {
   MatmulPlanner planner(recipe, fused);
   const bool has_epilogue = op.kind == OpKind::FusedMatmul && !only_adds_bias(op);
   if (planner.beats_library()) return planner.add_calls(slots);
-  if (suits_bf16x6(recipe, op, op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back()))
-    return add_bf16x6(recipe, as_bf16x6(fused, slots));
+  if (suits_bf16x6(recipe, op, op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back())) {
+    const Bf16x6Product product = as_bf16x6(fused, slots);
+    if (!add_tall_product(recipe, product)) add_bf16x6(recipe, product);
+    return;
+  }
   if (planner.is_deep_stack()) return planner.add_calls(slots);
   if (role_in_chain(op) && (has_epilogue || has_short_rows(op)) && add_as_chain(recipe, op, slots)) return;
   if (has_epilogue) {

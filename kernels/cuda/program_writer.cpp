@@ -11,16 +11,26 @@
 namespace tenon::detail::cuda {
 namespace {
 
+bool is_constant(const Instruction& instruction, double value) {
+  return instruction.opcode == Opcode::Constant && instruction.immediate.real() == value;
+}
+
+/// The other argument, if `instruction` has this opcode in float32 and one argument is this constant.
+const Instruction* beside_constant(const Program& program, const Instruction& instruction, Opcode opcode,
+                                   double constant) {
+  if (instruction.opcode != opcode || instruction.type != float32) return nullptr;
+  const Instruction* const first = &program.code[instruction.args[0]];
+  const Instruction* const second = &program.code[instruction.args[1]];
+  if (is_constant(*first, constant)) return second;
+  return is_constant(*second, constant) ? first : nullptr;
+}
+
 /// 1 / (1 + exp(x)) in float32, where the exponential's error is already more than a division's last bit.
 bool is_sigmoid(const Program& program, const Instruction& quotient) {
-  if (quotient.opcode != Opcode::Div || quotient.type != float32) return false;
-  const auto is_one = [&](int value) {
-    return program.code[value].opcode == Opcode::Constant && program.code[value].immediate.real() == 1;
-  };
-  const auto is_exp = [&](int value) { return program.code[value].opcode == Opcode::Exp; };
-  const Instruction& sum = program.code[quotient.args[1]];
-  return is_one(quotient.args[0]) && sum.opcode == Opcode::Add && std::ranges::any_of(arguments(sum), is_one) &&
-         std::ranges::any_of(arguments(sum), is_exp);
+  if (quotient.opcode != Opcode::Div || quotient.type != float32 || !is_constant(program.code[quotient.args[0]], 1))
+    return false;
+  const Instruction* const term = beside_constant(program, program.code[quotient.args[1]], Opcode::Add, 1);
+  return term != nullptr && (term->opcode == Opcode::Exp || term->opcode == Opcode::Exp2);
 }
 
 /// exp(x - max(x)) for x of a half type, as in a softmax. There the accurate routine would take longer than the memory
@@ -161,6 +171,9 @@ std::string ProgramWriter::value_of(int value) const {
     if (std::string test = position_test(instruction); !test.empty()) return test;
   }
   if (is_sigmoid(schedule_.program, instruction)) return text("quick_reciprocal({})", name(instruction.args[1]));
+  if (const Instruction* term = beside_constant(schedule_.program, instruction, Opcode::Add, 1);
+      term != nullptr && term->opcode == Opcode::Erf)
+    return text("one_plus_erf({})", name(term->args[0]));
   if (is_weight_of_half_score(op_, schedule_.program, instruction))
     return text("quick_exp2({} * 1.44269504F)", name(instruction.args[0]));
   std::array<std::string, 3> args;
@@ -231,8 +244,7 @@ void ProgramWriter::locate(const std::vector<std::size_t>& operands, Level level
   if (!aligned.empty()) call_.body += text("const bool whole = (count == {}){};\n", width_, aligned);
 }
 
-void ProgramWriter::fetch(std::string_view count) {
-  const std::vector<std::size_t> inputs = cached_among(0, op_.inputs.size());
+void ProgramWriter::fetch(const std::vector<std::size_t>& inputs, std::string_view count) {
   call_.body += text("const int count = {};\n", count);
   locate(inputs, Level::Element);
   transfer("s{0}.fetch(slot, p{0}", inputs, Level::Element);

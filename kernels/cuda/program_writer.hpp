@@ -66,8 +66,8 @@ class ProgramWriter {
   void compute_and_store(const Stretch& stretch);
   /// Loads, computes and stores, in a scope of their own.
   void write(const Stretch& stretch, std::string_view count);
-  /// Brings the packs of the cached operands into `slot`.
-  void fetch(std::string_view count);
+  /// Brings the packs of some cached inputs into `slot`.
+  void fetch(const std::vector<std::size_t>& inputs, std::string_view count);
   /// Writes out `slot` of the cached outputs.
   void store_sums(std::string_view count);
 

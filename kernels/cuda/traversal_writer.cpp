@@ -172,7 +172,7 @@ class TraversalWriter {
 
   void write_fetch(ProgramWriter& writer, std::string_view round, std::string_view slot) {
     call_.body += text("const auto column = traversal.column_in({});\nconst int slot = {};\n", round, slot);
-    writer.fetch("traversal.elements_held(column)");
+    writer.fetch(geometry_.cached, "traversal.elements_held(column)");
   }
 
   /// Defines the packs of the mirrored operands, each loaded by the thread's mirror image.

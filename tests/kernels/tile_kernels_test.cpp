@@ -19,6 +19,20 @@ TENON_TEST(cpu_tiles, a_variable_limits_the_instruction_set) {
   TENON_CHECK_THROWS(ValueError, ones({3}), "TENON_CPU_ISA", "sse9", "avx2");
 }
 
+TENON_TEST(cpu_tiles, powers_of_two_are_close_from_underflow_to_overflow_and_exact_for_whole_numbers) {
+  Array x{{}, {}};
+  for (int step = -1530; step <= 1300; ++step) x.values.push_back(static_cast<float>(step / 10.0));
+  x.shape = {x.values.size()};
+  const Array whole = mapped(x, [](double value) { return std::round(value); });
+  const auto powers = [](const Array& exponents) {
+    return mapped(exponents, [](double value) { return round_to(float32, std::exp2(value)); });
+  };
+  with_each_instruction_set([&] {
+    check_close(exp2(to_tensor(x, float32)), powers(x), Tolerance{.relative = 0x1p-23, .absolute = 0x1p-149});
+    check_close(exp2(to_tensor(whole, float32)), powers(whole), exact);
+  });
+}
+
 TENON_TEST(cpu_tiles, exp_of_floats_is_close_from_underflow_to_overflow) {
   Array x{{}, {0, -0.0, inf, -inf, nan, 1e30, -1e30, 88.7228F, 88.7229F, -87.3365F, -87.3366F, -103.9F, -104}};
   for (int step = -7700; step <= 6300; ++step) x.values.push_back(static_cast<float>(step / 70.0));

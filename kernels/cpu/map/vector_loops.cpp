@@ -217,7 +217,8 @@ MapLoop floating_loop(Opcode opcode) {
       return single ? map_of_floats<vector_tanh> : padded_map<double, [](double x) { return math_tanh(x); }>;
     case Opcode::Erf:
       return single ? map_of_floats<vector_erf> : padded_map<double, [](double x) { return math_erf(x); }>;
-    case Opcode::Exp2: return padded_map<T, [](T x) { return math_exp2(x); }>;
+    case Opcode::Exp2:
+      return single ? map_of_floats<vector_exp2> : padded_map<double, [](double x) { return math_exp2(x); }>;
     case Opcode::Log2: return padded_map<T, [](T x) { return math_log2(x); }>;
     case Opcode::Log10: return padded_map<T, [](T x) { return math_log10(x); }>;
     case Opcode::Asinh: return padded_map<T, [](T x) { return math_asinh(x); }>;

@@ -13,6 +13,61 @@ namespace tenon::detail::cuda {
 /// Factors are scaled by this, so that the pieces of subnormal ones are bfloat16s too.
 inline constexpr float piece_scale = 0x1p16F;
 
+/// The nearest bfloat16s, which it subtracts.
+inline u32 take_pieces(float& low, float& high) {
+  const u32 pair = narrow_pair(BFloat{}, low, high);
+  float taken[2];
+  widen_pair(BFloat{}, pair, taken[0], taken[1]);
+  low -= taken[0];
+  high -= taken[1];
+  return pair;
+}
+
+/// Writes a warp's 16 rows of sums to `rows`, times `scale`.
+template <int Count>
+inline void set_aside(const float (&sums)[Count], float* rows, int pitch, float scale) {
+  float* const first = rows + lane_number() / 4 * pitch + lane_number() % 4 * 2;
+#pragma unroll
+  for (int i = 0; i < Count; i += 2)
+    *reinterpret_cast<float2*>(first + i % 4 * 4 * pitch + i / 4 * 8) = {sums[i] * scale, sums[i + 1] * scale};
+}
+
+template <class Source>
+inline float element_of(const Source& factor, int position, int depth, int end) {
+  const int lane = (Source::lines == Lines::AlongDepth ? depth : position) % 4;
+  (Source::lines == Lines::AlongDepth ? depth : position) -= lane;
+  const Pack<float, 4> pack = factor.template load<false>(position, depth, end);
+  return lane < 2 ? (lane == 0 ? pack.at[0] : pack.at[1]) : (lane == 2 ? pack.at[2] : pack.at[3]);
+}
+
+template <class Left, class Right>
+inline float sum_by_terms(const Left& left, const Right& right, int row, int column, int begin, int end) {
+  float sum = 0;
+#pragma unroll 1
+  for (int depth = begin; depth < end && sum == sum; ++depth)
+    sum = fma(element_of(left, row, depth, end), element_of(right, column, depth, end), sum);
+  return sum;
+}
+
+/// An infinity has no pieces, and those of huge numbers overflow. So among the four sums at `place(turn)`, each that is
+/// not finite becomes `take_again(turn, i)`.
+template <int Turns, class Place, class TakeAgain>
+inline void mend_sums(const Place& place, const TakeAgain& take_again) {
+  float zero_if_finite = 0;
+#pragma unroll
+  for (int turn = 0; turn < Turns; ++turn) {
+    Pack<float, 4> pack;
+    pack.load(place(turn));
+    zero_if_finite = fma((pack.at[0] + pack.at[1]) + (pack.at[2] + pack.at[3]), 0.0F, zero_if_finite);
+  }
+  if (zero_if_finite == 0) return;
+#pragma unroll 1
+  for (int i = 0; i < 4 * Turns; ++i) {
+    float& stored = place(i / 4)[i % 4];
+    if (stored * 0 != 0) stored = take_again(i / 4, i % 4);
+  }
+}
+
 /// A matrix with a contiguous axis. A factor gives four neighbours along its `lines`, with zeros from depth `end` on.
 /// One that `streams` is too large to be in the L2 cache already.
 template <Lines Direction, bool streams>
@@ -93,9 +148,9 @@ class PiecePanel {
       for (int e = 0; e < 4; ++e) rest[e] = packs_[i].at[e] * piece_scale;
 #pragma unroll
       for (int piece = 0; piece < 3; ++piece) {
-        const u32 low = take_pair(rest[0], rest[1]);
+        const u32 low = take_pieces(rest[0], rest[1]);
         store_shared(own + i * lines_together * Strips<>::line_bytes + piece * piece_bytes, low,
-                     take_pair(rest[2], rest[3]));
+                     take_pieces(rest[2], rest[3]));
       }
     }
   }
@@ -110,17 +165,31 @@ class PiecePanel {
   static int place() { return threadIdx.x / 16 % strips * 16 + threadIdx.x % 4 * 4; }
   static int line(int i) { return i * lines_together + threadIdx.x / 16 / strips * 4 + threadIdx.x / 4 % 4; }
 
-  /// The nearest bfloat16s, which it subtracts.
-  static u32 take_pair(float& low, float& high) {
-    const u32 pair = narrow_pair(BFloat{}, low, high);
-    float taken[2];
-    widen_pair(BFloat{}, pair, taken[0], taken[1]);
-    low -= taken[0];
-    high -= taken[1];
-    return pair;
+  Pack<float, 4> packs_[count];
+};
+
+/// An operand of an epilogue for a thread's next few turns, whose loads are then in flight together. A pack whose
+/// elements are all the same is held as one.
+template <class T, int HeldWidth, int Turns>
+class PacksAhead {
+ public:
+  void fetch(int slot, const T* from) { packs_[slot].load(from); }
+  void fetch(int slot, const T* from, i64 step, int count) { packs_[slot].load(from, step, count); }
+
+  Pack<T, 4> operator[](int slot) const {
+    Pack<T, 4> pack;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) pack.at[i] = packs_[slot].at[i % HeldWidth];
+    return pack;
+  }
+  /// Brings the next turn's pack to slot 0. Registers cannot be indexed, and unrolling would repeat the epilogue.
+  void advance() {
+#pragma unroll
+    for (int slot = 1; slot < Turns; ++slot) packs_[slot - 1] = packs_[slot];
   }
 
-  Pack<float, 4> packs_[count];
+ private:
+  Pack<T, HeldWidth> packs_[Turns] = {};
 };
 
 /// A block makes one tile of a product, or of a part of its depth, and then hands it to an epilogue in turns. The
@@ -194,10 +263,12 @@ class Bf16x6Tile {
       for (int i = 0; i < Columns / 2; ++i) sums[i] = fma(terms[i], 1 / (piece_scale * piece_scale), sums[i]);
     }
     __syncthreads();
-    set_aside(sums);
+    if (warp_number() * 16 < Rows) set_aside(sums, shared_at<float>(0) + warp_number() * 16 * pitch, pitch, 1);
     __syncthreads();
-
-    mend(left, right);
+    mend_sums<turns>([](int turn) { return own_sums(turn); },
+                     [&](int turn, int i) {
+                       return sum_by_terms(left, right, first_row_ + row_in(turn), own_column() + i, begin_, end_);
+                     });
   }
 
   /// False if the thread has no more elements.
@@ -244,46 +315,6 @@ class Bf16x6Tile {
       }
     }
     commit_products();
-  }
-
-  static void set_aside(const float (&sums)[Columns / 2]) {
-    const int own_row = warp_number() * 16 + lane_number() / 4;
-    if (own_row >= Rows) return;
-    float* const first = shared_at<float>(0) + own_row * pitch + lane_number() % 4 * 2;
-#pragma unroll
-    for (int i = 0; i < Columns / 2; i += 2)
-      *reinterpret_cast<float2*>(first + i % 4 * 4 * pitch + i / 4 * 8) = {sums[i], sums[i + 1]};
-  }
-
-  template <class Source>
-  float element(const Source& factor, int position, int depth) const {
-    const int lane = (Source::lines == Lines::AlongDepth ? depth : position) % 4;
-    (Source::lines == Lines::AlongDepth ? depth : position) -= lane;
-    const Pack<float, 4> pack = factor.template load<false>(position, depth, end_);
-    return lane < 2 ? (lane == 0 ? pack.at[0] : pack.at[1]) : (lane == 2 ? pack.at[2] : pack.at[3]);
-  }
-
-  /// An infinity has no pieces, and those of huge numbers overflow. Such sums are taken again, term by term.
-  template <class Left, class Right>
-  void mend(const Left& left, const Right& right) const {
-    float zero_if_finite = 0;
-#pragma unroll
-    for (int turn = 0; turn < turns; ++turn) {
-      const Pack<float, 4> pack = values(turn);
-      zero_if_finite = fma((pack.at[0] + pack.at[1]) + (pack.at[2] + pack.at[3]), 0.0F, zero_if_finite);
-    }
-    if (zero_if_finite == 0) return;
-#pragma unroll 1
-    for (int i = 0; i < 4 * turns; ++i) {
-      float& stored = own_sums(i / 4)[i % 4];
-      if (stored * 0 == 0) continue;
-      float sum = 0;
-#pragma unroll 1
-      for (int depth = begin_; depth < end_ && sum == sum; ++depth) {
-        sum = fma(element(left, first_row_ + row_in(i / 4), depth), element(right, own_column() + i % 4, depth), sum);
-      }
-      stored = sum;
-    }
   }
 
   const Bf16x6Plan& plan_;

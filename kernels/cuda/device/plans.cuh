@@ -87,6 +87,11 @@ inline constexpr int warpgroup_threads = 4 * warp_threads;
 /// A warpgroup takes up to 64 rows of a tile.
 constexpr int piece_threads(int rows) { return (rows + 63) / 64 * warpgroup_threads; }
 
+/// As many warpgroups as have registers for a tile's rows and sums.
+constexpr int tall_product_threads(int columns, int steps) {
+  return (8 * steps + columns / 2 <= 80 ? 4 : 3) * warpgroup_threads;
+}
+
 struct Bf16x6Plan {
   i64 rows;
   i64 columns;       ///< With the padding.

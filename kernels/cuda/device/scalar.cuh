@@ -107,6 +107,17 @@ inline float cosine(float x) { return fabsf(x) >= far_angle ? far_cosine(x) : co
 inline double sine(double x) { return sin(x); }
 inline double cosine(double x) { return cos(x); }
 
+/// 1 + erf(x), as GELU needs it, within 3e-7 and in half of the library's instructions. The polynomial is a weighted
+/// minimax fit of log2(erfc(x)) / x, which goes on falling beyond the fit.
+inline float one_plus_erf(float x) {
+  const float size = fabsf(x);
+  float sum = fma(-4.53585562e-05F, size, 0.000445507321F);
+  sum = fma(fma(fma(sum, size, -0.00148944068F), size, -0.000774631102F), size, 0.028253682F);
+  sum = fma(fma(fma(sum, size, -0.148481622F), size, -0.918416381F), size, -1.62790859F);
+  const float tail = quick_exp2(sum * size);
+  return x < 0 ? tail : 2 - tail;
+}
+
 // Integers compute without a sign, where overflow wraps.
 inline i64 add(i64 a, i64 b) { return static_cast<u64>(a) + b; }
 inline i64 subtract(i64 a, i64 b) { return static_cast<u64>(a) - b; }

@@ -124,6 +124,16 @@ Cases product_cases() {
     add_product(cases, "large",
                 product_op(transposed(float32, size.left()), dense(float32, size.right()), dense(float32, size.out())));
   }
+  // Each width and depth of tall ones, with several tiles for each warpgroup, and several bands of columns.
+  for (const ProductSize size :
+       {ProductSize{60'001, 128, 128}, {90'003, 27, 101}, {70'000, 96, 32}, {50'001, 60, 50}, {11'001, 125, 390}}) {
+    add_product(cases, "tall, fused", fused_layer(float32, size));
+    add_product(
+        cases, "tall",
+        product_op(padded(float32, size.left()), transposed(float32, size.right()), dense(float32, size.out())));
+    add_product(cases, "tall",
+                product_op(dense(float32, size.left()), dense(float32, size.right()), dense(float32, size.out())));
+  }
   add_product(cases, "large batches",
               product_op(padded(float32, {3, 7, 250, 131}), repeated(float32, {3, 7, 131, 190}, 0b01),
                          dense(float32, {3, 7, 250, 190})));
