@@ -65,16 +65,21 @@ std::string Call::pass_sizes(const Shape& sizes) {
   return first;
 }
 
-std::string Call::pass_offset(std::string_view point, const Strides& strides) {
+std::string Call::pass_offset(std::string_view point, const Strides& strides, bool is_small) {
   std::string sum;
   if (std::ranges::count(strides, 0) == std::ssize(strides)) return sum;
+  const std::string_view type = is_small ? "int(" : "(";
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     const bool last = axis + 1 == strides.size();
     if (last && strides[axis] == 0) continue;
-    sum.append(" + ").append(point).append(".at[").append(fmt::format_int(axis).c_str()) += ']';
-    if (!last || strides[axis] != 1) sum.append(" * ").append(pass(strides[axis]));
+    sum.append(axis == 0 ? " + (" : " + ")
+        .append(type)
+        .append(point)
+        .append(".at[")
+        .append(fmt::format_int(axis).c_str()) += "])";
+    if (!last || strides[axis] != 1) sum.append(" * ").append(type).append(pass(strides[axis])) += ')';
   }
-  return sum;
+  return sum += ')';
 }
 
 std::string Call::plan_text(std::string_view type, std::size_t first_word) {

@@ -66,7 +66,8 @@ struct Call {
   /// As an array of `Divisor`.
   std::string pass_sizes(const Shape& sizes);
   /// The offset of the `Point` named `point`. A last stride of 0 or 1 is written into the code; the rest are passed.
-  std::string pass_offset(std::string_view point, const Strides& strides);
+  /// If it `is_small`, it is summed in 32 bits.
+  std::string pass_offset(std::string_view point, const Strides& strides, bool is_small = false);
 
   template <class Plan>
   std::string pass_plan(std::string_view type, const Plan& plan) {

@@ -24,9 +24,17 @@ void add_pooling(Recipe& recipe, const Op& op, Slots slots) {
 
   Call call{.name = "tenon_pool", .header = "pooling.cuh", .blocks = ceil_div(element_count(threads), block_threads)};
   call.body = text("if (thread_number(block) >= {}) return;\n", call.pass(element_count(threads)));
-  call.body += text("const Point<4> point(thread_number(block), {});\n", call.pass_sizes(threads));
-  call.body += text("const Pooling<{}, {}, {}, {}> pooling{{{}, point, thread_number(block) * {}}};\n",
-                    sliding_type(op.window.down), sliding_type(op.window.along), width, run,
+  constexpr std::int64_t most_small = 1 << 30;
+  const auto is_near = [](const WindowAxis& axis) {
+    return window_span(axis) + axis.stride + axis.padding <= most_small / 4;
+  };
+  const bool is_small = std::max(element_count(in.shape), element_count(out.shape)) <= most_small &&
+                        is_near(op.window.down) && is_near(op.window.along);
+  const std::string_view index = is_small ? "int" : "i64";
+  call.body += text("const {} number = thread_number(block);\n", index);
+  call.body += text("const Point<4> point(number, {});\n", call.pass_sizes(threads));
+  call.body += text("const Pooling<{}, {}, {}, {}, {}> pooling{{{}, point, number * {}}};\n",
+                    sliding_type(op.window.down), sliding_type(op.window.along), width, run, index,
                     call.pass_plan("PoolPlan", PoolPlan{in.shape[2], in.shape[3], layout.lanes}), width * run);
 
   const auto pointer = [&](std::size_t position) {

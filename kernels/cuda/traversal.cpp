@@ -39,6 +39,8 @@ class GeometryChooser {
   void choose() {
     if (op_.kind != OpKind::Map) g_.mode = g_.nest.rows_adjacent ? Mode::Across : Mode::Along;
     choose_packs();
+    g_.all_packs_full = is_large_ && g_.spread == 1 && g_.plan.packed_length % g_.width == 0;
+    g_.has_small_offsets = has_small_offsets();
     g_.plan.lane_bits = choose_lane_bits(g_.plan.columns);
     g_.plan.parts = 1;
     if (g_.mode == Mode::Along && g_.schedule.element_outputs.empty() && reads_vector()) {
@@ -65,6 +67,16 @@ class GeometryChooser {
   Loops& packed() { return g_.mode == Mode::Across ? g_.nest.rows : g_.nest.columns; }
   int64_t full_grid() const { return card_.multiprocessors * most_resident_blocks; }
   int64_t rounds(int64_t lane_bits) const { return ceil_div(g_.plan.columns, int64_t{1} << lane_bits); }
+
+  /// With room for the threads that reach past the end.
+  bool has_small_offsets() const {
+    constexpr int64_t limit = 1 << 30;
+    for (std::size_t i = 0; i < argument_count(op_); ++i) {
+      if (reach(op_.shape, operand_at(op_, i).strides).size() > limit) return false;
+    }
+    const int64_t count = element_count(op_.shape);
+    return count > 0 && count <= limit && g_.plan.columns <= limit;
+  }
 
   /// Whether each row is paired with one vector, as a matrix that multiplies it is.
   bool reads_vector() const {
@@ -214,7 +226,6 @@ class GeometryChooser {
 
   void count_rounds() {
     g_.counts_rounds = true;
-    g_.all_packs_full = g_.spread == 1 && g_.plan.packed_length % g_.width == 0;
     // Terms of a half type carry far more rounding than their sum adds.
     g_.has_short_sums = g_.full_rounds() <= (g_.width == 8 ? 2048 : 64);
   }

@@ -33,6 +33,7 @@ struct TraversalGeometry {
   int width = 1;
   int spread = 1;  ///< Between a pack's elements. Above 1, neighbouring lanes move neighbours even in unaligned rows.
   bool all_packs_full = false;
+  bool has_small_offsets = false;  ///< They fit 32 bits, as do all counts, and so take a third of the instructions.
   int thread_bits = block_bits;
   int resident_blocks = 0;  ///< That the compiler must leave registers for, if not 0.
   TraversalPlan plan{};

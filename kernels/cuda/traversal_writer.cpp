@@ -67,11 +67,11 @@ class TraversalWriter {
     const std::string plan = call_.pass_plan("TraversalPlan", geometry_.plan);
     const std::string row_sizes = call_.pass_sizes(nest.rows.sizes);
     const std::string column_sizes = call_.pass_sizes(nest.columns.sizes);
-    std::string code =
-        text("const Traversal<Mode::{}, {}, {}, {}, {}, {}, {}, {}> traversal({}, {}, {}, block);\n",
-             mode_names.at(static_cast<int>(geometry_.mode)), geometry_.width, geometry_.spread,
-             geometry_.all_packs_full, nest.rows.sizes.size(), nest.columns.sizes.size(), geometry_.thread_bits,
-             geometry_.staging == Staging::Row ? "int" : "i64", plan, row_sizes, column_sizes);
+    std::string code = text("const Traversal<Mode::{}, {}, {}, {}, {}, {}, {}, {}, {}> traversal({}, {}, {}, block);\n",
+                            mode_names.at(static_cast<int>(geometry_.mode)), geometry_.width, geometry_.spread,
+                            geometry_.all_packs_full, nest.rows.sizes.size(), nest.columns.sizes.size(),
+                            geometry_.thread_bits, geometry_.staging == Staging::Row,
+                            geometry_.has_small_offsets ? "int" : "i64", plan, row_sizes, column_sizes);
     if (geometry_.counts_rounds)
       code += text("const int rounds = traversal.rounds({});\n", call_.pass(geometry_.full_rounds()));
     return code;
@@ -111,8 +111,9 @@ class TraversalWriter {
     for (std::size_t i = 0; i < slots.size(); ++i) {
       const int64_t stride = geometry_.packed().strides[i].back();
       places[i].word = call_.pass(slots[i]);
-      places[i].offset = call_.pass_offset("traversal.row", geometry_.nest.rows.strides[i]);
-      places[i].offset += call_.pass_offset("column", geometry_.nest.columns.strides[i]);
+      places[i].offset =
+          call_.pass_offset("traversal.row", geometry_.nest.rows.strides[i], geometry_.has_small_offsets);
+      places[i].offset += call_.pass_offset("column", geometry_.nest.columns.strides[i], geometry_.has_small_offsets);
       places[i].step = stride == 1 ? std::to_string(geometry_.spread) : pass_step(call_, stride * geometry_.spread);
     }
     for (const std::size_t operand : geometry_.cached) places[operand].is_cached = true;
@@ -199,7 +200,7 @@ class TraversalWriter {
     std::string& body = call_.body;
     if (!geometry_.counts_rounds) {
       body +=
-          "#pragma unroll 1\nfor (i64 number = traversal.first; number < traversal.end; number += traversal.stride) "
+          "#pragma unroll 1\nfor (auto number = traversal.first; number < traversal.end; number += traversal.stride) "
           "{\n";
       if (geometry_.tile) {
         load_mirrored();

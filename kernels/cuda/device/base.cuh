@@ -36,6 +36,17 @@ inline float infinity() { return __int_as_float(0x7f800000); }
 
 inline i64 thread_number(u32 block) { return i64{block} * block_threads + threadIdx.x; }
 
+/// A number of 32 bits must be below 2^31, as must its divisor. It needs only the upper half of the multiplier.
+template <class Number>
+inline Number quotient(Number number, const Divisor& divisor) {
+  if constexpr (sizeof(Number) == sizeof(u32)) {
+    const u32 multiplier = static_cast<u32>(divisor.multiplier >> 32) + 1;
+    return (__umulhi(number, multiplier) + number) >> (32 - __clz(static_cast<int>(divisor.size) - 1));
+  } else {
+    return (__umul64hi(number, divisor.multiplier) + number) >> (64 - __clzll(divisor.size - 1));
+  }
+}
+
 template <int Rank>
 struct Point {
   i64 at[Rank];
@@ -43,13 +54,13 @@ struct Point {
   Point() = default;
 
   /// Position number `linear`, in row-major order.
-  Point(i64 linear, const Divisor* sizes) {
+  template <class Number>
+  Point(Number linear, const Divisor* sizes) {
 #pragma unroll
     for (int axis = Rank - 1; axis > 0; --axis) {
-      const Divisor& divisor = sizes[axis];
-      const i64 quotient = (__umul64hi(linear, divisor.multiplier) + linear) >> (64 - __clzll(divisor.size - 1));
-      at[axis] = linear - quotient * divisor.size;
-      linear = quotient;
+      const Number outer = quotient(linear, sizes[axis]);
+      at[axis] = linear - outer * static_cast<Number>(sizes[axis].size);
+      linear = outer;
     }
     at[0] = linear;
   }

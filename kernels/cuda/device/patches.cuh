@@ -68,12 +68,6 @@ struct Patches {
     return pack;
   }
 
-  /// For numbers below 2^31, which need only the upper half of the multiplier.
-  static u32 quotient(u32 number, const Divisor& divisor) {
-    return (__umulhi(number, static_cast<u32>(divisor.multiplier >> 32) + 1) + number) >>
-           (64 - __clzll(divisor.size - 1));
-  }
-
   const float* first;
   const PatchPlan& plan;
 };

@@ -25,7 +25,13 @@ inline void await_predecessors() {
 /// Stops the compiler from moving the work behind `values` past the wait.
 template <class... Values>
 inline void compute_now(Values... values) {
-  const auto pin = [](i64 value) { asm volatile("" ::"l"(value)); };
+  const auto pin = [](auto value) {
+    if constexpr (sizeof(value) == sizeof(int)) {
+      asm volatile("" ::"r"(value));
+    } else {
+      asm volatile("" ::"l"(value));
+    }
+  };
   (pin(values), ...);
 }
 
@@ -130,9 +136,9 @@ inline float quick_exp2(float x) {
   return x;
 }
 
-/// Within 1 unit in the last place, and without the branch that a division has.
+/// Within 1 unit in the last place, in one instruction. It takes and gives a subnormal as 0.
 inline float quick_reciprocal(float x) {
-  asm("rcp.approx.f32 %0, %0;" : "+f"(x));
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

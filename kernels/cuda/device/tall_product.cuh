@@ -133,11 +133,7 @@ class TallProduct {
   }
 
   static void start_piece(float (&sums)[Columns / 2], const u32 (&left)[4], u32 right) {
-    constexpr int widest = Columns < 64 ? Columns : 64;
-#pragma unroll
-    for (int first = 0; first < Columns; first += widest)
-      start_product<BFloat, widest, false>(sums + first / 2, left,
-                                           Strips<>::descriptor(right + first * Strips<>::line_bytes));
+    start_product<BFloat, Columns, false>(sums, left, Strips<>::descriptor(right));
   }
 
   /// Tensor cores round towards zero. So all small terms come first, and only one addition for each step loses a bit.

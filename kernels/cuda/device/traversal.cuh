@@ -17,8 +17,8 @@ inline void* lane_exchange() {
 }
 
 /// A block covers a patch of a tile, line by line. This numbers the same patch by columns.
-template <int LineBits>
-inline i64 mirror(i64 number) {
+template <int LineBits, class Count>
+inline Count mirror(Count number) {
   constexpr int height_bits = block_bits - LineBits;
   const int thread = threadIdx.x;
   return number - thread + ((thread % (1 << height_bits) << LineBits) + (thread >> height_bits));
@@ -42,8 +42,9 @@ inline void exchange_with_mirror(Pack<T, Width>& pack) {
 }
 
 /// A pack has `Width` elements that lie `Spread` apart along the packed axis. Unless `AllFull`, the last may be short.
-/// `Count` numbers the columns. It is `int` for rows that a block holds whole, which spares much of the arithmetic.
-template <Mode mode, int Width, int Spread, bool AllFull, int RowRank, int ColumnRank, int ThreadBits, class Count>
+/// `Count` numbers the rows and the columns. A block holds `Whole` rows in shared memory, so they are never in parts.
+template <Mode mode, int Width, int Spread, bool AllFull, int RowRank, int ColumnRank, int ThreadBits, bool Whole,
+          class Count>
 class Traversal {
  public:
   static constexpr int threads = 1 << ThreadBits;
@@ -53,25 +54,25 @@ class Traversal {
       : plan_(plan), column_sizes_(column_sizes) {
     lane_bits_ = mode == Mode::Flat ? ThreadBits : plan.lane_bits;
     const int slot_bits = ThreadBits - lane_bits_;
-    const u32 parts = is_whole() || plan.stage == Stage::Join ? 1 : plan.parts;
+    const u32 parts = Whole || plan.stage == Stage::Join ? 1 : plan.parts;
     const u32 group = mode == Mode::Flat ? 0 : block / parts;
     const u32 slot = mode == Mode::Across ? threadIdx.x & ((1 << slot_bits) - 1) : threadIdx.x >> lane_bits_;
     lane_ = mode == Mode::Across ? threadIdx.x >> slot_bits : threadIdx.x & ((1 << lane_bits_) - 1);
     part_ = block - group * parts;
-    row_number_ = (i64{group} << slot_bits) + slot;
+    row_number_ = (static_cast<Count>(group) << slot_bits) + slot;
     // Spare threads stay for the barriers. They read the first row's values, and sweep nothing.
-    inside_ = mode == Mode::Flat || row_number_ < plan.rows;
-    row = Point<RowRank>(inside_ ? row_number_ : 0, row_sizes);
+    inside_ = mode == Mode::Flat || row_number_ < static_cast<Count>(plan.rows);
+    row = Point<RowRank>(inside_ ? row_number_ : Count{0}, row_sizes);
     if (mode == Mode::Across) row.at[RowRank - 1] = start_of(row.at[RowRank - 1]);
     first = (static_cast<Count>(part_) << lane_bits_) + lane_;
     stride = static_cast<Count>(parts) << lane_bits_;
-    end = inside_ && (is_whole() || plan.stage != Stage::Join) ? plan.columns : 0;
-    compute_now(first, stride, end, row.at[0], plan.packed_length);
+    end = inside_ && (Whole || plan.stage != Stage::Join) ? plan.columns : 0;
+    compute_now(first, stride, end, static_cast<Count>(row.at[0]), static_cast<Count>(plan.packed_length));
   }
 
   Point<ColumnRank> column(Count number) const {
     Point<ColumnRank> point(number, column_sizes_);
-    if (mode != Mode::Across) point.at[ColumnRank - 1] = static_cast<Count>(start_of(point.at[ColumnRank - 1]));
+    if (mode != Mode::Across) point.at[ColumnRank - 1] = start_of(point.at[ColumnRank - 1]);
     return point;
   }
 
@@ -80,7 +81,7 @@ class Traversal {
   Point<ColumnRank> column_in(int round) const { return column(first + Count{round} * static_cast<int>(stride)); }
 
   /// A patch at the edge reaches past the loops, so the point must be checked with `holds`.
-  Point<ColumnRank> column(i64 number, const TilePlan& tile) const {
+  Point<ColumnRank> column(Count number, const TilePlan& tile) const {
     const auto take = [&](int bits) {
       const int taken = static_cast<int>(number) & ((1 << bits) - 1);
       number >>= bits;
@@ -90,7 +91,7 @@ class Traversal {
     const int step = take(tile.height_bits);
     const int line = take(tile.lines_bits);
     Point<ColumnRank> point(number, column_sizes_);
-    point.at[ColumnRank - 2] = (point.at[ColumnRank - 2] << tile.height_bits) + step;
+    point.at[ColumnRank - 2] = (static_cast<Count>(point.at[ColumnRank - 2]) << tile.height_bits) + step;
     point.at[ColumnRank - 1] =
         start_of((((point.at[ColumnRank - 1] << tile.lines_bits) + line) << tile.line_bits) + pack);
     return point;
@@ -110,7 +111,7 @@ class Traversal {
 
   bool is_first_row() const { return threadIdx.x >> lane_bits_ == 0; }
   bool leads() const { return inside_ && lane_ == 0; }
-  bool is_partial() const { return !is_whole() && plan_.stage == Stage::Split; }
+  bool is_partial() const { return !Whole && plan_.stage == Stage::Split; }
 
   /// Gives every lane of a row the row's total.
   template <class Fold, class Kept, class T>
@@ -147,7 +148,7 @@ class Traversal {
   /// Totals a row that may be in parts, whose totals pass through `partials`.
   template <class Fold, class Kept, class T>
   void combine(Totals<Fold, row_width, Kept>& totals, T (&result)[row_width], T* partials) const {
-    partials += row_number_ * row_width;
+    partials += i64{row_number_} * row_width;
     const i64 part_stride = plan_.rows * row_width;
     Pack<T, row_width> pack;
     if (plan_.stage == Stage::Join && inside_) {
@@ -170,16 +171,18 @@ class Traversal {
   Count end;
 
  private:
-  static constexpr bool is_whole() { return sizeof(Count) < sizeof(i64); }
-  static i64 start_of(u64 pack) { return pack / Spread * Spread * Width + pack % Spread; }
-  int remaining(i64 start) const {
+  static Count start_of(Count pack) {
+    static_assert((Spread & (Spread - 1)) == 0);
+    return (pack & -Spread) * Width + (pack & (Spread - 1));
+  }
+  int remaining(Count start) const {
     if (Width == 1 || AllFull) return Width;
-    return min(static_cast<u64>(plan_.packed_length - start + Spread - 1) / Spread, u64{Width});
+    return min((static_cast<Count>(plan_.packed_length) - start + Spread - 1) / Spread, Count{Width});
   }
 
   const TraversalPlan& plan_;
   const Divisor* column_sizes_;
-  i64 row_number_;
+  Count row_number_;
   int lane_bits_;
   u32 lane_;
   u32 part_;

@@ -65,9 +65,16 @@ inline constexpr bool is_bfloat<BFloat> = true;
 #define TENON_SUMS_16 TENON_FOUR(0), TENON_FOUR(4)
 #define TENON_SUMS_32 TENON_SUMS_16, TENON_FOUR(8), TENON_FOUR(12)
 #define TENON_SUMS_64 TENON_SUMS_32, TENON_FOUR(16), TENON_FOUR(20), TENON_FOUR(24), TENON_FOUR(28)
+#define TENON_SUMS_128                                                                                           \
+  TENON_SUMS_64, TENON_FOUR(32), TENON_FOUR(36), TENON_FOUR(40), TENON_FOUR(44), TENON_FOUR(48), TENON_FOUR(52), \
+      TENON_FOUR(56), TENON_FOUR(60)
 #define TENON_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define TENON_NAMES_32 TENON_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define TENON_NAMES_64 TENON_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define TENON_NAMES_128                                                              \
+  TENON_NAMES_64                                                                     \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define TENON_START_IN(type, columns, adds, rest, ...)                                                        \
   asm volatile("{ .reg .pred adds; setp.ne.u32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #columns \
                "k16.f32." type "." type " {" TENON_NAMES_##columns "}, " rest "; }"                           \
@@ -91,19 +98,22 @@ inline void start_product(float* sums, u64 left, u64 right, u32 adds) {
 /// Likewise, but it always adds, and the left factor lies in four registers as for `multiply_add`.
 template <class T, int Columns, bool right_crosses>
 inline void start_product(float* sums, const u32* left, u64 right) {
-  static_assert(Columns == 16 || Columns == 32 || Columns == 64);
+  static_assert(Columns == 16 || Columns == 32 || Columns == 64 || Columns == 128);
 #define TENON_INPUTS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "n"(int{right_crosses})
   TENON_START(16, "1", "{%8, %9, %10, %11}, %12, adds, 1, 1, %13", TENON_INPUTS);
   TENON_START(32, "1", "{%16, %17, %18, %19}, %20, adds, 1, 1, %21", TENON_INPUTS);
   TENON_START(64, "1", "{%32, %33, %34, %35}, %36, adds, 1, 1, %37", TENON_INPUTS);
+  TENON_START(128, "1", "{%64, %65, %66, %67}, %68, adds, 1, 1, %69", TENON_INPUTS);
 #undef TENON_INPUTS
 }
 
 #undef TENON_START
 #undef TENON_START_IN
+#undef TENON_NAMES_128
 #undef TENON_NAMES_64
 #undef TENON_NAMES_32
 #undef TENON_NAMES_16
+#undef TENON_SUMS_128
 #undef TENON_SUMS_64
 #undef TENON_SUMS_32
 #undef TENON_SUMS_16
