@@ -42,10 +42,19 @@ bool would_wait_in_vain(const Graph& graph, const Step& first, const Step& secon
          graph.is_costly_to_delay(first, second.origins.back() - first.origins.back());
 }
 
+bool is_large_reduction(const Step& step) { return step.kind == OpKind::Reduce && gains_from_summing_beside(step); }
+
+/// As for a bias's gradient under autocast. Only bare sums can be taken beside rows, and the cast can join its readers.
+bool would_hide_column_sum(const Step& first, const Step& second) {
+  return second.is_map() && second.program->code.size() == 1 && is_large_reduction(first) &&
+         LoopNest(describe(first)).rows_adjacent;
+}
+
 bool try_to_merge(const Graph& graph, StepDag& dag, int other, int step, Verdict pays) {
   if (!can_merge(dag[other]) || !dag[other].runs_beside(dag[step]) || !dag.can_join(other, step)) return false;
   const auto [first, second] = dag.comes_before(step, other) ? std::pair(step, other) : std::pair(other, step);
-  if (would_wait_in_vain(graph, dag[first], dag[second])) return false;
+  if (would_wait_in_vain(graph, dag[first], dag[second]) || would_hide_column_sum(dag[first], dag[second]))
+    return false;
   std::optional<Step> joint = merged(dag[first], dag[second]);
   if (!joint) return false;
   drop_outputs(*joint, [&](const Access& output) { return dag.is_private(output, other, step); });
@@ -77,8 +86,6 @@ std::vector<int> siblings_of(StepDag& dag, int step) {
   }
   return siblings;
 }
-
-bool is_large_reduction(const Step& step) { return step.kind == OpKind::Reduce && gains_from_summing_beside(step); }
 
 std::vector<int> maps_before_large_reduction(StepDag& dag, int step) {
   if (!is_large_reduction(dag[step])) return {};

@@ -44,6 +44,14 @@ void rows_take_column_sums() {
   BOOST_CHECK_EQUAL(checked_kinds(with_column_sums, {large_input(), large_input()}), "rows+sums");
 }
 
+void rows_take_a_column_sum_that_is_cast() {
+  const auto function = [](const List& x) {
+    const Tensor y = below_maximum(x[0]).to(bfloat16);
+    return List{y, y.flatten(0, 1).sum(0).to(float32)};
+  };
+  BOOST_CHECK_EQUAL(checked_kinds(function, {large_input()}), "rows+sums map");
+}
+
 void other_reductions_stay_apart() {
   const Tensor x = large_input();
   const auto of_one_axis = [](const List& in) { return List{below_maximum(in[0]), in[0].sum(0)}; };
@@ -153,6 +161,7 @@ const std::array large_steps{
     add_device_test("large_steps/results_lend_their_memory_until_written", results_lend_their_memory_until_written),
     add_device_test("large_steps/a_map_takes_its_sums", a_map_takes_its_sums),
     add_device_test("large_steps/rows_take_column_sums", rows_take_column_sums),
+    add_device_test("large_steps/rows_take_a_column_sum_that_is_cast", rows_take_a_column_sum_that_is_cast),
     add_device_test("large_steps/other_reductions_stay_apart", other_reductions_stay_apart),
     add_device_test("large_steps/half_gradients_are_widened_once", half_gradients_are_widened_once),
 };
