@@ -23,7 +23,8 @@ std::vector<std::shared_ptr<const void>> code_of(const Step& step) {
 /// Prepares each distinct op once.
 class KernelTable {
  public:
-  std::vector<backend::Prepared> prepare(const std::vector<Step>& steps) {
+  /// Nothing for a step that need not be prepared yet, since another is refused and the plan will change.
+  std::vector<std::optional<backend::Prepared>> prepare(const std::vector<Step>& steps) {
     std::vector<const Entry*> entries;
     std::vector<Entry*> missing;
     for (const Step& step : steps) {
@@ -31,10 +32,11 @@ class KernelTable {
       if (step.is_transfer) continue;
       std::vector<std::int64_t> key{Word::of(step.device).integer};
       write_key(step, key);
-      const auto [entry, is_new] = entries_.try_emplace(std::move(key));
-      if (is_new) missing.push_back(&(entry->second = {&step, code_of(step)}));
-      entries.back() = &entry->second;
+      Entry& entry = entries_[std::move(key)];
+      if (!entry.prepared && entry.step == nullptr) missing.push_back(&(entry = {&step, code_of(step)}));
+      entries.back() = &entry;
     }
+    keep_only_refused(missing);
 
     // A device's compiler takes tens of milliseconds for each; the CPU has none.
     const bool compiles =
@@ -43,18 +45,29 @@ class KernelTable {
       for (std::int64_t i = begin; i < end; ++i) missing[i]->prepared = prepare_step(*missing[i]->step);
     });
 
-    std::vector<backend::Prepared> kernels;
+    std::vector<std::optional<backend::Prepared>> kernels;
     kernels.reserve(entries.size());
-    for (const Entry* entry : entries) kernels.push_back(entry != nullptr ? entry->prepared : backend::Prepared{});
+    for (const Entry* entry : entries) kernels.push_back(entry != nullptr ? entry->prepared : std::nullopt);
     return kernels;
   }
 
  private:
   struct Entry {
-    const Step* step = nullptr;                     ///< Until it is prepared.
+    const Step* step = nullptr;                     ///< While it is being prepared.
     std::vector<std::shared_ptr<const void>> code;  ///< Their addresses are in the key.
-    backend::Prepared prepared;
+    std::optional<backend::Prepared> prepared{};
   };
+
+  /// If a backend can tell of any at once.
+  static void keep_only_refused(std::vector<Entry*>& missing) {
+    const auto others = std::ranges::stable_partition(missing, [](const Entry* entry) {
+      const Step& step = *entry->step;
+      return !step.device->is_host() && step.device->backend().surely_refuses(describe(step));
+    });
+    if (others.begin() == missing.begin()) return;
+    for (Entry* entry : others) entry->step = nullptr;
+    missing.erase(others.begin(), missing.end());
+  }
 
   std::map<std::vector<std::int64_t>, Entry> entries_;
 };
@@ -162,18 +175,20 @@ LoweredGraph lower_graph(Graph recorded, bool tunes) {
     lowered.graph = recorded;
     optimise(lowered.graph);
     for (Step& step : lowered.graph.steps) step.options.is_replayed = tunes && is_tunable(step);
-    lowered.kernels = table.prepare(lowered.graph.steps);
+    const std::vector<std::optional<backend::Prepared>> kernels = table.prepare(lowered.graph.steps);
+    lowered.kernels.clear();
 
     is_refused = false;
     std::map<int, std::string> refusals;
-    for (std::size_t i = 0; i < lowered.kernels.size(); ++i) {
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
       const Step& step = lowered.graph.steps[i];
-      if (step.is_transfer || lowered.kernels[i].kernel) continue;
+      const backend::Prepared& prepared = lowered.kernels.emplace_back(kernels[i].value_or(backend::Prepared{}));
+      if (!kernels[i] || prepared.kernel) continue;
       is_refused = true;
       if (step.origins.size() > 1 || step.kind != recorded.steps[step.origins[0]].kind) {
         limit_fusion(recorded.steps, step);
       } else {
-        refusals[step.origins[0]] = lowered.kernels[i].refusal;
+        refusals[step.origins[0]] = prepared.refusal;
       }
     }
     if (!refusals.empty()) fall_back(recorded, refusals, lowered.fallbacks);

@@ -74,13 +74,19 @@ class CudaDevice final : public BackendDevice {
 
   void synchronize(Stream* stream) override { CudaStream::of(stream).synchronize(); }
 
+  /// For the kinds that the compiler makes, which no library would take.
+  bool surely_refuses(const Op& op) const override {
+    const bool is_fused = has_epilogue(op.kind) || op.kind == OpKind::Chain || op.kind == OpKind::RowsAndColumnSums;
+    return is_fused && !Recipe(op, limits()).refusal.empty();
+  }
+
   Prepared prepare(const Op& op) override {
     if (attention_.prefers_cudnn(op)) {
       if (Prepared prepared = prepare_with_cudnn(op); prepared.kernel) return prepared;
     }
     if (is_of_volumes(op.kind)) return prepare_with_cudnn(op);
     if (op.kind == OpKind::User) return prepare_user_call(op);
-    Recipe recipe(op, {card_->facts().multiprocessors, card_->shared_bytes(), has_wgmma()});
+    Recipe recipe(op, limits());
     if (!recipe.refusal.empty()) {
       const bool is_for_cudnn = is_convolution(op.kind) && !has_epilogue(op.kind);
       return is_for_cudnn ? prepare_with_cudnn(op) : Prepared{.refusal = recipe.refusal};
@@ -197,6 +203,7 @@ class CudaDevice final : public BackendDevice {
   std::string unusable_reason() const override { return card_->unusable_reason(); }
 
  private:
+  CardLimits limits() const { return {card_->facts().multiprocessors, card_->shared_bytes(), has_wgmma()}; }
   bool has_wgmma() const { return card_->architecture() == 90; }
 
   static Prepared prepare_user_call(const Op& op) {

@@ -166,6 +166,21 @@ const std::array large_steps{
     add_device_test("large_steps/half_gradients_are_widened_once", half_gradients_are_widened_once),
 };
 
+TENON_TEST(large_steps, no_kernel_is_compiled_for_a_plan_that_is_sure_to_change) {
+  std::mutex mutex;
+  std::vector<backend::OpKind> prepared;
+  const auto note = [&](const backend::Op& op) {
+    const std::scoped_lock lock(mutex);
+    prepared.push_back(op.kind);
+  };
+  const TestSession refusing({}, {.refused = {backend::OpKind::FusedMatmul}, .on_prepare = note});
+  const Tensor x = randn({40, 40});
+  prepared.clear();
+  compile([&] { return tanh(matmul(cumsum(x, 0), x)); })();
+  BOOST_REQUIRE_EQUAL(prepared.size(), 4U);
+  BOOST_CHECK(prepared[0] == backend::OpKind::FusedMatmul);
+}
+
 TENON_TEST(large_steps, a_refusal_of_column_sums_costs_no_other_fusion) {
   const TestSession refusing({}, {.refused = {backend::OpKind::RowsAndColumnSums}});
   const std::string kinds = checked_kinds(with_column_sums, {large_input(), large_input()});

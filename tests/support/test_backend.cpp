@@ -167,11 +167,15 @@ void TestBackend::synchronize(backend::Stream* stream) {
   LazyStream::queue_of(*stream).synchronize();
 }
 
+bool TestBackend::surely_refuses(const backend::Op& op) const {
+  return std::ranges::count(options_.refused, op.kind) > 0;
+}
+
 backend::Prepared TestBackend::prepare(const backend::Op& op) {
   const std::scoped_lock lock(mutex_);
   ++counters_.prepares;
   if (options_.on_prepare) options_.on_prepare(op);
-  if (std::ranges::count(options_.refused, op.kind) > 0) return {.refusal = "the test backend refuses this kind"};
+  if (surely_refuses(op)) return {.refusal = "the test backend refuses this kind"};
   const auto kernel = std::make_shared<CheckedKernel>();
   kernel->on_cpu = cpu_.prepare(op);
   if (runs_in_parts(op)) kernel->in_parts = op;

@@ -74,6 +74,7 @@ class TestBackend final : public BackendDevice {
   void* native_handle(std::string_view name, backend::Stream* stream) override;
   bool redirect(backend::Stream& stream, std::optional<void*> native) override;
   bool can_address(const void* address) const override;
+  bool surely_refuses(const backend::Op& op) const override;
   bool prefers_channels_last(const backend::Window& /*window*/, DType /*dtype*/) const override { return true; }
   /// Those of a large card.
   backend::Speeds speeds() const override {

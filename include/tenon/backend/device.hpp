@@ -146,6 +146,10 @@ class TENON_API BackendDevice : detail::Scope {
 
   virtual backend::Speeds speeds() const { return {}; }
 
+  /// True if it can tell at once that `prepare` would refuse. A plan then changes before its other kernels are
+  /// compiled.
+  virtual bool surely_refuses(const backend::Op& /*op*/) const { return false; }
+
   /// Whether such a convolution is faster with channels last. A compiled step then lays its temporaries out that way.
   virtual bool prefers_channels_last(const backend::Window& /*window*/, DType /*dtype*/) const { return false; }
 
