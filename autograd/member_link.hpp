@@ -12,7 +12,14 @@ namespace tenon::detail {
 
 /// One name in one module, with the variables that hold it: one in each copy of the module's object.
 struct Registration final : Counted {
-  Registration(const void* owner, std::string complaint) : module(owner), refusal(std::move(complaint)) {}
+  /// For error messages.
+  struct Label {
+    const char* kind;
+    std::string name;
+    std::string owner;
+  };
+
+  Registration(const void* owner, Label named) : module(owner), label(std::move(named)) {}
 
   /// Those that are alive.
   std::vector<Membership*> variables() const;
@@ -20,9 +27,10 @@ struct Registration final : Counted {
   bool is_out_of_reach() const;
   /// Calls `assign` with each variable, which may then be given another value.
   void rebind(const std::function<void(Membership&)>& assign);
+  [[noreturn]] void refuse_assignment() const;
 
   const void* const module;
-  const std::string refusal;  ///< What an assignment to a member is told.
+  const Label label;
   bool is_rebinding = false;
   std::vector<Ref<MemberLink>> links;  ///< Each `MemberList` removes its own.
 };

@@ -1,9 +1,8 @@
 // Follows the members of a module through copies, moves and assignments of its object.
 
 #include "autograd/member_link.hpp"
+#include "core/fail.hpp"
 #include "core/fork.hpp"
-
-#include <tenon/error.hpp>
 
 #include <algorithm>
 #include <bit>
@@ -55,6 +54,14 @@ void Registration::rebind(const std::function<void(Membership&)>& assign) {
   for (Membership* variable : variables()) assign(*variable);
 }
 
+void Registration::refuse_assignment() const {
+  fail<ValueError>(
+      "cannot assign to \"{0}\", a registered {1} of {2}: the module would run the new one, but train and save the "
+      "old; call replace_{1}(\"{0}\", ...) on it{3}",
+      label.name, label.kind, label.owner,
+      std::string_view(label.kind) == "module" ? "" : ", or write the values with copy_ under NoGrad");
+}
+
 void Parents::add(Ref<Registration> registration) {
   const std::scoped_lock lock(member_mutex());
   std::erase_if(registrations_, [](const Ref<Registration>& old) { return old->use_count() == 1; });
@@ -69,7 +76,7 @@ void Parents::remove(const Ref<Registration>& registration) {
 void Parents::check_may_rebind() const {
   const std::scoped_lock lock(member_mutex());
   for (const Ref<Registration>& registration : registrations_) {
-    if (std::ranges::any_of(registration->links, has_no_variable)) throw ValueError(registration->refusal);
+    if (std::ranges::any_of(registration->links, has_no_variable)) registration->refuse_assignment();
   }
 }
 
@@ -115,7 +122,7 @@ bool Membership::gives_up_link(bool has_same_value, const MemberLink* incoming) 
         incoming != nullptr && incoming->is_new && incoming->registration->module == own.module;
     if (!is_registered_anew) {
       if (has_same_value || own.is_rebinding) return false;
-      throw ValueError(own.refusal);
+      own.refuse_assignment();
     }
   }
   if (link_ != nullptr) leave();

@@ -148,6 +148,7 @@ Tensor as_tensor(const Value& value) {
 
 nn::Exported Program::load(Program program, const Archive& archive, const Device& device) {
   std::vector<SavedTensor> stored;
+  stored.reserve(program.state.size());
   for (const State& state : program.state) stored.push_back(archive.stored(state.name));
   static std::atomic<std::uint64_t> last_serial = 0;
   program.serial = ++last_serial;

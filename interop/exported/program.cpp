@@ -323,7 +323,13 @@ class ProgramReader {
 }  // namespace
 
 Program read_program(const Archive& archive, const std::map<std::string, ExportedOp>& supplied) {
-  return ProgramReader(archive).read(supplied);
+  Program program = ProgramReader(archive).read(supplied);
+  // These have an entry for each weight, and last as long as the model.
+  program.graph.inputs.shrink_to_fit();
+  program.state.shrink_to_fit();
+  program.info.parameters.shrink_to_fit();
+  program.info.buffers.shrink_to_fit();
+  return program;
 }
 
 }  // namespace tenon::detail::exported

@@ -27,7 +27,7 @@ struct Cloning::State {
     const auto registered = [&](const auto& entry) {
       const Registration& old = *entry.registration;
       if (!old.variables().empty()) held.emplace_back(&old, text("\"{}\" of {}", entry.name, original.description));
-      return registrations[&old] = Ref<Registration>::make(copy.get(), old.refusal);
+      return registrations[&old] = Ref<Registration>::make(copy.get(), old.label);
     };
     for (const ModuleState::Collection collection : {&ModuleState::parameters, &ModuleState::buffers}) {
       for (const auto& entry : original.*collection) {

@@ -47,11 +47,7 @@ const Tensor& as_buffer(const char* op, std::string_view name, const Tensor& x) 
 /// Makes `variable` the member that holds `name`, which is a `kind` of the module.
 Ref<Registration> enrol(ModuleState& state, MemberList& members, const char* kind, std::string_view name,
                         Membership& variable, Registering& call) {
-  auto registration = Ref<Registration>::make(
-      &state, text("cannot assign to \"{0}\", a registered {1} of {2}: the module would run the new one, but train and "
-                   "save the old; call replace_{1}(\"{0}\", ...) on it{3}",
-                   name, kind, state.description,
-                   std::string_view(kind) == "module" ? "" : ", or write the values with copy_ under NoGrad"));
+  auto registration = Ref<Registration>::make(&state, Registration::Label{kind, std::string(name), state.description});
   call.link = Ref<MemberLink>::make(registration);
   call.link->is_new = true;
   (call.is_shared ? state.shared_members : members).add(call.link);
