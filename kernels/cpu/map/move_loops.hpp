@@ -254,8 +254,11 @@ void stream(std::byte* to, const std::byte* from, int64_t bytes) {
   int64_t done = to_boundary < bytes ? to_boundary : bytes;
   if (done > 0) __builtin_memcpy(to, from, done);
   for (; done + 64 <= bytes; done += 64) {
-    for (int64_t at = done; at < done + 64; at += vector_bytes)
-      stream_vector(reinterpret_cast<float*>(to + at), load_vector(reinterpret_cast<const float*>(from + at)));
+    for (int64_t at = done; at < done + 64; at += vector_bytes) {
+      Vector<float> values;  // Narrower elements need not lie where a float could.
+      __builtin_memcpy(&values, from + at, sizeof values);
+      stream_vector(reinterpret_cast<float*>(to + at), values);
+    }
   }
   if (done < bytes) __builtin_memcpy(to + done, from + done, bytes - done);
 }
