@@ -5,6 +5,7 @@
 #include "kernels/cuda/recipe.hpp"
 #include "tests/backends/cuda/compile_kernels.hpp"
 #include "tests/backends/cuda/harness.hpp"
+#include "tests/backends/cuda/programs.hpp"
 
 namespace tenon::test {
 namespace {
@@ -49,6 +50,26 @@ BOOST_AUTO_TEST_CASE(every_case_compiles) {
     if (family == product_cases) std::erase_if(ops, [](const Op& op) { return op.inputs[0].dtype != float32; });
     if (family == step_cases || family == product_cases) BOOST_CHECK_GT(compile_kernels(ops, 90), 0U);
   }
+}
+
+BOOST_AUTO_TEST_CASE(ops_past_32_bits_compile_with_wide_offsets) {
+  const Shape shape{1 << 21, 1024};
+  const Operand x = dense(float32, shape);
+  std::vector<Op> ops{program_op(OpKind::Map, 0, {padded(float32, shape)}, {x}, square),
+                      program_op(OpKind::Map, 0, {transposed(float32, shape)}, {x}, square),
+                      reduce_op(Opcode::ReduceSum, x, 0b01), reduce_op(Opcode::ReduceSum, x, 0b10), shares_op(x, 0b10)};
+  const Operand image = dense(float32, {1 << 15, 64, 32, 32});
+  const Operand pooled = dense(float32, {1 << 15, 64, 16, 16});
+  for (Op pool : {make_op(OpKind::MaxPool, pooled.shape, {image}, {pooled, dense(uint8, pooled.shape)}),
+                  make_op(OpKind::SumPoolGradient, pooled.shape, {pooled}, {image})}) {
+    pool.window.down = pool.window.along = {.size = 2, .stride = 2};
+    ops.push_back(std::move(pool));
+  }
+  for (const Op& op : ops) {
+    const std::string source = detail::cuda::Recipe(op, h100).calls.at(0).source().definition("kernel");
+    BOOST_CHECK_MESSAGE(source.find(", i64> ") != std::string::npos, source);
+  }
+  BOOST_CHECK_GE(compile_kernels(ops, 90), ops.size());
 }
 
 BOOST_AUTO_TEST_CASE(a_new_small_size_is_no_new_kernel) {
