@@ -54,7 +54,8 @@ class AttentionWriter {
     if (dtype_ == float32 && recipe_.card.has_wgmma && widths > widest_by_multiply_adds &&
         std::min<int64_t>(op_.shape[2], plan_.keys) >= least_tile)
       recipe_.refusal = "float32 matmuls are faster for such wide heads";
-    if (std::max(plan_.rows * values_, plan_.keys * group_) > 1 << 30) recipe_.refusal = "the sequences are too long";
+    if (std::max(plan_.rows * values_, plan_.keys * group_) > max_small_count)
+      recipe_.refusal = "the sequences are too long";
     if (!recipe_.refusal.empty()) return;
     at_.is_backward ? add_backward(widths) : add_forward(widths);
   }

@@ -193,10 +193,8 @@ Bf16x6Factor Bf16x6Factor::dense(Slot slot, const Side& side, int64_t depth, Lin
 }
 
 bool suits_bf16x6(const Recipe& recipe, const Op& op, int64_t rows, int64_t columns, int64_t depth) {
-  // Positions have 32 bits.
-  constexpr int64_t longest_side = 1 << 30;
   return recipe.card.has_wgmma && op.inputs[0].dtype == float32 && !op.allow_tf32 &&
-         std::min({rows, columns, depth}) >= least_bf16x6_side && std::max({rows, columns, depth}) <= longest_side;
+         std::min({rows, columns, depth}) >= least_bf16x6_side && std::max({rows, columns, depth}) <= max_small_count;
 }
 
 void add_bf16x6(Recipe& recipe, const Bf16x6Product& product) { Bf16x6Writer(recipe, product).add_calls(); }

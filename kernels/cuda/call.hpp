@@ -101,6 +101,9 @@ inline constexpr std::size_t max_words = 4088;
 /// The most blocks along the second or third axis of a grid.
 inline constexpr std::int64_t max_tiles = 65535;
 
+/// The most that a kernel counts in 32 bits. That leaves room for the threads that reach past the end.
+inline constexpr std::int64_t max_small_count = 1 << 30;
+
 /// The device type that holds a dtype in memory, and the one for a register type.
 std::string_view stored_type(DType dtype);
 std::string_view held_type(DType type);

@@ -24,11 +24,10 @@ void add_pooling(Recipe& recipe, const Op& op, Slots slots) {
 
   Call call{.name = "tenon_pool", .header = "pooling.cuh", .blocks = ceil_div(element_count(threads), block_threads)};
   call.body = text("if (thread_number(block) >= {}) return;\n", call.pass(element_count(threads)));
-  constexpr std::int64_t most_small = 1 << 30;
   const auto is_near = [](const WindowAxis& axis) {
-    return window_span(axis) + axis.stride + axis.padding <= most_small / 4;
+    return window_span(axis) + axis.stride + axis.padding <= max_small_count / 4;
   };
-  const bool is_small = std::max(element_count(in.shape), element_count(out.shape)) <= most_small &&
+  const bool is_small = std::max(element_count(in.shape), element_count(out.shape)) <= max_small_count &&
                         is_near(op.window.down) && is_near(op.window.along);
   const std::string_view index = is_small ? "int" : "i64";
   call.body += text("const {} number = thread_number(block);\n", index);

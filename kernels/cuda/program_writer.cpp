@@ -25,12 +25,14 @@ const Instruction* beside_constant(const Program& program, const Instruction& in
   return is_constant(*second, constant) ? first : nullptr;
 }
 
-/// 1 / (1 + exp(x)) in float32, where the exponential's error is already more than a division's last bit.
-bool is_sigmoid(const Program& program, const Instruction& quotient) {
+/// The place of exp(x), if this is 1 / (1 + exp(x)) in float32. There the exponential's error is already more than a
+/// division's last bit.
+std::optional<int> sigmoid_exponential(const Program& program, const Instruction& quotient) {
   if (quotient.opcode != Opcode::Div || quotient.type != float32 || !is_constant(program.code[quotient.args[0]], 1))
-    return false;
+    return std::nullopt;
   const Instruction* const term = beside_constant(program, program.code[quotient.args[1]], Opcode::Add, 1);
-  return term != nullptr && (term->opcode == Opcode::Exp || term->opcode == Opcode::Exp2);
+  if (term == nullptr || (term->opcode != Opcode::Exp && term->opcode != Opcode::Exp2)) return std::nullopt;
+  return static_cast<int>(term - program.code.data());
 }
 
 /// exp(x - max(x)) for x of a half type, as in a softmax. There the accurate routine would take longer than the memory
@@ -170,7 +172,8 @@ std::string ProgramWriter::value_of(int value) const {
   if (instruction.opcode == Opcode::Equal) {
     if (std::string test = position_test(instruction); !test.empty()) return test;
   }
-  if (is_sigmoid(schedule_.program, instruction)) return text("quick_reciprocal({})", name(instruction.args[1]));
+  if (const auto power = sigmoid_exponential(schedule_.program, instruction))
+    return text("reciprocal_of_one_plus({})", name(*power));
   if (const Instruction* term = beside_constant(schedule_.program, instruction, Opcode::Add, 1);
       term != nullptr && term->opcode == Opcode::Erf)
     return text("one_plus_erf({})", name(term->args[0]));

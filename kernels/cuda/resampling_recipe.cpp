@@ -19,7 +19,8 @@ class ListedTaps {
         starts_(recipe.reserve((outputs + 1) * int64_t{sizeof(int)})),
         terms_(recipe.reserve(element_count(op.inputs[position].shape) * 2 * int64_t{sizeof(double)})) {
     const Shape& taps = op.inputs[position].shape;
-    if (std::max(outputs, element_count(taps)) > 1 << 30) recipe.refusal = "its taps are not counted in 32 bits";
+    if (std::max(outputs, element_count(taps)) > max_small_count)
+      recipe.refusal = "its taps are not counted in 32 bits";
     add_for_each(recipe, "tenon_list_taps", "resampling.cuh", outputs, [&](Call& call) {
       const std::string rows = pass(call);
       const std::array arguments{call.pass_pointer("i64", slots[position]),

@@ -68,14 +68,12 @@ class GeometryChooser {
   int64_t full_grid() const { return card_.multiprocessors * most_resident_blocks; }
   int64_t rounds(int64_t lane_bits) const { return ceil_div(g_.plan.columns, int64_t{1} << lane_bits); }
 
-  /// With room for the threads that reach past the end.
   bool has_small_offsets() const {
-    constexpr int64_t limit = 1 << 30;
     for (std::size_t i = 0; i < argument_count(op_); ++i) {
-      if (reach(op_.shape, operand_at(op_, i).strides).size() > limit) return false;
+      if (reach(op_.shape, operand_at(op_, i).strides).size() > max_small_count) return false;
     }
     const int64_t count = element_count(op_.shape);
-    return count > 0 && count <= limit && g_.plan.columns <= limit;
+    return count > 0 && count <= max_small_count && g_.plan.columns <= max_small_count;
   }
 
   /// Whether each row is paired with one vector, as a matrix that multiplies it is.

@@ -45,6 +45,15 @@ TENON_BACKEND_TEST(huge, copy) {
   check_close(index_select(x, 0, tensor({rows - 1}))[0], alternating(1, 3), exact);
 }
 
+TENON_BACKEND_TEST(huge, pooling) {
+  const Tensor x = past_32_bits().view({rows, 1, 2, width / 2}).requires_grad_();
+  const Tensor largest = max_pool2d(x, 2);
+  check_close(largest[-1].flatten(), filled({width / 4}, 3), exact);
+  check_close(avg_pool2d(x, 2)[-1].flatten(), filled({width / 4}, 2), exact);
+  check_close(grad(largest, {x}, {.grad_outputs = {ones_like(largest)}})[0][-1][0].sum(0),
+              generate({width / 2}, [](const Position& at) { return at[0] % 2; }), exact);
+}
+
 // This one is small in bytes, so it always runs.
 TENON_BACKEND_TEST(edge_cases, batch_past_65535) {
   constexpr int64_t count = 70'000;

@@ -78,6 +78,9 @@ Results extremes() {
           binary_cross_entropy_with_logits(x, tensor({0.0, 1.0}), {.reduction = Reduction::None})};
 }
 
+/// The sigmoids are subnormal floats.
+Results least_sigmoids() { return {log(sigmoid(tensor({-87.5, -88.5})))}; }
+
 Results extreme_slopes() {
   const Tensor x = tensor({1000.0, -1000.0}).requires_grad_();
   Results slopes;
@@ -260,6 +263,7 @@ std::vector<EdgeCase> value_cases() {
         {0},
         {1000, 1000}},
        Tolerance{.relative = 1e-7}},
+      {"least_sigmoids", least_sigmoids, {{-87.5, -88.5}}},
       {"extreme_slopes", extreme_slopes, {{1, 0}, {0, 0}, {0, 0}, {1, 0}, {1, 0}, {1, 0}, {1, 0}, {1, 0}, {0.5, -0.5}}},
       {"masks", fully_masked_row, {{0.5, 0.5, 0, 0, 0, 0}, {-0.25, 0.25, 0, 0, 0, 0}}},
       {"ignored_labels", ignored_labels, {{nan}, zero, {nan}, zero, {0}, zero}, exact},

@@ -107,6 +107,9 @@ inline float cosine(float x) { return fabsf(x) >= far_angle ? far_cosine(x) : co
 inline double sine(double x) { return sin(x); }
 inline double cosine(double x) { return cos(x); }
 
+/// The quick reciprocal would flush a subnormal result, so it is given a quarter of the sum.
+inline float reciprocal_of_one_plus(float x) { return quick_reciprocal(fma(x, 0.25F, 0.25F)) * 0.25F; }
+
 /// 1 + erf(x), as GELU needs it, within 3e-7 and in half of the library's instructions. The polynomial is a weighted
 /// minimax fit of log2(erfc(x)) / x, which goes on falling beyond the fit.
 inline float one_plus_erf(float x) {
