@@ -15,6 +15,30 @@ using backend::Stream;
 Queue::Queue(BackendDevice& backend, std::size_t number)
     : backend_(backend), number_(number), stream_(backend.create_stream()), mark_(backend.create_event()) {}
 
+void Queue::with_side_streams(const std::function<void(std::span<Stream* const>)>& action) {
+  const std::scoped_lock lock(mutex_);
+  std::array<Stream*, 1 + side_stream_count> streams{stream_.get()};
+  mark_->record(*stream_);
+  for (std::size_t count = 1; std::unique_ptr<Stream> & side : side_streams_) {
+    if (!side) side = backend_.create_stream();
+    mark_->block(*side);
+    streams.at(count++) = side.get();
+  }
+  const auto join = [&] {
+    for (const std::unique_ptr<Stream>& side : side_streams_) {
+      mark_->record(*side);
+      mark_->block(*stream_);
+    }
+  };
+  try {
+    action(streams);
+  } catch (...) {
+    join();
+    throw;
+  }
+  join();
+}
+
 void Queue::copy(void* to, const void* from, std::size_t bytes) {
   with_stream([&](Stream* stream) { backend_.copy(to, from, bytes, Direction::DeviceToDevice, stream); });
 }

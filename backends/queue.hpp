@@ -5,6 +5,7 @@
 #include <tenon/backend/device.hpp>
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -27,6 +28,11 @@ class Queue : Scope {
     const auto lock = stream_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
     return action(stream_.get());
   }
+
+  static constexpr std::size_t side_stream_count = 3;
+  /// Likewise, with more streams after its own. Their work lies between its earlier and its later work. Nobody reads
+  /// what their kernels report. Only on an asynchronous device.
+  void with_side_streams(const std::function<void(std::span<backend::Stream* const>)>& action);
 
   void launch(const backend::Kernel& kernel, std::span<const Word> arguments, void* workspace) {
     with_stream([&](backend::Stream* stream) { backend_.launch(kernel, arguments, workspace, stream); });
@@ -58,6 +64,7 @@ class Queue : Scope {
   std::size_t number_;
   std::mutex mutex_;
   std::unique_ptr<backend::Stream> stream_;
+  std::array<std::unique_ptr<backend::Stream>, side_stream_count> side_streams_;
   std::unique_ptr<backend::Event> mark_;
   std::array<Stage, 4> stages_;
   std::size_t stage_ = 0;

@@ -64,6 +64,12 @@ double CostModel::interpreted_operations(const Step& map) const {
   return varying_operations(map) + (has_short_runs ? to_lay_out_short_runs * repeated : 0);
 }
 
+double CostModel::seconds_of_memory(const Step& step) const {
+  double bytes = 0;
+  for_each_access(step, [&](const Access& x, bool /*writes*/) { bytes += bytes_moved(step, x); });
+  return speeds_.launch_seconds + bytes / speeds_.bytes_per_second;
+}
+
 double CostModel::seconds(const Step& step) const { return seconds(step, false); }
 double CostModel::seconds_by_rows(const Step& step) const { return seconds(step, true); }
 

@@ -18,6 +18,8 @@ class CostModel {
   double seconds(const Step& step) const;
   /// As `seconds`, if each row has to go to one worker even though one sweep would do.
   double seconds_by_rows(const Step& step) const;
+  /// Of any step, if its arithmetic took no time.
+  double seconds_of_memory(const Step& step) const;
   /// What the step's reading or writing of one operand costs, in bytes of a plain copy.
   double bytes_moved(const Step& step, const Access& operand) const;
 

@@ -28,6 +28,17 @@ std::size_t with_headroom(std::size_t bytes) {
   return bytes + std::max(bytes / 8, std::min(3 * bytes, negligible));
 }
 
+/// Whether its kernels last so long that the host has time for the events between several streams.
+bool host_runs_ahead(const Graph& graph) {
+  constexpr double calls_for_a_kernel = 2;
+  double lead = 0;
+  for (const Step& step : graph.steps) {
+    const CostModel model(step);
+    lead += model.seconds_of_memory(step) - calls_for_a_kernel * model.speeds().enqueue_seconds;
+  }
+  return lead > 0;
+}
+
 }  // namespace
 
 Executable::Executable(Graph recorded, bool tunes)
@@ -204,11 +215,18 @@ void Executable::place() {
   }
 }
 
-void Executable::add_arguments(const Step& step) {
-  for (const Step& member : step.members) add_arguments(member);
+Extent Executable::room_of(int buffer) const {
+  if (!graph().buffers[buffer].is_temporary) return {0, 1};
+  const std::int64_t start = places_[buffer].offset;
+  return {start, start + static_cast<std::int64_t>(capacities_[buffer])};
+}
+
+void Executable::add_arguments(const Step& step, bool is_steady) {
+  for (const Step& member : step.members) add_arguments(member, is_steady);
   if (step.is_group()) return;
   const auto add = [&](const Access& access, bool writes) {
     if (!access.is_memory()) return arguments_.push_back({.value = access.word(), .number = graph().number_of(access)});
+    if (!is_steady) return arguments_.push_back({{}, locate(access, places_), room_of(access.buffer), writes});
     const std::int64_t start = places_[access.buffer].offset;
     const Extent bytes = access.byte_extent();
     const bool is_dense = writes && !access.table && access.extent().size() == access.without_repeats().numel();
@@ -218,9 +236,9 @@ void Executable::add_arguments(const Step& step) {
   for (const Access& output : step.outputs) add(output, true);
 }
 
-void Executable::list_arguments(std::size_t position) {
+void Executable::list_arguments(std::size_t position, bool is_steady) {
   arguments_.clear();
-  add_arguments(graph().steps[position]);
+  add_arguments(graph().steps[position], is_steady);
   arguments_.emplace_back();
   const std::size_t place = workspace_of(position);
   if (const auto bytes = static_cast<std::int64_t>(capacities_[place]); bytes > 0) {
@@ -258,7 +276,7 @@ void Executable::add_stages() {
       segments_.push_back(segment);
     }
     segment_of_.push_back(segment);
-    list_arguments(position);
+    list_arguments(position, segment->is_steady());
     segment->add(kernel_at(position).kernel, arguments_, step);
     for_each_access(step, [&](const Access& access, bool /*writes*/) {
       const Buffer& buffer = graph().buffers[access.buffer];
@@ -266,6 +284,11 @@ void Executable::add_stages() {
       segment->allow_staging(access.buffer, buffer.bytes, buffer.may_be_borrowed);
     });
   }
+  // A tensor that grows where it lies has two slots.
+  if (!varying_ || is_on_host_ || std::ranges::any_of(graph().buffers, &Buffer::may_extend) ||
+      !host_runs_ahead(graph()))
+    return;
+  for (KernelSegment* each : segments_) each->use_lanes(graph().steps);
 }
 
 void Executable::set_numbers(std::span<const Word> numbers) {

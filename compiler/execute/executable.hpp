@@ -56,8 +56,10 @@ class Executable : Scope {
   void build();
   void place();
   void add_stages();
-  void list_arguments(std::size_t position);
-  void add_arguments(const Step& step);
+  /// Stands for all that a buffer can come to fill of its slot.
+  Extent room_of(int buffer) const;
+  void list_arguments(std::size_t position, bool is_steady);
+  void add_arguments(const Step& step, bool is_steady);
 
   std::size_t recorded_launches_;
   LoweredGraph lowered_;

@@ -2,6 +2,7 @@
 
 #include "compiler/execute/kernel_segment.hpp"
 
+#include "compiler/cost_model.hpp"
 #include "compiler/execute/hazards.hpp"
 #include "kernels/cpu/side_by_side.hpp"
 
@@ -17,12 +18,18 @@ constexpr double forgiven_per_run = 1.0 / 256;
 
 bool may_be_captured(const Step& step) { return step.user_kernel() == nullptr || step.user_kernel()->may_be_captured; }
 
+/// It can report an error, or calls code that may expect that stream.
+bool needs_own_stream(const Step& step) {
+  return step.checks_indices() || step.kind == OpKind::User || step.kind == OpKind::Fft || step.kind == OpKind::Linalg;
+}
+
 }  // namespace
 
 KernelSegment::KernelSegment(const Step& first, std::size_t position, bool is_steady)
     : session_(first.session),
       context_(session_->stream_context(*first.device)),
       first_position_(position),
+      is_steady_(is_steady),
       may_be_captured_(is_steady && may_be_captured(first)),
       backend_captures_(may_be_captured_ && !first.device->is_host()) {}
 
@@ -96,6 +103,19 @@ void KernelSegment::allow_staging(int slot, std::size_t bytes, bool may_have_gap
   if (!may_have_gaps || !use.writes || use.longest_write >= bytes) use.staged_bytes = bytes;
 }
 
+void KernelSegment::use_lanes(std::span<const Step> plan) {
+  constexpr std::size_t shortest_run = 8;
+  const CostModel model(context_.device());
+  if (is_steady_ || calls_.size() < shortest_run || !model.speeds().runs_side_by_side ||
+      !context_.queue().is_asynchronous())
+    return;
+  find_dependencies();
+  std::vector<Lanes::Launch> launches;
+  for (const Step& step : plan.subspan(first_position_, calls_.size()))
+    launches.push_back({after_[launches.size()], model.seconds_of_memory(step), needs_own_stream(step)});
+  lanes_.emplace(launches, context_.device().backend());
+}
+
 void KernelSegment::find_addresses(std::span<const Slot> slots) {
   for (std::size_t i = 0; i < uses_.size(); ++i) {
     Use& use = uses_[i];
@@ -142,18 +162,21 @@ bool KernelSegment::update(Capture& capture) {
   return true;
 }
 
+void KernelSegment::find_dependencies() {
+  if (after_.size() == calls_.size()) return;
+  Hazards hazards;
+  after_.clear();
+  for (const Call& call : calls_) {
+    for (const Argument& argument : std::span(arguments_).subspan(call.first_word, call.argument_count + 1)) {
+      if (argument.location) hazards.touch(argument.location->slot, argument.reach, argument.writes);
+    }
+    after_.push_back(hazards.next_step());
+  }
+}
+
 backend::Segment* KernelSegment::capture() {
   relocate();
-  if (after_.size() != calls_.size()) {
-    Hazards hazards;
-    after_.clear();
-    for (const Call& call : calls_) {
-      for (const Argument& argument : std::span(arguments_).subspan(call.first_word, call.argument_count + 1)) {
-        if (argument.location) hazards.touch(argument.location->slot, argument.reach, argument.writes);
-      }
-      after_.push_back(hazards.next_step());
-    }
-  }
+  find_dependencies();
   std::vector<backend::SegmentStep> steps;
   steps.reserve(calls_.size());
   for (std::size_t call = 0; call < calls_.size(); ++call) steps.push_back(step_at(call));
@@ -183,15 +206,19 @@ backend::Segment* KernelSegment::captured(std::span<const Slot> slots) {
   return capture();
 }
 
+void KernelSegment::launch(const Call& call, backend::Stream* stream) const {
+  if (is_idle(call)) return;
+  const Word* words = &words_[call.first_word];
+  context_.device().backend().launch(*call.kernel, {words, call.argument_count}, words[call.argument_count].pointer(),
+                                     stream);
+}
+
 void KernelSegment::launch_one_by_one() {
   relocate();
-  BackendDevice& backend = context_.device().backend();
+  if (lanes_)
+    return lanes_->run(context_.queue(), [&](std::size_t call, backend::Stream* lane) { launch(calls_[call], lane); });
   context_.queue().with_stream([&](backend::Stream* stream) {
-    for (const Call& call : calls_) {
-      if (is_idle(call)) continue;
-      const Word* words = &words_[call.first_word];
-      backend.launch(*call.kernel, {words, call.argument_count}, words[call.argument_count].pointer(), stream);
-    }
+    for (const Call& call : calls_) launch(call, stream);
   });
 }
 

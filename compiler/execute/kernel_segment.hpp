@@ -2,6 +2,7 @@
 
 // A run of a plan's kernels that the backend replays as one.
 
+#include "compiler/execute/lanes.hpp"
 #include "compiler/execute/stage.hpp"
 #include "compiler/graph.hpp"
 
@@ -17,7 +18,7 @@ class KernelSegment final : public Stage {
   struct Argument {
     Word value;  ///< Unless it is in memory.
     std::optional<Location> location;
-    Extent reach;  ///< The bytes of the slot that it touches.
+    Extent reach;  ///< The part of the slot that it touches, at any sizes that the segment is given.
     bool writes = false;
     bool is_dense = false;  ///< It touches all of those bytes.
     int number = -1;        ///< The one of the plan's numbers that is its value.
@@ -27,6 +28,7 @@ class KernelSegment final : public Stage {
   KernelSegment(const Step& first, std::size_t position, bool is_steady);
   ~KernelSegment() override;
 
+  bool is_steady() const noexcept { return is_steady_; }
   bool takes(const Step& step, bool is_steady) const noexcept;
   /// The last argument is the workspace.
   void add(std::shared_ptr<const backend::Kernel> kernel, std::span<const Argument> arguments, const Step& step);
@@ -37,6 +39,9 @@ class KernelSegment final : public Stage {
   /// Lets the first `bytes` of a slot be copied. If it `may_have_gaps` that are the host program's, it is copied back
   /// only where a kernel writes all of it.
   void allow_staging(int slot, std::size_t bytes, bool may_have_gaps);
+  /// Lets the kernels of a segment that is not steady overlap. `plan` has all the steps, and no two slots share memory
+  /// that is written.
+  void use_lanes(std::span<const Step> plan);
 
   void run(const Run& run) override;
 
@@ -75,6 +80,7 @@ class KernelSegment final : public Stage {
   void find_addresses(std::span<const Slot> slots);
   void stage_moving_slots(std::span<const Slot> slots);
   void relocate();
+  void find_dependencies();
   backend::Segment* captured(std::span<const Slot> slots);
   backend::Segment* capture();
   backend::SegmentStep step_at(std::size_t call) const;
@@ -83,6 +89,7 @@ class KernelSegment final : public Stage {
   bool is_idle(const Call& call) const noexcept {
     return call.is_copy && words_[call.first_word] == words_[call.first_word + 1];
   }
+  void launch(const Call& call, backend::Stream* stream) const;
   void launch_one_by_one();
   void launch_in_waves();
   void launch_profiled(std::span<const Work> work);
@@ -94,6 +101,7 @@ class KernelSegment final : public Stage {
   std::vector<std::size_t> user_calls_;
   bool has_waves_ = false;
   std::size_t first_position_;
+  bool is_steady_;
   bool may_be_captured_;
   std::vector<Word> words_;
   std::vector<Argument> arguments_;  ///< For each word.
@@ -102,8 +110,10 @@ class KernelSegment final : public Stage {
   std::vector<Relocation> relocations_;
   std::vector<Use> uses_;
   std::map<int, std::size_t> use_of_slot_;
-  std::vector<std::vector<int>> after_;                          ///< For each call, from the first capture on.
+  std::vector<std::vector<int>> after_;                          ///< For each call, once they are needed.
   std::vector<std::shared_ptr<const backend::Kernel>> retired_;  ///< Replaced, but perhaps still in the queue.
+
+  std::optional<Lanes> lanes_;
 
   std::vector<std::byte*> addresses_;  ///< For each use.
   bool words_are_current_ = false;

@@ -7,6 +7,7 @@ namespace tenon::detail {
 void optimise(Graph& graph) {
   eliminate_dead_code(graph);
   eliminate_common_subexpressions(graph);
+  gate_before_unpooling(graph);
   put_channels_last(graph);
   index_by_tables(graph);
   reduce_vector_products(graph);

@@ -10,6 +10,8 @@ namespace tenon::detail {
 void eliminate_dead_code(Graph& graph);
 /// Lets the readers of a step that repeats an earlier one read that one's outputs.
 void eliminate_common_subexpressions(Graph& graph);
+/// Takes a ReLU's backward before that of the max pool which follows it.
+void gate_before_unpooling(Graph& graph);
 /// Lays temporary images out with their channels last, around the convolutions that their backend prefers so.
 void put_channels_last(Graph& graph);
 /// Turns gathers and scatters into maps with a table.
@@ -27,7 +29,7 @@ void write_through_copies(Graph& graph);
 void merge_with_readers(Graph& graph);
 /// Joins programs that read the same elements.
 void merge_siblings(Graph& graph);
-/// Joins a product with the maps that follow it, but not one that `is_sum_for_chain`.
+/// Joins a product with the maps that follow it, but not one that `is_sum_for_chain` or `is_sum_after_short_chain`.
 void fuse_epilogues(Graph& graph);
 /// Joins narrow products over many rows with the maps and sums around them.
 void chain_narrow_layers(Graph& graph);
@@ -35,6 +37,8 @@ void chain_narrow_layers(Graph& graph);
 bool suits_chain(const Step& product);
 /// Whether it is such a product that sums over the rows, as a weight's gradient does.
 bool is_sum_for_chain(const Step& product);
+/// Whether it is a sum like that over so few rows that it runs beside the others, once their chain has ended.
+bool is_sum_after_short_chain(const Step& product);
 /// Drops a large map's result after its early uses, where a later kernel that reads its inputs anyway can make it
 /// again.
 void recompute_saved_maps(Graph& graph);

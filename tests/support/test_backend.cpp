@@ -218,7 +218,12 @@ void TestBackend::launch(const backend::Kernel& kernel, std::span<const Word> ar
   LazyStream::queue_of(*stream).push(bind(kernel, arguments, workspace));
 }
 
-std::unique_ptr<backend::Stream> TestBackend::create_stream() { return std::make_unique<LazyStream>(); }
+std::unique_ptr<backend::Stream> TestBackend::create_stream() {
+  const std::scoped_lock lock(mutex_);
+  ++counters_.streams;
+  return std::make_unique<LazyStream>();
+}
+
 std::unique_ptr<backend::Event> TestBackend::create_event() { return std::make_unique<LazyEvent>(mutex_); }
 
 std::shared_ptr<void> TestBackend::allocate_pinned(std::size_t bytes) {

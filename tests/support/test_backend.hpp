@@ -30,6 +30,7 @@ struct TestBackendCounters {
   int allocations = 0;
   int frees = 0;
   int pinned_allocations = 0;
+  int streams = 0;
   int uploads = 0;
   int downloads = 0;
   int prepares = 0;
@@ -76,9 +77,9 @@ class TestBackend final : public BackendDevice {
   bool can_address(const void* address) const override;
   bool surely_refuses(const backend::Op& op) const override;
   bool prefers_channels_last(const backend::Window& /*window*/, DType /*dtype*/) const override { return true; }
-  /// Those of a large card.
+  /// Those of a large card, with a host so quick that even small kernels get streams of their own.
   backend::Speeds speeds() const override {
-    return {0.7e-6, 3e12, 2e13, 64, 227 << 10, 132, false, true, true, true, true, false, false, 16};
+    return {0.7e-6, 3e12, 2e13, 64, 227 << 10, 132, false, true, true, true, true, false, false, 16, 0};
   }
   backend::Unfolding unfolding(const backend::Window& window, DType dtype, const Shape& images,
                                const Shape& /*result*/) const override {

@@ -90,6 +90,7 @@ struct Speeds {
   bool interprets_programs = true;  ///< Each operation takes its time, even while the program waits for memory.
   /// A large `Matmul` in a half type or TF32 is padded with zeros until its lines are multiples of this many bytes.
   std::int64_t tensor_core_alignment = 1;
+  double enqueue_seconds = 4e-6;  ///< What the host takes to put one kernel on a stream.
 };
 
 enum class Direction : std::uint8_t { HostToDevice, DeviceToHost, DeviceToDevice };
