@@ -30,6 +30,24 @@ struct ChainOperand {
   }
 };
 
+/// Where sizes change, the host would take longer to write a short chain than the device saves. Cards refuse chains in
+/// float64, and each refusal costs a planning.
+bool suits_short_chain(const Step& step, const ChainMember& member) {
+  const backend::Speeds speeds = CostModel(step).speeds();
+  return speeds.runs_side_by_side && member.rows() <= short_chain_rows * speeds.row_workers &&
+         step.lineage == nullptr && !(multiplies(step) && step.inputs[0].dtype == float64);
+}
+
+bool gains_from_chain(const Step& step, const ChainMember& member) {
+  // Each worker needs a block that is tall enough to multiply, and one alone needs several for its cache to matter.
+  constexpr std::int64_t least_block_rows = 16;
+  const bool fills_workers =
+      member.rows() >= least_block_rows * std::max<std::int64_t>(CostModel(step).speeds().row_workers, 64);
+  if (!suits_short_chain(step, member)) return fills_workers;
+  // Sums overlap each other after a short chain. Only tensor cores make them quicker inside it.
+  return !is_sum(member.role) || (fills_workers && is_half(step.inputs[0].dtype));
+}
+
 /// The step as a member of a chain: its rows, and its operands in memory.
 struct Candidate {
   explicit Candidate(const Step& step) {
@@ -39,9 +57,7 @@ struct Candidate {
     const std::optional<ChainRole> found = role_in_chain(op);
     if (!found) return;
     const ChainMember member{op, role = *found};
-    // Each worker needs a block that is tall enough to multiply, and one alone needs several for its cache to matter.
-    constexpr std::int64_t least_block_rows = 16;
-    if (member.rows() < least_block_rows * std::max<std::int64_t>(CostModel(step).speeds().row_workers, 64)) return;
+    if (!gains_from_chain(step, member)) return;
     rows = member.rows();
     for (std::size_t i = 0; i < argument_count(op); ++i) {
       const bool is_written = i >= step.inputs.size();
@@ -176,6 +192,14 @@ bool suits_chain(const Step& product) { return multiplies(product) && Candidate(
 
 bool is_sum_for_chain(const Step& product) {
   return product.kind == OpKind::Matmul && product.shape[0] <= widest_in_chain && suits_chain(product);
+}
+
+bool is_sum_after_short_chain(const Step& product) {
+  if (product.kind != OpKind::Matmul || product.shape.size() != 2 || product.shape[0] > widest_in_chain ||
+      product.device->is_host())
+    return false;
+  const Op op = describe(product);
+  return role_in_chain(op) == ChainRole::ProductSum && suits_short_chain(product, {op, ChainRole::ProductSum});
 }
 
 void chain_narrow_layers(Graph& graph) {

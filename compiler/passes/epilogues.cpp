@@ -114,7 +114,8 @@ void fuse_epilogues(Graph& graph) {
     if (!map.is_map() || map.fusion_limit == FusionLimit::None || contains(*map.program, Opcode::CheckIndex)) continue;
     for (const int earlier : dag.predecessors(step)) {
       // An earlier product that took the map would have to wait for the sum.
-      if (is_sum_for_chain(dag[earlier]) || try_to_fuse(dag, earlier, step)) break;
+      if (is_sum_for_chain(dag[earlier]) || is_sum_after_short_chain(dag[earlier]) || try_to_fuse(dag, earlier, step))
+        break;
     }
   }
   dag.finish();

@@ -49,6 +49,17 @@ bool is_bound_by_multiplying(const std::vector<ChainMember>& members) {
   return steps > steps_for_each_byte * bytes;
 }
 
+/// Whether a block's rows beyond an even share take longer to multiply than the launches that the chain saves.
+bool leaves_card_idle(const std::vector<ChainMember>& members, int64_t extra_rows) {
+  constexpr int64_t steps_in_a_launch = 160'000;
+  int64_t steps = 0;
+  for (const ChainMember& member : members) {
+    if (has_factors(member) && member.op.inputs[0].dtype == float32)
+      steps += extra_rows * member.op.inputs[0].shape[1] * padded_in_chain(member.op.shape[1]);
+  }
+  return steps > steps_in_a_launch * (std::ssize(members) - 1);
+}
+
 class ChainPlanner {
  public:
   ChainPlanner(ChainGeometry& geometry, Slots slots) : g_(geometry), slots_(slots) {}
@@ -95,7 +106,10 @@ class ChainPlanner {
     const RowLayout layout(operand.shape, operand.strides, axis);
     const bool is_written = i >= member.op.inputs.size();
     auto known = links_.find(operand.link);
-    if (known == links_.end() || operand.link < 0) {
+    // Where warps only move tiles, loading one again costs nothing, and frees its place meanwhile.
+    const bool loads_again = known != links_.end() && g_.is_short && operand.source == Source::Memory &&
+                             fetched_at(position) > g_.tiles[known->second].lifetime.last + 1;
+    if (known == links_.end() || operand.link < 0 || loads_again) {
       const bool is_summed = member.role == ChainRole::ColumnSum || (has_factors(member) && i < 2);
       if (layout.width == 1 && !is_written && !is_summed) return -1;
       const std::size_t first = is_written ? position : fetched_at(position);
@@ -157,13 +171,23 @@ ChainGeometry::ChainGeometry(const Op& chain, Slots slots, const CardLimits& car
       refusal = "no chains in float64";
     }
   }
-  if (is_bound_by_multiplying(members)) refusal = "its float32 products are faster apart";
+  is_short =
+      rows <= short_chain_rows * card.multiprocessors && std::ranges::none_of(members, is_sum, &ChainMember::role);
+  const int64_t least_tile = padded_in_chain(ceil_div(rows, card.multiprocessors));
+  if (is_short ? leaves_card_idle(members, least_tile - rows / card.multiprocessors) : is_bound_by_multiplying(members))
+    refusal = "its float32 products are faster apart";
   if (!refusal.empty()) return;
 
   ChainPlanner planner(*this, slots);
   planner.find_tiles();
-  // With two blocks on a multiprocessor, one computes while the other waits. That beats a taller tile.
   constexpr int64_t reserved_bytes = 1024;
+  if (is_short) {
+    threads = 2 * block_threads;
+    blocks = ceil_div(rows, least_tile);
+    if (!planner.lay_out(least_tile, card.shared_bytes - reserved_bytes)) refusal = "it does not fit shared memory";
+    return;
+  }
+  // With two blocks on a multiprocessor, one computes while the other waits. That beats a taller tile.
   // In a short tile, multiply-adds wait for shared memory.
   const bool needs_tall_tiles = std::ranges::any_of(
       members, [](const ChainMember& member) { return has_factors(member) && member.op.inputs[0].dtype == float32; });

@@ -40,6 +40,9 @@ struct WarpShape {
 struct ChainGeometry {
   ChainGeometry(const Op& chain, Slots slots, const CardLimits& card);
 
+  /// Those that move tiles, and those that compute.
+  int working_threads() const { return is_short ? threads / 2 : threads; }
+
   std::vector<ChainMember> members;
   std::int64_t rows;
   std::vector<ChainTile> tiles;
@@ -48,6 +51,9 @@ struct ChainGeometry {
   std::int64_t shared_bytes = 0;
   int resident_blocks = 1;
   int threads = block_threads;
+  /// Each multiprocessor has at most one tile, and no sums, so that every member's latency counts. The block's first
+  /// half then only loads and stores, beside the second's work.
+  bool is_short = false;
   std::int64_t blocks = 0;
   /// A block takes several tiles of rows, so its weights and sums stay. Otherwise they come and go with their member.
   bool loops = false;

@@ -39,16 +39,20 @@ class ChainWriter {
     body +=
         g_.loops ? text("#pragma unroll 1\nfor (; first < rows; first += gridDim.x * {}) {{\n", g_.tile_rows) : "{\n";
     body += text("const int held = min(rows - first, i64{{{}}});\n", g_.tile_rows);
-    fetch_for(0);
+    as_movers([&] { fetch_for(0); });
     if (g_.loops) prefetch_next_tile();
     for (std::size_t position = 0; position < g_.members.size(); ++position) {
       body += "await_copies<0>();\n__syncthreads();\n";
-      if (position > 0) store_results(g_.members[position - 1]);
-      fetch_for(position + 1);
+      as_movers([&] {
+        fetch_for(position + 1);
+        if (position > 0) store_results(g_.members[position - 1]);
+      });
       write(g_.members[position]);
     }
     body += "__syncthreads();\n";
-    if (store_results(g_.members.back())) body += "__syncthreads();\n";
+    bool stores = false;
+    as_movers([&] { stores = store_results(g_.members.back()); });
+    if (stores) body += "__syncthreads();\n";
     body += "}\n" + ending_;
     recipe_.calls.push_back(std::move(call_));
     if (!joins_.members.empty()) add_batch(recipe_, joins_, join_slots_);
@@ -59,6 +63,13 @@ class ChainWriter {
     return g_.tile_of[member.first_argument + operand];
   }
 
+  template <class Write>
+  void as_movers(const Write& write) {
+    call_.body += g_.is_short ? text("if (threadIdx.x < {}) {{\n", g_.working_threads()) : "{\n";
+    write();
+    call_.body += "}\n";
+  }
+
   /// The pointer and both strides, for a tile of rows from row `first` on.
   std::string matrix(const ChainTile& tile, Slot slot) {
     const std::string start = call_.pass_pointer(stored_type(tile.dtype), slot);
@@ -67,12 +78,19 @@ class ChainWriter {
                 pass_step(call_, tile.stride));
   }
 
+  void move(std::string_view verb, int number, Slot slot) {
+    const ChainTile& tile = g_.tiles[number];
+    call_.body += g_.is_short ? text("{}_tile<{}>(t{}, ", verb, g_.working_threads(), number)
+                              : text("t{}.{}<{}>(", number, verb, g_.threads);
+    call_.body +=
+        text("{}, {}, {});\n", matrix(tile, slot), tile.lines == 0 ? "held" : std::to_string(tile.lines), tile.length);
+  }
+
   void fetch(int number) {
     const ChainTile& tile = g_.tiles[number];
     if (!tile.is_fetched || std::ranges::count(fetched_, number) > 0) return;
     fetched_.push_back(number);
-    call_.body += text("t{}.fetch<{}>({}, {}, {});\n", number, g_.threads, matrix(tile, tile.slot),
-                       tile.lines == 0 ? "held" : std::to_string(tile.lines), tile.length);
+    move("fetch", number, tile.slot);
   }
 
   /// Starts to load the tiles that the member at `position` is the first to read.
@@ -101,18 +119,16 @@ class ChainWriter {
     for (std::size_t i = member.op.inputs.size(); i < argument_count(member.op); ++i) {
       const int number = tile_of(member, i);
       if (number < 0 || operand_at(member.op, i).source != Source::Memory) continue;
-      const ChainTile& tile = g_.tiles[number];
-      call_.body += text("t{}.store<{}>({}, held, {});\n", number, g_.threads,
-                         matrix(tile, slots_[member.first_argument + i]), tile.length);
+      move("store", number, slots_[member.first_argument + i]);
       stores = true;
     }
     return stores;
   }
 
   std::string part_type(DType dtype, int64_t rows, int64_t columns) const {
-    const WarpShape warp(rows, padded_in_chain(columns), g_.threads);
-    return text("ChainPart<{}, {}, {}, {}, {}>", stored_type(dtype), rows, padded_in_chain(columns), warp.rows,
-                warp.columns);
+    const WarpShape warp(rows, padded_in_chain(columns), g_.working_threads());
+    return text("ChainPart<{}, {}, {}, {}, {}, {}>", stored_type(dtype), rows, padded_in_chain(columns), warp.rows,
+                warp.columns, (g_.threads - g_.working_threads()) / warp_threads);
   }
 
   void write(const ChainMember& member) {
@@ -124,13 +140,14 @@ class ChainWriter {
     call_.body += text("if ({} part{{}}; part.exists()) {{\n", part_type(dtype, g_.tile_rows, columns));
     if (multiplies) {
       const int weight = tile_of(member, 1);
-      call_.body += text("part.add_product<{}>(t{}.along(part.first_row()), t{}.{}(part.first_column()));\n",
+      call_.body += text("part{}<{}>(t{}.along(part.first_row()), t{}.{}(part.first_column()));\n",
+                         g_.is_short ? " = part.product_of" : ".add_product",
                          round_up(op.inputs[0].shape[1], is_half(dtype) ? 16 : 4), tile_of(member, 0), weight,
                          g_.tiles[weight].is_transposed ? "along" : "across");
     }
     // Unrolled, a long program would not fit the instruction cache.
     constexpr int64_t cached_operations = 128;
-    const WarpShape warp(g_.tile_rows, padded_in_chain(columns), g_.threads);
+    const WarpShape warp(g_.tile_rows, padded_in_chain(columns), g_.working_threads());
     const int64_t pairs = warp.rows * warp.columns / warp_threads / 2;
     const int64_t operations = op.program ? operations_of(*op.program) : 0;
     const int64_t together =

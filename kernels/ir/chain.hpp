@@ -11,6 +11,9 @@ namespace tenon::detail {
 
 inline constexpr std::int64_t widest_in_chain = 128;
 
+/// With at most so many rows for each of a card's multiprocessors, a chain saves latency rather than memory traffic.
+inline constexpr std::int64_t short_chain_rows = 48;
+
 enum class ChainRole : std::uint8_t { Map, Product, ProductSum, ColumnSum };
 
 constexpr bool is_sum(ChainRole role) { return role == ChainRole::ProductSum || role == ChainRole::ColumnSum; }

@@ -173,6 +173,9 @@ void check_fused_step(const FusedStep& tested, const DeviceSession& session) {
                   Tolerance{0, tested.error * abs(expected[i].to(float64)).amax().item<double>()});
     }
     if (!has_every_kernel() || (session.device().is_cpu() && tested.expected_kind != "chain")) continue;
+    // A chain of few rows is only for a device, and for fixed sizes.
+    if (tested.expected_kind == "chain" && tested.rows < tall_rows && (session.device().is_cpu() || fewer > 0))
+      continue;
     const bool is_absent = tested.expected_kind.starts_with('-');
     BOOST_CHECK_MESSAGE(has_kind(step.plan(), tested.expected_kind.substr(is_absent ? 1 : 0)) != is_absent,
                         step.plan());
@@ -238,6 +241,14 @@ const std::vector<FusedStep>& fused_steps() {
       {"narrow_layers_in_float64", regression_of<nn::ReLU>({3, 8, 2}, float64), tall_rows, "-gather", 1e-12},
       {"second_derivatives", second_derivatives, tall_rows, "chain"},
       {"gated_layers", gated_layers, tall_rows, "chain"},
+      {"a_short_chain", regression_of<nn::Tanh>({5, 33, 64, 128, 3}, float32), 131, "chain"},
+      {"a_short_chain_of_aligned_rows", regression_of<nn::ReLU>({8, 64, 64, 16}, float32), 4100, "chain"},
+      {"a_short_chain_of_tall_tiles", regression_of<nn::SiLU>({3, 50, 100, 1}, float32), 5001, "chain"},
+      {"a_short_chain_under_autocast", regression_of<nn::GELU>({48, 64, 17, 1}, float32, bfloat16), 1001, "chain",
+       2e-2},
+      {"a_short_chain_of_second_derivatives", second_derivatives, 2503, "chain"},
+      {"a_short_chain_of_gated_layers", gated_layers, 333, "chain"},
+      {"a_short_chain_of_messages", messages_of(40, 777, true), 777, "chain", 1e-4},
       {"messages", messages_of(16, 301, false), 301, "-scatter"},
       {"messages_of_an_odd_width", messages_of(7, 301, false), 301, "-gather"},
       {"messages_from_a_network", messages_of(40, tall_rows, true), tall_rows, "chain", 1e-4},
