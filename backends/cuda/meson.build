@@ -39,6 +39,7 @@ foreach name : [
   'row_cache',
   'scalar',
   'scan',
+  'small_stack',
   'sort',
   'tall_product',
   'tiles',
@@ -76,6 +77,7 @@ foreach name : [
   'sort_recipe.cpp',
   'tall_product.cpp',
   'traversal.cpp',
+  'traversal_join.cpp',
   'traversal_writer.cpp',
   'unrolled_rows.cpp',
 ]

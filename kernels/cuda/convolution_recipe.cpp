@@ -183,6 +183,9 @@ bool convolves_directly(OpKind kind, const Window& window, DType dtype, const Sh
   // cuDNN has kernels for narrow groups only in half types, and none for a group of one channel.
   if (window.groups > 1) return is_narrow && (dtype == float32 || std::min(sources, targets) == 1);
   if (is_gradient && !window.channels_last && longest_strip % window.along.stride != 0) return false;
+  // Unfolded, a strided stem runs on tensor cores, which pays with many filters.
+  constexpr int64_t few_filters = 32;
+  if (is_half(dtype) && window.along.stride > 1 && targets > few_filters) return false;
   constexpr int64_t few_channels = 4;
   constexpr int64_t products_hidden_by_storing = 48;
   return (is_narrow && dtype == float32) ||

@@ -1,4 +1,4 @@
-// Matrix products: small ones by the tiled kernel and float32 by BF16x6, with any epilogue, tall and narrow ones as a
+// Matrix products: small ones by the tiled kernels and float32 by BF16x6, with any epilogue, tall and narrow ones as a
 // chain, and the rest by cuBLASLt.
 
 #include "core/fail.hpp"
@@ -75,6 +75,46 @@ class MatmulPlanner {
            tiles() <= 2 * recipe_.card.multiprocessors;
   }
 
+  /// Enough small half products to fill the card, which cuBLASLt would load one element at a time, or in many launches.
+  bool is_small_stack() const {
+    const auto [shorter, longer] = std::minmax(plan_.left.size, plan_.right.size);
+    const bool is_awkward = (plan_.left.size | plan_.right.size | plan_.depth) % 8 != 0 || batches_.sizes.size() > 1;
+    return is_half(op_.inputs[0].dtype) && is_awkward && batches_.count() >= recipe_.card.multiprocessors &&
+           shorter > 16 && std::max(longer, plan_.depth) <= 2 * stack_tile;
+  }
+
+  void add_small_stack(Slots slots) {
+    cut_into(stack_tile);
+    const DType dtype = op_.inputs[0].dtype;
+    call_ = {.name = "tenon_small_stack",
+             .header = "small_stack.cuh",
+             .blocks = batches_.count(),
+             .threads = stack_threads,
+             .shared_bytes = 2 * stack_tile * tile_pitch_bytes(stack_tile, 2)};
+    call_.tiles = {tiles_along(plan_.left), tiles_along(plan_.right)};
+    const std::array arguments{call_.pass_plan("MatmulPlan", plan_), call_.pass_sizes(batches_.sizes)};
+    const bool by_columns = op_.outputs[0].strides[row_axis_] == 1;
+    call_.prelude =
+        text("SmallStack<{}, {}, {}, {}, {}> product({}, block);\nconst int count = product.count;\n",
+             stored_type(dtype), lines(0), lines(1), batches_.sizes.size(), by_columns, argument_list(arguments));
+    const std::string matrices = pass_factors(slots);
+    const Op epilogue = epilogue_part(op_);
+    const auto elements = ElementSchedule::of(epilogue);
+    ProgramWriter writer(call_, epilogue, elements->schedule,
+                         pass_places(slots, by_columns ? row_axis_ : row_axis_ + 1, warp_threads), 2, 1);
+    const auto write = [&] {
+      call_.body += text("product.multiply({});\n#pragma unroll 1\n", matrices);
+      call_.body +=
+          "for (int turn = 0; turn < product.turns && product.take_turn(turn); ++turn) {\nconst auto m0 = "
+          "product.values(turn);\n";
+      writer.load(elements->stretch());
+      writer.compute_and_store(elements->stretch());
+      call_.body += "}\n";
+    };
+    writer.write_once(write, matrices);
+    recipe_.calls.push_back(std::move(call_));
+  }
+
   void add_calls(Slots slots) {
     write_body(slots);
     if (is_tiny()) {
@@ -121,8 +161,18 @@ class MatmulPlanner {
     plan_.right = side(op_.inputs[1], row_axis_ + 1, row_axis_);
   }
 
-  /// The places of the epilogue's operands, of which the first is the product.
-  std::vector<Place> pass_places(Slots slots) {
+  std::string pass_factors(Slots slots) {
+    std::array<std::string, 2> factors;
+    for (std::size_t i = 0; i < 2; ++i) {
+      factors.at(i) = call_.pass_pointer(stored_type(op_.inputs[0].dtype), slots[i]);
+      factors.at(i) += call_.pass_offset("product.batch", batches_.strides[i]);
+    }
+    return argument_list(factors);
+  }
+
+  /// The places of the epilogue's operands, of which the first is the product. A pack's elements lie `spread` apart
+  /// along `axis`.
+  std::vector<Place> pass_places(Slots slots, std::size_t axis, int spread) {
     std::vector<Place> places(slots.size() - 1);
     for (std::size_t i = 2; i < slots.size(); ++i) {
       const Strides& strides = operand_at(op_, i).strides;
@@ -130,7 +180,7 @@ class MatmulPlanner {
       place.word = call_.pass(slots[i]);
       place.offset = call_.pass_offset("product.batch", batches_.strides[i]);
       place.offset += call_.pass_offset("product.place", {strides[row_axis_], strides.back()});
-      place.step = pass_step(call_, strides.back());
+      place.step = pass_step(call_, strides[axis] * spread);
     }
     return places;
   }
@@ -143,12 +193,7 @@ class MatmulPlanner {
     call_.header = "matmul.cuh";
     const std::string plan = call_.pass_plan("MatmulPlan", plan_);
     const std::string sizes = call_.pass_sizes(batches_.sizes);
-    std::array<std::string, 2> factors;
-    for (std::size_t i = 0; i < 2; ++i) {
-      factors.at(i) = call_.pass_pointer(type, slots[i]);
-      factors.at(i) += call_.pass_offset("product.batch", batches_.strides[i]);
-    }
-    std::string matrices = text("{}, {}", factors[0], factors[1]);
+    std::string matrices = pass_factors(slots);
     if (is_tiny()) {
       call_.prelude = text("const TinyProducts<{}, {}, {}> product({}, {}, {}, block);\n", type, tiny_width(),
                            batches_.sizes.size(), plan, sizes, call_.pass_sizes(tiny_threads()));
@@ -164,7 +209,7 @@ class MatmulPlanner {
 
     const Op epilogue = epilogue_part(op_);
     const auto elements = ElementSchedule::of(epilogue);
-    ProgramWriter writer(call_, epilogue, elements->schedule, pass_places(slots),
+    ProgramWriter writer(call_, epilogue, elements->schedule, pass_places(slots, row_axis_ + 1, 1),
                          is_tiny() ? tiny_width() : tile_ * tile_ / block_threads, 1);
     const auto write = [&] {
       writer.load(elements->stretch());  // First, so that the product hides the wait.
@@ -227,6 +272,7 @@ void add_matmul(Recipe& recipe, const Op& op, Slots slots) {
   if (!recipe.refusal.empty()) return;
   MatmulPlanner planner(recipe, fused);
   const bool has_epilogue = op.kind == OpKind::FusedMatmul && !only_adds_bias(op);
+  if (planner.is_small_stack()) return planner.add_small_stack(slots);
   if (planner.beats_library()) return planner.add_calls(slots);
   if (suits_bf16x6(recipe, op, op.shape[op.shape.size() - 2], op.shape.back(), op.inputs[0].shape.back())) {
     const Bf16x6Product product = as_bf16x6(fused, slots);

@@ -124,16 +124,24 @@ class GeometryChooser {
     const std::optional<std::size_t> crossing = is_large_ && g_.mode == Mode::Flat ? transposed_loop() : std::nullopt;
     const int64_t length = g_.plan.packed_length = packed().sizes.back();
     // In a tile, half a warp can go along the other axis.
-    const int spread = crossing && length < g_.width << warp_bits ? 16 : 32;
+    int spread = crossing && length < g_.width << warp_bits ? 16 : 32;
     // A map's short rows take narrower packs, so that those too can be spread.
     if (is_large_ && g_.mode == Mode::Flat && !crossing && length > 4 && is_misaligned(g_.width)) {
       while (g_.width > 1 && length < int64_t{g_.width} * spread) g_.width /= 2;
     }
     while (is_large_ && g_.mode == Mode::Across && g_.width >= 2 * length) g_.width /= 2;
+    // A short row that is held gets one pack for each of a few lanes.
+    const bool is_short_row = is_large_ && g_.mode == Mode::Along && !g_.schedule.splittable() &&
+                              length < int64_t{g_.width} * spread && is_misaligned(g_.width);
+    if (is_short_row) {
+      constexpr int64_t least_spread = 8;
+      while (g_.width > 2 && g_.width / 2 * least_spread >= length) g_.width /= 2;
+      spread = std::max(1 << bits_for(ceil_div(length, g_.width)), 2);
+    }
     const int64_t span = int64_t{g_.width} * spread;
     // Rows that are held side by side get too few lanes for spread packs.
     const bool may_spread = is_large_ && length >= span && (g_.mode != Mode::Across || g_.schedule.splittable());
-    if (may_spread && is_misaligned(g_.width)) {
+    if (is_short_row || (may_spread && is_misaligned(g_.width))) {
       g_.spread = spread;
       packed().sizes.back() = length / span * spread + std::min<int64_t>(length % span, spread);
     } else {
@@ -198,7 +206,7 @@ class GeometryChooser {
   }
 
   int fewest_lane_bits_along() const {
-    return std::min(bits_for(g_.plan.columns), g_.spread > 1 ? warp_bits : line_bits);
+    return std::min(bits_for(g_.plan.columns), std::max(bits_for(g_.spread), line_bits));
   }
 
   /// One pack would not pay for a thread's share of setting out and combining.
@@ -322,6 +330,7 @@ class GeometryChooser {
     g_.plan.lane_bits = std::min(block_bits - slot_bits, for_eight_rounds);
     split_among(card_.multiprocessors * g_.resident_blocks);
     g_.join_lane_bits = std::clamp(bits_for(g_.plan.parts) - 1, 0, block_bits);
+    g_.joins_apart = g_.plan.stage == Stage::Split && std::ranges::none_of(g_.schedule.program.code, checks_index);
     count_rounds();
     if (g_.spread > 1 || is_misaligned(g_.width)) return;  // Only whole packs load in the background.
     constexpr int64_t bytes_in_flight = 96 << 10;          // On each multiprocessor.

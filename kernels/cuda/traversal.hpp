@@ -38,6 +38,8 @@ struct TraversalGeometry {
   int resident_blocks = 0;  ///< That the compiler must leave registers for, if not 0.
   TraversalPlan plan{};
   std::int64_t join_lane_bits = 0;
+  /// A reduction of its own joins the parts. There a row's totals lie side by side, and a thread finishes one row only.
+  bool joins_apart = false;
   std::optional<TilePlan> tile;
   std::vector<std::size_t> mirrored;    ///< Transposed inputs, which a block reads along memory and then turns round.
   std::vector<std::size_t> prefetched;  ///< Such as weights, which can load while the kernel before still runs.
@@ -59,5 +61,11 @@ struct TraversalGeometry {
 /// address, in bytes.
 void add_traversal(Recipe& recipe, const Op& op, const TraversalGeometry& geometry, Slots slots,
                    std::string_view last_shift = {});
+
+/// Of the totals that a geometry `joins_apart`: along each loop over its rows, and then from part to part.
+Strides partial_strides(const TraversalGeometry& geometry);
+/// Adds the reduction that joins them, and that writes the op's outputs for each row. Each reduction has its
+/// `partials`.
+void add_join(Recipe& recipe, const Op& op, const TraversalGeometry& geometry, Slots slots, Slots partials);
 
 }  // namespace tenon::detail::cuda

@@ -49,9 +49,10 @@ class TraversalWriter {
     writer.write_once(
         [&] { geometry_.summed.empty() ? write_rows(writer) : write_rows_in_turn(writer, traversal_in_turn); },
         traversal_in_turn, turns_, tile_, geometry_.tile.value_or(TilePlan{}).line_bits, geometry_.mirrored, mirrors,
-        geometry_.staging, geometry_.ring_depth, geometry_.has_short_sums);
+        geometry_.staging, geometry_.ring_depth, geometry_.has_short_sums, geometry_.joins_apart);
     if (plan.stage != Stage::Split) return recipe_.calls.push_back(std::move(call_));
     recipe_.calls.push_back(call_);
+    if (geometry_.joins_apart) return add_join(recipe_, op_, geometry_, slots, partial_slots_);
     plan.stage = Stage::Join;
     plan.lane_bits = geometry_.join_lane_bits;
     call_.overwrite(0, plan);
@@ -129,11 +130,19 @@ class TraversalWriter {
     const TraversalPlan& plan = geometry_.plan;
     if (geometry_.tile) tile_ = call_.pass_plan("TilePlan", *geometry_.tile);
     if (!schedule_.splittable()) return;
-    const int64_t count = plan.stage == Stage::Split ? plan.parts * plan.rows * geometry_.row_width() : 0;
+    int64_t count = plan.stage == Stage::Split ? plan.parts * plan.rows * geometry_.row_width() : 0;
+    std::string own_row;
+    if (geometry_.joins_apart) {
+      Strides strides = partial_strides(geometry_);
+      strides.pop_back();
+      count = plan.rows * geometry_.row_width() * strides.back();
+      own_row = call_.pass_offset("traversal.row", strides);
+      own_row += ", " + call_.pass(strides.back());
+    }
     for (const int value : schedule_.sweeps[0].reductions) {
       const DType type = schedule_.program.code[value].type;
-      const Slot partials = recipe_.reserve(count * static_cast<int64_t>(element_size(type)));
-      partials_[value] = ", " + call_.pass_pointer(held_type(type), partials);
+      partial_slots_.push_back(recipe_.reserve(count * static_cast<int64_t>(element_size(type))));
+      partials_[value] = ", " + call_.pass_pointer(held_type(type), partial_slots_.back()) + own_row;
     }
   }
 
@@ -160,7 +169,7 @@ class TraversalWriter {
     }
     writer.write({Level::Uniform, schedule_.uniform_code}, "1");
     for (const Sweep& sweep : schedule_.sweeps) write_sweep(writer, sweep);
-    if (schedule_.final_code.empty() && schedule_.row_outputs.empty()) return;
+    if (geometry_.joins_apart || (schedule_.final_code.empty() && schedule_.row_outputs.empty())) return;
     // An output may be an input that other lanes read; combining totals is otherwise the barrier.
     if (!geometry_.reduces()) call_.body += "__syncthreads();\n";
     call_.body += "if (traversal.leads() && !traversal.is_partial()) {\n";
@@ -245,7 +254,8 @@ class TraversalWriter {
 
     for (const int value : sweep.reductions) {
       writer.declare(value);
-      call_.body += text("traversal.combine(totals{0}, v{0}{1});\n", value, partials_[value]);
+      call_.body += text("traversal.{2}(totals{0}, v{0}{1});\n", value, partials_[value],
+                         geometry_.joins_apart ? "hand_over" : "combine");
     }
   }
 
@@ -257,6 +267,7 @@ class TraversalWriter {
   std::vector<Place> mirrored_;
   std::string tile_;
   std::string turns_;
+  std::vector<Slot> partial_slots_;
   std::map<int, std::string> partials_;  ///< By reduction: a further argument of `combine`.
 };
 

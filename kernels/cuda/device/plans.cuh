@@ -80,6 +80,10 @@ constexpr i64 half_panel_bytes(int tile) {
   return along > across ? along : across;
 }
 
+/// The side of a tile in a stack of small products, and the threads that share it.
+inline constexpr int stack_tile = 64;
+inline constexpr int stack_threads = 4 * warp_threads;
+
 /// The depth of one step of a BF16x6 product, and the gap between the rows of its sums in shared memory.
 inline constexpr int piece_depth = 16;
 inline constexpr int piece_sum_gap = 8;

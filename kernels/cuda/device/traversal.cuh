@@ -165,6 +165,17 @@ class Traversal {
     pack.store(partials + part_ * part_stride);
   }
 
+  /// Leaves this part's totals for another kernel. `partials` are those of the first row, and `step` leads to the next.
+  template <class Fold, class Kept, class T>
+  void hand_over(const Totals<Fold, row_width, Kept>& totals, T (&result)[row_width], T* partials, i64 step) const {
+    combine(totals, result);
+    if (!leads()) return;
+#pragma unroll
+    for (int i = 0; i < row_width; ++i) {
+      if (i < rows_held()) partials[part_ + i * Spread * step] = result[i];
+    }
+  }
+
   Point<RowRank> row;
   Count first;
   Count stride;

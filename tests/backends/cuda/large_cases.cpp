@@ -16,7 +16,9 @@ void add_held_rows(Cases& cases) {
   // memory or across it.
   for (const auto& [shape, axes] : std::vector<std::pair<Shape, AxisMask>>{{{400'001, 3}, 0b10},
                                                                            {{200'001, 6}, 0b10},
+                                                                           {{22'001, 49}, 0b10},
                                                                            {{20'001, 64}, 0b10},
+                                                                           {{6001, 197}, 0b10},
                                                                            {{1403, 768}, 0b10},
                                                                            {{1100, 1001}, 0b10},
                                                                            {{23, 50'304}, 0b10},
@@ -58,6 +60,8 @@ void add_mixed_operands(Cases& cases) {
     for (const AxisMask axes : {0b01, 0b10}) add_mix(shape, axes, false).same_as = {{6, 1}};
   }
   for (const Shape& shape : {Shape{1403, 768}, Shape{1100, 1001}}) add_mix(shape, 0b10, true);
+  add_mix({14'001, 77}, 0b10, true);
+  add_mix({3, 9001, 58}, 0b010, false);
   add_mix({8, 2, 100, 768}, 0b0011, true);
   add_mix({101, 2, 50, 2, 64}, 0b01010, true).same_as = {{6, 1}};
   add_mix({400'001, 3}, 0b10, true);

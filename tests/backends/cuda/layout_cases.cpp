@@ -61,6 +61,24 @@ void add_batched_products(Cases& cases, DType dtype) {
               product_op(dense(dtype, {70'000, 2, 3}), dense(dtype, {70'000, 3, 2}), dense(dtype, {70'000, 2, 2})));
 }
 
+void add_small_stacks(Cases& cases, DType dtype) {
+  for (const auto& [rows, depth, columns] : {std::array<int64_t, 3>{49, 32, 49}, {77, 127, 24}, {17, 5, 100}}) {
+    const Shape out{3, 47, rows, columns};
+    for (const auto left : {dense, transposed}) {
+      for (const auto other : {dense, transposed, padded}) {
+        add_product(
+            cases, "small stack",
+            product_op(left(dtype, {3, 47, rows, depth}), other(dtype, {3, 47, depth, columns}), other(dtype, out)));
+      }
+    }
+  }
+  Op shared =
+      product_op(dense(dtype, {3, 47, 64, 72}), repeated(dtype, {3, 47, 72, 40}, 0b01), dense(dtype, {3, 47, 64, 40}));
+  shared.inputs.push_back(repeated(dtype, shared.shape, 0b0111));
+  add_product(cases, "small stack, aligned", shared);
+  add_product(cases, "small stack, misaligned", shared).misalignment = 1;
+}
+
 Op fused_layer(DType dtype, ProductSize size) {
   const Shape shape = size.out();
   const auto layer = [](ProgramBuilder& builder, Inputs x) {
@@ -101,6 +119,7 @@ Cases product_cases() {
     for (const ProductSize size : small) add_plain_products(cases, dtype, size);
     add_plain_products(cases, dtype, {520, 600, 528});
     add_batched_products(cases, dtype);
+    if (detail::is_half(dtype)) add_small_stacks(cases, dtype);
     for (const int64_t columns : {3, 12}) {
       const Operand out = dense(dtype, {1201, 5, columns});
       add_product(cases, "tiny", product_op(dense(dtype, {1201, 5, 9}), dense(dtype, {1201, 9, columns}), out));
