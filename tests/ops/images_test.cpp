@@ -286,6 +286,27 @@ TENON_BACKEND_TEST(image_ops, window_of_more_taps_than_a_byte_counts) {
   check_values(nonzero(grad(y.sum(), {x})[0].flatten()), {299, 599});
 }
 
+TENON_BACKEND_TEST(image_ops, many_small_planes_pool_as_each_sample_does) {
+  const std::vector<TensorFunction> pools{
+      [](const Tensor& x) { return max_pool2d(x, 3, {.stride = 2, .padding = 1, .ceil_mode = true}); },
+      [](const Tensor& x) { return max_pool2d(x, {17, 16}, {.stride = 1}); },
+      [](const Tensor& x) { return avg_pool2d(x, {2, 3}, {.stride = 1, .padding = 1, .divisor_override = 1}); }};
+  for (const DType dtype : {float32, float64, float16}) {
+    const Tensor images = randint(-3, 4, {13, 3, 18, 19}).to(dtype);
+    images[5][1][7][7] = nan;
+    for (const TensorFunction& pool : pools) {
+      const auto results = [&](const Tensor& given) {
+        const Tensor x = given.detach().requires_grad_();
+        const Tensor y = pool(x);
+        return cat({y.flatten(1), grad(y.sum(), {x})[0].flatten(1)}, 1);
+      };
+      std::vector<Tensor> samples;
+      for (const Tensor& sample : images.split(1)) samples.push_back(results(sample));
+      check_close(results(images), cat(samples), exact);
+    }
+  }
+}
+
 TENON_BACKEND_TEST(image_ops, window_without_a_pixel) {
   const Tensor x = ones({1, 1, 1}).requires_grad_();
   const Tensor y = max_pool1d(x, 2, {.padding = 1, .dilation = 2});

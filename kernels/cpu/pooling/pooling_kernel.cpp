@@ -212,8 +212,74 @@ class PoolingKernel final : public Kernel {
   std::vector<int64_t> tap_offsets_;  ///< From the window's place without padding.
 };
 
+/// Pools images with channels first a vector of planes at a time, which it turns round to make the channels last.
+template <class T, class Tap>
+class TurnedPoolingKernel final : public Kernel {
+ public:
+  static constexpr int64_t together = 16;
+
+  explicit TurnedPoolingKernel(const Op& op)
+      : planes_(PoolLayout(op).planes),
+        areas_{element_count(op.inputs[0].shape) / planes_, element_count(op.outputs[0].shape) / planes_},
+        writes_taps_(op.kind == OpKind::MaxPool),
+        group_(for_one_group(op)) {}
+
+  void run(const Word* arguments, void* /*workspace*/) const override {
+    const int64_t read = areas_[0];
+    const int64_t written = areas_[1];
+    const int64_t elements = together * (read + written);
+    parallel_for(ceil_div(planes_, together), elements, [&](int64_t begin, int64_t end) {
+      T* const in =
+          static_cast<T*>(thread_scratch(ScratchUse::Packing, elements * sizeof(T) + together * written * sizeof(Tap)));
+      T* const out = in + together * read;
+      const Tap* const taps = reinterpret_cast<Tap*>(in + elements);
+      for (int64_t first = begin * together; first < std::min(end * together, planes_); first += together) {
+        const int64_t count = std::min(planes_ - first, together);
+        if (count < together) std::fill(in, out, 0);
+        loops_.transpose(in, together, arguments[0].pointer<T>() + first * read, read, count, read);
+        group_.run(std::array{Word::of(in), Word::of(out), Word::of(taps)}.data(), nullptr);
+        loops_.transpose(arguments[1].pointer<T>() + first * written, written, out, together, written, count);
+        for (int64_t plane = 0; writes_taps_ && plane < count; ++plane) {
+          Tap* const to = arguments[2].pointer<Tap>() + (first + plane) * written;
+          for (int64_t i = 0; i < written; ++i) to[i] = taps[i * together + plane];
+        }
+      }
+    });
+  }
+
+ private:
+  static Op for_one_group(Op op) {
+    op.window.channels_last = true;
+    for (std::size_t i = 0; i < argument_count(op); ++i) {
+      Shape& shape = operand_at(op, i).shape;
+      shape = {1, together, shape[2], shape[3]};
+    }
+    return op;
+  }
+
+  const PoolingLoops<T>& loops_ = loops_in<T>(pooling_loops());
+  int64_t planes_;
+  std::array<int64_t, 2> areas_;  ///< Of a plane of the input, and of the output.
+  bool writes_taps_;
+  PoolingKernel<T, Tap> group_;
+};
+
+/// Whether the loops along a row would be slower than two transposes. Large planes need more of them to share among
+/// threads.
+bool gains_from_turning(const Op& op) {
+  const PoolLayout layout(op);
+  constexpr int64_t largest_plane = 1 << 14;
+  const int64_t area = std::max(layout.height * layout.width, layout.result_height * layout.result_width);
+  if (layout.lanes > 1 || op.inputs.size() > 1 || layout.planes < 8 ||
+      area > std::min(128 * layout.planes, largest_plane))
+    return false;
+  const WindowAxis& along = op.window.along;
+  return op.kind != OpKind::MaxPool || layout.result_width < 12 || along.padding > 0 || along.size > along.stride;
+}
+
 template <class T, class Tap>
 Prepared prepare_pooling_of(const Op& op) {
+  if (gains_from_turning(op)) return {.kernel = std::make_shared<TurnedPoolingKernel<T, Tap>>(op)};
   return {.kernel = std::make_shared<PoolingKernel<T, Tap>>(op)};
 }
 
