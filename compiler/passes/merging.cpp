@@ -17,8 +17,19 @@ bool can_merge(const Step& step) { return step.is_program() && step.fusion_limit
 /// Whether `joint` is a better kernel than its two parts.
 using Verdict = bool (*)(const Step& joint, const Step& a, const Step& b);
 
+/// An interpreter has room for few short rows in a tile, so a map over the rows takes more steps there than alone.
+bool slows_map_over_rows(const Step& joint, const Step& map) {
+  constexpr std::int64_t many_rows = 1 << 12;
+  constexpr std::int64_t short_row = 16;
+  const std::int64_t rows = element_count(map.shape);
+  const std::int64_t elements = element_count(joint.shape);
+  return map.is_map() && rows >= many_rows && elements > rows && elements < short_row * rows &&
+         CostModel(map).stays_in_cache(map.outputs[0]);
+}
+
 /// Maps and reductions only gain by merging. A `Rows` kernel gives each row to one worker, and may repeat work.
 bool keeps_rows_efficient(const Step& joint, const Step& a, const Step& b) {
+  if (slows_map_over_rows(joint, a) || slows_map_over_rows(joint, b)) return false;
   constexpr std::int64_t fits_any_cache = 1 << 12;
   if (joint.kind != OpKind::Rows || element_count(joint.shape) <= fits_any_cache) return true;
   const bool is_new = a.kind != OpKind::Rows && b.kind != OpKind::Rows;
