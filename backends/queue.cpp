@@ -19,10 +19,11 @@ void Queue::with_side_streams(const std::function<void(std::span<Stream* const>)
   const std::scoped_lock lock(mutex_);
   std::array<Stream*, 1 + side_stream_count> streams{stream_.get()};
   mark_->record(*stream_);
-  for (std::size_t count = 1; std::unique_ptr<Stream> & side : side_streams_) {
+  for (std::size_t i = 0; i < side_stream_count; ++i) {
+    std::unique_ptr<Stream>& side = side_streams_.at(i);
     if (!side) side = backend_.create_stream();
     mark_->block(*side);
-    streams.at(count++) = side.get();
+    streams.at(i + 1) = side.get();
   }
   const auto join = [&] {
     for (const std::unique_ptr<Stream>& side : side_streams_) {

@@ -23,9 +23,11 @@ Tensor branches(const Tensor& x, const Tensor& rows) {
 
 TENON_BACKEND_TEST(lanes, branches_keep_their_order_at_any_size) {
   const auto step = compile(branches);
+  // A real host has time for several streams only beside long kernels.
+  const int64_t columns = session.device().id().starts_with("cuda") ? 50'000 : 300;
   // The sizes shrink, grow within the arena, and outgrow it.
   for (const int64_t count : {40, 41, 7, 45, 160, 23, 161, 90}) {
-    const Tensor x = randn({count, 300}, {float64}) / 100;
+    const Tensor x = randn({count, columns}, {float64}) / 100;
     const Tensor rows = randint(count, {count});
     check_close(step(x, rows), branches(x, rows), within(1e-5));
   }
