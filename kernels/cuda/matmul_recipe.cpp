@@ -80,7 +80,7 @@ class MatmulPlanner {
     const auto [shorter, longer] = std::minmax(plan_.left.size, plan_.right.size);
     const bool is_awkward = (plan_.left.size | plan_.right.size | plan_.depth) % 8 != 0 || batches_.sizes.size() > 1;
     return is_half(op_.inputs[0].dtype) && is_awkward && batches_.count() >= recipe_.card.multiprocessors &&
-           shorter > 16 && std::max(longer, plan_.depth) <= 2 * stack_tile;
+           shorter > 16 && std::max(longer, plan_.depth) <= int64_t{2} * stack_tile;
   }
 
   void add_small_stack(Slots slots) {
@@ -90,7 +90,7 @@ class MatmulPlanner {
              .header = "small_stack.cuh",
              .blocks = batches_.count(),
              .threads = stack_threads,
-             .shared_bytes = 2 * stack_tile * tile_pitch_bytes(stack_tile, 2)};
+             .shared_bytes = tile_pitch_bytes(stack_tile, 2) * stack_tile * 2};
     call_.tiles = {tiles_along(plan_.left), tiles_along(plan_.right)};
     const std::array arguments{call_.pass_plan("MatmulPlan", plan_), call_.pass_sizes(batches_.sizes)};
     const bool by_columns = op_.outputs[0].strides[row_axis_] == 1;

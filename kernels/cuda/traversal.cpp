@@ -130,18 +130,18 @@ class GeometryChooser {
       while (g_.width > 1 && length < int64_t{g_.width} * spread) g_.width /= 2;
     }
     while (is_large_ && g_.mode == Mode::Across && g_.width >= 2 * length) g_.width /= 2;
-    // A short row that is held gets one pack for each of a few lanes.
-    const bool is_short_row = is_large_ && g_.mode == Mode::Along && !g_.schedule.splittable() &&
-                              length < int64_t{g_.width} * spread && is_misaligned(g_.width);
-    if (is_short_row) {
-      constexpr int64_t least_spread = 8;
-      while (g_.width > 2 && g_.width / 2 * least_spread >= length) g_.width /= 2;
-      spread = std::max(1 << bits_for(ceil_div(length, g_.width)), 2);
-    }
+    // Misaligned packs of a half type gain most from being spread, so short rows of those are too, over a few
+    // lanes. One spread keeps their lengths to one kernel.
+    constexpr int short_spread = 8;
+    const bool reads_halves =
+        std::ranges::any_of(streamed_inputs(), [&](std::size_t i) { return is_half(op_.inputs[i].dtype); });
+    const bool is_short_row = is_large_ && g_.mode == Mode::Along && !g_.schedule.splittable() && reads_halves &&
+                              length > int64_t{4} * short_spread && length < int64_t{g_.width} * spread;
+    if (is_short_row) spread = short_spread;
     const int64_t span = int64_t{g_.width} * spread;
     // Rows that are held side by side get too few lanes for spread packs.
     const bool may_spread = is_large_ && length >= span && (g_.mode != Mode::Across || g_.schedule.splittable());
-    if (is_short_row || (may_spread && is_misaligned(g_.width))) {
+    if ((is_short_row || may_spread) && is_misaligned(g_.width)) {
       g_.spread = spread;
       packed().sizes.back() = length / span * spread + std::min<int64_t>(length % span, spread);
     } else {
