@@ -241,10 +241,8 @@ void KernelSegment::launch_profiled(std::span<const Work> work) {
   for (std::size_t i = 0; i < calls_.size(); ++i) {
     const Call& call = calls_[i];
     if (is_idle(call)) continue;
-    const Word* words = &words_[call.first_word];
-    modes.profiler->time(context_, work[first_position_ + i], [&] {
-      context_.queue().launch(*call.kernel, {words, call.argument_count}, words[call.argument_count].pointer());
-    });
+    modes.profiler->time(context_, work[first_position_ + i],
+                         [&] { context_.queue().with_stream([&](backend::Stream* stream) { launch(call, stream); }); });
   }
 }
 

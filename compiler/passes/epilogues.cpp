@@ -93,13 +93,13 @@ bool try_to_fuse(StepDag& dag, int product, int map) {
   if (!epilogue) return false;
   drop_outputs(*epilogue, [&](const Access& output) { return dag.is_private(output, product, map); });
   if (!fits_one_kernel(*epilogue)) return false;
-  // A BLAS writes a large product out first, so one that has to be kept as well would be written twice.
-  const bool is_for_blas = first.kind == OpKind::Matmul && first.inputs[0].dtype != float32;
-  const bool keeps_product = is_for_blas && !dag.is_private(first.outputs[0], product, map);
   const CostModel model(first);
   // As for an optimizer's update. An interpreter is quicker over its many streams in one long line than block by block.
   constexpr std::size_t many_outputs = 3;
   if (dag[map].outputs.size() >= many_outputs && model.stays_in_cache(first.outputs[0])) return false;
+  // A BLAS writes a large product out first, so one that has to be kept as well would be written twice.
+  const bool is_for_blas = first.kind == OpKind::Matmul && first.inputs[0].dtype != float32;
+  const bool keeps_product = is_for_blas && !dag.is_private(first.outputs[0], product, map);
   if (keeps_product && !first.device->is_host() && model.in_launches(model.bytes_moved(first, first.outputs[0])) > 1)
     return false;
 

@@ -37,7 +37,7 @@ void try_to_gate_first(Graph& graph, const std::vector<std::vector<int>>& users,
   const Step& pool = graph.steps[pooling];
   const Step& gate = graph.steps[gating];
   if (pool.kind != OpKind::MaxPool || pool.outputs[1] != unpool.inputs[1] || pool.attributes != unpool.attributes ||
-      !graph.is_temporary(pool.outputs[0]) || gating == scatter || !gate.is_map() || !gate.runs_beside(unpool) ||
+      !graph.is_temporary(pool.outputs[0]) || !gate.is_map() || !gate.runs_beside(unpool) ||
       gate.fusion_limit != FusionLimit::Any || gate.inputs.size() != 2 || gate.outputs.size() != 1)
     return;
   const std::size_t passed = gate.inputs[0].buffer == wide.buffer ? 0 : 1;

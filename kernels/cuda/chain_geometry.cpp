@@ -187,10 +187,10 @@ ChainGeometry::ChainGeometry(const Op& chain, Slots slots, const CardLimits& car
     if (!planner.lay_out(least_tile, card.shared_bytes - reserved_bytes)) refusal = "it does not fit shared memory";
     return;
   }
-  // With two blocks on a multiprocessor, one computes while the other waits. That beats a taller tile.
   // In a short tile, multiply-adds wait for shared memory.
   const bool needs_tall_tiles = std::ranges::any_of(
       members, [](const ChainMember& member) { return has_factors(member) && member.op.inputs[0].dtype == float32; });
+  // With two blocks on a multiprocessor, one computes while the other waits. That beats a taller tile.
   for (const auto& [tall, resident] : {std::pair{128, 2}, {64, 2}, {128, 1}, {64, 1}, {32, 2}, {32, 1}}) {
     const int64_t count = ceil_div(rows, tall);
     const int64_t at_once = resident * card.multiprocessors;

@@ -133,10 +133,10 @@ class GeometryChooser {
     // Misaligned packs of a half type gain most from being spread, so short rows of those are too, over a few
     // lanes. One spread keeps their lengths to one kernel.
     constexpr int short_spread = 8;
-    const bool reads_halves =
-        std::ranges::any_of(streamed_inputs(), [&](std::size_t i) { return is_half(op_.inputs[i].dtype); });
-    const bool is_short_row = is_large_ && g_.mode == Mode::Along && !g_.schedule.splittable() && reads_halves &&
-                              length > int64_t{4} * short_spread && length < int64_t{g_.width} * spread;
+    const auto holds_halves = [&](std::size_t input) { return is_half(op_.inputs[input].dtype); };
+    const bool is_short_row = is_large_ && g_.mode == Mode::Along && !g_.schedule.splittable() &&
+                              length > int64_t{4} * short_spread && length < int64_t{g_.width} * spread &&
+                              std::ranges::any_of(streamed_inputs(), holds_halves);
     if (is_short_row) spread = short_spread;
     const int64_t span = int64_t{g_.width} * spread;
     // Rows that are held side by side get too few lanes for spread packs.

@@ -220,28 +220,29 @@ class TurnedPoolingKernel final : public Kernel {
 
   explicit TurnedPoolingKernel(const Op& op)
       : planes_(PoolLayout(op).planes),
-        areas_{element_count(op.inputs[0].shape) / planes_, element_count(op.outputs[0].shape) / planes_},
+        input_area_(element_count(op.inputs[0].shape) / planes_),
+        output_area_(element_count(op.outputs[0].shape) / planes_),
         writes_taps_(op.kind == OpKind::MaxPool),
         group_(for_one_group(op)) {}
 
   void run(const Word* arguments, void* /*workspace*/) const override {
-    const int64_t read = areas_[0];
-    const int64_t written = areas_[1];
-    const int64_t elements = together * (read + written);
+    const int64_t elements = together * (input_area_ + output_area_);
     parallel_for(ceil_div(planes_, together), elements, [&](int64_t begin, int64_t end) {
-      T* const in =
-          static_cast<T*>(thread_scratch(ScratchUse::Packing, elements * sizeof(T) + together * written * sizeof(Tap)));
-      T* const out = in + together * read;
+      T* const in = static_cast<T*>(
+          thread_scratch(ScratchUse::Packing, elements * sizeof(T) + together * output_area_ * sizeof(Tap)));
+      T* const out = in + together * input_area_;
       const Tap* const taps = reinterpret_cast<Tap*>(in + elements);
       for (int64_t first = begin * together; first < std::min(end * together, planes_); first += together) {
         const int64_t count = std::min(planes_ - first, together);
         if (count < together) std::fill(in, out, 0);
-        loops_.transpose(in, together, arguments[0].pointer<T>() + first * read, read, count, read);
+        loops_.transpose(in, together, arguments[0].pointer<T>() + first * input_area_, input_area_, count,
+                         input_area_);
         group_.run(std::array{Word::of(in), Word::of(out), Word::of(taps)}.data(), nullptr);
-        loops_.transpose(arguments[1].pointer<T>() + first * written, written, out, together, written, count);
+        loops_.transpose(arguments[1].pointer<T>() + first * output_area_, output_area_, out, together, output_area_,
+                         count);
         for (int64_t plane = 0; writes_taps_ && plane < count; ++plane) {
-          Tap* const to = arguments[2].pointer<Tap>() + (first + plane) * written;
-          for (int64_t i = 0; i < written; ++i) to[i] = taps[i * together + plane];
+          Tap* const to = arguments[2].pointer<Tap>() + (first + plane) * output_area_;
+          for (int64_t i = 0; i < output_area_; ++i) to[i] = taps[i * together + plane];
         }
       }
     });
@@ -259,7 +260,8 @@ class TurnedPoolingKernel final : public Kernel {
 
   const PoolingLoops<T>& loops_ = loops_in<T>(pooling_loops());
   int64_t planes_;
-  std::array<int64_t, 2> areas_;  ///< Of a plane of the input, and of the output.
+  int64_t input_area_;
+  int64_t output_area_;
   bool writes_taps_;
   PoolingKernel<T, Tap> group_;
 };
