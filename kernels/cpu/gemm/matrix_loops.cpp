@@ -158,11 +158,18 @@ void add_some_rows(const ThinGemm& product, int64_t first, int64_t first_vector)
   };
   constexpr int64_t line = 64 / sizeof(Stored);
   const int64_t columns = product.columns;
-  const int64_t ahead = step * rows * (columns < 16 * line ? 4 : 1);
+  const Stored* const ahead = values + step * rows * (columns < 16 * line ? 4 : 1);
+  // Rows that follow each other are fetched as one stream, which the processor then runs ahead of.
+  const bool is_one_stream = step == columns && columns < 16 * line;
+  const int64_t pace = is_one_stream ? rows : 1;
+  const int64_t apart = is_one_stream ? line : step;
   int64_t column = 0;
   for (; first_vector == 0 && column + line <= columns; column += line) {
 #pragma GCC unroll 4
-    for (int i = 0; i < rows; ++i) prefetch(values + ahead + i * step + column);
+    for (int i = 0; i < rows; ++i) {
+      const Stored* at = ahead + i * apart + column * pace;
+      is_one_stream ? __builtin_prefetch(at) : prefetch(at);
+    }
     for (int64_t done = 0; done < line; done += lanes<T>) add_terms(column + done, lanes<T>);
   }
   for (; column + lanes<T> <= columns; column += lanes<T>) add_terms(column, lanes<T>);

@@ -140,9 +140,11 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
 
 std::shared_ptr<const TileCode> with_prefetches(std::shared_ptr<const TileCode> code, const LoopNest& nest,
                                                 const Tiling& tiling, std::size_t first_operand) {
+  // A product fetches for its epilogue what comes from the near caches.
+  const int64_t large = cached_bytes_of_operand * (first_operand > 0 ? 4 : 1);
   const auto has_large_operand = [&](const TileSweep& sweep) {
     return std::ranges::any_of(sweep.body, [&](const TileStep& step) {
-      return is_access(step, first_operand) && bytes_moved(step, nest) >= cached_bytes_of_operand;
+      return is_access(step, first_operand) && bytes_moved(step, nest) >= large;
     });
   };
   // Planes mostly follow each other in memory, which the processor notices.
