@@ -54,6 +54,7 @@ core_sources += files(
   'trace/launch_types.cpp',
   'trace/loop_memo.cpp',
   'trace/piece.cpp',
+  'trace/recent_loops.cpp',
   'trace/step_log.cpp',
   'trace/tracer.cpp',
   'traced_step.cpp',

@@ -3,6 +3,7 @@
 #include "compiler/execute/varying_steps.hpp"
 
 #include "compiler/layout_solver.hpp"
+#include "kernels/cpu/simd/prefetch.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/ir/loop_nest.hpp"
 
@@ -43,32 +44,38 @@ void copy_layouts(const Step& from, Step& to) {
   for (std::size_t i = 0; i < to.outputs.size(); ++i) copy_layout(from.outputs[i], to.outputs[i]);
 }
 
-/// Notes the differences in `family`. `argument` counts those of the launch, which a group's own operands only repeat.
-void take_layouts(Step& step, const LayoutSolver& solver, VaryingSteps::Steps& family, std::size_t& argument) {
-  const auto note_sizes = [&](bool are_same) {
-    if (!are_same) family.prepared.kernel = nullptr;
-    family.has_new_sizes |= !are_same;
-  };
-  for (Step& member : step.members) take_layouts(member, solver, family, argument);
-  if (!step.is_group()) {
-    const Shape& shape = solver.layout(solver.form_of(step.shape_node)).shape;
-    note_sizes(step.shape == shape);
-    step.shape = shape;
-  }
+/// `argument` counts those of the launch, which a group's own operands only repeat.
+void list_varying(Step& step, const LayoutSolver& solver, VaryingSteps::Steps& family, int& argument) {
+  for (Step& member : step.members) list_varying(member, solver, family, argument);
+  if (!step.is_group()) family.domains.push_back({&step.shape, &solver.layout(solver.form_of(step.shape_node)).shape});
   for (std::vector<Access>* side : {&step.inputs, &step.outputs}) {
     for (Access& operand : *side) {
-      if (const int form = solver.form_of(operand.node); solver.varies(form)) {
-        const Access& now = solver.layout(form);
-        note_sizes(have_same_sizes(operand, now));
-        if (!step.is_group() && operand.source != Source::Scalar && operand.offset != now.offset) {
-          const std::int64_t unit = argument_step(operand.source, operand.dtype);
-          family.shifts.push_back({argument, (now.offset - operand.offset) * unit});
-        }
-        copy_layout(now, operand);
-      }
+      const int form = solver.form_of(operand.node);
+      const bool can_shift = !step.is_group() && operand.source != Source::Scalar;
+      if (solver.varies(form)) family.operands.push_back({&operand, &solver.layout(form), can_shift ? argument : -1});
       if (!step.is_group()) ++argument;
     }
   }
+}
+
+/// Notes the differences in `family`.
+void take_layouts(VaryingSteps::Steps& family) {
+  bool are_same = true;
+  for (const auto [own, solved] : family.domains) {
+    are_same = are_same && *own == *solved;
+    *own = *solved;
+  }
+  for (const auto [own, solved, argument] : family.operands) {
+    are_same = are_same && have_same_sizes(*own, *solved);
+    if (argument >= 0 && own->offset != solved->offset) {
+      const std::int64_t unit = argument_step(own->source, own->dtype);
+      family.shifts.push_back({static_cast<std::size_t>(argument), (solved->offset - own->offset) * unit});
+    }
+    copy_layout(*solved, *own);
+  }
+  if (are_same) return;
+  family.prepared.kernel = nullptr;
+  family.has_new_sizes = true;
 }
 
 bool is_read_in_each_run(const Graph& graph, const Step& step) {
@@ -85,7 +92,7 @@ VaryingSteps::VaryingSteps(Graph& graph, std::span<const std::size_t> twins, con
   std::map<std::size_t, std::size_t> first_families;
   std::vector<int> key;
   for (std::size_t position = 0; position < graph.steps.size(); ++position) {
-    const Step& step = graph.steps[position];
+    Step& step = graph.steps[position];
     key.clear();
     list_forms(step, solver, key);
     if (std::ranges::none_of(key, [&](int form) { return solver.varies(form); })) continue;
@@ -94,6 +101,7 @@ VaryingSteps::VaryingSteps(Graph& graph, std::span<const std::size_t> twins, con
     if (is_new) steps_.push_back({{}, first_families.try_emplace(twins[position], steps_.size()).first->second});
     Steps& family = steps_[family_of_[position] = number->second];
     family.positions.push_back(position);
+    if (int argument = 0; is_new) list_varying(step, solver, family, argument);
     family.are_all_current |= is_read_in_each_run(graph, step);
   }
 
@@ -114,9 +122,15 @@ void VaryingSteps::update_others(const Steps& family) {
 }
 
 bool VaryingSteps::follow(bool sizes_recur) {
+  // The last run has pushed the operands out of the caches, and this way their misses overlap.
+  for (const Steps& family : steps_) {
+    for (const Operand& operand : family.operands) {
+      for (std::size_t byte = 0; byte < sizeof(Access); byte += 64)
+        cpu::prefetch(reinterpret_cast<const char*>(operand.own) + byte);
+    }
+  }
   for (Steps& family : steps_) {
-    std::size_t argument = 0;
-    take_layouts(graph_.steps[family.positions[0]], solver_, family, argument);
+    take_layouts(family);
     if (family.are_all_current) update_others(family);
   }
   for (Buffers& family : buffers_) {

@@ -17,11 +17,23 @@ class VaryingSteps : Scope {
     std::size_t argument;
     std::int64_t distance;
   };
+  /// A shape or an operand of a family's first step, and where the solver works it out.
+  struct Domain {
+    Shape* own;
+    const Shape* solved;
+  };
+  struct Operand {
+    Access* own;
+    const Access* solved;
+    int argument;  ///< Of the launch; -1 if its offset is none.
+  };
   struct Steps {
     std::vector<std::size_t> positions;
     std::size_t twin = 0;  ///< The first family with the same op. It shares its kernel while only offsets differ.
     backend::Prepared prepared{};
-    bool are_all_current = false;  ///< A transfer and a journal read their steps in each run.
+    std::vector<Domain> domains{};
+    std::vector<Operand> operands{};  ///< Those that vary.
+    bool are_all_current = false;     ///< A transfer and a journal read their steps in each run.
     // Since the caller last cleared them.
     bool has_new_sizes = false;
     std::vector<Shift> shifts{};

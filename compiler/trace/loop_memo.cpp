@@ -91,6 +91,7 @@ void LoopMemo::end_recording(const Piece& piece, const LibraryLoop& loop) {
   sizes_.assign(piece.sizes().begin() + first.sizes_at, piece.sizes().end());
   numbers_.assign(piece.numbers().begin() + first.numbers_at, piece.numbers().end());
   if (find_slots(piece, loop)) setting_ = Setting::now();
+  operand_by_serial_ = {};
 }
 
 bool LoopMemo::matches(const LibraryLoop& loop) const {
@@ -191,16 +192,9 @@ bool LoopMemo::repeat(Piece& piece, LibraryLoop& loop) {
   return true;
 }
 
-LoopMemo& RecentLoops::memo_for(const LibraryLoop& loop) {
-  constexpr std::size_t most_memos = 16;
-  const auto known = std::ranges::find(memos_, loop.key.size(), [](const auto& entry) { return entry.first; });
-  if (known != memos_.end()) {
-    memos_.splice(memos_.begin(), memos_, known);
-  } else {
-    if (memos_.size() == most_memos) memos_.pop_back();
-    memos_.emplace_front().first = loop.key.size();
-  }
-  return latest();
+std::size_t LoopMemo::bytes() const noexcept {
+  const auto total = [](const auto&... lists) { return ((lists.capacity() * sizeof lists[0]) + ...); };
+  return total(key_, layouts_, axes_, slots_, operands_, entries_, structure_, sizes_, numbers_, results_);
 }
 
 }  // namespace tenon::detail

@@ -4,7 +4,6 @@
 
 #include "compiler/trace/piece.hpp"
 
-#include <list>
 #include <unordered_map>
 
 namespace tenon::detail {
@@ -19,6 +18,9 @@ class LoopMemo {
   bool begin_recording(const Piece& piece, const LibraryLoop& loop);
   /// Remembers what `loop` has added since, unless it has used more than its operands.
   void end_recording(const Piece& piece, const LibraryLoop& loop);
+
+  /// About how much memory it holds.
+  std::size_t bytes() const noexcept;
 
  private:
   struct Setting {
@@ -88,17 +90,6 @@ class LoopMemo {
   std::size_t first_buffer_ = 0;
   std::unordered_map<std::uint64_t, int> operand_by_serial_;  ///< Not by address: a loop may free its operands.
   std::uint64_t misses_ = 0;
-};
-
-/// For one place in a call, where graphs of several lengths may take turns.
-class RecentLoops {
- public:
-  /// The memo for keys as long as that of `loop`. It may be new, and becomes the latest.
-  LoopMemo& memo_for(const LibraryLoop& loop);
-  LoopMemo& latest() noexcept { return memos_.front().second; }
-
- private:
-  std::list<std::pair<std::size_t, LoopMemo>> memos_;
 };
 
 }  // namespace tenon::detail

@@ -167,17 +167,16 @@ bool Tracer::repeat_loop(LibraryLoop& loop) {
   if (!std::ranges::all_of(loop.operands, is_plain)) return false;
   if (number >= loops_.size()) loops_.resize(number + 1);
   has_launched_ = true;
-  LoopMemo& memo = loops_[number].memo_for(loop);
-  if (memo.matches(loop)) return memo.repeat(piece_, loop);
-  if (memo.begin_recording(piece_, loop)) recorded_loop_ = {&loop, number};
+  const auto [memo, matches] = loops_[number].find(loop);
+  if (matches) return memo->repeat(piece_, loop);
+  if (memo != nullptr && memo->begin_recording(piece_, loop)) recorded_loop_ = {&loop, number};
   return false;
 }
 
 void Tracer::end_loop(const LibraryLoop& loop) {
   const std::scoped_lock lock(mutex());
   try {
-    if (recorded_loop_.first == &loop)
-      loops_[std::exchange(recorded_loop_, {}).second].latest().end_recording(piece_, loop);
+    if (recorded_loop_.first == &loop) loops_[std::exchange(recorded_loop_, {}).second].end_recording(piece_, loop);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the loop has done its work, and can run again.
   }
 }

@@ -5,7 +5,7 @@
 #include "compiler/piece_runner.hpp"
 #include "compiler/trace/gradient_log.hpp"
 #include "compiler/trace/growth.hpp"
-#include "compiler/trace/loop_memo.hpp"
+#include "compiler/trace/recent_loops.hpp"
 
 #include <tenon/detail/step_values.hpp>
 

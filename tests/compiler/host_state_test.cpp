@@ -250,6 +250,21 @@ TENON_TRACED_SCENARIO(host_state, loops_of_several_lengths_take_turns) {
   for (const int64_t length : {2, 3, 2, 4, 3, 3, 2, 4, 2, 3, 4}) trial.see(step(randn({length, 2, 3}).unbind()));
 }
 
+TENON_TRACED_SCENARIO(host_state, backward_passes_of_many_sizes_take_turns) {
+  const nn::Linear first(3, 4);
+  const nn::Linear second(4, 3);
+  const optim::SGD optimizer({first.weight, first.bias, second.weight}, {.lr = 0.02});
+  const StepFunction step = trial.step([&](const List& inputs) {
+    optimizer.zero_grad();
+    const Tensor loss = (second(tanh(first(inputs[0]))) - inputs[0]).square().mean();
+    loss.backward();
+    optimizer.step();
+    return List{loss, first.weight.grad()};
+  });
+  const Tensor all = randn({30, 3});
+  for (int64_t call = 0; call < 120; ++call) trial.see(step({all.narrow(0, call % 2, 2 + call * 7 % 11)}));
+}
+
 TENON_TEST(host_state, a_step_that_no_plan_helps_runs_as_eager_code_on_the_cpu) {
   const DeviceSession session("cpu");
   const List parts = randn({200, 3}).unbind();
