@@ -113,10 +113,10 @@ class CudaDevice final : public BackendDevice {
       const std::array grid{gsl::narrow<unsigned>(call.blocks), gsl::narrow<unsigned>(call.tiles[0]),
                             gsl::narrow<unsigned>(call.tiles[1])};
       (is_later ? kernel->later_calls : kernel->calls)
-          .push_back({functions_.function(call.source()), grid, gsl::narrow<unsigned>(call.threads),
+          .push_back({&functions_.function(call.source()), grid, gsl::narrow<unsigned>(call.threads),
                       gsl::narrow<unsigned>(call.shared_bytes), call.is_cooperative,
-                      card_->architecture() >= 90 && !call.is_cooperative, std::move(call.words),
-                      std::move(call.bindings)});
+                      card_->architecture() >= 90 && !call.is_cooperative, call.course, std::move(call.words),
+                      std::move(call.bindings), std::move(call.alignments)});
     }
     return {kernel, recipe.workspace_bytes};
   }
@@ -124,8 +124,7 @@ class CudaDevice final : public BackendDevice {
   void launch(const backend::Kernel& kernel, std::span<const backend::Word> arguments, void* workspace,
               Stream* stream) override {
     const ContextScope scope(*card_);
-    const CudaStream& queue = CudaStream::of(stream);
-    CudaKernel::of(kernel).launch({arguments, workspace, queue.index_errors()}, queue.handle());
+    CudaKernel::of(kernel).launch(arguments, workspace, CudaStream::of(stream));
   }
 
   std::unique_ptr<Stream> create_stream() override { return std::make_unique<CudaStream>(card_); }
@@ -168,7 +167,7 @@ class CudaDevice final : public BackendDevice {
     return {.launch_seconds = 0.7e-6,
             .bytes_per_second = 2.3e10 * processors,
             .operations_per_second = 1e11 * processors,
-            .row_cache_bytes = card_->shared_bytes(),
+            .row_cache_bytes = card_->shared_bytes() * cluster_blocks(),
             .row_workers = processors,
             .keeps_row_values = false,
             .sums_beside_maps = true,
@@ -203,7 +202,11 @@ class CudaDevice final : public BackendDevice {
   std::string unusable_reason() const override { return card_->unusable_reason(); }
 
  private:
-  CardLimits limits() const { return {card_->facts().multiprocessors, card_->shared_bytes(), has_wgmma()}; }
+  CardLimits limits() const {
+    return {card_->facts().multiprocessors, card_->shared_bytes(), has_wgmma(), cluster_blocks()};
+  }
+  /// The most that every card with clusters allows.
+  int cluster_blocks() const { return card_->architecture() >= 90 ? 8 : 1; }
   bool has_wgmma() const { return card_->architecture() == 90; }
 
   static Prepared prepare_user_call(const Op& op) {

@@ -4,23 +4,33 @@
 
 namespace tenon::detail::cuda {
 
-Owned<CUfunction> FunctionTable::function(const KernelSource& source) {
-  const auto entry = [&]() -> const Lazy<Owned<CUfunction>>& {
+const Owned<CUfunction>& Function::form(bool is_aligned) const {
+  return forms_[is_aligned ? 0 : 1].get([&] { return table_->load(*source_, is_aligned); });
+}
+
+const Function& FunctionTable::function(const KernelSource& source) {
+  const Function& function = [&]() -> const Function& {
     {
       const std::shared_lock reading(mutex_);
       if (const auto found = functions_.find(source); found != functions_.end()) return found->second;
     }
     const std::scoped_lock writing(mutex_);
-    return functions_[source];
-  };
-  return entry().get([&] { return load(source); });
+    const auto [entry, is_new] = functions_.try_emplace(source);
+    if (is_new) {
+      entry->second.table_ = this;
+      entry->second.source_ = &entry->first;
+    }
+    return entry->second;
+  }();
+  function.form(true);
+  return function;
 }
 
-Owned<CUfunction> FunctionTable::load(const KernelSource& source) const {
+Owned<CUfunction> FunctionTable::load(const KernelSource& source, bool is_aligned) const {
   const ContextScope scope(*card_);  // First: it throws at exit, when NVRTC may be gone too.
   const std::optional<Compiler>& compiler = compiler_.get([&] { return Compiler(card_->architecture()); });
   const std::string symbol(source.name);
-  const std::string code = compiler->compile(source.definition(symbol), disk_);
+  const std::string code = compiler->compile(source.definition(symbol, is_aligned), disk_);
 
   CUmodule module = nullptr;
   TENON_CUDA(cuModuleLoadData, &module, code.data());

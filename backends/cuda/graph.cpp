@@ -47,7 +47,7 @@ void with_node_parameters(const LoadedCall& call, const Addresses& addresses, co
   LoadedCall::Parameter parameter = call.parameter(addresses);
   void* address = parameter.data();
   const auto [x, y, z] = call.grid;
-  use(CUDA_KERNEL_NODE_PARAMS{call.function.get(), x, y, z, call.threads, 1, 1, call.shared_bytes, &address});
+  use(CUDA_KERNEL_NODE_PARAMS{call.function_for(parameter), x, y, z, call.threads, 1, 1, call.shared_bytes, &address});
 }
 
 class Graph final : public backend::Segment {
@@ -57,15 +57,22 @@ class Graph final : public backend::Segment {
   /// Returns the nodes that end the step; nothing if a graph cannot hold what a user's kernel has enqueued.
   std::optional<Nodes> add(const SegmentStep& step, Nodes after) {
     const CudaKernel& kernel = CudaKernel::of(*step.kernel);
-    Nodes& own = own_nodes_.emplace_back();
+    std::vector<OwnNode>& own = own_nodes_.emplace_back();
     if (kernel.is_users) {
-      const CUresult added = TENON_DRIVER(cuGraphAddChildGraphNode)(&own.emplace_back(), graph_.get(), after.data(),
-                                                                    after.size(), capture_apart(step).get());
-      return added == CUDA_SUCCESS ? std::optional(own) : std::nullopt;
+      const CUresult added = TENON_DRIVER(cuGraphAddChildGraphNode)(
+          &own.emplace_back().node, graph_.get(), after.data(), after.size(), capture_apart(step).get());
+      return added == CUDA_SUCCESS ? std::optional(Nodes{own[0].node}) : std::nullopt;
     }
-    for (const LoadedCall& call : kernel.calls) after = {own.emplace_back(add_call(call, addresses(step), after))};
-    if (kernel.library_call) after = capture(step, graph_.get(), after);
-    for (const LoadedCall& call : kernel.later_calls) after = {add_call(call, addresses(step), after)};
+    for (const LoadedCall& call : kernel.calls) {
+      const bool goes_backwards = shuttle_.next(call.course);
+      after = {add_call(call, addresses(step, goes_backwards), after)};
+      own.push_back({after[0], goes_backwards});
+    }
+    if (!kernel.library_call) return after;
+    after = capture(step, graph_.get(), after);
+    shuttle_.next(Course::Forwards);
+    for (const LoadedCall& call : kernel.later_calls)
+      after = {add_call(call, addresses(step, shuttle_.next(call.course)), after)};
     return after;
   }
 
@@ -82,23 +89,31 @@ class Graph final : public backend::Segment {
 
   bool update(std::size_t position, const SegmentStep& step) override {
     const CudaKernel& kernel = CudaKernel::of(*step.kernel);
-    const Nodes& nodes = own_nodes_[position];
+    const std::vector<OwnNode>& nodes = own_nodes_[position];
     const ContextScope scope(*card_);
     if (kernel.is_users) {
       const Owned<CUgraph> child = capture_apart(step);
-      return TENON_DRIVER(cuGraphExecChildGraphNodeSetParams)(ready_.get(), nodes[0], child.get()) == CUDA_SUCCESS;
+      return TENON_DRIVER(cuGraphExecChildGraphNodeSetParams)(ready_.get(), nodes[0].node, child.get()) == CUDA_SUCCESS;
     }
     if (kernel.library_call) return false;
     for (std::size_t i = 0; i < kernel.calls.size(); ++i) {
-      with_node_parameters(kernel.calls[i], addresses(step), [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
-        TENON_CUDA(cuGraphExecKernelNodeSetParams, ready_.get(), nodes[i], &launch);
-      });
+      with_node_parameters(kernel.calls[i], addresses(step, nodes[i].goes_backwards),
+                           [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
+                             TENON_CUDA(cuGraphExecKernelNodeSetParams, ready_.get(), nodes[i].node, &launch);
+                           });
     }
     return true;
   }
 
  private:
-  Addresses addresses(const SegmentStep& step) const { return {step.arguments, step.workspace, index_errors_}; }
+  struct OwnNode {
+    CUgraphNode node = nullptr;
+    bool goes_backwards = false;
+  };
+
+  Addresses addresses(const SegmentStep& step, bool goes_backwards) const {
+    return {step.arguments, step.workspace, index_errors_, goes_backwards};
+  }
 
   Owned<CUgraph> new_graph() const {
     CUgraph graph = nullptr;
@@ -168,7 +183,8 @@ class Graph final : public backend::Segment {
   Owned<CUgraphExec> ready_;
   Owned<CUstream> scratch_stream_;
   std::set<CUgraphNode> cooperative_;  ///< They need the card to themselves, so nothing starts early beside them.
-  std::vector<Nodes> own_nodes_;       ///< For each step: one for each of its calls, or its child graph.
+  std::vector<std::vector<OwnNode>> own_nodes_;  ///< For each step: one for each of its calls, or its child graph.
+  Shuttle shuttle_;
 };
 
 }  // namespace

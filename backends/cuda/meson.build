@@ -32,6 +32,7 @@ foreach name : [
   'plans',
   'pooling',
   'sliding',
+  'cluster',
   'convolution',
   'ptx',
   'recurrence',

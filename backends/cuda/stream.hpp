@@ -3,7 +3,7 @@
 // CUDA's streams, events and mapped host memory.
 
 #include "backends/cuda/driver.hpp"
-#include "kernels/cuda/device/plans.cuh"
+#include "kernels/cuda/call.hpp"
 
 #include <tenon/backend/device.hpp>
 
@@ -13,6 +13,19 @@ namespace tenon::detail::cuda {
 std::shared_ptr<void> allocate_mapped(const SharedCard& card, std::size_t bytes);
 
 Owned<CUstream> create_stream_handle(const SharedCard& card);
+
+/// Sends each launch the other way through memory than the last long one, where it can go both.
+class Shuttle {
+ public:
+  /// Whether the next launch goes backwards.
+  bool next(Course course) noexcept {
+    if (course == Course::Brief) return false;
+    return went_backwards_ = course == Course::Either && !went_backwards_;
+  }
+
+ private:
+  bool went_backwards_ = false;
+};
 
 /// A stream, with the record in which its kernels report a bad index.
 class CudaStream final : public backend::Stream {
@@ -25,6 +38,7 @@ class CudaStream final : public backend::Stream {
   /// Uses a stream of the host program from now on, or without one its own.
   void redirect(std::optional<void*> native);
   IndexErrorRecord* index_errors() const noexcept { return index_errors_.get(); }
+  Shuttle& shuttle() noexcept { return shuttle_; }
   void synchronize();
   /// A `cublasHandle_t` for the host program's own calls.
   void* cublas_handle();
@@ -35,6 +49,7 @@ class CudaStream final : public backend::Stream {
   CUstream host_stream_ = nullptr;
   std::shared_ptr<IndexErrorRecord> index_errors_;
   std::shared_ptr<void> cublas_;
+  Shuttle shuttle_;
 };
 
 class CudaEvent final : public backend::Event {

@@ -35,6 +35,7 @@ Call merge(std::span<const Call> members, const std::set<std::string>& programs)
                                       gsl::narrow<unsigned short>(program)});
     batch.words.insert(batch.words.end(), member.words.begin(), member.words.end());
     for (const Binding& binding : member.bindings) batch.bindings.push_back({first_word + binding.word, binding.slot});
+    for (const auto [word, bytes] : member.alignments) batch.alignments.push_back({first_word + word, bytes});
     batch.blocks += member.blocks;
   }
   return batch;

@@ -34,16 +34,18 @@ Divisor make_divisor(std::int64_t size) {
   return {size, static_cast<u64>((excess << 64U) / size) + 1};
 }
 
-std::string KernelSource::definition(std::string_view symbol) const {
+std::string KernelSource::definition(std::string_view symbol, bool is_aligned) const {
   const std::string bounds = resident_blocks > 0 ? text("{}, {}", threads, resident_blocks) : text("{}", threads);
+  const std::string cluster = cluster_blocks > 1 ? text(" __cluster_dims__({}, 1, 1)", cluster_blocks) : "";
   return text(R"(#include "{}"
-extern "C" __global__ void __launch_bounds__({}) {}(const __grid_constant__ tenon::detail::cuda::Words<{}> words) {{
+extern "C" __global__ void __launch_bounds__({}){} {}(const __grid_constant__ tenon::detail::cuda::Words<{}> words) {{
 using namespace tenon::detail::cuda;
 const i64* w = words.at;
 u32 block = blockIdx.x;
+[[maybe_unused]] constexpr bool is_aligned = {};
 {}}}
 )",
-              header, bounds, symbol, word_count, body);
+              header, bounds, cluster, symbol, word_count, is_aligned, body);
 }
 
 std::string Call::pass(std::int64_t value) {

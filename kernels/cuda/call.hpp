@@ -17,7 +17,8 @@ namespace tenon::detail::cuda {
 
 /// A word that is only known at launch.
 struct Slot {
-  enum class Kind : std::uint8_t { Argument, Workspace, IndexErrors };
+  /// A `FirstBlock` is 0, or `shift` if the launch goes backwards.
+  enum class Kind : std::uint8_t { Argument, Workspace, IndexErrors, FirstBlock };
 
   Kind kind = Kind::Argument;
   std::size_t argument = 0;
@@ -31,6 +32,19 @@ struct Binding {
   Slot slot;
 };
 
+/// A word that is nearly always a multiple of so many bytes.
+struct Alignment {
+  std::size_t word = 0;
+  std::int64_t bytes = 0;
+};
+
+/// How a launch passes over memory. It finds in the L2 cache what the one before has touched last.
+enum class Course : std::uint8_t {
+  Forwards,
+  Either,  ///< Its blocks may take their shares in reverse, which changes no result.
+  Brief,   ///< It leaves the cache much as it was.
+};
+
 /// All that decides a kernel's machine code.
 struct KernelSource {
   std::string_view name;    ///< What profilers show.
@@ -39,9 +53,11 @@ struct KernelSource {
   std::size_t word_count = 0;
   int threads = block_threads;
   int resident_blocks = 0;
+  int cluster_blocks = 1;
 
-  /// The kernel's definition, under the name `symbol`.
-  std::string definition(std::string_view symbol) const;
+  /// The kernel's definition, under the name `symbol`. The body sees `is_aligned`, which says that the call's
+  /// `alignments` hold.
+  std::string definition(std::string_view symbol, bool is_aligned = true) const;
   friend auto operator<=>(const KernelSource&, const KernelSource&) = default;
 };
 
@@ -57,8 +73,11 @@ struct Call {
   int resident_blocks = 0;        ///< If not 0, the compiler leaves registers for this many on a multiprocessor.
   std::int64_t shared_bytes = 0;  ///< Beyond those that the code declares.
   bool is_cooperative = false;    ///< Its blocks wait for each other, so all must run at once.
+  int cluster_blocks = 1;         ///< So many neighbours run at once, and reach each other's shared memory.
+  Course course = Course::Forwards;
   std::vector<std::int64_t> words{};
   std::vector<Binding> bindings{};
+  std::vector<Alignment> alignments{};
 
   std::string pass(std::int64_t value);
   std::string pass(Slot slot);
@@ -83,7 +102,8 @@ struct Call {
   }
 
   KernelSource source() const {
-    return {name, header, prelude + "await_predecessors();\n" + body, words.size(), threads, resident_blocks};
+    return {name,          header, prelude + "await_predecessors();\n" + body, words.size(), threads, resident_blocks,
+            cluster_blocks};
   }
 
  private:

@@ -47,6 +47,15 @@ bool is_weight_of_half_score(const Op& op, const Program& program, const Instruc
                         (score->opcode == Opcode::Input && is_half(op.inputs[operand_of(*score)].dtype)));
 }
 
+/// The operand, if this is the largest or least of its elements as they are stored, in a half type.
+std::optional<std::size_t> half_operand_of_extreme(const Op& op, const Program& program, const Instruction& reduction) {
+  const Instruction& term = program.code[reduction.args[0]];
+  if ((reduction.opcode != Opcode::ReduceMax && reduction.opcode != Opcode::ReduceMin) || term.opcode != Opcode::Input)
+    return std::nullopt;
+  const Operand& operand = op.inputs[operand_of(term)];
+  return operand.source == Source::Memory && is_half(operand.dtype) ? std::optional(operand_of(term)) : std::nullopt;
+}
+
 }  // namespace
 
 std::string pass_step(Call& call, std::int64_t step) {
@@ -86,7 +95,8 @@ ProgramWriter::ProgramWriter(Call& call, const Op& op, const Schedule& schedule,
 Form ProgramWriter::form() const {
   Form form(op_);
   form.add(schedule_.levels, schedule_.element_outputs, width_, row_width_, call_.prelude, call_.words.size());
-  for (const auto& [word, offset, step, is_cached] : places_) form.add(word, offset, step, is_cached);
+  for (const auto& [word, offset, step, is_cached, is_aligned] : places_)
+    form.add(word, offset, step, is_cached, is_aligned);
   return form;
 }
 
@@ -101,9 +111,9 @@ std::string ProgramWriter::name(int value) const {
   return text("v{}[{}]", value, width(level) == 1 ? "0" : "e");
 }
 
-/// Whether an element's position is a row's label, with one 64-bit subtraction for the pack rather than for each
-/// element. Empty if the instruction is no such test.
-std::string ProgramWriter::position_test(const Instruction& equal) const {
+/// For a test of whether an element's position is a row's label, which takes one 64-bit subtraction for the pack.
+std::optional<ProgramWriter::LabelTest> ProgramWriter::label_test(const Instruction& equal) const {
+  if (equal.opcode != Opcode::Equal) return std::nullopt;
   for (const int side : {0, 1}) {
     const Instruction& position = schedule_.program.code[equal.args.at(side)];
     const int label = equal.args.at(1 - side);
@@ -114,10 +124,9 @@ std::string ProgramWriter::position_test(const Instruction& equal) const {
     if (op_.inputs[operand].source != Source::Position || schedule_.levels[label] == Level::Element ||
         !has_literal_step)
       continue;
-    return text("small_difference({}, {}{}) == (e < count ? e : 0) * {}", name(label), place.word, place.offset,
-                place.step);
+    return LabelTest{text("small_difference({}, {}{})", name(label), place.word, place.offset), place.step};
   }
-  return {};
+  return std::nullopt;
 }
 
 bool ProgramWriter::is_shared_by_pack(int value) const {
@@ -155,6 +164,20 @@ std::string ProgramWriter::take(int value) const {
               table_start(table), step, rest);
 }
 
+std::string ProgramWriter::weight_of_half_score(int value) const {
+  const std::vector<Instruction>& code = schedule_.program.code;
+  const int difference = code[value].args[0];
+  const auto [score, subtrahend, unused] = code[difference].args;
+  // Once the largest is subtracted, the rest can take the rounding of one fused multiply-add.
+  if (code[subtrahend].opcode != Opcode::ReduceMax) return text("quick_exp({}, {})", name(score), name(subtrahend));
+  // Beside the largest score's 1, a subnormal would add nothing.
+  const auto sums_it = [&](const Instruction& x) { return x.opcode == Opcode::ReduceSum && x.args[0] == value; };
+  if (code[subtrahend].args[0] == score && read_counts(schedule_.program)[value] == 1 &&
+      std::ranges::any_of(code, sums_it))
+    return text("quick_exp2({} * 1.44269504F)", name(difference));
+  return text("quick_exp({}, 0)", name(difference));
+}
+
 std::string ProgramWriter::value_of(int value) const {
   const Instruction& instruction = schedule_.program.code[value];
   if (instruction.opcode == Opcode::Input) {
@@ -162,23 +185,21 @@ std::string ProgramWriter::value_of(int value) const {
     const Place& place = places_[operand];
     switch (op_.inputs[operand].source) {
       case Source::Link:
-      case Source::Memory: return text("widen(m{}.at[e])", operand);
+      case Source::Memory: return text("widen(m{}, e)", operand);
       case Source::Scalar: return word_value(place.word, instruction.type);
       case Source::Position: return text("{}{} + (e < count ? e : 0) * {}", place.word, place.offset, place.step);
     }
   }
   if (instruction.opcode == Opcode::Take) return take(value);
   if (instruction.opcode == Opcode::Put || instruction.opcode == Opcode::PutAdd) return name(instruction.args[0]);
-  if (instruction.opcode == Opcode::Equal) {
-    if (std::string test = position_test(instruction); !test.empty()) return test;
-  }
+  if (const std::optional<LabelTest> test = label_test(instruction))
+    return text("{} == (e < count ? e : 0) * {}", test->distance, test->step);
   if (const auto power = sigmoid_exponential(schedule_.program, instruction))
     return text("reciprocal_of_one_plus({})", name(*power));
   if (const Instruction* term = beside_constant(schedule_.program, instruction, Opcode::Add, 1);
       term != nullptr && term->opcode == Opcode::Erf)
     return text("one_plus_erf({})", name(term->args[0]));
-  if (is_weight_of_half_score(op_, schedule_.program, instruction))
-    return text("quick_exp2({} * 1.44269504F)", name(instruction.args[0]));
+  if (is_weight_of_half_score(op_, schedule_.program, instruction)) return weight_of_half_score(value);
   std::array<std::string, 3> args;
   for (int i = 0; i < backend::arity(instruction.opcode); ++i) args.at(i) = name(instruction.args.at(i));
   if (instruction.opcode != Opcode::CheckIndex) return expression(instruction, args);
@@ -242,7 +263,8 @@ void ProgramWriter::locate(const std::vector<std::size_t>& operands, Level level
     call_.body += text("{0}* const p{1} = pointer<{0}>({2}){3};\nPack<{0}, {4}> m{1};\n",
                        stored_type(operand_at(op_, operand).dtype), operand, places_[operand].word,
                        places_[operand].offset, width(level));
-    if (is_packed(operand, level)) aligned += text(" & m{0}.is_aligned(p{0})", operand);
+    if (!is_packed(operand, level)) continue;
+    aligned += text(" & ({1}m{0}.is_aligned(p{0}))", operand, places_[operand].is_aligned ? "is_aligned || " : "");
   }
   if (!aligned.empty()) call_.body += text("const bool whole = (count == {}){};\n", width_, aligned);
 }
@@ -302,6 +324,7 @@ void ProgramWriter::compute_and_store(const Stretch& stretch) {
   std::string before;
   std::string inside;
   std::string after;
+  std::string is_labelled;
   for (const int value : stretch.values) {
     const Instruction& instruction = program.code[value];
     if (instruction.opcode == Opcode::Input && op_.inputs[operand_of(instruction)].table) continue;
@@ -310,15 +333,29 @@ void ProgramWriter::compute_and_store(const Stretch& stretch) {
       before += text("Pack<{}, {}> taken{};\n", stored_type(dtype), pack, value);
     }
     if (stretch.level == Level::Element) inside += text("const {} ", held_type(instruction.type));
-    inside += text("{} = {};\n", name(value), value_of(value));
+    const std::optional<LabelTest> test = pack > 1 && is_labelled.empty() ? label_test(instruction) : std::nullopt;
+    if (test) is_labelled = text("u32({}) <= {} * {}", test->distance, pack - 1, test->step);
+    inside += text("{} = {}{};\n", name(value), test ? "is_labelled && " : "", value_of(value));
   }
   for (const int value : stretch.reductions) {
+    if (const std::optional<std::size_t> operand = half_operand_of_extreme(op_, program, program.code[value]);
+        operand && schedule_.levels[program.code[value].args[0]] == Level::Element) {
+      after += text("totals{}.add_stored(m{});\n", value, *operand);
+      continue;
+    }
     before += text("Pack<{}, {}> terms{};\n", held_type(program.code[value].type), width_, value);
     inside += text("terms{}.at[e] = {};\n", value, name(program.code[value].args[0]));
     after += text("totals{0}.add(terms{0}, count);\n", value);
   }
   for (const std::size_t output : stretch.outputs) write_output(output, pack, before, inside, after);
-  call_.body += text("{}#pragma unroll\nfor (int e = 0; e < {}; ++e) {{\n{}}}\n{}", before, pack, inside, after);
+  std::string loop = text("#pragma unroll\nfor (int e = 0; e < {}; ++e) {{\n{}}}\n", pack, inside);
+  // One pack of a row holds its label, so the others have a loop that is spared the tests.
+  if (!is_labelled.empty()) {
+    loop = text(
+        "if ({0}) {{\nconstexpr bool is_labelled = true;\n{1}}} else {{\nconstexpr bool is_labelled = false;\n{1}}}\n",
+        is_labelled, loop);
+  }
+  call_.body += before + loop + after;
   transfer("m{0}.store(p{0}", stored_operands(stretch), stretch.level);
 }
 

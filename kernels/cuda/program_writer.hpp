@@ -12,10 +12,11 @@ namespace tenon::detail::cuda {
 
 /// Where a thread finds its pack of an operand.
 struct Place {
-  std::string word;        ///< The launch argument.
-  std::string offset;      ///< Terms to add to it.
-  std::string step;        ///< The distance between the pack's elements.
-  bool is_cached = false;  ///< It is read from, or added to, `slot` of the row cache `s<n>`.
+  std::string word;         ///< The launch argument.
+  std::string offset;       ///< Terms to add to it.
+  std::string step;         ///< The distance between the pack's elements.
+  bool is_cached = false;   ///< It is read from, or added to, `slot` of the row cache `s<n>`.
+  bool is_aligned = false;  ///< Its word is one of the call's `alignments`, and all its packs then are aligned.
 };
 
 /// `step` as code: 0 and 1 are written out, so that the loads can be merged or widened.
@@ -72,14 +73,20 @@ class ProgramWriter {
   void store_sums(std::string_view count);
 
  private:
+  struct LabelTest {
+    std::string distance;  ///< From the pack's first position to the label; negative if that is far.
+    std::string step;      ///< Between its positions.
+  };
+
   Form form() const;
   int width(Level level) const;
   std::string name(int value) const;
+  std::string weight_of_half_score(int value) const;
   std::string value_of(int value) const;
   std::vector<std::size_t> loaded_operands(const Stretch& stretch) const;
   std::vector<std::size_t> stored_operands(const Stretch& stretch) const;
   std::vector<std::size_t> cached_among(std::size_t begin, std::size_t end) const;
-  std::string position_test(const Instruction& equal) const;
+  std::optional<LabelTest> label_test(const Instruction& equal) const;
   /// Whether all elements of a pack have the same value.
   bool is_shared_by_pack(int value) const;
   /// The last arguments of `take` and `put`.

@@ -16,6 +16,7 @@ struct CardLimits {
   std::int64_t multiprocessors = 0;
   std::int64_t shared_bytes = 0;  ///< The most that one block can have.
   bool has_wgmma = false;         ///< Hopper's products by a warpgroup.
+  int cluster_blocks = 1;         ///< The most in a cluster.
 };
 
 /// The part of an op that cuSOLVER or cuFFT does.

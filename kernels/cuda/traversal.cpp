@@ -16,7 +16,6 @@ using std::int64_t;
 constexpr int64_t most_small_elements = 1 << 20;
 constexpr int64_t most_resident_blocks = 8;  // On each multiprocessor.
 constexpr int warp_bits = 5;
-constexpr int line_bits = 2;  // Four packs side by side are 64 bytes, the least that memory moves at full speed.
 
 /// A map is one row.
 LoopNest make_nest(const Op& op) {
@@ -40,9 +39,11 @@ class GeometryChooser {
     if (op_.kind != OpKind::Map) g_.mode = g_.nest.rows_adjacent ? Mode::Across : Mode::Along;
     choose_packs();
     g_.all_packs_full = is_large_ && g_.spread == 1 && g_.plan.packed_length % g_.width == 0;
+    if (is_large_ && g_.spread == 1 && g_.width > 1) find_aligned();
     g_.has_small_offsets = has_small_offsets();
     g_.plan.lane_bits = choose_lane_bits(g_.plan.columns);
     g_.plan.parts = 1;
+    g_.plan.part_length = g_.plan.columns;
     if (g_.mode == Mode::Along && g_.schedule.element_outputs.empty() && reads_vector()) {
       std::ranges::copy_if(streamed_inputs(), std::back_inserter(g_.prefetched),
                            [&](std::size_t i) { return has_all_elements(i); });
@@ -50,7 +51,7 @@ class GeometryChooser {
     if (op_.kind == OpKind::RowsAndColumnSums) {
       sum_columns();
     } else if (!g_.schedule.splittable()) {
-      if (is_large_ && hold_rows()) return;
+      if (is_large_ && (hold_rows(1) || hold_rows(card_.cluster_blocks))) return;
       const bool is_serial = is_large_ ? g_.groups(g_.plan.lane_bits) < full_grid() / 2
                                        : has_few_long_rows(LoopNest(op_), g_.schedule, card_.multiprocessors);
       if (is_serial) g_.refusal = "a few long rows would leave most of the card idle";
@@ -103,15 +104,27 @@ class GeometryChooser {
     return found;
   }
 
-  /// Whether some runs along the packed axis start between multiples of so many elements.
+  /// Whether some of its runs along the packed axis start between multiples of so many elements.
+  bool is_misaligned(std::size_t operand, int elements) const {
+    int odd_strides = 0;
+    for (const Loops* loops : {&g_.nest.rows, &g_.nest.columns}) {
+      for (const int64_t stride : loops->strides[operand]) odd_strides += stride % elements != 0 ? 1 : 0;
+    }
+    return odd_strides > 1;  // The packed axis's own is one.
+  }
   bool is_misaligned(int elements) const {
-    return std::ranges::any_of(streamed_, [&](std::size_t operand) {
-      int odd_strides = 0;
-      for (const Loops* loops : {&g_.nest.rows, &g_.nest.columns}) {
-        for (const int64_t stride : loops->strides[operand]) odd_strides += stride % elements != 0 ? 1 : 0;
-      }
-      return odd_strides > 1;  // The packed axis's own is one.
-    });
+    return std::ranges::any_of(streamed_, [&](std::size_t operand) { return is_misaligned(operand, elements); });
+  }
+
+  void find_aligned() {
+    for (std::size_t i = 0; i < argument_count(op_); ++i) {
+      const Operand& operand = operand_at(op_, i);
+      const bool is_packed = g_.nest.columns.moves(i) && g_.packed().strides[i].back() == 1;
+      // Each block has a row of its own for those.
+      if (i >= op_.inputs.size() && is_column_sum(op_, operand) && !g_.all_packs_full) continue;
+      if (operand.source == Source::Memory && !operand.table && is_packed && !is_misaligned(i, g_.width))
+        g_.aligned.push_back(i);
+    }
   }
 
   /// A pack moves 16 bytes of the widest operand.
@@ -227,6 +240,10 @@ class GeometryChooser {
 
   void split_among(int64_t blocks) {
     g_.plan.parts = choose_parts(blocks);
+    if (g_.mode == Mode::Flat) {
+      g_.plan.part_length = std::max<int64_t>(ceil_div(rounds(block_bits), g_.plan.parts), 1) << block_bits;
+      g_.plan.parts = std::max<int64_t>(ceil_div(g_.plan.columns, g_.plan.part_length), 1);
+    }
     if (g_.plan.parts > 1 && g_.reduces()) g_.plan.stage = Stage::Split;
   }
 
@@ -261,30 +278,40 @@ class GeometryChooser {
     return bytes;
   }
 
-  bool stage(Staging staging, int64_t packs, int thread_bits) {
-    packs = static_cast<int64_t>(round_up(packs, 16));  // Keeps each operand's part aligned.
-    const int64_t bytes = packs * streamed_input_bytes();
-    if (bytes == 0 || bytes + (exchange_bytes() << thread_bits) > card_.shared_bytes) return false;
+  /// `spare_threads` have no use for their last slot.
+  bool stage(Staging staging, int64_t slots, int thread_bits, int64_t spare_threads = 0) {
+    const std::vector<std::size_t> inputs = streamed_inputs();
+    if (inputs.empty()) return false;
+    const int64_t round_bytes = streamed_input_bytes() << thread_bits;
+    const auto last_bytes = static_cast<int64_t>(element_size(op_.inputs[inputs.back()].dtype)) * g_.width;
+    const int64_t bytes = slots * round_bytes - spare_threads * last_bytes;
+    constexpr int64_t for_a_cluster = 4 << 10;
+    if (bytes + (exchange_bytes() << thread_bits) + for_a_cluster > card_.shared_bytes) return false;
     g_.staging = staging;
-    g_.cached = streamed_inputs();
-    g_.cached_packs = packs;
+    g_.cached = inputs;
+    g_.slots = slots;
+    g_.round_bytes = round_bytes;
     g_.shared_bytes = bytes;
     return true;
   }
 
-  /// False if the rows do not fit.
-  bool hold_rows() {
+  /// False if the rows do not fit so many blocks.
+  bool hold_rows(int parts) {
     // With this much for each thread, shared memory has room for enough blocks to overlap loading with computing.
     constexpr int64_t thread_bytes = 160;
     const int64_t most_rounds = std::clamp<int64_t>(thread_bytes / std::max<int64_t>(streamed_input_bytes(), 1), 2, 8);
-    const bool across = g_.mode == Mode::Across;
-    const int slot_bits = across ? std::min(bits_for(g_.plan.rows), line_bits) : 0;
-    int bits = across ? 0 : fewest_lane_bits_along();
-    while (rounds(bits) > most_rounds && bits + slot_bits <= block_bits) ++bits;
+    const int slot_bits = g_.mode == Mode::Across ? std::min(bits_for(g_.plan.rows), line_bits) : 0;
+    const auto own_rounds = [&](int lane_bits) { return ceil_div(rounds(lane_bits), parts); };
+    int bits = g_.mode == Mode::Across ? 0 : fewest_lane_bits_along();
+    while (own_rounds(bits) > most_rounds && bits + slot_bits <= block_bits) ++bits;
+    // A cluster's blocks wait for each other, so it takes four on a multiprocessor to keep it busy.
+    const bool four_fit =
+        4 * (own_rounds(block_bits - slot_bits) * streamed_input_bytes() << block_bits) <= card_.shared_bytes;
+    if (parts > 1) bits = block_bits - slot_bits + (four_fit ? 0 : 1);
     const int thread_bits = std::max(block_bits, bits + slot_bits);
-    if (!stage(Staging::Row, bits == thread_bits ? g_.plan.columns : rounds(bits) << thread_bits, thread_bits)) {
-      return false;
-    }
+    const int64_t spare_threads = bits == thread_bits && parts == 1 ? (rounds(bits) << bits) - g_.plan.columns : 0;
+    if (!stage(Staging::Row, own_rounds(bits), thread_bits, spare_threads)) return false;
+    g_.plan.parts = parts;
     g_.plan.lane_bits = bits;
     g_.thread_bits = thread_bits;
     // Left alone, the compiler would repeat arithmetic to save registers for more blocks than shared memory holds.
@@ -296,19 +323,20 @@ class GeometryChooser {
   /// Only with two blocks on each multiprocessor, of which one loads while the other computes.
   void sum_columns() {
     g_.refusal = "column sums are taken only beside short rows that lie along memory";
-    if (g_.mode != Mode::Along || !hold_rows()) return;
+    if (g_.mode != Mode::Along || !hold_rows(1)) return;
     for (std::size_t i = 0; i < op_.outputs.size(); ++i) {
       if (!is_column_sum(op_, op_.outputs[i])) continue;
       g_.summed.push_back(op_.inputs.size() + i);
       const auto size = static_cast<int64_t>(element_size(backend::register_type(op_.outputs[i].dtype)));
-      g_.shared_bytes += g_.cached_packs * g_.width * size;
+      g_.round_bytes += size * g_.width * g_.threads();
     }
+    g_.shared_bytes = g_.slots * g_.round_bytes;
     constexpr int64_t reserved_bytes = 1024;
     const int64_t room = card_.shared_bytes / (g_.shared_bytes + (exchange_bytes() << g_.thread_bits) + reserved_bytes);
     if (room < 2) return;
     g_.refusal = {};
-    g_.summing_blocks =
-        std::min(g_.groups(g_.plan.lane_bits), card_.multiprocessors * std::min<int64_t>(room, g_.resident_blocks));
+    g_.resident_blocks = static_cast<int>(std::min<int64_t>(room, g_.resident_blocks));
+    g_.summing_blocks = std::min(g_.groups(g_.plan.lane_bits), card_.multiprocessors * g_.resident_blocks);
   }
 
   /// The registers that a thread's rows take, in bytes.
@@ -336,7 +364,7 @@ class GeometryChooser {
     constexpr int64_t bytes_in_flight = 96 << 10;          // On each multiprocessor.
     const int64_t round_bytes = std::max<int64_t>(streamed_input_bytes(), 1) * block_threads * g_.resident_blocks;
     g_.ring_depth = static_cast<int>(std::clamp<int64_t>(bytes_in_flight / round_bytes, 2, 8));
-    stage(Staging::Ring, int64_t{g_.ring_depth} * block_threads, block_bits);
+    stage(Staging::Ring, g_.ring_depth, block_bits);
   }
 
   TraversalGeometry& g_;
@@ -351,6 +379,9 @@ class GeometryChooser {
 TraversalGeometry::TraversalGeometry(const Op& op, const CardLimits& card)
     : nest(make_nest(op)), shared_schedule(schedule_of(op, nest)) {
   GeometryChooser(*this, op, card).choose();
+  if (element_count(op.shape) <= most_small_elements) return;
+  const bool takes_turns = !summed.empty() || (mode != Mode::Flat && plan.parts > std::max(holders(), 1));
+  course = takes_turns ? Course::Forwards : Course::Either;
 }
 
 }  // namespace tenon::detail::cuda

@@ -11,7 +11,7 @@ namespace tenon::detail::cuda {
 /// What passes through shared memory.
 enum class Staging : std::uint8_t {
   None,
-  Row,   ///< Whole rows, so that every sweep reads them from there.
+  Row,   ///< Whole rows, so that every sweep reads them from there. A row's parts are the blocks of a cluster.
   Ring,  ///< The next few packs of each thread.
 };
 
@@ -24,6 +24,8 @@ struct TraversalGeometry {
   std::int64_t groups(std::int64_t lane_bits) const { return ceil_div(plan.rows, threads() >> lane_bits); }
   /// The rounds that every thread makes; some make one more.
   std::int64_t full_rounds() const { return plan.columns / (plan.parts << plan.lane_bits); }
+  /// The blocks that hold a row between them, or 0.
+  int holders() const { return staging == Staging::Row ? static_cast<int>(plan.parts) : 0; }
   bool reduces() const { return !schedule.sweeps[0].reductions.empty(); }
 
   LoopNest nest;  ///< In packs, or in tiles.
@@ -32,6 +34,7 @@ struct TraversalGeometry {
   Mode mode = Mode::Flat;
   int width = 1;
   int spread = 1;  ///< Between a pack's elements. Above 1, neighbouring lanes move neighbours even in unaligned rows.
+  Course course = Course::Brief;
   bool all_packs_full = false;
   bool has_small_offsets = false;  ///< They fit 32 bits, as do all counts, and so take a third of the instructions.
   int thread_bits = block_bits;
@@ -41,6 +44,7 @@ struct TraversalGeometry {
   /// A reduction of its own joins the parts. There a row's totals lie side by side, and a thread finishes one row only.
   bool joins_apart = false;
   std::optional<TilePlan> tile;
+  std::vector<std::size_t> aligned;     ///< The operands whose packs all are, if their first is.
   std::vector<std::size_t> mirrored;    ///< Transposed inputs, which a block reads along memory and then turns round.
   std::vector<std::size_t> prefetched;  ///< Such as weights, which can load while the kernel before still runs.
   bool counts_rounds = false;           ///< Loops count rounds, so that they can index the row cache and be unrolled.
@@ -49,7 +53,8 @@ struct TraversalGeometry {
   Staging staging = Staging::None;
   std::vector<std::size_t> cached;  ///< Operands.
   int ring_depth = 0;
-  std::int64_t cached_packs = 0;    ///< Of each operand, in a block.
+  std::int64_t slots = 0;           ///< Of each operand, for each thread.
+  std::int64_t round_bytes = 0;     ///< Of one slot of each thread and operand.
   std::vector<std::size_t> summed;  ///< The operands that take column sums, which grow beside the row cache.
   std::int64_t shared_bytes = 0;
   std::int64_t summing_blocks = 0;  ///< Each takes many groups of rows in turn, and leaves its own column sums.

@@ -30,30 +30,37 @@ class TraversalWriter {
     call_.resident_blocks = geometry_.resident_blocks;
     call_.shared_bytes = geometry_.shared_bytes;
     call_.blocks = geometry_.groups(plan.lane_bits) * plan.parts;
-    call_.prelude = traversal_text();
+    call_.cluster_blocks = std::max(geometry_.holders(), 1);
+    call_.course = geometry_.course;
+    traversal_ = traversal_arguments();
     const std::string row_caches = row_cache_text();
     std::vector<Place> places = pass_places(slots);
     places.back().word += last_shift;
     pass_further_words();
-    std::string traversal_in_turn;
     if (geometry_.summed.empty()) {
-      call_.prelude += row_caches + prefetch_text(places);
+      if (geometry_.course == Course::Either) {
+        call_.prelude = text("block = abs(int({}) - int(block));\n",
+                             call_.pass({.kind = Slot::Kind::FirstBlock, .shift = call_.blocks - 1}));
+      }
+      call_.prelude += traversal_text("traversal", "block") + row_caches + prefetch_text(places);
     } else {
-      traversal_in_turn = std::exchange(call_.prelude, row_caches);
-      for (const std::size_t operand : geometry_.summed) call_.prelude += text("s{}.clear(cached_packs);\n", operand);
       turns_ = call_.pass(std::exchange(call_.blocks, geometry_.summing_blocks));
+      call_.prelude += row_caches;
+      for (const std::size_t operand : geometry_.summed) call_.prelude += text("s{}.clear(slots);\n", operand);
+      row_prefetches_ = row_prefetch_text(places);
     }
     ProgramWriter writer(call_, op_, schedule_, std::move(places), geometry_.width, geometry_.row_width());
     std::string mirrors;
     for (const Place& place : mirrored_) mirrors += place.word + place.offset + ';' + place.step + ';';
-    writer.write_once(
-        [&] { geometry_.summed.empty() ? write_rows(writer) : write_rows_in_turn(writer, traversal_in_turn); },
-        traversal_in_turn, turns_, tile_, geometry_.tile.value_or(TilePlan{}).line_bits, geometry_.mirrored, mirrors,
-        geometry_.staging, geometry_.ring_depth, geometry_.has_short_sums, geometry_.joins_apart);
+    writer.write_once([&] { turns_.empty() ? write_rows(writer) : write_rows_in_turn(writer); }, traversal_.first,
+                      traversal_.second, rounds_, row_prefetches_, turns_, tile_,
+                      geometry_.tile.value_or(TilePlan{}).line_bits, geometry_.mirrored, mirrors, geometry_.staging,
+                      geometry_.ring_depth, geometry_.has_short_sums, geometry_.joins_apart);
     if (plan.stage != Stage::Split) return recipe_.calls.push_back(std::move(call_));
     recipe_.calls.push_back(call_);
     if (geometry_.joins_apart) return add_join(recipe_, op_, geometry_, slots, partial_slots_);
     plan.stage = Stage::Join;
+    call_.course = Course::Brief;
     plan.lane_bits = geometry_.join_lane_bits;
     call_.overwrite(0, plan);
     call_.blocks = geometry_.groups(plan.lane_bits);
@@ -61,33 +68,51 @@ class TraversalWriter {
   }
 
  private:
-  /// Defines `traversal` for the rows of `block`.
-  std::string traversal_text() {
+  /// A definition of a traversal, less its name and its block.
+  std::pair<std::string, std::string> traversal_arguments() {
     constexpr std::array mode_names{"Flat", "Along", "Across"};
     const LoopNest& nest = geometry_.nest;
     const std::string plan = call_.pass_plan("TraversalPlan", geometry_.plan);
     const std::string row_sizes = call_.pass_sizes(nest.rows.sizes);
     const std::string column_sizes = call_.pass_sizes(nest.columns.sizes);
-    std::string code = text("const Traversal<Mode::{}, {}, {}, {}, {}, {}, {}, {}, {}> traversal({}, {}, {}, block);\n",
-                            mode_names.at(static_cast<int>(geometry_.mode)), geometry_.width, geometry_.spread,
-                            geometry_.all_packs_full, nest.rows.sizes.size(), nest.columns.sizes.size(),
-                            geometry_.thread_bits, geometry_.staging == Staging::Row,
-                            geometry_.has_small_offsets ? "int" : "i64", plan, row_sizes, column_sizes);
-    if (geometry_.counts_rounds)
-      code += text("const int rounds = traversal.rounds({});\n", call_.pass(geometry_.full_rounds()));
+    if (geometry_.counts_rounds) rounds_ = call_.pass(geometry_.full_rounds());
+    return {text("Traversal<Mode::{}, {}, {}, {}, {}, {}, {}, {}, {}{}>",
+                 mode_names.at(static_cast<int>(geometry_.mode)), geometry_.width, geometry_.spread,
+                 geometry_.all_packs_full, nest.rows.sizes.size(), nest.columns.sizes.size(), geometry_.thread_bits,
+                 geometry_.holders(), geometry_.has_small_offsets ? "int" : "i64",
+                 geometry_.summed.empty() ? "" : text(", {}", geometry_.plan.lane_bits)),
+            text("{}, {}, {}", plan, row_sizes, column_sizes)};
+  }
+
+  /// Defines a traversal for the rows of `block`, and its `rounds`.
+  std::string traversal_text(std::string_view name, std::string_view block) const {
+    std::string code = text("const {} {}({}, {});\n", traversal_.first, name, traversal_.second, block);
+    if (!rounds_.empty())
+      code += text("const int {}rounds = {}.rounds({});\n", name == "traversal" ? "" : "next_", name, rounds_);
+    return code;
+  }
+
+  std::string row_prefetch_text(const std::vector<Place>& places) const {
+    std::string code;
+    for (std::size_t i = 0; i < op_.inputs.size(); ++i) {
+      const Operand& input = op_.inputs[i];
+      if (input.source == Source::Memory && !input.table && geometry_.nest.rows.moves(i) &&
+          !geometry_.nest.columns.moves(i))
+        code += text("prefetch(pointer<{}>({}){});\n", stored_type(input.dtype), places[i].word, places[i].offset);
+    }
     return code;
   }
 
   std::string row_cache_text() {
     if (geometry_.cached.empty()) return {};
-    std::string code = text("const u32 cached_packs = {};\n", call_.pass(geometry_.cached_packs));
-    std::size_t earlier_bytes = 0;
+    std::string code = geometry_.summed.empty() ? "" : text("constexpr int slots = {};\n", geometry_.slots);
+    int64_t earlier_bytes = 0;
     for (const std::vector<std::size_t>* operands : {&geometry_.cached, &geometry_.summed}) {
       for (const std::size_t operand : *operands) {
         const DType dtype = operand_at(op_, operand).dtype;
-        code += text("const RowCache<{}, {}, {}> s{}(cached_packs * {});\n", stored_type(dtype), geometry_.width,
-                     geometry_.threads(), operand, earlier_bytes);
-        earlier_bytes += element_size(dtype) * geometry_.width;
+        code += text("const RowCache<{}, {}, {}> s{}({});\n", stored_type(dtype), geometry_.width,
+                     geometry_.round_bytes, operand, earlier_bytes);
+        earlier_bytes += static_cast<int64_t>(element_size(dtype)) * geometry_.width * geometry_.threads();
       }
     }
     return code;
@@ -111,10 +136,17 @@ class TraversalWriter {
     std::vector<Place> places(slots.size());
     for (std::size_t i = 0; i < slots.size(); ++i) {
       const int64_t stride = geometry_.packed().strides[i].back();
+      places[i].is_aligned = std::ranges::count(geometry_.aligned, i) > 0;
+      if (places[i].is_aligned) {
+        const auto bytes = static_cast<int64_t>(element_size(operand_at(op_, i).dtype)) * geometry_.width;
+        call_.alignments.push_back({call_.words.size(), std::min<int64_t>(bytes, 16)});
+      }
       places[i].word = call_.pass(slots[i]);
-      places[i].offset =
+      std::string terms =
           call_.pass_offset("traversal.row", geometry_.nest.rows.strides[i], geometry_.has_small_offsets);
-      places[i].offset += call_.pass_offset("column", geometry_.nest.columns.strides[i], geometry_.has_small_offsets);
+      terms += call_.pass_offset("column", geometry_.nest.columns.strides[i], geometry_.has_small_offsets);
+      // Added one by one to an address, each term would be widened.
+      places[i].offset = terms.empty() ? terms : " + (" + terms + ')';
       places[i].step = stride == 1 ? std::to_string(geometry_.spread) : pass_step(call_, stride * geometry_.spread);
     }
     for (const std::size_t operand : geometry_.cached) places[operand].is_cached = true;
@@ -146,14 +178,20 @@ class TraversalWriter {
     }
   }
 
-  /// Each block leaves its column sums as one row of the summed operands.
-  void write_rows_in_turn(ProgramWriter& writer, const std::string& traversal) {
+  /// A block fetches its next rows as it frees their slots. It leaves its column sums as one row of the summed
+  /// operands.
+  void write_rows_in_turn(ProgramWriter& writer) {
     std::string& body = call_.body;
-    body += text("for (; block < {}; block += gridDim.x) {{\n{}", turns_, traversal);
+    body += "{\n" + traversal_text("traversal", "block");
+    write_row_fetch(writer);
+    body += text("}}\nfor (; block < {}; block += gridDim.x) {{\n", turns_) + traversal_text("traversal", "block");
+    body += traversal_text("next", "block + gridDim.x");
+    body += text("{{\nconst auto& traversal = next;\n{}}}\n", row_prefetches_);
     write_rows(writer);
-    body += "}\nblock = blockIdx.x;\n" + traversal;
+    body += "}\n";
+    body += "block = blockIdx.x;\n" + traversal_text("traversal", "block");
     for (const std::size_t operand : geometry_.summed) {
-      body += text("s{}.add_up_rows(cached_packs, traversal.stride);\n", operand);
+      body += text("s{}.add_up_rows(slots, traversal.stride);\n", operand);
     }
     body += "if (!traversal.is_first_row()) return;\n";
     open_loop(writer);
@@ -161,12 +199,14 @@ class TraversalWriter {
     body += "}\n";
   }
 
+  void write_row_fetch(ProgramWriter& writer) {
+    call_.body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
+    write_fetch(writer, "round", "round");
+    call_.body += "}\ncommit_copies();\n";
+  }
+
   void write_rows(ProgramWriter& writer) {
-    if (geometry_.staging == Staging::Row) {
-      call_.body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
-      write_fetch(writer, "round", "round");
-      call_.body += "}\ncommit_copies();\n";
-    }
+    if (geometry_.staging == Staging::Row && turns_.empty()) write_row_fetch(writer);
     writer.write({Level::Uniform, schedule_.uniform_code}, "1");
     for (const Sweep& sweep : schedule_.sweeps) write_sweep(writer, sweep);
     if (geometry_.joins_apart || (schedule_.final_code.empty() && schedule_.row_outputs.empty())) return;
@@ -230,7 +270,10 @@ class TraversalWriter {
       body += text("}}\ncommit_copies();\nif (round < 0) continue;\nawait_copies<{}>();\n", ahead);
       body += text("const int slot = u32(round) % {};\n", ahead + 1);
     } else if (geometry_.staging == Staging::Row) {
-      body += "await_copies<0>();\n#pragma unroll 1\nfor (int round = 0; round < rounds; ++round) {\n";
+      body += "await_copies<0>();\n";
+      body += geometry_.summed.empty() ? "#pragma unroll 1\nfor (int round = 0; round < rounds; ++round) {\n"
+                                       : "if (rounds > 0)\n#pragma unroll\nfor (int round = 0; round < slots; ++round) "
+                                         "{\nif (round + 1 == slots && round == rounds) break;\n";
       body += "const int slot = round;\n";
     } else {
       body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
@@ -250,7 +293,13 @@ class TraversalWriter {
     Stretch elements{Level::Element, sweep.element_code, {}, sweep.reductions};
     if (sweep.stores) elements.outputs = schedule_.element_outputs;
     writer.write(elements, "traversal.elements_held(column)");
-    call_.body += "}\n";
+    const bool fetches_next = sweep.stores && !turns_.empty();
+    if (fetches_next) {
+      call_.body += "if (round + 1 < slots ? next_rounds > 0 : round < next_rounds) {\nconst auto& traversal = next;\n";
+      write_fetch(writer, "round", "round");
+      call_.body += "}\n";
+    }
+    call_.body += fetches_next ? "}\ncommit_copies();\n" : "}\n";
 
     for (const int value : sweep.reductions) {
       writer.declare(value);
@@ -267,6 +316,9 @@ class TraversalWriter {
   std::vector<Place> mirrored_;
   std::string tile_;
   std::string turns_;
+  std::pair<std::string, std::string> traversal_;
+  std::string rounds_;
+  std::string row_prefetches_;
   std::vector<Slot> partial_slots_;
   std::map<int, std::string> partials_;  ///< By reduction: a further argument of `combine`.
 };

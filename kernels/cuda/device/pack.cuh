@@ -76,6 +76,24 @@ inline constexpr bool is_half<Half> = true;
 template <>
 inline constexpr bool is_half<BFloat> = true;
 
+template <class T, int Width>
+inline u32 pair_at(const Pack<T, Width>& halves, int pair) {
+  u32 bits;
+  memcpy(&bits, halves.at + 2 * pair, sizeof(bits));
+  return bits;
+}
+
+template <class T, int Width>
+inline auto widen(const Pack<T, Width>& pack, int element) {
+  return widen(pack.at[element]);
+}
+/// Taken alone, the upper half of a word would be moved down, and then up again.
+template <int Width>
+inline float widen(const Pack<BFloat, Width>& pack, int element) {
+  if (element % 2 == 0 || Width == 1) return widen(pack.at[element]);
+  return __uint_as_float(pair_at(pack, element / 2) & 0xffff0000);
+}
+
 template <class T, class Held, int Width>
 inline Pack<T, Width> narrowed(const Pack<Held, Width>& values) {
   Pack<T, Width> pack;

@@ -9,6 +9,7 @@ using u64 = unsigned long long;
 
 inline constexpr int block_bits = 8;
 inline constexpr int block_threads = 1 << block_bits;
+inline constexpr int line_bits = 2;  // Four packs side by side are 64 bytes, the least that memory moves at full speed.
 
 /// A size, with the multiplier that divides by it (Granlund and Montgomery, 1994).
 struct Divisor {
@@ -33,6 +34,7 @@ struct TraversalPlan {
   i64 packed_length;  ///< Elements along the packed axis.
   i64 lane_bits;      ///< The logarithm of the threads that share a row.
   i64 parts;
+  i64 part_length;  ///< Of a map, whose parts are runs of columns. The parts of other rows take turns.
   Stage stage;
 };
 

@@ -130,6 +130,24 @@ inline float greatest(float a, float b) {
   return a;
 }
 
+/// The same of two pairs of a half type.
+inline u32 least(Half /*type*/, u32 a, u32 b) {
+  asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+inline u32 least(BFloat /*type*/, u32 a, u32 b) {
+  asm("min.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+inline u32 greatest(Half /*type*/, u32 a, u32 b) {
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+inline u32 greatest(BFloat /*type*/, u32 a, u32 b) {
+  asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 /// Within 2 units in the last place. It gives 0 for a subnormal.
 inline float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -131,6 +131,13 @@ inline i64 modulo(i64 a, i64 b) { return b == 0 || b == -1 ? 0 : a % b; }
 inline i64 shift_left(i64 a, i64 b) { return static_cast<u64>(a) << (b & 63); }
 inline i64 shift_right(i64 a, i64 b) { return static_cast<u64>(a) >> (b & 63); }
 
+/// Of `x - y`. As a square, since the instruction itself gives 0 for a subnormal.
+inline float quick_exp(float x, float y) {
+  constexpr float half_log2_e = 0.721347520F;
+  const float root = quick_exp2(fma(x, half_log2_e, -(y * half_log2_e)));
+  return root * root;
+}
+
 /// `a - b`, or a negative number if that does not lie in [0, 2^31).
 inline int small_difference(i64 a, i64 b) {
   const u64 difference = subtract(a, b);

@@ -38,12 +38,20 @@ struct Min {
   using Kept = T;
   static T identity() { return highest<T>(); }
   static T fold(T a, T b) { return lesser(a, b); }
+  template <class Stored>
+  static u32 fold_pairs(u32 a, u32 b) {
+    return least(Stored{}, a, b);
+  }
 };
 template <class T>
 struct Max {
   using Kept = T;
   static T identity() { return -highest<T>() - 1; }
   static T fold(T a, T b) { return greater(a, b); }
+  template <class Stored>
+  static u32 fold_pairs(u32 a, u32 b) {
+    return greatest(Stored{}, a, b);
+  }
 };
 
 // One instruction each. Unlike `lesser` and `greater` they order the two zeros, which a reduction is free to do.
@@ -76,6 +84,23 @@ struct Totals {
 #pragma unroll
       for (int i = 1; i < Width; ++i) folded = i < count ? Fold::fold(folded, terms.at[i]) : folded;
       at[0] = Fold::fold(at[0], Kept{folded});
+    }
+  }
+
+  /// For the extremes of a half type, which along a row are taken two at a time. A short pack repeats its first
+  /// element.
+  template <class Stored, int Width>
+  void add_stored(const Pack<Stored, Width>& pack) {
+    if constexpr (Width == Rows) {
+#pragma unroll
+      for (int i = 0; i < Rows; ++i) at[i] = Fold::fold(at[i], widen(pack, i));
+    } else {
+      u32 pair = pair_at(pack, 0);
+#pragma unroll
+      for (int i = 1; i < Width / 2; ++i) pair = Fold::template fold_pairs<Stored>(pair, pair_at(pack, i));
+      float low, high;
+      widen_pair(Stored{}, pair, low, high);
+      at[0] = Fold::fold(at[0], Fold::fold(low, high));
     }
   }
 };

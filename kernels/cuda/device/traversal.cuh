@@ -3,6 +3,7 @@
 // The frame of every map and reduction. A power of two of lanes share each row, a block holds as many rows as then
 // fit, and a long row is dealt out to several blocks. Totals are combined in a fixed order, so results repeat.
 
+#include "cluster.cuh"
 #include "indexing.cuh"
 #include "row_cache.cuh"
 #include "totals.cuh"
@@ -42,9 +43,10 @@ inline void exchange_with_mirror(Pack<T, Width>& pack) {
 }
 
 /// A pack has `Width` elements that lie `Spread` apart along the packed axis. Unless `AllFull`, the last may be short.
-/// `Count` numbers the rows and the columns. A block holds `Whole` rows in shared memory, so they are never in parts.
-template <Mode mode, int Width, int Spread, bool AllFull, int RowRank, int ColumnRank, int ThreadBits, bool Whole,
-          class Count>
+/// `Count` numbers the rows and the columns. Unless 0, so many `Holders`, the blocks of a cluster, have whole rows
+/// in shared memory between them.
+template <Mode mode, int Width, int Spread, bool AllFull, int RowRank, int ColumnRank, int ThreadBits, int Holders,
+          class Count, int LaneBits = -1>
 class Traversal {
  public:
   static constexpr int threads = 1 << ThreadBits;
@@ -52,9 +54,9 @@ class Traversal {
 
   Traversal(const TraversalPlan& plan, const Divisor* row_sizes, const Divisor* column_sizes, u32 block)
       : plan_(plan), column_sizes_(column_sizes) {
-    lane_bits_ = mode == Mode::Flat ? ThreadBits : plan.lane_bits;
+    lane_bits_ = mode == Mode::Flat ? ThreadBits : (LaneBits >= 0 ? LaneBits : plan.lane_bits);
     const int slot_bits = ThreadBits - lane_bits_;
-    const u32 parts = Whole || plan.stage == Stage::Join ? 1 : plan.parts;
+    const u32 parts = Holders > 0 ? Holders : (plan.stage == Stage::Join ? 1 : plan.parts);
     const u32 group = mode == Mode::Flat ? 0 : block / parts;
     const u32 slot = mode == Mode::Across ? threadIdx.x & ((1 << slot_bits) - 1) : threadIdx.x >> lane_bits_;
     lane_ = mode == Mode::Across ? threadIdx.x >> slot_bits : threadIdx.x & ((1 << lane_bits_) - 1);
@@ -66,7 +68,13 @@ class Traversal {
     if (mode == Mode::Across) row.at[RowRank - 1] = start_of(row.at[RowRank - 1]);
     first = (static_cast<Count>(part_) << lane_bits_) + lane_;
     stride = static_cast<Count>(parts) << lane_bits_;
-    end = inside_ && (Whole || plan.stage != Stage::Join) ? plan.columns : 0;
+    end = inside_ && (Holders > 0 || plan.stage != Stage::Join) ? plan.columns : 0;
+    if constexpr (mode == Mode::Flat) {
+      const Count start = part_ * static_cast<Count>(plan.part_length);
+      first = start + lane_;
+      stride = threads;
+      end = min(end, start + static_cast<Count>(plan.part_length));
+    }
     compute_now(first, stride, end, static_cast<Count>(row.at[0]), static_cast<Count>(plan.packed_length));
   }
 
@@ -110,39 +118,15 @@ class Traversal {
   }
 
   bool is_first_row() const { return threadIdx.x >> lane_bits_ == 0; }
-  bool leads() const { return inside_ && lane_ == 0; }
-  bool is_partial() const { return !Whole && plan_.stage == Stage::Split; }
+  bool leads() const { return inside_ && lane_ == 0 && (Holders <= 1 || part_ == 0); }
+  bool is_partial() const { return Holders == 0 && plan_.stage == Stage::Split; }
 
   /// Gives every lane of a row the row's total.
   template <class Fold, class Kept, class T>
   void combine(const Totals<Fold, row_width, Kept>& totals, T (&result)[row_width]) const {
-    // The lanes of a row differ in the bits of the thread's number from `low` up to `high`.
-    const int low = mode == Mode::Across ? threads >> lane_bits_ : 1;
-    const int high = low << lane_bits_;
-#pragma unroll
-    for (int i = 0; i < row_width; ++i) result[i] = static_cast<T>(totals.at[i]);
-#pragma unroll 1
-    for (int bit = low; bit < min(high, 32); bit *= 2) {
-#pragma unroll
-      for (int i = 0; i < row_width; ++i) result[i] = Fold::fold(result[i], __shfl_xor_sync(~0U, result[i], bit));
-    }
-    const int step = max(low, 32);
-    if (high <= step) return;
-
-    T* const exchange = static_cast<T*>(lane_exchange<sizeof(result) * threads>());
-#pragma unroll
-    for (int i = 0; i < row_width; ++i) {
-      exchange[i * threads + threadIdx.x] = result[i];
-      result[i] = Fold::identity();
-    }
-    __syncthreads();
-    const T* const peers = exchange + (threadIdx.x & ~(high - step));
-#pragma unroll 1
-    for (int peer = 0; peer < high; peer += step) {
-#pragma unroll
-      for (int i = 0; i < row_width; ++i) result[i] = Fold::fold(result[i], peers[i * threads + peer]);
-    }
-    __syncthreads();
+    combine_lanes(totals, result);
+    const u32 slots = mode == Mode::Across ? threads >> lane_bits_ : 1;
+    cluster_.template combine<Fold>(result, part_, threadIdx.x & (slots - 1), slots, lane_);
   }
 
   /// Totals a row that may be in parts, whose totals pass through `partials`.
@@ -182,6 +166,38 @@ class Traversal {
   Count end;
 
  private:
+  template <class Fold, class Kept, class T>
+  void combine_lanes(const Totals<Fold, row_width, Kept>& totals, T (&result)[row_width]) const {
+    // The lanes of a row differ in the bits of the thread's number from `low` up to `high`.
+    const int low = mode == Mode::Across ? threads >> lane_bits_ : 1;
+    const int high = low << lane_bits_;
+    constexpr int unrolled = LaneBits >= 0 ? 16 : 1;
+#pragma unroll
+    for (int i = 0; i < row_width; ++i) result[i] = static_cast<T>(totals.at[i]);
+#pragma unroll unrolled
+    for (int bit = low; bit < min(high, 32); bit *= 2) {
+#pragma unroll
+      for (int i = 0; i < row_width; ++i) result[i] = Fold::fold(result[i], __shfl_xor_sync(~0U, result[i], bit));
+    }
+    const int step = max(low, 32);
+    if (high <= step) return;
+
+    T* const exchange = static_cast<T*>(lane_exchange<sizeof(result) * threads>());
+#pragma unroll
+    for (int i = 0; i < row_width; ++i) {
+      exchange[i * threads + threadIdx.x] = result[i];
+      result[i] = Fold::identity();
+    }
+    __syncthreads();
+    const T* const peers = exchange + (threadIdx.x & ~(high - step));
+#pragma unroll unrolled
+    for (int peer = 0; peer < high; peer += step) {
+#pragma unroll
+      for (int i = 0; i < row_width; ++i) result[i] = Fold::fold(result[i], peers[i * threads + peer]);
+    }
+    __syncthreads();
+  }
+
   static Count start_of(Count pack) {
     static_assert((Spread & (Spread - 1)) == 0);
     return (pack & -Spread) * Width + (pack & (Spread - 1));
@@ -198,6 +214,7 @@ class Traversal {
   u32 lane_;
   u32 part_;
   bool inside_;
+  mutable ClusterExchange<(Holders > 1 ? Holders : 1), mode == Mode::Across ? 1 << line_bits : 1, row_width> cluster_;
 };
 
 /// The member of a batch that owns `block`. The first word counts the entries that follow it.

@@ -28,6 +28,12 @@ BOOST_AUTO_TEST_CASE(maps) { check_against_cpu(map_cases()); }
 BOOST_AUTO_TEST_CASE(reductions) { check_against_cpu(reduction_cases()); }
 BOOST_AUTO_TEST_CASE(rows) { check_against_cpu(row_cases()); }
 BOOST_AUTO_TEST_CASE(large) { check_against_cpu(large_cases()); }
+BOOST_AUTO_TEST_CASE(clusters) {
+  Cases cases = cluster_cases();
+  // An older card leaves so few rows to their decomposition.
+  if (Gpu().backend.speeds().row_cache_bytes < 1 << 19) cases.clear();
+  check_against_cpu(cases);
+}
 BOOST_AUTO_TEST_CASE(batches) { check_against_cpu(batch_cases()); }
 BOOST_AUTO_TEST_CASE(products) { check_against_cpu(product_cases()); }
 BOOST_AUTO_TEST_CASE(indexing) { check_against_cpu(indexing_cases()); }
@@ -50,6 +56,15 @@ BOOST_AUTO_TEST_CASE(every_case_compiles) {
     if (family == product_cases) std::erase_if(ops, [](const Op& op) { return op.inputs[0].dtype != float32; });
     if (family == step_cases || family == product_cases) BOOST_CHECK_GT(compile_kernels(ops, 90), 0U);
   }
+}
+
+BOOST_AUTO_TEST_CASE(rows_too_long_for_a_block_are_held_by_a_cluster) {
+  std::vector<Op> ops;
+  for (const Case& tested : cluster_cases()) {
+    BOOST_CHECK_MESSAGE(detail::cuda::Recipe(tested.op, h100).calls.at(0).cluster_blocks > 1, tested.name);
+    ops.push_back(tested.op);
+  }
+  BOOST_CHECK_GT(compile_kernels(ops, 90), 0U);
 }
 
 BOOST_AUTO_TEST_CASE(ops_past_32_bits_compile_with_wide_offsets) {
@@ -97,7 +112,7 @@ BOOST_AUTO_TEST_CASE(large_sizes_share_a_few_kernels) {
 BOOST_AUTO_TEST_CASE(rows_are_held_only_where_they_fit) {
   const Operand x = dense(float32, {1024, 50'000});
   const Op op = program_op(OpKind::Rows, 0b10, {x}, {x}, centre);
-  BOOST_CHECK_EQUAL(detail::cuda::Recipe(op, h100).calls.at(0).shared_bytes, 200'192);
+  BOOST_CHECK_EQUAL(detail::cuda::Recipe(op, h100).calls.at(0).shared_bytes, 200'000);
   BOOST_CHECK_EQUAL(detail::cuda::Recipe(op, {82, 99 << 10}).calls.at(0).shared_bytes, 0);
 }
 

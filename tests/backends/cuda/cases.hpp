@@ -38,6 +38,7 @@ struct Case {
   std::map<std::size_t, Values> own_values{};    ///< By argument.
   std::map<std::size_t, std::size_t> same_as{};  ///< Arguments that are an earlier one.
   int64_t misalignment = 0;                      ///< In elements.
+  int launches = 1;                              ///< On one stream, each with operands of its own.
 };
 
 using Cases = std::vector<Case>;
@@ -70,6 +71,7 @@ Cases map_cases();
 Cases reduction_cases();
 Cases row_cases();
 Cases large_cases();
+Cases cluster_cases();
 Cases batch_cases();
 Cases product_cases();
 Cases indexing_cases();

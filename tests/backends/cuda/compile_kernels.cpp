@@ -30,6 +30,7 @@ std::size_t compile_kernels(std::span<const backend::Op> ops, int architecture) 
   std::size_t count = 0;
   detail::cuda::CardLimits card = h100;
   card.has_wgmma = architecture == 90;
+  if (architecture < 90) card.cluster_blocks = 1;
   for (const KernelSource& kernel : kernels_of(ops, card)) {
     if (count % kernels_in_unit == 0) units.emplace_back();
     units.back() += kernel.definition(detail::text("kernel_{}", count++));

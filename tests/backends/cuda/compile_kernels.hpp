@@ -10,7 +10,8 @@
 
 namespace tenon::test {
 
-inline constexpr detail::cuda::CardLimits h100{.multiprocessors = 132, .shared_bytes = 227 << 10, .has_wgmma = true};
+inline constexpr detail::cuda::CardLimits h100{
+    .multiprocessors = 132, .shared_bytes = 227 << 10, .has_wgmma = true, .cluster_blocks = 8};
 
 /// The distinct kernels that the card would run for `ops`.
 std::set<detail::cuda::KernelSource> kernels_of(std::span<const backend::Op> ops,

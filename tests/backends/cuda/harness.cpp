@@ -148,8 +148,7 @@ struct Twins {
   std::map<std::size_t, std::pair<Word, Block>> memory;  ///< The GPU's copy and the CPU's, by argument.
 };
 
-void check_case(const Case& tested) {
-  Gpu gpu;
+void check_case(Gpu& gpu, const Case& tested) {
   Twins twins(gpu, tested);
   gpu.launch(twins.op, twins.on_gpu);
   run_on_cpu(twins.reference, twins.on_cpu);
@@ -199,7 +198,8 @@ void check_against_cpu(const Cases& cases) {
   in_parallel(cases.size(), [&](std::size_t i) { backend.prepare(cases[i].op); });
   for (const Case& tested : cases) {
     try {
-      check_case(tested);
+      Gpu gpu;
+      for (int launch = 0; launch < tested.launches; ++launch) check_case(gpu, tested);
     } catch (const Error& error) {
       BOOST_ERROR(tested.name << ": " << error.what());
     }

@@ -12,8 +12,8 @@ using Inputs = const std::vector<int>&;
 using enum Opcode;
 
 void add_held_rows(Cases& cases) {
-  // The first is unrolled. Up to the last, the others are held in shared memory: short and long, aligned or not, along
-  // memory or across it.
+  // The first is unrolled. The others are held in shared memory: short and long, aligned or not, along memory or across
+  // it. The last takes a cluster, where the card has them.
   for (const auto& [shape, axes] : std::vector<std::pair<Shape, AxisMask>>{{{400'001, 3}, 0b10},
                                                                            {{200'001, 6}, 0b10},
                                                                            {{22'001, 49}, 0b10},
@@ -31,9 +31,6 @@ void add_held_rows(Cases& cases) {
       Case& added = cases.emplace_back(
           Case{text("shares of {} {} over {:b}", dtype, shape, axes), shares_op(dense(dtype, shape), axes), {-60, 60}});
       if (dtype == float32) added.same_as = {{1, 0}};
-      if (shape[1] != 768) continue;
-      cases.push_back(added);
-      cases.back().misalignment = 1;
     }
   }
 }
@@ -121,6 +118,17 @@ void add_tiles_and_odd_rows(Cases& cases) {
   }
 }
 
+/// Launches take turns to go forwards and backwards, and have a form of their own for addresses that are not aligned.
+Cases in_every_way(Cases cases) {
+  for (std::size_t i = 0, count = cases.size(); i < count; ++i) {
+    if (detail::element_count(cases[i].op.shape) > 1 << 23) continue;
+    cases[i].launches = 2;
+    if (cases[i].op.shape.empty() || cases[i].op.shape.back() % 8 == 0)
+      cases.emplace_back(Case(cases[i])).misalignment = 1;
+  }
+  return cases;
+}
+
 }  // namespace
 
 Cases large_cases() {
@@ -134,7 +142,20 @@ Cases large_cases() {
   cases.push_back({"members that fill the card",
                    batch_op({shares_op(x, 0b10), reduce_op(ReduceSum, x, 0b11), reduce_op(ReduceSum, x, 0b01)}),
                    {-60, 60}});
-  return cases;
+  return in_every_way(std::move(cases));
+}
+
+Cases cluster_cases() {
+  Cases cases;
+  for (const auto& [shape, axes] : std::vector<std::pair<Shape, AxisMask>>{
+           {{9, 128'256}, 0b10}, {{5, 400'001}, 0b10}, {{9001, 136}, 0b01}, {{20'011, 53}, 0b01}}) {
+    for (const DType dtype : {bfloat16, float32}) {
+      cases.push_back({text("a cluster's shares of {} {} over {:b}", dtype, shape, axes),
+                       shares_op(dense(dtype, shape), axes),
+                       {-20, 20}});
+    }
+  }
+  return in_every_way(std::move(cases));
 }
 
 }  // namespace tenon::test
