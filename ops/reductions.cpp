@@ -118,14 +118,15 @@ Expr variance_in_one_pass(const Expr& x, const Expr& count, const Expr& freedom,
                        });
 }
 
-/// Whether a second pass would have to come from memory again. Rows that cross memory are cached several at a time, but
-/// on the CPU each of their passes takes as long as the single one in float64.
+/// Whether a second pass would have to come from memory again. Rows that cross memory are cached several at a time. On
+/// the CPU, one pass in float64 also gains by fetching as it computes, and across memory it is as quick as each of two.
 bool takes_one_pass(const Tensor& x, const Rows& rows) {
   bool lies_along_memory = false;
   for (std::int64_t axis = 0; axis < x.dim(); ++axis) {
     lies_along_memory |= has_axis(rows.axes(), axis) && x.size(axis) > 1 && x.strides()[axis] == 1;
   }
-  if (!lies_along_memory && current_session().device().is_host() && rows.length() >= 16) return x.numel() > 1 << 12;
+  if (current_session().device().is_host() && rows.length() >= (lies_along_memory ? 32 : 16))
+    return x.numel() > (lies_along_memory ? 1 << 20 : 1 << 12);
   return x.numel() > 1 << 20 && rows.length() > (lies_along_memory ? 1 << 15 : 1 << 11);
 }
 

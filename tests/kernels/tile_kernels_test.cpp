@@ -257,6 +257,18 @@ TENON_TEST(cpu_tiles, few_long_rows_are_swept_in_parts_whatever_the_thread_count
   }
 }
 
+TENON_TEST(cpu_tiles, many_rows_give_their_variances_and_softmaxes_while_the_next_are_fetched) {
+  std::mt19937 random(7);
+  const DeviceSession session("cpu");
+  for (const Shape& shape : {Shape{33'001, 32}, Shape{21'003, 50}, Shape{1403, 768}}) {
+    BOOST_TEST_INFO_SCOPE(shape);
+    const Tensor x = to_tensor(random_array(shape, random, 997, 1003), float32);
+    const Tensor exact = x.to(float64);
+    BOOST_CHECK(allclose(var(x, 1).to(float64), var(exact, 1), {.rtol = 2e-7, .atol = 0}));
+    BOOST_CHECK(allclose(softmax(x, 1).to(float64), softmax(exact, 1), {.rtol = 1e-6, .atol = 0}));
+  }
+}
+
 TENON_TEST(cpu_tiles, short_innermost_loops_give_what_long_ones_do) {
   const DeviceSession session("cpu");
   const ScopedThreadCount threads(3);

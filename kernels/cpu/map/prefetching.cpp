@@ -55,9 +55,14 @@ void add_lines(std::vector<Prefetch>& lines, const TileStep& access, const LoopN
   }
 }
 
+FetchingLoop fetching_loop(const TileCode& code, const TileStep& step) {
+  return step.kind == TileStep::Kind::Compute && step.type == float32 ? code.loops->fetching(step.opcode) : nullptr;
+}
+
 /// About how long the step computes, in simple loops over a tile.
-std::size_t passes_of(const TileStep& step) {
+std::size_t passes_of(const TileCode& code, const TileStep& step) {
   using enum TileStep::Kind;
+  if (fetching_loop(code, step) != nullptr) return 5;
   if (step.kind == Chain) return step.links.size() / 2;
   return step.kind == Store || step.kind == Place || (step.kind == Load && step.in_place) ? 0 : 1;
 }
@@ -83,6 +88,19 @@ void pace_prefetches(TileStep& chain, int64_t elements) {
     const auto action = chain.paced[i].is_written ? Link::Action::FetchToWrite : Link::Action::Fetch;
     chain.links.insert(chain.links.begin() + i * links / std::ssize(chain.paced), {action, i, pace});
   }
+}
+
+/// A costly function's loop takes over the longest run that it can, which is at most a line for each of its vectors.
+void pace_longest_run(TileStep& step, FetchingLoop loop, int64_t elements) {
+  const auto gain = [&](const Prefetch& run) {
+    return run.is_written || run.lines * 16 > elements + 16 ? 0 : run.lines;
+  };
+  const auto longest = std::ranges::max_element(step.prefetches, {}, gain);
+  if (longest == step.prefetches.end() || gain(*longest) == 0) return;
+  step.kind = TileStep::Kind::Fetching;
+  step.fetching = loop;
+  step.paced = {*longest};
+  step.prefetches.erase(longest);
 }
 
 /// An ordinary store reads each line before it writes it, and so takes a third of a map's time.
@@ -114,7 +132,7 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
     std::vector<bool> is_fetched(nest.rows.strides.size());
     for (TileSweep& sweep : std::span(code.sweeps).subspan(first, together)) {
       for (TileStep& step : sweep.body) {
-        busy.insert(busy.end(), passes_of(step), &step);
+        busy.insert(busy.end(), passes_of(code, step), &step);
         if (!is_access(step, first_operand) || is_fetched[step.operand] || has_axis(code.streamed, step.operand))
           continue;
         is_fetched[step.operand] = true;
@@ -131,6 +149,8 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
       const bool fetches_one_tile = step->prefetches.size() == 1 &&
                                     step->prefetches[0].lines == ceil_div(tiling.rows * tiling.columns * 4, cache_line);
       if (step->kind == TileStep::Kind::Moments && fetches_one_tile) step->paced = std::exchange(step->prefetches, {});
+      if (const FetchingLoop loop = fetching_loop(code, *step))
+        pace_longest_run(*step, loop, tiling.rows * tiling.columns);
       if (step->kind == TileStep::Kind::Chain) pace_prefetches(*step, tiling.rows * tiling.columns);
     }
   }

@@ -184,12 +184,18 @@ bool has_scattered_short_rows(const LoopNest& nest) {
   return nest.columns.sizes.back() < 16 && loops.back() * (loops.size() > 1 ? loops[loops.size() - 2] : 1) >= 16;
 }
 
+bool has_row_work(const Op& op) {
+  constexpr std::ptrdiff_t several = 5;
+  return op.kind == OpKind::Rows ||
+         (op.kind == OpKind::Reduce && std::ranges::count(reduction_depths(*op.program), 1) >= several);
+}
+
 /// Without a kernel if a tile has no room for the rows of a fold.
 Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interleaved) {
   // Later sweeps compute values again only if those of a row group would not stay in the cache that plans count on.
   constexpr int64_t most_carried_bytes = backend::Speeds{}.row_cache_bytes;
   const Extents extents = op.kind == OpKind::Map ? Extents::Map : Extents::Rows;
-  const TileForm form = tile_form(nest, extents, op.kind == OpKind::Rows);
+  const TileForm form = tile_form(nest, extents, has_row_work(op));
   for (const bool keep_elements : {true, false}) {
     std::shared_ptr<const TileCode> code = translated(op, nest, keep_elements, form);
     if (auto direct = DirectKernel::match(nest, *code)) return {.kernel = std::move(direct)};

@@ -142,7 +142,8 @@ static void reduce_along(void* totals, const void* tile, std::int64_t rows, std:
 static inline void moments_along(double* sums, double* squares, const float* tile, const double* origins,
                                  std::int64_t rows, std::int64_t columns, const char* ahead) {
   constexpr std::int64_t chains = 4;
-  const auto add = [](auto a, auto b) { return a + b; };
+  Vector<double> row_sums[lanes<double>];
+  Vector<double> row_squares[lanes<double>];
   for (std::int64_t row = 0; row < rows; ++row, tile += columns, ahead += columns * sizeof(float)) {
     Vector<double> first[chains] = {};
     Vector<double> second[chains] = {};
@@ -163,8 +164,13 @@ static inline void moments_along(double* sums, double* squares, const float* til
       const Vector<double> distances = as_doubles(load_first(tile + done, count), 0) - origin;
       add_terms(0, lane_numbers<double>() < count ? distances : Vector<double>{});
     }
-    sums[row] += fold_lanes<double>((first[0] + first[1]) + (first[2] + first[3]), add);
-    squares[row] += fold_lanes<double>((second[0] + second[1]) + (second[2] + second[3]), add);
+    const std::int64_t place = row % lanes<double>;
+    row_sums[place] = (first[0] + first[1]) + (first[2] + first[3]);
+    row_squares[place] = (second[0] + second[1]) + (second[2] + second[3]);
+    if (place + 1 < lanes<double> && row + 1 < rows) continue;
+    fold_into_totals<double, add_values>(sums + row - place, place + 1, [&](std::int64_t i) { return row_sums[i]; });
+    fold_into_totals<double, add_values>(squares + row - place, place + 1,
+                                         [&](std::int64_t i) { return row_squares[i]; });
   }
 }
 

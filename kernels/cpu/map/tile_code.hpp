@@ -40,6 +40,7 @@ struct TileStep {
     Take,        ///< From the table `operand`, at the indices in `args[0]`.
     Position,    ///< The coordinates of `operand`.
     Compute,     ///< `map` over `args`.
+    Fetching,    ///< `fetching` over `args[0]`.
     Choose,      ///< `choice` over `args`.
     Place,       ///< Points `target` at its tile, for the next chain to fill.
     Chain,       ///< `chain` over `links`.
@@ -68,6 +69,7 @@ struct TileStep {
   Opcode opcode = Opcode::Constant;
   unsigned singles = 0;  ///< A bit for each argument that is one value for the whole tile.
   MapLoop map = nullptr;
+  FetchingLoop fetching = nullptr;
   ChoiceLoop choice = nullptr;
   CopyLoop copy = nullptr;
   TakeLoop take = nullptr;
@@ -75,7 +77,7 @@ struct TileStep {
   ChainLoop chain = nullptr;
   std::vector<Link> links{};
   std::vector<Prefetch> prefetches{};  ///< Started before the step.
-  std::vector<Prefetch> paced{};       ///< Started bit by bit, by links of a chain or by the loop of moments.
+  std::vector<Prefetch> paced{};       ///< Started bit by bit, by links of a chain or by a long loop.
 };
 
 /// The running totals of one reduction.

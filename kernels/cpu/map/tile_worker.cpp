@@ -448,6 +448,10 @@ void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {
       case Kind::Compute:
         step.map(place(level, step), argument(step, 0), argument(step, 1), argument(step, 2), count);
         break;
+      case Kind::Fetching:
+        step.fetching(static_cast<float*>(place(level, step)), static_cast<const float*>(at(step.args[0])), count,
+                      first_line(step.paced[0]), 64 * step.paced[0].lines);
+        break;
       case Kind::Choose: {
         const std::array<const void*, 4> all{at(step.args[0]), at(step.args[1]), at(step.args[2]), at(step.args[3])};
         step.choice(place(level, step), all.data(), step.singles, count);

@@ -76,13 +76,29 @@ void add_products(void* out, const void* a, const void* b, const void* c, int64_
 }
 
 template <Floats (*function)(Floats)>
-void map_of_floats(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
-  auto* result = static_cast<float*>(out);
-  const auto* x = static_cast<const float*>(a);
-  for (; count >= lanes<float>; count -= lanes<float>, x += lanes<float>, result += lanes<float>) {
-    store_vector(result, function(load_vector(x)));
+[[gnu::noinline]] void fetching_map(float* out, const float* x, int64_t count, const char* ahead, int64_t bytes) {
+  const int64_t step = bytes > 0 ? bytes * lanes<float> / count : 0;
+  for (; count >= lanes<float>; count -= lanes<float>, x += lanes<float>, out += lanes<float>, ahead += step) {
+    prefetch(ahead);
+    store_vector(out, function(load_vector(x)));
   }
-  if (count > 0) store_first(result, function(load_first(x, static_cast<int>(count))), static_cast<int>(count));
+  if (count > 0) store_first(out, function(load_first(x, static_cast<int>(count))), static_cast<int>(count));
+}
+
+template <Floats (*function)(Floats)>
+void map_of_floats(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  fetching_map<function>(static_cast<float*>(out), static_cast<const float*>(a), count, static_cast<const char*>(a), 0);
+}
+
+FetchingLoop find_fetching(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::Exp: return fetching_map<vector_exp>;
+    case Opcode::Exp2: return fetching_map<vector_exp2>;
+    case Opcode::Log: return fetching_map<vector_log>;
+    case Opcode::Tanh: return fetching_map<vector_tanh>;
+    case Opcode::Erf: return fetching_map<vector_erf>;
+    default: return nullptr;
+  }
 }
 
 /// Pads the tail to whole vectors: the scalar maths routines round differently, and an element's result must not
@@ -367,12 +383,20 @@ ReduceLoop find_reduce(Opcode opcode, DType type, bool rows_adjacent) {
 
 }  // namespace
 
-const VectorLoops TENON_LOOPS{find_map,       find_map_with_singles,
-                              find_choice,    find_add_products,
-                              find_chain,     find_load,
-                              find_store,     stream,
-                              find_take,      are_below,
-                              find_reduce,    moments_along,
-                              moments_across, write_positions};
+const VectorLoops TENON_LOOPS{find_map,
+                              find_map_with_singles,
+                              find_fetching,
+                              find_choice,
+                              find_add_products,
+                              find_chain,
+                              find_load,
+                              find_store,
+                              stream,
+                              find_take,
+                              are_below,
+                              find_reduce,
+                              moments_along,
+                              moments_across,
+                              write_positions};
 
 }  // namespace tenon::detail::cpu

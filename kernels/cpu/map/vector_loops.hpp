@@ -22,6 +22,8 @@ struct Patch {
 
 /// Tiles hold register types; a bool takes 32 bits there, to match a float's lanes. `out` may be an argument.
 using MapLoop = void (*)(void* out, const void* a, const void* b, const void* c, std::int64_t count);
+/// A costly function of floats, which meanwhile fetches `bytes` from `ahead`.
+using FetchingLoop = void (*)(float* out, const float* x, std::int64_t count, const char* ahead, std::int64_t bytes);
 /// Compares the first two arguments, and gives the third where that holds and else the fourth. `singles` has a bit for
 /// each that is one value for all elements.
 using ChoiceLoop = void (*)(void* out, const void* const* arguments, unsigned singles, std::int64_t count);
@@ -97,6 +99,8 @@ struct VectorLoops {
   MapLoop (*map)(const backend::Instruction& instruction, DType argument);
   /// For arguments of which some, one bit each in `singles`, hold one value for all elements. Null if there is none.
   MapLoop (*map_with_singles)(backend::Opcode opcode, DType argument, unsigned singles);
+  /// Null for an opcode that has none.
+  FetchingLoop (*fetching)(backend::Opcode opcode);
   ChoiceLoop (*choice)(backend::Opcode comparison, DType type);
   /// The first argument plus the rounded product of the others, of which the last may be one value.
   MapLoop (*add_products)(DType type, bool is_single);
