@@ -17,6 +17,9 @@ class HostGain {
     New,
   };
 
+  /// What it costs to end a piece early, and to begin another with cold caches.
+  static constexpr std::int64_t for_a_split = 32;
+
   HostGain() = default;
   /// `has_varied` has a flag for each launch, or none for a plan with fixed sizes.
   HostGain(const Piece& piece, const Executable& executable, const std::vector<bool>& has_varied);

@@ -182,7 +182,8 @@ void PieceRunner::report(const Piece& piece, const Choice& choice, const char* e
   const bool is_served = choice.how == How::Replayed || choice.how == How::Resized;
   is_replay_ &= is_served;
   policy_.count_launches(piece.size(), is_served || piece.is_deterministic());
-  if (choice.plan && !piece.is_deterministic()) policy_.count_gain(choice.plan->gain(piece));
+  if (choice.plan && !piece.is_deterministic())
+    policy_.count_gain(choice.plan->gain(piece) - (ended_by != nullptr ? HostGain::for_a_split : 0));
   stats_.resized_pieces += choice.how == How::Resized ? 1 : 0;
   stats_.unplanned_pieces += choice.how == How::Unplanned ? 1 : 0;
   if (ended_by != nullptr) {

@@ -3,6 +3,7 @@
 #include "compiler/execute/varying_steps.hpp"
 
 #include "compiler/layout_solver.hpp"
+#include "core/hash.hpp"
 #include "kernels/cpu/simd/prefetch.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/ir/loop_nest.hpp"
@@ -140,6 +141,17 @@ bool VaryingSteps::follow(bool sizes_recur) {
   return prepare(sizes_recur);
 }
 
+bool VaryingSteps::has_come_before(const Steps& family) {
+  std::uint64_t hash = family.twin;
+  for (const Operand& operand : family.operands) {
+    for (const std::int64_t size : operand.own->shape) hash = mix_hash(hash, size);
+  }
+  constexpr unsigned place_bits = 13;
+  sightings_.resize(1U << place_bits);
+  const auto mark = static_cast<std::uint16_t>(hash >> 32U);
+  return std::exchange(sightings_[hash >> (64 - place_bits)], mark) == mark;
+}
+
 bool VaryingSteps::prepare(bool sizes_recur) {
   const auto lacks_kernel = [&](const Steps& family) {
     return !family.prepared.kernel && !first_of(family).is_transfer;
@@ -149,7 +161,7 @@ bool VaryingSteps::prepare(bool sizes_recur) {
   for (Steps& family : steps_) {
     const Steps& twin = steps_[family.twin];
     if (!lacks_kernel(family) || (&twin != &family && have_same_sizes(first_of(family), first_of(twin)))) continue;
-    unprepared_.push_back(&family);
+    unprepared_.push_back({&family, sizes_recur || has_come_before(family)});
     on_host |= first_of(family).device->is_host();
   }
   // A device is idle meanwhile. The CPU's kernels are prepared for the threads that are free.
@@ -157,12 +169,13 @@ bool VaryingSteps::prepare(bool sizes_recur) {
   const auto threads =
       std::min<std::int64_t>({std::ssize(unprepared_) / kernels_for_a_thread, cpu::threads_free(), cpu::few_threads});
   cpu::share_among(on_host ? 1 : threads, std::ssize(unprepared_), [&](std::int64_t begin, std::int64_t end) {
-    for (Steps* family : std::span(unprepared_).subspan(begin, end - begin)) {
+    for (const auto [family, recurs] : std::span(unprepared_).subspan(begin, end - begin)) {
       const Step& step = first_of(*family);
-      family->prepared = sizes_recur ? prepare_step(step) : step.device->backend().prepare(describe(step));
+      family->prepared = recurs ? prepare_step(step) : step.device->backend().prepare(describe(step));
     }
   });
-  if (std::ranges::any_of(unprepared_, [](const Steps* family) { return !family->prepared.kernel; })) return false;
+  if (std::ranges::any_of(unprepared_, [](const Unprepared& each) { return !each.family->prepared.kernel; }))
+    return false;
   for (Steps& family : steps_) {
     if (lacks_kernel(family)) family.prepared = steps_[family.twin].prepared;
   }

@@ -48,8 +48,8 @@ class VaryingSteps : Scope {
   /// It borrows `graph` and `solver`. `twins` has for each step the first with the same op.
   VaryingSteps(Graph& graph, std::span<const std::size_t> twins, const LayoutSolver& solver);
 
-  /// Takes what the solver has worked out. False if a backend refuses it. The session keeps the kernels only if the
-  /// `sizes_recur`.
+  /// Takes what the solver has worked out. False if a backend refuses it. The session keeps only the kernels whose
+  /// sizes come back, as all do if the `sizes_recur`.
   bool follow(bool sizes_recur);
   void catch_up();
 
@@ -61,6 +61,13 @@ class VaryingSteps : Scope {
   }
 
  private:
+  struct Unprepared {
+    Steps* family;
+    bool recurs;
+  };
+
+  /// Its own sizes may have, where those of the whole step have not. A wrong answer costs only time.
+  bool has_come_before(const Steps& family);
   const Step& first_of(const Steps& family) const { return graph_.steps[family.positions[0]]; }
   void update_others(const Steps& family);
   bool prepare(bool sizes_recur);
@@ -70,7 +77,8 @@ class VaryingSteps : Scope {
   std::vector<Steps> steps_;
   std::vector<Buffers> buffers_;
   std::vector<int> family_of_;
-  std::vector<Steps*> unprepared_;
+  std::vector<Unprepared> unprepared_;
+  std::vector<std::uint16_t> sightings_;  ///< Bits of a hash, at a place that its other bits give.
 };
 
 }  // namespace tenon::detail

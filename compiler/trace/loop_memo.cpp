@@ -136,6 +136,7 @@ void LoopMemo::add_words(Piece& piece) const {
     entry.numbers_at += numbers_at;
   }
   piece.may_throw_ |= may_throw_;
+  piece.repeated_launches_ += entries_.size();
   piece.numbers_.insert(piece.numbers_.end(), numbers_.begin(), numbers_.end());
   piece.structure_.append(structure_);
   piece.sizes_.append(sizes_);

@@ -232,7 +232,7 @@ void Piece::clear() noexcept {
   sessions_.clear();
   recent_.fill(no_buffer);
   index_.reset();
-  indexed_ = held_bytes_ = extended_bytes_ = last_stamp_ = 0;
+  indexed_ = repeated_launches_ = held_bytes_ = extended_bytes_ = last_stamp_ = 0;
   has_scattered_ = holds_spaced_ = may_throw_ = has_lenders_ = false;
 }
 

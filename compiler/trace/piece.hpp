@@ -113,6 +113,8 @@ class Piece : Scope {
   bool may_throw() const noexcept { return may_throw_; }
   /// Once it is closed: whether any buffer `can_lend`.
   bool has_lenders() const noexcept { return has_lenders_; }
+  /// Those that a `LoopMemo` has added.
+  std::size_t repeated_launches() const noexcept { return repeated_launches_; }
   /// Of the older storages that it holds.
   std::size_t held_bytes() const noexcept { return held_bytes_; }
   /// Of those that results extend, and that `Growth` so need not copy.
@@ -215,6 +217,7 @@ class Piece : Scope {
   std::vector<int> results_;
   std::vector<std::size_t> copies_;  ///< The launches that move elements unchanged.
   SmallVector<Session*, 2> sessions_;
+  std::size_t repeated_launches_ = 0;
   std::size_t held_bytes_ = 0;
   std::size_t extended_bytes_ = 0;
   std::uint32_t last_stamp_ = 0;

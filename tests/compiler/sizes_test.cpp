@@ -265,6 +265,29 @@ TENON_TEST(changing_sizes, the_host_traces_only_while_the_sizes_repay_it) {
   BOOST_CHECK_LT(eager_share(600, [](int /*call*/) { return 4000; }), 0.3);
 }
 
+TENON_TEST(changing_sizes, the_host_traces_a_small_training_step_only_if_its_backward_pass_comes_back) {
+  const DeviceSession session("cpu");
+  nn::Sequential model;
+  for (int layer = 0; layer < 10; ++layer) {
+    model.push_back(nn::Linear(8, 8));
+    model.push_back(nn::ReLU());
+  }
+  const auto eager_calls = [&](bool anneals) {
+    double weight = 1;
+    const auto step = compile([&](const Tensor& x) {
+      model.zero_grad();
+      (model(x).sum() * weight).backward();
+    });
+    for (int call = 0; call < 200; ++call) {
+      step(ones({10 + call % 3, 8}));
+      if (anneals) weight *= 0.99;
+    }
+    return step.stats().eager_calls;
+  };
+  BOOST_CHECK_EQUAL(eager_calls(false), 0);
+  BOOST_CHECK_GT(eager_calls(true), 50);
+}
+
 TENON_TEST(changing_sizes, the_host_traces_new_sizes_for_which_eager_code_would_prepare_more_kernels) {
   const DeviceSession session("cpu");
   const auto step = compile([](const Tensor& x) { return tanh(x * 2 + 1) * x - 3; });
