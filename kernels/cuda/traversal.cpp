@@ -120,7 +120,7 @@ class GeometryChooser {
     for (std::size_t i = 0; i < argument_count(op_); ++i) {
       const Operand& operand = operand_at(op_, i);
       const bool is_packed = g_.nest.columns.moves(i) && g_.packed().strides[i].back() == 1;
-      // Each block has a row of its own for those.
+      // Each block leaves its column sums right behind those of the block before.
       if (i >= op_.inputs.size() && is_column_sum(op_, operand) && !g_.all_packs_full) continue;
       if (operand.source == Source::Memory && !operand.table && is_packed && !is_misaligned(i, g_.width))
         g_.aligned.push_back(i);
@@ -279,13 +279,13 @@ class GeometryChooser {
   }
 
   /// `spare_threads` have no use for their last slot.
-  bool stage(Staging staging, int64_t slots, int thread_bits, int64_t spare_threads = 0) {
+  bool stage(Staging staging, int64_t slots, int thread_bits, int64_t spare_threads = 0, bool is_cluster = false) {
     const std::vector<std::size_t> inputs = streamed_inputs();
     if (inputs.empty()) return false;
     const int64_t round_bytes = streamed_input_bytes() << thread_bits;
     const auto last_bytes = static_cast<int64_t>(element_size(op_.inputs[inputs.back()].dtype)) * g_.width;
     const int64_t bytes = slots * round_bytes - spare_threads * last_bytes;
-    constexpr int64_t for_a_cluster = 4 << 10;
+    const int64_t for_a_cluster = is_cluster ? 5 << 10 : 0;  // More than any `ClusterExchange` takes.
     if (bytes + (exchange_bytes() << thread_bits) + for_a_cluster > card_.shared_bytes) return false;
     g_.staging = staging;
     g_.cached = inputs;
@@ -310,7 +310,7 @@ class GeometryChooser {
     if (parts > 1) bits = block_bits - slot_bits + (four_fit ? 0 : 1);
     const int thread_bits = std::max(block_bits, bits + slot_bits);
     const int64_t spare_threads = bits == thread_bits && parts == 1 ? (rounds(bits) << bits) - g_.plan.columns : 0;
-    if (!stage(Staging::Row, own_rounds(bits), thread_bits, spare_threads)) return false;
+    if (!stage(Staging::Row, own_rounds(bits), thread_bits, spare_threads, parts > 1)) return false;
     g_.plan.parts = parts;
     g_.plan.lane_bits = bits;
     g_.thread_bits = thread_bits;
@@ -380,6 +380,7 @@ TraversalGeometry::TraversalGeometry(const Op& op, const CardLimits& card)
     : nest(make_nest(op)), shared_schedule(schedule_of(op, nest)) {
   GeometryChooser(*this, op, card).choose();
   if (element_count(op.shape) <= most_small_elements) return;
+  // Blocks that take turns along the columns, or the rows, add up in an order that must not change.
   const bool takes_turns = !summed.empty() || (mode != Mode::Flat && plan.parts > std::max(holders(), 1));
   course = takes_turns ? Course::Forwards : Course::Either;
 }

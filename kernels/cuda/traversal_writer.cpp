@@ -32,7 +32,7 @@ class TraversalWriter {
     call_.blocks = geometry_.groups(plan.lane_bits) * plan.parts;
     call_.cluster_blocks = std::max(geometry_.holders(), 1);
     call_.course = geometry_.course;
-    traversal_ = traversal_arguments();
+    pass_traversal();
     const std::string row_caches = row_cache_text();
     std::vector<Place> places = pass_places(slots);
     places.back().word += last_shift;
@@ -42,7 +42,7 @@ class TraversalWriter {
         call_.prelude = text("block = abs(int({}) - int(block));\n",
                              call_.pass({.kind = Slot::Kind::FirstBlock, .shift = call_.blocks - 1}));
       }
-      call_.prelude += traversal_text("traversal", "block") + row_caches + prefetch_text(places);
+      call_.prelude += traversal_text() + row_caches + prefetch_text(places);
     } else {
       turns_ = call_.pass(std::exchange(call_.blocks, geometry_.summing_blocks));
       call_.prelude += row_caches;
@@ -52,8 +52,8 @@ class TraversalWriter {
     ProgramWriter writer(call_, op_, schedule_, std::move(places), geometry_.width, geometry_.row_width());
     std::string mirrors;
     for (const Place& place : mirrored_) mirrors += place.word + place.offset + ';' + place.step + ';';
-    writer.write_once([&] { turns_.empty() ? write_rows(writer) : write_rows_in_turn(writer); }, traversal_.first,
-                      traversal_.second, rounds_, row_prefetches_, turns_, tile_,
+    writer.write_once([&] { turns_.empty() ? write_rows(writer) : write_rows_in_turn(writer); }, traversal_type_,
+                      traversal_arguments_, rounds_, row_prefetches_, turns_, tile_,
                       geometry_.tile.value_or(TilePlan{}).line_bits, geometry_.mirrored, mirrors, geometry_.staging,
                       geometry_.ring_depth, geometry_.has_short_sums, geometry_.joins_apart);
     if (plan.stage != Stage::Split) return recipe_.calls.push_back(std::move(call_));
@@ -68,30 +68,29 @@ class TraversalWriter {
   }
 
  private:
-  /// A definition of a traversal, less its name and its block.
-  std::pair<std::string, std::string> traversal_arguments() {
+  void pass_traversal() {
     constexpr std::array mode_names{"Flat", "Along", "Across"};
     const LoopNest& nest = geometry_.nest;
-    const std::string plan = call_.pass_plan("TraversalPlan", geometry_.plan);
-    const std::string row_sizes = call_.pass_sizes(nest.rows.sizes);
-    const std::string column_sizes = call_.pass_sizes(nest.columns.sizes);
+    // A norm keeps its width, so the kernel of its backward can be unrolled for it.
+    const int64_t lane_bits = geometry_.summed.empty() ? -1 : geometry_.plan.lane_bits;
+    traversal_type_ = text(
+        "Traversal<Mode::{}, {}, {}, {}, {}, {}, {}, {}, {}, {}>", mode_names.at(static_cast<int>(geometry_.mode)),
+        geometry_.width, geometry_.spread, geometry_.all_packs_full, nest.rows.sizes.size(), nest.columns.sizes.size(),
+        geometry_.thread_bits, geometry_.holders(), geometry_.has_small_offsets ? "int" : "i64", lane_bits);
+    traversal_arguments_ = call_.pass_plan("TraversalPlan", geometry_.plan);
+    for (const Loops* loops : {&nest.rows, &nest.columns})
+      traversal_arguments_ += ", " + call_.pass_sizes(loops->sizes);
     if (geometry_.counts_rounds) rounds_ = call_.pass(geometry_.full_rounds());
-    return {text("Traversal<Mode::{}, {}, {}, {}, {}, {}, {}, {}, {}{}>",
-                 mode_names.at(static_cast<int>(geometry_.mode)), geometry_.width, geometry_.spread,
-                 geometry_.all_packs_full, nest.rows.sizes.size(), nest.columns.sizes.size(), geometry_.thread_bits,
-                 geometry_.holders(), geometry_.has_small_offsets ? "int" : "i64",
-                 geometry_.summed.empty() ? "" : text(", {}", geometry_.plan.lane_bits)),
-            text("{}, {}, {}", plan, row_sizes, column_sizes)};
   }
 
-  /// Defines a traversal for the rows of `block`, and its `rounds`.
-  std::string traversal_text(std::string_view name, std::string_view block) const {
-    std::string code = text("const {} {}({}, {});\n", traversal_.first, name, traversal_.second, block);
-    if (!rounds_.empty())
-      code += text("const int {}rounds = {}.rounds({});\n", name == "traversal" ? "" : "next_", name, rounds_);
+  /// Defines `traversal` and its `rounds` for the rows of `block`, each with `prefix` before its name.
+  std::string traversal_text(std::string_view block = "block", std::string_view prefix = {}) const {
+    std::string code = text("const {} {}traversal({}, {});\n", traversal_type_, prefix, traversal_arguments_, block);
+    if (!rounds_.empty()) code += text("const int {0}rounds = {0}traversal.rounds({1});\n", prefix, rounds_);
     return code;
   }
 
+  /// Of the inputs that have a number for each row.
   std::string row_prefetch_text(const std::vector<Place>& places) const {
     std::string code;
     for (std::size_t i = 0; i < op_.inputs.size(); ++i) {
@@ -182,14 +181,14 @@ class TraversalWriter {
   /// operands.
   void write_rows_in_turn(ProgramWriter& writer) {
     std::string& body = call_.body;
-    body += "{\n" + traversal_text("traversal", "block");
+    body += "{\n" + traversal_text();
     write_row_fetch(writer);
-    body += text("}}\nfor (; block < {}; block += gridDim.x) {{\n", turns_) + traversal_text("traversal", "block");
-    body += traversal_text("next", "block + gridDim.x");
-    body += text("{{\nconst auto& traversal = next;\n{}}}\n", row_prefetches_);
+    body += text("}}\nfor (; block < {}; block += gridDim.x) {{\n", turns_) + traversal_text();
+    body += traversal_text("block + gridDim.x", "next_");
+    body += text("{{\nconst auto& traversal = next_traversal;\n{}}}\n", row_prefetches_);
     write_rows(writer);
     body += "}\n";
-    body += "block = blockIdx.x;\n" + traversal_text("traversal", "block");
+    body += "block = blockIdx.x;\n" + traversal_text();
     for (const std::size_t operand : geometry_.summed) {
       body += text("s{}.add_up_rows(slots, traversal.stride);\n", operand);
     }
@@ -295,7 +294,8 @@ class TraversalWriter {
     writer.write(elements, "traversal.elements_held(column)");
     const bool fetches_next = sweep.stores && !turns_.empty();
     if (fetches_next) {
-      call_.body += "if (round + 1 < slots ? next_rounds > 0 : round < next_rounds) {\nconst auto& traversal = next;\n";
+      call_.body +=
+          "if (round + 1 < slots ? next_rounds > 0 : round < next_rounds) {\nconst auto& traversal = next_traversal;\n";
       write_fetch(writer, "round", "round");
       call_.body += "}\n";
     }
@@ -316,7 +316,8 @@ class TraversalWriter {
   std::vector<Place> mirrored_;
   std::string tile_;
   std::string turns_;
-  std::pair<std::string, std::string> traversal_;
+  std::string traversal_type_;
+  std::string traversal_arguments_;
   std::string rounds_;
   std::string row_prefetches_;
   std::vector<Slot> partial_slots_;

@@ -44,7 +44,7 @@ inline void exchange_with_mirror(Pack<T, Width>& pack) {
 
 /// A pack has `Width` elements that lie `Spread` apart along the packed axis. Unless `AllFull`, the last may be short.
 /// `Count` numbers the rows and the columns. Unless 0, so many `Holders`, the blocks of a cluster, have whole rows
-/// in shared memory between them.
+/// in shared memory between them. `LaneBits`, unless it is -1, repeats the plan's as a constant.
 template <Mode mode, int Width, int Spread, bool AllFull, int RowRank, int ColumnRank, int ThreadBits, int Holders,
           class Count, int LaneBits = -1>
 class Traversal {

@@ -82,7 +82,8 @@ BOOST_AUTO_TEST_CASE(ops_past_32_bits_compile_with_wide_offsets) {
   }
   for (const Op& op : ops) {
     const std::string source = detail::cuda::Recipe(op, h100).calls.at(0).source().definition("kernel");
-    BOOST_CHECK_MESSAGE(source.find(", i64> ") != std::string::npos, source);
+    BOOST_CHECK_MESSAGE(source.find(", i64, -1> ") != std::string::npos || source.find(", i64> ") != std::string::npos,
+                        source);
   }
   BOOST_CHECK_GE(compile_kernels(ops, 90), ops.size());
 }
