@@ -167,7 +167,7 @@ class CudaDevice final : public BackendDevice {
     return {.launch_seconds = 0.7e-6,
             .bytes_per_second = 2.3e10 * processors,
             .operations_per_second = 1e11 * processors,
-            .row_cache_bytes = card_->shared_bytes() * cluster_blocks(),
+            .row_cache_bytes = std::int64_t{card_->shared_bytes()} * cluster_blocks(),
             .row_workers = processors,
             .keeps_row_values = false,
             .sums_beside_maps = true,
