@@ -43,7 +43,6 @@ class GeometryChooser {
     g_.has_small_offsets = has_small_offsets();
     g_.plan.lane_bits = choose_lane_bits(g_.plan.columns);
     g_.plan.parts = 1;
-    g_.plan.part_length = g_.plan.columns;
     if (g_.mode == Mode::Along && g_.schedule.element_outputs.empty() && reads_vector()) {
       std::ranges::copy_if(streamed_inputs(), std::back_inserter(g_.prefetched),
                            [&](std::size_t i) { return has_all_elements(i); });
@@ -127,6 +126,14 @@ class GeometryChooser {
     }
   }
 
+  /// Then packs would only set neighbouring threads further apart.
+  bool has_mostly_gaps() const {
+    std::size_t with_gaps = 0;
+    for (std::size_t i = 0; i < argument_count(op_); ++i)
+      with_gaps += has_all_elements(i) && std::abs(g_.packed().strides[i].back()) > 1 ? 1 : 0;
+    return with_gaps > streamed_.size();
+  }
+
   /// A pack moves 16 bytes of the widest operand.
   void choose_packs() {
     streamed_ = packed_operands();
@@ -135,6 +142,7 @@ class GeometryChooser {
     g_.width = widest == 0 ? 1 : static_cast<int>(std::min<std::size_t>(16 / widest, 8));
 
     const std::optional<std::size_t> crossing = is_large_ && g_.mode == Mode::Flat ? transposed_loop() : std::nullopt;
+    if (is_large_ && g_.mode == Mode::Flat && !crossing && has_mostly_gaps()) g_.width = 1;
     const int64_t length = g_.plan.packed_length = packed().sizes.back();
     // In a tile, half a warp can go along the other axis.
     int spread = crossing && length < g_.width << warp_bits ? 16 : 32;
@@ -238,12 +246,24 @@ class GeometryChooser {
     return all_rounds <= rounds_worth_a_launch ? 1 : std::min(all_rounds / 2, room);
   }
 
+  /// The blocks that run at once share one stretch of memory, and the next ones the stretch behind it. Tiles are
+  /// quicker in one wave.
+  void sweep_in_waves() {
+    constexpr int wave_bits = 10;
+    constexpr int64_t wave_blocks = 1 << wave_bits;
+    g_.plan.wave_bits = bits_for(g_.plan.parts);
+    g_.plan.wave_length = g_.plan.columns;
+    if (g_.tile || g_.plan.parts <= wave_blocks) return;
+    const int64_t all_rounds = rounds(block_bits);
+    const int64_t wave_rounds = ceil_div(all_rounds, g_.plan.parts) * wave_blocks;
+    g_.plan.wave_bits = wave_bits;
+    g_.plan.wave_length = std::min(wave_rounds, all_rounds) << block_bits;
+    g_.plan.parts = all_rounds / wave_rounds * wave_blocks + std::min(all_rounds % wave_rounds, wave_blocks);
+  }
+
   void split_among(int64_t blocks) {
     g_.plan.parts = choose_parts(blocks);
-    if (g_.mode == Mode::Flat) {
-      g_.plan.part_length = std::max<int64_t>(ceil_div(rounds(block_bits), g_.plan.parts), 1) << block_bits;
-      g_.plan.parts = std::max<int64_t>(ceil_div(g_.plan.columns, g_.plan.part_length), 1);
-    }
+    if (g_.mode == Mode::Flat) sweep_in_waves();
     if (g_.plan.parts > 1 && g_.reduces()) g_.plan.stage = Stage::Split;
   }
 

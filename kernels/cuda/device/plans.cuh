@@ -34,7 +34,8 @@ struct TraversalPlan {
   i64 packed_length;  ///< Elements along the packed axis.
   i64 lane_bits;      ///< The logarithm of the threads that share a row.
   i64 parts;
-  i64 part_length;  ///< Of a map, whose parts are runs of columns. The parts of other rows take turns.
+  i64 wave_bits;    ///< A map's parts come in waves. This is the logarithm of the most in one.
+  i64 wave_length;  ///< The columns that one wave takes.
   Stage stage;
 };
 

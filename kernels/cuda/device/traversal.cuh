@@ -70,10 +70,10 @@ class Traversal {
     stride = static_cast<Count>(parts) << lane_bits_;
     end = inside_ && (Holders > 0 || plan.stage != Stage::Join) ? plan.columns : 0;
     if constexpr (mode == Mode::Flat) {
-      const Count start = part_ * static_cast<Count>(plan.part_length);
-      first = start + lane_;
-      stride = threads;
-      end = min(end, start + static_cast<Count>(plan.part_length));
+      const Count start = (part_ >> plan.wave_bits) * static_cast<Count>(plan.wave_length);
+      first = start + (part_ & ((1 << plan.wave_bits) - 1)) * threads + lane_;
+      stride = min(parts, 1U << plan.wave_bits) * threads;
+      end = min(end, start + static_cast<Count>(plan.wave_length));
     }
     compute_now(first, stride, end, static_cast<Count>(row.at[0]), static_cast<Count>(plan.packed_length));
   }

@@ -138,6 +138,12 @@ Cases large_cases() {
   add_column_sums(cases);
   add_labels(cases);
   add_tiles_and_odd_rows(cases);
+  // The last wave of blocks is short: of blocks in one case, and of rounds in the other.
+  for (const int64_t count : {(8448 + 1900) * 1024 + 5, (8448 + 3400) * 1024}) {
+    const Operand line = dense(float32, {count});
+    cases.push_back(
+        {text("a map of {} in waves", count), program_op(OpKind::Map, 0, {line, line}, {line}, multiply_add), reals});
+  }
   const Operand x = dense(float32, {1403, 768});
   cases.push_back({"members that fill the card",
                    batch_op({shares_op(x, 0b10), reduce_op(ReduceSum, x, 0b11), reduce_op(ReduceSum, x, 0b01)}),
