@@ -40,7 +40,7 @@ is_fully_optimised = library_options == ['optimization=3'] or (library_options =
 bookkeeping_options = is_fully_optimised ? ['optimization=2'] : library_options
 
 # GCC clears a small struct with `rep stos`, which takes longer to start than a whole op's checks take.
-host_args = ['-fno-semantic-interposition'] + cpp.get_supported_arguments('-mstringop-strategy=libcall')
+host_args = ['-fno-semantic-interposition', '-ffunction-sections'] + cpp.get_supported_arguments('-mstringop-strategy=libcall')
 
 public_includes = include_directories('include')
 private_includes = include_directories('.', 'include')
@@ -90,7 +90,7 @@ tenon_library = shared_library(
   gnu_symbol_visibility: 'inlineshidden',
   cpp_args: host_args,
   # Its threads outlive a dlclose, and calls between its own files need no indirect jump.
-  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
+  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions', '-Wl,--gc-sections'],
   link_depends: exports_map,
   version: meson.project_version(),
   soversion: soversion,
