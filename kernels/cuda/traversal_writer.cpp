@@ -4,6 +4,7 @@
 #include "kernels/cuda/program_writer.hpp"
 #include "kernels/cuda/traversal.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace tenon::detail::cuda {
