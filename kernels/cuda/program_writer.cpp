@@ -168,12 +168,12 @@ std::string ProgramWriter::weight_of_half_score(int value) const {
   const std::vector<Instruction>& code = schedule_.program.code;
   const int difference = code[value].args[0];
   const auto [score, subtrahend, unused] = code[difference].args;
-  // Once the largest is subtracted, the rest can take the rounding of one fused multiply-add.
-  if (code[subtrahend].opcode != Opcode::ReduceMax) return text("quick_exp({}, {})", name(score), name(subtrahend));
+  // A fused multiply-add rounds the subtrahend alone, which only a small one can bear, as a logarithm is.
+  if (code[subtrahend].opcode == Opcode::Log) return text("quick_exp({}, {})", name(score), name(subtrahend));
   // Beside the largest score's 1, a subnormal would add nothing.
   const auto sums_it = [&](const Instruction& x) { return x.opcode == Opcode::ReduceSum && x.args[0] == value; };
-  if (code[subtrahend].args[0] == score && read_counts(schedule_.program)[value] == 1 &&
-      std::ranges::any_of(code, sums_it))
+  const bool is_from_largest = code[subtrahend].opcode == Opcode::ReduceMax && code[subtrahend].args[0] == score;
+  if (is_from_largest && read_counts(schedule_.program)[value] == 1 && std::ranges::any_of(code, sums_it))
     return text("quick_exp2({} * 1.44269504F)", name(difference));
   return text("quick_exp({}, 0)", name(difference));
 }

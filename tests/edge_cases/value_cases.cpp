@@ -84,6 +84,12 @@ Results least_sigmoids() { return {log(sigmoid(tensor({-87.5, -88.5})))}; }
 /// The smaller weight is a subnormal float.
 Results least_softmax_weight() { return {log(softmax(tensor({0, -90}).to(bfloat16), 0, float32))}; }
 
+/// A masked score cancels exactly, however far it lies from the largest.
+Results cancelled_half_scores() {
+  const Tensor scores = tensor({0.0, -1e30}).to(bfloat16).to(float32);
+  return {exp(scores - amax(scores, 0) - scores)};
+}
+
 Results extreme_slopes() {
   const Tensor x = tensor({1000.0, -1000.0}).requires_grad_();
   Results slopes;
@@ -268,6 +274,7 @@ std::vector<EdgeCase> value_cases() {
        Tolerance{.relative = 1e-7}},
       {"least_sigmoids", least_sigmoids, {{-87.5, -88.5}}},
       {"least_softmax_weight", least_softmax_weight, {{0, -90}}},
+      {"cancelled_half_scores", cancelled_half_scores, {{1, 1}}},
       {"extreme_slopes", extreme_slopes, {{1, 0}, {0, 0}, {0, 0}, {1, 0}, {1, 0}, {1, 0}, {1, 0}, {1, 0}, {0.5, -0.5}}},
       {"masks", fully_masked_row, {{0.5, 0.5, 0, 0, 0, 0}, {-0.25, 0.25, 0, 0, 0, 0}}},
       {"ignored_labels", ignored_labels, {{nan}, zero, {nan}, zero, {0}, zero}, exact},
