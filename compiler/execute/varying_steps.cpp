@@ -4,7 +4,7 @@
 
 #include "compiler/layout_solver.hpp"
 #include "core/hash.hpp"
-#include "kernels/cpu/simd/prefetch.hpp"
+#include "core/prefetch.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/ir/loop_nest.hpp"
 
@@ -125,10 +125,7 @@ void VaryingSteps::update_others(const Steps& family) {
 bool VaryingSteps::follow(bool sizes_recur) {
   // The last run has pushed the operands out of the caches, and this way their misses overlap.
   for (const Steps& family : steps_) {
-    for (const Operand& operand : family.operands) {
-      for (std::size_t byte = 0; byte < sizeof(Access); byte += 64)
-        cpu::prefetch(reinterpret_cast<const char*>(operand.own) + byte);
-    }
+    for (const Operand& operand : family.operands) prefetch_bytes(operand.own, sizeof(Access));
   }
   for (Steps& family : steps_) {
     take_layouts(family);
