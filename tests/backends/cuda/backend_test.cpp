@@ -28,11 +28,11 @@ BOOST_AUTO_TEST_CASE(maps) { check_against_cpu(map_cases()); }
 BOOST_AUTO_TEST_CASE(reductions) { check_against_cpu(reduction_cases()); }
 BOOST_AUTO_TEST_CASE(rows) { check_against_cpu(row_cases()); }
 BOOST_AUTO_TEST_CASE(large) { check_against_cpu(large_cases()); }
-BOOST_AUTO_TEST_CASE(clusters) {
-  Cases cases = cluster_cases();
-  // An older card leaves so few rows to their decomposition.
-  if (Gpu().backend.speeds().row_cache_bytes < 1 << 19) cases.clear();
-  check_against_cpu(cases);
+/// A card without clusters leaves so few rows to their decomposition.
+BOOST_AUTO_TEST_CASE(clusters, *boost::unit_test::precondition([](boost::unit_test::test_unit_id /*test*/) {
+                       return Gpu().backend.speeds().row_cache_bytes >= 1 << 19;
+                     })) {
+  check_against_cpu(cluster_cases());
 }
 BOOST_AUTO_TEST_CASE(batches) { check_against_cpu(batch_cases()); }
 BOOST_AUTO_TEST_CASE(products) { check_against_cpu(product_cases()); }
@@ -82,8 +82,7 @@ BOOST_AUTO_TEST_CASE(ops_past_32_bits_compile_with_wide_offsets) {
   }
   for (const Op& op : ops) {
     const std::string source = detail::cuda::Recipe(op, h100).calls.at(0).source().definition("kernel");
-    BOOST_CHECK_MESSAGE(source.find(", i64, -1> ") != std::string::npos || source.find(", i64> ") != std::string::npos,
-                        source);
+    BOOST_CHECK_MESSAGE(source.find(op.program ? ", i64, -1> " : ", i64> ") != std::string::npos, source);
   }
   BOOST_CHECK_GE(compile_kernels(ops, 90), ops.size());
 }
