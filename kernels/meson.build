@@ -65,6 +65,7 @@ endif
 cpu_kernel_sources = files(
   'cpu/attention/attention_kernel.cpp',
   'cpu/attention/decoding_kernel.cpp',
+  'cpu/chain_block.cpp',
   'cpu/chain_kernel.cpp',
   'cpu/convolution/boxes.cpp',
   'cpu/convolution/convolution_kernel.cpp',

@@ -57,12 +57,12 @@ std::optional<SplitReader> split_reader(const Step& step, const Access& saved) {
   return SplitReader{function, after.finish(after.splice(program))};
 }
 
-void try_to_hoist(std::vector<Step>& steps, std::span<const int> users, std::size_t output) {
-  Step& writer = steps[users[0]];
+void try_to_hoist(std::span<Step* const> steps, std::span<const int> users, std::size_t output) {
+  Step& writer = *steps[users[0]];
   const Access& saved = writer.outputs[output];
   std::vector<SplitReader> readers;
   for (const int user : users.subspan(1)) {
-    std::optional<SplitReader> reader = split_reader(steps[user], saved);
+    std::optional<SplitReader> reader = split_reader(*steps[user], saved);
     if (!reader || (!readers.empty() && reader->function->code != readers[0].function->code)) return;
     readers.push_back(std::move(*reader));
   }
@@ -73,22 +73,33 @@ void try_to_hoist(std::vector<Step>& steps, std::span<const int> users, std::siz
   const int added = operations_of(*longer) - operations_of(*writer.program);
   if (added >= std::ssize(readers) * operations_of(*readers[0].function)) return;
   writer.set_program(intern(std::move(longer)));
-  for (std::size_t i = 0; i < readers.size(); ++i) steps[users[i + 1]].set_program(intern(std::move(readers[i].rest)));
+  for (std::size_t i = 0; i < readers.size(); ++i) steps[users[i + 1]]->set_program(intern(std::move(readers[i].rest)));
 }
 
 }  // namespace
 
 void hoist_into_writers(Graph& graph) {
-  const std::vector<std::vector<int>> users = graph.users();
-  for (int position = 0; position < std::ssize(graph.steps); ++position) {
-    const Step& step = graph.steps[position];
+  // A chain's members count as steps, with the values that pass between them.
+  std::vector<Step*> steps;
+  std::vector<std::vector<int>> users(graph.buffers.size());
+  for (Step& whole : graph.steps) {
+    for (Step& step : whole.is_group() ? std::span(whole.members) : std::span(&whole, 1)) {
+      for_each_access(step, [&](const Access& access, bool /*writes*/) {
+        std::vector<int>& known = users[access.buffer];
+        if (known.empty() || known.back() != std::ssize(steps)) known.push_back(static_cast<int>(steps.size()));
+      });
+      steps.push_back(&step);
+    }
+  }
+  for (int position = 0; position < std::ssize(steps); ++position) {
+    const Step& step = *steps[position];
     for (std::size_t output = 0; may_change(step) && output < step.outputs.size(); ++output) {
       const Access& saved = step.outputs[output];
       const std::vector<int>& all = users[saved.buffer];
       if (!graph.is_temporary(saved) || saved.table || saved.shape != step.shape || all.size() < 2) continue;
       int mentions = 0;
       for_each_access(step, [&](const Access& x, bool /*writes*/) { mentions += x.buffer == saved.buffer ? 1 : 0; });
-      if (all[0] == position && mentions == 1) try_to_hoist(graph.steps, all, output);
+      if (all[0] == position && mentions == 1) try_to_hoist(steps, all, output);
     }
   }
 }

@@ -2,8 +2,8 @@
 
 // Code generation for the body of a map or reduction.
 
-#include "kernels/cuda/memo.hpp"
 #include "kernels/cuda/recipe.hpp"
+#include "kernels/ir/memo.hpp"
 #include "kernels/ir/schedule.hpp"
 
 #include <map>

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/traversal.hpp"
 
-#include "kernels/cuda/memo.hpp"
+#include "kernels/ir/memo.hpp"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,7 +1,7 @@
 // Finishes a reduction across memory, whose blocks have each totalled a part of the columns.
 
-#include "kernels/cuda/memo.hpp"
 #include "kernels/cuda/traversal.hpp"
+#include "kernels/ir/memo.hpp"
 
 namespace tenon::detail::cuda {
 namespace {

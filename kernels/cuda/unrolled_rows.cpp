@@ -1,8 +1,8 @@
 // Rows of a few elements, such as vectors in space or the copies of a pixel, as a map with an operand for each. A
 // thread then takes whole rows, and shares no totals with others.
 
-#include "kernels/cuda/memo.hpp"
 #include "kernels/cuda/recipe.hpp"
+#include "kernels/ir/memo.hpp"
 #include "kernels/ir/program_builder.hpp"
 
 #include <algorithm>

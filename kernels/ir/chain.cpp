@@ -51,6 +51,12 @@ std::optional<std::size_t> ChainMember::row_axis(std::size_t operand) const {
   return operand_at(op, operand).strides[0] != 0 ? std::optional(0) : std::nullopt;
 }
 
+std::int64_t ChainMember::row_bytes(std::size_t operand) const {
+  const Operand& x = operand_at(op, operand);
+  const std::optional<std::size_t> axis = row_axis(operand);
+  return axis ? RowLayout(x.shape, x.strides, *axis).width * static_cast<std::int64_t>(element_size(x.dtype)) : 0;
+}
+
 std::vector<ChainMember> members_of(const Op& chain) {
   std::vector<ChainMember> members;
   std::size_t arguments = 0;

@@ -30,6 +30,8 @@ struct ChainMember {
   std::int64_t rows() const { return role == ChainRole::ProductSum ? op.inputs[0].shape[1] : op.shape[0]; }
   /// The axis of an operand that runs over the chain's rows, if it has one.
   std::optional<std::size_t> row_axis(std::size_t operand) const;
+  /// Of an operand's part of one row; 0 if it has no such axis.
+  std::int64_t row_bytes(std::size_t operand) const;
 };
 
 std::vector<ChainMember> members_of(const Op& chain);
