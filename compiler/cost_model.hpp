@@ -25,9 +25,10 @@ class CostModel {
 
   /// For each point of a map, with what an interpreter takes to lay out operands that repeat in short runs.
   double interpreted_operations(const Step& map) const;
-  /// Whether what one kernel of an interpreter writes is still near the core when the next reads it.
-  bool stays_in_cache(const Access& value) const noexcept {
-    return speeds_.interprets_programs && value.byte_extent().size() <= 2 * speeds_.row_cache_bytes;
+  /// Whether what one kernel of an interpreter writes is still near the core when the next reads it. A `margin`
+  /// reaches into the cache that the cores share.
+  bool stays_in_cache(const Access& value, std::int64_t margin = 1) const noexcept {
+    return speeds_.interprets_programs && value.byte_extent().size() <= 2 * margin * speeds_.row_cache_bytes;
   }
   /// What moving such a value costs, beside one in memory.
   static constexpr double share_in_cache = 0.125;

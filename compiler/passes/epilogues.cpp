@@ -48,6 +48,15 @@ bool is_deep_and_large(const Step& matmul, const CostModel& model) {
          left.shape.back() * element_size(left.dtype) >= 4096 && !model.stays_in_cache(matmul.outputs[0]);
 }
 
+/// With channels first, a box of a convolution is many short lines, which cost more to gather than a trip through the
+/// cache saves. Short sums also leave no time to fetch them from the outer cache.
+bool is_quicker_apart(const Step& convolution, OpKind kind, const CostModel& model) {
+  const backend::Window& window = convolution.window();
+  const std::int64_t phases = kind == OpKind::Convolution ? 1 : window.down.stride * window.along.stride;
+  const std::int64_t terms = convolution.inputs[ConvolutionRoles(kind).weight].numel() / convolution.shape[1] / phases;
+  return model.stays_in_cache(convolution.outputs[0], terms < 128 && window.groups == 1 ? 8 : 1);
+}
+
 /// What the step is with an epilogue, if it can have one.
 std::optional<OpKind> fused_kind(const Step& step) {
   const auto* const kinds =
@@ -56,8 +65,7 @@ std::optional<OpKind> fused_kind(const Step& step) {
   const CostModel model(step);
   if (kinds->first == OpKind::Matmul)
     return is_deep_and_large(step, model) ? std::nullopt : std::optional(kinds->second);
-  // With channels first a box is many short lines, which cost more to gather than a trip through the cache saves.
-  if (!step.window().channels_last && model.stays_in_cache(step.outputs[0])) return {};
+  if (!step.window().channels_last && is_quicker_apart(step, kinds->first, model)) return {};
   // A device's library runs the others, and each refusal costs another run of the passes.
   const bool is_own = model.speeds().interprets_programs ||
                       (step.inputs[0].dtype == float32 && !step.options.allow_tf32 && step.window().groups == 1);

@@ -2,6 +2,8 @@
 
 #include "tests/compiler/fused_steps.hpp"
 
+#include "tests/support/scopes.hpp"
+
 #include <algorithm>
 
 namespace tenon::test {
@@ -200,6 +202,7 @@ TENON_BACKEND_TEST(fused_steps, every_index_is_checked_in_the_name_of_its_op) {
     TENON_CHECK_THROWS(IndexError, (compile(function)(), session.synchronize()), op, "5");
   };
   throws("index_select", [&] { return embedding(good, table) * index_select(table, 0, bad); });
+  throws("index_select", [&] { return index_select(table, 0, bad).sum(0); });
   throws("embedding", [&] { return embedding(bad, table).narrow(0, 0, 2) + 1; });
   throws("embedding", [&] { return (exp(embedding(bad, table)), table + 1); });
   throws("index_add", [&] { return (index_add(table, 0, bad, exp(embedding(good, table))), table + 1); });
@@ -220,14 +223,30 @@ TENON_BACKEND_TEST(fused_steps, a_gather_sees_the_table_as_it_was) {
 TENON_TEST(fused_steps, a_chain_gives_the_same_bits_on_any_number_of_threads) {
   const DeviceSession session("cpu");
   const RowStep function = regression_of<nn::Tanh>({9, 64, 64, 2}, float32)();
-  const int before = get_num_threads();
-  std::vector<List> results;
-  for (const int threads : {1, 3}) {
-    set_num_threads(threads);
-    results.push_back(compile([&] { return function(tall_rows); })());
+  for (const std::int64_t rows : {std::int64_t{1030}, tall_rows}) {
+    const auto on_threads = [&](int threads) {
+      const ScopedThreadCount count(threads);
+      return compile([&] { return function(rows); })();
+    };
+    const List alone = on_threads(1);
+    const List shared = on_threads(3);
+    for (std::size_t i = 0; i < alone.size(); ++i) check_close(alone[i], shared[i], exact);
   }
-  set_num_threads(before);
-  for (std::size_t i = 0; i < results[0].size(); ++i) check_close(results[0][i], results[1][i], exact);
+}
+
+TENON_TEST(fused_steps, chains_that_differ_only_in_a_width_keep_their_own_kernels) {
+  const DeviceSession session("cpu");
+  for (const Shape& widths : {Shape{9, 40, 2}, Shape{8, 40, 2}, Shape{9, 41, 2}, Shape{9, 40, 3}})
+    check_fused_step({"", regression_of<nn::SiLU>(widths, float32), tall_rows, "chain"}, session);
+}
+
+TENON_BACKEND_TEST(fused_steps, sums_down_the_columns_of_gathered_rows) {
+  const auto function = [](const List& x) {
+    const Tensor rows = index_select(x[0], 0, x[1].select(1, 1));
+    return List{rows.sum(0), (rows * x[2]).amax(0)};
+  };
+  for (const std::int64_t width : {3, 16, 45, 1100})
+    checked_plan(function, {randn({19, width}, {float64}), randint(19, {701, 2}), randn({701, 1}, {float64})});
 }
 
 }  // namespace
@@ -237,6 +256,7 @@ const std::vector<FusedStep>& fused_steps() {
       {"narrow_layers", regression_of<nn::Tanh>({5, 33, 64, 128, 3}, float32), tall_rows, "chain"},
       {"narrow_layers_under_autocast", regression_of<nn::GELU>({48, 64, 17, 1}, float32, bfloat16), tall_rows, "chain",
        2e-2},
+      {"narrow_layers_that_save_slopes", regression_of<nn::GELU>({7, 100, 128, 2}, float32), tall_rows, "chain"},
       {"narrow_layers_in_float16", regression_of<nn::SiLU>({1, 100, 128, 8}, float16), tall_rows, "chain", 5e-3},
       {"narrow_layers_in_float64", regression_of<nn::ReLU>({3, 8, 2}, float64), tall_rows, "-gather", 1e-12},
       {"second_derivatives", second_derivatives, tall_rows, "chain"},

@@ -157,9 +157,10 @@ void drop_repeats(TileCode& code, const LoopNest& nest) {
   std::map<int, std::pair<int, LoadedPart>> sources;
   for (TileSweep& sweep : code.sweeps) {
     for (TileStep& step : sweep.body) {
-      if (!read_whole.contains(step.target)) step.part = distinct_part(step, nest);
-      if (step.part != LoadedPart::All)
+      if (!read_whole.contains(step.target) && distinct_part(step, nest) != LoadedPart::All) {
+        step.part = distinct_part(step, nest);
         sources[step.target] = {step.kind == TileStep::Kind::Load ? step.target : step.args[0], step.part};
+      }
       for (Link& link : step.links) {
         const auto source = sources.find(link.held);
         if (source == sources.end()) continue;

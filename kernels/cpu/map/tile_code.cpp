@@ -122,20 +122,39 @@ class Translator {
             .copy = code_.loops->load(operand.dtype)};
   }
 
+  /// As the indices have in a sum over gathered rows.
+  bool has_one_value_a_column(int value) const {
+    const Instruction& input = instruction(value);
+    return schedule_.levels[value] == Level::Element && input.opcode == Opcode::Input && nest_.rows_adjacent &&
+           nest_.rows.sizes.size() == 1 && op_.inputs[operand_of(input)].source == Source::Memory &&
+           !nest_.rows.moves(operand_of(input));
+  }
+
   TileStep take_step(const Instruction& take, Level level, Steps& steps) {
     const auto number = static_cast<int>(operand_of(instruction(take.args[0])));
     const Operand& table = op_.inputs[number];
     const bool by_rows = schedule_.levels[take.args[1]] == Level::Row;
     int index_operand = -1;
     if (const Instruction& index = instruction(take.args[1]); by_rows && index.opcode == Opcode::Input) {
-      const Operand& indices = op_.inputs[operand_of(index)];
-      if (indices.source == Source::Memory && indices.dtype == int64)
-        index_operand = static_cast<int>(operand_of(index));
+      const Operand& input = op_.inputs[operand_of(index)];
+      if (input.source == Source::Memory && input.dtype == int64) index_operand = static_cast<int>(operand_of(index));
+    }
+    const bool by_columns = has_one_value_a_column(take.args[1]);
+    int indices = own_[take.args[1]];
+    if (by_columns) {
+      TileStep& load = steps.emplace_back(input_step(instruction(take.args[1]), level));
+      load.is_kept = false;
+      load.part = LoadedPart::FirstOfEachLine;
+      load.type = int64;
+      load.target = indices = new_register(level, int64, false);
+    } else if (!by_rows) {
+      indices = read(take.args[1], level, steps);
     }
     return {.kind = Kind::Take,
             .from = by_rows ? Level::Row : level,
             .takes_planes = by_rows && !changes_within_a_plane(take.args[1]),
-            .args = {by_rows ? own_[take.args[1]] : read(take.args[1], level, steps), -1, -1, -1},
+            .part = by_columns ? LoadedPart::FirstOfEachLine : LoadedPart::All,
+            .args = {indices, -1, -1, -1},
             .operand = number,
             .index_operand = index_operand,
             .element_bytes = static_cast<int>(element_size(table.dtype)),
@@ -186,13 +205,14 @@ class Translator {
     return {step.target, false};
   }
 
-  /// The truth values that only `choose` has had a use for, and what only they have needed.
+  /// Such as the truth values that only `choose` has had a use for, and what only they have needed.
   void drop_unread_steps() {
     std::set<int> read;
     const auto drop_from = [&](Steps& steps) {
       Steps kept;
       for (TileStep& step : std::views::reverse(steps)) {
-        if ((step.kind == Kind::Compute || step.kind == Kind::Spread) && !read.contains(step.target)) continue;
+        const bool has_no_effect = step.kind == Kind::Compute || step.kind == Kind::Spread || step.kind == Kind::Load;
+        if (has_no_effect && !read.contains(step.target)) continue;
         read.merge(registers_used(step));
         kept.push_back(std::move(step));
       }

@@ -301,8 +301,14 @@ void TileWorker::require_below(const char* op, const int64_t* indices, int64_t c
 
 void TileWorker::take(Level level, const TileStep& step) {
   const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
-  require_below(step.immediate.pointer<const char>(), indices, step.from == Level::Element ? rows_ * columns_ : rows_,
-                table_of(step).size);
+  const bool by_columns = step.part == LoadedPart::FirstOfEachLine;
+  require_below(step.immediate.pointer<const char>(), indices,
+                (by_columns ? 1 : rows_) * (step.from == Level::Element ? columns_ : 1), table_of(step).size);
+  if (by_columns) {
+    return step.take(own_tile(step.target), memory(level, step),
+                     lines_of_tile(row_steps_[step.operand], column_steps_[step.operand]),
+                     {indices, table_of(step).stride, 1, true});
+  }
   if (step.from != level) return take_rows(step);
   const Patches all = patches(level, step);
   auto* const tile = static_cast<std::byte*>(own_tile(step.target));
