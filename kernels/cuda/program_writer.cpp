@@ -272,7 +272,7 @@ void ProgramWriter::locate(const std::vector<std::size_t>& operands, Level level
 void ProgramWriter::fetch(const std::vector<std::size_t>& inputs, std::string_view count) {
   call_.body += text("const int count = {};\n", count);
   locate(inputs, Level::Element);
-  transfer("s{0}.fetch(slot, p{0}", inputs, Level::Element);
+  transfer("s{0}.fetch(is_aligned, slot, p{0}", inputs, Level::Element);
 }
 
 void ProgramWriter::store_sums(std::string_view count) {

@@ -38,7 +38,7 @@ class GeometryChooser {
   void choose() {
     if (op_.kind != OpKind::Map) g_.mode = g_.nest.rows_adjacent ? Mode::Across : Mode::Along;
     choose_packs();
-    g_.all_packs_full = is_large_ && g_.spread == 1 && g_.plan.packed_length % g_.width == 0;
+    g_.all_packs_full = is_large_ && g_.spread == 1 && !g_.peels && g_.plan.packed_length % g_.width == 0;
     if (is_large_ && g_.spread == 1 && g_.width > 1) find_aligned();
     g_.has_small_offsets = has_small_offsets();
     g_.plan.lane_bits = choose_lane_bits(g_.plan.columns);
@@ -50,7 +50,7 @@ class GeometryChooser {
     if (op_.kind == OpKind::RowsAndColumnSums) {
       sum_columns();
     } else if (!g_.schedule.splittable()) {
-      if (is_large_ && (hold_rows(1) || hold_rows(card_.cluster_blocks))) return;
+      if (is_large_ && (hold_rows(1) || hold_rows(card_.cluster_blocks))) return count_plain_rounds();
       const bool is_serial = is_large_ ? g_.groups(g_.plan.lane_bits) < full_grid() / 2
                                        : has_few_long_rows(LoopNest(op_), g_.schedule, card_.multiprocessors);
       if (is_serial) g_.refusal = "a few long rows would leave most of the card idle";
@@ -115,13 +115,28 @@ class GeometryChooser {
     return std::ranges::any_of(streamed_, [&](std::size_t operand) { return is_misaligned(operand, elements); });
   }
 
+  /// Whether the same few elements at the start of a row would align all operands that move along it.
+  bool can_peel() const {
+    const int64_t shortest_row = 8 * int64_t{g_.width};
+    if (g_.mode != Mode::Along || streamed_.empty() || op_.kind == OpKind::RowsAndColumnSums ||
+        g_.nest.rows.sizes.size() > 1 || g_.nest.columns.sizes.size() > 1 || g_.plan.packed_length < shortest_row ||
+        (g_.plan.packed_length % g_.width == 0 && !is_misaligned(g_.width)))
+      return false;
+    for (std::size_t i = 0; i < argument_count(op_); ++i) {
+      if (operand_at(op_, i).source != Source::Memory || !g_.nest.columns.moves(i)) continue;
+      const int64_t lag = g_.nest.rows.strides[i][0] - g_.nest.rows.strides[streamed_[0]][0];
+      if (!has_all_elements(i) || g_.nest.columns.strides[i][0] != 1 || lag % g_.width != 0) return false;
+    }
+    return true;
+  }
+
   void find_aligned() {
     for (std::size_t i = 0; i < argument_count(op_); ++i) {
       const Operand& operand = operand_at(op_, i);
       const bool is_packed = g_.nest.columns.moves(i) && g_.packed().strides[i].back() == 1;
       // Each block leaves its column sums right behind those of the block before.
       if (i >= op_.inputs.size() && is_column_sum(op_, operand) && !g_.all_packs_full) continue;
-      if (operand.source == Source::Memory && !operand.table && is_packed && !is_misaligned(i, g_.width))
+      if (operand.source == Source::Memory && !operand.table && is_packed && (g_.peels || !is_misaligned(i, g_.width)))
         g_.aligned.push_back(i);
     }
   }
@@ -162,7 +177,11 @@ class GeometryChooser {
     const int64_t span = int64_t{g_.width} * spread;
     // Rows that are held side by side get too few lanes for spread packs.
     const bool may_spread = is_large_ && length >= span && (g_.mode != Mode::Across || g_.schedule.splittable());
-    if ((is_short_row || may_spread) && is_misaligned(g_.width)) {
+    if (is_large_ && can_peel()) {
+      g_.peels = true;
+      g_.plan.row_step = g_.nest.rows.strides[streamed_[0]][0];
+      packed().sizes.back() = ceil_div(length - 1, g_.width) + 1;
+    } else if ((is_short_row || may_spread) && is_misaligned(g_.width)) {
       g_.spread = spread;
       packed().sizes.back() = length / span * spread + std::min<int64_t>(length % span, spread);
     } else {
@@ -271,6 +290,12 @@ class GeometryChooser {
     g_.counts_rounds = true;
     // Terms of a half type carry far more rounding than their sum adds.
     g_.has_short_sums = g_.full_rounds() <= (g_.width == 8 ? 2048 : 64);
+  }
+
+  void count_plain_rounds() {
+    if (!g_.peels && (g_.mode != Mode::Along || g_.spread < 1 << warp_bits || g_.nest.columns.sizes.size() > 1)) return;
+    const int64_t length = g_.plan.packed_length - (g_.peels ? g_.width - 1 : 0);
+    g_.plain_rounds = length / (int64_t{g_.width} * g_.spread) * g_.spread / (g_.plan.parts << g_.plan.lane_bits);
   }
 
   std::vector<std::size_t> streamed_inputs() const {

@@ -23,7 +23,7 @@ struct TraversalGeometry {
   int threads() const { return 1 << thread_bits; }
   std::int64_t groups(std::int64_t lane_bits) const { return ceil_div(plan.rows, threads() >> lane_bits); }
   /// The rounds that every thread makes; some make one more.
-  std::int64_t full_rounds() const { return plan.columns / (plan.parts << plan.lane_bits); }
+  std::int64_t full_rounds() const { return (plan.columns - (peels ? 1 : 0)) / (plan.parts << plan.lane_bits); }
   /// The blocks that hold a row between them, or 0.
   int holders() const { return staging == Staging::Row ? static_cast<int>(plan.parts) : 0; }
   bool reduces() const { return !schedule.sweeps[0].reductions.empty(); }
@@ -36,6 +36,7 @@ struct TraversalGeometry {
   int spread = 1;  ///< Between a pack's elements. Above 1, neighbouring lanes move neighbours even in unaligned rows.
   Course course = Course::Brief;
   bool all_packs_full = false;
+  bool peels = false;  ///< Each row has a short pack that aligns the rest, so some need one pack fewer than others.
   bool has_small_offsets = false;  ///< They fit 32 bits, as do all counts, and so take a third of the instructions.
   int thread_bits = block_bits;
   int resident_blocks = 0;  ///< That the compiler must leave registers for, if not 0.
@@ -48,7 +49,9 @@ struct TraversalGeometry {
   std::vector<std::size_t> mirrored;    ///< Transposed inputs, which a block reads along memory and then turns round.
   std::vector<std::size_t> prefetched;  ///< Such as weights, which can load while the kernel before still runs.
   bool counts_rounds = false;           ///< Loops count rounds, so that they can index the row cache and be unrolled.
-  bool has_short_sums = false;          ///< A thread adds so few terms that float32 holds them.
+  /// The first so many rounds have only full packs, and so a loop without the tests that short ones need.
+  std::optional<std::int64_t> plain_rounds;
+  bool has_short_sums = false;  ///< A thread adds so few terms that float32 holds them.
 
   Staging staging = Staging::None;
   std::vector<std::size_t> cached;  ///< Operands.

@@ -54,7 +54,7 @@ class TraversalWriter {
     std::string mirrors;
     for (const Place& place : mirrored_) mirrors += place.word + place.offset + ';' + place.step + ';';
     writer.write_once([&] { turns_.empty() ? write_rows(writer) : write_rows_in_turn(writer); }, traversal_type_,
-                      traversal_arguments_, rounds_, row_prefetches_, turns_, tile_,
+                      traversal_arguments_, rounds_, plain_rounds_, row_prefetches_, turns_, tile_,
                       geometry_.tile.value_or(TilePlan{}).line_bits, geometry_.mirrored, mirrors, geometry_.staging,
                       geometry_.ring_depth, geometry_.has_short_sums, geometry_.joins_apart);
     if (plan.stage != Stage::Split) return recipe_.calls.push_back(std::move(call_));
@@ -74,14 +74,16 @@ class TraversalWriter {
     const LoopNest& nest = geometry_.nest;
     // A norm keeps its width, so the kernel of its backward can be unrolled for it.
     const int64_t lane_bits = geometry_.summed.empty() ? -1 : geometry_.plan.lane_bits;
-    traversal_type_ = text(
-        "Traversal<Mode::{}, {}, {}, {}, {}, {}, {}, {}, {}, {}>", mode_names.at(static_cast<int>(geometry_.mode)),
-        geometry_.width, geometry_.spread, geometry_.all_packs_full, nest.rows.sizes.size(), nest.columns.sizes.size(),
-        geometry_.thread_bits, geometry_.holders(), geometry_.has_small_offsets ? "int" : "i64", lane_bits);
+    traversal_type_ =
+        text("Traversal<Mode::{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}>",
+             mode_names.at(static_cast<int>(geometry_.mode)), geometry_.width, geometry_.spread,
+             geometry_.all_packs_full, geometry_.peels, nest.rows.sizes.size(), nest.columns.sizes.size(),
+             geometry_.thread_bits, geometry_.holders(), geometry_.has_small_offsets ? "int" : "i64", lane_bits);
     traversal_arguments_ = call_.pass_plan("TraversalPlan", geometry_.plan);
     for (const Loops* loops : {&nest.rows, &nest.columns})
       traversal_arguments_ += ", " + call_.pass_sizes(loops->sizes);
     if (geometry_.counts_rounds) rounds_ = call_.pass(geometry_.full_rounds());
+    if (geometry_.plain_rounds) plain_rounds_ = text("min(rounds, int({}))", call_.pass(*geometry_.plain_rounds));
   }
 
   /// Defines `traversal` and its `rounds` for the rows of `block`, each with `prefix` before its name.
@@ -199,8 +201,25 @@ class TraversalWriter {
     body += "}\n";
   }
 
+  /// `write_round` takes the number of elements in a pack.
+  template <class Write>
+  void write_plain_rounds(int unrolled, const Write& write_round) {
+    if (plain_rounds_.empty()) return;
+    call_.body += text("#pragma unroll {}\nfor (int round = 0; round < {}; ++round) {{\n", unrolled, plain_rounds_);
+    call_.body += "const auto column = traversal.plain_column_in(round);\nconst int slot = round;\n";
+    write_round(std::to_string(geometry_.width));
+    call_.body += "}\n";
+  }
+
+  /// Opens the loop over the rounds that are not plain.
+  std::string other_rounds(int unrolled) const {
+    return text("#pragma unroll {}\nfor (int round = {}; round < rounds; ++round) {{\n", unrolled,
+                plain_rounds_.empty() ? "0" : plain_rounds_);
+  }
+
   void write_row_fetch(ProgramWriter& writer) {
-    call_.body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
+    write_plain_rounds(loads_ahead(), [&](std::string_view count) { writer.fetch(geometry_.cached, count); });
+    call_.body += other_rounds(plain_rounds_.empty() ? loads_ahead() : 1);
     write_fetch(writer, "round", "round");
     call_.body += "}\ncommit_copies();\n";
   }
@@ -270,13 +289,12 @@ class TraversalWriter {
       body += text("}}\ncommit_copies();\nif (round < 0) continue;\nawait_copies<{}>();\n", ahead);
       body += text("const int slot = u32(round) % {};\n", ahead + 1);
     } else if (geometry_.staging == Staging::Row) {
-      body += "await_copies<0>();\n";
-      body += geometry_.summed.empty() ? "#pragma unroll 1\nfor (int round = 0; round < rounds; ++round) {\n"
+      body += geometry_.summed.empty() ? other_rounds(1)
                                        : "if (rounds > 0)\n#pragma unroll\nfor (int round = 0; round < slots; ++round) "
                                          "{\nif (round + 1 == slots && round == rounds) break;\n";
       body += "const int slot = round;\n";
     } else {
-      body += text("#pragma unroll {}\nfor (int round = 0; round < rounds; ++round) {{\n", loads_ahead());
+      body += other_rounds(loads_ahead());
     }
     body += "const auto column = traversal.column_in(round);\n";
   }
@@ -289,9 +307,11 @@ class TraversalWriter {
       call_.body += text("Totals<{}<{}>, {}{}> totals{};\n", fold_name(code[value].opcode), type, geometry_.row_width(),
                          geometry_.has_short_sums ? text(", {}", type) : "", value);
     }
-    open_loop(writer);
     Stretch elements{Level::Element, sweep.element_code, {}, sweep.reductions};
     if (sweep.stores) elements.outputs = schedule_.element_outputs;
+    if (geometry_.staging == Staging::Row) call_.body += "await_copies<0>();\n";
+    write_plain_rounds(1, [&](std::string_view count) { writer.write(elements, count); });
+    open_loop(writer);
     writer.write(elements, "traversal.elements_held(column)");
     const bool fetches_next = sweep.stores && !turns_.empty();
     if (fetches_next) {
@@ -320,6 +340,7 @@ class TraversalWriter {
   std::string traversal_type_;
   std::string traversal_arguments_;
   std::string rounds_;
+  std::string plain_rounds_;
   std::string row_prefetches_;
   std::vector<Slot> partial_slots_;
   std::map<int, std::string> partials_;  ///< By reduction: a further argument of `combine`.

@@ -173,8 +173,10 @@ class PiecePanel {
 template <class T, int HeldWidth, int Turns>
 class PacksAhead {
  public:
-  void fetch(int slot, const T* from) { packs_[slot].load(from); }
-  void fetch(int slot, const T* from, i64 step, int count) { packs_[slot].load(from, step, count); }
+  void fetch(bool /*starts_aligned*/, int slot, const T* from) { packs_[slot].load(from); }
+  void fetch(bool /*starts_aligned*/, int slot, const T* from, i64 step, int count) {
+    packs_[slot].load(from, step, count);
+  }
 
   Pack<T, 4> operator[](int slot) const {
     Pack<T, 4> pack;

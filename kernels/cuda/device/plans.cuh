@@ -36,6 +36,7 @@ struct TraversalPlan {
   i64 parts;
   i64 wave_bits;    ///< A map's parts come in waves. This is the logarithm of the most in one.
   i64 wave_length;  ///< The columns that one wave takes.
+  i64 row_step;     ///< If rows are peeled: from each to the next, in elements.
   Stage stage;
 };
 

@@ -14,16 +14,16 @@ class RowCache {
   explicit RowCache(u32 byte_offset) : first_(shared_at<Slot>(byte_offset) + threadIdx.x) {}
 
   /// A whole, aligned pack, in the background.
-  void fetch(int slot, const T* from) const {
+  void fetch(bool /*starts_aligned*/, int slot, const T* from) const {
     if constexpr (sizeof(Slot) >= 4) {
       start_copy<sizeof(Slot)>(&at(slot), from);
     } else {
-      fetch(slot, from, 1, Width);
+      fetch(false, slot, from, 1, Width);
     }
   }
 
-  void fetch(int slot, const T* from, i64 step, int count) const {
-    if (step == 1) {
+  void fetch(bool starts_aligned, int slot, const T* from, i64 step, int count) const {
+    if (starts_aligned && step == 1) {
       // Rare, as the pack is short or not aligned. Unrolled, this would be predicated, and so delay whole packs too.
 #pragma unroll 1
       for (int i = 0; i < Width; ++i) at(slot).pack.at[i] = from[i < count ? i : 0];

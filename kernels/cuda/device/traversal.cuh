@@ -43,10 +43,11 @@ inline void exchange_with_mirror(Pack<T, Width>& pack) {
 }
 
 /// A pack has `Width` elements that lie `Spread` apart along the packed axis. Unless `AllFull`, the last may be short.
+/// If it `Peels`, the elements before a row's first aligned pack come last, as a short pack of their own.
 /// `Count` numbers the rows and the columns. Unless 0, so many `Holders`, the blocks of a cluster, have whole rows
 /// in shared memory between them. `LaneBits`, unless it is -1, repeats the plan's as a constant.
-template <Mode mode, int Width, int Spread, bool AllFull, int RowRank, int ColumnRank, int ThreadBits, int Holders,
-          class Count, int LaneBits = -1>
+template <Mode mode, int Width, int Spread, bool AllFull, bool Peels, int RowRank, int ColumnRank, int ThreadBits,
+          int Holders, class Count, int LaneBits = -1>
 class Traversal {
  public:
   static constexpr int threads = 1 << ThreadBits;
@@ -69,6 +70,11 @@ class Traversal {
     first = (static_cast<Count>(part_) << lane_bits_) + lane_;
     stride = static_cast<Count>(parts) << lane_bits_;
     end = inside_ && (Holders > 0 || plan.stage != Stage::Join) ? plan.columns : 0;
+    if constexpr (Peels) {
+      // Not from the address, which would then decide the order of sums.
+      head_ = -(static_cast<u32>(row_number_) * static_cast<u32>(plan.row_step)) % Width;
+      end = min(end, (static_cast<Count>(plan.packed_length) - head_ + Width - 1) / Width + (head_ > 0));
+    }
     if constexpr (mode == Mode::Flat) {
       const Count start = (part_ >> plan.wave_bits) * static_cast<Count>(plan.wave_length);
       first = start + (part_ & ((1 << plan.wave_bits) - 1)) * threads + lane_;
@@ -87,6 +93,12 @@ class Traversal {
   /// This thread's, given how many every thread makes.
   int rounds(Count full) const { return kept_in_register(end == 0 ? 0 : full + (first + full * stride < end)); }
   Point<ColumnRank> column_in(int round) const { return column(first + Count{round} * static_cast<int>(stride)); }
+
+  /// For a round whose packs are all full.
+  Point<ColumnRank> plain_column_in(int round) const {
+    if constexpr (Peels) return {head_ + (first + Count{round} * static_cast<int>(stride)) * Width, nullptr};
+    return column_in(round);
+  }
 
   /// A patch at the edge reaches past the loops, so the point must be checked with `holds`.
   Point<ColumnRank> column(Count number, const TilePlan& tile) const {
@@ -198,18 +210,21 @@ class Traversal {
     __syncthreads();
   }
 
-  static Count start_of(Count pack) {
+  Count start_of(Count pack) const {
+    if (Peels) return head_ + pack * Width < static_cast<Count>(plan_.packed_length) ? head_ + pack * Width : 0;
     static_assert((Spread & (Spread - 1)) == 0);
     return (pack & -Spread) * Width + (pack & (Spread - 1));
   }
   int remaining(Count start) const {
     if (Width == 1 || AllFull) return Width;
+    if (Peels && start < head_) return head_;
     return min((static_cast<Count>(plan_.packed_length) - start + Spread - 1) / Spread, Count{Width});
   }
 
   const TraversalPlan& plan_;
   const Divisor* column_sizes_;
   Count row_number_;
+  int head_ = 0;
   int lane_bits_;
   u32 lane_;
   u32 part_;

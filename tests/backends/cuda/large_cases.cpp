@@ -35,6 +35,28 @@ void add_held_rows(Cases& cases) {
   }
 }
 
+void add_peeled_rows(Cases& cases) {
+  for (const DType dtype : {bfloat16, float32}) {
+    // The fewest packs of a row are a whole number of rounds, one less, and one more.
+    for (const Shape& shape : {Shape{2101, 505}, Shape{2101, 510}, Shape{2101, 513}, Shape{3, 400'003}}) {
+      for (const Opcode opcode : {ReduceSum, ReduceMax}) {
+        cases.push_back({text("reduction {} of odd rows of {} {}", static_cast<int>(opcode), dtype, shape),
+                         reduce_op(opcode, dense(dtype, shape), 0b10)});
+      }
+      if (shape[0] == 3) continue;
+      cases.push_back(
+          {text("shares of odd rows of {} {}", dtype, shape), shares_op(dense(dtype, shape), 0b10), {-60, 60}});
+      cases.emplace_back(Case(cases.back())).misalignment = 1;
+      cases.push_back({text("sums of whole packs at odd distances in {} {}", dtype, shape),
+                       reduce_op(ReduceSum, {Source::Memory, dtype, {shape[0], 504}, {shape[1], 1}}, 0b10)});
+      cases.emplace_back(Case(cases.back())).op.inputs[0].strides[0] *= -1;
+    }
+  }
+  cases.push_back({"shares of rows with gaps, which are not held",
+                   shares_op({Source::Memory, float32, {600, 2100}, {4200, 2}}, 0b10),
+                   {-60, 60}});
+}
+
 void add_mixed_operands(Cases& cases) {
   // Operands of several widths, of which some repeat. With `centres`, a second sweep needs the first one's sum.
   const auto add_mix = [&](const Shape& shape, AxisMask axes, bool centres) -> Case& {
@@ -134,6 +156,7 @@ Cases in_every_way(Cases cases) {
 Cases large_cases() {
   Cases cases;
   add_held_rows(cases);
+  add_peeled_rows(cases);
   add_mixed_operands(cases);
   add_column_sums(cases);
   add_labels(cases);
