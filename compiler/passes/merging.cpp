@@ -112,10 +112,20 @@ void merge_all(Graph& graph, const Candidates& candidates, Verdict pays = keeps_
   std::vector<int> order(dag.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int step) { return element_count(dag[step].shape); });
-  for (const int step : order) {
+  std::vector<bool> has_had_turn(order.size());
+  for (std::size_t turn = 0; turn < order.size(); ++turn) {
+    const int step = order[turn];
     if (!dag.is_alive(step) || !can_merge(dag[step])) continue;
+    has_had_turn[step] = true;
+    const bool was_map = dag[step].is_map();
     while (std::ranges::any_of(candidates(dag, step),
                                [&](int other) { return try_to_merge(graph, dag, other, step, pays); })) {
+    }
+    // A small map may have stood between a reduction and its large readers, as in a norm that is written out.
+    if (!was_map || dag[step].is_map()) continue;
+    for (const int reader : dag.successors(step)) {
+      if (has_had_turn[reader]) order.push_back(reader);
+      has_had_turn[reader] = false;
     }
   }
   dag.finish();

@@ -24,6 +24,7 @@ class StepDag {
   bool waits_for(int step, int earlier) const { return nodes_[step].before.contains(earlier); }
   /// Latest first.
   std::vector<int> predecessors(int step) const;
+  const Steps& successors(int step) const { return nodes_[step].after; }
   /// The steps that read or write it.
   const Steps& users(int buffer) const { return users_[buffer]; }
   /// Whether only these two steps can see it.

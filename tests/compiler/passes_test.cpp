@@ -109,6 +109,7 @@ TENON_BACKEND_TEST(merging, maps_with_several_results) {
 TENON_BACKEND_TEST(merging, reductions) {
   TENON_CHECK_KERNELS("reduce", tall, x[0].sum(0), (x[0] * x[1]).sum(0));
   TENON_CHECK_KERNELS("rows", tall, exp(x[0]) / exp(x[0]).sum(1, {.keepdim = true}));
+  TENON_CHECK_KERNELS("rows", tall, x[0] * rsqrt(x[0].square().mean(1, {.keepdim = true}) + 1e-6) * x[1]);
   TENON_CHECK_KERNELS("reduce map", tall, x[0] - x[0].mean(0));
   TENON_CHECK_KERNELS("reduce map", squares_and_row, x[0] - x[0].sum(1));
 }
