@@ -130,9 +130,9 @@ struct FusedRecurrence {
     launch.read_gates(from_input, cell->gates);
     launch.read_gates(bias, cell->gates);
     launch.read(part(At::before, carried));
-    launch.write_gates(0, from_hidden, cell->gates);
-    launch.write(cell->gates, output);
     launch.write(cell->gates, part(At::after, factors));
+    launch.write(cell->gates, output);
+    launch.write_gates(0, from_hidden, cell->gates);
     launch.write(cell->gates + 1, part(At::after, carried));
     return launch;
   }

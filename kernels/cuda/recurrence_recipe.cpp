@@ -10,42 +10,75 @@ namespace {
 
 using std::int64_t;
 
-/// One way to share out a recurrence. All blocks run at once, one on each multiprocessor.
+/// Of waiting for other blocks in each step.
+constexpr int64_t counter_cycles = 1200;
+constexpr int64_t cluster_cycles = 500;
+
+/// One way to share out a recurrence. The blocks with the same rows are a cluster, which runs by itself, or else all
+/// blocks run at once, one on each multiprocessor.
 struct RecurrenceGeometry {
-  RecurrenceGeometry(const Op& op, const CardLimits& card, int64_t tile_rows, int64_t tile_units)
-      : rows(tile_rows), units(tile_units) {
-    constexpr int64_t warps = block_threads / warp_threads;
+  RecurrenceGeometry(const Op& op, const CardLimits& card, int64_t tile_rows, int64_t tile_units, bool in_clusters)
+      : rows(tile_rows), units(tile_units), unit_groups(ceil_div(op.shape[2], units)), is_cluster(in_clusters) {
     const DType dtype = op.inputs[1].dtype;
-    const int64_t depth = op.inputs[1].shape[0];
     const int64_t least = is_half(dtype) ? 16 : 8;
+    if (rows < least || rows * units > block_threads) return;
+    if (unit_groups > (is_cluster ? card.cluster_blocks : card.multiprocessors)) return;
+    // A cluster sends 16 bytes at a time.
+    if (is_cluster && unit_groups > 1 && units < least / 2) return;
     columns = static_cast<int64_t>(round_up(op.inputs[1].shape[1] / op.shape[2] * units, least));
-    unit_groups = ceil_div(op.shape[2], units);
-    if (rows < least || rows * units > block_threads || unit_groups > card.multiprocessors) return;
+    const int64_t depth = is_cluster ? runs_of_state(op) * unit_groups * units : op.inputs[1].shape[0];
+    if (!fit_shared_memory(dtype, depth, card)) return;
+
+    // In cycles: moving the state, and multiplying or reading the factors from shared memory.
+    const int64_t moving = rows * depth * static_cast<int64_t>(element_size(dtype)) / 24;
+    const int64_t reading = (rows / 8 + columns / 4) * chunks * chunk / (is_half(dtype) ? 8 : 2);
+    const int64_t multiplying = rows * columns * chunks * chunk / (is_half(dtype) ? 1024 : 128);
+    const int64_t working = moving + std::max(reading, multiplying);
     const int64_t row_tiles = ceil_div(op.shape[1], rows);
-    turns = ceil_div(row_tiles, card.multiprocessors / unit_groups);
-    row_groups = ceil_div(row_tiles, turns);
-    for (chunks = 1; chunks <= 8; chunks *= 2) {
-      chunk = static_cast<int64_t>(round_up(ceil_div(depth, chunks), warps * (is_half(dtype) ? 16 : 4)));
-      shared_bytes = tile_bytes(dtype, columns, chunks * chunk) + tile_bytes(dtype, rows, chunk) +
-                     warps * rows * (columns + recurrence_gap) * int64_t{sizeof(float)};
-      if (shared_bytes <= card.shared_bytes) break;
+    if (!is_cluster) {
+      const int64_t turns = ceil_div(row_tiles, card.multiprocessors / unit_groups);
+      row_groups = ceil_div(row_tiles, turns);
+      cycles = turns * (1000 * chunks + working) + counter_cycles;
+      return;
     }
-    if (shared_bytes > card.shared_bytes) return;
-    // In cycles: the wait for each load, the load itself, and multiplying or reading the factors from shared memory.
-    const int64_t reading = (rows / 8 + columns / 4) * depth / (is_half(dtype) ? 8 : 2);
-    const int64_t multiplying = rows * columns * depth / (is_half(dtype) ? 1024 : 128);
-    cycles = turns * (1000 * chunks + rows * depth * static_cast<int64_t>(element_size(dtype)) / 24 +
-                      std::max(reading, multiplying));
+    // Clusters that wait their turn are slower than counters.
+    if (unit_groups > 1 && row_tiles > clusters_at_once(card)) return;
+    row_groups = row_tiles;
+    resident = std::clamp<int64_t>(card.shared_bytes / (shared_bytes + reserved_bytes), 1, 2);
+    const int64_t each = ceil_div(row_groups * unit_groups, card.multiprocessors);
+    cycles = ceil_div(each, resident) * cluster_cycles + each * working;
   }
+
+  /// A cluster lies within one group of multiprocessors. Most groups have 16 or 18, and all have an even number.
+  int64_t clusters_at_once(const CardLimits& card) const {
+    return unit_groups == 2 ? card.multiprocessors / 2 : card.multiprocessors / 18 * (16 / unit_groups);
+  }
+
+  bool fit_shared_memory(DType dtype, int64_t depth, const CardLimits& card) {
+    constexpr int64_t warps = block_threads / warp_threads;
+    for (chunks = 1; chunks <= (is_cluster ? 1 : 8); chunks *= 2) {
+      chunk = static_cast<int64_t>(round_up(ceil_div(depth, chunks), warps * (is_half(dtype) ? 16 : 4)));
+      shared_bytes = tile_bytes(dtype, columns, chunks * chunk) +
+                     (is_cluster ? 2 : 1) * tile_bytes(dtype, rows, chunk) +
+                     warps * rows * (columns + recurrence_gap) * int64_t{sizeof(float)};
+      if (shared_bytes + (is_cluster ? reserved_bytes : 0) <= card.shared_bytes) return true;
+    }
+    return false;
+  }
+
+  static int64_t runs_of_state(const Op& op) { return op.inputs[1].shape[0] / op.shape[2]; }
+
+  static constexpr int64_t reserved_bytes = 1024;  ///< Of shared memory, for the driver and a cluster's barriers.
 
   int64_t rows;
   int64_t units;
+  int64_t unit_groups;
+  bool is_cluster;
   int64_t columns = 0;
   int64_t chunk = 0;
   int64_t chunks = 0;
-  int64_t unit_groups = 0;
   int64_t row_groups = 0;
-  int64_t turns = 0;  ///< The tiles of rows that a block takes in each step.
+  int64_t resident = 0;  ///< A cluster's blocks on each multiprocessor.
   int64_t shared_bytes = 0;
   int64_t cycles = INT64_MAX;  ///< Of a step; this many if it does not fit.
 };
@@ -53,7 +86,9 @@ struct RecurrenceGeometry {
 RecurrenceGeometry fastest_geometry(const Op& op, const CardLimits& card) {
   std::vector<RecurrenceGeometry> all;
   for (const int64_t rows : {8, 16, 32}) {
-    for (const int64_t units : {32, 16, 8, 4}) all.emplace_back(op, card, rows, units);
+    for (const int64_t units : {32, 16, 8, 4}) {
+      for (const bool in_clusters : {true, false}) all.emplace_back(op, card, rows, units, in_clusters);
+    }
   }
   return std::ranges::min(all, {}, &RecurrenceGeometry::cycles);
 }
@@ -76,7 +111,8 @@ void add_recurrence(Recipe& recipe, const Op& op, Slots slots) {
                                                                     : text("no recurrence for {}", weight.dtype);
   if (!recipe.refusal.empty()) return;
   const RecurrenceGeometry geometry = fastest_geometry(op, recipe.card);
-  if (geometry.cycles > cycles_apart(op, recipe.card) || std::max(op.shape[0], op.shape[1]) > 1 << 24) {
+  if (geometry.cycles > cycles_apart(op, recipe.card) + counter_cycles ||
+      std::max(op.shape[0], op.shape[1]) > 1 << 24) {
     recipe.refusal = "a product for each step is faster at this size";
     return;
   }
@@ -90,20 +126,31 @@ void add_recurrence(Recipe& recipe, const Op& op, Slots slots) {
                             state.strides[0],
                             {op.shape[1], state.strides[1], 1},
                             {weight.shape[1], weight.strides[1], weight.strides[0]}};
-  const Slot counter_slot = add_zeros(recipe, uint32, geometry.row_groups * counter_spacing);
   Call call{.name = "tenon_recurrence",
             .header = "recurrence.cuh",
             .blocks = geometry.unit_groups * geometry.row_groups,
             .shared_bytes = geometry.shared_bytes,
-            .is_cooperative = true};
+            .is_cooperative = !geometry.is_cluster};
   const std::string_view type = stored_type(weight.dtype);
+  const int64_t runs = RecurrenceGeometry::runs_of_state(op);
+  const std::string tile =
+      text("{}, {}, {}, {}, {}, {}", type, gates, geometry.rows, geometry.units, geometry.columns, geometry.chunk);
   call.prelude = text("const RecurrencePlan& plan = {};\n", call.pass_plan("RecurrencePlan", plan));
-  call.prelude += text("const Recurrence<{}, {}, {}, {}, {}, {}, {}> layer(plan, block);\n", type, gates, geometry.rows,
-                       geometry.units, geometry.columns, geometry.chunk, geometry.chunks);
-  call.prelude += text("u32* const counters = {};\n", call.pass_pointer("u32", counter_slot));
-  call.body = text("layer.fetch_weights({});\n", call.pass_pointer(type, slots[1]));
+  std::string factors = call.pass_pointer(type, slots[0]);
+  factors += ", " + call.pass_pointer(type, slots[1]);
+  if (geometry.is_cluster) {
+    call.resident_blocks = static_cast<int>(geometry.resident);
+    call.cluster_blocks = static_cast<int>(geometry.unit_groups);
+    call.body = text("const ClusterRecurrence<{}, {}, {}> layer(plan, block, {});\n", tile, runs, geometry.unit_groups,
+                     factors);
+  } else {
+    const Slot counters = add_zeros(recipe, uint32, geometry.row_groups * counter_spacing);
+    call.body = text("const GridRecurrence<{}, {}> layer(plan, block, {}, {});\n", tile, geometry.chunks, factors,
+                     call.pass_pointer("u32", counters));
+  }
   call.body +=
-      "#pragma unroll 1\nfor (int step = 0; step < plan.steps; ++step) {\n"
+      text("#pragma unroll 1\nfor (int step = 0; step < plan.steps; ++step) {{\nPack<{}, {}> next{{}};\n", type, runs);
+  call.body +=
       "#pragma unroll 1\nfor (int row = layer.first_row(); row < plan.state.size; row += layer.row_step()) {\n"
       "const Point<3> point = layer.element(step, row);\nconst int count = 1;\n";
 
@@ -115,12 +162,12 @@ void add_recurrence(Recipe& recipe, const Op& op, Slots slots) {
   const ElementSchedule elements(cell);
   ProgramWriter writer(call, cell, elements.schedule, std::move(places), 1, 1);
   writer.load(elements.stretch());  // First, so that the wait for the other blocks hides this one.
-  call.body += "if (row == layer.first_row()) layer.await_step(counters, step);\n";
-  call.body += text("layer.multiply({}, step, row);\nif (!layer.has_element(row)) continue;\n",
-                    call.pass_pointer(type, slots[0]));
+  call.body += "layer.multiply(step, row);\nif (!layer.has_element(row)) continue;\n";
   for (int64_t gate = 0; gate < gates; ++gate) call.body += text("const auto m{0} = layer.product({0});\n", gate);
   writer.compute_and_store(elements.stretch());
-  call.body += "}\nlayer.finish_step(counters);\n}\n";
+  for (int64_t run = 0; run < runs; ++run)
+    call.body += text("next.at[{}] = m{}.at[0];\n", run, std::ssize(cell.inputs) + run);
+  call.body += "}\nlayer.finish_step(step, next);\n}\n";
   recipe.calls.push_back(std::move(call));
 }
 

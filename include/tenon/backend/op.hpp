@@ -69,8 +69,8 @@ enum class OpKind : std::uint8_t {
   Linalg,
   /// Composite: the steps of a recurrent layer, in order, over `shape` [T, N, H]. Step t multiplies matrix t of the
   /// first input, [T, N, K], by the second, [K, G * H]. Then it runs the map `program`, whose first G operands are the
-  /// product's runs of H columns, and whose others are the further inputs. An input may be an output that lies one step
-  /// earlier; all but the first then read it element for element.
+  /// product's runs of H columns, and whose others are the further inputs. The first K / H outputs are the runs of the
+  /// next step's matrix. A further input may be an output that lies one step earlier, element for element.
   Recurrence,
   /// Composite: `members` in order, whose arguments follow each other in the launch. All work on the same rows, of
   /// which there are more than 128, each of at most 128 elements. A member is a `Map`, a `Matmul` or `FusedMatmul` by a

@@ -1,54 +1,95 @@
 #pragma once
 
-// Totals on their way between the blocks of a cluster. Each block stores its own into the shared memory of all, where a
+// Values on their way between the blocks of a cluster. Each block stores its own into the shared memory of all, where a
 // barrier counts the bytes that come. The cluster's own barrier would also wait for the writes to global memory.
 
 #include "base.cuh"
 
 namespace tenon::detail::cuda {
 
-/// A block has up to `Slots` totals of `Width` numbers each. All threads of the cluster make and use it together.
-template <int Blocks, int Slots, int Width>
-class ClusterExchange {
+/// What the blocks of a cluster send each other in one round. No block may be `turns` rounds ahead of another.
+class ClusterRound {
  public:
-#if __CUDA_ARCH__ >= 900
-  ClusterExchange() {
+  static constexpr u32 turns = 2;
+
+  /// All threads of the cluster call this, and then `await_start` before the first round.
+  static void start() {
     if (threadIdx.x < turns)
       asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(threadIdx.x)) : "memory");
     asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
   }
+  static void await_start() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-  /// Folds the totals of all blocks, in the order of their `part`. Of the threads that share a `slot`, of which the
-  /// block uses `slots`, each has a `lane` of its own. Between two calls the block must pass a barrier.
-  template <class Fold, class T>
-  void combine(T (&totals)[Width], u32 part, u32 slot, u32 slots, u32 lane) {
-    if (done_ == 0) asm volatile("barrier.cluster.wait;" ::: "memory");
-    const u32 counter = barrier(done_ % turns);
-    T(&received)[Blocks][Width] = reinterpret_cast<T(&)[Blocks][Width]>(memory().totals[done_ % turns][slot]);
-    if (threadIdx.x == 0) {
-      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(counter),
-                   "r"(slots * u32{sizeof(received)})
-                   : "memory");
-    }
-    if (lane < Blocks) {
-      u32 words[sizeof(totals) / 4];
-      memcpy(words, totals, sizeof(totals));
-      const u32 to = in_block(__cvta_generic_to_shared(received[part]), lane);
-#pragma unroll
-      for (u32 i = 0; i < sizeof(totals) / 4; ++i) {
-        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to + 4 * i),
-                     "r"(words[i]), "r"(in_block(counter, lane))
-                     : "memory");
-      }
-    }
+  explicit ClusterRound(u32 number) : number_(number) {}
+
+  /// From all blocks together.
+  void expect(u32 bytes) const {
+    if (threadIdx.x > 0) return;
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(counter()), "r"(bytes) : "memory");
+  }
+
+  /// To the same `place` in the shared memory of block `rank`.
+  void send(u32 rank, const void* place, u32 word) const {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                     in_block(__cvta_generic_to_shared(place), rank)),
+                 "r"(word), "r"(in_block(counter(), rank))
+                 : "memory");
+  }
+  void send(u32 rank, const void* place, const uint4& words) const {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+            in_block(__cvta_generic_to_shared(place), rank)),
+        "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(in_block(counter(), rank))
+        : "memory");
+  }
+
+  void await() const {
     for (u32 is_complete = 0; is_complete == 0;) {
       asm volatile(
           "{ .reg .pred complete; mbarrier.try_wait.parity.shared::cta.b64 complete, [%1], %2; selp.u32 %0, 1, 0, "
           "complete; }"
           : "=r"(is_complete)
-          : "r"(counter), "r"(done_ / turns % 2)
+          : "r"(counter()), "r"(number_ / turns % 2)
           : "memory");
     }
+  }
+
+ private:
+  static u32 barrier(u32 turn) {
+    __shared__ u64 barriers[turns];
+    return __cvta_generic_to_shared(barriers + turn);
+  }
+  static u32 in_block(u32 shared, u32 rank) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(shared) : "r"(rank));
+    return shared;
+  }
+  u32 counter() const { return barrier(number_ % turns); }
+
+  u32 number_;
+};
+
+/// A block has up to `Slots` totals of `Width` numbers each. All threads of the cluster make and use it together.
+template <int Blocks, int Slots, int Width>
+class ClusterExchange {
+ public:
+  ClusterExchange() { ClusterRound::start(); }
+
+  /// Folds the totals of all blocks, in the order of their `part`. Of the threads that share a `slot`, of which the
+  /// block uses `slots`, each has a `lane` of its own. Between two calls the block must pass a barrier.
+  template <class Fold, class T>
+  void combine(T (&totals)[Width], u32 part, u32 slot, u32 slots, u32 lane) {
+    if (done_ == 0) ClusterRound::await_start();
+    const ClusterRound round(done_);
+    T(&received)[Blocks][Width] = reinterpret_cast<T(&)[Blocks][Width]>(memory()[done_ % ClusterRound::turns][slot]);
+    round.expect(slots * u32{sizeof(received)});
+    if (lane < Blocks) {
+      u32 words[sizeof(totals) / 4];
+      memcpy(words, totals, sizeof(totals));
+#pragma unroll
+      for (u32 i = 0; i < sizeof(totals) / 4; ++i)
+        round.send(lane, reinterpret_cast<u32*>(received[part]) + i, words[i]);
+    }
+    round.await();
     ++done_;
 #pragma unroll
     for (int i = 0; i < Width; ++i) {
@@ -59,26 +100,12 @@ class ClusterExchange {
   }
 
  private:
-  /// No block can be two calls ahead of another.
-  static constexpr u32 turns = 2;
-
-  struct Memory {
-    uint4 totals[turns][Slots][(Blocks * Width + 1) / 2];
-    u64 barriers[turns];
-  };
-
-  static Memory& memory() {
-    __shared__ Memory all;
-    return all;
-  }
-  static u32 barrier(u32 turn) { return __cvta_generic_to_shared(memory().barriers + turn); }
-  static u32 in_block(u32 shared, u32 rank) {
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(shared) : "r"(rank));
-    return shared;
+  static auto& memory() {
+    __shared__ uint4 totals[ClusterRound::turns][Slots][(Blocks * Width + 1) / 2];
+    return totals;
   }
 
   u32 done_ = 0;
-#endif
 };
 
 /// A block alone has nothing to exchange.

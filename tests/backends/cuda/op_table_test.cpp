@@ -62,7 +62,8 @@ TENON_TEST(nvrtc, attention_and_recurrences) {
       scaled_dot_product_attention(z, z, z).sum().backward();
       const Tensor y = x.detach().to(dtype).requires_grad_();
       scaled_dot_product_attention(y, y, y, {.attn_mask = bias[0] > 0}).sum().backward();
-      nn::GRU(20, 9, {.dtype = dtype})(y[0]).output.sum().backward();
+      // In one block, in a cluster, and in blocks that wait on counters.
+      for (const int hidden : {9, 50, 300}) nn::GRU(20, hidden, {.dtype = dtype})(y[0]).output.sum().backward();
     }
   });
 }

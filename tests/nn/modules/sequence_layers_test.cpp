@@ -112,6 +112,8 @@ TENON_BACKEND_TEST(sequence_layers, a_whole_sweep_equals_its_steps) {
   check_sweeps<nn::GRU>(20, 160, 17);
   // Too large for a GPU's blocks to take at once.
   if (session.device().id().starts_with("cuda")) {
+    check_sweeps<nn::LSTM>(1501, 90, 7);
+    check_sweeps<nn::GRU>(9001, 20, 3);
     check_sweeps<nn::LSTM>(70, 700);
     check_sweeps<nn::GRU>(130, 1700, 3);
   }
