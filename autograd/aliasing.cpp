@@ -94,16 +94,16 @@ void rewrite_history(const char* op, const Tensor& x, const Tensor& value, OldVa
 }  // namespace
 
 Tensor alias(const Tensor& x, View&& view) {
-  TensorImpl& source = x.impl();
-  Tensor result = make_tensor(std::move(view));
-  TensorImpl& impl = result.impl();
+  TensorImpl& source = TensorImpl::of(x);
+  auto result = Ref<TensorImpl>::make(std::move(view));
+  TensorImpl& impl = *result;
   if (source.is_untracked_view || (!modes.gradients && requires_gradient(source))) {
     impl.is_untracked_view = true;
   } else if (source.view.storage) {
     impl.base = source.base ? source.base : Ref(&source);
     impl.rewrites = impl.base->rewrites;
   }
-  return result;
+  return Tensor(std::move(result));
 }
 
 void tape_part(const char* op, const Tensor& view, const Tensor& x, Region region) {

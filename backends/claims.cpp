@@ -34,9 +34,9 @@ bool Claimant::enter() {
   Claims taken = taken_seats.load(std::memory_order_relaxed);
   do {
     if (taken == ~Claims{0}) return false;
-    seat_ = std::countr_one(taken);
+    bit_ = Claims{1} << std::countr_one(taken);
   } while (!taken_seats.compare_exchange_weak(taken, taken | bit()));
-  Seat& seat = seats[seat_];
+  Seat& seat = seats[std::countr_zero(bit_)];
   seat.taken_at.store(fork_depth(), std::memory_order_relaxed);
   mutex_ = &seat.mutex;
   const std::scoped_lock lock(seat.mutex);
@@ -47,7 +47,7 @@ bool Claimant::enter() {
 void Claimant::leave() noexcept {
   {
     const std::scoped_lock lock(mutex());
-    seats[seat_].claimant = own = nullptr;
+    seats[std::countr_zero(bit_)].claimant = own = nullptr;
   }
   taken_seats &= ~bit();
 }

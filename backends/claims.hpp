@@ -73,7 +73,7 @@ class Claimant : Scope {
   /// Becomes the calling thread's claimant. False if it has one, or if too many other threads have.
   bool enter();
   void leave() noexcept;
-  Claims bit() const noexcept { return Claims{1} << seat_; }
+  Claims bit() const noexcept { return bit_; }
   ClaimantLock& mutex() const noexcept { return *mutex_; }
 
   /// Runs the pending work and drops its claims, with `mutex()` held. It keeps an error for `throw_kept_error`.
@@ -85,7 +85,7 @@ class Claimant : Scope {
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Claimant* own = nullptr;
 
-  int seat_ = 0;
+  Claims bit_ = 0;
   ClaimantLock* mutex_ = nullptr;
 };
 

@@ -30,11 +30,12 @@ bool holds(const DTypeTraits& wide, const DTypeTraits& narrow) {
 }  // namespace
 
 DType promote_types(DType a, DType b) noexcept {
+  if (a == b) return a;
   if (is_complex(a) || is_complex(b))
     return detail::complex_dtype(promote_types(detail::real_dtype(a), detail::real_dtype(b)));
   const DTypeTraits& first = detail::traits_of(a);
   const DTypeTraits& second = detail::traits_of(b);
-  if (a == b || holds(first, second)) return a;
+  if (holds(first, second)) return a;
   if (holds(second, first)) return b;
   DType smallest = is_floating_point(a) ? float64 : int64;
   for (const DTypeTraits& row : dtype_table) {

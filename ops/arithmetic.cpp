@@ -154,6 +154,10 @@ Tensor add(const TensorOrScalar& a, const TensorOrScalar& b) { return map(additi
 Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b) { return map(subtraction(a, b), Gives::Promoted, {a, b}); }
 Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b) { return map(multiplication(), Gives::Promoted, {a, b}); }
 Tensor div(const TensorOrScalar& a, const TensorOrScalar& b) { return map(division(), Gives::Floating, {a, b}); }
+Tensor operator+(const Tensor& a, const Tensor& b) { return map(addition(), Gives::Promoted, {a, b}); }
+Tensor operator-(const Tensor& a, const Tensor& b) { return map(subtraction(a, b), Gives::Promoted, {a, b}); }
+Tensor operator*(const Tensor& a, const Tensor& b) { return map(multiplication(), Gives::Promoted, {a, b}); }
+Tensor operator/(const Tensor& a, const Tensor& b) { return map(division(), Gives::Floating, {a, b}); }
 Tensor neg(const Tensor& x) { return map(negation(x), Gives::Promoted, {x}); }
 
 Tensor add(const TensorOrScalar& a, const TensorOrScalar& b, const AddOptions& options) {

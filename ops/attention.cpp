@@ -110,6 +110,13 @@ void broadcast_batches(Attention& operands, bool enable_gqa) {
     return enable_gqa && x.dim() > 2 && operands.query.dim() > 2 && x.size(-3) > 0 && operands.query.size(-3) > 0 &&
            operands.query.size(-3) % x.size(-3) == 0;
   };
+  const Shape& asking = view_of(operands.query).shape;
+  const auto has_its_batch = [&](const Tensor& x) {
+    const Shape& shape = view_of(x).shape;
+    return shape.size() == asking.size() &&
+           std::equal(shape.begin(), shape.end() - (is_grouped(x) ? 3 : 2), asking.begin());
+  };
+  if (has_its_batch(operands.key) && has_its_batch(operands.value)) return;
   Shape batch = leading_axes(operands.query, 2);
   for (const Tensor* x : {&operands.key, &operands.value}) {
     Shape own = leading_axes(*x, 2);

@@ -35,7 +35,7 @@ Shape broadcast_shape(const char* op, const Operands& operands) {
 Domain map_domain(const char* op, Gives gives, const Operands& operands) {
   const View& first = view_of(*operands[0]);
   const auto is_like_first = [&](TensorRef operand) {
-    const TensorImpl& other = operand->impl();
+    const TensorImpl& other = TensorImpl::of(*operand);
     return other.view.storage && !other.is_number && other.view.dtype == first.dtype && other.view.shape == first.shape;
   };
   if (gives == Gives::Promoted && std::ranges::all_of(operands, is_like_first)) return {first.shape, first.dtype};

@@ -138,14 +138,17 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
 Tensor product_of_rows(const char* op, const Tensor& x, const Factor& matrix, const Tensor& bias = {}) {
   const View& given = view_of(x);
   if (given.shape.size() == 2) return product(op, {x}, matrix, bias);
-  std::optional<View> spare;
-  const View& right = matrix.view(spare);
-  Shape shape = given.shape;
-  shape.back() = right.shape[1];
-  if (!given.is_contiguous() || checked_count(op, shape) == 0 || given.shape.back() == 0)
-    return reshaped(product(op, {as_rows(x)}, matrix, bias), shape);
+  const View& stored = view_of(matrix.matrices);
+  const std::size_t down = matrix.is_transposed ? 1 : 0;
   const std::int64_t depth = given.shape.back();
-  const View left{given.storage, {given.numel() / depth, depth}, {depth, 1}, given.offset, given.dtype};
+  Shape shape = given.shape;
+  shape.back() = stored.shape[1 - down];
+  if (!given.is_contiguous() || checked_count(op, shape) == 0 || depth == 0)
+    return reshaped(product(op, {as_rows(x)}, matrix, bias), shape);
+  const BorrowedMatrix folded(given, given.numel() / depth, depth, depth, 1);
+  const BorrowedMatrix turned(stored, depth, shape.back(), stored.strides[down], stored.strides[1 - down]);
+  const View& left = folded.view();
+  const View& right = turned.view();
   const Shape rows{left.shape[0], shape.back()};
   if (ProductPadding::of(left, right, rows)) return reshaped(product(op, {as_rows(x)}, matrix, bias), shape);
   const Route route = Route::for_matmul();

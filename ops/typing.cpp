@@ -28,7 +28,7 @@ DType result_type(const Operands& operands) {
   MaybeDType without_axes;
   MaybeDType numbers;
   for (const TensorRef operand : operands) {
-    const TensorImpl& impl = operand->impl();
+    const TensorImpl& impl = TensorImpl::of(*operand);
     const bool is_number = impl.is_number || impl.view.source == Source::Scalar;
     DType dtype = impl.view.dtype;
     if (is_number && real_dtype(dtype) == float64)

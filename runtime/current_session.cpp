@@ -9,7 +9,6 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <functional>
 
 namespace tenon {
 namespace detail {
@@ -93,9 +92,9 @@ SessionStack::~SessionStack() {
 std::optional<DType> session_autocast() noexcept {
   const SessionStack* stack = modes.sessions;
   if (stack == nullptr) return std::nullopt;
-  const auto current =
-      std::find_if(stack->entries.rbegin(), stack->entries.rend(), std::mem_fn(&SessionStack::Entry::is_live));
-  if (current != stack->entries.rend()) return current->session->autocast();
+  for (auto entry = stack->entries.rbegin(); entry != stack->entries.rend(); ++entry) {
+    if (entry->is_live()) return entry->session->autocast();
+  }
   return stack->fallback ? stack->fallback->autocast() : std::nullopt;
 }
 

@@ -54,6 +54,9 @@ using ViewList = SmallVector<const View*, 8>;
 struct Launch : LaunchHeader {
   Launch(LaunchHeader header, ViewList inputs = {}, ViewList outputs = {})
       : LaunchHeader(std::move(header)), inputs(std::move(inputs)), outputs(std::move(outputs)) {}
+  /// Without operands so far. Unlike the other, it makes no header to move from.
+  Launch(OpKind kind, const char* name, const Shape& shape, const Program* program = nullptr)
+      : LaunchHeader{kind, name, shape, program} {}
 
   ViewList inputs;
   ViewList outputs;

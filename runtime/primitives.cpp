@@ -62,7 +62,8 @@ Shape lines_along(const Shape& shape, std::size_t axis) {
 /// The matrices of `x` as BLAS can read them, repeated over the batch axes of `out`: `x` itself, or else `spare`.
 const View& blas_factor(const View& x, const Shape& out, View& spare) {
   const bool is_readable = matrix_layout(x.shape, x.strides).has_value();
-  if (is_readable && out.size() == 2 && x.shape.size() == 2 && x.shape[0] > 1 && x.shape[1] > 1) return x;
+  const auto is_as_expanded = [&](std::size_t axis) { return x.shape[axis] > 1 || x.strides[axis] == 0; };
+  if (is_readable && out.size() == 2 && x.shape.size() == 2 && is_as_expanded(0) && is_as_expanded(1)) return x;
   Shape shape = out;
   shape[shape.size() - 2] = x.shape[x.shape.size() - 2];
   shape.back() = x.shape.back();
@@ -82,7 +83,10 @@ LaunchHeader program_header(const char* name, const Program& program, const Shap
 }
 
 Launch copy_launch(const View& to, const View& from, const char* name) {
-  return {{OpKind::Map, name, to.shape, &copy_program(to.dtype)}, {&from}, {&to}};
+  Launch launch(OpKind::Map, name, to.shape, &copy_program(to.dtype));
+  launch.inputs.push_back(&from);
+  launch.outputs.push_back(&to);
+  return launch;
 }
 
 void copy_elements(const View& to, const View& from, const char* name) {
@@ -149,7 +153,9 @@ void multiply(const Route& route, const char* name, const View& out, const View&
   const View& left = blas_factor(a, out.shape, spares[0]);
   const View& right = blas_factor(b, out.shape, spares[1]);
   const View added = addend != nullptr ? addend->expanded(out.shape) : View();
-  Launch launch{{OpKind::Matmul, name, out.shape}, {&left, &right}, {&out}};
+  Launch launch(OpKind::Matmul, name, out.shape);
+  launch.inputs.append(std::array{&left, &right});
+  launch.outputs.push_back(&out);
   launch.options = route.session().kernel_options();
   if (addend != nullptr) launch.inputs.push_back(&added);
   if (!is_floating_point(out.dtype)) launch.decomposition = multiply_by_reduction;

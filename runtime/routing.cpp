@@ -80,6 +80,41 @@ void write_back(Session& session, const View& to, const View& from) {
   session.transfer(whole, patched);
 }
 
+/// Apart from `run_with_transfers`, whose frame would otherwise be large for every launch.
+[[gnu::noinline]] void run_with_mirrors(Session& session, DeviceState& device, const Launch& launch) {
+  const auto is_remote = [&](const View* view) { return is_elsewhere(view, device); };
+  Launch local = launch;
+  std::deque<View> replacements;
+  std::vector<Mirror> mirrors;
+  for (const View*& input : local.inputs) {
+    if (!is_remote(input)) continue;
+    if (input->device()->is_host() && is_sparse(*input)) input = &replacements.emplace_back(packed(*input));
+    mirror_for(mirrors, *input).needs_values = true;
+  }
+  for (const View* output : local.outputs) {
+    if (!is_remote(output)) continue;
+    mirror_for(mirrors, *output).needs_values |= traits_of(launch.kind).updates;
+  }
+  for (Mirror& mirror : mirrors) {
+    mirror.copy = session.allocate(device, mirror.original.shape, mirror.original.dtype);
+    if (mirror.needs_values) session.transfer(mirror.copy, mirror.original);
+  }
+  for (ViewList* views : {&local.inputs, &local.outputs}) {
+    for (const View*& view : *views) {
+      if (!is_remote(view)) continue;
+      const Mirror& mirror = mirror_for(mirrors, *view);
+      View& moved = replacements.emplace_back(*view);
+      moved.storage = mirror.copy.storage;
+      moved.offset = view->numel() == 0 ? 0 : view->offset - mirror.original.offset;
+      view = &moved;
+    }
+  }
+  session.run(device, local);
+  for (std::size_t i = 0; i < launch.outputs.size(); ++i) {
+    if (is_remote(launch.outputs[i])) write_back(session, *launch.outputs[i], *local.outputs[i]);
+  }
+}
+
 void check_for_nan(const Launch& launch) {
   const Override unchecked(modes.detect_anomaly, false);
   for (const View* output : launch.outputs) {
@@ -113,52 +148,15 @@ void Route::run(const Launch& launch) const {
     check_for_nan(launch);
 }
 
-bool stays_on_device(const Session& session) {
-  const SessionOptions options = session.options();
-  return !options.forward_on_cpu && !options.backward_on_cpu && !options.activations_on_host;
-}
-
 void run_with_transfers(Session& session, DeviceState& device, const Launch& launch) {
-  const auto is_remote = [&](const View* view) { return is_elsewhere(view, device); };
-  const auto has_operand = [&](const auto& test) {
-    return std::ranges::any_of(launch.inputs, test) || std::ranges::any_of(launch.outputs, test);
-  };
-  if (!has_operand([&](const View* view) { return is_remote(view) || is_complex(view->dtype); })) {
-    return session.run(device, launch);
-  }
-  if (has_operand([](const View* view) { return is_complex(view->dtype); }))
-    return run_on_parts(session, device, launch);
-
-  Launch local = launch;
-  std::deque<View> replacements;
-  std::vector<Mirror> mirrors;
-  for (const View*& input : local.inputs) {
-    if (!is_remote(input)) continue;
-    if (input->device()->is_host() && is_sparse(*input)) input = &replacements.emplace_back(packed(*input));
-    mirror_for(mirrors, *input).needs_values = true;
-  }
-  for (const View* output : local.outputs) {
-    if (!is_remote(output)) continue;
-    mirror_for(mirrors, *output).needs_values |= traits_of(launch.kind).updates;
-  }
-  for (Mirror& mirror : mirrors) {
-    mirror.copy = session.allocate(device, mirror.original.shape, mirror.original.dtype);
-    if (mirror.needs_values) session.transfer(mirror.copy, mirror.original);
-  }
-  for (ViewList* views : {&local.inputs, &local.outputs}) {
-    for (const View*& view : *views) {
-      if (!is_remote(view)) continue;
-      const Mirror& mirror = mirror_for(mirrors, *view);
-      View& moved = replacements.emplace_back(*view);
-      moved.storage = mirror.copy.storage;
-      moved.offset = view->numel() == 0 ? 0 : view->offset - mirror.original.offset;
-      view = &moved;
+  bool has_remote = false;
+  for (const ViewList* views : {&launch.inputs, &launch.outputs}) {
+    for (const View* view : *views) {
+      if (is_complex(view->dtype)) return run_on_parts(session, device, launch);
+      has_remote |= is_elsewhere(view, device);
     }
   }
-  session.run(device, local);
-  for (std::size_t i = 0; i < launch.outputs.size(); ++i) {
-    if (is_remote(launch.outputs[i])) write_back(session, *launch.outputs[i], *local.outputs[i]);
-  }
+  has_remote ? run_with_mirrors(session, device, launch) : session.run(device, launch);
 }
 
 }  // namespace tenon::detail

@@ -2,6 +2,7 @@
 
 // Which device an op runs on.
 
+#include "runtime/modes.hpp"
 #include "runtime/session.hpp"
 
 namespace tenon::detail {
@@ -37,7 +38,11 @@ class Route {
 };
 
 /// Whether none of the session's switches sends ops or their results to the CPU.
-bool stays_on_device(const Session& session);
+inline bool stays_on_device(const Session& session) {
+  const SessionOptions options = session.options();
+  return !options.forward_on_cpu && !options.backward_on_cpu && !options.activations_on_host &&
+         !(options.optimizer_on_cpu && modes.phase == Phase::Optimizer);
+}
 
 /// Runs `launch` on `device`, with copies standing in for the operands that are elsewhere.
 void run_with_transfers(Session& session, DeviceState& device, const Launch& launch);

@@ -75,7 +75,10 @@ void Session::run(DeviceState& device, const Launch& launch) {
     for (const View* input : launch.inputs) modes.recorder->require_values(*input);
     return modes.recorder->launch(*this, device, launch);
   }
+  run_now(device, launch);
+}
 
+void Session::run_now(DeviceState& device, const Launch& launch) {
   StreamContext& target = stream_context(device);
   std::shared_ptr<const StreamContext::Entry> entry = target.prepare(launch);
   const backend::Prepared& prepared = entry->prepared;
@@ -108,9 +111,6 @@ void Session::run(DeviceState& device, const Launch& launch) {
 }
 
 void Session::run(const DenseMap& map) {
-  if (modes.recorder != nullptr) {
-    return run(device(), {{OpKind::Map, map.name, map.output.shape, &map.program}, map.inputs, {&map.output}});
-  }
   LaunchKey key;
   write_key(map, key);
   const std::shared_ptr<const StreamContext::Entry> entry = own_context_.find(key);

@@ -44,7 +44,7 @@ class Session final : public Counted {
 
   /// All operands must be on `device`. Falls back if the backend refuses.
   void run(DeviceState& device, const Launch& launch);
-  /// The fast path for a session on the host, where a map of as many elements has the same kernel in any shape.
+  /// The fast path for eager code on the host, where a map of as many elements has the same kernel in any shape.
   void run(const DenseMap& map);
   /// Copies one contiguous vector to another of its size and dtype, on a different device.
   void transfer(const View& to, const View& from);
@@ -100,6 +100,7 @@ class Session final : public Counted {
   };
 
   StreamContext& other_context(DeviceState& device);
+  [[gnu::noinline]] void run_now(DeviceState& device, const Launch& launch);
   /// As any launch, and keeps its kernel under the map's `key`.
   [[gnu::noinline]] void run_in_full(const DenseMap& map, const LaunchKey& key);
   void count(Counter counter, std::uint64_t amount = 1) noexcept {

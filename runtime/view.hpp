@@ -56,6 +56,25 @@ struct View {
   View span(const Extent& range) const;
 };
 
+/// A matrix that starts where `owner` does, and must not outlive it. A handle would take two locked instructions.
+class BorrowedMatrix : Scope {
+ public:
+  BorrowedMatrix(const View& owner, std::int64_t rows, std::int64_t columns, std::int64_t row_stride,
+                 std::int64_t column_stride)
+      : view_{owner.storage.uncounted_copy(),
+              {rows, columns},
+              {rows == 1 ? 0 : row_stride, columns == 1 ? 0 : column_stride},
+              owner.offset,
+              owner.dtype,
+              owner.source} {}
+  ~BorrowedMatrix() { view_.storage.forget(); }
+
+  const View& view() const noexcept { return view_; }
+
+ private:
+  View view_;
+};
+
 /// `as_complex`, which must succeed. Throws `ShapeError`.
 View complex_view(const View& reals);
 

@@ -102,15 +102,16 @@ std::uint64_t complex_among(const ViewList& views) {
   return mask;
 }
 
-/// A result keeps the memory order of an operand such as a transposed matrix, so that both are walked in order.
-Strides result_strides(const Shape& shape, const ViewList& operands) {
+/// A result keeps the memory order of an operand such as a transposed matrix, so that both are walked in order. Nothing
+/// if that is row-major.
+std::optional<Strides> result_strides(const Shape& shape, const ViewList& operands) {
   for (const View* operand : operands) {
-    if (operand == nullptr || !operand->storage || operand->shape != shape) continue;
+    if (!operand->storage || operand->shape != shape) continue;
     if (operand->is_contiguous()) break;
     if (is_dense(shape, operand->strides)) return operand->strides;
     if (format_of(shape, operand->strides) == channels_last) return format_strides(shape, channels_last);
   }
-  return contiguous_strides(shape);
+  return std::nullopt;
 }
 
 template <class T, class Make>
@@ -142,6 +143,7 @@ Formula::Formula(const char* name, std::size_t arity, std::vector<Output> output
   if (arity + 2 * outputs_.size() > max_operands) fail<AutogradError>("{}: the order of derivative is too high", name);
   const std::vector<Expr> nodes = in_order(values_of(outputs_));
   has_reduction_ = has_reduction(nodes);
+  is_one_map_ = !has_reduction_ && outputs_.size() == 1 && outputs_[0].varies == Varies::ByElement;
   for (const Expr& x : with_captures(nodes)) {
     if (x.node().opcode != Opcode::Input) continue;
     if (x.node().operand >= arity) fail<ValueError>("{}: the expression uses a parameter of another op", name);
@@ -176,7 +178,7 @@ std::unique_ptr<Formula::Lowered> Formula::lower_outputs(std::span<const Expr> v
   return std::make_unique<Lowered>(Lowered{intern(program), std::move(operands), kind});
 }
 
-const Formula::Lowered& Formula::lowered(DType operand_dtype) const {
+inline const Formula::Lowered& Formula::lowered(DType operand_dtype) const {
   const DType compute = compute_type(operand_dtype);
   const std::size_t slot = compute == int64 ? 2 : static_cast<std::size_t>(compute == float64);
   return made_once(lowered_[slot], mutex_, [&] { return lower_outputs(values_of(outputs_), compute); });
@@ -226,26 +228,34 @@ void Formula::write(DType operand_dtype, ViewList operands, const ViewList& outp
   run(Route::for_destination(*outputs[0]->device()), {outputs[0]->shape, operand_dtype}, operands, outputs);
 }
 
-Tensor Formula::map_densely(const Domain& domain, const Operands& operands) const {
+Tensor Formula::map_unrouted(const Domain& domain, const Operands& operands) const {
   Session& session = current_session();
   DeviceState& device = session.device();
-  const bool is_plain = !has_reduction_ && outputs_.size() == 1 && outputs_[0].varies == Varies::ByElement &&
-                        domain.reduced_axes == 0 && domain.device == nullptr && !is_complex_form_ &&
-                        !is_complex(domain.dtype);
-  if (!is_plain || !device.is_host() || modes.detect_anomaly || modes.checkpoint != nullptr) return {};
+  if (!is_one_map_ || domain.reduced_axes != 0 || domain.device != nullptr || is_complex_form_ ||
+      is_complex(domain.dtype) || modes.detect_anomaly || !(device.is_host() || stays_on_device(session)))
+    return {};
   const Lowered& code = lowered(domain.operand_dtype);
-  if (code.operands.size() > DenseMap::max_inputs) return {};
-  ViewList inputs;
+  Launch launch(OpKind::Map, name_, domain.shape, code.program.get());
   for (const std::size_t operand : code.operands) {
     if (!operands[operand]->defined()) return {};
     const View& view = view_of(*operands[operand]);
-    const bool is_dense = view.device() == &device && view.shape == domain.shape && view.is_contiguous();
-    if ((!is_dense && view.source != Source::Scalar) || is_complex(view.dtype)) return {};
-    inputs.push_back(&view);
+    if ((view.storage && view.device() != &device) || is_complex(view.dtype)) return {};
+    launch.inputs.push_back(&view);
   }
   const std::size_t bytes = element_count(domain.shape) * element_size(domain.dtype);
   auto result = Ref<TensorImpl>::make(session.allocate_bytes(device, bytes), domain.shape, domain.dtype);
-  session.run(DenseMap{name_, *code.program, inputs, result->view});
+  launch.outputs.push_back(&result->view);
+  const auto is_dense = [&](const View* view) {
+    return view->source == Source::Scalar || (view->storage && view->shape == domain.shape && view->is_contiguous());
+  };
+  if (modes.recorder == nullptr && device.is_host() && modes.checkpoint == nullptr &&
+      launch.inputs.size() <= DenseMap::max_inputs && std::ranges::all_of(launch.inputs, is_dense)) {
+    session.run(DenseMap{name_, *code.program, launch.inputs, result->view});
+  } else {
+    if (const std::optional<Strides> strides = result_strides(domain.shape, launch.inputs))
+      result->view.strides = *strides;
+    session.run(device, launch);
+  }
   return Tensor(std::move(result));
 }
 
@@ -264,9 +274,10 @@ TensorList Formula::results_of(const Domain& domain, const Operands& operands) c
   for (const Output& output : outputs_) {
     const DType dtype =
         results.empty() ? domain.dtype : type_of(output.value.node().kind, compute_type(domain.operand_dtype));
-    results.push_back(make_tensor(output.varies == Varies::ByRow
-                                      ? route.allocate(domain.row_shape, dtype)
-                                      : route.allocate(domain.shape, result_strides(domain.shape, read), dtype)));
+    const bool is_of_rows = output.varies == Varies::ByRow;
+    const Shape& shape = is_of_rows ? domain.row_shape : domain.shape;
+    const std::optional<Strides> strides = is_of_rows ? std::nullopt : result_strides(shape, read);
+    results.push_back(make_tensor(strides ? route.allocate(shape, *strides, dtype) : route.allocate(shape, dtype)));
     outputs.push_back(&view_of(results.back()));
   }
   run(route, domain, views, outputs);
@@ -279,7 +290,7 @@ Tensor Formula::operator()(const Domain& domain, const Operands& operands) const
     if (is_inexact(domain.dtype) && is_taped(operands)) put_on_tape(domain, operands, results);
     return std::move(results[0]);
   };
-  if (Tensor result = map_densely(domain, operands); result.defined()) return finish({&result, 1});
+  if (Tensor result = map_unrouted(domain, operands); result.defined()) return finish({&result, 1});
   TensorList results = results_of(domain, operands);
   return finish({results.data(), results.size()});
 }

@@ -68,8 +68,8 @@ class Formula final : public Counted {
   const Lowered& lowered(DType operand_dtype) const;
   std::unique_ptr<Lowered> lower_outputs(std::span<const Expr> values, DType compute) const;
   void run_on_parts(const Route& route, const Domain& domain, const ViewList& operands, const ViewList& outputs) const;
-  /// Undefined unless the call is a `DenseMap` on the host, which needs no routing.
-  Tensor map_densely(const Domain& domain, const Operands& operands) const;
+  /// Undefined unless the call is a map with one real result, and everything is on the session's device.
+  Tensor map_unrouted(const Domain& domain, const Operands& operands) const;
   TensorList results_of(const Domain& domain, const Operands& operands) const;
   /// `seeded` has a bit for each output that has a gradient.
   const Derivative& derivative(std::size_t operand, unsigned seeded) const;
@@ -84,6 +84,7 @@ class Formula final : public Counted {
   std::vector<Output> outputs_;
   std::uint64_t operands_read_ = 0;
   bool has_reduction_ = false;
+  bool is_one_map_ = false;
   bool is_complex_form_ = false;
   Ref<Formula> complex_form_;
 

@@ -60,27 +60,28 @@ void Piece::give_temporaries_storage() {
 [[gnu::always_inline]] inline void Piece::write_operand(const View& view, bool writes, std::int64_t*& structure,
                                                         std::int64_t*& sizes) {
   const std::size_t rank = view.shape.size();
-  OperandWord word{-1, static_cast<std::uint8_t>(rank), view.source, view.dtype, false};
+  int number = -1;
+  bool is_on_host = false;
   std::int64_t offset = view.offset;
   copy_words(view.shape, sizes + 1);
   copy_words(view.strides, sizes + 1 + rank);
   if (view.storage) {
-    word.is_on_host = view.storage->device().is_host();
-    word.buffer = buffer_of(*view.storage);
-    if (word.buffer < 0) {
-      word.buffer = static_cast<int>(buffers_.size());
+    is_on_host = view.storage->device().is_host();
+    number = buffer_of(*view.storage);
+    if (number < 0) {
+      number = static_cast<int>(buffers_.size());
       hold_older(view, offset, writes);
     }
-    if (Buffer& buffer = buffers_[word.buffer]; !buffer.is_new()) {
+    if (Buffer& buffer = buffers_[number]; !buffer.is_new()) {
       std::int64_t signs = 0;
       for (const std::int64_t stride : view.strides) signs |= stride;
-      offset = view.numel() == 0 ? 0 : offset - buffer.anchor;
+      offset = offset == buffer.anchor || view.numel() == 0 ? 0 : offset - buffer.anchor;
       note_older(buffer, offset != 0 || signs < 0, writes);
     }
   } else if (view.source == Source::Scalar) {
     numbers_.push_back({std::exchange(offset, 0)});
   }
-  *structure++ = std::bit_cast<std::int64_t>(word);
+  *structure++ = OperandWord{number, static_cast<std::uint8_t>(rank), view.source, view.dtype, is_on_host}.packed();
   *sizes = offset;
   sizes += 1 + 2 * rank;
 }
@@ -186,7 +187,7 @@ void Piece::split_scattered_buffers() {
     }
     OperandWord word = each.use.word;
     word.buffer = cluster.buffer;
-    structure_[each.use.structure_at] = std::bit_cast<std::int64_t>(word);
+    structure_[each.use.structure_at] = word.packed();
     sizes_[each.use.sizes_at] -= cluster.extent.begin;
   }
 }

@@ -46,7 +46,7 @@ class Piece : Scope {
   static constexpr std::size_t least_lent_bytes = 8 << 10;
 
   /// A new storage, or the part of an older one that some overlapping or adjacent accesses reach.
-  struct Buffer {
+  struct alignas(64) Buffer {
     Ref<Storage> storage;  ///< A temporary may have none, until `give_temporaries_storage`.
     DeviceState* device = nullptr;
     Queue* queue = nullptr;   ///< Only for a new storage: the one to allocate it for.
@@ -68,7 +68,7 @@ class Piece : Scope {
              !storage->samples;
     }
   };
-  struct Entry {
+  struct alignas(32) Entry {
     const LaunchType* type;
     std::uint32_t structure_at;
     std::uint32_t sizes_at;

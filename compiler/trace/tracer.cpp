@@ -42,6 +42,40 @@ void Tracer::adopt(Session& session, const Ref<Storage>& storage) {
 
 bool Tracer::holds(const Storage& storage) const noexcept { return (storage.claims.load() & bit()) != 0; }
 
+[[gnu::always_inline]] inline bool Tracer::make_ready(const View& operand, bool writes) const {
+  if (!operand.storage) return false;
+  const Storage& storage = *operand.storage;
+  const Claims claims = storage.claims.load();
+  if ((claims & ~claimed_for_writing) != bit()) {
+    if (claims != 0 && (writes || claims >= claimed_for_writing)) settle(claims & ~bit());
+    if ((claims & bit()) == 0 && !storage.has_memory()) Storage::fail_without_memory();
+  }
+  return storage.is_exposed();
+}
+
+[[gnu::always_inline]] inline void Tracer::append(const LaunchType& type, const Shape& shape, Piece::Views inputs,
+                                                  Piece::Views outputs,
+                                                  const std::shared_ptr<const Collective>& exchange) {
+  std::unique_lock lock(mutex());
+  has_launched_ = true;
+  piece_.add(type, shape, inputs, outputs);
+  if (exchange) piece_.attach(exchange);
+  const char* const reason = reason_to_end();
+  lock.unlock();
+  if (reason != nullptr) settle_own(reason);
+}
+
+[[gnu::always_inline]] inline void Tracer::add(const LaunchType& type, const Shape& shape, Piece::Views inputs,
+                                               Piece::Views outputs,
+                                               const std::shared_ptr<const Collective>& exchange) {
+  bool is_exposed = false;
+  for (const View* input : inputs) is_exposed |= make_ready(*input, false);
+  for (const View* output : outputs) is_exposed |= make_ready(*output, true);
+  if (is_exposed) [[unlikely]]
+    return add_with_exposed(type, shape, inputs, outputs, exchange);
+  append(type, shape, inputs, outputs, exchange);
+}
+
 void Tracer::launch(Session& session, DeviceState& device, const Launch& launch) {
   add(types_.of_launch(session, device, launch), launch.shape, {launch.inputs.data(), launch.inputs.size()},
       {launch.outputs.data(), launch.outputs.size()}, nullptr);
@@ -53,38 +87,6 @@ void Tracer::collective(Session& session, const std::shared_ptr<const Collective
                         const View& from) {
   add(types_.of_transfer(session, to, from, exchange ? exchange->name() : nullptr), to.shape, std::array{&from},
       std::array{&to}, exchange);
-}
-
-[[gnu::always_inline]] inline bool Tracer::make_ready(const View& operand, bool writes) const {
-  if (!operand.storage) return false;
-  const Storage& storage = *operand.storage;
-  const Claims claims = storage.claims.load();
-  if (claims != (bit() | claimed_for_writing) && claims != bit()) {
-    if (claims != 0 && (writes || claims >= claimed_for_writing)) settle(claims & ~bit());
-    if ((claims & bit()) == 0 && !storage.has_memory()) Storage::fail_without_memory();
-  }
-  return storage.is_exposed();
-}
-
-void Tracer::add(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
-                 const std::shared_ptr<const Collective>& exchange) {
-  bool is_exposed = false;
-  for (const View* input : inputs) is_exposed |= make_ready(*input, false);
-  for (const View* output : outputs) is_exposed |= make_ready(*output, true);
-  if (is_exposed) [[unlikely]]
-    return add_with_exposed(type, shape, inputs, outputs, exchange);
-  append(type, shape, inputs, outputs, exchange);
-}
-
-inline void Tracer::append(const LaunchType& type, const Shape& shape, Piece::Views inputs, Piece::Views outputs,
-                           const std::shared_ptr<const Collective>& exchange) {
-  std::unique_lock lock(mutex());
-  has_launched_ = true;
-  piece_.add(type, shape, inputs, outputs);
-  if (exchange) piece_.attach(exchange);
-  const char* const reason = reason_to_end();
-  lock.unlock();
-  if (reason != nullptr) settle_own(reason);
 }
 
 /// The host program may touch such memory as soon as it has control again. A small input is copied at once; any other

@@ -23,6 +23,15 @@ struct OperandWord {
   Source source;
   DType dtype;
   bool is_on_host;
+
+  /// As `bit_cast`, for which GCC would insert one byte at a time.
+  std::int64_t packed() const noexcept {
+    static_assert(std::endian::native == std::endian::little);
+    const std::uint32_t bytes = rank | static_cast<std::uint32_t>(source) << 8U |
+                                static_cast<std::uint32_t>(dtype) << 16U |
+                                static_cast<std::uint32_t>(is_on_host) << 24U;
+    return static_cast<std::int64_t>(std::uint64_t{bytes} << 32U | static_cast<std::uint32_t>(buffer));
+  }
 };
 
 }  // namespace tenon::detail

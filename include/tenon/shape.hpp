@@ -18,6 +18,7 @@ namespace detail {
 struct Integer {
   template <std::integral T>
   constexpr Integer(T number) noexcept : value(static_cast<std::int64_t>(number)) {}
+  constexpr explicit operator std::int64_t() const noexcept { return value; }
   std::int64_t value;
 };
 
@@ -27,9 +28,7 @@ struct Integer {
 class Shape : public detail::SmallVector<std::int64_t, 5> {
  public:
   Shape() noexcept {}  // NOLINT(modernize-use-equals-default): see SmallVector.
-  Shape(std::initializer_list<detail::Integer> values) {
-    for (const detail::Integer value : values) push_back(value.value);
-  }
+  [[gnu::always_inline]] Shape(std::initializer_list<detail::Integer> values) { append(values); }
   template <std::integral T>
   Shape(const std::vector<T>& values) {
     append(values);

@@ -78,6 +78,14 @@ class Ref {
     return copy;
   }
 
+  /// A handle that is not counted, and so must `forget` before it ends.
+  Ref uncounted_copy() const noexcept {
+    Ref copy;
+    copy.object_ = object_;
+    return copy;
+  }
+  void forget() noexcept { object_ = nullptr; }
+
   T* get() const noexcept { return static_cast<T*>(const_cast<Counted*>(object_)); }
   T* operator->() const noexcept { return get(); }
   T& operator*() const noexcept { return *get(); }

@@ -127,6 +127,11 @@ TENON_API Tensor logaddexp(const TensorOrScalar& a, const TensorOrScalar& b);
 /// x * log(y), but 0 where `x` is 0 and `y` is not NaN.
 TENON_API Tensor xlogy(const TensorOrScalar& x, const TensorOrScalar& y);
 
+// A `TensorOrScalar` takes a handle of its own, which these four spare the commonest calls.
+TENON_API Tensor operator+(const Tensor& a, const Tensor& b);
+TENON_API Tensor operator-(const Tensor& a, const Tensor& b);
+TENON_API Tensor operator*(const Tensor& a, const Tensor& b);
+TENON_API Tensor operator/(const Tensor& a, const Tensor& b);
 inline Tensor operator+(const TensorOrScalar& a, const TensorOrScalar& b) { return add(a, b); }
 inline Tensor operator-(const TensorOrScalar& a, const TensorOrScalar& b) { return sub(a, b); }
 inline Tensor operator*(const TensorOrScalar& a, const TensorOrScalar& b) { return mul(a, b); }
