@@ -5,6 +5,7 @@
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
+#include "kernels/ir/windows.hpp"
 
 #include <algorithm>
 
