@@ -90,6 +90,8 @@ class IndexingKernel final : public Kernel {
  private:
   static constexpr bool gathers = movement == Movement::Gather;
   static constexpr std::size_t indexed = gathers ? 0 : 2;
+  /// For unit steps. Only the commonest size is worth their code.
+  static constexpr bool has_special_loops = sizeof(T) == 4;
 
   /// The first of some lines that follow each other in the innermost of the outer loops.
   struct Line {
@@ -101,6 +103,10 @@ class IndexingKernel final : public Kernel {
   int64_t step(std::size_t operand) const { return line_.strides[operand][0]; }
   int64_t line_step(std::size_t operand) const { return outer_.strides[operand].back(); }
   bool moves_rows() const { return step(0) == 1 && step(1) == 0 && step(2) == 1; }
+  /// Lines run along the indexed axis, and along memory.
+  bool has_unit_steps() const {
+    return axis_stride_ == 1 && step(indexed) == 0 && step(1) == 1 && step(2 - indexed) == 1;
+  }
   /// Whether no two lines of a scatter can write the same element.
   bool has_lines_apart() const { return std::ranges::count(outer_.strides[2], 0) == 0; }
 
@@ -172,6 +178,12 @@ class IndexingKernel final : public Kernel {
     const auto line_at = [&](int64_t i) {
       return Line{first.source + i * line_step(0), first.indices + i * line_step(1), first.out + i * line_step(2)};
     };
+    if constexpr (has_special_loops) {
+      if (const Extent run = share_indices && count >= 4 ? longest_run(first.indices) : Extent{}; run.size() >= 8) {
+        for (int64_t line = 0; line < count; ++line) move_around_run(line_at(line), run);
+        return;
+      }
+    }
     int64_t done = 0;
     for (; share_indices && line_step(indexed) == 1 && done + 8 <= count; done += 8) move<8>(line_at(done));
     for (; share_indices && done + 4 <= count; done += 4) move<4>(line_at(done));
@@ -181,15 +193,48 @@ class IndexingKernel final : public Kernel {
     }
   }
 
+  /// The most elements of a line that are neighbours on both sides, as in padding; empty unless they are half of it.
+  Extent longest_run(const int64_t* indices) const {
+    Extent longest;
+    if (!has_unit_steps()) return longest;
+    for (int64_t begin = 0, end = 1; end <= line_.sizes[0]; ++end) {
+      if (end < line_.sizes[0] && indices[end] == indices[end - 1] + 1) continue;
+      if (end - begin > longest.size()) longest = {begin, end};
+      begin = end;
+    }
+    return 2 * longest.size() >= line_.sizes[0] ? longest : Extent{};
+  }
+
+  void move_around_run(const Line& line, const Extent& run) const {
+    const auto move_one = [&](int64_t i) {
+      put(line.out[gathers ? i : line.indices[i]], line.source[gathers ? line.indices[i] : i]);
+    };
+    for (int64_t i = 0; i < run.begin; ++i) move_one(i);
+    const T* __restrict const source = line.source + (gathers ? line.indices[run.begin] : run.begin);
+    T* __restrict const out = line.out + (gathers ? run.begin : line.indices[run.begin]);
+    for (int64_t i = 0, length = run.size(); i < length; ++i) put(out[i], source[i]);
+    for (int64_t i = run.end; i < line_.sizes[0]; ++i) move_one(i);
+  }
+
   template <int lines>
   void move(Line first) const {
+    if constexpr (has_special_loops && lines < 8) {
+      if (has_unit_steps()) return move<lines>(first, 1, {gathers ? 0 : 1, 1, gathers ? 1 : 0});
+    }
+    move<lines>(first, axis_stride_, {step(0), step(1), step(2)});
+  }
+
+  template <int lines>
+  [[gnu::always_inline]] void move(Line first, int64_t axis_stride, const std::array<int64_t, 3>& steps) const {
     const int64_t count = line_.sizes[0];
-    const int64_t source_jump = gathers ? axis_stride_ : 0;
-    const int64_t out_jump = axis_stride_ - source_jump;
-    const auto [source_step, index_step, out_step] = std::array{step(0), step(1), step(2)};
+    const int64_t source_jump = gathers ? axis_stride : 0;
+    const int64_t out_jump = axis_stride - source_jump;
+    const auto [source_step, index_step, out_step] = steps;
     const auto [source_line, out_line] = std::pair(line_step(0), line_step(2));
+#pragma GCC unroll 2
     for (int64_t i = 0; i < count; ++i) {
       const int64_t index = first.indices[i * index_step];
+#pragma GCC unroll 8
       for (int line = 0; line < lines; ++line) {
         put(first.out[line * out_line + i * out_step + index * out_jump],
             first.source[line * source_line + i * source_step + index * source_jump]);
