@@ -46,7 +46,9 @@ Bags bags_of(const Tensor& indices, const EmbeddingBagOptions& options) {
 
 Tensor embedding_bag(const Tensor& indices, const Tensor& weight, const EmbeddingBagOptions& options) {
   require_floating(bag_op, weight.dtype(), "the weight");
-  auto [count, bags] = bags_of(indices, options);
+  const bool has_equal_bags = indices.dim() == 2 && !options.offsets.defined() && !options.padding_idx &&
+                              options.mode != BagMode::Max && indices.size(1) > 0;
+  auto [count, bags] = has_equal_bags ? Bags{indices.size(0)} : bags_of(indices, options);
   const Tensor flat = indices.flatten();
   Tensor rows = in_register_type(embedding(flat, weight, {options.padding_idx}));
   if (const Tensor& factors = options.per_sample_weights; factors.defined()) {
@@ -56,6 +58,10 @@ Tensor embedding_bag(const Tensor& indices, const Tensor& weight, const Embeddin
                        indices.shape());
     }
     rows = rows * cast(factors, rows.dtype()).flatten().unsqueeze(1);
+  }
+  if (has_equal_bags) {
+    rows = reshaped(rows, {count, indices.size(1), weight.size(1)});
+    return cast(options.mode == BagMode::Mean ? rows.mean(1) : rows.sum(1), weight.dtype());
   }
   if (const std::optional<std::int64_t> padding = options.padding_idx) {
     bags = where(flat == (*padding < 0 ? *padding + weight.size(0) : *padding), count, bags);

@@ -166,20 +166,25 @@ Tensor group_norm(const Tensor& x, std::int64_t num_groups, const GroupNormOptio
   const bool may_move =
       modes.recorder != nullptr && backend.prefers_channels_last({}, modes.autocast ? *modes.autocast : x.dtype());
   // An interpreter is quicker over the channels' own rows, once there are enough to repay the small kernels between.
-  const bool has_long_channels =
-      grouped[2] > 1 && grouped[3] >= 32 && x.numel() >= 1 << 14 && backend.speeds().interprets_programs;
+  constexpr std::int64_t long_channel = 32;
+  const bool interprets = backend.speeds().interprets_programs;
+  const bool has_long_channels = grouped[2] > 1 && grouped[3] >= long_channel && x.numel() >= 1 << 14 && interprets;
   if (x.numel() > 0 && x.size(1) > 1 && grouped[3] > 1 && (x.strides()[1] == 1 || may_move || has_long_channels)) {
     const ChannelNorm norm = ChannelNorm::over_groups(groups, options.eps, domain.dtype);
     return reshaped(norm.standardized(groups, norm.statistics(groups), weight, bias), x.shape());
   }
   const Formula& formula = has_digits_to_spare(x.dtype(), grouped[2] * grouped[3]) ? plain : corrected;
-  // With one channel in a group, a parameter's gradient is then a sum along each row, beside those of the input's.
-  const auto for_each_row = [&](const Tensor& parameter) {
-    return grouped[2] == 1 && !is_number(parameter) ? expanded(parameter, {grouped[0], grouped[1], 1, 1}) : parameter;
+  // An interpreter takes a group of short channels as one row, if the weights repeat for each position.
+  const bool has_short_channels = grouped[0] >= 4 && grouped[3] > 1 && grouped[3] < long_channel && interprets;
+  const auto laid_out = [&](const Tensor& parameter) {
+    if (is_number(parameter)) return parameter;
+    // With one channel in a group, a parameter's gradient is then a sum along each row, beside those of the input's.
+    if (grouped[2] == 1) return expanded(parameter, {grouped[0], grouped[1], 1, 1});
+    return has_short_channels ? as_contiguous(expanded(parameter, {grouped[1], grouped[2], grouped[3]})) : parameter;
   };
-  return reshaped(formula(domain, {groups, for_each_row(weight), for_each_row(bias), number(grouped[2] * grouped[3]),
-                                   number(options.eps)}),
-                  x.shape());
+  return reshaped(
+      formula(domain, {groups, laid_out(weight), laid_out(bias), number(grouped[2] * grouped[3]), number(options.eps)}),
+      x.shape());
 }
 
 Tensor instance_norm(const Tensor& x, const InstanceNormOptions& options) {

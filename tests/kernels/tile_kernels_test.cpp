@@ -58,6 +58,16 @@ TENON_TEST(cpu_tiles, tanh_erf_and_log_of_floats_are_close_in_every_binade) {
   with_each_instruction_set([] { check_values(1 / cat({tanh(tensor({-0.0F})), erf(tensor({-0.0F}))}), {-inf, -inf}); });
 }
 
+TENON_TEST(cpu_tiles, lgamma_of_floats_is_close_in_every_binade_and_near_its_zeros) {
+  Array x{{}, {0, -0.0, inf, -inf, nan, -1, -2.5, 8, 0x1p-149}};
+  for (int step = -300; step <= 3000; ++step) x.values.push_back(static_cast<float>(step / 290.0));
+  for (int step = -1480; step <= 1200; ++step) x.values.push_back(static_cast<float>(std::exp2(step / 10.0)));
+  for (int step = -300; step <= 300; ++step) x.values.insert(x.values.end(), {1 + step * 0x1p-23, 2 + step * 0x1p-22});
+  x.shape = {x.values.size()};
+  const Array expected = mapped(x, [](double value) { return std::lgamma(value); });
+  with_each_instruction_set([&] { check_close(lgamma(to_tensor(x, float32)), expected, Tolerance{0x1.8p-23, 0}); });
+}
+
 TENON_TEST(cpu_tiles, tiny_floats_divide_with_one_rounding) {
   Array x{{96}, {0, -0.0, 1, inf}};
   for (int power = 0; power < 92; ++power)
@@ -297,6 +307,20 @@ TENON_TEST(cpu_tiles, short_innermost_loops_give_what_long_ones_do) {
   const Tensor points = whole_numbers({2, 701, 3, 1});
   const Tensor bands = whole_numbers({8});
   BOOST_CHECK(are_identical((points * bands).flatten(), matmul(points, bands.unsqueeze(0)).flatten()));
+}
+
+TENON_TEST(cpu_tiles, a_batch_of_small_images_has_the_group_norms_of_its_samples) {
+  const DeviceSession session("cpu");
+  const TensorOptions leaf{.dtype = float64, .requires_grad = true};
+  const TensorList leaves{randn({5, 12, 3, 2}, leaf), randn({12}, leaf), randn({12}, leaf)};
+  const auto normalized = [&](const Tensor& x) { return group_norm(x, 3, {leaves[1], leaves[2]}); };
+  TensorList samples;
+  for (const Tensor& sample : leaves[0].split(1)) samples.push_back(normalized(sample));
+  const Tensor together = normalized(leaves[0]);
+  check_close(together, cat(samples));
+  const auto expected = grad(sin(cat(samples)).sum(), leaves);
+  const auto actual = grad(sin(together).sum(), leaves);
+  for (std::size_t i = 0; i < leaves.size(); ++i) check_close(actual[i], expected[i]);
 }
 
 TENON_TEST(cpu_tiles, threads_scatter_in_the_order_of_the_indices) {

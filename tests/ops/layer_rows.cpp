@@ -89,6 +89,10 @@ void add_layer_rows(OpTable& table) {
   table.add_anchored(
       "embedding_bag", {indices({batch, 2}, 4), real({4, 2})},
       [](Tensors x) { return embedding_bag(x[0], x[1], {.padding_idx = 1}); }, reals);
+  table.add(
+      "embedding_bag:equal", {indices({batch, 4}, 5), real({5, 2})},
+      [](Tensors x) { return embedding_bag(x[0], x[1]); },
+      [=](Arrays x) { return reduced(looked_up(x), 1, false, average); }, reals);
   table.add_anchored(
       "embedding_bag:weighted", {indices({5}, 4), real({4, 2}), fixed({0, 2, 2, 4}), real({5})},
       [](Tensors x) { return embedding_bag(x[0], x[1], {x[2], BagMode::Sum, x[3]}); }, reals);

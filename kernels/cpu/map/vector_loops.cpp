@@ -146,6 +146,34 @@ void remainders(void* out, const void* a, const void* b, const void* /*c*/, int6
   }
 }
 
+/// Stirling's series, from 8 up, in doubles: they leave a float all its digits also near the zeros at 1 and 2.
+[[gnu::always_inline]] inline float log_gamma_of_positive(float given) {
+  const double x = given;
+  const double z = x < 8 ? x + 8 : x;
+  const double both_ends = x * (x + 7);
+  const double skipped = x < 8 ? both_ends * (both_ends + 6) * (both_ends + 10) * (both_ends + 12) : 1;
+  const double w = 1 / (z * z);
+  const double tail = 1.0 / 1680 - w * (1.0 / 1188 - w * (691.0 / 360360 - w * (1.0 / 156)));
+  const double series = (1.0 / 12 - w * (1.0 / 360 - w * (1.0 / 1260 - w * tail))) * w * z;
+  const double value = (z - 0.5) * math_log(z) - z + 0.9189385332046728 + series - math_log(skipped);
+  return given == 1 || given == 2 ? 0 : static_cast<float>(value);
+}
+
+void log_gammas(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  constexpr int64_t run = 64;
+  for (int64_t first = 0; first < count; first += run) {
+    const float* const x = static_cast<const float*>(a) + first;
+    const int64_t length = count - first < run ? count - first : run;
+    float values[run];
+    padded_map<float, [](float each) __attribute__((always_inline)) { return log_gamma_of_positive(each); }>(
+        values, x, x, nullptr, length);
+    for (int64_t i = 0; i < length; ++i) {
+      const bool is_plain = x[i] > 0 && x[i] < __builtin_inff();
+      static_cast<float*>(out)[first + i] = is_plain ? values[i] : static_cast<float>(log_gamma(x[i]));
+    }
+  }
+}
+
 template <class T, unsigned singles = 0>
 void select(void* out, const void* a, const void* b, const void* c, int64_t count) {
   const Argument<T, (singles & 2U) != 0> second(b);
@@ -242,7 +270,7 @@ MapLoop floating_loop(Opcode opcode) {
     case Opcode::Atanh: return padded_map<T, [](T x) { return math_atanh(x); }>;
     case Opcode::Hypot: return padded_map<T, [](T a, T b) { return math_hypot(a, b); }>;
     case Opcode::Erfc: return padded_map<T, [](T x) { return math_erfc(x); }>;
-    case Opcode::Lgamma: return map<T, T, [](T x) { return static_cast<T>(log_gamma(x)); }>;
+    case Opcode::Lgamma: return single ? log_gammas : map<double, double, log_gamma>;
     case Opcode::Pow: return padded_map<T, [](T a, T b) { return math_pow(a, b); }>;
     case Opcode::Atan2: return padded_map<T, [](T a, T b) { return math_atan2(a, b); }>;
     default: return nullptr;
