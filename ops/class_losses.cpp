@@ -28,6 +28,11 @@ struct Labels {
   Expr is_checked;  ///< Kept out of gradients, so that a bad label is reported once.
 };
 
+/// The term of each row's own class, or 0 if the row is ignored.
+Expr picked(const Labels& labels, const Expr& position, const Expr& term) {
+  return row_sum(where(read_as(position, Kind::Index) == where(labels.counts, labels.label, -1), term, 0));
+}
+
 /// Scores with a class axis, and what both losses do with the per-row results.
 class Scores {
  public:
@@ -79,7 +84,7 @@ class Scores {
         "nll_loss",
         [](const Expr& weight, const Expr& label, const Expr& position, const Expr& ignored, const Expr& classes) {
           const Labels labels(label, position, ignored, classes);
-          return row_sum(where(labels.counts && labels.is_hit, weight, 0));
+          return picked(labels, position, weight);
         });
     const DType dtype = autocast_widened(scores_.dtype());
     if (reduction_ == Reduction::None) return reshaped(cast(losses, dtype), result_shape());
@@ -108,6 +113,11 @@ Expr smoothed_likelihood(const Expr& log_p, const Expr& label, const Expr& posit
   const Labels labels(label, position, ignored, classes);
   const Expr share = where(labels.is_hit, on_label, 0) + on_each;
   return !labels.is_checked - row_sum(where(labels.counts && share > 0, weighted(share * weight, log_p), 0));
+}
+
+Expr likelihood(const Expr& log_p, const Expr& label, const Expr& position, const Expr& ignored, const Expr& classes) {
+  const Labels labels(label, position, ignored, classes);
+  return !labels.is_checked - picked(labels, position, log_p);
 }
 
 std::vector<Expr> fused_cross_entropy(const Expr& x, const Expr& label, const Expr& position, const Expr& ignored,
@@ -152,9 +162,11 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& labels, const NllLossOptions& options) {
+  static const Formula& plain = builtin("nll_loss", likelihood);
   static const Formula& formula = builtin("nll_loss", smoothed_likelihood);
   Scores scores("nll_loss", log_probabilities, options.weight, options.reduction);
   scores.set_labels(labels, options.ignore_index);
+  if (!options.weight.defined()) return scores.reduced(scores.for_each_row(plain, log_probabilities));
   return scores.reduced(scores.for_each_row(formula, log_probabilities, {scores.weight(), number(1), number(0)}));
 }
 

@@ -123,6 +123,44 @@ TENON_TEST(cpu_moves, a_fused_gather_names_its_first_bad_index) {
   TENON_CHECK_THROWS(IndexError, step(), "index -7");
 }
 
+TENON_TEST(cpu_moves, labels_find_their_columns_in_any_tile) {
+  const DeviceSession session("cpu");
+  for (const Shape& shape : {Shape{1, 9}, {700, 2}, {37, 300}, {5, 2500}, {2, 70'001}, {3, 40, 50}}) {
+    for (const DType dtype : {float32, float64}) {
+      BOOST_TEST_INFO_SCOPE(dtype << shape);
+      const std::int64_t last = shape[1] - 1;
+      const Tensor x = whole_numbers(shape, dtype).requires_grad_();
+      const Tensor labels = randint(shape[1], x.select(1, 0).shape());
+      labels[0] = last;
+      const Tensor index = labels.unsqueeze(1);
+      const Tensor hits = scatter(zeros_like(x), 1, index, 1);
+      BOOST_CHECK(are_identical(one_hot(labels, shape[1]).movedim(-1, 1), hits));
+      for (const std::int64_t ignored : {std::int64_t{-100}, last}) {
+        const Tensor counts = index != ignored;
+        const Tensor losses = nll_loss(x, labels, {.ignore_index = ignored, .reduction = Reduction::None});
+        BOOST_CHECK(are_identical(losses.unsqueeze(1), -gather(x, 1, index) * counts));
+        BOOST_CHECK(are_identical(grad(losses.sum(), {x})[0], -hits * counts));
+        const Tensor total = cross_entropy(x, labels, {.ignore_index = ignored, .reduction = Reduction::Sum});
+        check_close(total, -(log_softmax(x, 1) * hits * counts).sum(), Tolerance{1e-5, 1e-6});
+        check_close(grad(total, {x})[0], (softmax(x, 1) - hits) * counts, Tolerance{1e-5, 1e-6});
+      }
+    }
+  }
+}
+
+TENON_TEST(cpu_moves, lines_that_share_a_run_of_indices_move_as_others_do) {
+  const DeviceSession session("cpu");
+  for (const DType dtype : {float32, float64}) {
+    for (const Tensor& order : {arange(30), cat({tensor({4, 4, 29}), arange(2, 25), tensor({3, 24})})}) {
+      const Tensor x = whole_numbers({6, 30}, dtype);
+      const Tensor terms = whole_numbers({6, order.size(0)}, dtype);
+      const Tensor for_each_line = order.expand(terms.shape()).contiguous();
+      BOOST_CHECK(are_identical(index_select(x, 1, order), index_select(x.t().contiguous(), 0, order).t()));
+      BOOST_CHECK(are_identical(index_add(x, 1, order, terms), scatter_add(x, 1, for_each_line, terms)));
+    }
+  }
+}
+
 TENON_TEST(cpu_moves, values_last_from_sweep_to_sweep_of_long_rows) {
   const auto step = [](const Tensor& x, const Tensor& gains, int axis) {
     const ReduceOptions kept{.keepdim = true};

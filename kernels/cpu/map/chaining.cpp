@@ -73,6 +73,7 @@ class ChainFormer {
     for (const TileStep& step : body) {
       // These read nothing that the run computes, and so can go before it.
       const bool is_source = step.kind == TileStep::Kind::Load || step.kind == TileStep::Kind::Spread ||
+                             step.kind == TileStep::Kind::Mark ||
                              (step.kind == TileStep::Kind::Take && step.from == Level::Row);
       const bool continues = can_be_linked(step) && !run_.empty() && run_.size() < longest && run_[0].type == step.type;
       if (!is_source && !continues) end_run();

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <ranges>
 #include <set>
 
@@ -162,6 +163,44 @@ class Translator {
             .take = code_.loops->take(table.dtype)};
   }
 
+  /// For a test of whether a column's position is its row's label. Comparing each would take three passes over int64s.
+  std::optional<TileStep> mark_step(int value) const {
+    const Instruction& test = instruction(value);
+    if (test.opcode != Opcode::Equal || schedule_.levels[value] != Level::Element) return std::nullopt;
+    auto [position, label, unused] = test.args;
+    if (schedule_.levels[position] != Level::Element) std::swap(position, label);
+    const Instruction& input = instruction(position);
+    if (input.opcode != Opcode::Input || input.type != int64 || schedule_.levels[label] == Level::Element)
+      return std::nullopt;
+    const auto number = static_cast<int>(operand_of(input));
+    if (!counts_columns(op_, nest_, number)) return std::nullopt;
+    return TileStep{
+        .kind = Kind::Mark, .from = schedule_.levels[label], .args = {own_[label], -1, -1, -1}, .operand = number};
+  }
+
+  TileStep reduce_step(const Instruction& reduction, int totals, Steps& steps) {
+    return {.kind = Kind::Reduce,
+            .target = totals,
+            .args = {read(reduction.args[0], Level::Element, steps), -1, -1, -1},
+            .opcode = reduction.opcode,
+            .reduce = code_.loops->reduce(reduction.opcode, reduction.type, nest_.rows_adjacent)};
+  }
+
+  /// For the sum of `where(position == label, x, 0)`.
+  std::optional<TileStep> pick_step(const Instruction& reduction, int totals, Steps& steps) {
+    const Instruction& select = instruction(reduction.args[0]);
+    if (reduction.opcode != Opcode::ReduceSum || select.opcode != Opcode::Select || !is_floating_point(select.type))
+      return std::nullopt;
+    const Instruction& otherwise = instruction(select.args[2]);
+    std::optional<TileStep> step = mark_step(select.args[0]);
+    if (!step || otherwise.opcode != Opcode::Constant || otherwise.immediate.real() != 0) return std::nullopt;
+    step->kind = Kind::Pick;
+    step->type = select.type;
+    step->target = totals;
+    step->args[1] = read(select.args[1], Level::Element, steps);
+    return step;
+  }
+
   bool is_single(int value, Level level) const {
     const Level from = schedule_.levels[value];
     return from == Level::Uniform || (from < level && code_.form.has_one_row);
@@ -211,7 +250,8 @@ class Translator {
     const auto drop_from = [&](Steps& steps) {
       Steps kept;
       for (TileStep& step : std::views::reverse(steps)) {
-        const bool has_no_effect = step.kind == Kind::Compute || step.kind == Kind::Spread || step.kind == Kind::Load;
+        const bool has_no_effect = step.kind == Kind::Compute || step.kind == Kind::Spread || step.kind == Kind::Load ||
+                                   step.kind == Kind::Position || step.kind == Kind::Mark;
         if (has_no_effect && !read.contains(step.target)) continue;
         read.merge(registers_used(step));
         kept.push_back(std::move(step));
@@ -252,7 +292,10 @@ class Translator {
       return;
     }
     TileStep step{.kind = Kind::Immediate, .immediate = source.immediate};
-    if (source.opcode == Opcode::Input) {
+    const bool makes_real = source.opcode == Opcode::Convert && is_floating_point(source.type);
+    if (const std::optional<TileStep> mark = mark_step(makes_real ? source.args[0] : value)) {
+      step = *mark;
+    } else if (source.opcode == Opcode::Input) {
       if (op_.inputs[operand_of(source)].table) return;
       step = input_step(source, level);
     } else if (source.opcode == Opcode::Take) {
@@ -309,12 +352,8 @@ class Translator {
       tiles.totals.push_back({code_.reductions++, totals, identity_of(source.opcode, wide), code_.loops->load(int64),
                               code_.loops->reduce(source.opcode, wide, true)});
       if (within_moments.contains(value)) continue;
-      const int terms = read(source.args[0], Level::Element, tiles.body);
-      tiles.body.push_back({.kind = Kind::Reduce,
-                            .target = totals,
-                            .args = {terms, -1, -1, -1},
-                            .opcode = source.opcode,
-                            .reduce = code_.loops->reduce(source.opcode, source.type, nest_.rows_adjacent)});
+      const std::optional<TileStep> pick = pick_step(source, totals, tiles.body);
+      tiles.body.push_back(pick ? *pick : reduce_step(source, totals, tiles.body));
       if (wide == source.type) continue;
       own_[value] = new_register(Level::Row, float32, true);
       after.push_back({.target = own_[value],

@@ -39,6 +39,8 @@ struct TileStep {
     Load,        ///< From `operand`.
     Take,        ///< From the table `operand`, at the indices in `args[0]`.
     Position,    ///< The coordinates of `operand`.
+    Mark,        ///< 1 where those equal the row's number in `args[0]`, and 0 elsewhere.
+    Pick,        ///< Adds the elements of `args[1]` that `Mark` would mark to the totals in `target`.
     Compute,     ///< `map` over `args`.
     Fetching,    ///< `fetching` over `args[0]`.
     Choose,      ///< `choice` over `args`.
@@ -53,7 +55,7 @@ struct TileStep {
 
   Kind kind = Kind::Compute;
   DType type = float32;
-  Level from = Level::Row;  ///< Of what a spread repeats, or of a take's indices.
+  Level from = Level::Row;  ///< Of what a spread repeats, or of the indices of a take or a mark.
   bool in_place = false;    ///< May use the operand's memory as the tile, where that is dense.
   bool is_kept = false;     ///< A load or spread whose tile often serves the next one too, and so lasts for its sweep.
   bool takes_planes = false;   ///< Its indices do not change along the innermost loop of the rows.
@@ -103,6 +105,12 @@ struct Carried {
 
 /// In a sweep, as far as can be told before their size is chosen.
 inline bool has_many_tiles(const LoopNest& nest) { return nest.columns.count() > (nest.rows_adjacent ? 4 : 256); }
+
+/// Whether an operand is positions that go up by one along a tile's rows, and are the same in each.
+inline bool counts_columns(const Op& op, const LoopNest& nest, std::size_t operand) {
+  return operand_at(op, operand).source == Source::Position && !nest.rows_adjacent && !nest.rows.moves(operand) &&
+         nest.columns.strides[operand].back() == 1;
+}
 
 /// A schedule as calls of vector loops, with registers sharing slots so that the tiles stay in L1.
 struct TileCode {

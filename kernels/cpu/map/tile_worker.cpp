@@ -294,6 +294,37 @@ void TileWorker::write_positions(Level level, const TileStep& step) {
     program_.code->loops->positions(tile + i * all.area(), first + i * all.stride, all.each);
 }
 
+template <class Visit>
+void TileWorker::for_each_marked(const TileStep& step, const Visit& visit) {
+  const auto* const labels = static_cast<const std::uint64_t*>(at(step.args[0]));
+  const std::uint64_t first = arguments_[step.operand].integer + offset(Level::Element, step);
+  const auto [rows, columns] = std::pair<std::uint64_t, std::uint64_t>(rows_, columns_);
+  const std::uint64_t label_step = step.from == Level::Row ? 1 : 0;
+  for (std::uint64_t row = 0; row < rows; ++row) {
+    const std::uint64_t column = labels[row * label_step] - first;
+    if (column < columns) visit(row, row * columns + column);
+  }
+}
+
+void TileWorker::mark(const TileStep& step) {
+  const auto mark_with = [&]<class T>(T one) {
+    auto* const tile = static_cast<T*>(own_tile(step.target));
+    std::fill_n(tile, rows_ * columns_, T{});
+    for_each_marked(step, [=](std::size_t /*row*/, std::size_t place) { tile[place] = one; });
+  };
+  if (step.type == bool_) return mark_with(std::int32_t{1});
+  step.type == float32 ? mark_with(1.0F) : mark_with(1.0);
+}
+
+void TileWorker::pick(const TileStep& step) {
+  auto* const totals = static_cast<double*>(at(step.target));
+  const auto pick_from = [&](const auto* tile) {
+    for_each_marked(step, [=](std::size_t row, std::size_t place) { totals[row] += tile[place]; });
+  };
+  const void* const tile = at(step.args[1]);
+  step.type == float32 ? pick_from(static_cast<const float*>(tile)) : pick_from(static_cast<const double*>(tile));
+}
+
 void TileWorker::require_below(const char* op, const int64_t* indices, int64_t count, int64_t size) const {
   if (program_.code->loops->are_below(indices, count, size)) return;
   fail_index(op, *std::find_if(indices, indices + count, [&](int64_t i) { return i < 0 || i >= size; }), size);
@@ -446,6 +477,8 @@ void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {
     switch (step.kind) {
       case Kind::Immediate: set_immediate(step); break;
       case Kind::Position: write_positions(level, step); break;
+      case Kind::Mark: mark(step); break;
+      case Kind::Pick: pick(step); break;
       case Kind::Take: take(level, step); break;
       case Kind::CheckIndex: check_indices(step, count); break;
       case Kind::Reduce: step.reduce(at(step.target), at(step.args[0]), rows_, columns_); break;

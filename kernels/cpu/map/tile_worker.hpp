@@ -82,6 +82,11 @@ class TileWorker : Scope {
   void save_totals(const TileSweep& sweep, std::int64_t group, std::int64_t part, Word* partials);
   void set_immediate(const TileStep& step);
   void write_positions(Level level, const TileStep& step);
+  /// Visits the row and the place in the tile of each element that a `Mark` or a `Pick` is about.
+  template <class Visit>
+  void for_each_marked(const TileStep& step, const Visit& visit);
+  void mark(const TileStep& step);
+  void pick(const TileStep& step);
   void load(Level level, const TileStep& step);
   void spread(const TileStep& step);
   void require_below(const char* op, const std::int64_t* indices, std::int64_t count, std::int64_t size) const;

@@ -16,7 +16,7 @@ std::shared_ptr<const TileCode> translated(const Op& op, const LoopNest& nest, b
                      has_many_tiles(nest), nest.rows.count() == 1, nest.rows.sizes.size() == 1});
   for (std::size_t i = 0; i < argument_count(op); ++i) {
     key.add(std::array{nest.rows.moves(i), nest.columns.moves(i), nest.rows.strides[i].back() == 0,
-                       nest.columns.strides[i].back() == 0});
+                       nest.columns.strides[i].back() == 0, counts_columns(op, nest, i)});
   }
   return known(key, [&] { return TileCode(op, nest, Schedule(op, nest, keep_elements), form); });
 }
