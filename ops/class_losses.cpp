@@ -73,24 +73,28 @@ class Scores {
 
   Tensor weight() const { return or_number(weight_, 1); }
 
-  Tensor reduced(const Tensor& losses) const {
+  /// For losses that have not met the weights yet.
+  Tensor weighted_and_reduced(const Tensor& losses) const {
+    static const Formula& product =
+        builtin("nll_loss", [](const Expr& by, const Expr& loss) { return weighted(by, loss); });
+    if (!weight_.defined()) return reduced(losses);
+    const Tensor weights = label_weights();
+    return reduced(product(Domain{losses.shape(), losses.dtype()}, {weights, losses}), weights);
+  }
+
+  Tensor reduced(const Tensor& losses, const Tensor& known_weights = {}) const {
     // Counted apart from the losses, so that their gradient need not wait for their sum.
     static const Formula& label_count = builtin("mean", [](const Expr& label, const Expr& ignored) {
       return row_sum(read_as(label, Kind::Index) != read_as(ignored, Kind::Index));
     });
     static const Formula& mean =
         builtin("mean", [](const Expr& loss, const Expr& count) { return row_sum(loss) / per_row(count); });
-    static const Formula& weight_of_label = builtin(
-        "nll_loss",
-        [](const Expr& weight, const Expr& label, const Expr& position, const Expr& ignored, const Expr& classes) {
-          const Labels labels(label, position, ignored, classes);
-          return picked(labels, position, weight);
-        });
     const DType dtype = autocast_widened(scores_.dtype());
     if (reduction_ == Reduction::None) return reshaped(cast(losses, dtype), result_shape());
     if (reduction_ == Reduction::Sum) return cast(losses.sum(), dtype);
     if (labels_.empty()) return cast(losses.mean(), dtype);
-    if (weight_.defined()) return cast(losses.sum() / for_each_row(weight_of_label, weight_).sum(), dtype);
+    if (weight_.defined())
+      return cast(losses.sum() / (known_weights.defined() ? known_weights : label_weights()).sum(), dtype);
     const AxisMask all = checked_axes(op_, {}, losses.shape());
     const Tensor count = label_count(Domain{losses.shape(), int64, all}, {labels_[0], labels_[2]});
     return mean(Domain{losses.shape(), dtype, all}, {losses, count});
@@ -98,6 +102,14 @@ class Scores {
 
  private:
   Shape result_shape() const { return reduced_shape(scores_.shape(), axis_bit(axis_), false); }
+
+  Tensor label_weights() const {
+    static const Formula& formula = builtin("nll_loss", [](const Expr& weight, const Expr& label, const Expr& position,
+                                                           const Expr& ignored, const Expr& classes) {
+      return picked(Labels(label, position, ignored, classes), position, weight);
+    });
+    return for_each_row(formula, weight_);
+  }
 
   const char* op_;
   const Tensor& scores_;
@@ -151,8 +163,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
   Scores scores("cross_entropy", logits, options.weight, options.reduction);
   const bool is_soft = is_floating_point(target.dtype()) && target.shape() == logits.shape();
   if (!is_soft) scores.set_labels(target, options.ignore_index);
-  if (!is_soft && smoothing == 0 && !options.weight.defined())
-    return scores.reduced(scores.for_each_row(fused, logits));
+  if (!is_soft && smoothing == 0) return scores.weighted_and_reduced(scores.for_each_row(fused, logits));
 
   const TensorList parameters{scores.weight(), number(1 - smoothing),
                               number(smoothing / static_cast<double>(scores.classes()))};
@@ -162,12 +173,10 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& labels, const NllLossOptions& options) {
-  static const Formula& plain = builtin("nll_loss", likelihood);
-  static const Formula& formula = builtin("nll_loss", smoothed_likelihood);
+  static const Formula& formula = builtin("nll_loss", likelihood);
   Scores scores("nll_loss", log_probabilities, options.weight, options.reduction);
   scores.set_labels(labels, options.ignore_index);
-  if (!options.weight.defined()) return scores.reduced(scores.for_each_row(plain, log_probabilities));
-  return scores.reduced(scores.for_each_row(formula, log_probabilities, {scores.weight(), number(1), number(0)}));
+  return scores.weighted_and_reduced(scores.for_each_row(formula, log_probabilities));
 }
 
 }  // namespace tenon
