@@ -30,32 +30,34 @@ Expr shifted_with_sign(const Expr& x, const Expr& count) {
 }
 
 template <auto function>
-Tensor on_bits(const char* op, bool takes_bools, const TensorOrScalar& a, const TensorOrScalar& b) {
+Tensor on_bits(const char* op, const TensorOrScalar& a, const TensorOrScalar& b,
+               decltype(&logical_and) on_bools = nullptr) {
   const DType dtype = result_type({a, b});
-  if (dtype != bool_ || !takes_bools) require_integer(op, dtype, "the operands");
+  if (dtype == bool_ && on_bools != nullptr) return on_bools(a, b);
+  require_integer(op, dtype, "the operands");
   return mapped_by<function>(op, Gives::Promoted, a, b);
 }
 
 }  // namespace
 
 Tensor bitwise_and(const TensorOrScalar& a, const TensorOrScalar& b) {
-  return on_bits<bit_operation<Opcode::BitAnd>>("bitwise_and", true, a, b);
+  return on_bits<bit_operation<Opcode::BitAnd>>("bitwise_and", a, b, logical_and);
 }
 
 Tensor bitwise_or(const TensorOrScalar& a, const TensorOrScalar& b) {
-  return on_bits<bit_operation<Opcode::BitOr>>("bitwise_or", true, a, b);
+  return on_bits<bit_operation<Opcode::BitOr>>("bitwise_or", a, b, logical_or);
 }
 
 Tensor bitwise_xor(const TensorOrScalar& a, const TensorOrScalar& b) {
-  return on_bits<bit_operation<Opcode::BitXor>>("bitwise_xor", true, a, b);
+  return on_bits<bit_operation<Opcode::BitXor>>("bitwise_xor", a, b, logical_xor);
 }
 
 Tensor bitwise_left_shift(const TensorOrScalar& a, const TensorOrScalar& b) {
-  return on_bits<shifted_left>("bitwise_left_shift", false, a, b);
+  return on_bits<shifted_left>("bitwise_left_shift", a, b);
 }
 
 Tensor bitwise_right_shift(const TensorOrScalar& a, const TensorOrScalar& b) {
-  return on_bits<shifted_with_sign>("bitwise_right_shift", false, a, b);
+  return on_bits<shifted_with_sign>("bitwise_right_shift", a, b);
 }
 
 Tensor bitwise_not(const Tensor& x) {

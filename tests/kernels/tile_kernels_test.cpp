@@ -99,6 +99,31 @@ TENON_TEST(cpu_tiles, remainders_are_exact_for_quotients_of_any_size) {
   }
 }
 
+TENON_TEST(cpu_tiles, integers_divide_exactly_within_32_bits_and_past_them) {
+  using std::int64_t;
+  for (const int64_t largest : {int64_t{100}, int64_t{INT32_MAX}, int64_t{1} << 31, int64_t{1} << 32, INT64_MAX}) {
+    std::vector<int64_t> dividends;
+    std::vector<int64_t> divisors;
+    std::vector<int64_t> quotients;
+    std::vector<int64_t> rests;
+    for (int64_t less = 0; less < 30; ++less) {
+      for (const int64_t divisor :
+           {int64_t{1}, int64_t{-1}, int64_t{3}, int64_t{-7}, largest / 3, largest - 1, -largest}) {
+        for (const int64_t dividend : {largest - less, less - largest, less}) {
+          dividends.push_back(dividend);
+          divisors.push_back(divisor);
+          quotients.push_back(dividend / divisor);
+          rests.push_back(dividend % divisor);
+        }
+      }
+    }
+    with_each_instruction_set([&] {
+      BOOST_CHECK(div(tensor(dividends), tensor(divisors), {RoundingMode::Trunc}).to_vector<int64_t>() == quotients);
+      BOOST_CHECK(fmod(tensor(dividends), tensor(divisors)).to_vector<int64_t>() == rests);
+    });
+  }
+}
+
 TENON_TEST(cpu_tiles, every_instruction_set_draws_the_same_bits) {
   const auto draws = [] {
     manual_seed(3);

@@ -146,6 +146,34 @@ void remainders(void* out, const void* a, const void* b, const void* /*c*/, int6
   }
 }
 
+/// No processor divides vectors of integers, but doubles give the exact quotients of those that fit 32 bits.
+template <bool gives_remainders>
+void divide_integers(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  constexpr int64_t run = 256;
+  for (int64_t first = 0; first < count; first += run) {
+    const int64_t* const dividends = static_cast<const int64_t*>(a) + first;
+    const int64_t* const divisors = static_cast<const int64_t*>(b) + first;
+    int64_t* const results = static_cast<int64_t*>(out) + first;
+    const int64_t length = count - first < run ? count - first : run;
+    std::uint64_t bits = 0;
+#pragma omp simd reduction(| : bits)
+    for (int64_t i = 0; i < length; ++i)
+      bits |= static_cast<std::uint64_t>(absolute(dividends[i]) | (absolute(divisors[i]) | -int64_t{divisors[i] == 0}));
+    if (bits > INT32_MAX) {
+      for (int64_t i = 0; i < length; ++i)
+        results[i] = gives_remainders ? modulo(dividends[i], divisors[i]) : divide(dividends[i], divisors[i]);
+      continue;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < length; ++i) {
+      const auto dividend = static_cast<std::int32_t>(dividends[i]);
+      const auto divisor = static_cast<std::int32_t>(divisors[i]);
+      const auto quotient = static_cast<std::int32_t>(static_cast<double>(dividend) / divisor);
+      results[i] = gives_remainders ? dividend - quotient * divisor : quotient;
+    }
+  }
+}
+
 /// Stirling's series, from 8 up, in doubles: they leave a float all its digits also near the zeros at 1 and 2.
 [[gnu::always_inline]] inline float log_gamma_of_positive(float given) {
   const double x = given;
@@ -286,7 +314,7 @@ MapLoop integer_loop(Opcode opcode) {
     case Opcode::BitOr: return map<Bits, Bits, [](Bits a, Bits b) { return a | b; }>;
     case Opcode::BitXor: return map<Bits, Bits, [](Bits a, Bits b) { return a ^ b; }>;
     case Opcode::Pow: return map<int64_t, int64_t, integer_power>;
-    case Opcode::Mod: return map<int64_t, int64_t, [](int64_t a, int64_t b) { return modulo(a, b); }>;
+    case Opcode::Mod: return divide_integers<true>;
     case Opcode::Philox: return random_bits;
     default: return nullptr;
   }
@@ -307,7 +335,12 @@ MapLoop binary_loop(Opcode opcode) {
     case Opcode::Add: return common_loop<T, add_values, singles>();
     case Opcode::Sub: return common_loop<T, subtract_values, singles>();
     case Opcode::Mul: return common_loop<T, multiply_values, singles>();
-    case Opcode::Div: return common_loop<T, divide_values, singles>();
+    case Opcode::Div:
+      if constexpr (std::is_integral_v<T>) {
+        return divide_integers<false>;
+      } else {
+        return common_loop<T, divide_values, singles>();
+      }
     case Opcode::Min: return common_loop<T, lesser_value, singles>();
     case Opcode::Max: return common_loop<T, greater_value, singles>();
     case Opcode::Less: return map<Mask, T, [](T a, T b) -> Mask { return a < b; }, singles>;
