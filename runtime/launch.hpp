@@ -56,7 +56,7 @@ struct Launch : LaunchHeader {
       : LaunchHeader(std::move(header)), inputs(std::move(inputs)), outputs(std::move(outputs)) {}
   /// Without operands so far. Unlike the other, it makes no header to move from.
   Launch(OpKind kind, const char* name, const Shape& shape, const Program* program = nullptr)
-      : LaunchHeader{kind, name, shape, program} {}
+      : LaunchHeader{kind, name, shape, program, {}, nullptr, {}} {}
 
   ViewList inputs;
   ViewList outputs;
