@@ -2,10 +2,9 @@
 
 #include "kernels/cpu/map/tile_worker.hpp"
 
-#include "core/fail.hpp"
 #include "kernels/cpu/map/prefetching.hpp"
+#include "kernels/cpu/map/tile_patches.hpp"
 #include "kernels/cpu/memory.hpp"
-#include "kernels/cpu/row_prefetch.hpp"
 #include "kernels/cpu/simd/prefetch.hpp"
 
 #include <algorithm>
@@ -30,13 +29,6 @@ int64_t seek(const Loops& loops, std::size_t along, int64_t tile, int64_t tiles_
     for (std::size_t i = 0; i < operands; ++i) offsets[i] += position * loops.strides[i][axis];
   }
   return std::min(length, loops.sizes[along] - start);
-}
-
-/// As one line, if they follow each other. A choice between whole patches would go through memory, and stall.
-Patch joined(const Patch& lines) {
-  const bool one_line = lines.outer_stride == lines.inner * lines.inner_stride;
-  return {one_line ? 1 : lines.outer, one_line ? 0 : lines.outer_stride, lines.inner * (one_line ? lines.outer : 1),
-          lines.inner_stride};
 }
 
 }  // namespace
@@ -125,51 +117,6 @@ void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step
     }
     execute(program_.code->finish, Level::Row);
   }
-}
-
-inline Patch TileWorker::lines_of_tile(int64_t row_stride, int64_t column_stride) const {
-  const bool is_turned = program_.nest.rows_adjacent;
-  return {is_turned ? columns_ : rows_, is_turned ? column_stride : row_stride, is_turned ? rows_ : columns_,
-          is_turned ? row_stride : column_stride};
-}
-
-inline int64_t TileWorker::plane_step(int operand) const {
-  const Strides& steps = program_.nest.rows.strides[operand];
-  return steps[steps.size() - 2];
-}
-
-TileWorker::Patches TileWorker::patches_of_planes(Level level, int operand) const {
-  const int64_t height = program_.nest.rows.sizes.back();
-  const Patch rows{planes_, plane_step(operand), height, row_steps_[operand]};
-  if (level != Level::Element) return {joined(rows)};
-  if (joined(rows).outer == 1) return {joined(lines_of_tile(rows.inner_stride, column_steps_[operand]))};
-  if (program_.nest.rows_adjacent) return {rows, columns_, column_steps_[operand]};
-  const Patch plane = joined({height, rows.inner_stride, columns_, column_steps_[operand]});
-  if (plane.outer == 1) return {{planes_, rows.outer_stride, plane.inner, plane.inner_stride}};
-  return {plane, planes_, rows.outer_stride};
-}
-
-[[gnu::always_inline]] inline TileWorker::Patches TileWorker::patches(Level level, const TileStep& step) const {
-  const int64_t row_step = row_steps_[step.operand];
-  if (planes_ > 1) return patches_of_planes(level, step.operand);
-  if (level == Level::Element) {
-    const Patch lines = lines_of_tile(row_step, column_steps_[step.operand]);
-    if (step.part == LoadedPart::All) return {joined(lines)};
-    const bool is_line = step.part == LoadedPart::FirstLine;
-    return {{1, 0, is_line ? lines.inner : lines.outer, is_line ? lines.inner_stride : lines.outer_stride}};
-  }
-  if (level == Level::Row && has_axis(tiling_.fold.shared_operands, step.operand)) {
-    return {{rows_ / tiling_.fold.size, row_step, tiling_.fold.size, 0}};
-  }
-  return {{1, 0, rows_, row_step}};
-}
-
-inline int64_t TileWorker::offset(Level level, const TileStep& step) const {
-  return row_offsets_[step.operand] + (level == Level::Element ? column_offsets_[step.operand] : 0);
-}
-
-inline void* TileWorker::memory(Level level, const TileStep& step) const {
-  return arguments_[step.operand].pointer() + offset(level, step) * step.element_bytes;
 }
 
 [[gnu::always_inline]] inline bool TileWorker::works_in_place(const TileStep& step) const {
@@ -283,115 +230,6 @@ void TileWorker::set_immediate(const TileStep& step) {
     *static_cast<std::int32_t*>(tile) = word.integer != 0 ? 1 : 0;
   } else {
     std::memcpy(tile, &word, sizeof word);
-  }
-}
-
-void TileWorker::write_positions(Level level, const TileStep& step) {
-  const Patches all = patches(level, step);
-  auto* const tile = static_cast<int64_t*>(own_tile(step.target));
-  const int64_t first = arguments_[step.operand].integer + offset(level, step);
-  for (int64_t i = 0; i < all.count; ++i)
-    program_.code->loops->positions(tile + i * all.area(), first + i * all.stride, all.each);
-}
-
-template <class Visit>
-void TileWorker::for_each_marked(const TileStep& step, const Visit& visit) {
-  const auto* const labels = static_cast<const std::uint64_t*>(at(step.args[0]));
-  const std::uint64_t first = arguments_[step.operand].integer + offset(Level::Element, step);
-  const auto [rows, columns] = std::pair<std::uint64_t, std::uint64_t>(rows_, columns_);
-  const std::uint64_t label_step = step.from == Level::Row ? 1 : 0;
-  for (std::uint64_t row = 0; row < rows; ++row) {
-    const std::uint64_t column = labels[row * label_step] - first;
-    if (column < columns) visit(row, row * columns + column);
-  }
-}
-
-void TileWorker::mark(const TileStep& step) {
-  const auto mark_with = [&]<class T>(T one) {
-    auto* const tile = static_cast<T*>(own_tile(step.target));
-    std::fill_n(tile, rows_ * columns_, T{});
-    for_each_marked(step, [=](std::size_t /*row*/, std::size_t place) { tile[place] = one; });
-  };
-  if (step.type == bool_) return mark_with(std::int32_t{1});
-  step.type == float32 ? mark_with(1.0F) : mark_with(1.0);
-}
-
-void TileWorker::pick(const TileStep& step) {
-  auto* const totals = static_cast<double*>(at(step.target));
-  const auto pick_from = [&](const auto* tile) {
-    for_each_marked(step, [=](std::size_t row, std::size_t place) { totals[row] += tile[place]; });
-  };
-  const void* const tile = at(step.args[1]);
-  step.type == float32 ? pick_from(static_cast<const float*>(tile)) : pick_from(static_cast<const double*>(tile));
-}
-
-void TileWorker::require_below(const char* op, const int64_t* indices, int64_t count, int64_t size) const {
-  if (program_.code->loops->are_below(indices, count, size)) return;
-  fail_index(op, *std::find_if(indices, indices + count, [&](int64_t i) { return i < 0 || i >= size; }), size);
-}
-
-void TileWorker::take(Level level, const TileStep& step) {
-  const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
-  const bool by_columns = step.part == LoadedPart::FirstOfEachLine;
-  require_below(step.immediate.pointer<const char>(), indices,
-                (by_columns ? 1 : rows_) * (step.from == Level::Element ? columns_ : 1), table_of(step).size);
-  if (by_columns) {
-    return step.take(own_tile(step.target), memory(level, step),
-                     lines_of_tile(row_steps_[step.operand], column_steps_[step.operand]),
-                     {indices, table_of(step).stride, 1, true});
-  }
-  if (step.from != level) return take_rows(step);
-  const Patches all = patches(level, step);
-  auto* const tile = static_cast<std::byte*>(own_tile(step.target));
-  const auto* const table = static_cast<const std::byte*>(memory(level, step));
-  for (int64_t i = 0; i < all.count; ++i) {
-    step.take(tile + i * all.area() * register_bytes(step.type), table + i * all.stride * step.element_bytes, all.each,
-              {indices + i * all.area(), table_of(step).stride, all.each.inner, false});
-  }
-}
-
-void TileWorker::fetch_next_rows(const TileStep& step) const {
-  const int64_t bytes = step.element_bytes;
-  if (step.index_operand < 0 || column_steps_[step.operand] != 1 || row_steps_[step.operand] != 0 ||
-      table_of(step).size * table_of(step).stride * bytes <= least_uncached_table)
-    return;
-  const int64_t* const indices = arguments_[step.index_operand].pointer<int64_t>() + row_offsets_[step.index_operand];
-  const int64_t table = Word::of(memory(Level::Element, step)).integer;
-  for (int64_t row = rows_; row < rows_ + std::min(rows_, rows_after_); ++row)
-    prefetch_row(table, indices[row * row_steps_[step.index_operand]], table_of(step).stride * bytes, columns_ * bytes);
-}
-
-void TileWorker::take_rows(const TileStep& step) {
-  fetch_next_rows(step);
-  const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
-  const int64_t row_step = row_steps_[step.operand];
-  const int64_t column_step = column_steps_[step.operand];
-  const bool by_lines = !program_.nest.rows_adjacent;
-  const auto take = [&](const Patch& lines, const TableIndices& at) {
-    step.take(own_tile(step.target), memory(Level::Element, step), lines, at);
-  };
-  if (planes_ == 1)
-    return take(lines_of_tile(row_step, column_step), {indices, table_of(step).stride, by_lines ? 1 : 0, by_lines});
-  const int64_t height = program_.nest.rows.sizes.back();
-  const int64_t next_plane = plane_step(step.operand);
-  if (by_lines && step.takes_planes && row_step == columns_ * column_step) {
-    return take({planes_, next_plane, height * columns_, column_step}, {indices, table_of(step).stride, height, true});
-  }
-  std::array<int64_t, largest_tile> starts;
-  for (int64_t plane = 0, row = 0; plane < planes_; ++plane) {
-    for (int64_t i = 0; i < height; ++i, ++row)
-      starts[row] = indices[row] * table_of(step).stride + plane * next_plane + i * row_step;
-  }
-  take(lines_of_tile(0, column_step), {starts.data(), 1, by_lines ? 1 : 0, by_lines});
-}
-
-void TileWorker::check_indices(const TileStep& step, int64_t count) {
-  const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
-  const auto* sizes = static_cast<const int64_t*>(at(step.args[1]));
-  auto* checked = static_cast<int64_t*>(own_tile(step.target));
-  for (int64_t i = 0; i < count; ++i) {
-    if (indices[i] < 0 || indices[i] >= sizes[i]) fail_index(program_.name, indices[i], sizes[i]);
-    checked[i] = indices[i];
   }
 }
 
