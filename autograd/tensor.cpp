@@ -38,16 +38,10 @@ Tensor Tensor::detach() const {
   return detail::make_tensor(impl().view);
 }
 
-[[noreturn, gnu::noinline]] static void fail_size_axis(std::int64_t axis, const Shape& sizes) {
-  if (sizes.empty()) fail<ShapeError>("size: axis {} is out of range for shape []", axis);
-  detail::fail_axis("size", axis, std::ssize(sizes), sizes);
-}
-
 std::int64_t Tensor::size(std::int64_t axis) const {
   const Shape& sizes = shape();
-  const auto place = static_cast<std::size_t>(axis < 0 ? axis + std::ssize(sizes) : axis);
-  if (place >= sizes.size()) fail_size_axis(axis, sizes);
-  return sizes[place];
+  if (sizes.empty()) fail<ShapeError>("size: axis {} is out of range for shape []", axis);
+  return sizes[detail::checked_axis("size", axis, sizes)];
 }
 
 std::int64_t Tensor::stride(std::int64_t axis) const {

@@ -148,16 +148,21 @@ struct Clamp {
   const Formula* formula = nullptr;
 };
 
+Tensor sum_of(TensorRef a, TensorRef b) { return map(addition(), Gives::Promoted, {a, b}); }
+Tensor difference_of(TensorRef a, TensorRef b) { return map(subtraction(a, b), Gives::Promoted, {a, b}); }
+Tensor product_of(TensorRef a, TensorRef b) { return map(multiplication(), Gives::Promoted, {a, b}); }
+Tensor quotient_of(TensorRef a, TensorRef b) { return map(division(), Gives::Floating, {a, b}); }
+
 }  // namespace
 
-Tensor add(const TensorOrScalar& a, const TensorOrScalar& b) { return map(addition(), Gives::Promoted, {a, b}); }
-Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b) { return map(subtraction(a, b), Gives::Promoted, {a, b}); }
-Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b) { return map(multiplication(), Gives::Promoted, {a, b}); }
-Tensor div(const TensorOrScalar& a, const TensorOrScalar& b) { return map(division(), Gives::Floating, {a, b}); }
-Tensor operator+(const Tensor& a, const Tensor& b) { return map(addition(), Gives::Promoted, {a, b}); }
-Tensor operator-(const Tensor& a, const Tensor& b) { return map(subtraction(a, b), Gives::Promoted, {a, b}); }
-Tensor operator*(const Tensor& a, const Tensor& b) { return map(multiplication(), Gives::Promoted, {a, b}); }
-Tensor operator/(const Tensor& a, const Tensor& b) { return map(division(), Gives::Floating, {a, b}); }
+Tensor add(const TensorOrScalar& a, const TensorOrScalar& b) { return sum_of(a, b); }
+Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b) { return difference_of(a, b); }
+Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b) { return product_of(a, b); }
+Tensor div(const TensorOrScalar& a, const TensorOrScalar& b) { return quotient_of(a, b); }
+Tensor operator+(const Tensor& a, const Tensor& b) { return sum_of(a, b); }
+Tensor operator-(const Tensor& a, const Tensor& b) { return difference_of(a, b); }
+Tensor operator*(const Tensor& a, const Tensor& b) { return product_of(a, b); }
+Tensor operator/(const Tensor& a, const Tensor& b) { return quotient_of(a, b); }
 Tensor neg(const Tensor& x) { return map(negation(x), Gives::Promoted, {x}); }
 
 Tensor add(const TensorOrScalar& a, const TensorOrScalar& b, const AddOptions& options) {

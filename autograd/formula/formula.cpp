@@ -143,7 +143,6 @@ Formula::Formula(const char* name, std::size_t arity, std::vector<Output> output
   if (arity + 2 * outputs_.size() > max_operands) fail<AutogradError>("{}: the order of derivative is too high", name);
   const std::vector<Expr> nodes = in_order(values_of(outputs_));
   has_reduction_ = has_reduction(nodes);
-  is_one_map_ = !has_reduction_ && outputs_.size() == 1 && outputs_[0].varies == Varies::ByElement;
   for (const Expr& x : with_captures(nodes)) {
     if (x.node().opcode != Opcode::Input) continue;
     if (x.node().operand >= arity) fail<ValueError>("{}: the expression uses a parameter of another op", name);
@@ -231,9 +230,10 @@ void Formula::write(DType operand_dtype, ViewList operands, const ViewList& outp
 Tensor Formula::map_unrouted(const Domain& domain, const Operands& operands) const {
   Session& session = current_session();
   DeviceState& device = session.device();
-  if (!is_one_map_ || domain.reduced_axes != 0 || domain.device != nullptr || is_complex_form_ ||
-      is_complex(domain.dtype) || modes.detect_anomaly || !(device.is_host() || stays_on_device(session)))
-    return {};
+  const bool is_plain = !has_reduction_ && outputs_.size() == 1 && outputs_[0].varies == Varies::ByElement &&
+                        domain.reduced_axes == 0 && domain.device == nullptr && !is_complex_form_ &&
+                        !is_complex(domain.dtype);
+  if (!is_plain || modes.detect_anomaly || !(device.is_host() || stays_on_device(session))) return {};
   const Lowered& code = lowered(domain.operand_dtype);
   Launch launch(OpKind::Map, name_, domain.shape, code.program.get());
   for (const std::size_t operand : code.operands) {

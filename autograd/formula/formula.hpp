@@ -84,7 +84,6 @@ class Formula final : public Counted {
   std::vector<Output> outputs_;
   std::uint64_t operands_read_ = 0;
   bool has_reduction_ = false;
-  bool is_one_map_ = false;
   bool is_complex_form_ = false;
   Ref<Formula> complex_form_;
 

@@ -117,7 +117,7 @@ void LoopMemo::rewrite_operands() {
     const auto [buffer, is_new, anchor] = slots_[slot].place;
     auto word = std::bit_cast<OperandWord>(structure_[structure_at]);
     word.buffer = buffer;
-    structure_[structure_at] = std::bit_cast<std::int64_t>(word);
+    structure_[structure_at] = word.packed();
     sizes_[sizes_at] = offset - anchor;
     if (!is_new && offset != anchor) scattered_.push_back(buffer);
   }

@@ -45,7 +45,8 @@ class Piece : Scope {
   /// Smaller results are not worth a search for memory that is in the cache.
   static constexpr std::size_t least_lent_bytes = 8 << 10;
 
-  /// A new storage, or the part of an older one that some overlapping or adjacent accesses reach.
+  /// A new storage, or the part of an older one that some overlapping or adjacent accesses reach. Its size is a
+  /// power of two, as is an entry's, since each launch counts them several times.
   struct alignas(64) Buffer {
     Ref<Storage> storage;  ///< A temporary may have none, until `give_temporaries_storage`.
     DeviceState* device = nullptr;

@@ -72,13 +72,11 @@ class Ref {
 
   /// Another handle, to an object that no other thread knows yet.
   Ref unshared_copy() const noexcept {
-    Ref copy;
-    copy.object_ = object_;
     object_->retain_unshared();
-    return copy;
+    return uncounted_copy();
   }
 
-  /// A handle that is not counted, and so must `forget` before it ends.
+  /// A handle that is not counted. Unless the caller counts it, it must `forget` before it ends.
   Ref uncounted_copy() const noexcept {
     Ref copy;
     copy.object_ = object_;
