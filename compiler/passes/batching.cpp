@@ -1,4 +1,4 @@
-// Runs one program over many tensors in one launch.
+// Runs one program over many tensors, or two recurrences, in one launch.
 
 #include "compiler/cost_model.hpp"
 #include "compiler/passes/passes.hpp"
@@ -32,6 +32,29 @@ bool gains_from_batching(const Step& step) {
 }
 
 }  // namespace
+
+// Each step of a recurrence waits for the last, so two that share the device take little longer than one.
+void pair_recurrences(Graph& graph) {
+  const auto may_pair = [](const Step& step) {
+    return !step.is_transfer && step.kind == OpKind::Recurrence && step.may_batch &&
+           CostModel(step).speeds().runs_side_by_side;
+  };
+  if (std::ranges::count_if(graph.steps, may_pair) < 2) return;
+  StepDag dag(graph);
+  constexpr int most_between = 24;  // Room for the gradients of one direction's weights, which wait with it.
+  int single = -1;
+  for (int step = 0; step < dag.size(); ++step) {
+    if (!may_pair(dag[step])) continue;
+    const int other = std::exchange(single, step);
+    if (other < 0 || step - other > most_between || dag[other].shape != dag[step].shape ||
+        program_key(dag[other]) != program_key(dag[step]))
+      continue;
+    if (dag.waits_for(step, other) || dag.waits_for(other, step) || !dag.can_join_at_any_cost(other, step)) continue;
+    dag.add_to_batch(other, step);
+    single = -1;
+  }
+  dag.finish();
+}
 
 void batch_programs(Graph& graph) {
   StepDag dag(graph);

@@ -33,6 +33,7 @@ void optimise(Graph& graph) {
   recompute_in_readers(graph);
   hoist_into_writers(graph);
   fuse_scatters_on_host(graph);
+  pair_recurrences(graph);
   batch_programs(graph);
   gather_segments(graph);
   overwrite_dead_inputs(graph);

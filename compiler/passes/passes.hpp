@@ -56,6 +56,8 @@ void hoist_into_writers(Graph& graph);
 /// Lets a scatter that adds whole rows compute them, if only it reads them. It comes late, since nothing else can join
 /// such a kernel.
 void fuse_scatters_on_host(Graph& graph);
+/// Gives two independent recurrences, such as the directions of a layer, one launch.
+void pair_recurrences(Graph& graph);
 /// Gathers independent runs of one program into one launch.
 void batch_programs(Graph& graph);
 /// Moves transfers and host work out from between a device's kernels, so that those form few segments.

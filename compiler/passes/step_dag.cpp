@@ -60,6 +60,11 @@ std::optional<std::vector<int>> StepDag::followers(int first, int second) const 
   return found;
 }
 
+bool StepDag::can_join_at_any_cost(int a, int b) const {
+  if (comes_before(b, a)) std::swap(a, b);
+  return can_move_up(a, b) || followers(a, b);
+}
+
 bool StepDag::can_join(int a, int b) const {
   if (comes_before(b, a)) std::swap(a, b);
   if (can_move_up(a, b)) return true;

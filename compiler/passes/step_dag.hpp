@@ -37,6 +37,8 @@ class StepDag {
   bool memory_stays_level(int first, int last) const { return growths_[first] == growths_[last]; }
   /// Whether no third step has to run between them, and bringing them together costs little memory.
   bool can_join(int a, int b) const;
+  /// However much memory the wait holds.
+  bool can_join_at_any_cost(int a, int b) const;
   /// Puts `joint` in the place of both, under the number `kept`.
   void join(int gone, int kept, Step joint);
   /// A `join` whose cost does not grow with the batch. For `memory_stays_level`, the batch then counts as `step`.

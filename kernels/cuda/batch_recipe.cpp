@@ -62,6 +62,9 @@ std::vector<Call> merge_all(std::span<const Call> members, const std::set<std::s
 }  // namespace
 
 void add_batch(Recipe& recipe, const Op& op, Slots slots) {
+  const auto is_recurrence = [](const Op& member) { return member.kind == OpKind::Recurrence; };
+  if (!op.members.empty() && std::ranges::all_of(op.members, is_recurrence))
+    return add_recurrences(recipe, op.members, slots);
   std::array<std::vector<Call>, 2> stages;  // Every member's sweep, then the joins.
   std::set<std::string> programs;
   std::vector<Call> apart;

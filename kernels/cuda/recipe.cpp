@@ -28,7 +28,7 @@ Recipe::Recipe(const Op& op, const CardLimits& limits) : card(limits) {
     case OpKind::Sort: add_sort(*this, op, slots); break;
     case OpKind::Batch: add_batch(*this, op, slots); break;
     case OpKind::Chain: add_chain(*this, op, slots); break;
-    case OpKind::Recurrence: add_recurrence(*this, op, slots); break;
+    case OpKind::Recurrence: add_recurrences(*this, {&op, 1}, slots); break;
     case OpKind::Attention:
     case OpKind::AttentionBackward: add_attention(*this, op, slots); break;
     case OpKind::Convolution:

@@ -48,7 +48,8 @@ bool add_unrolled_rows(Recipe& recipe, const Op& op, Slots slots);
 void add_batch(Recipe& recipe, const Op& op, Slots slots);
 void add_matmul(Recipe& recipe, const Op& op, Slots slots);
 void add_chain(Recipe& recipe, const Op& op, Slots slots);
-void add_recurrence(Recipe& recipe, const Op& op, Slots slots);
+/// Several that are alike may share the card.
+void add_recurrences(Recipe& recipe, std::span<const Op> ops, Slots slots);
 void add_attention(Recipe& recipe, const Op& op, Slots slots);
 void add_indexing(Recipe& recipe, const Op& op, Slots slots);
 void add_scan(Recipe& recipe, const Op& op, Slots slots);

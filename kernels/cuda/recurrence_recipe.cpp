@@ -1,7 +1,8 @@
-// The launch of a recurrent layer: chooses how blocks share its rows and units, and writes the loop over its steps.
+// The launch of recurrent layers: writes the loop over their steps around the cell's program.
 
 #include "core/fail.hpp"
 #include "kernels/cuda/program_writer.hpp"
+#include "kernels/cuda/recurrence_geometry.hpp"
 
 #include <algorithm>
 
@@ -10,165 +11,146 @@ namespace {
 
 using std::int64_t;
 
-/// Of waiting for other blocks in each step.
-constexpr int64_t counter_cycles = 1200;
-constexpr int64_t cluster_cycles = 500;
+class RecurrenceWriter {
+ public:
+  RecurrenceWriter(const Op& op, const RecurrenceGeometry& geometry) : op_(op), cell_(cell_part(op)), g_(geometry) {}
 
-/// One way to share out a recurrence. The blocks with the same rows are a cluster, which runs by itself, or else all
-/// blocks run at once, one on each multiprocessor.
-struct RecurrenceGeometry {
-  RecurrenceGeometry(const Op& op, const CardLimits& card, int64_t tile_rows, int64_t tile_units, bool in_clusters)
-      : rows(tile_rows), units(tile_units), unit_groups(ceil_div(op.shape[2], units)), is_cluster(in_clusters) {
-    const DType dtype = op.inputs[1].dtype;
-    const int64_t least = is_half(dtype) ? 16 : 8;
-    if (rows < least || rows * units > block_threads) return;
-    if (unit_groups > (is_cluster ? card.cluster_blocks : card.multiprocessors)) return;
-    // A cluster sends 16 bytes at a time.
-    if (is_cluster && unit_groups > 1 && units < least / 2) return;
-    columns = static_cast<int64_t>(round_up(op.inputs[1].shape[1] / op.shape[2] * units, least));
-    const int64_t depth = is_cluster ? runs_of_state(op) * unit_groups * units : op.inputs[1].shape[0];
-    if (!fit_shared_memory(dtype, depth, card)) return;
+  Call call(Slots slots, Slot mailboxes) {
+    start(slots, mailboxes);
+    pass_places(slots);
+    std::string& body = call_.body;
+    body += "#pragma unroll 1\nfor (int step = 0; step < plan.steps; ++step) {\n";
+    body += g_.takes_turns()
+                ? "#pragma unroll 1\nfor (int row = layer.first_row(); row < plan.state.size; row += layer.row_step()) "
+                  "{\n"
+                : "{\nconst int row = layer.first_row();\n";
+    body += "const Point<3> point = layer.element(step, row);\nconst int count = layer.count(row);\n";
+    const ElementSchedule elements(cell_);
+    ProgramWriter writer(call_, cell_, elements.schedule, places_, g_.width(), 1);
+    writer.load(elements.stretch());  // First, so that the wait for the other blocks hides this one.
+    body += "const auto products = layer.multiply(step, row);\nRecurrenceTile<Product>::Next next{};\n";
+    body += "if (count > 0) {\n";
+    for (int64_t gate = 0; gate < g_.gates; ++gate) body += text("const auto m{0} = products.at[{0}];\n", gate);
+    writer.compute_and_store(elements.stretch());
+    for (int64_t run = 0; run < g_.runs; ++run)
+      body += text("next.at[{}] = m{};\n", run, std::ssize(cell_.inputs) + run);
+    body += "}\nlayer.hand_on(step, row, next);\n}\nlayer.finish_step();\n}\n";
+    return std::move(call_);
+  }
 
-    // In cycles: moving the state, and multiplying or reading the factors from shared memory.
-    const int64_t moving = rows * depth * static_cast<int64_t>(element_size(dtype)) / 24;
-    const int64_t reading = (rows / 8 + columns / 4) * chunks * chunk / (is_half(dtype) ? 8 : 2);
-    const int64_t multiplying = rows * columns * chunks * chunk / (is_half(dtype) ? 1024 : 128);
-    const int64_t working = moving + std::max(reading, multiplying);
-    const int64_t row_tiles = ceil_div(op.shape[1], rows);
-    if (!is_cluster) {
-      const int64_t turns = ceil_div(row_tiles, card.multiprocessors / unit_groups);
-      row_groups = ceil_div(row_tiles, turns);
-      cycles = turns * (1000 * chunks + working) + counter_cycles;
-      return;
+ private:
+  /// Defines `plan` and `layer`.
+  void start(Slots slots, Slot mailboxes) {
+    const Operand& weight = op_.inputs[1];
+    const RecurrencePlan plan{op_.shape[0],
+                              op_.shape[2],
+                              g_.unit_groups,
+                              g_.row_groups,
+                              g_.state_words,
+                              g_.mailbox_words,
+                              g_.mailboxes,
+                              {op_.shape[1], op_.inputs[0].strides[1], 1},
+                              {weight.shape[1], weight.strides[1], weight.strides[0]}};
+    call_ = {.name = "tenon_recurrence",
+             .header = "recurrence.cuh",
+             .blocks = g_.unit_groups * g_.row_groups,
+             .resident_blocks = g_.resident_blocks,
+             .shared_bytes = g_.shared_bytes,
+             .is_cooperative = !g_.is_cluster,
+             .cluster_blocks = g_.is_cluster ? static_cast<int>(g_.unit_groups) : 1};
+    const std::string_view type = stored_type(weight.dtype);
+    call_.prelude = text("const RecurrencePlan& plan = {};\n", call_.pass_plan("RecurrencePlan", plan));
+    call_.prelude += text("using Product = RecurrentProduct<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}>;\n", type,
+                          g_.pieces, g_.gates, g_.runs, g_.rows, g_.units, g_.parts, g_.column_warps, g_.batch,
+                          g_.batches, g_.is_padded, g_.in_registers);
+    std::string factors = call_.pass_pointer(type, slots[0]);
+    factors += ", " + call_.pass_pointer(type, slots[1]);
+    call_.body = g_.is_cluster
+                     ? text("ClusterRecurrence<Product, {}> layer(plan, block, {});\n", g_.unit_groups, factors)
+                     : text("GridRecurrence<Product, {}> layer(plan, block, {}, {});\n", g_.takes_turns(), factors,
+                            call_.pass_pointer("u32", mailboxes));
+  }
+
+  /// Of the cell's operands, of which the first are the product's.
+  void pass_places(Slots slots) {
+    places_.resize(g_.gates);
+    for (std::size_t i = places_.size(); i < argument_count(cell_); ++i) {
+      const Strides& strides = operand_at(cell_, i).strides;
+      // The gates share their offset, which is then worked out once.
+      auto twin = static_cast<std::size_t>(g_.gates);
+      while (operand_at(cell_, twin).strides != strides) ++twin;
+      const bool is_small = reach(op_.shape, strides).size() <= max_small_count;
+      Place place = twin < i ? places_[twin]
+                             : Place{.offset = call_.pass_offset("point", strides, is_small),
+                                     .step = pass_step(call_, g_.width() > 1 ? strides[1] * g_.rows / g_.width() : 0)};
+      place.word = call_.pass(slots[i + 2 - g_.gates]);
+      places_.push_back(std::move(place));
     }
-    // Clusters that wait their turn are slower than counters.
-    if (unit_groups > 1 && row_tiles > clusters_at_once(card)) return;
-    row_groups = row_tiles;
-    resident = std::clamp<int64_t>(card.shared_bytes / (shared_bytes + reserved_bytes), 1, 2);
-    const int64_t each = ceil_div(row_groups * unit_groups, card.multiprocessors);
-    cycles = ceil_div(each, resident) * cluster_cycles + each * working;
   }
 
-  /// A cluster lies within one group of multiprocessors. Most groups have 16 or 18, and all have an even number.
-  int64_t clusters_at_once(const CardLimits& card) const {
-    return unit_groups == 2 ? card.multiprocessors / 2 : card.multiprocessors / 18 * (16 / unit_groups);
-  }
-
-  bool fit_shared_memory(DType dtype, int64_t depth, const CardLimits& card) {
-    constexpr int64_t warps = block_threads / warp_threads;
-    for (chunks = 1; chunks <= (is_cluster ? 1 : 8); chunks *= 2) {
-      chunk = static_cast<int64_t>(round_up(ceil_div(depth, chunks), warps * (is_half(dtype) ? 16 : 4)));
-      shared_bytes = tile_bytes(dtype, columns, chunks * chunk) +
-                     (is_cluster ? 2 : 1) * tile_bytes(dtype, rows, chunk) +
-                     warps * rows * (columns + recurrence_gap) * int64_t{sizeof(float)};
-      if (shared_bytes + (is_cluster ? reserved_bytes : 0) <= card.shared_bytes) return true;
-    }
-    return false;
-  }
-
-  static int64_t runs_of_state(const Op& op) { return op.inputs[1].shape[0] / op.shape[2]; }
-
-  static constexpr int64_t reserved_bytes = 1024;  ///< Of shared memory, for the driver and a cluster's barriers.
-
-  int64_t rows;
-  int64_t units;
-  int64_t unit_groups;
-  bool is_cluster;
-  int64_t columns = 0;
-  int64_t chunk = 0;
-  int64_t chunks = 0;
-  int64_t row_groups = 0;
-  int64_t resident = 0;  ///< A cluster's blocks on each multiprocessor.
-  int64_t shared_bytes = 0;
-  int64_t cycles = INT64_MAX;  ///< Of a step; this many if it does not fit.
+  const Op& op_;
+  const Op cell_;
+  const RecurrenceGeometry& g_;
+  Call call_;
+  std::vector<Place> places_;
 };
 
-RecurrenceGeometry fastest_geometry(const Op& op, const CardLimits& card) {
-  std::vector<RecurrenceGeometry> all;
-  for (const int64_t rows : {8, 16, 32}) {
-    for (const int64_t units : {32, 16, 8, 4}) {
-      for (const bool in_clusters : {true, false}) all.emplace_back(op, card, rows, units, in_clusters);
-    }
+std::vector<Call> calls_of(std::span<const Op> ops, const RecurrenceGeometry& geometry, Slots slots, Slot mailboxes) {
+  std::vector<Call> calls;
+  for (const Op& op : ops) {
+    calls.push_back(RecurrenceWriter(op, geometry).call(slots, mailboxes));
+    slots = slots.subspan(argument_count(op));
+    mailboxes.shift += geometry.ring_words() * int64_t{sizeof(std::uint32_t)};
   }
-  return std::ranges::min(all, {}, &RecurrenceGeometry::cycles);
+  return calls;
 }
 
-/// Of the product and the map of one step, each a kernel of its own.
-int64_t cycles_apart(const Op& op, const CardLimits& card) {
-  constexpr int64_t launches = 12'000;
-  const int64_t float32_rate = card.has_wgmma ? 96 : 64;
-  const int64_t rate = card.multiprocessors * (is_half(op.inputs[1].dtype) ? 1024 : float32_rate);
-  return launches + op.shape[1] * element_count(op.inputs[1].shape) / rate;
+/// Each has its own words, and as many blocks.
+Call side_by_side(std::span<const Call> calls) {
+  Call joint = calls[0];
+  for (const Call& call : calls.subspan(1)) {
+    for (const auto& [word, slot] : call.bindings) joint.bindings.push_back({joint.words.size() + word, slot});
+    joint.words.insert(joint.words.end(), call.words.begin(), call.words.end());
+    joint.blocks += call.blocks;
+  }
+  const std::string each = text("u32({})", joint.pass(calls[0].blocks));
+  joint.prelude = text("const u32 member = block / {0};\nblock -= member * {0};\nw += member * {1};\n{2}", each,
+                       calls[0].words.size(), joint.prelude);
+  return joint;
+}
+
+bool are_alike(const Op& a, const Op& b) {
+  return a.shape == b.shape && a.inputs[1].shape == b.inputs[1].shape && a.inputs[1].dtype == b.inputs[1].dtype &&
+         a.allow_tf32 == b.allow_tf32;
 }
 
 }  // namespace
 
-void add_recurrence(Recipe& recipe, const Op& op, Slots slots) {
-  const Operand& state = op.inputs[0];
-  const Operand& weight = op.inputs[1];
-  const Op cell = cell_part(op);
-  recipe.refusal = weight.dtype == float32 || is_half(weight.dtype) ? program_refusal(cell)
-                                                                    : text("no recurrence for {}", weight.dtype);
+void add_recurrences(Recipe& recipe, std::span<const Op> ops, Slots slots) {
+  const Op& first = ops[0];
+  const DType dtype = first.inputs[1].dtype;
+  for (const Op& op : ops) {
+    if (recipe.refusal.empty()) recipe.refusal = program_refusal(cell_part(op));
+    if (!are_alike(op, first)) recipe.refusal = "the recurrences differ in size";
+  }
+  if (dtype != float32 && !is_half(dtype)) recipe.refusal = text("no recurrence for {}", dtype);
   if (!recipe.refusal.empty()) return;
-  const RecurrenceGeometry geometry = fastest_geometry(op, recipe.card);
-  if (geometry.cycles > cycles_apart(op, recipe.card) + counter_cycles ||
-      std::max(op.shape[0], op.shape[1]) > 1 << 24) {
+  const std::optional<RecurrenceGeometry> alone = RecurrenceGeometry::of(first, recipe.card);
+  if (!alone || std::max(first.shape[0], first.shape[1]) > 1 << 24) {
     recipe.refusal = "a product for each step is faster at this size";
     return;
   }
 
-  const int64_t gates = weight.shape[1] / op.shape[2];
-  const RecurrencePlan plan{op.shape[0],
-                            op.shape[2],
-                            weight.shape[0],
-                            geometry.unit_groups,
-                            geometry.row_groups,
-                            state.strides[0],
-                            {op.shape[1], state.strides[1], 1},
-                            {weight.shape[1], weight.strides[1], weight.strides[0]}};
-  Call call{.name = "tenon_recurrence",
-            .header = "recurrence.cuh",
-            .blocks = geometry.unit_groups * geometry.row_groups,
-            .shared_bytes = geometry.shared_bytes,
-            .is_cooperative = !geometry.is_cluster};
-  const std::string_view type = stored_type(weight.dtype);
-  const int64_t runs = RecurrenceGeometry::runs_of_state(op);
-  const std::string tile =
-      text("{}, {}, {}, {}, {}, {}", type, gates, geometry.rows, geometry.units, geometry.columns, geometry.chunk);
-  call.prelude = text("const RecurrencePlan& plan = {};\n", call.pass_plan("RecurrencePlan", plan));
-  std::string factors = call.pass_pointer(type, slots[0]);
-  factors += ", " + call.pass_pointer(type, slots[1]);
-  if (geometry.is_cluster) {
-    call.resident_blocks = static_cast<int>(geometry.resident);
-    call.cluster_blocks = static_cast<int>(geometry.unit_groups);
-    call.body = text("const ClusterRecurrence<{}, {}, {}> layer(plan, block, {});\n", tile, runs, geometry.unit_groups,
-                     factors);
-  } else {
-    const Slot counters = add_zeros(recipe, uint32, geometry.row_groups * counter_spacing);
-    call.body = text("const GridRecurrence<{}, {}> layer(plan, block, {}, {});\n", tile, geometry.chunks, factors,
-                     call.pass_pointer("u32", counters));
-  }
-  call.body +=
-      text("#pragma unroll 1\nfor (int step = 0; step < plan.steps; ++step) {{\nPack<{}, {}> next{{}};\n", type, runs);
-  call.body +=
-      "#pragma unroll 1\nfor (int row = layer.first_row(); row < plan.state.size; row += layer.row_step()) {\n"
-      "const Point<3> point = layer.element(step, row);\nconst int count = 1;\n";
-
-  std::vector<Place> places(gates);
-  for (std::size_t i = 2; i < slots.size(); ++i) {
-    const std::string word = call.pass(slots[i]);
-    places.push_back({word, call.pass_offset("point", operand_at(op, i).strides), "0"});
-  }
-  const ElementSchedule elements(cell);
-  ProgramWriter writer(call, cell, elements.schedule, std::move(places), 1, 1);
-  writer.load(elements.stretch());  // First, so that the wait for the other blocks hides this one.
-  call.body += "layer.multiply(step, row);\nif (!layer.has_element(row)) continue;\n";
-  for (int64_t gate = 0; gate < gates; ++gate) call.body += text("const auto m{0} = layer.product({0});\n", gate);
-  writer.compute_and_store(elements.stretch());
-  for (int64_t run = 0; run < runs; ++run)
-    call.body += text("next.at[{}] = m{}.at[0];\n", run, std::ssize(cell.inputs) + run);
-  call.body += "}\nlayer.finish_step(step, next);\n}\n";
-  recipe.calls.push_back(std::move(call));
+  const int64_t count = std::ssize(ops);
+  const std::optional<RecurrenceGeometry> shared =
+      count > 1 ? RecurrenceGeometry::of(first, recipe.card, count) : std::nullopt;
+  const bool shares = shared && shared->cycles < alone->cycles * count;
+  const RecurrenceGeometry& geometry = shares ? *shared : *alone;
+  const Slot mailboxes = geometry.is_cluster ? Slot{} : add_zeros(recipe, uint32, count * geometry.ring_words());
+  std::vector<Call> calls = calls_of(ops, geometry, slots, mailboxes);
+  const auto has_same_code = [&](const Call& call) { return call.source() == calls[0].source(); };
+  if (shares && std::ranges::all_of(calls, has_same_code)) calls = {side_by_side(calls)};
+  std::ranges::move(calls, std::back_inserter(recipe.calls));
 }
 
 }  // namespace tenon::detail::cuda

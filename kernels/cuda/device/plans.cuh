@@ -142,17 +142,17 @@ struct HeadStrides {
 
 enum class MaskShape : unsigned char { None, ByKey, Full };
 
-/// Between the rows of a recurrence's partial sums, in floats, and between the counters of its blocks.
-inline constexpr int recurrence_gap = 8;
-inline constexpr int counter_spacing = 32;
+/// Of a row of partial sums, so that a warp's stores go to all banks.
+constexpr i64 recurrence_pitch(i64 sums) { return sums + 4; }
 
 struct RecurrencePlan {
   i64 steps;
   i64 units;
-  i64 depth;
   i64 unit_groups;
   i64 row_groups;
-  i64 state_step;
+  i64 state_words;
+  i64 mailbox_words;
+  i64 mailboxes;  ///< In the ring of each tile of rows.
   Side state;
   Side weight;
 };

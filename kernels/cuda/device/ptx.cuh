@@ -80,17 +80,6 @@ inline void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// Counts one up, after the writes that a barrier has ordered before it.
-inline void announce(u32* counter) {
-  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
-}
-
-inline void await_count(const u32* counter, u32 count) {
-  for (u32 seen = 0; seen < count;) {
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
-  }
-}
-
 /// Adds four floats atomically, at an address that is aligned for them all.
 inline void add_four(float* to, const float* terms) {
 #if __CUDA_ARCH__ >= 900

@@ -62,8 +62,10 @@ TENON_TEST(nvrtc, attention_and_recurrences) {
       scaled_dot_product_attention(z, z, z).sum().backward();
       const Tensor y = x.detach().to(dtype).requires_grad_();
       scaled_dot_product_attention(y, y, y, {.attn_mask = bias[0] > 0}).sum().backward();
-      // In one block, in a cluster, and in blocks that wait on counters.
+      // In one block, in a cluster, and in a grid; then two side by side.
       for (const int hidden : {9, 50, 300}) nn::GRU(20, hidden, {.dtype = dtype})(y[0]).output.sum().backward();
+      const nn::LSTM both(20, 400, {.bidirectional = true, .dtype = dtype});
+      compile([&] { both(y[0].narrow(1, 0, 9)).output.sum().backward(); })();
     }
   });
 }

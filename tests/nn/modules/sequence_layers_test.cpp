@@ -2,6 +2,7 @@
 
 #include "tests/compiler/scenario.hpp"
 #include "tests/support/scopes.hpp"
+#include "tests/support/test_backend.hpp"
 
 namespace tenon::test {
 namespace {
@@ -95,10 +96,12 @@ void check_sweeps(std::int64_t batch, std::int64_t hidden, std::int64_t length =
   const List expected = swept(layer, x, h, true);
   for (const auto& [dtype, error] : {std::pair{float64, 1e-12}, {float32, 2e-5}, {float16, 1e-2}}) {
     layer.to(dtype);
-    const List actual = swept(layer, x.to(dtype), h.to(dtype));
-    for (std::size_t i = 0; i < actual.size(); ++i) {
-      BOOST_TEST_INFO_SCOPE(dtype << ", result " << i);
-      check_close(actual[i], expected[i], Tolerance{0, error * abs(expected[i]).amax().item<double>()});
+    const auto sweep = [&] { return swept(layer, x.to(dtype), h.to(dtype)); };
+    for (const List& actual : {sweep(), compile(sweep)()}) {
+      for (std::size_t i = 0; i < actual.size(); ++i) {
+        BOOST_TEST_INFO_SCOPE(dtype << ", result " << i);
+        check_close(actual[i], expected[i], Tolerance{0, error * abs(expected[i]).amax().item<double>()});
+      }
     }
   }
 }
@@ -110,13 +113,72 @@ TENON_BACKEND_TEST(sequence_layers, a_whole_sweep_equals_its_steps) {
   // The CPU takes these in bands of hidden units.
   check_sweeps<nn::LSTM>(3, 170, 16);
   check_sweeps<nn::GRU>(20, 160, 17);
-  // Too large for a GPU's blocks to take at once.
-  if (session.device().id().starts_with("cuda")) {
-    check_sweeps<nn::LSTM>(1501, 90, 7);
-    check_sweeps<nn::GRU>(9001, 20, 3);
-    check_sweeps<nn::LSTM>(70, 700);
-    check_sweeps<nn::GRU>(130, 1700, 3);
+}
+
+// A GPU's blocks take several tiles of rows, share the depth, or cannot hold the weights. Long ones reuse mailboxes.
+TENON_BACKEND_TEST(sequence_layers, a_large_sweep_equals_its_steps) {
+  if (!session.device().id().starts_with("cuda")) return check_sweeps<nn::LSTM>(9, 264, 2);
+  check_sweeps<nn::LSTM>(1501, 90, 7);
+  check_sweeps<nn::GRU>(9001, 20, 3);
+  check_sweeps<nn::LSTM>(70, 700, 12);
+  check_sweeps<nn::GRU>(5, 384, 40);
+  check_sweeps<nn::RNN>(45, 1001, 20);
+  check_sweeps<nn::GRU>(130, 1700, 3);
+}
+
+/// Each unit takes twice the one before it, so that nothing rounds.
+nn::RNN doubling_layer(std::int64_t hidden) {
+  const nn::RNN layer(1, hidden, {.nonlinearity = nn::Nonlinearity::ReLU, .bias = false});
+  const NoGrad guard;
+  layer.parameters()[0].zero_();
+  layer.parameters()[1].copy_(2 * roll(eye(hidden), 1, 0));
+  return layer;
+}
+
+TENON_BACKEND_TEST(sequence_layers, states_keep_the_whole_range_of_float32) {
+  for (const std::int64_t hidden : {20, 100, 600}) {
+    const nn::RNN layer = doubling_layer(hidden);
+    for (const double size : {0x1p-140, 0x1p-120, 1.0, 0x1p100, 0x1p120}) {
+      BOOST_TEST_INFO_SCOPE("hidden " << hidden << ", size " << size);
+      const Tensor h = (1 + rand({1, 3, hidden})) * size;
+      check_close(layer(zeros({3, 3, 1}), h).state, 8 * roll(h, 3, 2), exact);
+    }
   }
+}
+
+TENON_BACKEND_TEST(sequence_layers, an_infinite_state_saturates_the_gates) {
+  for (const std::int64_t hidden : {20, 100, 600}) {
+    const nn::LSTM layer(2, hidden);
+    const Tensor x = randn({3, 4, 2});
+    const Tensor h = randn({1, 4, hidden});
+    h[0][1][7].fill_(std::numeric_limits<double>::infinity());
+    const Tensor actual = layer(x, {h, zeros_like(h)}).output;
+    BOOST_CHECK(all(isfinite(actual)).item<bool>());
+    layer.to(float64);
+    check_close(actual, layer(x.to(float64), {h.to(float64), zeros_like(h).to(float64)}).output, within(1e-5));
+  }
+}
+
+TENON_BACKEND_TEST(sequence_layers, a_sweep_may_use_tf32) {
+  const nn::LSTM layer(5, 300);
+  const Tensor x = randn({6, 11, 5});
+  const Tensor h = randn({1, 11, 300});
+  const List expected = swept(layer, x, h);
+  const DeviceSession rough(session.device(), {.allow_tf32 = true});
+  const List actual = swept(layer, x, h);
+  for (std::size_t i = 0; i < actual.size(); ++i)
+    check_close(actual[i], expected[i], Tolerance{0, 2e-3 * abs(expected[i]).amax().item<double>()});
+}
+
+TENON_TEST(sequence_layers, both_directions_take_one_launch) {
+  const TestSession test;
+  const nn::LSTM layer(8, 64, {.num_layers = 2, .bidirectional = true});
+  const Tensor x = randn({20, 300, 8});
+  const auto step = compile([&] { layer(x).output.sum().backward(); });
+  step();
+  const auto is_pair = [](const Plan::Kernel& kernel) { return kernel.ops == Words{"LSTM backward", "LSTM backward"}; };
+  BOOST_CHECK_EQUAL(std::ranges::count_if(step.plan().kernels, is_pair), 2);
+  BOOST_CHECK_EQUAL(std::ranges::count(step.plan().kernels, "recurrence", &Plan::Kernel::kind), 0);
 }
 
 TENON_TEST(sequence_layers, a_sweep_rounds_alike_on_any_number_of_threads) {
