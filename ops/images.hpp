@@ -42,6 +42,5 @@ class ImageBatch {
 };
 
 inline MemoryFormat format_of(const Tensor& x) { return format_of(x.shape(), x.strides()); }
-inline MemoryFormat format_of(const Window& window) { return window.channels_last ? channels_last : contiguous_format; }
 
 }  // namespace tenon::detail

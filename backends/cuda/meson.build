@@ -30,6 +30,7 @@ foreach name : [
   'pack',
   'panel',
   'patches',
+  'piece_tile',
   'plans',
   'pooling',
   'sliding',

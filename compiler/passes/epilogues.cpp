@@ -5,6 +5,7 @@
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
+#include "kernels/ir/crosswise.hpp"
 #include "kernels/ir/windows.hpp"
 
 #include <algorithm>
@@ -89,6 +90,13 @@ std::optional<Step> with_epilogue(const Step& product, OpKind kind, Step map) {
   return map;
 }
 
+/// A tile of one matrix would take a single element from each line of such an operand.
+bool lies_along_batch(const Step& epilogue) {
+  const AxisMask axes =
+      axes_along_memory(epilogue.inputs, epilogue.shape) | axes_along_memory(epilogue.outputs, epilogue.shape);
+  return epilogue.shape.size() > 2 && (axes & (axis_bit(epilogue.shape.size() - 2) - 1)) != 0;
+}
+
 bool try_to_fuse(StepDag& dag, int product, int map) {
   const Step& first = dag[product];
   const std::optional<OpKind> kind = fused_kind(first);
@@ -101,7 +109,7 @@ bool try_to_fuse(StepDag& dag, int product, int map) {
   std::optional<Step> epilogue = merged(epilogue_of(first), dag[map]);
   if (!epilogue) return false;
   drop_outputs(*epilogue, [&](const Access& output) { return dag.is_private(output, product, map); });
-  if (!fits_one_kernel(*epilogue)) return false;
+  if (!fits_one_kernel(*epilogue) || (kind == OpKind::FusedMatmul && lies_along_batch(*epilogue))) return false;
   const CostModel model(first);
   // As for an optimizer's update. An interpreter is quicker over its many streams in one long line than block by block.
   constexpr std::size_t many_outputs = 3;

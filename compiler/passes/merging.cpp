@@ -4,6 +4,7 @@
 #include "compiler/passes/fusion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/step_dag.hpp"
+#include "kernels/ir/crosswise.hpp"
 #include "kernels/ir/schedule.hpp"
 
 #include <algorithm>
@@ -27,9 +28,13 @@ bool slows_map_over_rows(const Step& joint, const Step& map) {
          CostModel(map).stays_in_cache(map.outputs[0]);
 }
 
-/// Maps and reductions only gain by merging. A `Rows` kernel gives each row to one worker, and may repeat work.
+/// A map's tiles turn its inputs round, but it would write one of such outputs an element at a time.
+bool writes_crosswise(const Step& step) { return std::popcount(axes_along_memory(step.outputs, step.shape)) > 1; }
+
+/// Other maps and reductions only gain by merging. A `Rows` kernel gives each row to one worker, and may repeat work.
 bool keeps_rows_efficient(const Step& joint, const Step& a, const Step& b) {
   if (slows_map_over_rows(joint, a) || slows_map_over_rows(joint, b)) return false;
+  if (joint.is_map()) return !writes_crosswise(joint) || writes_crosswise(a) || writes_crosswise(b);
   constexpr std::int64_t fits_any_cache = 1 << 12;
   if (joint.kind != OpKind::Rows || element_count(joint.shape) <= fits_any_cache) return true;
   const bool is_new = a.kind != OpKind::Rows && b.kind != OpKind::Rows;

@@ -48,8 +48,11 @@ class Bf16x6Writer {
     if (parts_ == 1) return add_product(product_.epilogue, product_.slots, {});
     const int64_t count = element_count(shape_);
     const Slot partials = recipe_.reserve(parts_ * count * int64_t{sizeof(float)});
-    add_product(storing({Source::Memory, float32, shape_, contiguous_strides(shape_)}), {&partials, 1}, count);
-    add_join(partials);
+    Operand terms{Source::Memory, float32, shape_, contiguous_strides(shape_)};
+    add_product(storing(terms), {&partials, 1}, count);
+    terms.shape.insert_at(0, parts_);
+    terms.strides.insert_at(0, count);
+    add_sum_with_epilogue(recipe_, terms, partials, product_.epilogue, product_.slots);
   }
 
  private:
@@ -79,8 +82,7 @@ class Bf16x6Writer {
   }
 
   void choose_tiling() {
-    // A reduction can neither scatter nor be followed by a table's checks.
-    const bool can_join = std::ranges::none_of(product_.epilogue.program->code, checks_index);
+    const bool can_join = can_follow_sum(product_.epilogue);
     double least = INFINITY;
     double least_if_joined = INFINITY;
     for (const PieceTiling& tiling : piece_tilings) {
@@ -144,30 +146,6 @@ class Bf16x6Writer {
     recipe_.calls.push_back(std::move(call));
   }
 
-  /// Adds up the parts, and runs the epilogue.
-  void add_join(Slot partials) {
-    Op join = product_.epilogue;
-    join.kind = OpKind::Reduce;
-    join.reduced_axes = axis_bit(0);
-    join.shape.insert_at(0, parts_);
-    for (std::vector<Operand>* side : {&join.inputs, &join.outputs}) {
-      for (Operand& operand : *side) {
-        operand.shape = join.shape;
-        operand.strides.insert_at(0, 0);
-      }
-    }
-    join.inputs[0].strides = contiguous_strides(join.shape);
-    ProgramBuilder builder;
-    std::vector<int> inputs;
-    for (const Operand& input : join.inputs)
-      inputs.push_back(builder.input(inputs.size(), backend::register_type(input.dtype)));
-    inputs[0] = builder.add({Opcode::ReduceSum, float32, {inputs[0]}});
-    join.program = builder.finish(builder.splice(*product_.epilogue.program, inputs));
-    std::vector slots{partials};
-    slots.insert(slots.end(), product_.slots.begin(), product_.slots.end());
-    add_program(recipe_, join, slots);
-  }
-
   Recipe& recipe_;
   const Bf16x6Product& product_;
   const Shape& shape_;
@@ -198,6 +176,31 @@ bool suits_bf16x6(const Recipe& recipe, const Op& op, int64_t rows, int64_t colu
 }
 
 void add_bf16x6(Recipe& recipe, const Bf16x6Product& product) { Bf16x6Writer(recipe, product).add_calls(); }
+
+bool can_follow_sum(const Op& epilogue) { return std::ranges::none_of(epilogue.program->code, checks_index); }
+
+void add_sum_with_epilogue(Recipe& recipe, const Operand& terms, Slot terms_slot, const Op& epilogue, Slots slots) {
+  Op join = epilogue;
+  join.kind = OpKind::Reduce;
+  join.reduced_axes = axis_bit(0);
+  join.shape = terms.shape;
+  for (std::vector<Operand>* side : {&join.inputs, &join.outputs}) {
+    for (Operand& operand : *side) {
+      operand.shape = join.shape;
+      operand.strides.insert_at(0, 0);
+    }
+  }
+  join.inputs[0] = terms;
+  ProgramBuilder builder;
+  std::vector<int> inputs;
+  for (const Operand& input : join.inputs)
+    inputs.push_back(builder.input(inputs.size(), backend::register_type(input.dtype)));
+  inputs[0] = builder.add({Opcode::ReduceSum, float32, {inputs[0]}});
+  join.program = builder.finish(builder.splice(*epilogue.program, inputs));
+  std::vector all_slots{terms_slot};
+  all_slots.insert(all_slots.end(), slots.begin(), slots.end());
+  add_program(recipe, join, all_slots);
+}
 
 Op with_axes_swapped(Op epilogue, std::size_t first, std::size_t second) {
   std::swap(epilogue.shape[first], epilogue.shape[second]);

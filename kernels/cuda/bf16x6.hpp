@@ -38,6 +38,10 @@ bool suits_bf16x6(const Recipe& recipe, const Op& op, std::int64_t rows, std::in
 void add_bf16x6(Recipe& recipe, const Bf16x6Product& product);
 /// For two dense factors. False unless there are many rows and little depth.
 bool add_tall_product(Recipe& recipe, const Bf16x6Product& product);
+/// A reduction can neither scatter nor be followed by a table's checks.
+bool can_follow_sum(const Op& epilogue);
+/// Adds up the first axis of `terms`, and runs the epilogue on that.
+void add_sum_with_epilogue(Recipe& recipe, const Operand& terms, Slot terms_slot, const Op& epilogue, Slots slots);
 /// The epilogue that only stores the product.
 Op storing(const Operand& result);
 Op with_axes_swapped(Op epilogue, std::size_t first, std::size_t second);

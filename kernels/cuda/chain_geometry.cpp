@@ -180,11 +180,11 @@ ChainGeometry::ChainGeometry(const Op& chain, Slots slots, const CardLimits& car
 
   ChainPlanner planner(*this, slots);
   planner.find_tiles();
-  constexpr int64_t reserved_bytes = 1024;
   if (is_short) {
     threads = 2 * block_threads;
     blocks = ceil_div(rows, least_tile);
-    if (!planner.lay_out(least_tile, card.shared_bytes - reserved_bytes)) refusal = "it does not fit shared memory";
+    if (!planner.lay_out(least_tile, card.shared_bytes - reserved_shared_bytes))
+      refusal = "it does not fit shared memory";
     return;
   }
   // In a short tile, multiply-adds wait for shared memory.
@@ -201,7 +201,7 @@ ChainGeometry::ChainGeometry(const Op& chain, Slots slots, const CardLimits& car
     if ((needs_tall_tiles && tall < 64) || !fills_card ||
         (loops && summing_registers(members, threads) > spare_registers))
       continue;
-    if (!planner.lay_out(tall, card.shared_bytes / resident - reserved_bytes)) continue;
+    if (!planner.lay_out(tall, card.shared_bytes / resident - reserved_shared_bytes)) continue;
     resident_blocks = resident;
     blocks = ceil_div(count, ceil_div(count, at_once));
     return;

@@ -19,6 +19,9 @@ struct CardLimits {
   int cluster_blocks = 1;         ///< The most in a cluster.
 };
 
+/// Of shared memory, which the driver takes for each block.
+inline constexpr std::int64_t reserved_shared_bytes = 1024;
+
 /// The part of an op that cuSOLVER or cuFFT does.
 struct LibraryStep {
   std::size_t position;     ///< So many calls come before it.

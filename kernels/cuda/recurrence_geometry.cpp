@@ -11,7 +11,6 @@ using std::int64_t;
 
 constexpr int64_t warps = block_threads / warp_threads;
 constexpr int64_t span_bytes = 64;
-constexpr int64_t reserved_bytes = 1024;  ///< Of shared memory, for the driver and a cluster's barriers.
 
 class Fitting {
  public:
@@ -86,7 +85,7 @@ class Fitting {
   bool fit_clusters() {
     g_.row_groups = g_.row_tiles;
     g_.shared_bytes += 2 * g_.state_words * 4;
-    const int64_t room = card_.shared_bytes / (g_.shared_bytes + reserved_bytes);
+    const int64_t room = card_.shared_bytes / (g_.shared_bytes + reserved_shared_bytes);
     g_.resident_blocks = room >= 2 && registers_ <= 112 ? 2 : 1;
     // Clusters that wait their turn are slower than a grid.
     return room > 0 && g_.parts == 1 && g_.unit_groups <= card_.cluster_blocks &&

@@ -376,8 +376,8 @@ class GeometryChooser {
       g_.round_bytes += size * g_.width * g_.threads();
     }
     g_.shared_bytes = g_.slots * g_.round_bytes;
-    constexpr int64_t reserved_bytes = 1024;
-    const int64_t room = card_.shared_bytes / (g_.shared_bytes + (exchange_bytes() << g_.thread_bits) + reserved_bytes);
+    const int64_t room =
+        card_.shared_bytes / (g_.shared_bytes + (exchange_bytes() << g_.thread_bits) + reserved_shared_bytes);
     if (room < 2) return;
     g_.refusal = {};
     g_.resident_blocks = static_cast<int>(std::min<int64_t>(room, g_.resident_blocks));

@@ -24,15 +24,20 @@ std::optional<std::size_t> axis_along_memory(const Strided& x, const Shape& doma
   return found;
 }
 
+/// All along which one of the operands lies.
+template <class Operands>
+AxisMask axes_along_memory(const Operands& operands, const Shape& domain) {
+  AxisMask axes = 0;
+  for (const auto& x : operands) {
+    if (const std::optional<std::size_t> axis = axis_along_memory(x, domain)) axes |= axis_bit(*axis);
+  }
+  return axes;
+}
+
 /// For a step or an op. The last axis along which one of its operands lies, if others lie along another.
 template <class Work>
 std::optional<std::size_t> axis_of_crosswise(const Work& work) {
-  AxisMask axes = 0;
-  for (const auto* side : {&work.inputs, &work.outputs}) {
-    for (const auto& x : *side) {
-      if (const std::optional<std::size_t> axis = axis_along_memory(x, work.shape)) axes |= axis_bit(*axis);
-    }
-  }
+  const AxisMask axes = axes_along_memory(work.inputs, work.shape) | axes_along_memory(work.outputs, work.shape);
   if (work.kind == OpKind::Map || std::popcount(axes) < 2) return {};
   return std::bit_width(axes) - 1;
 }

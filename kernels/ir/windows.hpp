@@ -24,6 +24,10 @@ constexpr std::int64_t tap_count(const Window& window) noexcept {
   return std::int64_t{window.down.size} * window.along.size;
 }
 
+constexpr MemoryFormat format_of(const Window& window) noexcept {
+  return window.channels_last ? channels_last : contiguous_format;
+}
+
 constexpr std::int64_t tap_position(const WindowAxis& axis, std::int64_t output, std::int64_t tap) noexcept {
   return output * axis.stride + tap * axis.dilation - axis.padding;
 }

@@ -52,6 +52,19 @@ void rows_take_a_column_sum_that_is_cast() {
   BOOST_CHECK_EQUAL(checked_kinds(function, {large_input()}), "rows+sums map");
 }
 
+void a_map_writes_along_one_axis() {
+  const auto function = [](const List& x) {
+    const Tensor y = x[0] * x[1];
+    return List{y, y.t().contiguous()};
+  };
+  BOOST_CHECK_EQUAL(checked_kinds(function, {large_input({700, 601}), large_input({700, 601})}), "map map");
+}
+
+void an_epilogue_does_not_read_across_the_batch() {
+  const auto function = [](const List& x) { return List{matmul(x[0], x[0]) * x[1].permute({2, 0, 1})}; };
+  BOOST_CHECK_EQUAL(checked_kinds(function, {large_input({70, 64, 64}), large_input({64, 64, 70})}), "matmul map");
+}
+
 void other_reductions_stay_apart() {
   const Tensor x = large_input();
   const auto of_one_axis = [](const List& in) { return List{below_maximum(in[0]), in[0].sum(0)}; };
@@ -162,6 +175,9 @@ const std::array large_steps{
     add_device_test("large_steps/a_map_takes_its_sums", a_map_takes_its_sums),
     add_device_test("large_steps/rows_take_column_sums", rows_take_column_sums),
     add_device_test("large_steps/rows_take_a_column_sum_that_is_cast", rows_take_a_column_sum_that_is_cast),
+    add_device_test("large_steps/a_map_writes_along_one_axis", a_map_writes_along_one_axis),
+    add_device_test("large_steps/an_epilogue_does_not_read_across_the_batch",
+                    an_epilogue_does_not_read_across_the_batch),
     add_device_test("large_steps/other_reductions_stay_apart", other_reductions_stay_apart),
     add_device_test("large_steps/half_gradients_are_widened_once", half_gradients_are_widened_once),
 };

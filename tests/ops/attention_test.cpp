@@ -63,6 +63,25 @@ struct AttentionCase {
 
 TENON_BACKEND_TEST(attention, many_tiles) { AttentionCase{370, 2, float32, 2e-5}.check_all(); }
 
+/// On a GPU these go as BF16x6, whose tiles have strips of several widths.
+TENON_BACKEND_TEST(attention, float32_heads_of_any_width) {
+  for (const int64_t features : {37, 64, 80, 128}) {
+    BOOST_TEST_INFO_SCOPE(features << " features");
+    const AttentionCase sample{101, features, float32, 1e-5};
+    const Tensor all = ones({sample.length, sample.length}, {bool_});
+    const Tensor bias = randn({sample.length, sample.length});
+    sample.check({.is_causal = true, .enable_gqa = true}, tril(all));
+    sample.check({.attn_mask = bias, .enable_gqa = true}, all, bias);
+  }
+}
+
+TENON_BACKEND_TEST(attention, a_long_sum_of_values_does_not_drift) {
+  const Tensor keys = randn({40, 8, 3001, 16});
+  const Tensor values = full({1, 1, 1, 16}, 1.7F).expand(keys.shape());
+  const Tensor out = scaled_dot_product_attention(randn({40, 8, 40, 16}), keys, values);
+  check_near(out.to(float64).mean().item<double>(), 1.7F, 3e-7);
+}
+
 TENON_BACKEND_TEST(attention, many_heads_and_long_sequences) {
   // A GPU takes taller tiles for the first, and cuDNN for the second.
   if (!session.device().id().starts_with("cuda")) return;

@@ -65,7 +65,15 @@ TENON_BACKEND_TEST(image_ops, wide_float32_convolutions_are_exact) {
         {{2, 32, 17, 16}, {28, 32, 3, 3}, {.stride = 2, .padding = 1}},
         {{3, 24, 8, 15}, {32, 24, 1, 1}, {.stride = 2}},
         {{2, 28, 14, 47}, {24, 28, 4, 5}, {.stride = {2, 4}, .padding = {5, 0}, .dilation = {3, 2}}},
-        {{1, 24, 1, 301}, {24, 24, 1, 2}, {.padding = {0, 9}, .dilation = {1, 7}}}}) {
+        {{1, 24, 1, 301}, {24, 24, 1, 2}, {.padding = {0, 9}, .dilation = {1, 7}}},
+        // Wide groups.
+        {{3, 72, 9, 11}, {60, 24, 3, 3}, {.padding = 1, .groups = 3}},
+        {{2, 38, 12, 15}, {42, 19, 3, 2}, {.stride = 2, .padding = 2, .groups = 2}},
+        // Few filters, and few channels for the image's gradient.
+        {{2, 33, 61, 78}, {3, 33, 7, 9}, {.padding = {7, 2}}},
+        {{2, 40, 130, 99}, {1, 40, 4, 5}, {.stride = {2, 1}, .padding = 3, .dilation = {1, 3}}},
+        {{2, 3, 150, 141}, {48, 3, 7, 7}, {.stride = 2, .padding = 3}},
+        {{2, 2, 70, 81}, {64, 2, 5, 5}, {.padding = 1}}}) {
     const Tensor x = randint(-3, 4, images).to(float32);
     const Tensor weight = randint(-3, 4, filters).to(float32);
     std::vector<Tensor> expected;

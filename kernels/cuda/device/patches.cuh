@@ -50,7 +50,7 @@ struct Patches {
     const int width = plan.image.width;
     const bool is_there = position < static_cast<int>(plan.positions) && depth < end && static_cast<u32>(y) < height;
     const float* const from = first + sample * plan.image.sample +
-                              (channels_last ? (y * width + x) * static_cast<int>(plan.channels.size) + channel
+                              (channels_last ? (y * width + x) * static_cast<int>(plan.image.column) + channel
                                              : (channel * height + y) * width + x);
     Pack<float, 4> pack{};
     if constexpr (has_odd_channels) {
