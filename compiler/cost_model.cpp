@@ -94,7 +94,9 @@ double CostModel::seconds(const Step& step, bool by_rows) const {
       for (const int value : sweep.element_code) operations += traits_of(schedule.program.code[value].opcode).cost;
     }
     if (by_rows || !schedule.splittable()) {
-      busy_share = std::min(groups / static_cast<double>(speeds_.row_workers), 1.0);
+      // A GPU's worker takes several rows at once to hide the waits for those that it cannot hold.
+      const double rows_each = is_cached || schedule.splittable() || speeds_.interprets_programs ? 1 : 4;
+      busy_share = std::min(groups / rows_each / static_cast<double>(speeds_.row_workers), 1.0);
       // Long rows are read by each sweep, and less smoothly than by kernels of their own.
       if (!is_cached) read *= static_cast<double>(schedule.sweeps.size()) + 1;
     }

@@ -18,6 +18,7 @@ embedded_headers = ''
 foreach name : [
   'attention',
   'attention_backward',
+  'attention_pieces',
   'base',
   'bf16x6',
   'chain',

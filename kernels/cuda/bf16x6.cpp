@@ -19,12 +19,18 @@ constexpr int64_t least_streamed = 1 << 21;
 struct PieceTiling {
   int rows;
   int columns;
+  int depth;  ///< Of a step.
   int resident_blocks;
   double step_cycles;  ///< That a multiprocessor takes for one step of one block, when it has enough of them.
 };
 
-constexpr std::array<PieceTiling, 5> piece_tilings{
-    {{128, 64, 2, 930}, {64, 64, 4, 550}, {64, 32, 5, 380}, {32, 64, 5, 410}, {32, 32, 6, 300}}};
+constexpr std::array<PieceTiling, 7> piece_tilings{{{128, 128, 32, 1, 2820},
+                                                    {128, 64, 32, 2, 1650},
+                                                    {64, 128, 32, 2, 1780},
+                                                    {64, 64, 16, 4, 550},
+                                                    {64, 32, 16, 5, 380},
+                                                    {32, 64, 16, 5, 410},
+                                                    {32, 32, 16, 6, 300}}};
 
 class Bf16x6Writer {
  public:
@@ -73,10 +79,13 @@ class Bf16x6Writer {
   }
 
   double cycles(const PieceTiling& tiling, int64_t parts) const {
-    constexpr double waiting_cycles = 600;  // In each step, unless other blocks fill them.
-    constexpr double steps_to_finish = 2;
+    // A block that is alone fills its own waits, but nothing hides its start and its end.
+    const bool is_alone = tiling.resident_blocks == 1;
+    const double waiting_cycles =
+        is_alone ? 0 : 300 + 19 * tiling.depth;  // In each step, unless other blocks fill them.
+    const double steps_to_finish = (is_alone ? 64.0 : 32.0) / tiling.depth;
     const int64_t blocks = ceil_div(element_count(grid(tiling, parts)), recipe_.card.multiprocessors);
-    const double steps = static_cast<double>(ceil_div(ceil_div(plan_.depth, parts), piece_depth)) + steps_to_finish;
+    const double steps = static_cast<double>(ceil_div(ceil_div(plan_.depth, parts), tiling.depth)) + steps_to_finish;
     const double step = std::max(static_cast<double>(blocks) * tiling.step_cycles, tiling.step_cycles + waiting_cycles);
     return steps * step + (parts > 1 ? cycles_to_join(parts) : 0);
   }
@@ -89,7 +98,7 @@ class Bf16x6Writer {
       const int64_t tiles = element_count(grid(tiling, 1));
       for (int64_t waves = 0; waves <= tiling.resident_blocks; ++waves) {
         const int64_t wanted = std::max<int64_t>(waves * recipe_.card.multiprocessors / tiles, 1);
-        const auto part_depth = static_cast<int64_t>(round_up(ceil_div(plan_.depth, wanted), piece_depth));
+        const auto part_depth = static_cast<int64_t>(round_up(ceil_div(plan_.depth, wanted), tiling.depth));
         const int64_t parts = ceil_div(plan_.depth, part_depth);
         least_if_joined = std::min(least_if_joined, cycles(tiling, parts));
         if ((parts > 1 && !can_join) || cycles(tiling, parts) >= least) continue;
@@ -107,7 +116,7 @@ class Bf16x6Writer {
     std::vector<Strides> strides{product_.left.batch_strides, product_.right.batch_strides};
     for (std::size_t i = 1; i < argument_count(epilogue); ++i) strides.push_back(operand_at(epilogue, i).strides);
     const Loops batches = make_loops(shape_, axis_bit(row_axis_) - 1, strides);
-    const auto& [rows, columns, resident_blocks, step_cycles] = tiling_;
+    const auto& [rows, columns, depth, resident_blocks, step_cycles] = tiling_;
     const Shape blocks = grid(tiling_, parts_);
     Call call{.name = "tenon_bf16x6",
               .header = product_.header,
@@ -116,13 +125,13 @@ class Bf16x6Writer {
               .resident_blocks = resident_blocks};
     constexpr int64_t stages = 2;
     constexpr int64_t pieces = 3;
-    call.shared_bytes = std::max(stages * pieces * (rows + columns) * piece_depth * element_size(bfloat16),
+    call.shared_bytes = std::max(stages * pieces * (rows + columns) * depth * element_size(bfloat16),
                                  int64_t{rows} * (columns + piece_sum_gap) * sizeof(float));
     const std::array arguments{call.pass_plan("Bf16x6Plan", plan_), call.pass_sizes(blocks),
                                call.pass_sizes(batches.sizes), call.pass_sizes(along_rows(shape_)),
                                call.pass_sizes(column_packs_)};
-    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}> product({}, block);\n", rows, columns, batches.sizes.size(),
-                        product_.row_rank, product_.column_rank, argument_list(arguments));
+    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}, {}> product({}, block);\n", rows, columns, depth,
+                        batches.sizes.size(), product_.row_rank, product_.column_rank, argument_list(arguments));
     const std::array factors{product_.left.pass(call, call.pass_offset("product.batch", batches.strides[0])),
                              product_.right.pass(call, call.pass_offset("product.batch", batches.strides[1]))};
 

@@ -3,7 +3,7 @@
 // Attention that never stores its scores. A block keeps a tile of queries, each warp some rows of it, while tiles of
 // keys and values stream through shared memory and a running softmax weighs them (Dao and others, 2022).
 
-#include "piece_tile.cuh"
+#include "attention_pieces.cuh"
 
 namespace tenon::detail::cuda {
 

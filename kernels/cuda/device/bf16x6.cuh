@@ -1,27 +1,11 @@
 #pragma once
 
-// Float32 products on tensor cores, with float32's accuracy. A float is exactly the sum of three bfloat16s. Of the nine
-// products of two such sums, the three least are together under a quarter of the last place, and the other six are
-// exact.
+// Float32 products on tensor cores, with float32's accuracy.
 
 #include "indexing.cuh"
-#include "tiles.cuh"
-#include "warpgroup.cuh"
+#include "piece_tile.cuh"
 
 namespace tenon::detail::cuda {
-
-/// Factors are scaled by this, so that the pieces of subnormal ones are bfloat16s too.
-inline constexpr float piece_scale = 0x1p16F;
-
-/// The nearest bfloat16s, which it subtracts.
-inline u32 take_pieces(float& low, float& high) {
-  const u32 pair = narrow_pair(BFloat{}, low, high);
-  float taken[2];
-  widen_pair(BFloat{}, pair, taken[0], taken[1]);
-  low -= taken[0];
-  high -= taken[1];
-  return pair;
-}
 
 /// Writes a warp's 16 rows of sums to `rows`, times `scale`.
 template <int Count>
@@ -111,22 +95,30 @@ struct DenseFactor {
   const Side& side;
 };
 
-/// One step of a factor on its way through registers to shared memory, where each piece has a matrix of its own.
-template <int Positions, int Threads, Lines lines>
+/// One step of a factor on its way through registers to shared memory.
+template <int Positions, int Depth, int Threads, Lines lines>
 class PiecePanel {
   static constexpr bool is_along = lines == Lines::AlongDepth;
+  using Tile = PieceTile<is_along ? Positions : Depth, is_along ? Depth : Positions, Threads>;
 
  public:
   static constexpr bool crosses = !is_along;
-  static constexpr int piece_bytes = Positions * piece_depth * sizeof(BFloat);
-  static constexpr int bytes = 3 * piece_bytes;
+  static constexpr int bytes = Tile::bytes;
+
+  /// Of the first piece, for a tile at `offset` in shared memory.
+  static u64 descriptor(u32 offset, int position) {
+    return Tile(offset).piece(0).descriptor(is_along ? position : 0, is_along ? 0 : position);
+  }
+  /// What a descriptor grows by.
+  static constexpr int descriptor_step(int piece, int depth) {
+    return (piece * bytes / 3 + depth * (is_along ? sizeof(BFloat) : Tile::line_bytes)) / 16;
+  }
 
   template <class Source>
   void load(const Source& factor, bool is_whole, int position, int depth, int end) {
     const auto load_all = [&](auto read) {
 #pragma unroll
-      for (int i = 0; i < count; ++i)
-        packs_[i] = read(position + (is_along ? line(i) : place()), depth + (is_along ? place() : line(i)));
+      for (int i = 0; i < Tile::packs; ++i) loaded_.at[i] = read(position + position_of(i), depth + depth_of(i));
     };
     if (is_whole) return load_all([&](int at, int deep) { return factor.template load<true>(at, deep, end); });
     load_all([&](int at, int deep) { return factor.template load<false>(at, deep, end); });
@@ -135,37 +127,18 @@ class PiecePanel {
   template <class Source>
   void prefetch(const Source& factor, int position, int depth, int end) const {
 #pragma unroll
-    for (int i = 0; i < count; ++i)
-      factor.prefetch(position + (is_along ? line(i) : place()), depth + (is_along ? place() : line(i)), end);
+    for (int i = 0; i < Tile::packs; ++i) factor.prefetch(position + position_of(i), depth + depth_of(i), end);
   }
 
-  void store(u32 first) const {
-    const u32 own = Strips<>::address(first, line(0), place());
-#pragma unroll
-    for (int i = 0; i < count; ++i) {
-      float rest[4];
-#pragma unroll
-      for (int e = 0; e < 4; ++e) rest[e] = packs_[i].at[e] * piece_scale;
-#pragma unroll
-      for (int piece = 0; piece < 3; ++piece) {
-        const u32 low = take_pieces(rest[0], rest[1]);
-        store_shared(own + i * lines_together * Strips<>::line_bytes + piece * piece_bytes, low,
-                     take_pieces(rest[2], rest[3]));
-      }
-    }
-  }
+  void store(u32 offset) const { Tile(offset).store(loaded_, piece_scale); }
 
  private:
-  static constexpr int count = Positions * piece_depth / 4 / Threads;
-  static constexpr int strips = (is_along ? piece_depth : Positions) / 16;
-  static constexpr int lines_together = Threads / 4 / strips;
-  static_assert(count > 0 && lines_together % 8 == 0, "all of a thread's lines have their halves in one order");
+  static constexpr int lines_together = Threads * 4 / (is_along ? Depth : Positions);
 
-  // Half a warp writes four lines of one strip, and so to all banks.
-  static int place() { return threadIdx.x / 16 % strips * 16 + threadIdx.x % 4 * 4; }
-  static int line(int i) { return i * lines_together + threadIdx.x / 16 / strips * 4 + threadIdx.x / 4 % 4; }
+  static int position_of(int pack) { return is_along ? Tile::line(0) + pack * lines_together : Tile::place(0); }
+  static int depth_of(int pack) { return is_along ? Tile::place(0) : Tile::line(0) + pack * lines_together; }
 
-  Pack<float, 4> packs_[count];
+  typename Tile::Loaded loaded_;
 };
 
 /// An operand of an epilogue for a thread's next few turns, whose loads are then in flight together. A pack whose
@@ -196,7 +169,7 @@ class PacksAhead {
 
 /// A block makes one tile of a product, or of a part of its depth, and then hands it to an epilogue in turns. The
 /// rows and the columns may each be several axes. The last is padded to whole packs.
-template <int Rows, int Columns, int BatchRank, int RowRank, int ColumnRank>
+template <int Rows, int Columns, int Depth, int BatchRank, int RowRank, int ColumnRank>
 class Bf16x6Tile {
  public:
   static constexpr int threads = piece_threads(Rows);
@@ -221,8 +194,8 @@ class Bf16x6Tile {
 
   template <class Left, class Right>
   void multiply(const Left& left, const Right& right) {
-    using LeftPanel = PiecePanel<Rows, threads, Left::lines>;
-    using RightPanel = PiecePanel<Columns, threads, Right::lines>;
+    using LeftPanel = PiecePanel<Rows, Depth, threads, Left::lines>;
+    using RightPanel = PiecePanel<Columns, Depth, threads, Right::lines>;
     constexpr u32 stage_bytes = LeftPanel::bytes + RightPanel::bytes;
     const bool is_left_whole = left.has_whole_packs(plan_.depth);
     const bool is_right_whole = right.has_whole_packs(plan_.depth);
@@ -238,33 +211,48 @@ class Bf16x6Tile {
       show_to_tensor_cores();
     };
     // A step is shorter than the wait for memory.
-    constexpr int lead = 6 * piece_depth;
+    constexpr int lead = Depth > 16 ? 128 : 96;
     const auto prefetch = [&](int depth) {
       a.prefetch(left, first_row_, depth, end_);
       b.prefetch(right, first_column_, depth, end_);
     };
-    u32 stage = __cvta_generic_to_shared(shared_at<u8>(0));
-    const u32 both_stages = 2 * stage + stage_bytes;
     load(begin_);
 #pragma unroll
-    for (int depth = piece_depth; depth < lead; depth += piece_depth) prefetch(begin_ + depth);
-    store(stage);
-    load(begin_ + piece_depth);
+    for (int depth = Depth; depth < lead; depth += Depth) prefetch(begin_ + depth);
+    store(0);
+    int loaded = begin_ + Depth;
+    load(loaded);
+    u32 empty = stage_bytes;
+    const auto refill = [&] {
+      store(empty);
+      empty ^= stage_bytes;
+      loaded += Depth;
+      load(loaded);
+      prefetch(loaded + lead - 2 * Depth);
+    };
+    // Starting products stalls a warp. So of two warpgroups, one splits while the other multiplies, and then they swap.
+    constexpr bool take_turns = Rows > 64;
+    const int group = take_turns ? warpgroup_number() : 0;
+    const bool splits_first = group > 0;
+    if (splits_first) {
+      meet<threads>();
+      if (loaded < end_) refill();
+    }
     float sums[Columns / 2] = {};
     float terms[Columns / 2] = {};
+    u32 full = 0;
 #pragma unroll 1
-    for (int depth = begin_; depth < end_; depth += piece_depth) {
-      __syncthreads();
-      start_step<LeftPanel, RightPanel>(terms, stage);
-      stage = both_stages - stage;
-      store(stage);
-      load(depth + 2 * piece_depth);
-      prefetch(depth + lead);
+    for (int depth = begin_; depth < end_; depth += Depth, full ^= stage_bytes) {
+      if (!splits_first) meet<threads>();
+      start_step<LeftPanel, RightPanel>(terms, full, 64 * group);
+      if (!take_turns) refill();
       await_products(terms);
 #pragma unroll
       for (int i = 0; i < Columns / 2; ++i) sums[i] = fma(terms[i], 1 / (piece_scale * piece_scale), sums[i]);
+      if (splits_first) meet<threads>();
+      if (take_turns && loaded < end_) refill();
     }
-    __syncthreads();
+    if (!splits_first) meet<threads>();
     if (warp_number() * 16 < Rows) set_aside(sums, shared_at<float>(0) + warp_number() * 16 * pitch, pitch, 1);
     __syncthreads();
     mend_sums<turns>([](int turn) { return own_sums(turn); },
@@ -299,23 +287,21 @@ class Bf16x6Tile {
   static int row_in(int turn) { return turn * (threads / row_packs) + threadIdx.x / row_packs; }
   static float* own_sums(int turn) { return shared_at<float>(0) + row_in(turn) * pitch + threadIdx.x % row_packs * 4; }
 
-  /// Tensor cores round towards zero, so they only add up one step, the least terms first.
+  /// Tensor cores round towards zero, so they only add up one step.
   template <class LeftPanel, class RightPanel>
-  static void start_step(float (&terms)[Columns / 2], u32 stage) {
+  static void start_step(float (&terms)[Columns / 2], u32 stage, int first_row) {
     // A tile of 32 rows also multiplies what lies after them, and drops those sums.
-    const u32 own_rows = threadIdx.x / warpgroup_threads * 64 * Strips<>::line_bytes;
-    const u64 left = Strips<>::descriptor(stage + (Rows > 64 ? own_rows : 0));
-    const u64 right = Strips<>::descriptor(stage + LeftPanel::bytes);
+    const u64 left = LeftPanel::descriptor(stage, first_row);
+    const u64 right = RightPanel::descriptor(stage + LeftPanel::bytes, 0);
     open_products();
+    for_each_pair_of_pieces([&](int a, int b) {
 #pragma unroll
-    for (int order = 2; order >= 0; --order) {
-#pragma unroll
-      for (int piece = 0; piece <= order; ++piece) {
+      for (int depth = 0; depth < Depth; depth += piece_depth) {
         start_product<BFloat, Columns, LeftPanel::crosses, RightPanel::crosses>(
-            terms, left + piece * LeftPanel::piece_bytes / 16, right + (order - piece) * RightPanel::piece_bytes / 16,
-            order < 2 || piece > 0);
+            terms, left + LeftPanel::descriptor_step(a, depth), right + RightPanel::descriptor_step(b, depth),
+            a > 0 || b < 2 || depth > 0);
       }
-    }
+    });
     commit_products();
   }
 

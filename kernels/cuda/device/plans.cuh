@@ -88,7 +88,7 @@ constexpr i64 half_panel_bytes(int tile) {
 inline constexpr int stack_tile = 64;
 inline constexpr int stack_threads = 4 * warp_threads;
 
-/// The depth of one step of a BF16x6 product, and the gap between the rows of its sums in shared memory.
+/// The depth of one instruction of a BF16x6 product, and the gap between the rows of its sums in shared memory.
 inline constexpr int piece_depth = 16;
 inline constexpr int piece_sum_gap = 8;
 inline constexpr int warpgroup_threads = 4 * warp_threads;

@@ -3,7 +3,7 @@
 // A block's share of a recurrent layer's product, on tensor cores. The weights stay on the chip through all steps.
 // They are the left factor, so that a tile can have as few as eight rows of the batch.
 
-#include "bf16x6.cuh"
+#include "piece_tile.cuh"
 
 namespace tenon::detail::cuda {
 
@@ -227,14 +227,10 @@ class RecurrentProduct {
 #pragma unroll
       for (int half = 0; half < 2; ++half) multiply_add(T{}, sums, left.at[half], right.at[half][0], right.at[half][1]);
     } else {
-      // Tensor cores round towards zero, so they only add up one span, the least terms first.
+      // Tensor cores round towards zero, so they only add up one span.
       float terms[4] = {};
-#pragma unroll
-      for (int order = Pieces - 1; order >= 0; --order) {
-#pragma unroll
-        for (int piece = 0; piece <= order; ++piece)
-          multiply_add(BFloat{}, terms, left.at[piece], right.at[order - piece][0], right.at[order - piece][1]);
-      }
+      for_each_pair_of_pieces<Pieces>(
+          [&](int a, int b) { multiply_add(BFloat{}, terms, left.at[a], right.at[b][0], right.at[b][1]); });
 #pragma unroll
       for (int i = 0; i < 4; ++i) sums[i] = fma(terms[i], 1 / (piece_scale * piece_scale), sums[i]);
     }

@@ -35,6 +35,15 @@ inline void store_shared(u32 address, u32 first, u32 second) {
 /// Comes between a thread's stores of factors and the barrier before their product.
 inline void show_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+/// The shuffle shows the compiler that all lanes agree, so that descriptors stay in uniform registers.
+inline int warpgroup_number() { return __shfl_sync(~0U, threadIdx.x / warpgroup_threads, 0); }
+
+/// A barrier that warpgroups may reach at different places in the code.
+template <int Threads>
+inline void meet() {
+  asm volatile("barrier.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
 inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -88,10 +97,11 @@ inline constexpr bool is_bfloat<BFloat> = true;
 /// each 8 columns as in `multiply_add`. The factors are descriptors, of which each says if its lines cross the depth.
 template <class T, int Columns, bool left_crosses, bool right_crosses>
 inline void start_product(float* sums, u64 left, u64 right, u32 adds) {
-  static_assert(Columns == 32 || Columns == 64);
+  static_assert(Columns == 32 || Columns == 64 || Columns == 128);
 #define TENON_INPUTS "r"(adds), "l"(left), "l"(right), "n"(int{left_crosses}), "n"(int{right_crosses})
   TENON_START(32, "%16", "%17, %18, adds, 1, 1, %19, %20", TENON_INPUTS);
   TENON_START(64, "%32", "%33, %34, adds, 1, 1, %35, %36", TENON_INPUTS);
+  TENON_START(128, "%64", "%65, %66, adds, 1, 1, %67, %68", TENON_INPUTS);
 #undef TENON_INPUTS
 }
 

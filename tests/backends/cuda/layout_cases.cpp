@@ -137,8 +137,13 @@ Cases product_cases() {
     for (const ProductSize size : small) add_product(cases, "fused", fused_layer(dtype, size));
   }
   // Each tiling of BF16x6, and a depth in parts.
-  for (const ProductSize size :
-       {ProductSize{30'001, 131, 63}, {29, 301, 30'002}, {131, 40'003, 70}, {30'003, 200, 31}}) {
+  for (const ProductSize size : {ProductSize{30'001, 131, 63},
+                                 {29, 301, 30'002},
+                                 {131, 40'003, 70},
+                                 {30'003, 200, 31},
+                                 {1403, 333, 1501},
+                                 {61, 290, 50'001},
+                                 {33'001, 290, 61}}) {
     add_product(cases, "large, fused", fused_layer(float32, size));
     add_product(cases, "large",
                 product_op(transposed(float32, size.left()), dense(float32, size.right()), dense(float32, size.out())));
