@@ -197,6 +197,16 @@ TENON_TEST(large_steps, no_kernel_is_compiled_for_a_plan_that_is_sure_to_change)
   BOOST_CHECK(prepared[0] == backend::OpKind::FusedMatmul);
 }
 
+TENON_TEST(large_steps, the_cpu_gathers_from_one_plane_at_a_time) {
+  const DeviceSession session("cpu");
+  const auto function = [](const List& x) { return List{(gather(x[0], 1, x[1].expand({64, -1})) * x[2]).sum(0)}; };
+  const auto kinds = [&](int64_t pixels) {
+    return checked_kinds(function, {large_input({64, pixels}), randint(pixels, {1, 900}), large_input({64, 900})});
+  };
+  BOOST_CHECK_EQUAL(kinds(16'384), "gather reduce");
+  BOOST_CHECK_EQUAL(kinds(500), "reduce");
+}
+
 TENON_TEST(large_steps, a_refusal_of_column_sums_costs_no_other_fusion) {
   const TestSession refusing({}, {.refused = {backend::OpKind::RowsAndColumnSums}});
   const std::string kinds = checked_kinds(with_column_sums, {large_input(), large_input()});
