@@ -105,6 +105,10 @@ std::vector<Call> calls_of(std::span<const Op> ops, const RecurrenceGeometry& ge
   return calls;
 }
 
+bool have_one_kernel(std::span<const Call> calls) {
+  return std::ranges::all_of(calls, [&](const Call& call) { return call.source() == calls[0].source(); });
+}
+
 /// Each has its own words, and as many blocks.
 Call side_by_side(std::span<const Call> calls) {
   Call joint = calls[0];
@@ -144,12 +148,12 @@ void add_recurrences(Recipe& recipe, std::span<const Op> ops, Slots slots) {
   const int64_t count = std::ssize(ops);
   const std::optional<RecurrenceGeometry> shared =
       count > 1 ? RecurrenceGeometry::of(first, recipe.card, count) : std::nullopt;
-  const bool shares = shared && shared->cycles < alone->cycles * count;
+  const bool shares =
+      shared && shared->cycles < alone->cycles * count && have_one_kernel(calls_of(ops, *shared, slots, {}));
   const RecurrenceGeometry& geometry = shares ? *shared : *alone;
   const Slot mailboxes = geometry.is_cluster ? Slot{} : add_zeros(recipe, uint32, count * geometry.ring_words());
   std::vector<Call> calls = calls_of(ops, geometry, slots, mailboxes);
-  const auto has_same_code = [&](const Call& call) { return call.source() == calls[0].source(); };
-  if (shares && std::ranges::all_of(calls, has_same_code)) calls = {side_by_side(calls)};
+  if (shares) calls = {side_by_side(calls)};
   std::ranges::move(calls, std::back_inserter(recipe.calls));
 }
 

@@ -30,11 +30,11 @@ void run_rows_of(const std::string& family) {
 }
 
 /// The kernels of all that `action` asks a device about.
-void check_compiles(const std::function<void()>& action) {
+void check_compiles(const std::function<void()>& action, int architecture = 90) {
   std::vector<backend::Op> ops;
   const TestDevice observed({.on_prepare = [&](const backend::Op& op) { ops.push_back(op); }});
   run_in_session(observed.device, {.strict = true}, [&](DeviceSession& /*session*/) { action(); });
-  BOOST_CHECK_GT(compile_kernels(ops, 90), 0U);
+  BOOST_CHECK_GT(compile_kernels(ops, architecture), 0U);
 }
 
 TENON_TEST(nvrtc, float8) {
@@ -68,6 +68,15 @@ TENON_TEST(nvrtc, attention_and_recurrences) {
       compile([&] { both(y[0].narrow(1, 0, 9)).output.sum().backward(); })();
     }
   });
+}
+
+TENON_TEST(nvrtc, attention_and_recurrences_before_hopper) {
+  const auto action = [] {
+    const Tensor x = randn({2, 40, 20}).requires_grad_();
+    scaled_dot_product_attention(x, x, x).sum().backward();
+    for (const int hidden : {9, 300}) nn::LSTM(20, hidden)(x).output.sum().backward();
+  };
+  check_compiles(action, 80);
 }
 
 TENON_TEST(nvrtc, linear_algebra_and_transforms) {

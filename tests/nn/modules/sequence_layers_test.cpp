@@ -170,6 +170,19 @@ TENON_BACKEND_TEST(sequence_layers, a_sweep_may_use_tf32) {
     check_close(actual[i], expected[i], Tolerance{0, 2e-3 * abs(expected[i]).amax().item<double>()});
 }
 
+TENON_BACKEND_TEST(sequence_layers, both_directions_take_changing_sizes) {
+  const nn::GRU layer(5, 24, {.bidirectional = true});
+  const auto sweep = [&](const Tensor& x, const Tensor& h) { return swept(layer, x, h); };
+  const auto step = compile(sweep);
+  for (std::int64_t call = 0; call < 8; ++call) {
+    const Tensor x = randn({3 + call % 5, 2 + call / 2, 5});
+    const Tensor h = randn({2, x.size(1), 24});
+    const List actual = step(x, h);
+    const List expected = sweep(x, h);
+    for (std::size_t i = 0; i < actual.size(); ++i) check_close(actual[i], expected[i], within(1e-5));
+  }
+}
+
 TENON_TEST(sequence_layers, both_directions_take_one_launch) {
   const TestSession test;
   const nn::LSTM layer(8, 64, {.num_layers = 2, .bidirectional = true});
