@@ -33,7 +33,6 @@ class AttentionWriter {
     // Few rows or keys leave most of a warpgroup's tile empty, and plain multiply-adds are then as fast.
     in_pieces_ = recipe.card.has_wgmma && dtype_ == float32 && op.shape[2] * group_ > least_tile / 2 && keys > 16 &&
                  padded(features_) + padded(values_) <= widest_in_pieces;
-    if (getenv("NOPC")) in_pieces_ = false;  // X
     by_group_ = in_pieces_ || (recipe.card.has_wgmma && is_half(dtype_));
     plan_ = {.key_heads = op.shape[1] / group_,
              .rows = op.shape[2] * group_,
@@ -98,10 +97,7 @@ class AttentionWriter {
     return stage_bytes(stages, keys, mask_bytes(rows, keys) + tile_bytes(uint32, 1, keys));
   }
   /// The lines that pass a tile of pieces at a time.
-  static int64_t streamed_pieces(int64_t widths) {
-    if (const char* s = getenv("STR")) return widths <= 160 ? atoi(s) : 32;  // X
-    return widths <= 64 ? 64 : 32;
-  }
+  static int64_t streamed_pieces(int64_t widths) { return widths <= 64 ? 64 : 32; }
 
   static std::string heads(Call& call, std::string_view type, Slot slot, const HeadStrides& strides) {
     const std::string first = call.pass_pointer(type, slot);
