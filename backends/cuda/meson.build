@@ -18,7 +18,6 @@ embedded_headers = ''
 foreach name : [
   'attention',
   'attention_backward',
-  'attention_pieces',
   'base',
   'bf16x6',
   'chain',

@@ -63,7 +63,6 @@ struct AttentionCase {
 
 TENON_BACKEND_TEST(attention, many_tiles) { AttentionCase{370, 2, float32, 2e-5}.check_all(); }
 
-/// On a GPU these go as BF16x6, whose tiles have strips of several widths.
 TENON_BACKEND_TEST(attention, float32_heads_of_any_width) {
   for (const int64_t features : {37, 64, 80, 128}) {
     BOOST_TEST_INFO_SCOPE(features << " features");
@@ -73,6 +72,23 @@ TENON_BACKEND_TEST(attention, float32_heads_of_any_width) {
     sample.check({.is_causal = true, .enable_gqa = true}, tril(all));
     sample.check({.attn_mask = bias, .enable_gqa = true}, all, bias);
   }
+}
+
+TENON_BACKEND_TEST(attention, float32_operands_keep_their_whole_range) {
+  const Tensor query = rand({1, 2, 70, 16}) + 1;
+  const Tensor key = randn({1, 2, 70, 16});
+  const Tensor value = rand({1, 2, 70, 16}) + 1;
+  const Tensor plain = scaled_dot_product_attention(query, key, value);
+  check_close(scaled_dot_product_attention(query, key, value * 0x1p-122) * 0x1p122, plain, within(1e-5));
+
+  const Tensor endless = value.clone();
+  endless.select(2, 5).fill_(inf);
+  check_close(scaled_dot_product_attention(query, key, endless), full_like(plain, inf), exact);
+
+  const Tensor far = key.clone();
+  far.select(2, 69).fill_(-inf);
+  check_close(scaled_dot_product_attention(query, far, value),
+              scaled_dot_product_attention(query, key.slice(2, 0, 69), value.slice(2, 0, 69)), within(1e-5));
 }
 
 TENON_BACKEND_TEST(attention, a_long_sum_of_values_does_not_drift) {

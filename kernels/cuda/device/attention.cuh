@@ -3,7 +3,7 @@
 // Attention that never stores its scores. A block keeps a tile of queries, each warp some rows of it, while tiles of
 // keys and values stream through shared memory and a running softmax weighs them (Dao and others, 2022).
 
-#include "attention_pieces.cuh"
+#include "tiles.cuh"
 
 namespace tenon::detail::cuda {
 
@@ -24,46 +24,12 @@ struct AttentionInputs {
   Heads<const u32> key_seeds;
 };
 
-/// Tiles of lines and of sums, for a block that multiplies its elements as they are.
-template <class T, bool by_group>
-struct AttentionTiles {
-  static constexpr bool in_pieces = false;
-  template <int Count, int Length>
-  using Lines = SharedTile<T, Count, (Length + 15) / 16 * 16, by_group>;
-  template <int Rows, int Columns>
-  using Sums = WarpTile<T, Rows, Columns>;
-};
-/// Pieces take so much room that all stages share one tile of lines. Other blocks hide the wait for it.
-template <>
-struct AttentionTiles<float, true> {
-  static constexpr bool in_pieces = true;
-  template <int Count, int Length>
-  using Lines = PieceTile<Count, Length>;
-  template <int Rows, int Columns>
-  using Sums = WarpTile<BFloat, Rows, Columns>;
-};
-
-/// Where the two stages of a stream of tiles lie. Each has its lines and some `Extras`, such as a mask.
-template <int LineBytes, int ExtraBytes, bool by_group, bool in_pieces>
-struct StageLayout {
-  static constexpr int bytes = stage_bytes_of((in_pieces ? 0 : LineBytes) + ExtraBytes, by_group);
-  static constexpr int both_bytes = 2 * bytes + (in_pieces ? LineBytes : 0);
-
-  /// Of the stage at 0 or `bytes`, or of one that stands alone behind them.
-  static u32 lines(u32 at, bool is_alone) { return !in_pieces ? at : is_alone ? at + bytes : 2 * bytes; }
-  static u32 extras(u32 at) { return in_pieces ? at : at + LineBytes; }
-};
-
 /// `Group` heads share keys. A block works on `RowTile` rows by `KeyTile` keys at a time. `by_group`, its warps
 /// multiply together.
 template <class T, class Mask, int Features, int Values, int Group, int RowTile, int KeyTile, MaskShape mask_shape,
           bool causal, bool drops, bool by_group>
 class Attention {
-  using Tiles = AttentionTiles<T, by_group>;
-
  public:
-  template <int Rows, int Columns>
-  using Sums = typename Tiles::template Sums<Rows, Columns>;
   using Element = T;
   static constexpr int values = Values;
   static constexpr int padded_features = (Features + 15) / 16 * 16;
@@ -82,12 +48,12 @@ class Attention {
   /// `Statistics` is 1 for the logsumexp, or 2 for its two terms, of which the largest score may swallow the other.
   template <int Statistics, class Out>
   void forward(Heads<Out> out, Heads<float> statistics) const {
-    using Weights = Sums<warp_rows, KeyTile>;
+    using Weights = WarpTile<T, warp_rows, KeyTile>;
     const int first_row = first_row_of_block();
-    const Queries queries(KeyStage::both_bytes);
-    hold_rows(queries, in_.query, first_row, Features);
+    const Queries queries(2 * KeyStage::bytes);
+    fetch_rows(queries, in_.query, first_row, Features);
     const int own = warp_number() * warp_rows;
-    Sums<warp_rows, padded_values> sums{};
+    WarpTile<T, warp_rows, padded_values> sums{};
     float top[Weights::rows];
     float total[Weights::rows];
     u32 seeds[Weights::rows];
@@ -163,21 +129,22 @@ class Attention {
   static constexpr int features = Features;
   static constexpr bool is_by_group = by_group;
   using MaskTile = SharedTile<Mask, mask_shape == MaskShape::Full ? RowTile : 1, KeyTile>;
-  static constexpr bool in_pieces = Tiles::in_pieces;
-  using Queries = typename Tiles::template Lines<RowTile, Features>;
-  using Gradients = typename Tiles::template Lines<RowTile, Values>;
-  using KeyTiles = typename Tiles::template Lines<KeyTile, Features>;
-  using ValueTiles = typename Tiles::template Lines<KeyTile, Values>;
+  using Queries = SharedTile<T, RowTile, padded_features, by_group>;
+  using Gradients = SharedTile<T, RowTile, padded_values, by_group>;
+  using KeyTiles = SharedTile<T, KeyTile, padded_features, by_group>;
+  using ValueTiles = SharedTile<T, KeyTile, padded_values, by_group>;
   using SeedTile = SharedTile<u32, 1, KeyTile>;
 
   /// All that a tile of keys brings to shared memory.
-  struct KeyStage
-      : StageLayout<KeyTiles::bytes + ValueTiles::bytes, MaskTile::bytes + SeedTile::bytes, by_group, in_pieces> {
-    explicit KeyStage(u32 at, bool is_alone = false)
-        : keys(this->lines(at, is_alone)),
-          values(this->lines(at, is_alone) + KeyTiles::bytes),
-          mask(this->extras(at)),
-          seeds(this->extras(at) + MaskTile::bytes) {}
+  struct KeyStage {
+    static constexpr int bytes =
+        stage_bytes_of(KeyTiles::bytes + ValueTiles::bytes + MaskTile::bytes + SeedTile::bytes, by_group);
+
+    explicit KeyStage(u32 at)
+        : keys(at),
+          values(at + KeyTiles::bytes),
+          mask(at + KeyTiles::bytes + ValueTiles::bytes),
+          seeds(at + bytes - SeedTile::bytes) {}
 
     KeyTiles keys;
     ValueTiles values;
@@ -188,21 +155,17 @@ class Attention {
   static constexpr float log2_e = 1.44269504F;
 
   /// The products of the warp's lines of `left`, from `own` on, with all lines of `right`.
-  template <int Depth, class Tile, class Left, class Right>
-  __forceinline__ static void add_dots(Tile& sums, const Left& left, int own, const Right& right) {
-    if constexpr (in_pieces) {
-      add_piece_dots(sums, left, right);
-    } else if constexpr (by_group) {
+  template <int Depth, class Sums, class Left, class Right>
+  __forceinline__ static void add_dots(Sums& sums, const Left& left, int own, const Right& right) {
+    if constexpr (by_group) {
       sums.template add_group_product<Depth>(left, right);
     } else {
       sums.template add_product<Depth>(left.along(own), right.along(0));
     }
   }
-  template <class Tile, class Weights, class Lines>
-  __forceinline__ static void add_weighted(Tile& sums, const Weights& weights, const Lines& lines) {
-    if constexpr (in_pieces) {
-      add_weighted_pieces(sums, weights, lines);
-    } else if constexpr (by_group) {
+  template <class Sums, class Weights, class Tile>
+  __forceinline__ static void add_weighted(Sums& sums, const Weights& weights, const Tile& lines) {
+    if constexpr (by_group) {
       sums.add_group_product(weights, lines);
     } else {
       sums.add_product(weights, lines.across(0));
@@ -240,44 +203,6 @@ class Attention {
     return drops && row_seed * *seeds.at(0, key) < static_cast<u32>(plan_.threshold);
   }
 
-  static bool has_aligned_lines(const Heads<const T>& x) {
-    const HeadStrides& s = *x.strides;
-    return (s.sample | s.head | s.line) % 4 == 0 && Pack<T, 4>::is_aligned(x.first);
-  }
-  /// For a tile of pieces.
-  template <class Tile>
-  auto load_rows(const Heads<const T>& x, int first_row) const {
-    const T* const first = of_row(x, first_row);
-    const auto line_at = [&](int line) {
-      return Group == 1 ? first + line * x.strides->line : of_row(x, first_row + line);
-    };
-    return Tile::load(line_at, static_cast<int>(plan_.rows) - first_row, has_aligned_lines(x));
-  }
-  template <class Tile>
-  auto load_keys(const Heads<const T>& x, int first_key) const {
-    const T* const first = of_key(x, first_key);
-    return Tile::load([&](int line) { return first + line * x.strides->line; },
-                      static_cast<int>(plan_.keys) - first_key, has_aligned_lines(x));
-  }
-  /// Lines in pieces come only when their turn has, and the last ones have been used.
-  void split_keys(const KeyStage& stage, int first_key) const {
-    if constexpr (in_pieces) {
-      const auto keys = load_keys<KeyTiles>(in_.key, first_key);
-      const auto values = load_keys<ValueTiles>(in_.value, first_key);
-      __syncthreads();
-      stage.keys.store(keys);
-      stage.values.store(values);
-    }
-  }
-  template <class Tile>
-  void hold_rows(const Tile& tile, const Heads<const T>& x, int first_row, int length) const {
-    if constexpr (in_pieces) {
-      tile.store(load_rows<Tile>(x, first_row));
-    } else {
-      fetch_rows(tile, x, first_row, length);
-    }
-  }
-
   template <class Tile, class U>
   void fetch_rows(const Tile& tile, const Heads<const U>& x, int first_row, int length, i64 step = 1) const {
     if constexpr (Group == 1) {
@@ -307,12 +232,9 @@ class Attention {
 
   void fetch_keys(const KeyStage& stage, int first_key) const {
     const i64 left = plan_.keys - first_key;
-    if constexpr (!in_pieces) {
-      stage.keys.template fetch<attention_threads>(of_key(in_.key, first_key), in_.key.strides->line, 1, left,
-                                                   Features);
-      stage.values.template fetch<attention_threads>(of_key(in_.value, first_key), in_.value.strides->line, 1, left,
-                                                     Values);
-    }
+    stage.keys.template fetch<attention_threads>(of_key(in_.key, first_key), in_.key.strides->line, 1, left, Features);
+    stage.values.template fetch<attention_threads>(of_key(in_.value, first_key), in_.value.strides->line, 1, left,
+                                                   Values);
     if constexpr (drops)
       stage.seeds.template fetch<attention_threads>(of_key(in_.key_seeds, 0) + first_key, 0, 1, 1, left);
   }
@@ -349,26 +271,24 @@ class Attention {
     u32 full = KeyStage::bytes;
 #pragma unroll 1
     for (int first = begin - KeyTile; first < end; first += KeyTile, full ^= KeyStage::bytes) {
-      const KeyStage stage(full);
-      if (first >= begin) {
-        split_keys(stage, first);
-        await_stage();
-      }
+      if (first >= begin) await_stage();
       if (first + KeyTile < end) {
         const KeyStage empty(full ^ KeyStage::bytes);
         fetch_keys(empty, first + KeyTile);
         fetch_mask(empty.mask, first_row, first + KeyTile);
       }
       commit_copies();
+      const KeyStage stage(full);
       if (first < begin || own >= plan_.rows) continue;
       if (!skips || (first < keys_seen_by(last) && !is_padding(stage.mask, 0, KeyTile))) work(stage, first);
     }
   }
 
   /// Of the warp's rows.
-  Sums<warp_rows, KeyTile> scores(const Queries& queries, const KeyStage& stage, int first_row, int first_key) const {
+  WarpTile<T, warp_rows, KeyTile> scores(const Queries& queries, const KeyStage& stage, int first_row,
+                                         int first_key) const {
     const int own = warp_number() * warp_rows;
-    Sums<warp_rows, KeyTile> tile{};
+    WarpTile<T, warp_rows, KeyTile> tile{};
     add_dots<padded_features>(tile, queries, own, stage.keys);
 #pragma unroll
     for (int n = 0; n < tile.rows * tile.columns; ++n) {
@@ -385,17 +305,17 @@ class Attention {
   }
 
   /// Row `i` of a lane's sums, times `factor`.
-  template <int Length, class Out, class Tile>
-  static void store_line(Out* line, const Tile& sums, int i, float factor, int length = Length) {
+  template <int Length, class Out, class Sums>
+  static void store_line(Out* line, const Sums& sums, int i, float factor, int length = Length) {
     const auto pair = [&](int j) {
       return narrowed<Out>(Pack<float, 2>{{sums.at[i][j] * factor, sums.at[i][j + 1] * factor}});
     };
     if (Length % 16 == 0 && length >= Length && Pack<Out, 2>::is_aligned(line)) {
 #pragma unroll
-      for (int j = 0; j < Tile::columns; j += 2) pair(j).store(line + Tile::column(j));
+      for (int j = 0; j < Sums::columns; j += 2) pair(j).store(line + Sums::column(j));
     } else {
 #pragma unroll
-      for (int j = 0; j < Tile::columns; j += 2) pair(j).store(line + Tile::column(j), 1, length - Tile::column(j));
+      for (int j = 0; j < Sums::columns; j += 2) pair(j).store(line + Sums::column(j), 1, length - Sums::column(j));
     }
   }
 

@@ -38,8 +38,6 @@ class AttentionBackward : Forward {
   using typename Forward::KeyStage;
   using typename Forward::MaskTile;
   using typename Forward::Queries;
-  template <int Rows, int Columns>
-  using Sums = typename Forward::template Sums<Rows, Columns>;
 
  public:
   using Forward::Forward;
@@ -48,13 +46,13 @@ class AttentionBackward : Forward {
   template <int Statistics, class Out, class... Scores>
   void differentiate_queries(Heads<const T> result, Heads<const float> statistics, Heads<const T> given,
                              RowFacts* facts, Heads<Out> of_queries, Scores... of_scores) const {
-    using Weights = Sums<warp_rows, key_tile>;
+    using Weights = WarpTile<T, warp_rows, key_tile>;
     const int first_row = this->first_row_of_block();
     const int own = warp_number() * warp_rows;
-    const Queries queries(KeyStage::both_bytes);
-    const Gradients gradients(KeyStage::both_bytes + Queries::bytes);
-    this->hold_rows(queries, in_.query, first_row, features);
-    this->hold_rows(gradients, given, first_row, values);
+    const Queries queries(2 * KeyStage::bytes);
+    const Gradients gradients(2 * KeyStage::bytes + Queries::bytes);
+    this->fetch_rows(queries, in_.query, first_row, features);
+    this->fetch_rows(gradients, given, first_row, values);
     RowFacts rows[Weights::rows];
 #pragma unroll
     for (int i = 0; i < Weights::rows; ++i) {
@@ -62,7 +60,7 @@ class AttentionBackward : Forward {
       rows[i] = find_facts<Statistics>(result, statistics, given, min(row, static_cast<int>(plan_.rows) - 1));
     }
 
-    Sums<warp_rows, padded_features> sums{};
+    WarpTile<T, warp_rows, padded_features> sums{};
     this->template for_each_key_tile<sizeof...(Scores) == 0>(first_row, [&](const KeyStage& stage, int first_key) {
       const Weights scores = this->scores(queries, stage, first_row, first_key);
       Weights slopes{};
@@ -96,14 +94,13 @@ class AttentionBackward : Forward {
   /// Here a warp's rows are keys, and its columns are queries.
   template <class Out>
   void differentiate_keys(Heads<const T> given, const RowFacts* facts, Heads<Out> of_keys, Heads<Out> of_values) const {
-    using Weights = Sums<warp_keys, row_tile>;
+    using Weights = WarpTile<T, warp_keys, row_tile>;
     const int first_key = this->tile_ * key_tile;
     const int own = warp_number() * warp_keys;
-    const KeyStage held(RowStage::both_bytes, true);
+    const KeyStage held(2 * RowStage::bytes);
     this->fetch_keys(held, first_key);
-    this->split_keys(held, first_key);
-    Sums<warp_keys, padded_features> key_sums{};
-    Sums<warp_keys, padded_values> value_sums{};
+    WarpTile<T, warp_keys, padded_features> key_sums{};
+    WarpTile<T, warp_keys, padded_values> value_sums{};
 
     const int start = this->part_ * plan_.part_length;
     const int begin = max(start, this->first_row_to_see(first_key) / row_tile * row_tile);
@@ -111,11 +108,8 @@ class AttentionBackward : Forward {
     u32 full = RowStage::bytes;
 #pragma unroll 1
     for (int first = begin - row_tile; first < end; first += row_tile, full ^= RowStage::bytes) {
+      if (first >= begin) this->await_stage();
       const RowStage stage(full);
-      if (first >= begin) {
-        split_rows(stage, given, first);
-        this->await_stage();
-      }
       if (first == begin && this->is_padding(stage.mask, 0, key_tile)) break;
       if (first + row_tile < end)
         fetch_stage(RowStage(full ^ RowStage::bytes), given, facts, first + row_tile, first_key);
@@ -165,13 +159,15 @@ class AttentionBackward : Forward {
   using FactTile = SharedTile<float, 1, 4 * row_tile>;
 
   /// All that a tile of rows brings to shared memory.
-  struct RowStage : StageLayout<Queries::bytes + Gradients::bytes, MaskTile::bytes + FactTile::bytes,
-                                Forward::is_by_group, Forward::in_pieces> {
+  struct RowStage {
+    static constexpr int bytes =
+        stage_bytes_of(Queries::bytes + Gradients::bytes + MaskTile::bytes + FactTile::bytes, Forward::is_by_group);
+
     explicit RowStage(u32 at)
-        : queries(this->lines(at, false)),
-          gradients(this->lines(at, false) + Queries::bytes),
-          mask(this->extras(at)),
-          facts(this->extras(at) + MaskTile::bytes) {}
+        : queries(at),
+          gradients(at + Queries::bytes),
+          mask(at + Queries::bytes + Gradients::bytes),
+          facts(at + bytes - FactTile::bytes) {}
 
     Queries queries;
     Gradients gradients;
@@ -188,8 +184,8 @@ class AttentionBackward : Forward {
   template <int Statistics>
   RowFacts find_facts(const Heads<const T>& result, const Heads<const float>& statistics, const Heads<const T>& given,
                       int row) const {
-    using Lanes = Sums<16, 16>;
-    constexpr int run = sizeof(uint4) / sizeof(T);
+    using Lanes = WarpTile<T, 16, 16>;
+    constexpr int run = Gradients::run;
     float level = 0;
 #pragma unroll
     for (int first = 0; first < values; first += 4 * run) {
@@ -240,23 +236,10 @@ class AttentionBackward : Forward {
     return weight * fma(is_dropped ? 0 : of_weight, this->kept_scale(), -row.level);
   }
 
-  /// As `split_keys`.
-  void split_rows(const RowStage& stage, const Heads<const T>& given, int first_row) const {
-    if constexpr (Forward::in_pieces) {
-      const auto queries = this->template load_rows<Queries>(in_.query, first_row);
-      const auto gradients = this->template load_rows<Gradients>(given, first_row);
-      __syncthreads();
-      stage.queries.store(queries);
-      stage.gradients.store(gradients);
-    }
-  }
-
   void fetch_stage(const RowStage& stage, const Heads<const T>& given, const RowFacts* facts, int first_row,
                    int first_key) const {
-    if constexpr (!Forward::in_pieces) {
-      this->fetch_rows(stage.queries, in_.query, first_row, features);
-      this->fetch_rows(stage.gradients, given, first_row, values);
-    }
+    this->fetch_rows(stage.queries, in_.query, first_row, features);
+    this->fetch_rows(stage.gradients, given, first_row, values);
     this->fetch_mask(stage.mask, first_row, first_key);
     const float* const first = &facts_of_head(facts)[first_row].top;
     stage.facts.template fetch<attention_threads>(first, 0, 1, 1, 4 * (plan_.rows - first_row));

@@ -130,7 +130,7 @@ class PiecePanel {
     for (int i = 0; i < Tile::packs; ++i) factor.prefetch(position + position_of(i), depth + depth_of(i), end);
   }
 
-  void store(u32 offset) const { Tile(offset).store(loaded_, piece_scale); }
+  void store(u32 offset) const { Tile(offset).store(loaded_); }
 
  private:
   static constexpr int lines_together = Threads * 4 / (is_along ? Depth : Positions);
