@@ -58,18 +58,11 @@ class ConvolutionWriter {
     return std::gcd(filters_ / window_.groups, widest);
   }
 
-  /// The weight, with an axis of its own for the groups.
-  Operand by_group() const {
-    Operand taps = weight_;
-    taps.shape[0] /= window_.groups;
-    taps.strides.insert_at(0, taps.shape[0] * taps.strides[0]);
-    taps.shape.insert_at(0, window_.groups);
-    return taps;
-  }
+  Operand grouped_weight() const { return by_group(weight_, 0, window_.groups); }
 
   /// Floats in that shape, with the kernel's filter changing fastest.
   Operand filters_last() const {
-    Operand taps = by_group();
+    Operand taps = grouped_weight();
     taps.dtype = float32;
     taps.strides = {filters_ / window_.groups, 1, tap_count(window_) * filters_, window_.along.size * filters_,
                     filters_};
@@ -98,7 +91,7 @@ class ConvolutionWriter {
 
   void add_convolution(Shape threads) {
     const Slot taps = recipe_.reserve(element_count(weight_.shape) * int64_t{sizeof(float)});
-    add_copy(recipe_, by_group(), filters_last(), slots_[is_gradient_ ? 0 : 1], taps);
+    add_copy(recipe_, grouped_weight(), filters_last(), slots_[is_gradient_ ? 0 : 1], taps);
     threads.push_back(filters_ / width_);
     Call call = start(threads);
     call.body += text("convolution.convolve<{}>(point, {}, ", is_gradient_, pointer(call, is_gradient_ ? 1 : 0));
@@ -135,7 +128,7 @@ class ConvolutionWriter {
     ProgramBuilder builder;
     Op join{{}, OpKind::Reduce};
     join.inputs = {by_worker(filters_last(), taps)};
-    join.outputs = {by_worker(by_group(), 0)};
+    join.outputs = {by_worker(grouped_weight(), 0)};
     join.shape = join.inputs[0].shape;
     join.reduced_axes = axis_bit(0);
     join.program = builder.finish(std::array{builder.add({Opcode::ReduceSum, float32, {builder.input(0, float32)}})});

@@ -50,15 +50,7 @@ Operand floats_in_format(const Shape& shape, const Window& window) {
   return {Source::Memory, float32, shape, format_strides(shape, format_of(window))};
 }
 
-/// With the groups of `axis` as a first axis of their own.
-Operand by_group(Operand operand, std::size_t axis, int64_t groups) {
-  operand.shape[axis] /= groups;
-  operand.strides.insert_at(0, groups > 1 ? operand.shape[axis] * operand.strides[axis] : 0);
-  operand.shape.insert_at(0, groups);
-  return operand;
-}
-
-Op by_group(Op epilogue, int64_t groups) {
+Op epilogue_by_group(Op epilogue, int64_t groups) {
   for (std::size_t i = 0; i < argument_count(epilogue); ++i) {
     Operand& operand = operand_at(epilogue, i);
     operand.shape = epilogue.shape;
@@ -80,7 +72,7 @@ void add_product(Recipe& recipe, const WindowsOver& windows, Slot weight, const 
   const Bf16x6Factor taps =
       Bf16x6Factor::dense(weight, {filters, depth, 1}, depth, Lines::AlongDepth, {filters * depth});
   const Bf16x6Factor patches = windows.as_factor(false);
-  Op grouped = by_group(epilogue, windows.window.groups);
+  Op grouped = epilogue_by_group(epilogue, windows.window.groups);
   if (!windows.window.channels_last)
     return add_bf16x6(recipe, {with_axes_swapped(grouped, 1, 2), slots, 3, depth, taps, patches, "patches.cuh"});
 

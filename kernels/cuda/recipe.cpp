@@ -59,6 +59,13 @@ Slot Recipe::reserve(std::int64_t bytes) {
   return slot;
 }
 
+Operand by_group(Operand operand, std::size_t axis, std::int64_t groups) {
+  operand.shape[axis] /= groups;
+  operand.strides.insert_at(0, groups > 1 ? operand.shape[axis] * operand.strides[axis] : 0);
+  operand.shape.insert_at(0, groups);
+  return operand;
+}
+
 void add_copy(Recipe& recipe, const Operand& from, const Operand& to, Slot from_slot, Slot to_slot) {
   ProgramBuilder builder;
   Op copy;

@@ -81,6 +81,8 @@ bool convolves_directly(OpKind kind, const Window& window, DType dtype, const Sh
 /// Not from the operand's strides, which say nothing along an axis of size 1.
 Planes planes_of(const Shape& images, bool has_channels_last);
 std::string sliding_type(const WindowAxis& axis);
+/// With the groups of `axis` as a first axis of their own.
+Operand by_group(Operand operand, std::size_t axis, std::int64_t groups);
 
 void add_copy(Recipe& recipe, const Operand& from, const Operand& to, Slot from_slot, Slot to_slot);
 /// A launch with a thread for each of `count` elements. `write` returns a statement in which `at` numbers those.

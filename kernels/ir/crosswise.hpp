@@ -34,10 +34,16 @@ AxisMask axes_along_memory(const Operands& operands, const Shape& domain) {
   return axes;
 }
 
-/// For a step or an op. The last axis along which one of its operands lies, if others lie along another.
+/// For a step or an op.
+template <class Work>
+AxisMask axes_along_memory(const Work& work) {
+  return axes_along_memory(work.inputs, work.shape) | axes_along_memory(work.outputs, work.shape);
+}
+
+/// The last axis along which one of its operands lies, if others lie along another.
 template <class Work>
 std::optional<std::size_t> axis_of_crosswise(const Work& work) {
-  const AxisMask axes = axes_along_memory(work.inputs, work.shape) | axes_along_memory(work.outputs, work.shape);
+  const AxisMask axes = axes_along_memory(work);
   if (work.kind == OpKind::Map || std::popcount(axes) < 2) return {};
   return std::bit_width(axes) - 1;
 }
