@@ -18,6 +18,8 @@ embedded_headers = ''
 foreach name : [
   'attention',
   'attention_backward',
+  'attention_head',
+  'attention_pieces',
   'base',
   'bf16x6',
   'chain',

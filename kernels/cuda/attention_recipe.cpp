@@ -28,9 +28,12 @@ class AttentionWriter {
         features_(op.inputs[AttentionOperands::query].shape[3]),
         values_(op.shape[3]),
         group_(op.shape[1] / op.inputs[AttentionOperands::key].shape[1]),
-        heads_(op.shape[0] * op.shape[1] / group_),
-        by_group_(recipe.card.has_wgmma && is_half(dtype_)) {
+        heads_(op.shape[0] * op.shape[1] / group_) {
     const int64_t keys = op.inputs[AttentionOperands::key].shape[2];
+    // Few rows or keys leave most of a warpgroup's tile empty, and plain multiply-adds are then as fast.
+    in_pieces_ = recipe.card.has_wgmma && dtype_ == float32 && op.shape[2] * group_ > least_tile / 2 && keys > 16 &&
+                 padded(features_) + padded(values_) <= widest_in_pieces;
+    by_group_ = in_pieces_ || (recipe.card.has_wgmma && is_half(dtype_));
     plan_ = {.key_heads = op.shape[1] / group_,
              .rows = op.shape[2] * group_,
              .keys = keys,
@@ -50,8 +53,7 @@ class AttentionWriter {
     if (widths > (at_.is_backward ? 320 : 512) || values_ > 256)
       recipe_.refusal = "the heads are too wide for its registers";
     // Blocks of queries then go through matmuls on tensor cores.
-    constexpr int64_t widest_by_multiply_adds = 160;
-    if (dtype_ == float32 && recipe_.card.has_wgmma && widths > widest_by_multiply_adds &&
+    if (dtype_ == float32 && recipe_.card.has_wgmma && widths > widest_in_pieces &&
         std::min<int64_t>(op_.shape[2], plan_.keys) >= least_tile)
       recipe_.refusal = "float32 matmuls are faster for such wide heads";
     if (std::max(plan_.rows * values_, plan_.keys * group_) > max_small_count)
@@ -62,6 +64,7 @@ class AttentionWriter {
 
  private:
   static constexpr int64_t least_tile = int64_t{16} * attention_threads / warp_threads;
+  static constexpr int64_t widest_in_pieces = 256;
 
   static int64_t padded(int64_t length) { return static_cast<int64_t>(round_up(length, 16)); }
   /// For tiles of twice the size. A warpgroup holds no fragments of its factors.
@@ -78,16 +81,23 @@ class AttentionWriter {
   /// Of so many queries and their gradients, or keys and their values.
   int64_t line_bytes(int64_t lines, bool with_values = true) const {
     const auto bytes = [&](int64_t length) {
-      return by_group_ ? lines * padded(length) * 2 : tile_bytes(dtype_, lines, padded(length));
+      return by_group_ ? lines * padded(length) * (in_pieces_ ? 6 : 2) : tile_bytes(dtype_, lines, padded(length));
     };
     return bytes(features_) + (with_values ? bytes(values_) : 0);
   }
   int64_t mask_bytes(int64_t rows, int64_t keys) const {
     return tile_bytes(mask_dtype(), mask_shape() == "Full" ? rows : 1, keys);
   }
-  int64_t key_stage_bytes(int64_t rows, int64_t keys) const {
-    return stage_bytes_of(line_bytes(keys) + mask_bytes(rows, keys) + tile_bytes(uint32, 1, keys), by_group_);
+  /// Of so many stages of so many lines; see `StageLayout`.
+  int64_t stage_bytes(int64_t stages, int64_t lines, int64_t extra_bytes) const {
+    if (in_pieces_) return line_bytes(lines) + stages * stage_bytes_of(extra_bytes, true);
+    return stages * stage_bytes_of(line_bytes(lines) + extra_bytes, by_group_);
   }
+  int64_t key_stage_bytes(int64_t stages, int64_t rows, int64_t keys) const {
+    return stage_bytes(stages, keys, mask_bytes(rows, keys) + tile_bytes(uint32, 1, keys));
+  }
+  /// The lines that pass a tile of pieces at a time.
+  static int64_t streamed_pieces(int64_t widths) { return widths <= 64 ? 64 : 32; }
 
   static std::string heads(Call& call, std::string_view type, Slot slot, const HeadStrides& strides) {
     const std::string first = call.pass_pointer(type, slot);
@@ -109,6 +119,9 @@ class AttentionWriter {
               .shared_bytes = shared_bytes};
     // Narrow heads come within a few registers of a third block.
     if (at_.is_backward && is_half(dtype_) && padded(features_) + padded(values_) <= 128) call.resident_blocks = 3;
+    // Tiles of pieces do not load in the background, so they need other blocks beside them.
+    const int64_t room = (recipe_.card.shared_bytes + reserved_shared_bytes) / (shared_bytes + reserved_shared_bytes);
+    if (in_pieces_) call.resident_blocks = static_cast<int>(std::clamp<int64_t>(room, 1, 3));
     std::string inputs;
     for (const auto& [position, is_there] : {std::pair{AttentionOperands::query, true},
                                              {AttentionOperands::key, true},
@@ -155,7 +168,7 @@ class AttentionWriter {
     const bool is_tall = has_registers_to_spare(widths) && plan_.rows > least_tile &&
                          heads_ * ceil_div(plan_.rows, 2 * least_tile) >= 2 * processors;
     const int64_t row_tile = is_tall ? 2 * least_tile : least_tile;
-    const int64_t key_tile = is_half(dtype_) && widths <= 256 ? 64 : 32;
+    const int64_t key_tile = in_pieces_ ? streamed_pieces(widths) : is_half(dtype_) && widths <= 256 ? 64 : 32;
     // Few rows, as in decoding, would leave most of the card idle, so they share out the keys.
     constexpr int64_t tiles_worth_a_launch = 4;
     const int64_t tiles = ceil_div(plan_.rows, row_tile);
@@ -163,7 +176,7 @@ class AttentionWriter {
     const AttentionPlan plan = in_parts(tiles, plan_.keys, key_tile, is_shared ? 2 * processors / (heads_ * tiles) : 1);
 
     Call call = start("tenon_attention", plan, row_tile, key_tile,
-                      2 * key_stage_bytes(row_tile, key_tile) + line_bytes(row_tile, false));
+                      key_stage_bytes(2, row_tile, key_tile) + line_bytes(row_tile, false));
     if (plan.parts == 1) {
       const std::vector arguments{heads(call, at_.result), heads(call, at_.statistics)};
       return finish(std::move(call), text("forward<{}>", statistics()), arguments);
@@ -210,13 +223,13 @@ class AttentionWriter {
   }
 
   void add_backward(int64_t widths) {
-    const int64_t streamed = has_registers_to_spare(widths) ? 64 : 32;
+    const int64_t streamed = in_pieces_ ? streamed_pieces(widths) : has_registers_to_spare(widths) ? 64 : 32;
     const Slot facts = recipe_.reserve(heads_ * plan_.rows * 4 * int64_t{sizeof(float)});
     Call join{
         .name = "tenon_attention_sum", .header = "attention_backward.cuh", .blocks = 0, .threads = attention_threads};
     AttentionPlan plan = plan_backward(plan_.rows, plan_.keys, streamed);
     Call queries = start("tenon_attention_queries", plan, least_tile, streamed,
-                         2 * key_stage_bytes(least_tile, streamed) + line_bytes(least_tile));
+                         key_stage_bytes(2, least_tile, streamed) + line_bytes(least_tile));
     std::vector arguments{heads(queries, at_.result), heads(queries, at_.statistics),
                           heads(queries, AttentionOperands::result_gradient), queries.pass_pointer("RowFacts", facts),
                           gradient(queries, join, plan, at_.query_gradient)};
@@ -224,10 +237,9 @@ class AttentionWriter {
     finish(std::move(queries), text("differentiate_queries<{}>", statistics()), arguments);
 
     plan = plan_backward(plan_.keys, plan_.rows, streamed);
-    const int64_t row_stage_bytes = stage_bytes_of(
-        line_bytes(streamed) + mask_bytes(streamed, least_tile) + tile_bytes(float32, 1, 4 * streamed), by_group_);
+    const int64_t row_extras = mask_bytes(streamed, least_tile) + tile_bytes(float32, 1, 4 * streamed);
     Call keys = start("tenon_attention_keys", plan, streamed, least_tile,
-                      2 * row_stage_bytes + key_stage_bytes(streamed, least_tile));
+                      stage_bytes(2, streamed, row_extras) + key_stage_bytes(1, streamed, least_tile));
     arguments = {heads(keys, AttentionOperands::result_gradient), keys.pass_pointer("RowFacts", facts),
                  gradient(keys, join, plan, at_.key_gradient), gradient(keys, join, plan, at_.value_gradient)};
     finish(std::move(keys), "differentiate_keys", arguments);
@@ -241,9 +253,10 @@ class AttentionWriter {
   DType dtype_;
   int64_t features_;
   int64_t values_;
-  int64_t group_;  ///< The heads that share keys and values.
-  int64_t heads_;  ///< Of the keys, in all samples.
-  bool by_group_;  ///< A block's warps multiply as one warpgroup.
+  int64_t group_;           ///< The heads that share keys and values.
+  int64_t heads_;           ///< Of the keys, in all samples.
+  bool in_pieces_ = false;  ///< Float32 goes as BF16x6.
+  bool by_group_ = false;   ///< A block's warps multiply as one warpgroup.
   AttentionPlan plan_{};
 };
 

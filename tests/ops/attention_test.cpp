@@ -91,6 +91,37 @@ TENON_BACKEND_TEST(attention, float32_operands_keep_their_whole_range) {
               scaled_dot_product_attention(query, key.slice(2, 0, 69), value.slice(2, 0, 69)), within(1e-5));
 }
 
+TENON_BACKEND_TEST(attention, huge_and_tiny_float32_operands_have_their_gradients) {
+  // With the longer sequences, blocks share the keys or the queries.
+  for (const auto& [queries, keys] : {std::pair{70, 45}, {35, 1100}, {600, 19}}) {
+    const List x{randn({1, 4, queries, 21}).requires_grad_(), randn({1, 2, keys, 21}).requires_grad_(),
+                 randn({1, 2, keys, 21}).requires_grad_(), randn({queries, keys}).requires_grad_()};
+    const Tensor upstream = randn(x[0].shape());
+    // Powers of two that cancel, for the queries and for the values.
+    const auto scaled = [&](double first, double second) {
+      manual_seed(5);
+      const Tensor out = scaled_dot_product_attention(
+                             x[0] * first, x[1] / first, x[2] * second,
+                             {.attn_mask = x[3], .dropout_p = 0.25, .is_causal = keys < 1000, .enable_gqa = true}) /
+                         second;
+      List results = grad(out, x, {.grad_outputs = {upstream}});
+      results.push_back(out.detach());
+      return results;
+    };
+    const List expected = scaled(1, 1);
+    for (const List& actual : {scaled(0x1p114, 1), scaled(0x1p-114, 1), scaled(1, 0x1p114), scaled(1, 0x1p-114)}) {
+      for (std::size_t i = 0; i < expected.size(); ++i) check_close(actual[i], expected[i], within(2e-5));
+    }
+  }
+}
+
+TENON_BACKEND_TEST(attention, a_hugely_negative_score_is_still_seen) {
+  const Tensor key = -(arange(40).to(float32) + 1).view({1, 1, 40, 1}).expand({1, 1, 40, 16}) * 0x1p100;
+  const Tensor value = randn({1, 1, 40, 16});
+  check_close(scaled_dot_product_attention(ones({1, 1, 70, 16}), key, value),
+              value.slice(2, 0, 1).expand({1, 1, 70, 16}), exact);
+}
+
 TENON_BACKEND_TEST(attention, a_long_sum_of_values_does_not_drift) {
   const Tensor keys = randn({40, 8, 3001, 16});
   const Tensor values = full({1, 1, 1, 16}, 1.7F).expand(keys.shape());

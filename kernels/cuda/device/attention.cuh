@@ -3,57 +3,68 @@
 // Attention that never stores its scores. A block keeps a tile of queries, each warp some rows of it, while tiles of
 // keys and values stream through shared memory and a running softmax weighs them (Dao and others, 2022).
 
-#include "tiles.cuh"
+#include "attention_head.cuh"
+#include "attention_pieces.cuh"
 
 namespace tenon::detail::cuda {
 
-template <class T>
-struct Heads {
-  T* first;
-  const HeadStrides* strides;
+/// Tiles of lines and of sums, for a block that multiplies its elements as they are.
+template <class T, bool by_group>
+struct AttentionTiles {
+  static constexpr bool in_pieces = false;
+  template <int Count, int Length>
+  using Lines = SharedTile<T, Count, (Length + 15) / 16 * 16, by_group>;
+  template <int Rows, int Columns>
+  using Sums = WarpTile<T, Rows, Columns>;
+};
+/// Pieces take so much room that all stages share one tile of lines. Other blocks hide the wait for it.
+template <>
+struct AttentionTiles<float, true> {
+  static constexpr bool in_pieces = true;
+  template <int Count, int Length>
+  using Lines = PieceTile<Count, Length>;
+  template <int Rows, int Columns>
+  using Sums = WarpTile<BFloat, Rows, Columns>;
 };
 
-/// Those that it does not have are null.
-template <class T, class Mask>
-struct AttentionInputs {
-  Heads<const T> query;
-  Heads<const T> key;
-  Heads<const T> value;
-  Heads<const Mask> mask;
-  Heads<const u32> query_seeds;
-  Heads<const u32> key_seeds;
+/// Where the two stages of a stream of tiles lie. Each has its lines and some `Extras`, such as a mask.
+template <int LineBytes, int ExtraBytes, bool by_group, bool in_pieces>
+struct StageLayout {
+  static constexpr int bytes = stage_bytes_of((in_pieces ? 0 : LineBytes) + ExtraBytes, by_group);
+  static constexpr int both_bytes = 2 * bytes + (in_pieces ? LineBytes : 0);
+
+  /// Of the stage at 0 or `bytes`, or of one that stands alone behind them.
+  static u32 lines(u32 at, bool is_alone) { return !in_pieces ? at : is_alone ? at + bytes : 2 * bytes; }
+  static u32 extras(u32 at) { return in_pieces ? at : at + LineBytes; }
 };
 
 /// `Group` heads share keys. A block works on `RowTile` rows by `KeyTile` keys at a time. `by_group`, its warps
 /// multiply together.
 template <class T, class Mask, int Features, int Values, int Group, int RowTile, int KeyTile, MaskShape mask_shape,
           bool causal, bool drops, bool by_group>
-class Attention {
+class Attention : public AttentionHead<T, Mask, Features, Group, mask_shape, causal, drops> {
+  using Head = AttentionHead<T, Mask, Features, Group, mask_shape, causal, drops>;
+  using Tiles = AttentionTiles<T, by_group>;
+
  public:
+  template <int Rows, int Columns>
+  using Sums = typename Tiles::template Sums<Rows, Columns>;
   using Element = T;
   static constexpr int values = Values;
   static constexpr int padded_features = (Features + 15) / 16 * 16;
   static constexpr int padded_values = (Values + 15) / 16 * 16;
 
-  Attention(const AttentionPlan& plan, const AttentionInputs<T, Mask>& inputs, u32 block) : plan_(plan), in_(inputs) {
-    const u32 parts = plan.parts;
-    const u32 tiles = plan.tiles;
-    const u32 heads = plan.key_heads;
-    part_ = block % parts;
-    tile_ = block / parts % tiles;
-    head_ = block / parts / tiles % heads;
-    sample_ = block / parts / tiles / heads;
-  }
+  using Head::Head;
 
   /// `Statistics` is 1 for the logsumexp, or 2 for its two terms, of which the largest score may swallow the other.
   template <int Statistics, class Out>
   void forward(Heads<Out> out, Heads<float> statistics) const {
-    using Weights = WarpTile<T, warp_rows, KeyTile>;
+    using Weights = Sums<warp_rows, KeyTile>;
     const int first_row = first_row_of_block();
-    const Queries queries(2 * KeyStage::bytes);
-    fetch_rows(queries, in_.query, first_row, Features);
+    const Queries queries(KeyStage::both_bytes);
+    hold_rows(queries, in_.query, first_row, Features);
     const int own = warp_number() * warp_rows;
-    WarpTile<T, warp_rows, padded_values> sums{};
+    Sums<warp_rows, padded_values> sums{};
     float top[Weights::rows];
     float total[Weights::rows];
     u32 seeds[Weights::rows];
@@ -82,11 +93,14 @@ class Attention {
         for (int j = 0; j < Weights::columns; ++j) {
           const float weight = weight_of(weights.at[i][j] - origin);
           total[i] += weight;
-          weights.at[i][j] = is_dropped(seeds[i], stage.seeds, Weights::column(j)) ? 0 : weight;
+          weights.at[i][j] = is_dropped(seeds[i], stage.seeds.at(0, Weights::column(j))) ? 0 : weight;
         }
       }
       add_weighted(sums, weights, stage.values);
     });
+    if constexpr (in_pieces) {
+      if (has_overflowed(sums, total[0] + total[1])) weigh_by_terms(sums, top, total, first_row + own);
+    }
 
 #pragma unroll
     for (int i = 0; i < Weights::rows; ++i) {
@@ -123,28 +137,30 @@ class Attention {
   }
 
  protected:
+  using Head::in_, Head::plan_, Head::part_, Head::tile_;
+  using Head::of_row, Head::of_key, Head::keys_seen_by, Head::seed_of, Head::is_dropped, Head::kept_scale;
+
   static constexpr int warp_rows = RowTile * warp_threads / attention_threads;
   static constexpr int row_tile = RowTile;
   static constexpr int key_tile = KeyTile;
   static constexpr int features = Features;
   static constexpr bool is_by_group = by_group;
   using MaskTile = SharedTile<Mask, mask_shape == MaskShape::Full ? RowTile : 1, KeyTile>;
-  using Queries = SharedTile<T, RowTile, padded_features, by_group>;
-  using Gradients = SharedTile<T, RowTile, padded_values, by_group>;
-  using KeyTiles = SharedTile<T, KeyTile, padded_features, by_group>;
-  using ValueTiles = SharedTile<T, KeyTile, padded_values, by_group>;
+  static constexpr bool in_pieces = Tiles::in_pieces;
+  using Queries = typename Tiles::template Lines<RowTile, Features>;
+  using Gradients = typename Tiles::template Lines<RowTile, Values>;
+  using KeyTiles = typename Tiles::template Lines<KeyTile, Features>;
+  using ValueTiles = typename Tiles::template Lines<KeyTile, Values>;
   using SeedTile = SharedTile<u32, 1, KeyTile>;
 
   /// All that a tile of keys brings to shared memory.
-  struct KeyStage {
-    static constexpr int bytes =
-        stage_bytes_of(KeyTiles::bytes + ValueTiles::bytes + MaskTile::bytes + SeedTile::bytes, by_group);
-
-    explicit KeyStage(u32 at)
-        : keys(at),
-          values(at + KeyTiles::bytes),
-          mask(at + KeyTiles::bytes + ValueTiles::bytes),
-          seeds(at + bytes - SeedTile::bytes) {}
+  struct KeyStage
+      : StageLayout<KeyTiles::bytes + ValueTiles::bytes, MaskTile::bytes + SeedTile::bytes, by_group, in_pieces> {
+    explicit KeyStage(u32 at, bool is_alone = false)
+        : keys(this->lines(at, is_alone)),
+          values(this->lines(at, is_alone) + KeyTiles::bytes),
+          mask(this->extras(at)),
+          seeds(this->extras(at) + MaskTile::bytes) {}
 
     KeyTiles keys;
     ValueTiles values;
@@ -155,17 +171,21 @@ class Attention {
   static constexpr float log2_e = 1.44269504F;
 
   /// The products of the warp's lines of `left`, from `own` on, with all lines of `right`.
-  template <int Depth, class Sums, class Left, class Right>
-  __forceinline__ static void add_dots(Sums& sums, const Left& left, int own, const Right& right) {
-    if constexpr (by_group) {
+  template <int Depth, class Tile, class Left, class Right>
+  __forceinline__ static void add_dots(Tile& sums, const Left& left, int own, const Right& right) {
+    if constexpr (in_pieces) {
+      add_piece_dots(sums, left, right);
+    } else if constexpr (by_group) {
       sums.template add_group_product<Depth>(left, right);
     } else {
       sums.template add_product<Depth>(left.along(own), right.along(0));
     }
   }
-  template <class Sums, class Weights, class Tile>
-  __forceinline__ static void add_weighted(Sums& sums, const Weights& weights, const Tile& lines) {
-    if constexpr (by_group) {
+  template <class Tile, class Weights, class Lines>
+  __forceinline__ static void add_weighted(Tile& sums, const Weights& weights, const Lines& lines) {
+    if constexpr (in_pieces) {
+      add_weighted_pieces(sums, weights, lines);
+    } else if constexpr (by_group) {
       sums.add_group_product(weights, lines);
     } else {
       sums.add_product(weights, lines.across(0));
@@ -178,29 +198,46 @@ class Attention {
   }
 
   static float weight_of(float lead) { return quick_exp2(lead * log2_e); }
-  float kept_scale() const { return drops ? kept_scale_ : 1; }
-
-  template <class U>
-  U* of_row(const Heads<U>& x, int row) const {
-    const HeadStrides& s = *x.strides;
-    return x.first + part_ * s.part + sample_ * s.sample + (head_ * Group + u32(row) % Group) * s.head +
-           u32(row) / Group * s.line;
-  }
-  template <class U>
-  U* of_key(const Heads<U>& x, int key) const {
-    return x.first + sample_ * x.strides->sample + head_ * x.strides->head + key * x.strides->line;
-  }
 
   /// Under a causal mask the last rows take longest, so they start first.
   int first_row_of_block() const { return (causal ? plan_.tiles - 1 - tile_ : tile_) * RowTile; }
-  int keys_seen_by(int row) const {
-    return causal ? min(static_cast<int>(plan_.keys), row / Group + static_cast<int>(plan_.lead) + 1) : plan_.keys;
-  }
-  int first_row_to_see(int key) const { return causal ? max(key - static_cast<int>(plan_.lead), 0) * Group : 0; }
 
-  u32 seed_of(int row) const { return drops && row < plan_.rows ? *of_row(in_.query_seeds, row) : 0; }
-  bool is_dropped(u32 row_seed, const SeedTile& seeds, int key) const {
-    return drops && row_seed * *seeds.at(0, key) < static_cast<u32>(plan_.threshold);
+  static bool has_aligned_lines(const Heads<const T>& x) {
+    const HeadStrides& s = *x.strides;
+    return (s.sample | s.head | s.line) % 4 == 0 && Pack<T, 4>::is_aligned(x.first);
+  }
+  /// For a tile of pieces.
+  template <class Tile>
+  auto load_rows(const Heads<const T>& x, int first_row) const {
+    const T* const first = of_row(x, first_row);
+    const auto line_at = [&](int line) {
+      return Group == 1 ? first + line * x.strides->line : of_row(x, first_row + line);
+    };
+    return Tile::load(line_at, static_cast<int>(plan_.rows) - first_row, has_aligned_lines(x));
+  }
+  template <class Tile>
+  auto load_keys(const Heads<const T>& x, int first_key) const {
+    const T* const first = of_key(x, first_key);
+    return Tile::load([&](int line) { return first + line * x.strides->line; },
+                      static_cast<int>(plan_.keys) - first_key, has_aligned_lines(x));
+  }
+  /// Lines in pieces come only when their turn has, and the last ones have been used.
+  void split_keys(const KeyStage& stage, int first_key) const {
+    if constexpr (in_pieces) {
+      const auto keys = load_keys<KeyTiles>(in_.key, first_key);
+      const auto values = load_keys<ValueTiles>(in_.value, first_key);
+      __syncthreads();
+      stage.keys.store(keys);
+      stage.values.store(values);
+    }
+  }
+  template <class Tile>
+  void hold_rows(const Tile& tile, const Heads<const T>& x, int first_row, int length) const {
+    if constexpr (in_pieces) {
+      tile.store(load_rows<Tile>(x, first_row));
+    } else {
+      fetch_rows(tile, x, first_row, length);
+    }
   }
 
   template <class Tile, class U>
@@ -232,22 +269,19 @@ class Attention {
 
   void fetch_keys(const KeyStage& stage, int first_key) const {
     const i64 left = plan_.keys - first_key;
-    stage.keys.template fetch<attention_threads>(of_key(in_.key, first_key), in_.key.strides->line, 1, left, Features);
-    stage.values.template fetch<attention_threads>(of_key(in_.value, first_key), in_.value.strides->line, 1, left,
-                                                   Values);
+    if constexpr (!in_pieces) {
+      stage.keys.template fetch<attention_threads>(of_key(in_.key, first_key), in_.key.strides->line, 1, left,
+                                                   Features);
+      stage.values.template fetch<attention_threads>(of_key(in_.value, first_key), in_.value.strides->line, 1, left,
+                                                     Values);
+    }
     if constexpr (drops)
       stage.seeds.template fetch<attention_threads>(of_key(in_.key_seeds, 0) + first_key, 0, 1, 1, left);
   }
 
-  static float masked(float product, float scale, Flag sees) { return sees != Flag{} ? product * scale : -infinity(); }
-  template <class Real>
-  static float masked(float product, float scale, Real bias) {
-    return fma(product, scale, widen(bias));
-  }
   /// From a product of a query and a key, at their places in the tile.
   float score_of(float product, const MaskTile& mask, int row, int key) const {
-    if constexpr (mask_shape == MaskShape::None) return product * scale_;
-    return masked(product, scale_, *mask.at(mask_shape == MaskShape::Full ? row : 0, key));
+    return Head::score_of(product, mask.at(mask_shape == MaskShape::Full ? row : 0, key));
   }
 
   /// Whether the mask hides `count` keys, from `key` on, from all rows. The whole warp asks.
@@ -255,7 +289,7 @@ class Attention {
     if constexpr (mask_shape != MaskShape::ByKey) return false;
     bool is_hidden = true;
     for (int i = lane_number(); i < count; i += warp_threads)
-      is_hidden &= masked(0, 0, *mask.at(0, key + i)) == -infinity();
+      is_hidden &= Head::masked(0, 0, *mask.at(0, key + i)) == -infinity();
     return __all_sync(~0U, is_hidden);
   }
 
@@ -271,24 +305,26 @@ class Attention {
     u32 full = KeyStage::bytes;
 #pragma unroll 1
     for (int first = begin - KeyTile; first < end; first += KeyTile, full ^= KeyStage::bytes) {
-      if (first >= begin) await_stage();
+      const KeyStage stage(full);
+      if (first >= begin) {
+        split_keys(stage, first);
+        await_stage();
+      }
       if (first + KeyTile < end) {
         const KeyStage empty(full ^ KeyStage::bytes);
         fetch_keys(empty, first + KeyTile);
         fetch_mask(empty.mask, first_row, first + KeyTile);
       }
       commit_copies();
-      const KeyStage stage(full);
       if (first < begin || own >= plan_.rows) continue;
       if (!skips || (first < keys_seen_by(last) && !is_padding(stage.mask, 0, KeyTile))) work(stage, first);
     }
   }
 
   /// Of the warp's rows.
-  WarpTile<T, warp_rows, KeyTile> scores(const Queries& queries, const KeyStage& stage, int first_row,
-                                         int first_key) const {
+  Sums<warp_rows, KeyTile> scores(const Queries& queries, const KeyStage& stage, int first_row, int first_key) const {
     const int own = warp_number() * warp_rows;
-    WarpTile<T, warp_rows, KeyTile> tile{};
+    Sums<warp_rows, KeyTile> tile{};
     add_dots<padded_features>(tile, queries, own, stage.keys);
 #pragma unroll
     for (int n = 0; n < tile.rows * tile.columns; ++n) {
@@ -304,18 +340,46 @@ class Attention {
     return tile;
   }
 
+  /// Calls `work(i, row, key, term)` for each of a lane's rows, from the warp's first on, and each of the block's keys.
+  template <class Work>
+  void for_each_term(int first_row, const Work& work) const {
+    const int end = min(plan_.keys, (part_ + 1) * plan_.part_length);
+#pragma unroll 1
+    for (int key = part_ * plan_.part_length; key < end; ++key) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const int row = min(first_row + Sums<16, 16>::row(i), static_cast<int>(plan_.rows) - 1);
+        work(i, row, key, this->term(row, key));
+      }
+    }
+  }
+
+  template <class Tile>
+  void weigh_by_terms(Tile& sums, float (&top)[2], float (&total)[2], int first_row) const {
+    sums = {};
+    top[0] = top[1] = -infinity();
+    total[0] = total[1] = 0;
+    for_each_term(first_row, [&](int i, int /*row*/, int /*key*/, auto term) { top[i] = fmaxf(top[i], term.score); });
+    for_each_term(first_row, [&](int i, int /*row*/, int key, auto term) {
+      if (term.is_hidden()) return;
+      const float weight = weight_of(term.score - top[i]);
+      if (Tile::column(0) == 0) total[i] += weight;
+      if (!term.is_dropped) Head::template add_line<Values>(sums, i, weight, of_key(in_.value, key));
+    });
+  }
+
   /// Row `i` of a lane's sums, times `factor`.
-  template <int Length, class Out, class Sums>
-  static void store_line(Out* line, const Sums& sums, int i, float factor, int length = Length) {
+  template <int Length, class Out, class Tile>
+  static void store_line(Out* line, const Tile& sums, int i, float factor, int length = Length) {
     const auto pair = [&](int j) {
       return narrowed<Out>(Pack<float, 2>{{sums.at[i][j] * factor, sums.at[i][j + 1] * factor}});
     };
     if (Length % 16 == 0 && length >= Length && Pack<Out, 2>::is_aligned(line)) {
 #pragma unroll
-      for (int j = 0; j < Sums::columns; j += 2) pair(j).store(line + Sums::column(j));
+      for (int j = 0; j < Tile::columns; j += 2) pair(j).store(line + Tile::column(j));
     } else {
 #pragma unroll
-      for (int j = 0; j < Sums::columns; j += 2) pair(j).store(line + Sums::column(j), 1, length - Sums::column(j));
+      for (int j = 0; j < Tile::columns; j += 2) pair(j).store(line + Tile::column(j), 1, length - Tile::column(j));
     }
   }
 
@@ -327,15 +391,6 @@ class Attention {
     to[0] = Statistics == 1 ? origin + rest : origin;
     if (Statistics == 2) to[1] = rest;
   }
-
-  const AttentionPlan& plan_;
-  AttentionInputs<T, Mask> in_;
-  float scale_ = plan_.scale;
-  float kept_scale_ = plan_.kept_scale;
-  u32 part_;
-  u32 tile_;
-  u32 head_;
-  u32 sample_;
 };
 
 }  // namespace tenon::detail::cuda

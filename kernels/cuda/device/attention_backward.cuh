@@ -38,6 +38,8 @@ class AttentionBackward : Forward {
   using typename Forward::KeyStage;
   using typename Forward::MaskTile;
   using typename Forward::Queries;
+  template <int Rows, int Columns>
+  using Sums = typename Forward::template Sums<Rows, Columns>;
 
  public:
   using Forward::Forward;
@@ -46,13 +48,13 @@ class AttentionBackward : Forward {
   template <int Statistics, class Out, class... Scores>
   void differentiate_queries(Heads<const T> result, Heads<const float> statistics, Heads<const T> given,
                              RowFacts* facts, Heads<Out> of_queries, Scores... of_scores) const {
-    using Weights = WarpTile<T, warp_rows, key_tile>;
+    using Weights = Sums<warp_rows, key_tile>;
     const int first_row = this->first_row_of_block();
     const int own = warp_number() * warp_rows;
-    const Queries queries(2 * KeyStage::bytes);
-    const Gradients gradients(2 * KeyStage::bytes + Queries::bytes);
-    this->fetch_rows(queries, in_.query, first_row, features);
-    this->fetch_rows(gradients, given, first_row, values);
+    const Queries queries(KeyStage::both_bytes);
+    const Gradients gradients(KeyStage::both_bytes + Queries::bytes);
+    this->hold_rows(queries, in_.query, first_row, features);
+    this->hold_rows(gradients, given, first_row, values);
     RowFacts rows[Weights::rows];
 #pragma unroll
     for (int i = 0; i < Weights::rows; ++i) {
@@ -60,7 +62,7 @@ class AttentionBackward : Forward {
       rows[i] = find_facts<Statistics>(result, statistics, given, min(row, static_cast<int>(plan_.rows) - 1));
     }
 
-    WarpTile<T, warp_rows, padded_features> sums{};
+    Sums<warp_rows, padded_features> sums{};
     this->template for_each_key_tile<sizeof...(Scores) == 0>(first_row, [&](const KeyStage& stage, int first_key) {
       const Weights scores = this->scores(queries, stage, first_row, first_key);
       Weights slopes{};
@@ -70,7 +72,7 @@ class AttentionBackward : Forward {
       for (int i = 0; i < Weights::rows; ++i) {
 #pragma unroll
         for (int j = 0; j < Weights::columns; ++j) {
-          const bool is_dropped = this->is_dropped(rows[i].seed, stage.seeds, Weights::column(j));
+          const bool is_dropped = this->is_dropped(rows[i].seed, stage.seeds.at(0, Weights::column(j)));
           slopes.at[i][j] = of_score(weight(scores.at[i][j], rows[i]), slopes.at[i][j], is_dropped, rows[i]);
         }
         const int row = first_row + own + Weights::row(i);
@@ -81,6 +83,9 @@ class AttentionBackward : Forward {
       }
       this->add_weighted(sums, slopes, stage.keys);
     });
+    if constexpr (Forward::in_pieces) {
+      if (has_overflowed(sums)) sum_for_queries_by_terms(sums, rows, given, first_row + own, of_scores...);
+    }
 
 #pragma unroll
     for (int i = 0; i < Weights::rows; ++i) {
@@ -94,13 +99,14 @@ class AttentionBackward : Forward {
   /// Here a warp's rows are keys, and its columns are queries.
   template <class Out>
   void differentiate_keys(Heads<const T> given, const RowFacts* facts, Heads<Out> of_keys, Heads<Out> of_values) const {
-    using Weights = WarpTile<T, warp_keys, row_tile>;
+    using Weights = Sums<warp_keys, row_tile>;
     const int first_key = this->tile_ * key_tile;
     const int own = warp_number() * warp_keys;
-    const KeyStage held(2 * RowStage::bytes);
+    const KeyStage held(RowStage::both_bytes, true);
     this->fetch_keys(held, first_key);
-    WarpTile<T, warp_keys, padded_features> key_sums{};
-    WarpTile<T, warp_keys, padded_values> value_sums{};
+    this->split_keys(held, first_key);
+    Sums<warp_keys, padded_features> key_sums{};
+    Sums<warp_keys, padded_values> value_sums{};
 
     const int start = this->part_ * plan_.part_length;
     const int begin = max(start, this->first_row_to_see(first_key) / row_tile * row_tile);
@@ -108,8 +114,11 @@ class AttentionBackward : Forward {
     u32 full = RowStage::bytes;
 #pragma unroll 1
     for (int first = begin - row_tile; first < end; first += row_tile, full ^= RowStage::bytes) {
-      if (first >= begin) this->await_stage();
       const RowStage stage(full);
+      if (first >= begin) {
+        split_rows(stage, given, first);
+        this->await_stage();
+      }
       if (first == begin && this->is_padding(stage.mask, 0, key_tile)) break;
       if (first + row_tile < end)
         fetch_stage(RowStage(full ^ RowStage::bytes), given, facts, first + row_tile, first_key);
@@ -134,13 +143,18 @@ class AttentionBackward : Forward {
 #pragma unroll
         for (int i = 0; i < Weights::rows; ++i) {
           const float whole = weight(weights.at[i][j], row);
-          const bool is_dropped = this->is_dropped(row.seed, held.seeds, own + Weights::row(i));
+          const bool is_dropped = this->is_dropped(row.seed, held.seeds.at(0, own + Weights::row(i)));
           slopes.at[i][j] = of_score(whole, slopes.at[i][j], is_dropped, row);
           weights.at[i][j] = is_dropped ? 0 : whole;
         }
       }
       this->add_weighted(value_sums, weights, stage.gradients);
       this->add_weighted(key_sums, slopes, stage.queries);
+    }
+
+    if constexpr (Forward::in_pieces) {
+      if (has_overflowed(key_sums) || has_overflowed(value_sums))
+        sum_for_keys_by_terms(key_sums, value_sums, given, facts_of_head(facts), first_key + own, begin, end);
     }
 
     of_keys.first += this->part_ * of_keys.strides->part;
@@ -159,15 +173,13 @@ class AttentionBackward : Forward {
   using FactTile = SharedTile<float, 1, 4 * row_tile>;
 
   /// All that a tile of rows brings to shared memory.
-  struct RowStage {
-    static constexpr int bytes =
-        stage_bytes_of(Queries::bytes + Gradients::bytes + MaskTile::bytes + FactTile::bytes, Forward::is_by_group);
-
+  struct RowStage : StageLayout<Queries::bytes + Gradients::bytes, MaskTile::bytes + FactTile::bytes,
+                                Forward::is_by_group, Forward::in_pieces> {
     explicit RowStage(u32 at)
-        : queries(at),
-          gradients(at + Queries::bytes),
-          mask(at + Queries::bytes + Gradients::bytes),
-          facts(at + bytes - FactTile::bytes) {}
+        : queries(this->lines(at, false)),
+          gradients(this->lines(at, false) + Queries::bytes),
+          mask(this->extras(at)),
+          facts(this->extras(at) + MaskTile::bytes) {}
 
     Queries queries;
     Gradients gradients;
@@ -184,8 +196,8 @@ class AttentionBackward : Forward {
   template <int Statistics>
   RowFacts find_facts(const Heads<const T>& result, const Heads<const float>& statistics, const Heads<const T>& given,
                       int row) const {
-    using Lanes = WarpTile<T, 16, 16>;
-    constexpr int run = Gradients::run;
+    using Lanes = Sums<16, 16>;
+    constexpr int run = sizeof(uint4) / sizeof(T);
     float level = 0;
 #pragma unroll
     for (int first = 0; first < values; first += 4 * run) {
@@ -210,7 +222,7 @@ class AttentionBackward : Forward {
       float level = 0;
 #pragma unroll
       for (int j = 0; j < Weights::columns; ++j) {
-        const bool is_dropped = this->is_dropped(rows[i].seed, stage.seeds, Weights::column(j));
+        const bool is_dropped = this->is_dropped(rows[i].seed, stage.seeds.at(0, Weights::column(j)));
         level = fma(weight(scores.at[i][j], rows[i]), is_dropped ? 0 : of_weights.at[i][j], level);
       }
       rows[i].level = Weights::row_sum(level) * this->kept_scale();
@@ -236,10 +248,62 @@ class AttentionBackward : Forward {
     return weight * fma(is_dropped ? 0 : of_weight, this->kept_scale(), -row.level);
   }
 
+  template <class Term>
+  float of_term(const Term& term, const Heads<const T>& given, int row, int key, const RowFacts& facts) const {
+    const float of_weight = Forward::template dot<values>(this->of_row(given, row), this->of_key(in_.value, key));
+    return term.is_hidden() ? 0 : of_score(weight(term.score, facts), of_weight, term.is_dropped, facts);
+  }
+
+  template <class Tile, class... Scores>
+  void sum_for_queries_by_terms(Tile& sums, const RowFacts (&rows)[2], const Heads<const T>& given, int first_row,
+                                Heads<Scores>... of_scores) const {
+    __syncwarp();  // Other lanes have stored the scores' gradient.
+    sums = {};
+    this->for_each_term(first_row, [&](int i, int row, int key, auto term) {
+      const float slope = of_term(term, given, row, key, rows[i]);
+      if (Tile::column(0) == 0) ((this->of_row(of_scores, row)[key] = narrow<Scores>(slope)), ...);
+      if (!term.is_hidden()) Forward::template add_line<features>(sums, i, slope, this->of_key(in_.key, key));
+    });
+  }
+
+  /// Over the rows from `begin` to `end`.
+  template <class KeySums, class ValueSums>
+  void sum_for_keys_by_terms(KeySums& key_sums, ValueSums& value_sums, const Heads<const T>& given,
+                             const RowFacts* facts, int first_key, int begin, int end) const {
+    key_sums = {};
+    value_sums = {};
+#pragma unroll 1
+    for (int row = begin; row < end; ++row) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const int key = min(first_key + KeySums::row(i), static_cast<int>(plan_.keys) - 1);
+        const auto term = this->term(row, key);
+        const float slope = of_term(term, given, row, key, facts[row]);
+        if (term.is_hidden()) continue;
+        Forward::template add_line<features>(key_sums, i, slope, this->of_row(in_.query, row));
+        if (!term.is_dropped)
+          Forward::template add_line<values>(value_sums, i, weight(term.score, facts[row]), this->of_row(given, row));
+      }
+    }
+  }
+
+  /// Lines in pieces come only when their turn has, and the last ones have been used.
+  void split_rows(const RowStage& stage, const Heads<const T>& given, int first_row) const {
+    if constexpr (Forward::in_pieces) {
+      const auto queries = this->template load_rows<Queries>(in_.query, first_row);
+      const auto gradients = this->template load_rows<Gradients>(given, first_row);
+      __syncthreads();
+      stage.queries.store(queries);
+      stage.gradients.store(gradients);
+    }
+  }
+
   void fetch_stage(const RowStage& stage, const Heads<const T>& given, const RowFacts* facts, int first_row,
                    int first_key) const {
-    this->fetch_rows(stage.queries, in_.query, first_row, features);
-    this->fetch_rows(stage.gradients, given, first_row, values);
+    if constexpr (!Forward::in_pieces) {
+      this->fetch_rows(stage.queries, in_.query, first_row, features);
+      this->fetch_rows(stage.gradients, given, first_row, values);
+    }
     this->fetch_mask(stage.mask, first_row, first_key);
     const float* const first = &facts_of_head(facts)[first_row].top;
     stage.facts.template fetch<attention_threads>(first, 0, 1, 1, 4 * (plan_.rows - first_row));

@@ -248,7 +248,7 @@ class Bf16x6Tile {
       if (!take_turns) refill();
       await_products(terms);
 #pragma unroll
-      for (int i = 0; i < Columns / 2; ++i) sums[i] = fma(terms[i], 1 / (piece_scale * piece_scale), sums[i]);
+      for (int i = 0; i < Columns / 2; ++i) sums[i] = fma(terms[i], product_scale, sums[i]);
       if (splits_first) meet<threads>();
       if (take_turns && loaded < end_) refill();
     }

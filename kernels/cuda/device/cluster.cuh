@@ -14,8 +14,12 @@ class ClusterRound {
 
   /// All threads of the cluster call this, and then `await_start` before the first round.
   static void start() {
-    if (threadIdx.x < turns)
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(threadIdx.x)) : "memory");
+    // By one thread, since compute-sanitizer misreads the addresses when several lanes do it at once.
+    if (threadIdx.x == 0) {
+#pragma unroll
+      for (u32 turn = 0; turn < turns; ++turn)
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(turn)) : "memory");
+    }
     asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
   }
   static void await_start() { asm volatile("barrier.cluster.wait;" ::: "memory"); }

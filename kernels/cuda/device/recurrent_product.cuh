@@ -232,7 +232,7 @@ class RecurrentProduct {
       for_each_pair_of_pieces<Pieces>(
           [&](int a, int b) { multiply_add(BFloat{}, terms, left.at[a], right.at[b][0], right.at[b][1]); });
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sums[i] = fma(terms[i], 1 / (piece_scale * piece_scale), sums[i]);
+      for (int i = 0; i < 4; ++i) sums[i] = fma(terms[i], product_scale, sums[i]);
     }
   }
 

@@ -46,7 +46,7 @@ class TallProduct {
     float sums[Columns / 2] = {};
     __syncwarp();  // Its lanes leave the epilogue apart.
     add_products(sums);
-    set_aside(sums, own_rows(), pitch, 1 / (piece_scale * piece_scale));
+    set_aside(sums, own_rows(), pitch, product_scale);
     __syncwarp();
     first_row_ = next_row();
     next_tile_ += tile_step_;

@@ -256,6 +256,24 @@ struct WarpTile {
     pin(pairs);
   }
 
+  /// `start` begins products into the sums of each slab, in a tensor core's order. This waits for them.
+  template <class Start>
+  __forceinline__ void in_group(const Start& start) {
+    constexpr int each = 2 * columns;
+    const auto own = [&](int n) -> float& { return at[n / each + n / 2 % 2 * slabs][n % each / 4 * 2 + n % 2]; };
+    float sums[slabs * each];
+#pragma unroll
+    for (int n = 0; n < slabs * each; ++n) sums[n] = own(n);
+    pin(sums);
+    open_products();
+#pragma unroll
+    for (int slab = 0; slab < slabs; ++slab) start(sums + slab * each, slab);
+    commit_products();
+    await_products(sums);
+#pragma unroll
+    for (int n = 0; n < slabs * each; ++n) own(n) = sums[n];
+  }
+
   // As a left factor.
   template <bool is_left>
   void load_fragment(u32 (&pairs)[4], int position, int depth) const {
@@ -277,23 +295,6 @@ struct WarpTile {
  private:
   /// One instruction makes 16 of the warp's rows: the groups `slab` and `slab + slabs` of eight.
   static constexpr int slabs = Rows / 16;
-
-  template <class Start>
-  __forceinline__ void in_group(const Start& start) {
-    constexpr int each = 2 * columns;
-    const auto own = [&](int n) -> float& { return at[n / each + n / 2 % 2 * slabs][n % each / 4 * 2 + n % 2]; };
-    float sums[slabs * each];
-#pragma unroll
-    for (int n = 0; n < slabs * each; ++n) sums[n] = own(n);
-    pin(sums);
-    open_products();
-#pragma unroll
-    for (int slab = 0; slab < slabs; ++slab) start(sums + slab * each, slab);
-    commit_products();
-    await_products(sums);
-#pragma unroll
-    for (int n = 0; n < slabs * each; ++n) own(n) = sums[n];
-  }
 
   template <int First, class Right>
   __forceinline__ static void start_columns(float* sums, const u32* left, const Right& right, int depth) {
