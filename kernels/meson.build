@@ -88,6 +88,7 @@ cpu_kernel_sources = files(
   'cpu/map/chaining.cpp',
   'cpu/map/copy_kernel.cpp',
   'cpu/map/moments.cpp',
+  'cpu/map/online_softmax.cpp',
   'cpu/map/prefetching.cpp',
   'cpu/map/program_kernel.cpp',
   'cpu/map/scattering_map.cpp',

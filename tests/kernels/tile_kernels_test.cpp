@@ -292,6 +292,35 @@ TENON_TEST(cpu_tiles, few_long_rows_are_swept_in_parts_whatever_the_thread_count
   }
 }
 
+TENON_TEST(cpu_tiles, long_rows_find_their_maxima_and_sums_of_exponentials_together) {
+  const DeviceSession session("cpu");
+  const auto results = [](const Tensor& x, int axis, int threads) {
+    const ScopedThreadCount count(threads);
+    return std::array{log_softmax(x, axis), logsumexp(x, axis)};
+  };
+  // Along memory and across it, in parts and whole.
+  for (const auto& [rows, length, axis] : {std::tuple(7, 270'001, 1), {7, 40'001, 0}, {9001, 1000, 0}}) {
+    BOOST_TEST_INFO_SCOPE(rows << " rows of " << length);
+    const Tensor all = randn({rows, length}) * 3;
+    all[1].add_(linspace(-2000, 2000, length));
+    all[2].sub_(1000).narrow(0, 0, length - 3).fill_(-inf);
+    all[3].fill_(-inf);
+    all[4][length / 2].fill_(inf);
+    all[5][length / 3].fill_(nan);
+    all[6].narrow(0, length / 4, length / 2).fill_(-inf);
+    const Tensor x = axis == 1 ? all : all.t().contiguous();
+    const auto actual = results(x, axis, 3);
+    const auto alone = results(x, axis, 1);
+    const auto expected = results(x.to(float64), axis, 3);
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      const auto some = [&, axis = axis](const Tensor& y) { return y.narrow(y.dim() == 1 ? 0 : 1 - axis, 0, 7); };
+      check_close(some(actual.at(i)), some(expected.at(i)), Tolerance{2e-7, 2e-6});
+      check_close(some(actual.at(i)), some(alone.at(i)), exact);
+    }
+    check_close(actual[1], expected[1], Tolerance{2e-7, 2e-6});
+  }
+}
+
 TENON_TEST(cpu_tiles, many_rows_give_their_variances_and_softmaxes_while_the_next_are_fetched) {
   std::mt19937 random(7);
   const DeviceSession session("cpu");

@@ -30,13 +30,14 @@ int64_t bytes_moved(const TileStep& access, const LoopNest& nest) {
   return moved_count(nest.rows, access.operand) * moved_count(nest.columns, access.operand) * access.element_bytes;
 }
 
-/// The lines of the operand that `access` moves, in the tile after this one along the rows or else down them.
+/// The lines of the operand that `access` moves, in the tile so many `ahead` along the rows. For 0, it is the next one
+/// down them.
 void add_lines(std::vector<Prefetch>& lines, const TileStep& access, const LoopNest& nest, const Tiling& tiling,
-               bool goes_along) {
+               int64_t ahead) {
   const int64_t bytes = access.element_bytes;
   const int64_t row_step = nest.rows.strides[access.operand].back() * bytes;
   const int64_t column_step = nest.columns.strides[access.operand].back() * bytes;
-  const int64_t next = goes_along ? tiling.columns * column_step : tiling.rows * row_step;
+  const int64_t next = ahead > 0 ? ahead * tiling.columns * column_step : tiling.rows * row_step;
   const int64_t size = bytes_moved(access, nest);
   if (next == 0 || size < cached_bytes_of_operand || (row_step != bytes && column_step != bytes)) return;
   Patch patch = column_step == bytes ? Patch{tiling.rows, row_step, tiling.columns * bytes}
@@ -125,8 +126,11 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
   // Rows that stay in cache between sweeps are fetched once, during all the sweeps over the rows before.
   const bool rows_stay =
       code.sweeps.size() > 1 && tiling.rows * nest.columns.count() * 4 <= 2 * cached_bytes_of_operand;
-  const std::size_t together = rows_stay ? code.sweeps.size() : 1;
-  for (std::size_t first = 0; first < code.sweeps.size(); first += together) {
+  for (std::size_t first = 0, together = 0; first < code.sweeps.size(); first += together) {
+    // An online softmax fetches its next stretch during both sweeps over this one.
+    const bool is_online = first == 0 && tiling.stretch > 0;
+    together = rows_stay ? code.sweeps.size() : is_online ? 2 : 1;
+    const int64_t ahead = rows_stay || tiling.sweep_tiles == 1 ? 0 : is_online ? tiling.stretch : 1;
     std::vector<Prefetch> lines;
     std::vector<TileStep*> busy;
     std::vector<bool> is_fetched(nest.rows.strides.size());
@@ -136,7 +140,7 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
         if (!is_access(step, first_operand) || is_fetched[step.operand] || has_axis(code.streamed, step.operand))
           continue;
         is_fetched[step.operand] = true;
-        add_lines(lines, step, nest, tiling, !rows_stay && tiling.sweep_tiles > 1);
+        add_lines(lines, step, nest, tiling, ahead);
       }
     }
     // One cheap step and a store are quicker left to the processor.

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/map/chaining.hpp"
 #include "kernels/cpu/map/moments.hpp"
+#include "kernels/cpu/map/online_softmax.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 
 #include <algorithm>
@@ -50,6 +51,8 @@ class Translator {
     }
     for (const int value : schedule_.final_code) evaluate(value, code_.finish);
     for (const std::size_t output : schedule_.row_outputs) store(output, Level::Row, code_.finish);
+    if (const std::optional<int> shift = find_softmax_shift(schedule_))
+      code_.shift = {own_[*shift], code_.reductions++};
     drop_unread_steps();
     form_chains(code_, nest_);
     find_carried();

@@ -5,6 +5,7 @@
 #include "kernels/cpu/map/vector_loops.hpp"
 #include "kernels/ir/schedule.hpp"
 
+#include <optional>
 #include <vector>
 
 namespace tenon::detail::cpu {
@@ -103,6 +104,12 @@ struct Carried {
   std::size_t sweep;  ///< The one that makes it.
 };
 
+/// For a program whose first two sweeps can be an online softmax.
+struct SoftmaxShift {
+  int held;
+  int reduction;  ///< Among the partial results, each part's shift has the place of one more reduction.
+};
+
 /// In a sweep, as far as can be told before their size is chosen.
 inline bool has_many_tiles(const LoopNest& nest) { return nest.columns.count() > (nest.rows_adjacent ? 4 : 256); }
 
@@ -123,6 +130,7 @@ struct TileCode {
   std::vector<TileSweep> sweeps;
   std::vector<TileStep> finish;
   std::vector<Carried> carried;
+  std::optional<SoftmaxShift> shift;
   std::uint64_t streamed = 0;  ///< A bit for each output that is written past the caches.
   int reductions = 0;
   std::vector<int> slot_of;  ///< For each register.

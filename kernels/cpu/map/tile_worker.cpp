@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/map/tile_worker.hpp"
 
+#include "kernels/cpu/map/online_softmax.hpp"
 #include "kernels/cpu/map/prefetching.hpp"
 #include "kernels/cpu/map/tile_patches.hpp"
 #include "kernels/cpu/memory.hpp"
@@ -10,6 +11,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <limits>
 
 namespace tenon::detail::cpu {
 namespace {
@@ -68,7 +70,16 @@ TileWorker::~TileWorker() {
 
 void TileWorker::run_group(int64_t group) {
   seek_group(group);
-  for (const TileSweep& sweep : program_.code->sweeps) {
+  std::span<const TileSweep> sweeps = program_.code->sweeps;
+  if (tiling_.stretch > 0) {
+    std::array<float, largest_tile> used;
+    begin_sweep(sweeps[0]);
+    run_stretches(0, tiling_.sweep_tiles, used.data());
+    execute(sweeps[1].before, Level::Row);
+    rescale_sums(static_cast<double*>(at(sweeps[1].totals[0].totals)), used.data(), shifts(), rows_);
+    sweeps = sweeps.subspan(2);
+  }
+  for (const TileSweep& sweep : sweeps) {
     begin_sweep(sweep);
     run_tiles(sweep, 0, tiling_.sweep_tiles);
     if (tiling_.fold.shares_totals) fold_totals(sweep);
@@ -78,7 +89,19 @@ void TileWorker::run_group(int64_t group) {
 
 void TileWorker::run_part(const TileSweep& sweep, int64_t group, int64_t part, Word* partials) {
   resume(sweep, group, partials);
-  run_tiles(sweep, tiling_.sweep_tiles * part / tiling_.parts, tiling_.sweep_tiles * (part + 1) / tiling_.parts);
+  const int64_t first = tiling_.sweep_tiles * part / tiling_.parts;
+  const int64_t last = tiling_.sweep_tiles * (part + 1) / tiling_.parts;
+  const std::vector<TileSweep>& sweeps = program_.code->sweeps;
+  if (tiling_.stretch == 0 || &sweep > &sweeps[1]) {
+    run_tiles(sweep, first, last);
+    return save_totals(sweep, group, part, partials);
+  }
+  const auto own = [&](int reduction) { return partials + program_.partial_at(group, part, reduction); };
+  auto* const used = reinterpret_cast<float*>(own(program_.code->shift->reduction));
+  if (&sweep == &sweeps[1])
+    return rescale_sums(reinterpret_cast<double*>(own(sweep.totals[0].reduction)), used, shifts(), rows_);
+  run_stretches(first, last, used);
+  save_totals(sweeps[1], group, part, partials);
   save_totals(sweep, group, part, partials);
 }
 
@@ -212,6 +235,21 @@ inline void TileWorker::run_tiles(const TileSweep& sweep, int64_t first, int64_t
   for (int64_t tile = first; tile < last; ++tile) {
     columns_ = seek(loops, loops.sizes.size() - 1, tile, tiling_.column_tiles, tiling_.columns, column_offsets_.data());
     all_carried_ != nullptr ? run_carrying_tile(sweep, tile) : run_tile(sweep);
+  }
+}
+
+void TileWorker::run_stretches(int64_t first, int64_t last, float* used) {
+  const TileSweep& maxima = program_.code->sweeps[0];
+  const TileSweep& sums = program_.code->sweeps[1];
+  auto* const totals = static_cast<double*>(own_tile(sums.totals[0].totals));
+  std::fill_n(totals, rows_, 0);
+  std::fill_n(used, rows_, std::numeric_limits<float>::lowest());
+  for (; first < last; first += tiling_.stretch) {
+    const int64_t end = std::min(first + tiling_.stretch, last);
+    run_tiles(maxima, first, end);
+    execute(sums.before, Level::Row);
+    follow_maxima(totals, used, shifts(), rows_);
+    run_tiles(sums, first, end);
   }
 }
 

@@ -79,6 +79,9 @@ class TileWorker : Scope {
   /// Points the registers that earlier sweeps have left at this tile's values, and notes those that this one leaves.
   void run_carrying_tile(const TileSweep& sweep, std::int64_t tile);
   void run_tiles(const TileSweep& sweep, std::int64_t first, std::int64_t last);
+  /// Both sweeps of an online softmax. It leaves the sums for the shifts that it has `used` last.
+  void run_stretches(std::int64_t first, std::int64_t last, float* used);
+  float* shifts() { return static_cast<float*>(at(program_.code->shift->held)); }
   void save_totals(const TileSweep& sweep, std::int64_t group, std::int64_t part, Word* partials);
   void set_immediate(const TileStep& step);
   void write_positions(Level level, const TileStep& step);

@@ -142,10 +142,14 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   const int64_t width = std::max<int64_t>(nest.columns.sizes.back(), 1);
   const int64_t depth =
       is_crossed ? std::min(std::max(is_deep ? capacity / deep_tile_width() : 0, line_elements), capacity) : 1;
+  // Several columns in a tile share the widening of its totals. Past the caches, copying them there costs little.
+  const bool takes_bands =
+      rereads && nest.rows_adjacent && height > 8 * largest_tile && nest.rows.count() * nest.columns.count() > 1 << 23;
   if (nest.rows_adjacent) {
     rows = std::min(height, capacity / std::min(width, depth));
     // A narrow band of rows is still in cache for the next sweep.
     if (rereads && nest.columns.count() <= longest_band) rows = std::min(rows, std::max<int64_t>(height / 16, 256));
+    if (takes_bands) rows = std::min(rows, largest_tile / 2);
     const int64_t granule = rows >= std::lcm(fold.size, line_elements) ? std::lcm(fold.size, line_elements) : fold.size;
     if (rows < height && rows > granule) rows = rows / granule * granule;
     columns = std::min(width, capacity / rows);
@@ -160,8 +164,8 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   const int64_t small_tile = rows * columns;
   if (code.form.goes_by_lines && !is_crossed && extents != Extents::Block) {
     if (!nest.rows_adjacent && columns == width) rows = std::min(lines_wanted(code, false, width, rows), height);
-    if (nest.rows_adjacent && rows == height && !rereads)
-      columns = std::min(lines_wanted(code, true, height, columns), width);
+    if (nest.rows_adjacent && (takes_bands || (rows == height && !rereads)))
+      columns = std::min(lines_wanted(code, true, rows, columns), width);
   }
   row_tiles = ceil_div(height, rows);
   column_tiles = ceil_div(width, columns);
@@ -182,6 +186,11 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   if (row_groups < plenty && (!rereads || rows * nest.columns.count() >= row_groups << 17U)) {
     parts = std::clamp<int64_t>(sweep_tiles * rows * columns / small_tile / tiles_in_part, 1, 4 * plenty / row_groups);
   }
+
+  constexpr int64_t most_cached_elements = 1 << 18;
+  constexpr int64_t columns_in_stretch = 64;  // Each row looks at its maximum once for so many elements.
+  if (code.shift && code.carried.empty() && fold.size == 1 && rows * nest.columns.count() > most_cached_elements)
+    stretch = std::max<int64_t>(columns_in_stretch / columns, 8);
 
   std::size_t used = round_up(code.slot_of.size() * sizeof(void*), 64);
   std::vector<std::size_t> slot_offsets;
