@@ -110,13 +110,7 @@ class CudaDevice final : public BackendDevice {
     }
     for (Call& call : recipe.calls) {
       const bool is_later = recipe.library_step && kernel->calls.size() == recipe.library_step->position;
-      const std::array grid{gsl::narrow<unsigned>(call.blocks), gsl::narrow<unsigned>(call.tiles[0]),
-                            gsl::narrow<unsigned>(call.tiles[1])};
-      (is_later ? kernel->later_calls : kernel->calls)
-          .push_back({&functions_.function(call.source()), grid, gsl::narrow<unsigned>(call.threads),
-                      gsl::narrow<unsigned>(call.shared_bytes), call.is_cooperative,
-                      card_->architecture() >= 90 && !call.is_cooperative, call.course, std::move(call.words),
-                      std::move(call.bindings), std::move(call.alignments)});
+      (is_later ? kernel->later_calls : kernel->calls).push_back(load(std::move(call)));
     }
     return {kernel, recipe.workspace_bytes};
   }
@@ -132,7 +126,9 @@ class CudaDevice final : public BackendDevice {
   std::shared_ptr<void> allocate_pinned(std::size_t bytes) override { return allocate_mapped(card_, bytes); }
 
   std::unique_ptr<backend::Segment> capture(std::span<const backend::SegmentStep> steps, Stream* stream) override {
-    return make_graph(card_, steps, CudaStream::of(stream));
+    return make_graph(card_, steps, CudaStream::of(stream), [this](std::int64_t bytes) {
+      return load(Recipe(zero_fill(uint8, bytes), limits()).calls.at(0));
+    });
   }
 
   void* native_handle(std::string_view name, Stream* stream) override {
@@ -208,6 +204,21 @@ class CudaDevice final : public BackendDevice {
   /// The most that every card with clusters allows.
   int cluster_blocks() const { return card_->architecture() >= 90 ? 8 : 1; }
   bool has_wgmma() const { return card_->architecture() == 90; }
+
+  LoadedCall load(Call call) {
+    const std::array grid{gsl::narrow<unsigned>(call.blocks), gsl::narrow<unsigned>(call.tiles[0]),
+                          gsl::narrow<unsigned>(call.tiles[1])};
+    return {&functions_.function(call.source()),
+            grid,
+            gsl::narrow<unsigned>(call.threads),
+            gsl::narrow<unsigned>(call.shared_bytes),
+            call.is_cooperative,
+            card_->architecture() >= 90 && !call.is_cooperative,
+            call.course,
+            std::move(call.words),
+            std::move(call.bindings),
+            std::move(call.alignments)};
+  }
 
   static Prepared prepare_user_call(const Op& op) {
     if (!op.user_kernel->cuda) return {.refusal = "the KernelOp has no cuda function"};

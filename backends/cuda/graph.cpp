@@ -2,44 +2,38 @@
 
 #include "backends/cuda/graph.hpp"
 
-#include "backends/cuda/kernel.hpp"
+#include "backends/cuda/step_order.hpp"
 
 #include <algorithm>
-#include <functional>
-#include <gsl/util>
+#include <bit>
+#include <gsl/narrow>
 #include <set>
 
 namespace tenon::detail::cuda {
 namespace {
 
 using backend::SegmentStep;
+using backend::Word;
 using Nodes = std::vector<CUgraphNode>;
 
-/// For each step, those of `after` that no other of them waits for. Every edge costs time at each replay.
-std::vector<std::vector<int>> direct_predecessors(std::span<const SegmentStep> steps) {
-  constexpr std::size_t bits = 64;
-  std::vector<std::vector<int>> direct(steps.size());
-  std::vector<std::vector<std::uint64_t>> ancestors(steps.size());
-  for (std::size_t step = 0; step < steps.size(); ++step) {
-    std::vector<std::uint64_t>& reached = ancestors[step];
-    reached.resize(step / bits + 1);
-    for (const int earlier : std::set<int, std::greater<>>(steps[step].after.begin(), steps[step].after.end())) {
-      const std::uint64_t bit = std::uint64_t{1} << (earlier % bits);
-      if ((reached[earlier / bits] & bit) != 0) continue;
-      direct[step].push_back(earlier);
-      std::transform(ancestors[earlier].begin(), ancestors[earlier].end(), reached.begin(), reached.begin(),
-                     std::bit_or());
-      reached[earlier / bits] |= bit;
-    }
-  }
-  return direct;
-}
-
-bool is_kernel(CUgraphNode node) {
+CUgraphNodeType type_of(CUgraphNode node) {
   CUgraphNodeType type{};
   TENON_CUDA(cuGraphNodeGetType, node, &type);
-  return type == CU_GRAPH_NODE_TYPE_KERNEL;
+  return type;
 }
+
+/// `list` is the driver's function for a node's dependencies, or for its dependents.
+template <class List>
+Nodes neighbours(CUgraphNode node, List list) {
+  std::size_t count = 0;
+  check(list(node, nullptr, nullptr, &count), "counting a graph's edges");
+  Nodes nodes(count);
+  std::vector<CUgraphEdgeData> edges(count);
+  if (count > 0) check(list(node, nodes.data(), edges.data(), &count), "listing a graph's edges");
+  return nodes;
+}
+Nodes nodes_before(CUgraphNode node) { return neighbours(node, TENON_DRIVER(cuGraphNodeGetDependencies_v2)); }
+Nodes nodes_after(CUgraphNode node) { return neighbours(node, TENON_DRIVER(cuGraphNodeGetDependentNodes_v2)); }
 
 /// Calls `use` with the parameters of a kernel node.
 template <class Use>
@@ -52,27 +46,30 @@ void with_node_parameters(const LoadedCall& call, const Addresses& addresses, co
 
 class Graph final : public backend::Segment {
  public:
-  Graph(SharedCard card, IndexErrorRecord* index_errors) : card_(std::move(card)), index_errors_(index_errors) {}
+  Graph(SharedCard card, ClearingLoader load_clearing, IndexErrorRecord* index_errors)
+      : card_(std::move(card)), load_clearing_(std::move(load_clearing)), index_errors_(index_errors) {}
 
   /// Returns the nodes that end the step; nothing if a graph cannot hold what a user's kernel has enqueued.
-  std::optional<Nodes> add(const SegmentStep& step, Nodes after) {
+  std::optional<Nodes> add(const SegmentStep& step, Nodes after, bool is_critical) {
     const CudaKernel& kernel = CudaKernel::of(*step.kernel);
     std::vector<OwnNode>& own = own_nodes_.emplace_back();
     if (kernel.is_users) {
       const CUresult added = TENON_DRIVER(cuGraphAddChildGraphNode)(
           &own.emplace_back().node, graph_.get(), after.data(), after.size(), capture_apart(step).get());
+      settled_.insert(own[0].node);
       return added == CUDA_SUCCESS ? std::optional(Nodes{own[0].node}) : std::nullopt;
     }
     for (const LoadedCall& call : kernel.calls) {
       const bool goes_backwards = shuttle_.next(call.course);
-      after = {add_call(call, addresses(step, goes_backwards), after)};
+      after = {add_call(call, addresses(step, goes_backwards), after, is_critical)};
       own.push_back({after[0], goes_backwards});
     }
     if (!kernel.library_call) return after;
     after = capture(step, graph_.get(), after);
+    replace_memsets(after, is_critical);
     shuttle_.next(Course::Forwards);
     for (const LoadedCall& call : kernel.later_calls)
-      after = {add_call(call, addresses(step, shuttle_.next(call.course)), after)};
+      after = {add_call(call, addresses(step, shuttle_.next(call.course)), after, is_critical)};
     return after;
   }
 
@@ -121,11 +118,13 @@ class Graph final : public backend::Segment {
     return own(card_, graph, TENON_DRIVER(cuGraphDestroy));
   }
 
-  CUgraphNode add_call(const LoadedCall& call, const Addresses& addresses, const Nodes& after) {
+  /// Only a critical kernel starts early: the waiting blocks of any other would keep the critical ones from the card.
+  CUgraphNode add_call(const LoadedCall& call, const Addresses& addresses, const Nodes& after, bool is_critical) {
     CUgraphNode node = nullptr;
     with_node_parameters(call, addresses, [&](const CUDA_KERNEL_NODE_PARAMS& launch) {
       TENON_CUDA(cuGraphAddKernelNode, &node, graph_.get(), nullptr, 0, &launch);
     });
+    settled_.insert(node);
     if (call.is_cooperative) {
       CUlaunchAttributeValue value{};
       value.cooperative = 1;
@@ -134,7 +133,8 @@ class Graph final : public backend::Segment {
     }
     for (CUgraphNode earlier : after) {
       CUgraphEdgeData edge{};
-      if (call.may_start_early && is_kernel(earlier) && !cooperative_.contains(earlier)) {
+      if (is_critical && call.may_start_early && type_of(earlier) == CU_GRAPH_NODE_TYPE_KERNEL &&
+          !cooperative_.contains(earlier)) {
         edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
         edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
       }
@@ -170,6 +170,32 @@ class Graph final : public backend::Segment {
     return ends;
   }
 
+  /// Libraries clear counters in their workspace, and a memset between two kernels leaves the card idle for several
+  /// microseconds. `ends` are the last nodes that a library has added.
+  void replace_memsets(Nodes& ends, bool is_critical) {
+    for (Nodes open = ends; !open.empty();) {
+      CUgraphNode node = open.back();
+      open.pop_back();
+      if (settled_.contains(node)) continue;
+      const Nodes before = nodes_before(node);
+      open.insert(open.end(), before.begin(), before.end());
+      CUDA_MEMSET_NODE_PARAMS set{};
+      if (type_of(node) == CU_GRAPH_NODE_TYPE_MEMSET) TENON_CUDA(cuGraphMemsetNodeGetParams, node, &set);
+      if (set.width == 0 || set.height > 1 || set.value != 0) {
+        settled_.insert(node);
+        continue;
+      }
+      const Word first{std::bit_cast<std::int64_t>(set.dst)};
+      const LoadedCall clear = load_clearing_(gsl::narrow<std::int64_t>(set.width * set.elementSize));
+      CUgraphNode own = add_call(clear, {{&first, 1}}, before, is_critical);
+      for (CUgraphNode later : nodes_after(node))
+        TENON_CUDA(cuGraphAddDependencies_v2, graph_.get(), &own, &later, nullptr, 1);
+      std::ranges::replace(ends, node, own);
+      std::erase(open, node);
+      TENON_CUDA(cuGraphDestroyNode, node);
+    }
+  }
+
   /// A user's kernel is a child graph, which can be replaced whole.
   Owned<CUgraph> capture_apart(const SegmentStep& step) {
     Owned<CUgraph> child = new_graph();
@@ -178,10 +204,12 @@ class Graph final : public backend::Segment {
   }
 
   SharedCard card_;
+  ClearingLoader load_clearing_;
   IndexErrorRecord* index_errors_;
   Owned<CUgraph> graph_ = new_graph();  ///< An update names its nodes.
   Owned<CUgraphExec> ready_;
   Owned<CUstream> scratch_stream_;
+  std::set<CUgraphNode> settled_;      ///< All nodes but those that a library has just added.
   std::set<CUgraphNode> cooperative_;  ///< They need the card to themselves, so nothing starts early beside them.
   std::vector<std::vector<OwnNode>> own_nodes_;  ///< For each step: one for each of its calls, or its child graph.
   Shuttle shuttle_;
@@ -190,20 +218,26 @@ class Graph final : public backend::Segment {
 }  // namespace
 
 std::unique_ptr<backend::Segment> make_graph(const SharedCard& card, std::span<const SegmentStep> steps,
-                                             const CudaStream& stream) {
+                                             const CudaStream& stream, const ClearingLoader& load_clearing) {
   const auto waits = [](const SegmentStep& step) {
     const std::shared_ptr<const LibraryCall>& call = CudaKernel::of(*step.kernel).library_call;
     return call && !call->only_enqueues();
   };
   if (std::ranges::any_of(steps, waits)) return nullptr;
   const ContextScope scope(*card);
-  auto graph = std::make_unique<Graph>(card, stream.index_errors());
-  const std::vector<std::vector<int>> predecessors = direct_predecessors(steps);
+  auto graph = std::make_unique<Graph>(card, load_clearing, stream.index_errors());
+  // The libraries get the large products, which take many times as long as most other kernels.
+  constexpr int library_length = 10;
+  constexpr int slack = 8;
+  std::vector<int> lengths;
+  for (const SegmentStep& step : steps)
+    lengths.push_back(CudaKernel::of(*step.kernel).library_call ? library_length : 1);
+  const StepOrder order(steps, lengths, slack);
   std::vector<Nodes> ends;
   for (const SegmentStep& step : steps) {
     std::set<CUgraphNode> after;
-    for (const int earlier : predecessors[ends.size()]) after.insert(ends[earlier].begin(), ends[earlier].end());
-    std::optional<Nodes> added = graph->add(step, {after.begin(), after.end()});
+    for (const int earlier : order.predecessors[ends.size()]) after.insert(ends[earlier].begin(), ends[earlier].end());
+    std::optional<Nodes> added = graph->add(step, {after.begin(), after.end()}, order.is_critical[ends.size()]);
     if (!added) return nullptr;
     ends.push_back(std::move(*added));
   }

@@ -123,6 +123,7 @@ cuda_module = shared_module(
     'function_table.cpp',
     'graph.cpp',
     'kernel.cpp',
+    'step_order.cpp',
     'stream.cpp',
   ),
   include_directories: private_includes,

@@ -76,12 +76,16 @@ void add_copy(Recipe& recipe, const Operand& from, const Operand& to, Slot from_
   add_program(recipe, copy, std::array{from_slot, to_slot});
 }
 
-Slot add_zeros(Recipe& recipe, DType dtype, std::int64_t count) {
-  const Slot zeros = recipe.reserve(count * static_cast<std::int64_t>(element_size(dtype)));
+Op zero_fill(DType dtype, std::int64_t count) {
   ProgramBuilder builder;
   Op fill{{}, OpKind::Map, {}, {count}, builder.finish(std::array{builder.constant(0, backend::register_type(dtype))})};
   fill.outputs = {{Source::Memory, dtype, {count}, {1}}};
-  add_program(recipe, fill, {&zeros, 1});
+  return fill;
+}
+
+Slot add_zeros(Recipe& recipe, DType dtype, std::int64_t count) {
+  const Slot zeros = recipe.reserve(count * static_cast<std::int64_t>(element_size(dtype)));
+  add_program(recipe, zero_fill(dtype, count), {&zeros, 1});
   return zeros;
 }
 

@@ -94,6 +94,7 @@ void add_for_each(Recipe& recipe, std::string_view name, std::string_view header
   call.body += write(call) + ";\n";
   recipe.calls.push_back(std::move(call));
 }
+Op zero_fill(DType dtype, std::int64_t count);
 /// In new workspace.
 Slot add_zeros(Recipe& recipe, DType dtype, std::int64_t count);
 

@@ -142,6 +142,23 @@ TENON_BACKEND_TEST(attention, many_heads_and_long_sequences) {
   }
 }
 
+TENON_BACKEND_TEST(attention, replays_start_from_a_clear_workspace) {
+  // cuDNN counts its tiles and sums the queries' gradient there, and the steps before it reuse that memory.
+  if (!session.device().id().starts_with("cuda")) return;
+  const auto function = [](const Tensor& given) {
+    const Tensor x = given.detach().requires_grad_();
+    Tensor y = x;
+    for (int layer = 0; layer < 2; ++layer) y = scaled_dot_product_attention(y * 2, y.sin(), y, {.is_causal = true});
+    return grad(y.square().sum(), {x})[0];
+  };
+  const auto step = compile(function);
+  for (int call = 0; call < 5; ++call) {
+    const Tensor x = randn({2, 8, 1031, 64}, {bfloat16});
+    const Tensor expected = function(x);
+    check_close(step(x), expected, Tolerance{0, 2e-2 * abs(expected).amax().item<double>()});
+  }
+}
+
 TENON_BACKEND_TEST(attention, forward_and_backward_may_take_different_kernels) {
   // On a GPU, cuDNN takes only the direction in which the longer sequence fills the card.
   if (!session.device().id().starts_with("cuda")) return;
