@@ -21,16 +21,19 @@ struct PieceTiling {
   int columns;
   int depth;  ///< Of a step.
   int resident_blocks;
-  double step_cycles;  ///< That a multiprocessor takes for one step of one block, when it has enough of them.
+  double step_cycles;           ///< That a multiprocessor takes for one step of one block, when it has enough of them.
+  bool needs_matrices = false;  ///< Finding a deep step of windows takes too many registers.
 };
 
-constexpr std::array<PieceTiling, 7> piece_tilings{{{128, 128, 32, 1, 2820},
+constexpr std::array<PieceTiling, 9> piece_tilings{{{128, 128, 32, 1, 2820},
                                                     {128, 64, 32, 2, 1650},
                                                     {64, 128, 32, 2, 1780},
-                                                    {64, 64, 16, 4, 550},
-                                                    {64, 32, 16, 5, 380},
-                                                    {32, 64, 16, 5, 410},
-                                                    {32, 32, 16, 6, 300}}};
+                                                    {64, 64, 64, 2, 2400, true},
+                                                    {64, 64, 16, 4, 590},
+                                                    {64, 32, 16, 5, 450},
+                                                    {32, 64, 32, 4, 850, true},
+                                                    {32, 64, 16, 5, 480},
+                                                    {32, 32, 16, 6, 360}}};
 
 class Bf16x6Writer {
  public:
@@ -51,7 +54,7 @@ class Bf16x6Writer {
       recipe_.refusal = "its depth is better shared among blocks, which this epilogue would prevent";
       return;
     }
-    if (parts_ == 1) return add_product(product_.epilogue, product_.slots, {});
+    if (parts_ == team_) return add_product(product_.epilogue, product_.slots, {});
     const int64_t count = element_count(shape_);
     const Slot partials = recipe_.reserve(parts_ * count * int64_t{sizeof(float)});
     Operand terms{Source::Memory, float32, shape_, contiguous_strides(shape_)};
@@ -72,22 +75,31 @@ class Bf16x6Writer {
     return {parts, matrices(), ceil_div(plan_.rows, tiling.rows), ceil_div(plan_.columns, tiling.columns)};
   }
 
+  bool has_matrices() const { return product_.header == Bf16x6Product::of_matrices; }
+
   double cycles_to_join(int64_t parts) const {
-    constexpr double launch_cycles = 3500;
-    constexpr double bytes_in_a_cycle = 1500;
+    constexpr double launch_cycles = 3400;
+    constexpr double bytes_in_a_cycle = 5000;
     return launch_cycles + 2 * static_cast<double>(parts * element_count(shape_)) * sizeof(float) / bytes_in_a_cycle;
   }
 
+  /// In each step of a block, unless other blocks fill them. A block that is alone fills its own.
+  double waiting_cycles(const PieceTiling& tiling) const {
+    if (tiling.resident_blocks == 1) return 0;
+    if (!has_matrices()) return 300 + 19 * tiling.depth;
+    const bool is_from_memory = std::max(plan_.rows, plan_.columns) * plan_.depth >= 2 * least_streamed;
+    return (is_from_memory ? 1500 : 250) + 5 * tiling.depth;
+  }
+
   double cycles(const PieceTiling& tiling, int64_t parts) const {
-    // A block that is alone fills its own waits, but nothing hides its start and its end.
-    const bool is_alone = tiling.resident_blocks == 1;
-    const double waiting_cycles =
-        is_alone ? 0 : 300 + 19 * tiling.depth;  // In each step, unless other blocks fill them.
-    const double steps_to_finish = (is_alone ? 64.0 : 32.0) / tiling.depth;
     const int64_t blocks = ceil_div(element_count(grid(tiling, parts)), recipe_.card.multiprocessors);
+    // Only a later block can hide the start and the end of one.
+    const bool is_exposed = tiling.resident_blocks == 1 || (has_matrices() && blocks <= tiling.resident_blocks);
+    const double steps_to_finish = (is_exposed ? 64.0 : 32.0) / tiling.depth;
     const double steps = static_cast<double>(ceil_div(ceil_div(plan_.depth, parts), tiling.depth)) + steps_to_finish;
-    const double step = std::max(static_cast<double>(blocks) * tiling.step_cycles, tiling.step_cycles + waiting_cycles);
-    return steps * step + (parts > 1 ? cycles_to_join(parts) : 0);
+    const double step =
+        std::max(static_cast<double>(blocks) * tiling.step_cycles, tiling.step_cycles + waiting_cycles(tiling));
+    return steps * step;
   }
 
   void choose_tiling() {
@@ -95,18 +107,27 @@ class Bf16x6Writer {
     double least = INFINITY;
     double least_if_joined = INFINITY;
     for (const PieceTiling& tiling : piece_tilings) {
-      const int64_t tiles = element_count(grid(tiling, 1));
-      for (int64_t waves = 0; waves <= tiling.resident_blocks; ++waves) {
-        const int64_t wanted = std::max<int64_t>(waves * recipe_.card.multiprocessors / tiles, 1);
+      if (tiling.needs_matrices && !has_matrices()) continue;
+      const auto consider = [&](int64_t wanted) {
         const auto part_depth = static_cast<int64_t>(round_up(ceil_div(plan_.depth, wanted), tiling.depth));
         const int64_t parts = ceil_div(plan_.depth, part_depth);
-        least_if_joined = std::min(least_if_joined, cycles(tiling, parts));
-        if ((parts > 1 && !can_join) || cycles(tiling, parts) >= least) continue;
-        least = cycles(tiling, parts);
+        // Larger clusters leave some multiprocessors idle.
+        constexpr double cycles_to_pair = 400;
+        const bool is_pair = parts == 2;
+        const bool joins = parts > 1 && !is_pair;
+        const double all = cycles(tiling, parts) + (joins ? cycles_to_join(parts) : is_pair ? cycles_to_pair : 0);
+        least_if_joined = std::min(least_if_joined, all);
+        if ((joins && !can_join) || all >= least) return;
+        least = all;
         tiling_ = tiling;
         parts_ = parts;
+        team_ = is_pair ? 2 : 1;
         plan_.part_depth = part_depth;
-      }
+      };
+      const int64_t tiles = element_count(grid(tiling, 1));
+      for (int64_t waves = 0; waves <= tiling.resident_blocks; ++waves)
+        consider(std::max<int64_t>(waves * recipe_.card.multiprocessors / tiles, 1));
+      if (tiles < recipe_.card.multiprocessors) consider(2);
     }
     // Apart, the epilogue costs what one more join does.
     is_hindered_ = least > least_if_joined + cycles_to_join(1);
@@ -116,13 +137,14 @@ class Bf16x6Writer {
     std::vector<Strides> strides{product_.left.batch_strides, product_.right.batch_strides};
     for (std::size_t i = 1; i < argument_count(epilogue); ++i) strides.push_back(operand_at(epilogue, i).strides);
     const Loops batches = make_loops(shape_, axis_bit(row_axis_) - 1, strides);
-    const auto& [rows, columns, depth, resident_blocks, step_cycles] = tiling_;
-    const Shape blocks = grid(tiling_, parts_);
+    const auto& [rows, columns, depth, resident_blocks, step_cycles, needs_matrices] = tiling_;
+    const Shape blocks = grid(tiling_, parts_ / team_);
     Call call{.name = "tenon_bf16x6",
               .header = product_.header,
-              .blocks = element_count(blocks),
+              .blocks = element_count(blocks) * team_,
               .threads = piece_threads(rows),
-              .resident_blocks = resident_blocks};
+              .resident_blocks = resident_blocks,
+              .cluster_blocks = team_};
     constexpr int64_t stages = 2;
     constexpr int64_t pieces = 3;
     call.shared_bytes = std::max(stages * pieces * (rows + columns) * depth * element_size(bfloat16),
@@ -130,7 +152,7 @@ class Bf16x6Writer {
     const std::array arguments{call.pass_plan("Bf16x6Plan", plan_), call.pass_sizes(blocks),
                                call.pass_sizes(batches.sizes), call.pass_sizes(along_rows(shape_)),
                                call.pass_sizes(column_packs_)};
-    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}, {}> product({}, block);\n", rows, columns, depth,
+    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}, {}, {}> product({}, block);\n", rows, columns, depth, team_,
                         batches.sizes.size(), product_.row_rank, product_.column_rank, argument_list(arguments));
     const std::array factors{product_.left.pass(call, call.pass_offset("product.batch", batches.strides[0])),
                              product_.right.pass(call, call.pass_offset("product.batch", batches.strides[1]))};
@@ -150,7 +172,7 @@ class Bf16x6Writer {
     // The epilogue has the registers that have held the sums.
     write_in_turns(call, epilogue, std::move(places),
                    {.opening = text("product.multiply({});\n", argument_list(factors)),
-                    .turns = rows * columns / 4 / piece_threads(rows),
+                    .turns = rows * columns / 4 / piece_threads(rows) / team_,
                     .spare_registers = columns});
     recipe_.calls.push_back(std::move(call));
   }
@@ -164,6 +186,7 @@ class Bf16x6Writer {
   Bf16x6Plan plan_{};
   PieceTiling tiling_{};
   int64_t parts_ = 1;
+  int team_ = 1;  ///< All the parts, if they are a cluster that adds them up itself.
   bool is_hindered_ = false;
 };
 

@@ -19,6 +19,8 @@ struct Bf16x6Factor {
 };
 
 struct Bf16x6Product {
+  static constexpr std::string_view of_matrices = "bf16x6.cuh";
+
   /// Over the batch's axes, the rows, and the columns. Its first operand is the product, and the others lie in `slots`.
   Op epilogue;
   Slots slots;
@@ -26,7 +28,7 @@ struct Bf16x6Product {
   std::int64_t depth;
   Bf16x6Factor left;
   Bf16x6Factor right;
-  std::string_view header = "bf16x6.cuh";
+  std::string_view header = of_matrices;
   std::size_t row_rank = 1;
 };
 

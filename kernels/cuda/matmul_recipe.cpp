@@ -55,11 +55,7 @@ class MatmulPlanner {
     const DType dtype = op_.inputs[0].dtype;
     if (is_tiny()) return true;
     if (std::max(tiles_along(plan_.left), tiles_along(plan_.right)) > max_tiles) return false;
-    constexpr double float32_steps_per_multiprocessor = 1 << 20;
-    const double limit = float32_steps_per_multiprocessor * static_cast<double>(recipe_.card.multiprocessors) /
-                         (is_half(dtype)                       ? 5
-                          : dtype == float64 || op_.allow_tf32 ? 4
-                                                               : 1);
+    const double limit = steps_per_multiprocessor() * static_cast<double>(recipe_.card.multiprocessors);
     // cuBLASLt needs a launch for each step of all batch axes but one.
     const int64_t tiles_in_launch = tiles() / batches_.count() * std::ranges::max(batches_.sizes);
     // A shallow product takes as long as this one.
@@ -132,6 +128,19 @@ class MatmulPlanner {
   }
 
  private:
+  /// The multiply-adds up to which the tiled kernel is the quicker, which are fewer where tensor cores are its rival.
+  double steps_per_multiprocessor() const {
+    constexpr double in_float32 = 1 << 20;
+    const DType dtype = op_.inputs[0].dtype;
+    if (dtype == float64) return in_float32 / 8;
+    if (is_half(dtype)) return in_float32 / 5;
+    if (op_.allow_tf32) return in_float32 / 4;
+    constexpr int64_t deep = 256;
+    const bool is_deep =
+        plan_.depth >= deep && suits_bf16x6(recipe_, op_, plan_.left.size, plan_.right.size, plan_.depth);
+    return is_deep ? in_float32 / 3 : in_float32;
+  }
+
   /// Whether there are more products than the card runs blocks, each of which would leave most of a tile empty.
   bool is_tiny() const {
     constexpr int64_t least_tile = 16;

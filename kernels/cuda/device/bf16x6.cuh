@@ -2,6 +2,7 @@
 
 // Float32 products on tensor cores, with float32's accuracy.
 
+#include "cluster.cuh"
 #include "indexing.cuh"
 #include "piece_tile.cuh"
 
@@ -168,19 +169,22 @@ class PacksAhead {
 };
 
 /// A block makes one tile of a product, or of a part of its depth, and then hands it to an epilogue in turns. The
-/// rows and the columns may each be several axes. The last is padded to whole packs.
-template <int Rows, int Columns, int Depth, int BatchRank, int RowRank, int ColumnRank>
+/// rows and the columns may each be several axes. The last is padded to whole packs. The `Team` of a cluster shares
+/// the depth of one tile, and then its turns.
+template <int Rows, int Columns, int Depth, int Team, int BatchRank, int RowRank, int ColumnRank>
 class Bf16x6Tile {
  public:
   static constexpr int threads = piece_threads(Rows);
-  static constexpr int turns = Rows * Columns / 4 / threads;
+  static constexpr int tile_turns = Rows * Columns / 4 / threads;
+  static constexpr int turns = tile_turns / Team;
+  static_assert(tile_turns % Team == 0);
 
   /// `grid_sizes` are the parts, the matrices, and the tiles down and across.
   Bf16x6Tile(const Bf16x6Plan& plan, const Divisor* grid_sizes, const Divisor* batch_sizes, const Divisor* row_sizes,
              const Divisor* column_sizes, u32 block)
       : plan_(plan) {
-    const Point<4> own(block, grid_sizes);
-    part = own.at[0];
+    const Point<4> own(block / Team, grid_sizes);
+    part = Team > 1 ? block % Team : own.at[0];
     batch = Point<BatchRank>(own.at[1], batch_sizes);
     first_row_ = own.at[2] * Rows;
     first_column_ = own.at[3] * Columns;
@@ -255,21 +259,22 @@ class Bf16x6Tile {
     if (!splits_first) meet<threads>();
     if (warp_number() * 16 < Rows) set_aside(sums, shared_at<float>(0) + warp_number() * 16 * pitch, pitch, 1);
     __syncthreads();
-    mend_sums<turns>([](int turn) { return own_sums(turn); },
-                     [&](int turn, int i) {
-                       return sum_by_terms(left, right, first_row_ + row_in(turn), own_column() + i, begin_, end_);
-                     });
+    mend_sums<tile_turns>([](int turn) { return own_sums(turn); },
+                          [&](int turn, int i) {
+                            return sum_by_terms(left, right, first_row_ + row_in(turn), own_column() + i, begin_, end_);
+                          });
+    if constexpr (Team > 1) add_up_team();
   }
 
   /// False if the thread has no more elements.
   bool take_turn(int turn) {
-    const int number = first_row_ + row_in(turn);
+    const int number = first_row_ + row_in(of_tile(turn));
     row = Point<RowRank>(number, row_sizes_);
     return count > 0 && number < plan_.rows;
   }
   Pack<float, 4> values(int turn) const {
     Pack<float, 4> pack;
-    pack.load(own_sums(turn));
+    pack.load(own_sums(of_tile(turn)));
     return pack;
   }
 
@@ -286,6 +291,25 @@ class Bf16x6Tile {
   int own_column() const { return first_column_ + threadIdx.x % row_packs * 4; }
   static int row_in(int turn) { return turn * (threads / row_packs) + threadIdx.x / row_packs; }
   static float* own_sums(int turn) { return shared_at<float>(0) + row_in(turn) * pitch + threadIdx.x % row_packs * 4; }
+
+  int of_tile(int turn) const { return Team > 1 ? turn * Team + static_cast<int>(part) : turn; }
+
+  /// Leaves the whole sums in the block's own turns.
+  void add_up_team() const {
+    meet_cluster();
+#pragma unroll
+    for (int turn = 0; turn < turns; ++turn) {
+      float* const own = own_sums(of_tile(turn));
+      float4 sum = load_from_block(own, 0);
+#pragma unroll
+      for (int rank = 1; rank < Team; ++rank) {
+        const float4 terms = load_from_block(own, rank);
+        sum = {sum.x + terms.x, sum.y + terms.y, sum.z + terms.z, sum.w + terms.w};
+      }
+      *reinterpret_cast<float4*>(own) = sum;
+    }
+    meet_cluster();  // A block's memory ends with it.
+  }
 
   /// Tensor cores round towards zero, so they only add up one step.
   template <class LeftPanel, class RightPanel>

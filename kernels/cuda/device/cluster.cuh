@@ -7,6 +7,24 @@
 
 namespace tenon::detail::cuda {
 
+/// The address of the same shared memory in block `rank` of the cluster.
+inline u32 in_block(u32 shared, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(shared) : "r"(rank));
+  return shared;
+}
+
+/// All threads of the cluster call this. It orders their accesses before it with those after.
+inline void meet_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+inline float4 load_from_block(const float* place, u32 rank) {
+  float4 x;
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(x.x), "=f"(x.y), "=f"(x.z), "=f"(x.w)
+               : "r"(in_block(__cvta_generic_to_shared(place), rank))
+               : "memory");
+  return x;
+}
+
 /// What the blocks of a cluster send each other in one round. No block may be `turns` rounds ahead of another.
 class ClusterRound {
  public:
@@ -62,10 +80,6 @@ class ClusterRound {
   static u32 barrier(u32 turn) {
     __shared__ u64 barriers[turns];
     return __cvta_generic_to_shared(barriers + turn);
-  }
-  static u32 in_block(u32 shared, u32 rank) {
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(shared) : "r"(rank));
-    return shared;
   }
   u32 counter() const { return barrier(number_ % turns); }
 

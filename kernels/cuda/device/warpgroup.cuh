@@ -17,7 +17,8 @@ struct Strips {
   /// `group_lines` lie from one group of 8 lines to the next. Both addresses are multiples of 16.
   static u64 descriptor(u32 first, int group_lines = 8, u32 offset = 0) {
     constexpr u64 permutation = Width == 64 ? 1 : Width == 32 ? 2 : 3;
-    const u32 low = (first >> 4) + ((offset >> 4) + ((strip_bytes >> 4) << 16));
+    constexpr u32 in_block = 0x3ffff;  // In a cluster, the bits above hold the block's rank.
+    const u32 low = ((first & in_block) >> 4) + ((offset >> 4) + ((strip_bytes >> 4) << 16));
     return low | u64(group_lines * line_bytes >> 4) << 32 | permutation << 62;
   }
 

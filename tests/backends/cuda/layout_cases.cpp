@@ -136,14 +136,20 @@ Cases product_cases() {
   for (const DType dtype : {bfloat16, float32, float64}) {
     for (const ProductSize size : small) add_product(cases, "fused", fused_layer(dtype, size));
   }
-  // Each tiling of BF16x6, and a depth in parts.
+  // Each tiling of BF16x6, and a depth in parts or shared by a pair of blocks.
   for (const ProductSize size : {ProductSize{30'001, 131, 63},
                                  {29, 301, 30'002},
                                  {131, 40'003, 70},
                                  {30'003, 200, 31},
                                  {1403, 333, 1501},
                                  {61, 290, 50'001},
-                                 {33'001, 290, 61}}) {
+                                 {33'001, 290, 61},
+                                 {501, 517, 503},
+                                 {509, 1001, 1021},
+                                 {1021, 261, 510},
+                                 {61, 1030, 4001},
+                                 {30, 2050, 4093},
+                                 {61, 530, 2041}}) {
     add_product(cases, "large, fused", fused_layer(float32, size));
     add_product(cases, "large",
                 product_op(transposed(float32, size.left()), dense(float32, size.right()), dense(float32, size.out())));
