@@ -231,15 +231,13 @@ void add_gradient_of_filters(Recipe& recipe, const Op& op, Slots slots) {
            floats_in_format(op.shape, op.window), sums, slots[2]);
 }
 
-}  // namespace
-
-bool add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots) {
+bool suits_implicit_gemm(const Recipe& recipe, const Op& op) {
   const OpKind kind = without_epilogue(op.kind);
   const Window& window = op.window;
   const bool is_transposed = kind == OpKind::ConvolutionImageGradient;
   const Shape& source = op.inputs[is_transposed ? 1 : 0].shape;
   const Shape& target = kind == OpKind::ConvolutionWeightGradient ? op.inputs[1].shape : op.shape;
-  WindowsOver windows{slots[0], source, target, window};
+  WindowsOver windows{{}, source, target, window};
   if (is_transposed) {
     // The largest phase stands for all.
     windows.result = {target[0], target[1], ceil_div(target[2], window.down.stride),
@@ -263,14 +261,45 @@ bool add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots) {
   const bool has_many_phases = is_transposed && (int64_t{window.down.stride} * window.along.stride > most_phases ||
                                                  (!window.channels_last && window.along.stride > most_phases_in_a_row));
   const bool has_narrow_groups = window.groups > 1 && (!is_wide || windows.filters() <= widest_direct_group);
-  if (has_narrow_groups || !is_small || !has_packs || has_many_phases ||
-      !suits_bf16x6(recipe, op, windows.count(), is_wide ? std::max(windows.filters(), least_bf16x6_side) : target[1],
-                    windows.elements()))
+  return !has_narrow_groups && is_small && has_packs && !has_many_phases &&
+         suits_bf16x6(recipe, op, windows.count(), is_wide ? std::max(windows.filters(), least_bf16x6_side) : target[1],
+                      windows.elements());
+}
+
+/// cuDNN has no tensor-core kernel for groups with such long windows in a half type, and takes several times as long as
+/// float32 does here.
+bool add_widened(Recipe& recipe, const Op& op, Slots slots) {
+  constexpr int longest_window = 32;
+  if (op.kind != OpKind::Convolution || op.window.groups == 1 ||
+      std::max(op.window.down.size, op.window.along.size) <= longest_window)
     return false;
+  Op wide = op;
+  wide.allow_tf32 = false;
+  for (Operand& input : wide.inputs) input = floats_in_format(input.shape, op.window);
+  if (!suits_implicit_gemm(recipe, wide)) return false;
+  std::array<Slot, 2> copies;
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    copies.at(i) = recipe.reserve(element_count(wide.inputs[i].shape) * int64_t{sizeof(float)});
+    add_copy(recipe, op.inputs[i], wide.inputs[i], slots[i], copies.at(i));
+  }
+  add_product(recipe, {copies[0], op.inputs[0].shape, op.shape, op.window}, copies[1], storing(op.outputs[0]),
+              slots.subspan(2));
+  return true;
+}
+
+}  // namespace
+
+bool add_implicit_gemm(Recipe& recipe, const Op& op, Slots slots) {
+  if (is_half(op.inputs[0].dtype)) return add_widened(recipe, op, slots);
+  if (!suits_implicit_gemm(recipe, op)) return false;
+  const OpKind kind = without_epilogue(op.kind);
   if (kind == OpKind::Convolution) {
-    add_windows_times_filters(recipe, windows, slots[1], epilogue_of(op), slots.subspan(2));
+    add_windows_times_filters(recipe, {slots[0], op.inputs[0].shape, op.shape, op.window}, slots[1], epilogue_of(op),
+                              slots.subspan(2));
+  } else if (kind == OpKind::ConvolutionImageGradient) {
+    add_image_gradient(recipe, op, slots);
   } else {
-    is_transposed ? add_image_gradient(recipe, op, slots) : add_gradient_of_filters(recipe, op, slots);
+    add_gradient_of_filters(recipe, op, slots);
   }
   return true;
 }

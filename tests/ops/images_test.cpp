@@ -93,6 +93,17 @@ TENON_BACKEND_TEST(image_ops, wide_float32_convolutions_are_exact) {
   }
 }
 
+TENON_BACKEND_TEST(image_ops, long_windows_over_groups_in_half_types) {
+  const Tensor x = randint(-1, 2, {3, 72, 2, 91}).to(float32);
+  const Tensor weight = randint(-1, 2, {60, 24, 2, 37}).to(float32);
+  const ConvOptions options{.padding = {0, 18}, .groups = 3};
+  const Tensor expected = conv2d(x, weight, {}, options);
+  for (const DType dtype : {bfloat16, float16}) {
+    for (const MemoryFormat format : {contiguous_format, channels_last})
+      check_close(conv2d(x.to(dtype).to(format), weight.to(dtype), {}, options), expected.to(dtype), exact);
+  }
+}
+
 TENON_BACKEND_TEST(image_ops, a_first_convolution_keeps_only_its_images_for_backward) {
   const Tensor x = randn({2, 3, 64, 68}).to(float16).to(channels_last);
   const Tensor weight = randn({512, 3, 7, 7}).to(float16).to(channels_last).requires_grad_();
