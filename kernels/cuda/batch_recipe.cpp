@@ -44,6 +44,13 @@ Call merge(std::span<const Call> members, const std::set<std::string>& programs)
 /// Such a member fills the card by itself.
 bool needs_own_launch(const Call& call) { return call.shared_bytes > 0 || call.resident_blocks > 0; }
 
+/// Of so many multiprocessors, for one member of a batch of so many elements. A reduction along memory that had them
+/// all would give each thread too little to be worth its start.
+std::int64_t share_of_card(const Op& member, std::int64_t elements, std::int64_t multiprocessors) {
+  if (member.kind != OpKind::Reduce || LoopNest(member).rows_adjacent) return multiprocessors;
+  return std::max<std::int64_t>(ceil_div(multiprocessors * element_count(member.shape), elements), 1);
+}
+
 /// Splits `members` into as few launches as the size of a parameter allows.
 std::vector<Call> merge_all(std::span<const Call> members, const std::set<std::string>& programs) {
   std::vector<Call> merged;
@@ -69,12 +76,17 @@ void add_batch(Recipe& recipe, const Op& op, Slots slots) {
   std::set<std::string> programs;
   std::vector<Call> apart;
   const std::vector<Call> earlier = std::exchange(recipe.calls, {});
+  std::int64_t elements = 1;
+  for (const Op& member : op.members) elements += element_count(member.shape);
+  const std::int64_t multiprocessors = recipe.card.multiprocessors;
   for (const Op& member : op.members) {
     if (member.kind != OpKind::Map && member.kind != OpKind::Reduce && member.kind != OpKind::Rows) {
       recipe.refusal = "only programs are batched";
       return;
     }
+    recipe.card.multiprocessors = share_of_card(member, elements, multiprocessors);
     add_program(recipe, member, slots.first(argument_count(member)));
+    recipe.card.multiprocessors = multiprocessors;
     if (!recipe.refusal.empty()) return;
     slots = slots.subspan(argument_count(member));
     if (needs_own_launch(recipe.calls[0])) {

@@ -318,6 +318,38 @@ void ProgramWriter::write_output(std::size_t output, int width, std::string& bef
                 put_axes_.at(operand));
 }
 
+/// Whether storing an output would change memory, if it is an input times one number; else empty. Clipping scales
+/// most gradients by 1, in place.
+std::string ProgramWriter::test_for_change(std::size_t operand, const Stretch& stretch) const {
+  const std::vector<Instruction>& code = schedule_.program.code;
+  const Instruction& product = code[schedule_.program.outputs[operand - op_.inputs.size()]];
+  if (stretch.level != Level::Element || product.opcode != Opcode::Mul) return {};
+  const int factor = product.args[1];
+  const Instruction& scaled = code[product.args[0]];
+  if (scaled.opcode != Opcode::Input || schedule_.levels[factor] != Level::Uniform) return {};
+  const std::size_t input = operand_of(scaled);
+  if (std::ranges::count(loaded_operands(stretch), input) == 0 || places_[input].is_cached ||
+      op_.inputs[input].dtype != operand_at(op_, operand).dtype)
+    return {};
+  return text("{} != 1 || p{} != p{} || {} != {}", name(factor), input, operand, places_[input].step,
+              places_[operand].step);
+}
+
+void ProgramWriter::store(const Stretch& stretch) {
+  std::vector<std::size_t> always;
+  for (const std::size_t operand : stored_operands(stretch)) {
+    const std::string test = test_for_change(operand, stretch);
+    if (test.empty()) {
+      always.push_back(operand);
+      continue;
+    }
+    call_.body += text("if ({}) {{\n", test);
+    transfer("m{0}.store(p{0}", {operand}, stretch.level);
+    call_.body += "}\n";
+  }
+  transfer("m{0}.store(p{0}", always, stretch.level);
+}
+
 void ProgramWriter::compute_and_store(const Stretch& stretch) {
   const Program& program = schedule_.program;
   const int pack = width(stretch.level);
@@ -356,7 +388,7 @@ void ProgramWriter::compute_and_store(const Stretch& stretch) {
         is_labelled, loop);
   }
   call_.body += before + loop + after;
-  transfer("m{0}.store(p{0}", stored_operands(stretch), stretch.level);
+  store(stretch);
 }
 
 void ProgramWriter::write(const Stretch& stretch, std::string_view count) {

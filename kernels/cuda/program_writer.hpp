@@ -94,6 +94,8 @@ class ProgramWriter {
   std::string table_start(std::size_t operand) const;
   std::string take(int value) const;
   void write_output(std::size_t output, int width, std::string& before, std::string& inside, std::string& after);
+  std::string test_for_change(std::size_t operand, const Stretch& stretch) const;
+  void store(const Stretch& stretch);
   bool is_packed(std::size_t operand, Level level) const;
   void locate(const std::vector<std::size_t>& operands, Level level);
   /// `call` is the start of a call for operand {0}, up to its pointer.

@@ -13,9 +13,15 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t most_small_elements = 1 << 20;
 constexpr int64_t most_resident_blocks = 8;  // On each multiprocessor.
 constexpr int warp_bits = 5;
+
+/// Elements of float64 count twice.
+bool is_large(const Op& op) {
+  constexpr int64_t most_small_elements = 1 << 20;
+  const auto is_wide = [&](const Operand& x) { return x.dtype == float64 && x.source == Source::Memory; };
+  return element_count(op.shape) * (std::ranges::any_of(op.inputs, is_wide) ? 2 : 1) > most_small_elements;
+}
 
 /// A map is one row.
 LoopNest make_nest(const Op& op) {
@@ -33,7 +39,7 @@ std::shared_ptr<const Schedule> schedule_of(const Op& op, const LoopNest& nest) 
 class GeometryChooser {
  public:
   GeometryChooser(TraversalGeometry& geometry, const Op& op, const CardLimits& card)
-      : g_(geometry), op_(op), card_(card), is_large_(element_count(op.shape) > most_small_elements) {}
+      : g_(geometry), op_(op), card_(card), is_large_(is_large(op)) {}
 
   void choose() {
     if (op_.kind != OpKind::Map) g_.mode = g_.nest.rows_adjacent ? Mode::Across : Mode::Along;
@@ -262,7 +268,28 @@ class GeometryChooser {
     const int64_t room = std::max<int64_t>(blocks / g_.groups(g_.plan.lane_bits), 1);
     if (!g_.reduces()) return std::clamp<int64_t>(all_rounds, 1, 8 * room);
     constexpr int64_t rounds_worth_a_launch = 8;
-    return all_rounds <= rounds_worth_a_launch ? 1 : std::min(all_rounds / 2, room);
+    if (all_rounds <= rounds_worth_a_launch) return 1;
+    const int64_t parts = std::min(all_rounds / 2, room);
+    if (g_.resident_blocks > 0) return balance(parts, all_rounds);
+    // Its registers may leave room for fewer blocks than there are, and short ones leave less of a tail.
+    constexpr int64_t long_run = 32;
+    return std::max(parts, std::min(all_rounds / long_run, 4 * room));
+  }
+
+  /// So many parts or a few more, such that the multiprocessors get about as many rounds each.
+  int64_t balance(int64_t fewest, int64_t all_rounds) const {
+    constexpr int64_t rounds_to_start = 4;
+    constexpr int64_t rounds_to_join = 16;
+    constexpr int64_t most_added = 8;
+    const auto busiest = [&](int64_t parts) {
+      const int64_t blocks = ceil_div(g_.groups(g_.plan.lane_bits) * parts, card_.multiprocessors);
+      return blocks * (ceil_div(all_rounds, parts) + rounds_to_start) + (parts > 1 ? rounds_to_join : 0);
+    };
+    int64_t best = fewest;
+    for (int64_t parts = fewest + 1; parts <= std::min(all_rounds / 2, fewest + most_added); ++parts) {
+      if (busiest(parts) < busiest(best)) best = parts;
+    }
+    return best;
   }
 
   /// The blocks that run at once share one stretch of memory, and the next ones the stretch behind it. Tiles are
@@ -424,7 +451,7 @@ class GeometryChooser {
 TraversalGeometry::TraversalGeometry(const Op& op, const CardLimits& card)
     : nest(make_nest(op)), shared_schedule(schedule_of(op, nest)) {
   GeometryChooser(*this, op, card).choose();
-  if (element_count(op.shape) <= most_small_elements) return;
+  if (!is_large(op)) return;
   // Blocks that take turns along the columns, or the rows, add up in an order that must not change.
   const bool takes_turns = !summed.empty() || (mode != Mode::Flat && plan.parts > std::max(holders(), 1));
   course = takes_turns ? Course::Forwards : Course::Either;

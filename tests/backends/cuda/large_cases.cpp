@@ -140,6 +140,29 @@ void add_tiles_and_odd_rows(Cases& cases) {
   }
 }
 
+void add_float64_and_shared_sums(Cases& cases) {
+  for (const Shape& shape : {Shape{1024, 1024}, Shape{601, 1001}}) {
+    for (const AxisMask axes : {0b01, 0b10}) {
+      const Operand x = dense(float64, shape);
+      cases.push_back({text("sums of float64 {} over {:b}", shape, axes), reduce_op(ReduceSum, x, axes)});
+      cases.push_back({text("shares of float64 {} over {:b}", shape, axes), shares_op(x, axes), {-60, 60}});
+    }
+  }
+  // More groups of rows than multiprocessors, and so parts that even them out.
+  cases.push_back({"sums in balanced parts", reduce_op(ReduceSum, dense(float32, {150, 2003, 64}), 0b010)});
+}
+
+void add_scaling(Cases& cases) {
+  const auto scale = [](ProgramBuilder& builder, Inputs x) { return std::vector{apply(builder, Mul, {x[0], x[1]})}; };
+  const Operand x = dense(float32, {1'100'003});
+  for (const double factor : {1, 2}) {
+    cases.push_back({.name = text("times {}", factor),
+                     .op = program_op(OpKind::Map, 0, {x, repeated(float32, x.shape, 0b1)}, {x}, scale),
+                     .own_values = {{1, {factor, factor, false}}}});
+    cases.emplace_back(Case(cases.back())).same_as = {{2, 0}};
+  }
+}
+
 /// Launches take turns to go forwards and backwards, and have a form of their own for addresses that are not aligned.
 Cases in_every_way(Cases cases) {
   for (std::size_t i = 0, count = cases.size(); i < count; ++i) {
@@ -160,6 +183,8 @@ Cases large_cases() {
   add_mixed_operands(cases);
   add_column_sums(cases);
   add_labels(cases);
+  add_float64_and_shared_sums(cases);
+  add_scaling(cases);
   add_tiles_and_odd_rows(cases);
   // The last wave of blocks is short: of blocks in one case, and of rounds in the other.
   for (const int64_t count : {(8448 + 1900) * 1024 + 5, (8448 + 3400) * 1024}) {
