@@ -13,15 +13,19 @@ namespace {
 /// What an element costs that comes from a cache, beside one from memory.
 constexpr double cached_share = 0.25;
 
-/// For each point of a map. What depends on single numbers alone is computed once.
+/// For each point of a map or a reduction. What depends on single numbers and on totals alone is computed seldom.
 double varying_operations(const Step& step) {
+  const auto moves = [&](const Access& x) {
+    return step.is_map() ? x.numel() > 1 : reduced_count(x.shape, step.reduced_axes()) > 1;
+  };
   std::vector<bool> varies;
   double operations = 0;
   for (const Instruction& instruction : step.program->code) {
     varies.push_back(instruction.opcode == Opcode::Input
-                         ? step.inputs[operand_of(instruction)].numel() > 1
+                         ? moves(step.inputs[operand_of(instruction)])
                          : std::ranges::any_of(arguments(instruction), [&](int value) { return varies[value]; }));
     if (varies.back()) operations += traits_of(instruction.opcode).cost;
+    if (backend::is_reduction(instruction.opcode)) varies.back() = false;
   }
   return operations;
 }
@@ -31,7 +35,12 @@ double varying_operations(const Step& step) {
 bool gains_from_summing_beside(const Step& step) {
   constexpr double launches_that_totals_take = 3;
   const CostModel model(step);
-  const auto bytes = static_cast<double>(element_count(step.shape) * element_size(bfloat16));
+  std::size_t size = element_size(bfloat16);
+  for (const Access& input : step.inputs) {
+    if (input.is_memory() && input.shape == step.shape && is_floating_point(input.dtype))
+      size = std::max(size, element_size(input.dtype));
+  }
+  const auto bytes = static_cast<double>(element_count(step.shape) * size);
   return model.speeds().sums_beside_maps && model.in_launches(bytes) >= launches_that_totals_take;
 }
 
