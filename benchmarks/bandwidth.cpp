@@ -142,7 +142,16 @@ std::vector<Case> chosen_cases(const cxxopts::ParseResult& flags) {
   return chosen;
 }
 
-/// Each norm with SiLU, compiled. The bytes are those of a kernel that reads each operand once.
+double bytes_moved_by(const std::function<void()>& action) {
+  const tn::Profiler profiler;
+  action();
+  double bytes = 0;
+  for (const tn::ProfileRow& row : profiler.rows()) bytes += static_cast<double>(row.bytes);
+  return bytes;
+}
+
+/// Each norm with SiLU, compiled. A cell counts each operand once in each direction, and in brackets as often as the
+/// kernels move it.
 void print_norms(const tn::Tensor& elements, const Yardstick& yardstick) {
   constexpr std::int64_t channels = 128;
   constexpr std::int64_t side = 32;
@@ -168,15 +177,20 @@ void print_norms(const tn::Tensor& elements, const Yardstick& yardstick) {
       });
       const auto both = tn::compile([&] {
         const tn::Tensor y = tn::silu(norm.run(x, weight, bias));
+        // As in a model, backward has to wait for forward's result.
+        given.index({0, 0, 0, 0}).copy_(y.detach().index({0, 0, 0, 0}));
         std::vector<tn::Tensor> results = tn::grad(y, {x, weight, bias}, {.grad_outputs = {given}});
         results.push_back(y.detach());
         return results;
       });
-      const auto percent = [&](int passes, const std::function<void()>& action) {
+      const auto print_cell = [&](int passes, const std::function<void()>& action) {
         for (int call = 0; call < 3; ++call) action();
-        return yardstick.percent(passes * bytes_of(x), action);
+        const double least = passes * bytes_of(x);
+        const double percent = yardstick.percent(least, action);
+        fmt::print(" {:.0f} ({:.0f}) |", percent, percent * bytes_moved_by(action) / least);
       };
-      fmt::print(" {:.0f} | {:.0f} |", percent(2, [&] { forward(); }), percent(4, [&] { both(); }));
+      print_cell(2, [&] { forward(); });
+      print_cell(5, [&] { both(); });
     }
   }
   fmt::print("\n");
