@@ -22,7 +22,8 @@ std::optional<int> find_softmax_shift(const Schedule& schedule) {
   // A logsumexp puts a constant in place of an infinite maximum.
   const bool is_guarded = is(shift, Opcode::Select) && is(code[shift].args[2], Opcode::Constant);
   const int largest = is_guarded ? code[shift].args[1] : shift;
-  if (!is(largest, Opcode::ReduceMax) || code[largest].args[0] != score || schedule.levels[shift] != Level::Row) return {};
+  if (!is(largest, Opcode::ReduceMax) || code[largest].args[0] != score || schedule.levels[shift] != Level::Row)
+    return {};
   return shift;
 }
 

@@ -112,7 +112,7 @@ void add_folding_scans(Cases& cases, const Operand& x) {
 
 Cases product_cases() {
   // From one element, through every tile size and a split depth, to what cuBLASLt takes over.
-  const std::vector<ProductSize> small{{1, 1, 1},      {32, 16, 64},  {129, 685, 250}, {4096, 64, 64},
+  const std::vector<ProductSize> small{{1, 1, 1},      {32, 16, 64},  {129, 485, 250}, {4096, 64, 64},
                                        {64, 4096, 64}, {1000, 33, 1}, {1, 5001, 7}};
   Cases cases;
   for (const DType dtype : {float16, bfloat16, float32, float64}) {
