@@ -176,23 +176,25 @@ class Graph final : public backend::Segment {
     for (Nodes open = ends; !open.empty();) {
       CUgraphNode node = open.back();
       open.pop_back();
-      if (settled_.contains(node)) continue;
+      if (!settled_.insert(node).second) continue;
       const Nodes before = nodes_before(node);
       open.insert(open.end(), before.begin(), before.end());
+      if (type_of(node) != CU_GRAPH_NODE_TYPE_MEMSET) continue;
       CUDA_MEMSET_NODE_PARAMS set{};
-      if (type_of(node) == CU_GRAPH_NODE_TYPE_MEMSET) TENON_CUDA(cuGraphMemsetNodeGetParams, node, &set);
-      if (set.width == 0 || set.height > 1 || set.value != 0) {
-        settled_.insert(node);
-        continue;
-      }
+      TENON_CUDA(cuGraphMemsetNodeGetParams, node, &set);
+      if (set.width == 0 || set.height > 1 || set.value != 0) continue;
+      const Nodes after = nodes_after(node);
+      const CUresult removed = TENON_DRIVER(cuGraphDestroyNode)(node);
+      if (removed == CUDA_ERROR_NOT_SUPPORTED) continue;  // The graph allocates memory, as it does for cuSOLVER.
+      check(removed, "cuGraphDestroyNode");
+      settled_.erase(node);
+      std::erase(open, node);
+
       const Word first{std::bit_cast<std::int64_t>(set.dst)};
       const LoadedCall clear = load_clearing_(gsl::narrow<std::int64_t>(set.width * set.elementSize));
       CUgraphNode own = add_call(clear, {{&first, 1}}, before, is_critical);
-      for (CUgraphNode later : nodes_after(node))
-        TENON_CUDA(cuGraphAddDependencies_v2, graph_.get(), &own, &later, nullptr, 1);
+      for (CUgraphNode later : after) TENON_CUDA(cuGraphAddDependencies_v2, graph_.get(), &own, &later, nullptr, 1);
       std::ranges::replace(ends, node, own);
-      std::erase(open, node);
-      TENON_CUDA(cuGraphDestroyNode, node);
     }
   }
 

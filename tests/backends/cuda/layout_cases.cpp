@@ -112,7 +112,7 @@ void add_folding_scans(Cases& cases, const Operand& x) {
 
 Cases product_cases() {
   // From one element, through every tile size and a split depth, to what cuBLASLt takes over.
-  const std::vector<ProductSize> small{{1, 1, 1},      {32, 16, 64},  {129, 485, 250}, {4096, 64, 64},
+  const std::vector<ProductSize> small{{1, 1, 1},      {32, 16, 64},  {129, 685, 250}, {4096, 64, 64},
                                        {64, 4096, 64}, {1000, 33, 1}, {1, 5001, 7}};
   Cases cases;
   for (const DType dtype : {float16, bfloat16, float32, float64}) {
@@ -134,7 +134,11 @@ Cases product_cases() {
                                  {repeated(dtype, {520, 528}, 0b01)}, {dense(dtype, {520, 528})}, add_bias));
   }
   for (const DType dtype : {bfloat16, float32, float64}) {
-    for (const ProductSize size : small) add_product(cases, "fused", fused_layer(dtype, size));
+    for (ProductSize size : small) {
+      // In float64 cuBLASLt takes over sooner.
+      if (dtype == float64 && size.rows == 129) size.columns = 150;
+      add_product(cases, "fused", fused_layer(dtype, size));
+    }
   }
   // Each tiling of BF16x6, and a depth in parts or shared by a pair of blocks.
   for (const ProductSize size : {ProductSize{30'001, 131, 63},
