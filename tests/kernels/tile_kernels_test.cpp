@@ -1,5 +1,6 @@
 // The vector loops of every instruction set, and the short way to them that dense maps take.
 
+#include "tests/compiler/scenario.hpp"
 #include "tests/kernels/instruction_sets.hpp"
 #include "tests/support/layouts.hpp"
 
@@ -319,6 +320,21 @@ TENON_TEST(cpu_tiles, long_rows_find_their_maxima_and_sums_of_exponentials_toget
     }
     check_close(actual[1], expected[1], Tolerance{2e-7, 2e-6});
   }
+}
+
+TENON_TEST(cpu_tiles, a_shift_that_is_chosen_by_the_maximum_waits_for_the_whole_row) {
+  const DeviceSession session("cpu");
+  const ElementwiseOp shift("shift", [](const Expr& largest) { return where(largest > 1000, largest, 0); });
+  const auto totals = [&](const Tensor& scales, const Tensor& row) {
+    const Tensor x = scales * row;
+    return exp(x - shift(amax(x, -1, {.keepdim = true}))).sum(-1);
+  };
+  // With the shift that its first part would choose, a row overflows.
+  const Tensor row = full({270'001}, 500.0F);
+  row[270'000].fill_(2000);
+  const auto step = compile(totals);
+  check_close(step(ones({64, 1}), row), ones({64}), exact);
+  BOOST_CHECK_EQUAL(kinds_of(step.plan()), "rows");
 }
 
 TENON_TEST(cpu_tiles, many_rows_give_their_variances_and_softmaxes_while_the_next_are_fetched) {

@@ -7,6 +7,21 @@
 #include <limits>
 
 namespace tenon::detail::cpu {
+namespace {
+
+/// The x of a logsumexp's `where(x - x == 0, x, constant)`, or else `value`. Under another condition, the first part of
+/// a row could choose a shift with which it overflows.
+int without_guard(const std::vector<Instruction>& code, int value) {
+  if (code[value].opcode != Opcode::Select) return value;
+  const auto [condition, x, otherwise] = code[value].args;
+  if (code[condition].opcode != Opcode::Equal || code[otherwise].opcode != Opcode::Constant) return value;
+  const Instruction& difference = code[code[condition].args[0]];
+  const bool tests_finiteness = difference.opcode == Opcode::Sub && difference.args[0] == x &&
+                                difference.args[1] == x && code[code[condition].args[1]].opcode == Opcode::Constant;
+  return tests_finiteness ? x : value;
+}
+
+}  // namespace
 
 std::optional<int> find_softmax_shift(const Schedule& schedule) {
   if (schedule.sweeps.size() < 2) return {};
@@ -19,9 +34,7 @@ std::optional<int> find_softmax_shift(const Schedule& schedule) {
   const int difference = code[weight].args[0];
   if (!is(difference, Opcode::Sub) || std::ranges::any_of(code, checks_index)) return {};
   const auto [score, shift, unused] = code[difference].args;
-  // A logsumexp puts a constant in place of an infinite maximum.
-  const bool is_guarded = is(shift, Opcode::Select) && is(code[shift].args[2], Opcode::Constant);
-  const int largest = is_guarded ? code[shift].args[1] : shift;
+  const int largest = without_guard(code, shift);
   if (!is(largest, Opcode::ReduceMax) || code[largest].args[0] != score || schedule.levels[shift] != Level::Row)
     return {};
   return shift;
