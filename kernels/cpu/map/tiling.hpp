@@ -49,8 +49,8 @@ struct Tiling {
   std::int64_t row_groups = 1;    ///< Tiles' worth of rows, over all their loops.
   std::int64_t sweep_tiles = 1;   ///< Tiles in one sweep.
   std::int64_t parts = 1;         ///< Items for each row group.
-  std::int64_t stretch =
-      0;  ///< If not 0, the first two sweeps are an online softmax, and take turns after so many tiles.
+  /// If not 0, the first two sweeps are an online softmax, and take turns after so many tiles.
+  std::int64_t stretch = 0;
 
   /// Of a register's own tile.
   struct Home {
