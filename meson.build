@@ -39,8 +39,10 @@ endif
 is_fully_optimised = library_options == ['optimization=3'] or (library_options == [] and get_option('optimization') == '3')
 bookkeeping_options = is_fully_optimised ? ['optimization=2'] : library_options
 
-# GCC clears a small struct with `rep stos`, which takes longer to start than a whole op's checks take.
-host_args = ['-fno-semantic-interposition', '-ffunction-sections'] + cpp.get_supported_arguments('-mstringop-strategy=libcall')
+# GCC clears a small struct with `rep stos`, which takes longer to start than a whole op's checks take. Its padding
+# before jump targets adds a few percent to the library, and gains nothing outside loops.
+host_args = ['-fno-semantic-interposition', '-ffunction-sections']
+host_args += cpp.get_supported_arguments('-mstringop-strategy=libcall', '-fno-align-jumps')
 
 public_includes = include_directories('include')
 private_includes = include_directories('.', 'include')

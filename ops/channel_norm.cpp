@@ -30,7 +30,9 @@ struct ChannelNorm::Formulas {
   const char* backward = lasting_name(text("{} backward", op));
 
   const Formula& moments = builtin(op, [](const Expr& a, const Expr& first, const Expr& size) {
-    const auto [origin, offset, variance] = moments_in_one_pass(a, first, size);
+    // From an infinite origin, an infinite mean would be NaN.
+    const auto [origin, offset, variance] =
+        moments_in_one_pass(a, where(isfinite(per_row(first)), per_row(first), 0), size);
     const Expr mean = as_kind(origin + offset, Kind::Value);
     return std::vector{mean, (as_kind(origin, Kind::Wide) - mean) + offset, variance};
   });

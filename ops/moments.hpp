@@ -36,13 +36,13 @@ inline Expr squared_deviations(const Expr& x, const Expr& mean) { return row_sum
 /// to spare, so it sums that many nearly equal elements exactly.
 inline bool has_digits_to_spare(DType dtype, std::int64_t count) { return dtype == bfloat16 && count <= 1 << 15; }
 
-/// Of each row, in one pass and in float64. Measured from the row's `first` element, the variance loses at most
-/// `count` roundings to cancellation. All three arguments are symbols.
-inline Moments moments_in_one_pass(const Expr& x, const Expr& first, const Expr& count) {
-  const Expr origin = where(isfinite(per_row(first)), per_row(first), 0);
+/// Of each row, in one pass and in float64. Measured from an `origin` that is one of the row's elements, the variance
+/// loses at most `count` roundings to cancellation. `x` and `count` are symbols.
+inline Moments moments_in_one_pass(const Expr& x, const Expr& origin, const Expr& count) {
   const Expr distance = as_kind(x, Kind::Wide) - origin;
-  const Expr offset = row_sum(distance) / per_row(count, Kind::Wide);
-  return {origin, offset, maximum(row_sum(square(distance)) / per_row(count, Kind::Wide) - square(offset), 0)};
+  const Expr share = 1 / per_row(count, Kind::Wide);
+  const Expr offset = row_sum(distance) * share;
+  return {origin, offset, maximum(row_sum(square(distance)) * share - square(offset), 0)};
 }
 
 }  // namespace tenon::detail

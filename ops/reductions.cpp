@@ -112,7 +112,7 @@ Expr corrected_variance(const Expr& x, const Expr& count, const Expr& freedom) {
 
 Expr variance_in_one_pass(const Expr& x, const Expr& count, const Expr& freedom, const Expr& first) {
   const Expr scale = per_row(count, Kind::Wide) / per_row(freedom, Kind::Wide);
-  return with_gradient(as_kind(moments_in_one_pass(x, first, count).variance * scale, Kind::Value), x,
+  return with_gradient(as_kind(moments_in_one_pass(x, per_row(first), count).variance * scale, Kind::Value), x,
                        [=](const Expr& at, const Expr&, const Expr& g) {
                          return moments_in_two_passes(at, count).deviation(at) * (2 * g / per_row(freedom));
                        });
@@ -125,7 +125,7 @@ bool takes_one_pass(const Tensor& x, const Rows& rows) {
   for (std::int64_t axis = 0; axis < x.dim(); ++axis) {
     lies_along_memory |= has_axis(rows.axes(), axis) && x.size(axis) > 1 && x.strides()[axis] == 1;
   }
-  if (current_session().device().is_host() && rows.length() >= (lies_along_memory ? 32 : 16))
+  if (current_session().device().is_host() && rows.length() >= (lies_along_memory ? (is_half(x.dtype()) ? 32 : 8) : 16))
     return x.numel() > (lies_along_memory ? 1 << 20 : 1 << 12);
   return x.numel() > 1 << 20 && rows.length() > (lies_along_memory ? 1 << 15 : 1 << 11);
 }

@@ -49,6 +49,7 @@ test_sources = files(
   'edge_cases/value_cases.cpp',
   'kernels/convolution_kernels_test.cpp',
   'kernels/gemm_kernels_test.cpp',
+  'kernels/softmax_kernels_test.cpp',
   'kernels/tile_kernels_test.cpp',
   'kernels/tile_moves_test.cpp',
   'runtime/backend_choices_test.cpp',

@@ -340,13 +340,33 @@ TENON_TEST(cpu_tiles, a_shift_that_is_chosen_by_the_maximum_waits_for_the_whole_
 TENON_TEST(cpu_tiles, many_rows_give_their_variances_and_softmaxes_while_the_next_are_fetched) {
   std::mt19937 random(7);
   const DeviceSession session("cpu");
-  for (const Shape& shape : {Shape{33'001, 32}, Shape{21'003, 50}, Shape{1403, 768}}) {
+  for (const Shape& shape :
+       {Shape{131'103, 8}, Shape{90'001, 13}, Shape{33'001, 32}, Shape{21'003, 50}, Shape{1403, 768}}) {
     BOOST_TEST_INFO_SCOPE(shape);
     const Tensor x = to_tensor(random_array(shape, random, 997, 1003), float32);
     const Tensor exact = x.to(float64);
     BOOST_CHECK(allclose(var(x, 1).to(float64), var(exact, 1), {.rtol = 2e-7, .atol = 0}));
     BOOST_CHECK(allclose(softmax(x, 1).to(float64), softmax(exact, 1), {.rtol = 1e-6, .atol = 0}));
   }
+}
+
+TENON_TEST(cpu_tiles, short_rows_that_are_transposed_give_what_a_few_of_them_do) {
+  with_each_instruction_set([] {
+    for (const DType dtype : {float32, float64}) {
+      for (const int64_t length : {2, 3, 4, 8, 11, 16}) {
+        BOOST_TEST_INFO_SCOPE(dtype << ", rows of " << length);
+        const Tensor x = randn({1013, length}, {.dtype = dtype, .requires_grad = true});
+        const Tensor weight = randn({length}, {dtype});
+        const auto normalize = [&](const Tensor& rows) {
+          const Tensor y = layer_norm(rows, {length}, {.weight = weight, .eps = 1}) * var(rows, 1, {.keepdim = true});
+          return cat({y, grad(y.square().sum(), {rows})[0]}, 1);
+        };
+        std::vector<Tensor> expected;
+        for (const Tensor& few : x.split(50)) expected.push_back(normalize(few));
+        check_close(normalize(x), cat(expected), within(dtype == float32 ? 1e-4 : 1e-12));
+      }
+    }
+  });
 }
 
 TENON_TEST(cpu_tiles, short_innermost_loops_give_what_long_ones_do) {

@@ -57,11 +57,13 @@ class ChainFormer {
  public:
   ChainFormer(const TileCode& code, const LoopNest& nest) : loops_(*code.loops), form_(code.form) {
     for (const TileSweep& sweep : code.sweeps) {
+      count_reads(sweep.before);
+      count_reads(sweep.body);
       for (const TileStep& step : sweep.body) {
-        for (const int argument : step.args) ++reads_[argument];
         if (!step.is_kept && distinct_part(step, nest) != LoadedPart::All) repeated_.insert(step.target);
       }
     }
+    count_reads(code.finish);
   }
 
   std::vector<TileStep> chained(const std::vector<TileStep>& body) {
@@ -85,6 +87,12 @@ class ChainFormer {
   }
 
  private:
+  void count_reads(const std::vector<TileStep>& steps) {
+    for (const TileStep& step : steps) {
+      for (const int argument : step.args) ++reads_[argument];
+    }
+  }
+
   void end_run() {
     if (run_.empty()) return;
     const auto is_repeated = [&](int held) { return repeated_.contains(held); };
@@ -181,6 +189,10 @@ void drop_repeats(TileCode& code, const LoopNest& nest) {
 void form_chains(TileCode& code, const LoopNest& nest) {
   ChainFormer former(code, nest);
   for (TileSweep& sweep : code.sweeps) sweep.body = former.chained(sweep.body);
+  if (!code.form.has_one_row) {
+    for (TileSweep& sweep : code.sweeps) sweep.before = former.chained(sweep.before);
+    code.finish = former.chained(code.finish);
+  }
   if (code.form.goes_by_lines || code.form.has_one_row) drop_repeats(code, nest);
 }
 

@@ -95,6 +95,27 @@ int64_t near_step(const Patch& patch) {
   return step > 1 && 3 * step < lanes<T> && patch.inner >= enough_lines ? step : -1;
 }
 
+/// False unless the patch's lines are the columns of dense rows that would fill only part of a square of vectors.
+template <bool to_lines, class T>
+bool move_short_rows(T* to, const T* from, const Patch& patch) {
+  const auto [count, outer_stride, length, step] = patch;
+  if (outer_stride != 1 || step != count || count >= lanes<T> || length % lanes<T> != 0) return false;
+  if (count == 2) transpose_short_rows<2, to_lines>(to, from, length);
+  if (count == 4) transpose_short_rows<4, to_lines>(to, from, length);
+  if (count == 8) transpose_short_rows<8, to_lines>(to, from, length);
+  return count == 2 || count == 4 || count == 8;
+}
+
+/// It reads `step - 1` elements past the last.
+template <int step, class T>
+Vector<T> load_spaced(const T* from) {
+  if constexpr (step == 1) {
+    return load_vector(from);
+  } else {
+    return every_other_lane<T, 0>(load_spaced<step / 2>(from), load_spaced<step / 2>(from + step / 2 * lanes<T>));
+  }
+}
+
 template <class T>
 void load_reals(void* to, const void* from, const Patch& patch) {
   const auto [outer, outer_stride, inner, step] = patch;
@@ -105,11 +126,17 @@ void load_reals(void* to, const void* from, const Patch& patch) {
     if (lines.can_load()) return lines.load(tile, memory, outer);
   }
   if (step == 1) return copy_lines(tile, inner, memory, outer_stride, outer, inner);
+  if (move_short_rows<true>(tile, memory, patch)) return;
   if (const ShortLines<T> points(near_step<T>(patch), 1, 0); points.can_load()) {
     for (int64_t line = 0; line < outer; ++line) points.load(tile + line * inner, memory + line * outer_stride, inner);
     return;
   }
   if (step != 0 && outer_stride == 1 && outer >= 4) return copy_transposed(tile, inner, memory, step, inner, outer);
+  if (step == 8 && outer == 1) {
+    int64_t done = 0;
+    for (; done + lanes<T> < inner; done += lanes<T>) store_vector(tile + done, load_spaced<8>(memory + 8 * done));
+    return load<Plain<T, T>>(tile + done, memory + 8 * done, {1, 0, inner - done, step});
+  }
   if (step != 0) return load<Plain<T, T>>(to, from, patch);
   const int64_t body = inner / lanes<T> * lanes<T>;
   for (int64_t line = 0; line < outer; ++line, tile += inner) {
@@ -125,6 +152,7 @@ void store_reals(void* to, const void* from, const Patch& patch) {
   const auto* tile = static_cast<const T*>(from);
   auto* memory = static_cast<T*>(to);
   if (step == 1) return copy_lines(memory, outer_stride, tile, inner, outer, inner);
+  if (move_short_rows<false>(memory, tile, patch)) return;
   if (const ShortLines<T> points(near_step<T>(patch), 1, 0); points.can_store()) {
     for (int64_t line = 0; line < outer; ++line) points.store(memory + line * outer_stride, tile + line * inner, inner);
     return;

@@ -64,6 +64,7 @@ FetchingLoop fetching_loop(const TileCode& code, const TileStep& step) {
 std::size_t passes_of(const TileCode& code, const TileStep& step) {
   using enum TileStep::Kind;
   if (fetching_loop(code, step) != nullptr) return 5;
+  if (step.kind == Moments) return 4;
   if (step.kind == Chain) return step.links.size() / 2;
   return step.kind == Store || step.kind == Place || (step.kind == Load && step.in_place) ? 0 : 1;
 }
@@ -131,18 +132,26 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
     const bool is_online = first == 0 && tiling.stretch > 0;
     together = rows_stay ? code.sweeps.size() : is_online ? 2 : 1;
     const int64_t ahead = rows_stay || tiling.sweep_tiles == 1 ? 0 : is_online ? tiling.stretch : 1;
+    code.prefetches_wrap = code.sweeps.size() == 1 && ahead == 1 && nest.columns.sizes.size() == 1;
     std::vector<Prefetch> lines;
     std::vector<TileStep*> busy;
+    // The steps for each row then take about as long as those for the elements.
+    const bool has_short_rows = code.reductions > 0 && tiling.sweep_tiles == 1 && tiling.columns < 32;
+    const auto add_row_steps = [&](std::vector<TileStep>& steps) {
+      for (TileStep& step : steps) busy.insert(busy.end(), has_short_rows ? 2 * passes_of(code, step) : 0, &step);
+    };
     std::vector<bool> is_fetched(nest.rows.strides.size());
     for (TileSweep& sweep : std::span(code.sweeps).subspan(first, together)) {
+      add_row_steps(sweep.before);
       for (TileStep& step : sweep.body) {
-        busy.insert(busy.end(), passes_of(code, step), &step);
+        busy.insert(busy.end(), passes_of(code, step) * (has_short_rows ? tiling.columns : 1), &step);
         if (!is_access(step, first_operand) || is_fetched[step.operand] || has_axis(code.streamed, step.operand))
           continue;
         is_fetched[step.operand] = true;
         add_lines(lines, step, nest, tiling, ahead);
       }
     }
+    add_row_steps(code.finish);
     // One cheap step and a store are quicker left to the processor.
     const auto stores = [](const TileStep* step) { return step->kind == TileStep::Kind::Store || step->in_place; };
     if (busy.empty() || (busy.size() < 3 && stores(busy.back()) && code.streamed == 0)) continue;
@@ -150,6 +159,7 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
       append_line(busy[i * busy.size() / lines.size()]->prefetches, lines[i]);
     busy.erase(std::ranges::unique(busy).begin(), busy.end());
     for (TileStep* step : busy) {
+      if (has_short_rows) continue;
       const bool fetches_one_tile = step->prefetches.size() == 1 &&
                                     step->prefetches[0].lines == ceil_div(tiling.rows * tiling.columns * 4, cache_line);
       if (step->kind == TileStep::Kind::Moments && fetches_one_tile) step->paced = std::exchange(step->prefetches, {});

@@ -7,6 +7,7 @@
 #include "kernels/cpu/map/copy_kernel.hpp"
 #include "kernels/cpu/map/prefetching.hpp"
 #include "kernels/cpu/map/scattering_map.hpp"
+#include "kernels/cpu/map/softmax_kernel.hpp"
 #include "kernels/cpu/map/tile_worker.hpp"
 #include "kernels/cpu/map/translations.hpp"
 #include "kernels/cpu/thread_pool.hpp"
@@ -190,6 +191,23 @@ bool has_row_work(const Op& op) {
          (op.kind == OpKind::Reduce && std::ranges::count(reduction_depths(*op.program), 1) >= several);
 }
 
+/// Side by side, short rows need no shuffles to fold their elements or to repeat their totals. That repays transposing
+/// each operand only if they do so several times.
+bool gains_by_transposing(const Op& op, const LoopNest& nest) {
+  const int64_t length = nest.columns.sizes.back();
+  if (nest.columns.sizes.size() > 1 || length > 16 || nest.rows.sizes.back() < 64) return false;
+  std::ptrdiff_t shuffles = std::ranges::count_if(op.program->code, backend::is_reduction, &Instruction::opcode);
+  shuffles += op.kind == OpKind::Rows ? reduction_depth(*op.program) : 0;
+  for (std::size_t i = 0; i < argument_count(op); ++i) {
+    const Operand& operand = operand_at(op, i);
+    if (operand.table || operand.source == Source::Position) return false;
+    if (!nest.rows.moves(i) || !nest.columns.moves(i)) continue;
+    if (operand.dtype != float32 && operand.dtype != float64) return false;
+    --shuffles;
+  }
+  return shuffles > 0;
+}
+
 /// Without a kernel if a tile has no room for the rows of a fold.
 Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interleaved) {
   // Later sweeps compute values again only if those of a row group would not stay in the cache that plans count on.
@@ -223,6 +241,7 @@ Prepared prepare_program(const Op& op) {
   if (std::string reason = refusal_of_program(op); !reason.empty()) return {.refusal = std::move(reason)};
   // A reduction reads more than it writes.
   LoopNest nest(op, op.kind == OpKind::Reduce);
+  if (Prepared softmax = prepare_softmax(op, nest); softmax.kernel) return softmax;
   if (op.kind == OpKind::Map) {
     nest.columns = nest.rows.split_innermost();
     if (Prepared copy = prepare_copy(op, nest); copy.kernel) return copy;
@@ -233,7 +252,8 @@ Prepared prepare_program(const Op& op) {
     if (prepared.kernel) return prepared;
   }
   const int64_t interleaved = lengthen_rows(nest);
-  if (op.kind != OpKind::Map && has_scattered_short_rows(nest)) nest.rows_adjacent = true;
+  if (op.kind != OpKind::Map && (has_scattered_short_rows(nest) || gains_by_transposing(op, nest)))
+    nest.rows_adjacent = true;
   return prepare_tiles(op, std::move(nest), {}, interleaved);
 }
 

@@ -155,7 +155,7 @@ static inline void moments_along(double* sums, double* squares, const float* til
     std::int64_t done = 0;
     for (; done + chains * lanes<double> <= columns; done += chains * lanes<double>) {
       for (std::int64_t line = 0; line < chains * vector_bytes / 2; line += 64)
-        prefetch(ahead + done * sizeof(float) + line);
+        prefetch_near(ahead + done * sizeof(float) + line);
 #pragma GCC unroll 4
       for (std::int64_t i = 0; i < chains; ++i) add_terms(i, load_as_doubles(tile + done + i * lanes<double>) - origin);
     }
@@ -181,7 +181,7 @@ static inline void moments_across(double* sums, double* squares, const float* ti
     Vector<double> first = load_some(sums + row, height);
     Vector<double> second = load_some(squares + row, height);
     for (std::int64_t at = row; at < columns * rows; at += rows) {
-      if (fetches) prefetch(ahead + at * sizeof(float));
+      if (fetches) prefetch_near(ahead + at * sizeof(float));
       const Vector<double> distances =
           (height == lanes<double> ? load_as_doubles(tile + at) : as_doubles(load_first(tile + at, height), 0)) -
           origin;

@@ -131,6 +131,8 @@ struct TileCode {
   std::vector<TileStep> finish;
   std::vector<Carried> carried;
   std::optional<SoftmaxShift> shift;
+  /// Its prefetches are one tile further along the rows, so the last tile's go to the start of the next rows.
+  bool prefetches_wrap = false;
   std::uint64_t streamed = 0;  ///< A bit for each output that is written past the caches.
   int reductions = 0;
   std::vector<int> slot_of;  ///< For each register.

@@ -50,7 +50,7 @@ TileWorker::TileWorker(const TiledProgram& program, const Word* arguments)
   for (std::size_t i = 0; i < operands_; ++i) {
     row_steps_[i] = program.nest.rows.strides[i].back();
     column_steps_[i] = program.nest.columns.strides[i].back();
-    row_offsets_[i] = 0;
+    row_offsets_[i] = column_offsets_[i] = 0;
     kept_from_[i] = nullptr;
   }
   for (std::uint64_t outputs = program.code->streamed; outputs != 0; outputs &= outputs - 1) {
@@ -234,6 +234,7 @@ inline void TileWorker::run_tiles(const TileSweep& sweep, int64_t first, int64_t
   const Loops& loops = program_.nest.columns;
   for (int64_t tile = first; tile < last; ++tile) {
     columns_ = seek(loops, loops.sizes.size() - 1, tile, tiling_.column_tiles, tiling_.columns, column_offsets_.data());
+    fetches_next_rows_ = program_.code->prefetches_wrap && tile + 1 == tiling_.sweep_tiles;
     all_carried_ != nullptr ? run_carrying_tile(sweep, tile) : run_tile(sweep);
   }
 }
@@ -330,7 +331,10 @@ inline void TileWorker::add_moments(const TileStep& step) {
 }
 
 inline const char* TileWorker::first_line(const Prefetch& run) const {
-  const int64_t tile = row_offsets_[run.operand] + column_offsets_[run.operand];
+  const int i = run.operand;
+  const int64_t tile =
+      row_offsets_[i] +
+      (fetches_next_rows_ ? rows_ * row_steps_[i] - tiling_.columns * column_steps_[i] : column_offsets_[i]);
   return Word{arguments_[run.operand].integer + tile * run.element_bytes + run.offset}.pointer<char>();
 }
 

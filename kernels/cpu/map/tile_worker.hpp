@@ -125,6 +125,7 @@ class TileWorker : Scope {
   std::array<const void*, max_operands> kept_from_;
   bool is_like_last_tile_ = false;
   bool has_same_rows_ = false;
+  bool fetches_next_rows_ = false;
 };
 
 }  // namespace tenon::detail::cpu

@@ -37,12 +37,12 @@ int64_t room_for_tiles(const TileCode& code) {
   return tile_scratch_bytes - 8 * std::ssize(code.slot_of) - slot_alignment(code) * (std::ssize(code.slot_bytes) + 4);
 }
 
-/// The most elements in a tile of this code. `has_whole_lines` if each row fills a cache line or more.
-int64_t tile_capacity(const TileCode& code, bool has_whole_lines, bool is_one_line, int64_t largest) {
+/// The most elements in a tile of this code, in which each row has at least `shortest`.
+int64_t tile_capacity(const TileCode& code, int64_t shortest, bool is_one_line, int64_t largest) {
   const int64_t hot = bytes_at(code, Level::Element) + 1;
   const int64_t for_rows = bytes_at(code, Level::Row);
-  const bool has_few_rows = has_whole_lines && 4 * line_elements * (hot + for_rows) <= room_for_tiles(code);
-  const int64_t all = hot + (has_few_rows ? ceil_div(for_rows, line_elements) : for_rows);
+  const bool has_few_rows = 4 * line_elements * (hot + for_rows) <= room_for_tiles(code);
+  const int64_t all = hot + (has_few_rows ? ceil_div(for_rows, shortest) : for_rows);
   const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 512), room_for_tiles(code) / all});
   // A chain is quickest in blocks of 256.
   const int64_t granule = is_one_line && capacity >= 512 ? 256 : 64;
@@ -136,10 +136,15 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   const bool is_deep = extents == Extents::Map && is_crossed && nest.rows.sizes.back() > largest_tile / line_elements &&
                        nest.rows.count() * nest.columns.count() > 1 << 20;
   const bool has_whole_lines = (code.form.has_one_row || code.form.goes_by_lines) && !nest.rows_adjacent && !is_crossed;
-  const int64_t capacity = tile_capacity(code, has_whole_lines, code.form.has_one_row || extents == Extents::Block,
-                                         is_deep ? largest_deep_tile : largest_tile);
   const int64_t height = nest.rows.sizes.back();
   const int64_t width = std::max<int64_t>(nest.columns.sizes.back(), 1);
+  const bool is_turned = nest.rows_adjacent && is_crossed;
+  const int64_t shortest = has_whole_lines ? line_elements : (is_turned ? std::min(width, line_elements) : 1);
+  // Moments leave nothing in the cache, and more rows share the steps that finish them.
+  const bool takes_moments = std::ranges::count(code.sweeps[0].body, TileStep::Kind::Moments, &TileStep::kind) > 0 &&
+                             !rereads && (is_turned || (has_whole_lines && !code.form.has_one_row));
+  const int64_t capacity = tile_capacity(code, shortest, code.form.has_one_row || extents == Extents::Block,
+                                         is_deep ? largest_deep_tile : (takes_moments ? 2 : 1) * largest_tile);
   const int64_t depth =
       is_crossed ? std::min(std::max(is_deep ? capacity / deep_tile_width() : 0, line_elements), capacity) : 1;
   // Several columns in a tile share the widening of its totals. Past the caches, copying them there costs little.

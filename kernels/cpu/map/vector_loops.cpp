@@ -5,6 +5,7 @@
 #include "kernels/cpu/map/chain_loops.hpp"
 #include "kernels/cpu/map/move_loops.hpp"
 #include "kernels/cpu/map/reduce_loops.hpp"
+#include "kernels/cpu/map/softmax_loops.hpp"
 #include "kernels/cpu/simd/philox.hpp"
 #include "kernels/cpu/simd/vector_functions.hpp"
 #include "kernels/cpu/simd/vector_math.hpp"
@@ -458,6 +459,8 @@ const VectorLoops TENON_LOOPS{find_map,
                               find_reduce,
                               moments_along,
                               moments_across,
+                              softmax_loops<false>,
+                              softmax_loops<true>,
                               write_positions};
 
 }  // namespace tenon::detail::cpu

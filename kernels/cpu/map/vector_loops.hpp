@@ -93,6 +93,31 @@ struct ChainCall {
 };
 using ChainLoop = void (*)(const ChainCall& chain, std::int64_t lines, std::int64_t width);
 
+/// What a loop fetches while it computes: from each of some lines, as many bytes as a line of its tile has.
+struct FetchedLines {
+  const char* first;
+  std::int64_t count;
+  std::int64_t step;
+};
+
+/// Of the rows that successive elements belong to. They repeat, and a vector may be read from any place in the period.
+struct SoftmaxTotals {
+  const float* maxima;
+  const float* normalizers;  ///< The reciprocals of the sums, or their logarithms.
+  std::int64_t period;
+};
+
+struct SoftmaxLoops {
+  /// For rows that follow each other. `out` may be `x`. Meanwhile it fetches as much from `ahead`.
+  void (*along)(float* out, const float* x, std::int64_t rows, std::int64_t length, const float* ahead);
+  /// In place, down each column of a tile.
+  void (*across)(float* tile, std::int64_t lines, std::int64_t width, const FetchedLines& ahead);
+  /// Down each column, raises the maximum, and keeps the sum of exp(x - maximum) in step.
+  void (*add_to_totals)(float* maxima, double* sums, const float* x, const Patch& patch);
+  void (*write)(float* out, const float* x, std::int64_t count, const SoftmaxTotals& totals, const float* ahead,
+                bool streams);
+};
+
 /// Finds the loops of one instruction set.
 struct VectorLoops {
   /// `argument` is the type of the instruction's last argument.
@@ -115,6 +140,8 @@ struct VectorLoops {
   ReduceLoop (*reduce)(backend::Opcode opcode, DType type, bool rows_adjacent);
   MomentsLoop moments_along;
   MomentsLoop moments_across;
+  SoftmaxLoops softmax;
+  SoftmaxLoops log_softmax;
   /// Fills a tile with `first` plus the offset of each element of the patch.
   void (*positions)(std::int64_t* tile, std::int64_t first, const Patch& patch);
 };

@@ -144,6 +144,37 @@ static void copy_transposed(To* to, std::int64_t to_step, const From* from, std:
   }
 }
 
+/// Transposes between `count` long lines and the short rows that follow each other in memory, so many elements of each
+/// line as make whole vectors. `count` is a power of two, and each round of shuffles moves one bit of a position.
+template <int count, bool to_lines, class T>
+static void transpose_short_rows(T* to, const T* from, std::int64_t length) {
+  for (std::int64_t done = 0; done + lanes<T> <= length; done += lanes<T>) {
+    const auto in_lines = [=](int i) { return i * length + done; };
+    const auto in_rows = [=](int i) { return done * count + i * lanes<T>; };
+    Vector<T> values[count];
+#pragma GCC unroll 8
+    for (int i = 0; i < count; ++i) values[i] = load_vector(from + (to_lines ? in_rows(i) : in_lines(i)));
+#pragma GCC unroll 3
+    for (int round = 1; round < count; round *= 2) {
+      Vector<T> next[count];
+#pragma GCC unroll 4
+      for (int i = 0; i < count / 2; ++i) {
+        if constexpr (to_lines) {
+          next[i] = every_other_lane<T, 0>(values[2 * i], values[2 * i + 1]);
+          next[count / 2 + i] = every_other_lane<T, 1>(values[2 * i], values[2 * i + 1]);
+        } else {
+          next[2 * i] = lanes_in_turn<T, 0>(values[i], values[count / 2 + i]);
+          next[2 * i + 1] = lanes_in_turn<T, lanes<T> / 2>(values[i], values[count / 2 + i]);
+        }
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < count; ++i) values[i] = next[i];
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < count; ++i) store_vector(to + (to_lines ? in_lines(i) : in_rows(i)), values[i]);
+  }
+}
+
 /// Copies contiguous lines as whole or masked vectors, which matters for short ones.
 template <class To, class From>
 static void copy_lines(To* to, std::int64_t to_step, const From* from, std::int64_t from_step, std::int64_t lines,

@@ -8,6 +8,9 @@ namespace tenon::detail::cpu {
 /// Into the second level of cache.
 static inline void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+/// Into the first level too, for a loop that only reads, and has no time to wait for the second.
+static inline void prefetch_near(const void* address) { __builtin_prefetch(address, 0, 3); }
+
 /// Also takes the line from the cores that have read it, which a store would wait for.
 static inline void prefetch_to_write(const void* address) {
 #if defined(__x86_64__)

@@ -180,6 +180,13 @@ static inline Vector<double> as_doubles(Vector<float> values, int first) {
 }
 static inline Vector<double> as_doubles(Vector<double> values, int /*first*/) { return values; }
 
+static inline Vector<float> as_floats(Vector<double> low, Vector<double> high) {
+  using Half [[gnu::vector_size(vector_bytes / 2)]] = float;
+  return [&]<int... lane>(std::integer_sequence<int, lane...> /*lanes*/) {
+    return __builtin_shufflevector(__builtin_convertvector(low, Half), __builtin_convertvector(high, Half), lane...);
+  }(std::make_integer_sequence<int, lanes<float>>());
+}
+
 /// Both halves of floats, folded into one vector of doubles.
 template <auto fold, class V>
 static inline Vector<double> folded_as_doubles(V values) {
@@ -216,6 +223,14 @@ template <class T, int first>
 static inline Vector<T> every_other_lane(Vector<T> a, Vector<T> b) {
   return [&]<int... lane>(std::integer_sequence<int, lane...> /*lanes*/) {
     return __builtin_shufflevector(a, b, (first + 2 * lane)...);
+  }(std::make_integer_sequence<int, lanes<T>>());
+}
+
+/// One of `a` and one of `b` in turn, from lane `first` on.
+template <class T, int first>
+static inline Vector<T> lanes_in_turn(Vector<T> a, Vector<T> b) {
+  return [&]<int... lane>(std::integer_sequence<int, lane...> /*lanes*/) {
+    return __builtin_shufflevector(a, b, (first + lane / 2 + lane % 2 * lanes<T>)...);
   }(std::make_integer_sequence<int, lanes<T>>());
 }
 
