@@ -38,6 +38,7 @@ core_sources += files(
   'passes/epilogues.cpp',
   'passes/joint_products.cpp',
   'passes/merging.cpp',
+  'passes/partial_totals.cpp',
   'passes/passes.cpp',
   'passes/pooled_gates.cpp',
   'passes/recomputation.cpp',

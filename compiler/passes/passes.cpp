@@ -28,6 +28,7 @@ void optimise(Graph& graph) {
   chain_narrow_layers(graph);
   recompute_saved_maps(graph);
   fold_reductions_into_maps(graph);
+  take_totals_in_parts(graph);
   join_products(graph);
   fold_column_sums_into_rows(graph);
   recompute_in_readers(graph);

@@ -44,6 +44,9 @@ bool is_sum_after_short_chain(const Step& product);
 void recompute_saved_maps(Graph& graph);
 /// Lets a large map on a device also take the sums, along any axis, of what it writes.
 void fold_reductions_into_maps(Graph& graph);
+/// Lets a large sum along some axes also take the parts of a total over the same elements. Not in a plan that takes
+/// other sizes too.
+void take_totals_in_parts(Graph& graph);
 /// Joins products that share a factor, and products that are added up. Not in a plan that takes other sizes too.
 void join_products(Graph& graph);
 /// Lets a large program over rows also take the sums down the columns of what it reads or writes.

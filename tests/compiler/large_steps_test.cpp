@@ -40,6 +40,23 @@ void a_map_takes_its_sums() {
   BOOST_CHECK_EQUAL(checked_kinds(function, {large_input(), large_input()}), "rows");
 }
 
+void a_total_is_taken_in_parts_beside_column_sums() {
+  const auto totals = [](const Tensor& error) { return abs(error).sum() * 2 + error.sum(); };
+  const auto function = [&](const List& x) {
+    const Tensor total = totals(x[0] - x[1]);
+    const Tensor slope = (x[0] - x[1]) * 2;
+    return List{total, slope, slope.sum({0, 1})};
+  };
+  const List arguments{large_input() / 2, large_input() / 2};
+  for (const Tensor& argument : arguments) argument.trunc_();
+  BOOST_CHECK_EQUAL(checked_kinds(function, arguments), "rows reduce");
+  const auto needed_by_the_columns = [&](const List& x) {
+    const Tensor total = totals(x[0] - x[1]);
+    return List{total, ((x[0] - x[1]) * sign(total)).sum({0, 1})};
+  };
+  BOOST_CHECK(checked_kinds(needed_by_the_columns, arguments).ends_with(" reduce"));
+}
+
 void rows_take_column_sums() {
   BOOST_CHECK_EQUAL(checked_kinds(with_column_sums, {large_input(), large_input()}), "rows+sums");
 }
@@ -173,6 +190,8 @@ const std::array large_steps{
     add_device_test("large_steps/a_transpose_stays_out_of_rows", a_transpose_stays_out_of_rows),
     add_device_test("large_steps/results_lend_their_memory_until_written", results_lend_their_memory_until_written),
     add_device_test("large_steps/a_map_takes_its_sums", a_map_takes_its_sums),
+    add_device_test("large_steps/a_total_is_taken_in_parts_beside_column_sums",
+                    a_total_is_taken_in_parts_beside_column_sums),
     add_device_test("large_steps/rows_take_column_sums", rows_take_column_sums),
     add_device_test("large_steps/rows_take_a_column_sum_that_is_cast", rows_take_a_column_sum_that_is_cast),
     add_device_test("large_steps/a_map_writes_along_one_axis", a_map_writes_along_one_axis),
