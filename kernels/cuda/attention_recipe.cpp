@@ -33,7 +33,6 @@ class AttentionWriter {
     // Few rows or keys leave most of a warpgroup's tile empty, and plain multiply-adds are then as fast.
     in_pieces_ = recipe.card.has_wgmma && dtype_ == float32 && op.shape[2] * group_ > least_tile / 2 && keys > 16 &&
                  padded(features_) + padded(values_) <= widest_in_pieces;
-    by_group_ = in_pieces_ || (recipe.card.has_wgmma && is_half(dtype_));
     plan_ = {.key_heads = op.shape[1] / group_,
              .rows = op.shape[2] * group_,
              .keys = keys,
@@ -67,8 +66,10 @@ class AttentionWriter {
   static constexpr int64_t widest_in_pieces = 256;
 
   static int64_t padded(int64_t length) { return static_cast<int64_t>(round_up(length, 16)); }
+  /// Whether a block's warps multiply as one warpgroup.
+  bool by_group() const { return in_pieces_ || (recipe_.card.has_wgmma && is_half(dtype_)); }
   /// For tiles of twice the size. A warpgroup holds no fragments of its factors.
-  bool has_registers_to_spare(int64_t widths) const { return is_half(dtype_) && widths <= (by_group_ ? 256 : 128); }
+  bool has_registers_to_spare(int64_t widths) const { return is_half(dtype_) && widths <= (by_group() ? 256 : 128); }
   int statistics() const { return op_.has_mask ? 2 : 1; }
   DType mask_dtype() const { return op_.has_mask ? op_.inputs[at_.mask].dtype : bool_; }
 
@@ -81,7 +82,7 @@ class AttentionWriter {
   /// Of so many queries and their gradients, or keys and their values.
   int64_t line_bytes(int64_t lines, bool with_values = true) const {
     const auto bytes = [&](int64_t length) {
-      return by_group_ ? lines * padded(length) * (in_pieces_ ? 6 : 2) : tile_bytes(dtype_, lines, padded(length));
+      return by_group() ? lines * padded(length) * (in_pieces_ ? 6 : 2) : tile_bytes(dtype_, lines, padded(length));
     };
     return bytes(features_) + (with_values ? bytes(values_) : 0);
   }
@@ -91,7 +92,7 @@ class AttentionWriter {
   /// Of so many stages of so many lines; see `StageLayout`.
   int64_t stage_bytes(int64_t stages, int64_t lines, int64_t extra_bytes) const {
     if (in_pieces_) return line_bytes(lines) + stages * stage_bytes_of(extra_bytes, true);
-    return stages * stage_bytes_of(line_bytes(lines) + extra_bytes, by_group_);
+    return stages * stage_bytes_of(line_bytes(lines) + extra_bytes, by_group());
   }
   int64_t key_stage_bytes(int64_t stages, int64_t rows, int64_t keys) const {
     return stage_bytes(stages, keys, mask_bytes(rows, keys) + tile_bytes(uint32, 1, keys));
@@ -133,7 +134,7 @@ class AttentionWriter {
     }
     std::string type = text("Attention<{}, {}, {}, {}, {}, {}, {}, MaskShape::{}, {}, {}, {}>", stored_type(dtype_),
                             stored_type(mask_dtype()), features_, values_, group_, row_tile, key_tile, mask_shape(),
-                            op_.causal, op_.dropout_p > 0, by_group_);
+                            op_.causal, op_.dropout_p > 0, by_group());
     if (at_.is_backward) type = text("AttentionBackward<{}>", type);
     call.prelude =
         text("const {} attention({}, {{{}}}, block);\n", type, call.pass_plan("AttentionPlan", plan), inputs);
@@ -256,7 +257,6 @@ class AttentionWriter {
   int64_t group_;           ///< The heads that share keys and values.
   int64_t heads_;           ///< Of the keys, in all samples.
   bool in_pieces_ = false;  ///< Float32 goes as BF16x6.
-  bool by_group_ = false;   ///< A block's warps multiply as one warpgroup.
   AttentionPlan plan_{};
 };
 

@@ -54,7 +54,7 @@ class Bf16x6Writer {
       recipe_.refusal = "its depth is better shared among blocks, which this epilogue would prevent";
       return;
     }
-    if (parts_ == team_) return add_product(product_.epilogue, product_.slots, {});
+    if (parts_ == team()) return add_product(product_.epilogue, product_.slots, {});
     const int64_t count = element_count(shape_);
     const Slot partials = recipe_.reserve(parts_ * count * int64_t{sizeof(float)});
     Operand terms{Source::Memory, float32, shape_, contiguous_strides(shape_)};
@@ -102,6 +102,9 @@ class Bf16x6Writer {
     return steps * step;
   }
 
+  /// All the parts, if they are a cluster that adds them up itself.
+  int team() const { return parts_ == 2 ? 2 : 1; }
+
   void choose_tiling() {
     const bool can_join = can_follow_sum(product_.epilogue);
     double least = INFINITY;
@@ -121,7 +124,6 @@ class Bf16x6Writer {
         least = all;
         tiling_ = tiling;
         parts_ = parts;
-        team_ = is_pair ? 2 : 1;
         plan_.part_depth = part_depth;
       };
       const int64_t tiles = element_count(grid(tiling, 1));
@@ -138,13 +140,13 @@ class Bf16x6Writer {
     for (std::size_t i = 1; i < argument_count(epilogue); ++i) strides.push_back(operand_at(epilogue, i).strides);
     const Loops batches = make_loops(shape_, axis_bit(row_axis_) - 1, strides);
     const auto& [rows, columns, depth, resident_blocks, step_cycles, needs_matrices] = tiling_;
-    const Shape blocks = grid(tiling_, parts_ / team_);
+    const Shape blocks = grid(tiling_, parts_ / team());
     Call call{.name = "tenon_bf16x6",
               .header = product_.header,
-              .blocks = element_count(blocks) * team_,
+              .blocks = element_count(blocks) * team(),
               .threads = piece_threads(rows),
               .resident_blocks = resident_blocks,
-              .cluster_blocks = team_};
+              .cluster_blocks = team()};
     constexpr int64_t stages = 2;
     constexpr int64_t pieces = 3;
     call.shared_bytes = std::max(stages * pieces * (rows + columns) * depth * element_size(bfloat16),
@@ -152,7 +154,7 @@ class Bf16x6Writer {
     const std::array arguments{call.pass_plan("Bf16x6Plan", plan_), call.pass_sizes(blocks),
                                call.pass_sizes(batches.sizes), call.pass_sizes(along_rows(shape_)),
                                call.pass_sizes(column_packs_)};
-    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}, {}, {}> product({}, block);\n", rows, columns, depth, team_,
+    call.prelude = text("Bf16x6Tile<{}, {}, {}, {}, {}, {}, {}> product({}, block);\n", rows, columns, depth, team(),
                         batches.sizes.size(), product_.row_rank, product_.column_rank, argument_list(arguments));
     const std::array factors{product_.left.pass(call, call.pass_offset("product.batch", batches.strides[0])),
                              product_.right.pass(call, call.pass_offset("product.batch", batches.strides[1]))};
@@ -172,7 +174,7 @@ class Bf16x6Writer {
     // The epilogue has the registers that have held the sums.
     write_in_turns(call, epilogue, std::move(places),
                    {.opening = text("product.multiply({});\n", argument_list(factors)),
-                    .turns = rows * columns / 4 / piece_threads(rows) / team_,
+                    .turns = rows * columns / 4 / piece_threads(rows) / team(),
                     .spare_registers = columns});
     recipe_.calls.push_back(std::move(call));
   }
@@ -186,7 +188,7 @@ class Bf16x6Writer {
   Bf16x6Plan plan_{};
   PieceTiling tiling_{};
   int64_t parts_ = 1;
-  int team_ = 1;  ///< All the parts, if they are a cluster that adds them up itself.
+
   bool is_hindered_ = false;
 };
 

@@ -38,8 +38,8 @@ std::shared_ptr<const Schedule> schedule_of(const Op& op, const LoopNest& nest) 
 
 class GeometryChooser {
  public:
-  GeometryChooser(TraversalGeometry& geometry, const Op& op, const CardLimits& card)
-      : g_(geometry), op_(op), card_(card), is_large_(is_large(op)) {}
+  GeometryChooser(TraversalGeometry& geometry, const Op& op, const CardLimits& card, bool is_large)
+      : g_(geometry), op_(op), card_(card), is_large_(is_large) {}
 
   void choose() {
     if (op_.kind != OpKind::Map) g_.mode = g_.nest.rows_adjacent ? Mode::Across : Mode::Along;
@@ -56,7 +56,9 @@ class GeometryChooser {
     if (op_.kind == OpKind::RowsAndColumnSums) {
       sum_columns();
     } else if (!g_.schedule.splittable()) {
-      if (is_large_ && (hold_rows(1) || hold_rows(card_.cluster_blocks))) return count_plain_rounds();
+      // Alone on its multiprocessor, a block would leave memory idle while it computes.
+      const bool is_alone = g_.mode == Mode::Along && 2 * g_.plan.columns * streamed_input_bytes() > card_.shared_bytes;
+      if (is_large_ && ((!is_alone && hold_rows(1)) || hold_rows(card_.cluster_blocks))) return count_plain_rounds();
       const bool is_serial = is_large_ ? g_.groups(g_.plan.lane_bits) < full_grid() / 2
                                        : has_few_long_rows(LoopNest(op_), g_.schedule, card_.multiprocessors);
       if (is_serial) g_.refusal = "a few long rows would leave most of the card idle";
@@ -147,12 +149,23 @@ class GeometryChooser {
     }
   }
 
-  /// Then packs would only set neighbouring threads further apart.
+  /// Then packs of neighbours would only set neighbouring threads further apart.
   bool has_mostly_gaps() const {
     std::size_t with_gaps = 0;
     for (std::size_t i = 0; i < argument_count(op_); ++i)
       with_gaps += has_all_elements(i) && std::abs(g_.packed().strides[i].back()) > 1 ? 1 : 0;
     return with_gaps > streamed_.size();
+  }
+
+  /// Then a thread needs a spread pack to keep enough in flight. Stores with gaps are slower so.
+  bool loads_little_between_gaps() const {
+    std::size_t bytes = 0;
+    for (std::size_t i = 0; i < argument_count(op_); ++i) {
+      if (!has_all_elements(i)) continue;
+      if (i >= op_.inputs.size() && std::abs(g_.packed().strides[i].back()) > 1) return false;
+      if (i < op_.inputs.size()) bytes += element_size(op_.inputs[i].dtype);
+    }
+    return has_mostly_gaps() && bytes <= 8;
   }
 
   /// A pack moves 16 bytes of the widest operand.
@@ -165,6 +178,12 @@ class GeometryChooser {
     const std::optional<std::size_t> crossing = is_large_ && g_.mode == Mode::Flat ? transposed_loop() : std::nullopt;
     if (is_large_ && g_.mode == Mode::Flat && !crossing && has_mostly_gaps()) g_.width = 1;
     const int64_t length = g_.plan.packed_length = packed().sizes.back();
+    if (is_large_ && !crossing && g_.mode != Mode::Across && g_.width == 1 && length >= 32 &&
+        loads_little_between_gaps()) {
+      g_.width = 4;
+      spread_packs(length >= 128 ? 32 : 8);
+      return count_packs();
+    }
     // In a tile, half a warp can go along the other axis.
     int spread = crossing && length < g_.width << warp_bits ? 16 : 32;
     // A map's short rows take narrower packs, so that those too can be spread.
@@ -188,14 +207,24 @@ class GeometryChooser {
       g_.plan.row_step = g_.nest.rows.strides[streamed_[0]][0];
       packed().sizes.back() = ceil_div(length - 1, g_.width) + 1;
     } else if ((is_short_row || may_spread) && is_misaligned(g_.width)) {
-      g_.spread = spread;
-      packed().sizes.back() = length / span * spread + std::min<int64_t>(length % span, spread);
+      spread_packs(spread);
     } else {
       packed().sizes.back() = ceil_div(length, g_.width);
     }
+    count_packs();
+    if (crossing) cut_into_tiles(*crossing);
+  }
+
+  void spread_packs(int spread) {
+    const int64_t span = int64_t{g_.width} * spread;
+    g_.spread = spread;
+    packed().sizes.back() =
+        g_.plan.packed_length / span * spread + std::min<int64_t>(g_.plan.packed_length % span, spread);
+  }
+
+  void count_packs() {
     g_.plan.rows = g_.nest.rows.count();
     g_.plan.columns = g_.nest.columns.count();
-    if (crossing) cut_into_tiles(*crossing);
   }
 
   /// The loop along which an operand is contiguous, if that is not the packed one.
@@ -252,7 +281,10 @@ class GeometryChooser {
   }
 
   int fewest_lane_bits_along() const {
-    return std::min(bits_for(g_.plan.columns), std::max(bits_for(g_.spread), line_bits));
+    const int bits = bits_for(g_.plan.columns);
+    if (g_.spread > 1) return std::min(bits, std::max(bits_for(g_.spread), line_bits));
+    // Two packs share a thread's setting out, and two lanes a sector of memory.
+    return std::clamp(bits - 1, std::min(bits, 1), line_bits);
   }
 
   /// One pack would not pay for a thread's share of setting out and combining.
@@ -371,7 +403,10 @@ class GeometryChooser {
   bool hold_rows(int parts) {
     // With this much for each thread, shared memory has room for enough blocks to overlap loading with computing.
     constexpr int64_t thread_bytes = 160;
-    const int64_t most_rounds = std::clamp<int64_t>(thread_bytes / std::max<int64_t>(streamed_input_bytes(), 1), 2, 8);
+    const int64_t pack_bytes = std::max<int64_t>(streamed_input_bytes(), 1);
+    // A thread with eight rows has their values to compute too, which more elements must pay for.
+    const int64_t most_rounds =
+        g_.row_width() == 8 && pack_bytes <= 16 ? 16 : std::clamp<int64_t>(thread_bytes / pack_bytes, 2, 8);
     const int slot_bits = g_.mode == Mode::Across ? std::min(bits_for(g_.plan.rows), line_bits) : 0;
     const auto own_rounds = [&](int lane_bits) { return ceil_div(rounds(lane_bits), parts); };
     int bits = g_.mode == Mode::Across ? 0 : fewest_lane_bits_along();
@@ -448,10 +483,11 @@ class GeometryChooser {
 
 }  // namespace
 
-TraversalGeometry::TraversalGeometry(const Op& op, const CardLimits& card)
+TraversalGeometry::TraversalGeometry(const Op& op, const CardLimits& card, bool counts_as_large)
     : nest(make_nest(op)), shared_schedule(schedule_of(op, nest)) {
-  GeometryChooser(*this, op, card).choose();
-  if (!is_large(op)) return;
+  const bool takes_large_form = counts_as_large || is_large(op);
+  GeometryChooser(*this, op, card, takes_large_form).choose();
+  if (!takes_large_form) return;
   // Blocks that take turns along the columns, or the rows, add up in an order that must not change.
   const bool takes_turns = !summed.empty() || (mode != Mode::Flat && plan.parts > std::max(holders(), 1));
   course = takes_turns ? Course::Forwards : Course::Either;

@@ -16,7 +16,8 @@ enum class Staging : std::uint8_t {
 };
 
 struct TraversalGeometry {
-  TraversalGeometry(const Op& op, const CardLimits& card);
+  /// `counts_as_large` is for a map that does a large op's work at few points.
+  TraversalGeometry(const Op& op, const CardLimits& card, bool counts_as_large = false);
 
   const Loops& packed() const { return mode == Mode::Across ? nest.rows : nest.columns; }
   int row_width() const { return mode == Mode::Across ? width : 1; }
@@ -48,7 +49,11 @@ struct TraversalGeometry {
   std::vector<std::size_t> aligned;     ///< The operands whose packs all are, if their first is.
   std::vector<std::size_t> mirrored;    ///< Transposed inputs, which a block reads along memory and then turns round.
   std::vector<std::size_t> prefetched;  ///< Such as weights, which can load while the kernel before still runs.
-  bool counts_rounds = false;           ///< Loops count rounds, so that they can index the row cache and be unrolled.
+  /// For a map of one loop without packs: the first of each `row_length` outputs that lie side by side, and fill their
+  /// memory between them. A warp stores them along memory.
+  std::vector<std::size_t> interleaved;
+  std::int64_t row_length = 0;
+  bool counts_rounds = false;  ///< Loops count rounds, so that they can index the row cache and be unrolled.
   /// The first so many rounds have only full packs, and so a loop without the tests that short ones need.
   std::optional<std::int64_t> plain_rounds;
   bool has_short_sums = false;  ///< A thread adds so few terms that float32 holds them.

@@ -51,12 +51,14 @@ class TraversalWriter {
       row_prefetches_ = row_prefetch_text(places);
     }
     ProgramWriter writer(call_, op_, schedule_, std::move(places), geometry_.width, geometry_.row_width());
-    std::string mirrors;
-    for (const Place& place : mirrored_) mirrors += place.word + place.offset + ';' + place.step + ';';
+    std::string own_places;
+    for (const Place& place : interleaved_) own_places += place.word + place.offset + ';';
+    for (const Place& place : mirrored_) own_places += place.word + place.offset + ';' + place.step + ';';
     writer.write_once([&] { turns_.empty() ? write_rows(writer) : write_rows_in_turn(writer); }, traversal_type_,
                       traversal_arguments_, rounds_, plain_rounds_, row_prefetches_, turns_, tile_,
-                      geometry_.tile.value_or(TilePlan{}).line_bits, geometry_.mirrored, mirrors, geometry_.staging,
-                      geometry_.ring_depth, geometry_.has_short_sums, geometry_.joins_apart);
+                      geometry_.tile.value_or(TilePlan{}).line_bits, geometry_.mirrored, geometry_.interleaved,
+                      geometry_.row_length, own_places, geometry_.staging, geometry_.ring_depth,
+                      geometry_.has_short_sums, geometry_.joins_apart);
     if (plan.stage != Stage::Split) return recipe_.calls.push_back(std::move(call_));
     recipe_.calls.push_back(call_);
     if (geometry_.joins_apart) return add_join(recipe_, op_, geometry_, slots, partial_slots_);
@@ -157,6 +159,10 @@ class TraversalWriter {
       places[operand].offset += text(" + block * {}", call_.pass(reduced_count(op_.shape, op_.reduced_axes)));
     }
     for (const std::size_t operand : geometry_.mirrored) mirrored_.push_back(std::exchange(places[operand], {}));
+    for (const std::size_t first : geometry_.interleaved) {
+      interleaved_.push_back(places[first]);
+      std::fill_n(&places[first], geometry_.row_length, Place{});
+    }
     return places;
   }
 
@@ -263,6 +269,25 @@ class TraversalWriter {
         tile_, loads, exchanges, geometry_.tile->line_bits);
   }
 
+  /// The statements that go before and after a round, for the interleaved outputs.
+  std::pair<std::string, std::string> interleaved_text() const {
+    std::string packs;
+    std::string stores;
+    for (auto place = interleaved_.begin(); const std::size_t first : geometry_.interleaved) {
+      const std::string_view type = stored_type(operand_at(op_, first).dtype);
+      std::string values;
+      for (int64_t column = 0; column < geometry_.row_length; ++column) {
+        packs += text("Pack<{}, 1> m{};\n", type, first + column);
+        values += text("m{}.at[0], ", first + column);
+      }
+      stores +=
+          text("store_rows_of_warp<{0}, {1}, {5}>(pointer<{0}>({2}){3}, {{{{{4}}}}}, traversal.end - number);\n", type,
+               geometry_.row_length, place->word, place->offset, values, geometry_.shared_bytes / block_threads);
+      ++place;
+    }
+    return {packs, stores};
+  }
+
   /// Defines `column`, and `slot` if there is a row cache.
   void open_loop(ProgramWriter& writer) {
     std::string& body = call_.body;
@@ -312,7 +337,10 @@ class TraversalWriter {
     if (geometry_.staging == Staging::Row) call_.body += "await_copies<0>();\n";
     write_plain_rounds(1, [&](std::string_view count) { writer.write(elements, count); });
     open_loop(writer);
+    const auto [packs, stores] = interleaved_text();
+    call_.body += packs;
     writer.write(elements, "traversal.elements_held(column)");
+    call_.body += stores;
     const bool fetches_next = sweep.stores && !turns_.empty();
     if (fetches_next) {
       call_.body +=
@@ -335,6 +363,7 @@ class TraversalWriter {
   const Schedule& schedule_;
   Call call_;
   std::vector<Place> mirrored_;
+  std::vector<Place> interleaved_;
   std::string tile_;
   std::string turns_;
   std::string traversal_type_;

@@ -1,7 +1,7 @@
-// Rows of a few elements, such as vectors in space or the copies of a pixel, as a map with an operand for each. A
+// Short rows, such as vectors in space or the scores of a few classes, as a map with an operand for each element. A
 // thread then takes whole rows, and shares no totals with others.
 
-#include "kernels/cuda/recipe.hpp"
+#include "kernels/cuda/traversal.hpp"
 #include "kernels/ir/memo.hpp"
 #include "kernels/ir/program_builder.hpp"
 
@@ -49,29 +49,56 @@ std::shared_ptr<const Program> unrolled(const Op& op, const std::vector<int64_t>
   return builder.finish(outputs);
 }
 
+bool has_dense_rows(const LoopNest& nest, std::size_t operand) {
+  return nest.columns.strides[operand] == Strides{1} && nest.rows.strides[operand] == Strides{nest.columns.count()};
+}
+
+/// Longer rows gain only if they follow each other in memory, and not at 16, where packs fill their lanes.
+bool suits_longer_rows(const Op& op, const LoopNest& nest) {
+  const int64_t length = nest.columns.count();
+  if (nest.rows_adjacent || nest.rows.sizes.size() > 1 || nest.columns.sizes.size() > 1 || length == 16) return false;
+  for (std::size_t i = 0; i < argument_count(op); ++i) {
+    const Operand& operand = operand_at(op, i);
+    const bool has_all_elements = operand.source == Source::Memory && nest.columns.moves(i) && nest.rows.moves(i);
+    if (operand.table || (has_all_elements && !has_dense_rows(nest, i))) return false;
+  }
+  return true;
+}
+
 bool suits_unrolling(const Op& op) {
   constexpr int64_t large = 1 << 20;
-  constexpr int64_t most_columns = 4;
-  constexpr int64_t most_instructions = 400;
+  constexpr int64_t few_columns = 4;
+  constexpr int64_t most_columns = 31;
+  constexpr int64_t most_instructions = 800;
+  constexpr int64_t most_operands = 192;
   const int64_t columns = reduced_count(op.shape, op.reduced_axes);
-  return (op.kind == OpKind::Reduce || op.kind == OpKind::Rows) && columns <= most_columns &&
-         element_count(op.shape) > large && columns * std::ssize(op.program->code) <= most_instructions &&
-         std::ranges::none_of(op.outputs, [](const Operand& output) { return output.table.has_value(); });
+  if ((op.kind != OpKind::Reduce && op.kind != OpKind::Rows) || columns > most_columns ||
+      element_count(op.shape) <= large || columns * std::ssize(op.program->code) > most_instructions ||
+      std::ranges::any_of(op.outputs, [](const Operand& output) { return output.table.has_value(); }))
+    return false;
+  const LoopNest nest(op);
+  int64_t operands = 0;
+  for (std::size_t i = 0; i < argument_count(op); ++i) operands += nest.columns.moves(i) ? columns : 1;
+  return operands <= most_operands && (columns <= few_columns || suits_longer_rows(op, nest));
 }
 
 }  // namespace
 
 bool add_unrolled_rows(Recipe& recipe, const Op& op, Slots slots) {
   if (!suits_unrolling(op)) return false;
-  const Loops columns = LoopNest(op).columns;
+  const LoopNest nest(op);
+  const Loops& columns = nest.columns;
   Op map{{}, OpKind::Map, op.name, reduced_shape(op.shape, op.reduced_axes)};
   std::vector<Slot> map_slots;
   std::vector<int64_t> copies;
+  std::vector<std::size_t> interleaved;
   for (std::size_t i = 0; i < slots.size(); ++i) {
     Operand operand = operand_at(op, i);
     operand.shape = map.shape;
     const int64_t unit = argument_step(operand.source, operand.dtype);
     copies.push_back(columns.moves(i) ? columns.count() : 1);
+    // From four columns on, a thread's own stores are slower than a warp's through shared memory.
+    if (i >= op.inputs.size() && copies.back() >= 4 && has_dense_rows(nest, i)) interleaved.push_back(map_slots.size());
     for (int64_t column = 0; column < copies.back(); ++column) {
       (i < op.inputs.size() ? map.inputs : map.outputs).push_back(operand);
       map_slots.push_back(slots[i]);
@@ -80,7 +107,19 @@ bool add_unrolled_rows(Recipe& recipe, const Op& op, Slots slots) {
   }
   map.program =
       *remembered(Form(op).add(copies, columns.count()), [&] { return unrolled(op, copies, columns.count()); });
-  add_program(recipe, map, map_slots);
+  if (nest.rows.sizes.size() > 1 || !program_refusal(map).empty()) {
+    add_program(recipe, map, map_slots);
+    return true;
+  }
+  TraversalGeometry geometry(map, recipe.card, true);
+  if (geometry.width > 1) interleaved.clear();
+  for (const std::size_t first : interleaved) {
+    const auto bytes = static_cast<int64_t>(element_size(operand_at(map, first).dtype));
+    geometry.shared_bytes = std::max(geometry.shared_bytes, columns.count() * bytes * block_threads);
+  }
+  geometry.interleaved = std::move(interleaved);
+  geometry.row_length = columns.count();
+  add_traversal(recipe, map, geometry, map_slots);
   return true;
 }
 

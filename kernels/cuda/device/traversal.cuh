@@ -42,6 +42,24 @@ inline void exchange_with_mirror(Pack<T, Width>& pack) {
   __syncthreads();
 }
 
+/// Stores each lane's short row, in turns in which the lanes write neighbours. The lanes have successive rows, and
+/// `rows_left` counts from this lane's.
+template <class T, int Length, int ThreadBytes>
+inline void store_rows_of_warp(T* own_row, const Pack<T, Length>& values, i64 rows_left) {
+  const int lane = threadIdx.x % 32;
+  const int lanes = min(rows_left + lane, i64{32});
+  const u32 present = ~0U >> (32 - lanes);
+  // Each warp keeps to its own bytes, whichever output it has got to.
+  T* const staged = shared_at<T>((threadIdx.x - lane) * ThreadBytes);
+#pragma unroll
+  for (int i = 0; i < Length; ++i) staged[lane * Length + i] = values.at[i];
+  __syncwarp(present);
+  T* const first_row = own_row - lane * Length;
+#pragma unroll
+  for (int i = 0; i < Length; ++i) first_row[lane + i * lanes] = staged[lane + i * lanes];
+  __syncwarp(present);
+}
+
 /// A pack has `Width` elements that lie `Spread` apart along the packed axis. Unless `AllFull`, the last may be short.
 /// If it `Peels`, the elements before a row's first aligned pack come last, as a short pack of their own.
 /// `Count` numbers the rows and the columns. Unless 0, so many `Holders`, the blocks of a cluster, have whole rows
@@ -196,16 +214,26 @@ class Traversal {
 
     T* const exchange = static_cast<T*>(lane_exchange<sizeof(result) * threads>());
 #pragma unroll
-    for (int i = 0; i < row_width; ++i) {
-      exchange[i * threads + threadIdx.x] = result[i];
-      result[i] = Fold::identity();
-    }
+    for (int i = 0; i < row_width; ++i) exchange[i * threads + threadIdx.x] = result[i];
     __syncthreads();
-    const T* const peers = exchange + (threadIdx.x & ~(high - step));
+    T* const peers = exchange + (threadIdx.x & ~(high - step));
+    const auto total_of_row = [&](int i) {
+      T total = Fold::identity();
 #pragma unroll unrolled
-    for (int peer = 0; peer < high; peer += step) {
+      for (int peer = 0; peer < high; peer += step) total = Fold::fold(total, peers[i * threads + peer]);
+      return total;
+    };
+    if constexpr (row_width == 1) {
+      result[0] = total_of_row(0);
+    } else {
+      // The peers share out their rows, since each reading all would take as long as a held row's sweep.
+      const int step_bits = 31 - __clz(step);
+#pragma unroll 1
+      for (int i = (threadIdx.x & (high - step)) >> step_bits; i < row_width; i += high >> step_bits)
+        peers[i * threads] = total_of_row(i);
+      __syncthreads();
 #pragma unroll
-      for (int i = 0; i < row_width; ++i) result[i] = Fold::fold(result[i], peers[i * threads + peer]);
+      for (int i = 0; i < row_width; ++i) result[i] = peers[i * threads];
     }
     __syncthreads();
   }

@@ -102,17 +102,20 @@ BOOST_AUTO_TEST_CASE(a_new_small_size_is_no_new_kernel) {
 BOOST_AUTO_TEST_CASE(large_sizes_share_a_few_kernels) {
   std::vector<Op> ops;
   // Each shorter row is unrolled, into a kernel of its own.
-  for (int64_t columns = 5; columns < 100'000; columns += columns / 7 + 1) {
+  for (int64_t columns = 32; columns < 100'000; columns += columns / 7 + 1) {
     const Operand x = dense(float32, {1 << 20, columns});
     ops.push_back(program_op(OpKind::Rows, 0b10, {x}, {x}, centre));
   }
-  BOOST_CHECK_LE(kernels_of(ops).size(), 8U);
+  // Three for short rows. Long ones are aligned or peeled, and held by a block of either size or by a cluster.
+  BOOST_CHECK_LE(kernels_of(ops).size(), 9U);
 }
 
 BOOST_AUTO_TEST_CASE(rows_are_held_only_where_they_fit) {
   const Operand x = dense(float32, {1024, 50'000});
   const Op op = program_op(OpKind::Rows, 0b10, {x}, {x}, centre);
-  BOOST_CHECK_EQUAL(detail::cuda::Recipe(op, h100).calls.at(0).shared_bytes, 200'000);
+  BOOST_CHECK_EQUAL(detail::cuda::Recipe(op, {132, 227 << 10}).calls.at(0).shared_bytes, 200'000);
+  // There a block that fills its multiprocessor gives way to a cluster.
+  BOOST_CHECK_EQUAL(detail::cuda::Recipe(op, h100).calls.at(0).cluster_blocks, 8);
   BOOST_CHECK_EQUAL(detail::cuda::Recipe(op, {82, 99 << 10}).calls.at(0).shared_bytes, 0);
 }
 

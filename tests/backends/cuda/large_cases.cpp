@@ -17,6 +17,8 @@ void add_held_rows(Cases& cases) {
   for (const auto& [shape, axes] : std::vector<std::pair<Shape, AxisMask>>{{{400'001, 3}, 0b10},
                                                                            {{200'001, 6}, 0b10},
                                                                            {{22'001, 49}, 0b10},
+                                                                           {{70'001, 16}, 0b10},
+                                                                           {{40'001, 32}, 0b10},
                                                                            {{20'001, 64}, 0b10},
                                                                            {{6001, 197}, 0b10},
                                                                            {{1403, 768}, 0b10},
@@ -52,9 +54,27 @@ void add_peeled_rows(Cases& cases) {
       cases.emplace_back(Case(cases.back())).op.inputs[0].strides[0] *= -1;
     }
   }
-  cases.push_back({"shares of rows with gaps, which are not held",
-                   shares_op({Source::Memory, float32, {600, 2100}, {4200, 2}}, 0b10),
-                   {-60, 60}});
+}
+
+/// Each has a kernel of its own, and ends in part of a warp.
+void add_short_rows(Cases& cases) {
+  for (const auto& [dtype, length] :
+       {std::pair(bfloat16, 5), {bfloat16, 12}, {float32, 4}, {float32, 10}, {float32, 31}, {float64, 7}}) {
+    const Operand x = dense(dtype, {(1 << 20) / length / 32 * 32 + 45, length});
+    cases.push_back({text("sums of short rows of {} {}", dtype, x.shape), reduce_op(ReduceSum, x, 0b10)});
+    cases.push_back({text("shares of short rows of {} {}", dtype, x.shape), shares_op(x, 0b10), {-60, 60}});
+    if (length == 10) cases.back().same_as = {{1, 0}};
+  }
+}
+
+void add_gaps(Cases& cases) {
+  for (const Shape& shape : {Shape{600, 2100}, Shape{30'001, 37}, Shape{8201, 129}, Shape{3, 400'003}}) {
+    const Operand x{Source::Memory, shape[0] == 600 ? float32 : bfloat16, shape, {2 * shape[1] + 1, 2}};
+    cases.push_back({text("sums of rows with gaps {}", shape), reduce_op(ReduceSum, x, 0b10)});
+    cases.push_back({text("a map of rows with gaps {}", shape),
+                     program_op(OpKind::Map, 0, {x, x}, {dense(x.dtype, shape)}, multiply_add), reals});
+    if (shape[0] > 3) cases.push_back({text("shares of rows with gaps {}", shape), shares_op(x, 0b10), {-60, 60}});
+  }
 }
 
 void add_mixed_operands(Cases& cases) {
@@ -84,6 +104,7 @@ void add_mixed_operands(Cases& cases) {
   add_mix({8, 2, 100, 768}, 0b0011, true);
   add_mix({101, 2, 50, 2, 64}, 0b01010, true).same_as = {{6, 1}};
   add_mix({400'001, 3}, 0b10, true);
+  add_mix({120'001, 9}, 0b10, true);
 }
 
 void add_column_sums(Cases& cases) {
@@ -180,6 +201,8 @@ Cases large_cases() {
   Cases cases;
   add_held_rows(cases);
   add_peeled_rows(cases);
+  add_short_rows(cases);
+  add_gaps(cases);
   add_mixed_operands(cases);
   add_column_sums(cases);
   add_labels(cases);
