@@ -49,6 +49,24 @@ void BoxAxis::cut(int64_t longest, int64_t points_together) {
   staged_size = run_length * std::ssize(run_starts);
 }
 
+std::span<const BoxAxis::Tap> BoxAxis::useful_taps(int64_t phase, const Extent& some) const {
+  std::span<const Tap> useful = taps[phase];
+  while (!useful.empty() && useful.front().position + (some.end - 1) * step < 0) useful = useful.subspan(1);
+  while (!useful.empty() && useful.back().position + some.begin * step >= source_size)
+    useful = useful.first(useful.size() - 1);
+  return useful;
+}
+
+double BoxAxis::useful_share() const {
+  int64_t useful = 0;
+  int64_t all = 0;
+  for (const std::vector<Tap>& of_phase : taps) {
+    for (const Tap& tap : of_phase) useful += steps_inside(tap.position, step, points, source_size).size();
+    all += points * std::ssize(of_phase);
+  }
+  return static_cast<double>(useful) / static_cast<double>(std::max<int64_t>(all, 1));
+}
+
 DenseOperand::DenseOperand(const Operand& operand, bool has_channels_last)
     : shape(operand.shape),
       strides(format_strides(shape, has_channels_last ? channels_last : contiguous_format)),

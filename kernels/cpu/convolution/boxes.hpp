@@ -7,6 +7,7 @@
 #include "kernels/cpu/gemm/matrix_loops.hpp"
 #include "kernels/ir/windows.hpp"
 
+#include <span>
 #include <vector>
 
 namespace tenon::detail::cpu {
@@ -18,6 +19,7 @@ struct BoxAxis {
   struct Tap {
     std::int64_t number;  ///< Counted backwards if the convolution is transposed, so that it rises with the offset.
     std::int64_t offset;  ///< In staged pixels, from the point's own.
+    std::int64_t position = offset;  ///< In the source, for the first point.
   };
 
   BoxAxis(const WindowAxis& window, bool is_transposed, std::int64_t source_pixels, std::int64_t target_pixels);
@@ -27,6 +29,10 @@ struct BoxAxis {
   void cut(std::int64_t longest, std::int64_t points_together);
   std::int64_t boxes() const { return ceil_div(points, extent); }
   Extent box(std::int64_t number) const { return {number * extent, std::min((number + 1) * extent, points)}; }
+  /// Those of a phase's taps that read the source, and not its padding, for some of these points.
+  std::span<const Tap> useful_taps(std::int64_t phase, const Extent& some) const;
+  /// Of all the taps of all points.
+  double useful_share() const;
   Extent target_of(const Extent& box) const { return {box.begin * phases, std::min(box.end * phases, target_size)}; }
 
   std::int64_t source_size;

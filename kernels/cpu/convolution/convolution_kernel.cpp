@@ -92,8 +92,8 @@ class ImageKernel final : public BoxKernel<T> {
 
   void run_items(const Word* arguments, int64_t begin, int64_t end) const {
     const ConvolutionMethod<T>& method = *method_;
-    constexpr std::size_t kept_bytes = 1 << 20;
-    const bool keeps_weights = method.parts == 1 || method.parts * method.packed_weights * sizeof(T) <= kept_bytes;
+    const bool keeps_weights =
+        method.parts == 1 || method.parts * method.packed_weights * sizeof(T) <= most_kept_weight_bytes;
     Staged<T> staged = this->scratch(keeps_weights ? method.parts : 1, epilogue_ ? 2 : 1);
     T* const finished_sums = staged.target + (staged.weights - staged.target) / 2;
     T* const all_weights = staged.weights;

@@ -23,7 +23,9 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
     // The weights of a part stay in L2 beside the staged pixels.
     int64_t deepest = std::clamp<int64_t>(640 / taps, 1, 256);
     int64_t widest = 4 * cell;
-    int64_t points = std::max<int64_t>(256 / phases, 24);
+    // Weights that are too many to keep are packed for each box, which more points must pay for.
+    const bool repacks = taps * sources * std::min(targets, widest) * sizeof(T) > most_kept_weight_bytes;
+    int64_t points = std::max<int64_t>(std::min<int64_t>((repacks ? 1024 : 256) / phases, 256), 24);
     // With few pixels, most of the time goes to reading the weights, which is quicker in long runs.
     if (boxes.all_points() < 128 && op.window.channels_last && targets > widest) {
       (boxes.is_transposed ? widest : deepest) *= 4;
@@ -48,6 +50,7 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
       while (points > 64 && is_short_of_work()) points /= 2;
     }
     depth_ = even_depth(deepest);
+    skips_padding_ = depth_ * taps >= 64 * phases && boxes.down.useful_share() * boxes.along.useful_share() < 0.95;
     width_ = round_up(even_piece(targets, widest, cell), cell);
     boxes.cut(points, longest_box_row(op.window));
     blocks = groups * ceil_div(targets, width_);
@@ -103,21 +106,30 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
     const int64_t width = target_channels(block).width;
     const BoxAxis& down = boxes.down;
     const BoxAxis& along = boxes.along;
-    const std::span<OffsetPair> rows = this->strips_of(staged, box, depth, target, strip_rows);
-    OffsetPair* const segments = rows.data() + rows.size();
-    for (int64_t phase = 0; phase < down.phases * along.phases; ++phase) {
-      const std::span<const BoxAxis::Tap> in_row = along.taps[phase % along.phases];
+    const std::span<OffsetPair> points = this->strips_of(staged, box, depth, target, strip_rows, skips_padding_);
+    OffsetPair* const segments = points.data() + points.size();
+    const auto multiply = [&](int64_t phase, std::span<const OffsetPair> some, Taps in_column, Taps in_row) {
       const int64_t joined = are_neighbours(in_row) ? std::ssize(in_row) : 1;
       OffsetPair* next = segments;
-      for (const BoxAxis::Tap& row : down.taps[phase / along.phases]) {
+      for (const BoxAxis::Tap& row : in_column) {
         for (std::size_t i = 0; i < in_row.size(); i += joined) {
           *next++ = {(row.offset * along.staged_size + in_row[i].offset) * depth,
                      (row.number * weight.shape[3] + in_row[i].number) * depth * width};
         }
       }
       T* const out = target.at(0, phase / along.phases, phase % along.phases);
-      loops_.multiply({staged.source, staged.weights, out, rows.data(), std::ssize(rows), segments, next - segments,
+      loops_.multiply({staged.source, staged.weights, out, some.data(), std::ssize(some), segments, next - segments,
                        joined * depth, 1, width, part > 0, FetchList::upcoming()});
+    };
+    for (int64_t phase = 0; phase < down.phases * along.phases; ++phase) {
+      const int64_t of_row = phase / along.phases;
+      const int64_t of_column = phase % along.phases;
+      if (!skips_padding_) multiply(phase, points, down.taps[of_row], along.taps[of_column]);
+      for (int64_t first = 0; skips_padding_ && first < std::ssize(points); first += strip_rows) {
+        const Box strip = pixels_of_strip(box, first);
+        multiply(phase, points.subspan(first, strip_rows), down.useful_taps(of_row, strip.rows),
+                 along.useful_taps(of_column, strip.columns));
+      }
     }
   }
 
@@ -142,14 +154,26 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
   }
 
  private:
+  using Taps = std::span<const BoxAxis::Tap>;
+
   static constexpr int64_t cell = cell_lanes<T>;
+
+  /// The bounds of a strip of points, which go through the samples first.
+  static Box pixels_of_strip(const Box& box, int64_t first_point) {
+    const int64_t width = box.columns.size();
+    const int64_t first = first_point / box.samples.size();
+    const int64_t last = std::min((first_point + strip_rows - 1) / box.samples.size(), box.rows.size() * width - 1);
+    const Extent rows{box.rows.begin + first / width, box.rows.begin + last / width + 1};
+    if (rows.size() > 1) return {box.samples, rows, box.columns};
+    return {box.samples, rows, {box.columns.begin + first % width, box.columns.begin + last % width + 1}};
+  }
 
   int64_t even_depth(int64_t most) const {
     return most < cell ? even_piece(sources, most, 1) : even_piece(sources, most / cell * cell, cell);
   }
 
   /// Whether the taps follow each other both in the staged pixels and in the packed weights.
-  static bool are_neighbours(std::span<const BoxAxis::Tap> row) {
+  static bool are_neighbours(Taps row) {
     const int64_t apart = std::ssize(row) - 1;
     return apart > 0 && row.back().offset - row[0].offset == apart && row.back().number - row[0].number == apart;
   }
@@ -160,6 +184,8 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
   const ConvolutionLoops<T>& loops_ = loops_in<T>(convolution_loops());
   int64_t depth_ = 0;  ///< The source channels in a part.
   int64_t width_ = 0;  ///< The target channels in a block.
+  /// Each strip takes only the taps that reach the source, as few do in small images and for wide dilations.
+  bool skips_padding_ = false;
 };
 
 }  // namespace

@@ -15,6 +15,9 @@ namespace tenon::detail::cpu {
 /// Fewer would not repay clearing and joining a layer of a weight's gradient.
 inline constexpr std::int64_t least_layer_points = 768;
 
+/// Of the packed weights of one block, which then serve all its boxes.
+inline constexpr std::size_t most_kept_weight_bytes = 1 << 20;
+
 /// One thread's scratch memory.
 template <class T>
 struct Staged {
@@ -70,14 +73,17 @@ class ConvolutionMethod {
  protected:
   /// Lists where some points of each row of a box lie in the staged source and in `target`, and gives the list's end.
   OffsetPair* list_points(OffsetPair* next, const Box& box, const Extent& columns, std::int64_t source_width,
-                          const TargetPixels<T>& target) const {
+                          const TargetPixels<T>& target, bool samples_first = false) const {
     const BoxAxis& along = boxes.along;
-    for (std::int64_t sample = 0; sample < box.samples.size(); ++sample) {
+    const std::int64_t together = samples_first ? box.samples.size() : 1;
+    for (std::int64_t first = 0; first < box.samples.size(); first += together) {
       for (std::int64_t row = 0; row < box.rows.size(); ++row) {
         for (std::int64_t column = columns.begin; column < columns.end; column += along.together) {
-          *next++ = {(boxes.source_pixel(sample, row) + column * along.staged_step) * source_width,
-                     sample * target.sample_step + row * boxes.down.phases * target.row_step +
-                         column * along.phases * target.column_step};
+          for (std::int64_t sample = first; sample < first + together; ++sample) {
+            *next++ = {(boxes.source_pixel(sample, row) + column * along.staged_step) * source_width,
+                       sample * target.sample_step + row * boxes.down.phases * target.row_step +
+                           column * along.phases * target.column_step};
+          }
         }
       }
     }
@@ -86,14 +92,15 @@ class ConvolutionMethod {
 
   /// The points of the whole box, with the last repeated up to a multiple of `strip`.
   std::span<OffsetPair> strips_of(Staged<T>& staged, const Box& box, std::int64_t source_width,
-                                  const TargetPixels<T>& target, std::int64_t strip) const {
+                                  const TargetPixels<T>& target, std::int64_t strip, bool samples_first = false) const {
     const std::int64_t count =
         box.samples.size() * box.rows.size() * ceil_div(box.columns.size(), boxes.along.together);
     const std::span all(staged.offsets, round_up(count, strip));
     const std::array key{box.samples.size(), box.rows.size(), box.columns.size(),
                          source_width,       target.row_step, target.column_step};
     if (std::exchange(staged.offsets_made_for, key) == key) return all;
-    OffsetPair* const end = list_points(staged.offsets, box, {0, box.columns.size()}, source_width, target);
+    OffsetPair* const end =
+        list_points(staged.offsets, box, {0, box.columns.size()}, source_width, target, samples_first);
     std::fill(end, all.data() + all.size(), end[-1]);
     return all;
   }
