@@ -98,6 +98,7 @@ cpu_kernel_sources = files(
   'cpu/map/tile_worker.cpp',
   'cpu/map/tiling.cpp',
   'cpu/map/translations.cpp',
+  'cpu/map/transpose_kernel.cpp',
   'cpu/memory.cpp',
   'cpu/pooling/pooling_kernel.cpp',
   'cpu/pooling/resampling_kernel.cpp',

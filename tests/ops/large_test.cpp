@@ -70,6 +70,21 @@ TENON_BACKEND_TEST(large, transposing_maps_reach_every_element) {
   }
 }
 
+TENON_BACKEND_TEST(large, transposing_copies_past_the_caches_keep_every_bit) {
+  const ScopedThreadCount threads(3);
+  for (const auto& [shape, dtype] :
+       {std::pair(Shape{1, 2903, 2901}, int32), {{3, 33, 85'001}, float32}, {{2, 53'003, 40}, int64}}) {
+    BOOST_TEST_INFO_SCOPE(dtype << shape);
+    // As floats, the integers would be signalling NaNs.
+    const int64_t first = dtype == float32 ? 0 : (dtype == int32 ? 0x7f7f'0000 : 0x7ff0'0000'0000'0001);
+    const Tensor crossed = arange(first, first + shape[0] * shape[1] * shape[2]).to(dtype).view(shape).transpose(1, 2);
+    BOOST_CHECK(equal(crossed.contiguous(), crossed));
+    const Tensor padded = zeros({shape[0], shape[2], shape[1] + 3}, {dtype});
+    padded.narrow(2, 1, shape[1]).copy_(crossed);
+    BOOST_CHECK(equal(padded, pad(crossed, {1, 2})));
+  }
+}
+
 TENON_BACKEND_TEST(large, maps_and_rows_in_every_aspect) {
   const ScopedThreadCount threads(4);
   for (const Shape& shape : {Shape{3, 50'021}, Shape{389, 401}, Shape{50'021, 3}}) {

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/map/copy_kernel.hpp"
 
+#include "kernels/cpu/map/transpose_kernel.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/ir/program_builder.hpp"
 
@@ -56,7 +57,8 @@ Prepared prepare_copy(const Op& op, const LoopNest& nest) {
                            from.source == Source::Memory && from.dtype == op.outputs[0].dtype;
   const bool has_lines = nest.columns.strides[0][0] == 1 && nest.columns.strides[1][0] == 1 &&
                          nest.columns.count() * size >= least_line_bytes;
-  if (!keeps_bytes || !has_lines) return {};
+  if (!keeps_bytes) return {};
+  if (!has_lines) return prepare_transpose(nest, size);
   return {std::make_shared<CopyKernel>(nest.rows, nest.columns.count(), size)};
 }
 

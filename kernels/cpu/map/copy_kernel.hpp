@@ -1,6 +1,6 @@
 #pragma once
 
-// A map that only moves long lines of memory.
+// A map that only moves long lines of memory, or transposes a large tensor.
 
 #include "kernels/cpu/kernels.hpp"
 
