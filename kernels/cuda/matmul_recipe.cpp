@@ -58,6 +58,9 @@ class MatmulPlanner {
     const double limit = steps_per_multiprocessor() * static_cast<double>(recipe_.card.multiprocessors);
     // cuBLASLt needs a launch for each step of all batch axes but one.
     const int64_t tiles_in_launch = tiles() / batches_.count() * std::ranges::max(batches_.sizes);
+    // However shallow, a tile takes about as long as a launch, once a few have filled a multiprocessor.
+    constexpr int64_t most_results = 6 * 32 * 32;
+    if (tiles_in_launch * tile_ * tile_ > most_results * recipe_.card.multiprocessors && tile_ == 32) return false;
     // A shallow product takes as long as this one.
     const int64_t least_depth = is_half(dtype) ? half_panel_depth(tile_) / 4 : 16;
     const auto depth = static_cast<double>(std::max<int64_t>(plan_.depth, least_depth));
