@@ -219,7 +219,9 @@ Tensor einsum(std::string_view equation, const TensorList& operands) {
 
   while (terms.size() > 1) {
     const auto [a, b] = cheapest_pair(terms, output);
-    terms[a] = contracted(terms[a], terms[b], needed_beyond(terms, a, b, output));
+    // The right factor's labels lie innermost in a product, which is where later ops expect the output's last.
+    const bool swaps = !output.empty() && has(terms[a].labels, output.back()) && !has(terms[b].labels, output.back());
+    terms[a] = contracted(terms[swaps ? b : a], terms[swaps ? a : b], needed_beyond(terms, a, b, output));
     terms.erase(terms.begin() + static_cast<std::ptrdiff_t>(b));
   }
   Labelled& result = terms[0];

@@ -159,6 +159,14 @@ TENON_BACKEND_TEST(products, a_stack_of_deep_and_ragged_ones) {
     BOOST_CHECK(equal(matmul(a.to(dtype).mT(), b.to(dtype)), expected.to(dtype)));
 }
 
+TENON_BACKEND_TEST(products, einsum_puts_the_last_axis_along_memory) {
+  const Tensor weights = randn({3, 4, 5});
+  const Tensor x = randn({2, 3, 5});
+  const Tensor y = einsum("idk,bik->bid", {weights, x});
+  BOOST_CHECK_EQUAL(y.strides().back(), 1);
+  check_close(y, (weights * x.unsqueeze(2)).sum(-1), within(1e-5));
+}
+
 TENON_BACKEND_TEST(products, einsum_takes_the_cheapest_pair_first) {
   const std::vector x{randn({40, 50}, {float64}), randn({50, 60}, {float64}), randn({60}, {float64})};
   const auto step = compile([&] { return einsum("ij,jk,k->i", x); });
