@@ -41,8 +41,11 @@ Call merge(std::span<const Call> members, const std::set<std::string>& programs)
   return batch;
 }
 
-/// Such a member fills the card by itself.
-bool needs_own_launch(const Call& call) { return call.shared_bytes > 0 || call.resident_blocks > 0; }
+/// Such a member fills the card by itself, or has more steps than a sweep and its join.
+bool needs_own_launch(std::span<const Call> calls) {
+  return calls[0].shared_bytes > 0 || calls[0].resident_blocks > 0 || calls.size() > 2 ||
+         calls.back().body != calls[0].body;
+}
 
 /// Of so many multiprocessors, for one member of a batch of so many elements. A reduction along memory that had them
 /// all would give each thread too little to be worth its start.
@@ -89,7 +92,7 @@ void add_batch(Recipe& recipe, const Op& op, Slots slots) {
     recipe.card.multiprocessors = multiprocessors;
     if (!recipe.refusal.empty()) return;
     slots = slots.subspan(argument_count(member));
-    if (needs_own_launch(recipe.calls[0])) {
+    if (needs_own_launch(recipe.calls)) {
       std::ranges::move(recipe.calls, std::back_inserter(apart));
     } else {
       programs.insert(recipe.calls[0].source().body);

@@ -98,6 +98,52 @@ void add_with_transposes(Recipe& recipe, const Op& op, Slots slots, std::size_t 
   }
 }
 
+/// Dense, and 0 for an axis of one element.
+Strides strides_in_order_of(const Shape& shape, const Strides& model) {
+  Strides strides = model;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    strides[axis] = shape[axis] > 1 ? 1 : 0;
+    for (std::size_t other = 0; other < shape.size(); ++other) {
+      if (std::pair(std::abs(model[other]), other) < std::pair(std::abs(model[axis]), axis))
+        strides[axis] *= shape[other];
+    }
+  }
+  return strides;
+}
+
+/// An input that repeats, such as an embedding of positions beside images with channels last, is first copied to lie
+/// as the whole operands do. False if none lies across them.
+bool add_with_repeats_turned(Recipe& recipe, const Op& op, Slots slots) {
+  constexpr int64_t worth_a_launch = 1 << 22;
+  constexpr int64_t least_repeats = 4;
+  const AxisMask axes = element_count(op.shape) >= worth_a_launch ? axes_along_memory(op) : 0;
+  if (!std::has_single_bit(axes)) return false;
+  const auto axis = static_cast<std::size_t>(std::countr_zero(axes));
+  std::size_t model = 0;
+  while (axis_along_memory(operand_at(op, model), op.shape) != axis) ++model;
+  for (std::size_t i = 0; i < op.inputs.size(); ++i) {
+    Operand distinct = op.inputs[i];
+    if (distinct.source != Source::Memory || distinct.table || std::abs(distinct.strides[axis]) <= 1) continue;
+    distinct.shape = op.shape;
+    for (std::size_t each = 0; each < op.shape.size(); ++each) {
+      if (distinct.strides[each] == 0) distinct.shape[each] = 1;
+    }
+    const int64_t count = element_count(distinct.shape);
+    if (count * least_repeats > element_count(op.shape)) continue;
+    Operand copy = distinct;
+    copy.strides = strides_in_order_of(copy.shape, operand_at(op, model).strides);
+    if (copy.strides[axis] != 1) continue;
+    Op turned = op;
+    turned.inputs[i].strides = copy.strides;
+    std::vector<Slot> places(slots.begin(), slots.end());
+    places[i] = recipe.reserve(count * static_cast<int64_t>(element_size(copy.dtype)));
+    add_copy(recipe, distinct, copy, slots[i], places[i]);
+    add_program(recipe, turned, places);
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void add_program(Recipe& recipe, const Op& op, Slots slots) {
@@ -108,6 +154,7 @@ void add_program(Recipe& recipe, const Op& op, Slots slots) {
   if (add_unrolled_rows(recipe, op, slots)) return;
   if (const std::optional<std::size_t> axis = axis_of_crosswise(op))
     return add_with_transposes(recipe, op, slots, *axis);
+  if (add_with_repeats_turned(recipe, op, slots)) return;
   const TraversalGeometry geometry(op, recipe.card);
   if (!geometry.refusal.empty()) {
     recipe.refusal = geometry.refusal;

@@ -53,14 +53,12 @@ bool has_dense_rows(const LoopNest& nest, std::size_t operand) {
   return nest.columns.strides[operand] == Strides{1} && nest.rows.strides[operand] == Strides{nest.columns.count()};
 }
 
-/// Longer rows gain only if they follow each other in memory, and not at 16, where packs fill their lanes.
+/// Longer rows gain only if they lie along memory, and not at 16, where packs fill their lanes.
 bool suits_longer_rows(const Op& op, const LoopNest& nest) {
-  const int64_t length = nest.columns.count();
-  if (nest.rows_adjacent || nest.rows.sizes.size() > 1 || nest.columns.sizes.size() > 1 || length == 16) return false;
+  if (nest.rows_adjacent || nest.columns.sizes.size() > 1 || nest.columns.count() == 16) return false;
   for (std::size_t i = 0; i < argument_count(op); ++i) {
-    const Operand& operand = operand_at(op, i);
-    const bool has_all_elements = operand.source == Source::Memory && nest.columns.moves(i) && nest.rows.moves(i);
-    if (operand.table || (has_all_elements && !has_dense_rows(nest, i))) return false;
+    const bool writes_elements = i >= op.inputs.size() && nest.columns.moves(i);
+    if (operand_at(op, i).table || (writes_elements && !has_dense_rows(nest, i))) return false;
   }
   return true;
 }

@@ -18,6 +18,13 @@ bool belongs_outside(std::size_t axis, std::size_t other, const std::vector<Stri
   return false;
 }
 
+bool repeats_nothing(const Operand& operand, const Shape& domain) {
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if (domain[axis] > 1 && operand.strides[axis] == 0) return false;
+  }
+  return operand.source == Source::Memory && !operand.table;
+}
+
 Operand product_operand(const Op& fused) {
   return {Source::Memory, fused.inputs[0].dtype, fused.shape, contiguous_strides(fused.shape)};
 }
@@ -68,23 +75,36 @@ Loops make_loops(const Shape& shape, AxisMask axes, const std::vector<Strides>& 
 }
 
 LoopNest::LoopNest(const Op& op, bool inputs_lead) {
-  const auto [leading, others] = inputs_lead ? std::pair(&op.inputs, &op.outputs) : std::pair(&op.outputs, &op.inputs);
+  const std::size_t count = op.inputs.size() + op.outputs.size();
+  const auto leads = [&](std::size_t i) {
+    return inputs_lead || op.kind == OpKind::Map || repeats_nothing(operand_at(op, i), op.shape);
+  };
+  SmallVector<std::size_t, 16> order;
+  for (const bool is_leading : {true, false}) {
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::size_t position = inputs_lead ? i : (op.inputs.size() + i) % count;
+      if (leads(position) == is_leading) order.push_back(position);
+    }
+  }
   std::vector<Strides> strides;
-  strides.reserve(argument_count(op));
-  for (const Operand& operand : *leading) strides.push_back(operand.strides);
-  for (const Operand& operand : *others) strides.push_back(operand.strides);
+  strides.reserve(count);
+  for (const std::size_t position : order) strides.push_back(operand_at(op, position).strides);
   rows = make_loops(op.shape, ~op.reduced_axes, strides);
   columns = make_loops(op.shape, op.reduced_axes, strides);
   for (Loops* loops : {&rows, &columns}) {
-    if (!inputs_lead) std::ranges::rotate(loops->strides, loops->strides.begin() + std::ssize(op.outputs));
+    for (std::size_t i = 0; i < count; ++i) strides[order[i]] = std::move(loops->strides[i]);
+    strides.swap(loops->strides);
   }
 
-  for (std::size_t i = 0; i < strides.size(); ++i) {
-    const std::int64_t across = std::abs(rows.strides[i].back());
-    const std::int64_t along = std::abs(columns.strides[i].back());
-    if (operand_at(op, i).source != Source::Memory || across == 0 || along == 0) continue;
-    rows_adjacent = across < along;
-    return;
+  for (const bool must_lead : {true, false}) {
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::int64_t across = std::abs(rows.strides[i].back());
+      const std::int64_t along = std::abs(columns.strides[i].back());
+      if (operand_at(op, i).source != Source::Memory || across == 0 || along == 0) continue;
+      if (must_lead && !leads(i)) continue;
+      rows_adjacent = across < along;
+      return;
+    }
   }
   // Each column then takes a line of its own from a table.
   for (std::size_t i = 0; i < op.inputs.size(); ++i)

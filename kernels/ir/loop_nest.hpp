@@ -32,7 +32,8 @@ Loops make_loops(const Shape& shape, AxisMask axes, const std::vector<Strides>& 
 
 /// How to walk a program's operands, inputs then outputs: the kept axes make rows, the reduced ones columns.
 struct LoopNest {
-  /// Unless `inputs_lead`, the outputs choose the order first: scattered writes cost more than scattered reads.
+  /// Unless `inputs_lead`, operands that repeat no element choose the order first, and among them the outputs:
+  /// scattered writes cost more than scattered reads.
   explicit LoopNest(const Op& op, bool inputs_lead = false);
 
   Loops rows;

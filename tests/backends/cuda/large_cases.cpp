@@ -67,6 +67,24 @@ void add_short_rows(Cases& cases) {
   }
 }
 
+void add_permuted_sums(Cases& cases) {
+  const auto weighted = [](ProgramBuilder& builder, Inputs x) {
+    return std::vector{apply(builder, ReduceSum, {apply(builder, Mul, {x[0], x[1]})})};
+  };
+  const Shape shape{36, 301, 13, 31};
+  const Operand x{Source::Memory, float32, shape, {1, 36 * 13 * 31, 36 * 31, 36}};
+  for (const AxisMask axes : {0b0010, 0b1000, 0b0101}) {
+    const Operand total = repeated(float32, shape, axes);
+    cases.push_back(
+        {text("weighted sums of a permuted tensor over {:b}", axes),
+         program_op(OpKind::Reduce, axes, {repeated(float32, shape, axes ^ 0b1010), x}, {total}, weighted)});
+  }
+  cases.push_back({"a batch with a member that turns its weights",
+                   batch_op({cases.back().op, reduce_op(ReduceSum, dense(float32, {5, 7}), 0b10)})});
+  cases.push_back({"a map of a permuted tensor and one that repeats",
+                   program_op(OpKind::Map, 0, {repeated(bfloat16, shape, 0b0010), x}, {x}, multiply_add), reals});
+}
+
 void add_gaps(Cases& cases) {
   for (const Shape& shape : {Shape{600, 2100}, Shape{30'001, 37}, Shape{8201, 129}, Shape{3, 400'003}}) {
     const Operand x{Source::Memory, shape[0] == 600 ? float32 : bfloat16, shape, {2 * shape[1] + 1, 2}};
@@ -202,6 +220,7 @@ Cases large_cases() {
   add_held_rows(cases);
   add_peeled_rows(cases);
   add_short_rows(cases);
+  add_permuted_sums(cases);
   add_gaps(cases);
   add_mixed_operands(cases);
   add_column_sums(cases);
