@@ -219,9 +219,13 @@ Tensor einsum(std::string_view equation, const TensorList& operands) {
 
   while (terms.size() > 1) {
     const auto [a, b] = cheapest_pair(terms, output);
+    const Subscripts needed = needed_beyond(terms, a, b, output);
+    const auto kept_alone = [&](std::size_t own, std::size_t other) {
+      return filtered(terms[own].labels, [&](char x) { return has(needed, x) && !has(terms[other].labels, x); });
+    };
     // The right factor's labels lie innermost in a product, which is where later ops expect the output's last.
-    const bool swaps = !output.empty() && has(terms[a].labels, output.back()) && !has(terms[b].labels, output.back());
-    terms[a] = contracted(terms[swaps ? b : a], terms[swaps ? a : b], needed_beyond(terms, a, b, output));
+    const bool swaps = !output.empty() && has(kept_alone(a, b), output.back()) && !kept_alone(b, a).empty();
+    terms[a] = contracted(terms[swaps ? b : a], terms[swaps ? a : b], needed);
     terms.erase(terms.begin() + static_cast<std::ptrdiff_t>(b));
   }
   Labelled& result = terms[0];

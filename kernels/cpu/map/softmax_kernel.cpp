@@ -82,7 +82,7 @@ class TiledSoftmax final : public Kernel {
         length_(nest.columns.count()),
         crosses_memory_(nest.rows_adjacent),
         is_side_by_side_(crosses_memory_ || (length_ < 24 && rows_.sizes.back() >= least_transposed_rows)) {
-    tile_rows_ = std::min(rows_.sizes.back(), rows_wanted());
+    tile_rows_ = std::min(rows_.sizes.back(), rows_wanted(element_count(op.shape)));
     const bool has_whole_lines = crosses_memory_ ? out_.row_step == 1 && out_.column_step % floats_in_line == 0 &&
                                                        rows_.sizes.back() % floats_in_line == 0
                                                  : has_dense_rows(out_);
@@ -96,7 +96,8 @@ class TiledSoftmax final : public Kernel {
     const int64_t area = tile_rows_ * length_;
     const bool streams = streams_ && arguments[0] != arguments[1];
     parallel_for(rows_.count() / height * tiles, area * operations_for_a_score, [&](int64_t begin, int64_t end) {
-      auto* const tile = static_cast<float*>(thread_scratch(ScratchUse::Sweeps, 2 * area * sizeof(float)));
+      auto* const tile = static_cast<float*>(
+          thread_scratch(ScratchUse::Sweeps, 2 * (area + floats_in_line * length_) * sizeof(float)));
       for (int64_t item = begin; item < end; ++item) {
         const int64_t row = item % tiles * tile_rows_;
         const auto corner = [&](std::size_t i, const Scores& scores) {
@@ -104,7 +105,7 @@ class TiledSoftmax final : public Kernel {
           return arguments[i].pointer() + (plane + row * scores.row_step) * scores.element_bytes;
         };
         const Tile at{corner(0, in_), corner(1, out_), std::min(tile_rows_, height - row), tile, streams};
-        is_side_by_side_ ? run_side_by_side(at) : run_in_a_row(at);
+        crosses_memory_ ? run_across(at) : (is_side_by_side_ ? run_transposed(at) : run_along(at));
       }
       if (streams) finish_streaming();
     });
@@ -115,14 +116,17 @@ class TiledSoftmax final : public Kernel {
     const std::byte* in;
     std::byte* out;
     int64_t rows;
-    float* values;  ///< With as much room again behind them.
+    float* values;  ///< With room for padding, or for as many again.
     bool streams;
   };
 
-  int64_t rows_wanted() const {
+  int64_t rows_wanted(int64_t elements) const {
     if (!is_side_by_side_) return ceil_div(2048, length_);
-    // Memory likes runs of a page. An odd number of cache lines keeps a tile's lines in different sets.
-    return (crosses_memory_ ? std::clamp<int64_t>(2048 / length_, 8, 32) * 2 + 1 : 7) * floats_in_line;
+    if (!crosses_memory_) return 7 * floats_in_line;
+    // A tile fits L1, unless it comes from memory, which likes runs of a page.
+    const int64_t lines =
+        elements > 1 << 21 ? std::clamp<int64_t>(4096 / length_, 16, 64) : std::clamp<int64_t>(256 / length_, 4, 64);
+    return lines * floats_in_line;
   }
 
   bool has_dense_rows(const Scores& scores) const {
@@ -137,7 +141,7 @@ class TiledSoftmax final : public Kernel {
     vector_loops().stream(out, reinterpret_cast<const std::byte*>(values), count * 4);
   }
 
-  void run_in_a_row(const Tile& tile) const {
+  void run_along(const Tile& tile) const {
     const bool reads_directly = has_dense_rows(in_);
     const bool writes_directly = has_dense_rows(out_) && !tile.streams;
     if (!reads_directly) load_(tile.values, tile.in, {tile.rows, in_.row_step, length_, in_.column_step});
@@ -151,32 +155,33 @@ class TiledSoftmax final : public Kernel {
     if (!writes_directly) store_(tile.out, tile.values, {tile.rows, out_.row_step, length_, out_.column_step});
   }
 
-  void run_side_by_side(const Tile& tile) const {
-    // More lines could all fall into one set of the cache, and push each other out.
+  void run_transposed(const Tile& tile) const {
+    load_(tile.values, tile.in, {length_, in_.column_step, tile.rows, in_.row_step});
+    loops_.across(tile.values, {length_, tile.rows, tile.rows, 1}, {next_tile(tile), length_, tile.rows * 4});
+    float* const turned = tile.values + tile.rows * length_;
+    store_(tile.streams ? static_cast<void*>(turned) : tile.out, tile.values,
+           {length_, out_.column_step, tile.rows, out_.row_step});
+    if (tile.streams) stream(tile.out, turned, tile.rows * length_);
+  }
+
+  void run_across(const Tile& tile) const {
+    // More lines could all fall into one set of the cache, and push each other out. In the tile, an odd number of cache
+    // lines keeps them apart.
     constexpr int64_t lines_fetched = 16;
+    const int64_t step = (ceil_div(tile.rows, floats_in_line) | 1) * floats_in_line;
     const int64_t line_bytes = in_.column_step * in_.element_bytes;
-    if (crosses_memory_ && in_.row_step == 1) {
-      for (int64_t line = 0; line < length_; ++line) {
-        const std::byte* const from = tile.in + line * line_bytes;
-        for (int64_t at = 0; line + lines_fetched < length_ && at < tile.rows * in_.element_bytes; at += 64)
-          prefetch(from + lines_fetched * line_bytes + at);
-        load_(tile.values + line * tile.rows, from, {1, 0, tile.rows, 1});
-      }
-    } else {
-      load_(tile.values, tile.in, {length_, in_.column_step, tile.rows, in_.row_step});
+    for (int64_t line = 0; line < length_; ++line) {
+      const std::byte* const from = tile.in + line * line_bytes;
+      for (int64_t at = 0; line + lines_fetched < length_ && at < tile.rows * in_.element_bytes; at += 64)
+        prefetch(from + lines_fetched * line_bytes + at);
+      load_(tile.values + line * step, from, {1, 0, tile.rows, in_.row_step});
     }
-    loops_.across(tile.values, length_, tile.rows,
-                  crosses_memory_ ? FetchedLines{next_tile(tile), lines_fetched, line_bytes}
-                                  : FetchedLines{next_tile(tile), length_, tile.rows * 4});
-    const Patch results{length_, out_.column_step, tile.rows, out_.row_step};
-    if (!tile.streams) return store_(tile.out, tile.values, results);
-    if (!crosses_memory_) {
-      float* const turned = tile.values + tile.rows * length_;
-      store_(turned, tile.values, results);
-      return stream(tile.out, turned, tile.rows * length_);
+    loops_.across(tile.values, {length_, step, tile.rows, 1}, {next_tile(tile), lines_fetched, line_bytes});
+    for (int64_t line = 0; line < length_; ++line) {
+      std::byte* const to = tile.out + line * out_.column_step * out_.element_bytes;
+      const float* const results = tile.values + line * step;
+      tile.streams ? stream(to, results, tile.rows) : store_(to, results, {1, 0, tile.rows, out_.row_step});
     }
-    for (int64_t line = 0; line < length_; ++line)
-      stream(tile.out + line * out_.column_step * 4, tile.values + line * tile.rows, tile.rows);
   }
 
   const SoftmaxLoops& loops_;
@@ -326,8 +331,10 @@ Prepared prepare_softmax(const Op& op, const LoopNest& nest) {
   if (length <= (nest.rows_adjacent ? 256 : 1 << 17)) {
     // Short rows are transposed, which for half types takes whole squares of vectors.
     const bool transposes_quickly = op.inputs[0].dtype == float32 && nest.rows.sizes.back() >= least_transposed_rows;
-    const bool fills_vectors = nest.rows_adjacent ? rows >= floats_in_line : length >= 8 || transposes_quickly;
-    return {fills_vectors ? std::make_shared<TiledSoftmax>(op, nest, loops) : nullptr};
+    // The interpreter reads many short lines where they lie.
+    const bool has_long_lines = rows >= (length > 32 ? 16 : 2) * floats_in_line;
+    const bool gains = nest.rows_adjacent ? has_long_lines : length >= 8 || transposes_quickly;
+    return {gains ? std::make_shared<TiledSoftmax>(op, nest, loops) : nullptr};
   }
   for (const std::size_t i : {0U, 1U}) {
     const Scores scores(op, nest, i);

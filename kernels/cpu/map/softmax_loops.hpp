@@ -98,12 +98,15 @@ static void softmax_along(float* out, const float* x, std::int64_t rows, std::in
 }
 
 template <bool takes_log>
-static void softmax_across(float* tile, std::int64_t lines, std::int64_t width, const FetchedLines& ahead) {
+static void softmax_across(float* tile, const Patch& patch, const FetchedLines& ahead) {
+  const std::int64_t lines = patch.outer;
+  const std::int64_t step = patch.outer_stride;
+  const std::int64_t width = patch.inner;
   const auto [first_fetched, fetched_lines, fetched_step] = ahead;
   for (std::int64_t column = 0; column < width; column += lanes<float>) {
     const int count = lanes_within<float>(width - column);
     float* const scores = tile + column;
-    const auto line_at = [=](std::int64_t line) { return load_some(scores + line * width, count); };
+    const auto line_at = [=](std::int64_t line) { return load_some(scores + line * step, count); };
     const Floats largest = fold_vectors<larger_score>(lines, line_at);
     Vector<double> low{};
     Vector<double> high{};
@@ -112,14 +115,14 @@ static void softmax_across(float* tile, std::int64_t lines, std::int64_t width, 
 #pragma GCC unroll 1
       for (const std::int64_t end = lines - line < 4 ? lines : line + 4; line < end; ++line) {
         if (line < fetched_lines) prefetch(first_fetched + line * fetched_step + column * sizeof(float));
-        sum += weigh<takes_log>(scores + line * width, line_at(line) - largest, count);
+        sum += weigh<takes_log>(scores + line * step, line_at(line) - largest, count);
       }
       low += as_doubles(sum, 0);
       high += as_doubles(sum, lanes<double>);
     }
     const Floats by = normalizer<takes_log>(as_floats(low, high));
     for (std::int64_t line = 0; line < lines; ++line)
-      store_some(scores + line * width, normalized<takes_log>(line_at(line), by), count);
+      store_some(scores + line * step, normalized<takes_log>(line_at(line), by), count);
   }
 }
 

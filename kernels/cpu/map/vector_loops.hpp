@@ -110,8 +110,8 @@ struct SoftmaxTotals {
 struct SoftmaxLoops {
   /// For rows that follow each other. `out` may be `x`. Meanwhile it fetches as much from `ahead`.
   void (*along)(float* out, const float* x, std::int64_t rows, std::int64_t length, const float* ahead);
-  /// In place, down each column of a tile.
-  void (*across)(float* tile, std::int64_t lines, std::int64_t width, const FetchedLines& ahead);
+  /// In place, down each column of a patch.
+  void (*across)(float* tile, const Patch& patch, const FetchedLines& ahead);
   /// Down each column, raises the maximum, and keeps the sum of exp(x - maximum) in step.
   void (*add_to_totals)(float* maxima, double* sums, const float* x, const Patch& patch);
   void (*write)(float* out, const float* x, std::int64_t count, const SoftmaxTotals& totals, const float* ahead,
