@@ -59,7 +59,7 @@ class MatmulPlanner {
     // cuBLASLt needs a launch for each step of all batch axes but one.
     const int64_t tiles_in_launch = tiles() / batches_.count() * std::ranges::max(batches_.sizes);
     // However shallow, a tile takes about as long as a launch, once a few have filled a multiprocessor.
-    constexpr int64_t most_results = 6 * 32 * 32;
+    constexpr int64_t most_results = int64_t{6} * 32 * 32;
     if (tiles_in_launch * tile_ * tile_ > most_results * recipe_.card.multiprocessors && tile_ == 32) return false;
     // A shallow product takes as long as this one.
     const int64_t least_depth = is_half(dtype) ? half_panel_depth(tile_) / 4 : 16;

@@ -145,11 +145,11 @@ static void add_lines_to_totals(float* maxima, double* sums, const float* x, std
     Floats chains[4] = {};
 #pragma GCC unroll 16
     for (int line = 0; line < lines; ++line) {
-      prefetch(fetched_line + fetched + line * lanes<float>);
+      prefetch(fetched_line + fetched + std::int64_t{line} * lanes<float>);
       chains[line % 4] += summed_weight(scores[line] - after);
     }
     const Floats sum = (chains[0] + chains[1]) + (chains[2] + chains[3]);
-    fetched += lines * lanes<float>;
+    fetched += std::int64_t{lines} * lanes<float>;
     if (fetched >= width && step != width) fetched = 0, fetched_line += step;
     const Floats decay = summed_weight(before - after);
     for (int done = 0; done < count; done += lanes<double>) {
@@ -182,7 +182,8 @@ static void write_softmax(float* out, const float* x, std::int64_t count, const 
   const auto next = [&](std::int64_t at, int some) __attribute__((always_inline)) {
     const Floats lead = load_some(x + at, some) - load_vector(maxima + place);
     const Floats by = load_vector(normalizers + place);
-    if ((place += some) >= period) place -= period;
+    place += some;
+    if (place >= period) place -= period;
     return normalized<takes_log>(takes_log ? lead : vector_exp(lead), by);
   };
   const auto write_some = [&](std::int64_t at, std::int64_t some) __attribute__((noinline)) {
