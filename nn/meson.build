@@ -1,6 +1,5 @@
 core_sources += files(
   'checkpoint_checksums.cpp',
-  'checkpoint_file.cpp',
   'data/batch_source.cpp',
   'data/data_loader.cpp',
   'data/datasets.cpp',
@@ -27,7 +26,6 @@ core_sources += files(
   'modules/recurrent.cpp',
   'modules/registration.cpp',
   'modules/substitution.cpp',
-  'modules/summary.cpp',
   'modules/transformer.cpp',
   'modules/traversal.cpp',
   'optim/clipping.cpp',
@@ -43,6 +41,5 @@ core_sources += files(
   'optim/schedules.cpp',
   'optim/update_rule.cpp',
   'parameters.cpp',
-  'state_loading.cpp',
-  'stored_values.cpp',
 )
+format_sources += files('checkpoint_file.cpp', 'modules/summary.cpp', 'state_loading.cpp', 'stored_values.cpp')
