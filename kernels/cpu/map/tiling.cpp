@@ -82,6 +82,13 @@ bool has_crossed_operand(const LoopNest& nest) {
   return false;
 }
 
+int operands_by_row(const LoopNest& nest) {
+  int count = 0;
+  for (std::size_t i = 0; i < nest.rows.strides.size(); ++i)
+    count += nest.rows.moves(i) && !nest.columns.moves(i) ? 1 : 0;
+  return count;
+}
+
 }  // namespace
 
 RowFold fold_short_loop(LoopNest& nest) {
@@ -113,7 +120,9 @@ TileForm tile_form(const LoopNest& nest, Extents extents, bool has_row_work) {
   const bool has_one_row =
       is_plain && extents != Extents::Block && width > (has_row_work && height > 1 ? largest_tile : largest_tile / 2);
   const bool needs_planes = nest.rows.sizes.size() > 1 && height * width <= largest_tile / 2;
-  const bool fills_vectors = line >= (line % line_elements == 0 ? 2 : 4) * line_elements;
+  // Partly filled vectors are worth it sooner where the lines spare copies of several numbers.
+  const bool spares_copies = !nest.rows_adjacent && (extents == Extents::Rows || operands_by_row(nest) > 1);
+  const bool fills_vectors = line >= (line % line_elements == 0 || spares_copies ? 2 : 4) * line_elements;
   const bool goes_by_lines = !has_one_row && !needs_planes && fills_vectors && std::min(height, width) > 1;
   return {has_one_row, goes_by_lines, is_plain && width >= 16 * line_elements && (has_one_row || goes_by_lines)};
 }
