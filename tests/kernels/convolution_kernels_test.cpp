@@ -110,13 +110,18 @@ TENON_TEST(cpu_convolutions, are_exact_past_one_box_block_and_part) {
            {{2, 37, 30, 35}, {37, 1, 3, 3}, {same, same, 37}},  // Depthwise.
            {{3, 20, 23, 71}, {20, 1, 3, 3}, {{2, 1}, {2, 1}, 20}},
            {{1, 18, 9, 10}, {36, 1, 7, 7}, {{1, 3}, {1, 3}, 18}},
-           {{2, 68, 6, 9}, {51, 4, 3, 3}, {same, same, 17}},      // Narrow groups.
+           {{2, 68, 6, 9}, {51, 4, 3, 3}, {same, same, 17}},   // Narrow groups.
+           {{2, 64, 5, 7}, {128, 2, 3, 3}, {same, same, 32}},  // Pixels that are transposed as short rows.
+           {{1, 136, 20, 19}, {136, 8, 3, 3}, {{2, 1}, {2, 1}, 17}},
+           {{1, 112, 4, 5}, {80, 7, 3, 2}, {same, {}, 16}},
            {{1, 1, 45, 600}, {1, 1, 3, 3}, {same, same}},         // A stencil on one plane.
            {{1, 40, 30, 41}, {2, 40, 3, 3}, {same, same}},        // Few filters.
            {{2, 3, 20, 50}, {3, 1, 5, 5}, {{1, 2}, {1, 2}, 3}},   // Few groups.
            {{1, 9, 1, 900}, {10, 9, 1, 3}, {{}, {1, 400, 400}}},  // Taps that lie far apart.
            {{2, 12, 8, 9}, {20, 12, 1, 1}},                       // Matmuls.
-           {{1, 3, 33, 35}, {16, 3, 8, 8}, {{8}, {8}}},           // Patches.
+           {{7, 40, 7, 7}, {33, 40, 1, 1}},                       // Planes that are staged as one row.
+           {{3, 19, 14, 15}, {33, 19, 1, 1}, {{2}, {2}}},
+           {{1, 3, 33, 35}, {16, 3, 8, 8}, {{8}, {8}}},  // Patches.
        }) {
     check_convolution(given, {float32, bfloat16});
   }
@@ -127,7 +132,7 @@ TENON_TEST(cpu_convolutions, are_exact_in_random_geometries) {
   const auto among = [&](std::initializer_list<int64_t> values) { return values.begin()[random() % values.size()]; };
   for (int round = 0; round < 60; ++round) {
     const int64_t groups = among({1, 1, 2, 3, 8, 17});
-    const auto channels = [&] { return groups > 3 ? among({1, 1, 2}) : among({1, 2, 5, 17}); };
+    const auto channels = [&] { return groups > 3 ? among({1, 1, 2, 3, 4}) : among({1, 2, 5, 17}); };
     const auto slide = [&] { return Slide{among({1, 1, 2, 3, 5}), among({0, 1, 4}), among({1, 1, 2, 7})}; };
     ConvolutionCase given{{among({1, 2}), 0, 0, 0},
                           {groups * channels(), channels(), among({1, 2, 3}), among({1, 2, 3, 5})},

@@ -25,7 +25,7 @@ BoxAxis::BoxAxis(const WindowAxis& window, bool is_transposed, int64_t source_pi
   }
 }
 
-void BoxAxis::cut(int64_t longest, int64_t points_together) {
+void BoxAxis::cut(int64_t longest, int64_t points_together, bool lies_along_memory) {
   together = points_together;
   extent = ceil_div(even_piece(points, std::max<int64_t>(longest, 1)), together) * together;
   for (const std::vector<Tap>& of_phase : taps) {
@@ -36,7 +36,9 @@ void BoxAxis::cut(int64_t longest, int64_t points_together) {
   if (run_starts.empty()) run_starts = {0};
 
   const int64_t joint_length = (extent - 1) * step + run_starts.back() - run_starts[0] + 1;
-  const bool is_joint = (step == 1 || together == 1) && joint_length <= extent * std::ssize(run_starts);
+  // Every other pixel would move one at a time, and all of them move by vectors.
+  const int64_t allowed_waste = lies_along_memory && step == 2 ? 2 : 1;
+  const bool is_joint = (step == 1 || together == 1) && joint_length <= allowed_waste * extent * std::ssize(run_starts);
   for (std::vector<Tap>& of_phase : taps) {
     for (Tap& tap : of_phase) {
       tap.offset = is_joint ? tap.offset - run_starts[0]
@@ -76,16 +78,22 @@ void DenseOperand::list_memory(void* first, const Box& pixels, const ChannelBloc
   const auto& [samples, rows, columns] = pixels;
   if (shape[0] * strides[0] * element_bytes < FetchList::least_operand_bytes || rows.size() <= 0 || columns.size() <= 0)
     return;
-  const bool has_channels_last = strides[1] == 1;
+  struct Loop {
+    int64_t size;
+    int64_t step;
+  };
+  const Loop lanes{channels.lanes, strides[1]};
+  const Loop down{rows.size(), strides[2]};
+  const Loop along{columns.size(), strides[3]};
+  auto [outer, runs, run] = strides[1] == 1 ? std::array{down, along, lanes} : std::array{lanes, down, along};
+  if (runs.step == run.size) {
+    run.size *= runs.size;
+    runs = std::exchange(outer, {1, 0});
+  }
   for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
-    for (int64_t i = 0; i < (has_channels_last ? rows.size() : channels.lanes); ++i) {
-      const auto address = [&](int64_t channel, int64_t row) {
-        return backend::Word::of(at(first, sample, channels.first + channel, rows.begin + row, columns.begin)).integer;
-      };
-      has_channels_last
-          ? list.add(address(0, i), channels.lanes * element_bytes, columns.size(), strides[3] * element_bytes)
-          : list.add(address(i, 0), columns.size() * element_bytes, rows.size(), strides[2] * element_bytes);
-    }
+    const int64_t corner = backend::Word::of(at(first, sample, channels.first, rows.begin, columns.begin)).integer;
+    for (int64_t i = 0; i < outer.size; ++i)
+      list.add(corner + i * outer.step * element_bytes, run.size * element_bytes, runs.size, runs.step * element_bytes);
   }
 }
 
@@ -98,8 +106,8 @@ Boxes::Boxes(const Op& op)
       loops(matrix_loops(op.inputs[0].dtype)) {}
 
 void Boxes::cut(int64_t points, int64_t longest_row, int64_t points_together) {
-  along.cut(std::min(points, std::max(longest_row, points / down.points)), points_together);
-  down.cut(points / along.extent, 1);
+  along.cut(std::min(points, std::max(longest_row, points / down.points)), points_together, source.strides[3] == 1);
+  down.cut(points / along.extent, 1, false);
   const int64_t most_samples = std::max<int64_t>(points / (down.points * std::max(along.points, along.extent)), 1);
   samples = even_piece(target.shape[0], most_samples);
 }
@@ -141,24 +149,33 @@ void clear_padding(T* line, int64_t row_step, int64_t width, const StagedRun& ro
 
 struct CopiedAxis {
   int64_t size;
-  int64_t to_step;
-  int64_t from_step;
+  int64_t staged_step;
+  int64_t home_step;
 };
 
 /// Over planes, rows, columns and lanes, as matrices that hold the innermost axis of each side where they can.
 template <class T>
-void copy_four_axes(MatrixCopy copy, T* to, void* from, int64_t from_bytes, std::array<CopiedAxis, 4> axes) {
+void copy_four_axes(const MatrixLoops& loops, T* staged, void* home, int64_t home_bytes, std::array<CopiedAxis, 4> axes,
+                    bool writes) {
+  if (auto &down = axes[1], &along = axes[2];
+      down.staged_step == along.size * along.staged_step && down.home_step == along.size * along.home_step) {
+    along.size *= std::exchange(down.size, 1);
+  }
+  const bool are_planes_innermost = axes[0].home_step == 1 && axes[0].size > 1;
   if (axes[3].size == 1) {
     std::rotate(axes.begin(), axes.begin() + 3, axes.end());
-    if (axes[1].from_step == 1 && axes[1].size > 1) std::swap(axes[1], axes[2]);
+    if (are_planes_innermost) std::swap(axes[1], axes[2]);
+  } else if (are_planes_innermost && transposes_pixels<T>(axes[0].size, axes[3].size)) {
+    std::rotate(axes.begin(), axes.begin() + 1, axes.begin() + 3);
   }
   const auto& [outer, inner, rows, columns] = axes;
   for (int64_t i = 0; i < outer.size; ++i) {
-    for (int64_t j = 0; j < inner.size; ++j) {
-      void* const first = static_cast<std::byte*>(from) + (i * outer.from_step + j * inner.from_step) * from_bytes;
-      copy({to + i * outer.to_step + j * inner.to_step, rows.to_step, columns.to_step},
-           {first, rows.from_step, columns.from_step}, rows.size, columns.size);
-    }
+    const StackSteps copy{{staged + i * outer.staged_step, rows.staged_step, columns.staged_step}, inner.staged_step};
+    const StackSteps original{
+        {static_cast<std::byte*>(home) + i * outer.home_step * home_bytes, rows.home_step, columns.home_step},
+        inner.home_step};
+    writes ? loops.narrow_stack(original, copy, inner.size, rows.size, columns.size)
+           : loops.widen_stack(copy, original, inner.size, rows.size, columns.size);
   }
 }
 
@@ -198,13 +215,14 @@ void Boxes::stage_source(T* staged, void* images, const Box& box, const ChannelB
       if (rows.inside.size() == 0 || columns.inside.size() == 0) continue;
       const Strides& steps = source.strides;
       copy_four_axes(
-          loops.widen, corner + rows.inside.begin * row_step + columns.inside.begin * width,
+          loops, corner + rows.inside.begin * row_step + columns.inside.begin * width,
           source.at(images, box.samples.begin + sample, channels.first, rows.first_inside(), columns.first_inside()),
           source.element_bytes,
           {{{channels.planes, plane_step, steps[1]},
             {rows.inside.size(), row_step, rows.step * steps[2]},
             {columns.inside.size(), width, columns.step * steps[3]},
-            {channels.lanes, 1, channels.lane_step * steps[1]}}});
+            {channels.lanes, 1, channels.lane_step * steps[1]}}},
+          false);
     }
   }
 }
@@ -219,19 +237,16 @@ void Boxes::move_target(T* staged, const Images& images, const Box& box, const C
   const TargetPixels<T> pixels = staged_target(staged, channels);
   const Extent rows = down.target_of(box.rows);
   const Extent columns = along.target_of(box.columns);
-  const bool has_whole_rows = columns.size() == along.target_size && columns.size() == along.extent * along.phases;
-  const int64_t together = has_whole_rows ? rows.size() : 1;
-  for (int64_t plane = 0; plane < channels.planes; ++plane) {
-    for (int64_t sample = 0; sample < box.samples.size(); ++sample) {
-      for (int64_t row = 0; row < rows.size(); row += together) {
-        const MatrixSteps copy{pixels.at(plane, row, 0) + sample * pixels.sample_step, channels.width, 1};
-        const MatrixSteps home{
-            layout.at(first, box.samples.begin + sample, channels.first + plane, rows.begin + row, columns.begin),
-            layout.strides[3], channels.lane_step * layout.strides[1]};
-        const int64_t count = together * columns.size();
-        writes ? moves.narrow(home, copy, count, channels.lanes) : moves.widen(copy, home, count, channels.lanes);
-      }
-    }
+  const Strides& steps = layout.strides;
+  for (int64_t sample = 0; sample < box.samples.size(); ++sample) {
+    copy_four_axes(moves, staged + sample * pixels.sample_step,
+                   layout.at(first, box.samples.begin + sample, channels.first, rows.begin, columns.begin),
+                   layout.element_bytes,
+                   {{{channels.planes, pixels.plane_step, steps[1]},
+                     {rows.size(), pixels.row_step, steps[2]},
+                     {columns.size(), channels.width, steps[3]},
+                     {channels.lanes, 1, channels.lane_step * steps[1]}}},
+                   writes);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/cpu/gemm/matrix_loops.hpp"
 #include "kernels/ir/windows.hpp"
 
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -26,7 +27,7 @@ struct BoxAxis {
 
   /// Lays out the staged pixels of boxes of at most `longest` points. If several points are computed
   /// together, they are neighbours there, and boxes are staged in whole multiples of them.
-  void cut(std::int64_t longest, std::int64_t points_together);
+  void cut(std::int64_t longest, std::int64_t points_together, bool lies_along_memory);
   std::int64_t boxes() const { return ceil_div(points, extent); }
   Extent box(std::int64_t number) const { return {number * extent, std::min((number + 1) * extent, points)}; }
   /// Those of a phase's taps that read the source, and not its padding, for some of these points.
@@ -67,6 +68,12 @@ struct ChannelBlock {
   std::int64_t width;             ///< The lanes of a staged pixel, with those that are unused.
   bool has_unused_lanes = false;  ///< Among those that are computed on.
 };
+
+/// With channels last, whether a pixel of a block is staged as a transposed matrix, and not one element at a time.
+template <class T>
+constexpr bool transposes_pixels(std::int64_t planes, std::int64_t lanes) {
+  return planes * lanes >= 96 || (lanes * sizeof(T) >= 64 && std::has_single_bit(static_cast<std::uint64_t>(planes)));
+}
 
 /// Where the sums of a box go, as steps in elements from its first pixel.
 template <class T>
@@ -121,9 +128,11 @@ class Boxes {
   Box operator[](std::int64_t number) const;
   std::int64_t all_points() const { return target.shape[0] * down.points * along.points; }
 
-  /// In one plane.
-  std::int64_t source_pixels() const { return samples * down.staged_size * along.staged_size; }
-  std::int64_t target_pixels() const { return samples * down.extent * down.phases * along.extent * along.phases; }
+  /// In one plane, with padding.
+  std::int64_t source_pixels() const { return padded(samples * down.staged_size * along.staged_size); }
+  std::int64_t target_pixels() const {
+    return padded(samples * down.extent * down.phases * along.extent * along.phases);
+  }
   /// Of the first point of a row, with all three counted from the box's own first.
   std::int64_t source_pixel(std::int64_t sample, std::int64_t row) const {
     return (sample * down.staged_size + row * down.staged_step) * along.staged_size;
@@ -152,6 +161,10 @@ class Boxes {
   BoxAxis along;
   std::int64_t samples = 1;  ///< In a box.
   const MatrixLoops& loops;
+
+ private:
+  /// An odd number of cells spreads the planes over the sets of the cache.
+  std::int64_t padded(std::int64_t pixels) const { return (ceil_div(pixels, along.together) | 1) * along.together; }
 };
 
 }  // namespace tenon::detail::cpu

@@ -12,6 +12,23 @@ namespace {
 
 using std::int64_t;
 
+/// For each element of a stencil's block. A transposition takes as long for a part of a square as for all of it.
+template <class T>
+double cycles_to_stage(const Window& window, int64_t planes, int64_t lanes) {
+  constexpr int64_t cell = cell_lanes<T>;
+  constexpr double by_vectors = 0.25;
+  const auto transposed = [&](int64_t rows, int64_t columns) {
+    return std::min(by_vectors * cell * cell / static_cast<double>(std::min(rows, cell) * std::min(columns, cell)),
+                    1.0);
+  };
+  if (!window.channels_last) return lanes == 1 ? by_vectors : transposed(lanes, cell);
+  if (planes == 1) return lanes > 2 || window.groups == 1 ? by_vectors : 1;
+  const bool has_short_rows = planes < cell && std::has_single_bit(static_cast<std::uint64_t>(planes));
+  if (lanes == 1) return has_short_rows && window.groups == 1 ? by_vectors : transposed(planes, cell);
+  if (!transposes_pixels<T>(planes, lanes)) return 1;
+  return has_short_rows && lanes == cell ? by_vectors : transposed(planes, lanes);
+}
+
 /// By estimates of the cycles that a row of points takes for each tap and source channel.
 template <class T>
 std::unique_ptr<ConvolutionMethod<T>> quickest_method(const Op& op) {
@@ -22,15 +39,18 @@ std::unique_ptr<ConvolutionMethod<T>> quickest_method(const Op& op) {
   const int64_t sources = boxes.source.shape[1] / groups;
   const int64_t targets = boxes.target.shape[1] / groups;
   const double each_term = static_cast<double>(groups * points) / (tap_count(op.window) * sources);
-  constexpr double to_stage_a_pixel = 8;
-  double least = groups * points * std::max(0.5 * ceil_div(targets, cell), 0.67) + to_stage_a_pixel * each_term;
+  const double to_stage_a_pixel = op.window.channels_last ? 8 : std::max(0.25 * (sources + targets), 8.0);
+  const double for_one_cell = op.kind == OpKind::ConvolutionWeightGradient ? 0.68 : 0.62;
+  double least = groups * points * std::max(0.5 * ceil_div(targets, cell), for_one_cell) + to_stage_a_pixel * each_term;
   int64_t best_lanes = 0;
   for (int64_t lanes = cell; lanes >= 1; lanes /= boxes.along.phases > 1 ? cell : 2) {
-    // Pixels that share a cell are read at unaligned addresses.
-    const double per_cell = lanes == cell ? 0.7 : 1.3;
-    const bool moves_vectors = op.window.channels_last ? lanes > 2 && sources * targets == 1 : lanes != 2;
-    const double cost = per_cell * ceil_div(groups, lanes) * ceil_div(points * lanes, cell) * targets +
-                        (moves_vectors ? 0.25 : 1) * (sources + targets) * each_term;
+    // Pixels that share a cell are read at unaligned addresses, once for several targets.
+    const double to_load =
+        (lanes == cell ? 0.15 : 0.7) / static_cast<double>(even_piece(targets, most_stencil_targets));
+    const double to_stage = sources * cycles_to_stage<T>(op.window, sources, lanes) +
+                            targets * cycles_to_stage<T>(op.window, targets, lanes);
+    const double cost =
+        (0.57 + to_load) * ceil_div(groups, lanes) * ceil_div(points * lanes, cell) * targets + to_stage * each_term;
     if (cost >= least) continue;
     least = cost;
     best_lanes = lanes;

@@ -66,7 +66,8 @@ void multiply_from(const ImplicitGemm<T>& product, int64_t column) {
       multiply_strip<T, vectors>(product, product.rows + row, column);
     }
   }
-  if constexpr (vectors > 1) multiply_from<T, vectors - 1>(product, column);
+  constexpr int in_cell = cell_lanes<T> / lanes<T>;
+  if constexpr (vectors > in_cell) multiply_from<T, vectors - in_cell>(product, column);
 }
 
 template <class T>
@@ -74,94 +75,133 @@ void multiply_implicitly(const ImplicitGemm<T>& product) {
   multiply_from(product, 0);
 }
 
-/// One vector, from `lane` on, at each of some places.
-template <class T>
-void apply_to_strip(const Stencil<T>& stencil, const OffsetPair* places, int64_t lane) {
-  Vector<T> totals[strip_cells];
-  const T* in[strip_cells];
-  const int64_t step = stencil.out_lane_step;
-  T* const out = stencil.out + lane * step;
-#pragma GCC unroll 8
-  for (int i = 0; i < strip_cells; ++i) {
-    totals[i] = Vector<T>{};
-    in[i] = stencil.in + places[i].first + lane;
-    prefetch_to_write(out + places[i].second + 4 * cell_lanes<T>);
-  }
-  const T* const weights = stencil.weights + lane;
-  for (const OffsetPair *tap = stencil.taps, *end = tap + stencil.tap_count; tap != end; ++tap) {
-    const Vector<T> factors = load_vector(weights + tap->second);
-#pragma GCC unroll 8
-    for (int i = 0; i < strip_cells; ++i) totals[i] += factors * load_vector(in[i] + tap->first);
-  }
-
-  // A place that is given twice must be added to once.
-  if (step == 1) {
-#pragma GCC unroll 8
-    for (int i = 0; i < strip_cells; ++i) totals[i] += stencil.adds ? load_vector(out + places[i].second) : Vector<T>{};
-#pragma GCC unroll 8
-    for (int i = 0; i < strip_cells; ++i) store_vector(out + places[i].second, totals[i]);
-    return;
-  }
-  T sums[strip_cells][lanes<T>];
-#pragma GCC unroll 8
-  for (int i = 0; i < strip_cells; ++i) store_vector(sums[i], totals[i]);
-  for (int i = 0; i < strip_cells && (i == 0 || places[i].second != places[i - 1].second); ++i) {
-    T* const first = out + places[i].second;
-    for (int j = 0; j < lanes<T>; ++j) first[j * step] = sums[i][j] + (stencil.adds ? first[j * step] : 0);
-  }
+/// For so many users. GCC would load it again in each of their instructions.
+template <int users, class T>
+[[gnu::always_inline]] inline Vector<T> load_shared(const T* from) {
+  const Vector<T> values = load_vector(from);
+  return users > 1 ? in_register(values) : values;
 }
 
 template <class T>
+[[gnu::noinline]] void spread(T* out, int64_t step, const T* sums, bool adds) {
+  for (int lane = 0; lane < lanes<T>; ++lane, out += step) *out = sums[lane] + (adds ? *out : 0);
+}
+
+/// One vector, from `lane` on, at each of some places of each target.
+template <class T, int targets, int cells>
+void apply_to_strip(const Stencil<T>& stencil, const OffsetPair* places, int64_t lane) {
+  constexpr int count = targets * cells;
+  Vector<T> totals[count];
+  const T* in[cells];
+  const int64_t step = stencil.out_lane_step;
+  const int64_t out_step = stencil.out_target_step;
+  T* const out = stencil.out + lane * step;
+#pragma GCC unroll 24
+  for (int i = 0; i < count; ++i) totals[i] = Vector<T>{};
+#pragma GCC unroll 8
+  for (int i = 0; i < cells; ++i) {
+    in[i] = stencil.in + places[i].first + lane;
+    if (targets == 1) prefetch_to_write(out + places[i].second + 4 * cell_lanes<T>);
+  }
+  const T* const weights = stencil.weights + lane;
+  const int64_t weight_step = stencil.weight_target_step;
+  for (const OffsetPair *tap = stencil.taps, *end = tap + stencil.tap_count; tap != end; ++tap) {
+    Vector<T> factors[targets];
+#pragma GCC unroll 3
+    for (int t = 0; t < targets; ++t) factors[t] = load_vector(weights + tap->second + t * weight_step);
+#pragma GCC unroll 8
+    for (int i = 0; i < cells; ++i) {
+      const Vector<T> pixels = load_shared<targets>(in[i] + tap->first);
+#pragma GCC unroll 3
+      for (int t = 0; t < targets; ++t) totals[t * cells + i] += factors[t] * pixels;
+    }
+  }
+
+  // A place that is given twice must be added to once.
+  const auto place = [&](int i) { return out + i / cells * out_step + places[i % cells].second; };
+  if (step == 1) {
+    if (stencil.adds) {
+#pragma GCC unroll 24
+      for (int i = 0; i < count; ++i) totals[i] += load_vector(place(i));
+    }
+#pragma GCC unroll 24
+    for (int i = 0; i < count; ++i) store_vector(place(i), totals[i]);
+    return;
+  }
+  T sums[count][lanes<T>];
+#pragma GCC unroll 24
+  for (int i = 0; i < count; ++i) store_vector(sums[i], totals[i]);
+#pragma GCC unroll 1
+  for (int i = 0; i < count; ++i) {
+    if (i % cells == 0 || place(i) != place(i - 1)) spread(place(i), step, sums[i], stencil.adds);
+  }
+}
+
+template <class T, int targets>
 void apply_stencil(const Stencil<T>& stencil) {
-  for (int64_t place = 0; place < stencil.place_count; place += strip_cells) {
+  constexpr int cells = targets == 1 ? strip_cells : vector_registers / 4;
+  for (int64_t place = 0; place < stencil.place_count; place += cells) {
+    if (place > 0 && stencil.places[place].second == stencil.places[place - 1].second) break;
     for (int64_t lane = 0; lane < stencil.lanes; lane += lanes<T>) {
-      apply_to_strip(stencil, stencil.places + place, lane);
+      apply_to_strip<T, targets, cells>(stencil, stencil.places + place, lane);
     }
   }
 }
 
-template <class T, int taps, bool is_whole>
+template <class T, int targets, int taps, bool is_whole>
 void add_gradient_of_taps(const Stencil<T>& stencil, const OffsetPair* chosen, int64_t lane) {
+  constexpr int count = targets * taps;
   const int width = lanes_within<T>(stencil.lanes - lane);
-  const auto load = [=](const T* from) { return is_whole ? load_vector(from) : load_first(from, width); };
-  Vector<T> totals[taps];
+  const auto load = [=](const T* from) { return is_whole ? load_shared<targets>(from) : load_first(from, width); };
+  Vector<T> totals[count];
   const T* in[taps];
+#pragma GCC unroll 27
+  for (int i = 0; i < count; ++i) totals[i] = Vector<T>{};
 #pragma GCC unroll 9
-  for (int i = 0; i < taps; ++i) {
-    totals[i] = Vector<T>{};
-    in[i] = stencil.in + chosen[i].first + lane;
-  }
+  for (int i = 0; i < taps; ++i) in[i] = stencil.in + chosen[i].first + lane;
   const T* const out = stencil.out + lane;
+  const int64_t out_step = stencil.out_target_step;
   for (const OffsetPair *place = stencil.places, *end = place + stencil.place_count; place != end; ++place) {
-    const Vector<T> gradient = load(out + place->second);
+    Vector<T> gradients[targets];
+#pragma GCC unroll 3
+    for (int t = 0; t < targets; ++t) gradients[t] = load(out + place->second + t * out_step);
 #pragma GCC unroll 9
-    for (int i = 0; i < taps; ++i) totals[i] += gradient * load(in[i] + place->first);
+    for (int i = 0; i < taps; ++i) {
+      const Vector<T> pixels = load(in[i] + place->first);
+#pragma GCC unroll 3
+      for (int t = 0; t < targets; ++t) totals[t * taps + i] += gradients[t] * pixels;
+    }
   }
-#pragma GCC unroll 9
-  for (int i = 0; i < taps; ++i) {
-    T* const weights = stencil.weights + chosen[i].second + lane;
+#pragma GCC unroll 27
+  for (int i = 0; i < count; ++i) {
+    T* const weights = stencil.weights + i / taps * stencil.weight_target_step + chosen[i % taps].second + lane;
     store_vector(weights, load_vector(weights) + totals[i]);
   }
 }
 
-template <class T, bool is_whole>
+template <class T, int targets, bool is_whole>
 void add_gradient_at_lane(const Stencil<T>& stencil, int64_t lane) {
   const OffsetPair* tap = stencil.taps;
   const OffsetPair* const end = tap + stencil.tap_count;
-  for (; end - tap >= 9; tap += 9) add_gradient_of_taps<T, 9, is_whole>(stencil, tap, lane);
-  for (; end - tap >= 3; tap += 3) add_gradient_of_taps<T, 3, is_whole>(stencil, tap, lane);
-  for (; tap != end; ++tap) add_gradient_of_taps<T, 1, is_whole>(stencil, tap, lane);
+  if constexpr (10 * targets < vector_registers) {
+    for (; end - tap >= 9; tap += 9) add_gradient_of_taps<T, targets, 9, is_whole>(stencil, tap, lane);
+  }
+  for (; end - tap >= 3; tap += 3) add_gradient_of_taps<T, targets, 3, is_whole>(stencil, tap, lane);
+  for (; tap != end; ++tap) add_gradient_of_taps<T, targets, 1, is_whole>(stencil, tap, lane);
 }
 
-template <class T>
+template <class T, int targets>
 void add_stencil_gradient(const Stencil<T>& stencil) {
   int64_t lane = 0;
-  for (; lane + lanes<T> <= stencil.lanes; lane += lanes<T>) add_gradient_at_lane<T, true>(stencil, lane);
-  if (lane < stencil.lanes) add_gradient_at_lane<T, false>(stencil, lane);
+  for (; lane + lanes<T> <= stencil.lanes; lane += lanes<T>) add_gradient_at_lane<T, targets, true>(stencil, lane);
+  if (lane < stencil.lanes) add_gradient_at_lane<T, targets, false>(stencil, lane);
 }
 
 template <class T>
-constexpr ConvolutionLoops<T> convolution_loops_of{multiply_implicitly<T>, apply_stencil<T>, add_stencil_gradient<T>};
+constexpr ConvolutionLoops<T> convolution_loops_of{
+    multiply_implicitly<T>,
+    {apply_stencil<T, 1>, apply_stencil<T, 2>, apply_stencil<T, 3>},
+    {add_stencil_gradient<T, 1>, add_stencil_gradient<T, 2>, add_stencil_gradient<T, 3>}};
 
 }  // namespace
 

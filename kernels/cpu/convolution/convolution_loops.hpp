@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/gemm/gemm_loops.hpp"
 
+#include <array>
 #include <cstdint>
 
 namespace tenon::detail::cpu {
@@ -38,6 +39,9 @@ inline constexpr std::int64_t cell_lanes = 64 / sizeof(T);
 /// The cells that a stencil keeps in registers at once.
 inline constexpr std::int64_t strip_cells = 8;
 
+/// The target channels that can share each load of a stencil's source.
+inline constexpr std::int64_t most_stencil_targets = 3;
+
 /// At each place, each lane of `out` is the sum, over the taps, of that lane in `in` times its weight.
 template <class T>
 struct Stencil {
@@ -50,16 +54,22 @@ struct Stencil {
   std::int64_t tap_count;
   std::int64_t lanes;  ///< At each place.
   std::int64_t out_lane_step;
+  std::int64_t out_target_step;
+  std::int64_t weight_target_step;
   bool adds;
 };
+
+/// There is a loop for one target channel, one for two, and so on.
+template <class T>
+using StencilLoops = std::array<void (*)(const Stencil<T>& stencil), most_stencil_targets>;
 
 template <class T>
 struct ConvolutionLoops {
   void (*multiply)(const ImplicitGemm<T>& product);
   /// For whole cells. The last place repeats until the count is a multiple of `strip_cells`.
-  void (*apply_stencil)(const Stencil<T>& stencil);
+  StencilLoops<T> apply_stencil;
   /// Takes `out` as a gradient whose lanes are neighbours, and adds the gradient of the weights to `weights`.
-  void (*add_stencil_gradient)(const Stencil<T>& stencil);
+  StencilLoops<T> add_stencil_gradient;
 };
 
 struct ConvolutionLoopSet {

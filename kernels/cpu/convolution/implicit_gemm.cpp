@@ -50,7 +50,9 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
       while (points > 64 && is_short_of_work()) points /= 2;
     }
     depth_ = even_depth(deepest);
-    skips_padding_ = depth_ * taps >= 64 * phases && boxes.down.useful_share() * boxes.along.useful_share() < 0.95;
+    // Listing the taps of a strip takes as long for few targets as for many.
+    skips_padding_ = depth_ * taps >= 64 * phases &&
+                     boxes.down.useful_share() * boxes.along.useful_share() < (targets > cell ? 0.95 : 0.8);
     width_ = round_up(even_piece(targets, widest, cell), cell);
     boxes.cut(points, longest_box_row(op.window));
     blocks = groups * ceil_div(targets, width_);

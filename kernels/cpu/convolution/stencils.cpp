@@ -27,16 +27,17 @@ class ByStencils final : public ConvolutionMethod<T> {
       width_ = (block_lanes_ / cell | 1) * cell;
     }
     const int64_t pixels_in_point = boxes.down.phases * boxes.along.phases * boxes.down.step * boxes.along.step;
-    const int64_t pixels = std::min<int64_t>({512 * together, 1024, 2560 * cell / width_});
+    const int64_t for_planes = together > 1 ? 1024 : std::max<int64_t>(2048 / std::max(sources, targets), 128);
+    const int64_t pixels = std::min<int64_t>({512 * together, for_planes, 2560 * cell / width_});
     boxes.cut(std::max<int64_t>(pixels / std::min<int64_t>(pixels_in_point, pixels), 16),
               longest_box_row(op.window) * together, together);
-    constexpr int64_t staged_bytes = 96 << 10;
+    constexpr int64_t staged_bytes = 192 << 10;
     depth_ = std::clamp<int64_t>(staged_bytes / int64_t{sizeof(T)} / (boxes.source_pixels() * width_), 1, sources);
     this->blocks = ceil_div(groups, block_lanes_);
     this->parts = ceil_div(sources, depth_);
     this->packed_weights = targets * depth_ * taps * tap_step();
     this->offset_count = boxes.samples * boxes.down.extent * boxes.along.extent / together + strip_cells;
-    this->boxes_outermost = op.window.channels_last && block_lanes_ <= cell;
+    this->boxes_outermost = op.window.channels_last && block_lanes_ <= cell && sources * targets <= 16;
     for (const std::vector<BoxAxis::Tap>& rows : boxes.down.taps) {
       for (const std::vector<BoxAxis::Tap>& columns : boxes.along.taps) taps_.push_back(taps_of_phase(rows, columns));
     }
@@ -117,15 +118,17 @@ class ByStencils final : public ConvolutionMethod<T> {
     return all;
   }
 
-  void run(void (*loop)(const Stencil<T>&), const Staged<T>& staged, const TargetPixels<T>& pixels,
+  void run(const StencilLoops<T>& loops, const Staged<T>& staged, const TargetPixels<T>& pixels,
            std::span<const OffsetPair> places, int64_t lanes, int64_t part) const {
     const int64_t phases = boxes.along.phases;
+    const int64_t weight_step = depth_ * taps * tap_step();
+    const int64_t together = even_piece(targets, most_stencil_targets);
     for (int64_t phase = 0; phase < std::ssize(taps_); ++phase) {
-      for (int64_t target = 0; target < targets; ++target) {
-        loop({staged.source, pixels.at(target, phase / phases, phase % phases),
-              staged.weights + target * depth_ * taps * tap_step(), places.data(), std::ssize(places),
-              taps_[phase].data(), std::ssize(taps_[phase]) / depth_ * depth_of(part), lanes, width_ == 1 ? phases : 1,
-              part > 0});
+      for (int64_t target = 0; target < targets; target += together) {
+        loops[std::min(together, targets - target) - 1](
+            {staged.source, pixels.at(target, phase / phases, phase % phases), staged.weights + target * weight_step,
+             places.data(), std::ssize(places), taps_[phase].data(), std::ssize(taps_[phase]) / depth_ * depth_of(part),
+             lanes, width_ == 1 ? phases : 1, pixels.plane_step, weight_step, part > 0});
       }
     }
   }

@@ -10,7 +10,7 @@ namespace {
 using std::int64_t;
 
 template <class To, class From>
-void copy_matrix(MatrixSteps to, MatrixSteps from, int64_t rows, int64_t columns) {
+[[gnu::noinline]] void copy_matrix(MatrixSteps to, MatrixSteps from, int64_t rows, int64_t columns) {
   if (rows > 1 && (columns == 1 || (to.column_step != 1 && to.row_step == 1))) {
     return copy_matrix<To, From>({to.first, to.column_step, to.row_step}, {from.first, from.column_step, from.row_step},
                                  columns, rows);
@@ -33,6 +33,23 @@ void copy_matrix(MatrixSteps to, MatrixSteps from, int64_t rows, int64_t columns
         store_narrowed(target + i * to.column_step, load_widened(source + i * from.column_step, 1), 1);
       }
     }
+  }
+}
+
+template <class To, class From>
+void copy_stack(const StackSteps& to, const StackSteps& from, int64_t count, int64_t rows, int64_t columns) {
+  auto* target = static_cast<To*>(to.matrix.first);
+  auto* source = static_cast<From*>(from.matrix.first);
+  const auto has_short_rows = [=](const MatrixSteps& x) { return x.row_step == 1 && x.column_step == rows; };
+  const bool to_lines = to.matrix.column_step == 1 && has_short_rows(from.matrix);
+  const bool from_lines = from.matrix.column_step == 1 && has_short_rows(to.matrix);
+  for (; count > 0; --count, target += to.step, source += from.step) {
+    if constexpr (std::is_same_v<To, From>) {
+      if (to_lines && transpose_if_short<true>(target, source, rows, columns, to.matrix.row_step)) continue;
+      if (from_lines && transpose_if_short<false>(target, source, rows, columns, from.matrix.row_step)) continue;
+    }
+    copy_matrix<To, From>({target, to.matrix.row_step, to.matrix.column_step},
+                          {source, from.matrix.row_step, from.matrix.column_step}, rows, columns);
   }
 }
 
@@ -192,8 +209,12 @@ void add_rows(const ThinGemm& product) {
 }
 
 template <class Stored>
-constexpr MatrixLoops matrix_loops_of{copy_matrix<Widened<Stored>, Stored>, copy_matrix<Stored, Widened<Stored>>,
-                                      dot_rows<Stored>, add_rows<Stored>};
+constexpr MatrixLoops matrix_loops_of{copy_matrix<Widened<Stored>, Stored>,
+                                      copy_matrix<Stored, Widened<Stored>>,
+                                      copy_stack<Widened<Stored>, Stored>,
+                                      copy_stack<Stored, Widened<Stored>>,
+                                      dot_rows<Stored>,
+                                      add_rows<Stored>};
 
 }  // namespace
 

@@ -14,6 +14,14 @@ struct MatrixSteps {
 };
 using MatrixCopy = void (*)(MatrixSteps to, MatrixSteps from, std::int64_t rows, std::int64_t columns);
 
+/// Matrices that lie `step` elements apart.
+struct StackSteps {
+  MatrixSteps matrix;
+  std::int64_t step;
+};
+using StackCopy = void (*)(const StackSteps& to, const StackSteps& from, std::int64_t count, std::int64_t rows,
+                           std::int64_t columns);
+
 /// A stored matrix with contiguous rows, which is read once, and a few contiguous vectors of the register type.
 struct ThinGemm {
   const void* matrix;
@@ -30,6 +38,8 @@ struct ThinGemm {
 struct MatrixLoops {
   MatrixCopy widen;   ///< From the stored type to the register type.
   MatrixCopy narrow;  ///< From the register type to the stored type.
+  StackCopy widen_stack;
+  StackCopy narrow_stack;
   /// out[v][row] is the dot product of that row and vector v.
   void (*dot_rows)(const ThinGemm& product);
   /// Adds each row, times element `row` of vector v, to out[v].

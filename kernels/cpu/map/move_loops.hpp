@@ -99,11 +99,7 @@ int64_t near_step(const Patch& patch) {
 template <bool to_lines, class T>
 bool move_short_rows(T* to, const T* from, const Patch& patch) {
   const auto [count, outer_stride, length, step] = patch;
-  if (outer_stride != 1 || step != count || count >= lanes<T> || length % lanes<T> != 0) return false;
-  if (count == 2) transpose_short_rows<2, to_lines>(to, from, length);
-  if (count == 4) transpose_short_rows<4, to_lines>(to, from, length);
-  if (count == 8) transpose_short_rows<8, to_lines>(to, from, length);
-  return count == 2 || count == 4 || count == 8;
+  return outer_stride == 1 && step == count && transpose_if_short<to_lines>(to, from, count, length, length);
 }
 
 /// It reads `step - 1` elements past the last.

@@ -106,7 +106,14 @@ static inline void store_narrowed(Stored* to, Vector<Widened<Stored>> values, in
   }
 }
 
-/// Of at most a square of vectors, whose rows start at `row_at(0)`, `row_at(1)` and so on.
+/// Keeps a running pointer in one register. GCC would set up an address for each row of a square, on the stack.
+template <class T>
+[[gnu::always_inline]] static inline void advance(T*& pointer, std::int64_t step) {
+  pointer += step;
+  asm volatile("" : "+r"(pointer));
+}
+
+/// Of at most a square of vectors, whose rows start at `row_at(0)`, `row_at(1)` and so on, asked for in that order.
 template <bool is_masked, class To, class RowAt>
 [[gnu::always_inline]] static inline void transpose_rows(To* to, std::int64_t to_step, const RowAt& row_at, int rows,
                                                          int columns) {
@@ -119,7 +126,9 @@ template <bool is_masked, class To, class RowAt>
   transpose_square<T>(square);
 #pragma GCC unroll 16
   for (int i = 0; i < lanes<T>; ++i) {
-    if (i < columns) store_narrowed<is_masked>(to + i * to_step, square[i], rows);
+    if (i == columns) break;
+    store_narrowed<is_masked>(to, square[i], rows);
+    advance(to, to_step);
   }
 }
 
@@ -132,7 +141,11 @@ static void copy_transposed(To* to, std::int64_t to_step, const From* from, std:
     const int height = lanes_within<Widened<To>>(rows - row);
     for (std::int64_t column = 0; column < columns; column += side) {
       const int width = lanes_within<Widened<To>>(columns - column);
-      const auto row_at = [=, source = from + row * from_step + column](int i) { return source + i * from_step; };
+      const From* source = from + row * from_step + column;
+      const auto row_at = [&](int i) {
+        if (i > 0) advance(source, from_step);
+        return source;
+      };
       To* target = to + column * to_step + row;
       // With AVX-512, masked moves of floats measure faster even for a whole square.
       if ((vector_bytes < 64 || !std::is_same_v<To, From>) && height == side && width == side) {
@@ -147,9 +160,9 @@ static void copy_transposed(To* to, std::int64_t to_step, const From* from, std:
 /// Transposes between `count` long lines and the short rows that follow each other in memory, so many elements of each
 /// line as make whole vectors. `count` is a power of two, and each round of shuffles moves one bit of a position.
 template <int count, bool to_lines, class T>
-static void transpose_short_rows(T* to, const T* from, std::int64_t length) {
+static void transpose_short_rows(T* to, const T* from, std::int64_t length, std::int64_t line_step) {
   for (std::int64_t done = 0; done + lanes<T> <= length; done += lanes<T>) {
-    const auto in_lines = [=](int i) { return i * length + done; };
+    const auto in_lines = [=](int i) { return i * line_step + done; };
     const auto in_rows = [=](int i) { return done * count + i * lanes<T>; };
     Vector<T> values[count];
 #pragma GCC unroll 8
@@ -173,6 +186,17 @@ static void transpose_short_rows(T* to, const T* from, std::int64_t length) {
 #pragma GCC unroll 8
     for (int i = 0; i < count; ++i) store_vector(to + (to_lines ? in_lines(i) : in_rows(i)), values[i]);
   }
+}
+
+/// False, having done nothing, unless so many lines of this length can be moved so.
+template <bool to_lines, class T>
+[[gnu::always_inline]] static inline bool transpose_if_short(T* to, const T* from, std::int64_t count,
+                                                             std::int64_t length, std::int64_t line_step) {
+  if (count >= lanes<T> || length % lanes<T> != 0) return false;
+  if (count == 2) transpose_short_rows<2, to_lines>(to, from, length, line_step);
+  if (count == 4) transpose_short_rows<4, to_lines>(to, from, length, line_step);
+  if (count == 8) transpose_short_rows<8, to_lines>(to, from, length, line_step);
+  return count == 2 || count == 4 || count == 8;
 }
 
 /// Copies contiguous lines as whole or masked vectors, which matters for short ones.

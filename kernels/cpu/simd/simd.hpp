@@ -156,6 +156,19 @@ static inline void store_first(T* to, Vector<T> values, int count) {
 }
 #endif
 
+/// Hides from the compiler where a vector came from.
+template <class V>
+static inline V in_register(V values) {
+#if defined(__aarch64__)
+  asm("" : "+w"(values));
+#elif defined(__x86_64__)
+  asm("" : "+v"(values));
+#else
+  asm("" : "+m"(values));
+#endif
+  return values;
+}
+
 // Partial loads and stores that use plain moves for a whole vector: AVX2's masked ones are slow on AMD's processors.
 template <class T>
 static inline Vector<T> load_some(const T* from, int count) {

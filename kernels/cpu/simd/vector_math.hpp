@@ -35,14 +35,7 @@ static constexpr auto greater_value = [](auto a, auto b) { return a == a ? chose
 /// Keeps a product from becoming part of a fused multiply-add.
 template <class V>
 static inline V uncontracted(V product) {
-#if defined(__aarch64__)
-  asm("" : "+w"(product));
-#elif defined(__x86_64__)
-  asm("" : "+v"(product));
-#else
-  asm("" : "+m"(product));
-#endif
-  return product;
+  return in_register(product);
 }
 
 /// Whether any is below 2^-100 but not 0.
