@@ -121,7 +121,7 @@ bool suits_sharing_samples(const Op& op) {
   const Operand& weight = op.inputs[1];
   const auto bytes = static_cast<int64_t>(element_count(weight.shape) * element_size(weight.dtype));
   return !is_half(weight.dtype) && op.shape[0] > 1 && op.shape[1] >= 4 &&
-         bytes <= (op.shape[1] < 32 ? 256 : 1024) << 10 && std::ranges::count(weight.strides, 1) > 0 &&
+         bytes <= std::clamp<int64_t>(op.shape[1], 8, 32) << 15 && std::ranges::count(weight.strides, 1) > 0 &&
          !is_for_blas(op.shape[1], weight.shape[1], weight.shape[0]);
 }
 

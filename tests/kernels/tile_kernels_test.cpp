@@ -218,7 +218,7 @@ TENON_TEST(cpu_tiles, choices_and_bounds_give_the_bits_of_their_separate_ops) {
 
 TENON_TEST(cpu_tiles, chains_take_lines_of_any_length_and_number) {
   with_each_instruction_set([] {
-    for (const std::int64_t width : {32, 48, 67, 128, 259, 341, 1001, 1030}) {
+    for (const std::int64_t width : {32, 33, 48, 49, 67, 128, 259, 341, 1001, 1030}) {
       for (const auto& [lines, axis] : {std::pair(2, 1), {7, 0}, {23, 1}, {150, 0}, {150, 1}}) {
         const DType dtype = (width + lines) % 3 == 0 ? float64 : float32;
         BOOST_TEST_INFO_SCOPE(dtype << ", " << lines << " x " << width << ", axis " << axis);
@@ -271,6 +271,28 @@ TENON_TEST(cpu_tiles, copies_and_folds_reach_every_element_once) {
           if (dtype != int64) check_close(log_softmax(input, axis), logs);
         }
       });
+    }
+  }
+}
+
+TENON_TEST(cpu_tiles, few_rows_of_many_short_runs_are_reduced_as_their_dense_copies_are) {
+  const DeviceSession session("cpu");
+  const auto results = [](const Tensor& x, const Tensor& weight) {
+    const Tensor peaks = amax(x, {1, 2, 3}, {.keepdim = true});
+    return std::vector{sum(x * weight, {1, 2, 3}), (x - peaks).contiguous(), sum(x - peaks), argmax(x),
+                       sum(weight.expand(x.shape()), {1, 2, 3})};
+  };
+  for (const Shape& shape : {Shape{1, 1, 701, 3}, {1, 4001, 3, 9}, {3, 5, 47, 2}, {2, 2, 19, 127}, {1, 301, 211, 5}}) {
+    BOOST_TEST_INFO_SCOPE(shape);
+    const Tensor around = whole_numbers({shape[0], shape[1], shape[2] + 1, shape[3] + 2}, float32);
+    const Tensor x = around.narrow(2, 1, shape[2]).narrow(3, 1, shape[3]);
+    const Tensor weight = whole_numbers({shape[3]}, float32);
+    const auto expected = results(x.contiguous(), weight.expand(shape).contiguous());
+    for (const int threads : {1, 3}) {
+      const ScopedThreadCount count(threads);
+      BOOST_CHECK(std::ranges::equal(results(x, weight), expected, are_identical));
+      BOOST_CHECK(std::ranges::equal(compile(results)(x, weight), expected, are_identical));
+      check_close(var(x, {1, 2, 3}), to_array(var(x.contiguous().to(float64), {1, 2, 3})));
     }
   }
 }

@@ -245,11 +245,13 @@ Prepared prepare_program(const Op& op) {
   if (op.kind == OpKind::Map) {
     nest.columns = nest.rows.split_innermost();
     if (Prepared copy = prepare_copy(op, nest); copy.kernel) return copy;
-  } else if ((nest.rows_adjacent ? nest.rows : nest.columns).sizes.size() > 1) {
-    LoopNest folded = nest;
-    const RowFold fold = fold_short_loop(folded);
-    Prepared prepared = fold.size > 1 ? prepare_tiles(op, std::move(folded), fold, 1) : Prepared();
-    if (prepared.kernel) return prepared;
+  } else if (nest.rows.sizes.size() > 1 || nest.columns.sizes.size() > 1) {
+    for (const auto fold_loop : {fold_short_loop, fold_short_columns}) {
+      LoopNest folded = nest;
+      const RowFold fold = fold_loop(folded);
+      Prepared prepared = fold.size > 1 ? prepare_tiles(op, std::move(folded), fold, 1) : Prepared();
+      if (prepared.kernel) return prepared;
+    }
   }
   const int64_t interleaved = lengthen_rows(nest);
   if (op.kind != OpKind::Map && (has_scattered_short_rows(nest) || gains_by_transposing(op, nest)))

@@ -82,6 +82,11 @@ bool has_crossed_operand(const LoopNest& nest) {
   return false;
 }
 
+void swap_loops(Loops& loops, std::size_t a, std::size_t b) {
+  std::swap(loops.sizes[a], loops.sizes[b]);
+  for (Strides& steps : loops.strides) std::swap(steps[a], steps[b]);
+}
+
 int operands_by_row(const LoopNest& nest) {
   int count = 0;
   for (std::size_t i = 0; i < nest.rows.strides.size(); ++i)
@@ -112,6 +117,26 @@ RowFold fold_short_loop(LoopNest& nest) {
   return fold;
 }
 
+RowFold fold_short_columns(LoopNest& nest) {
+  Loops& columns = nest.columns;
+  const int64_t size = columns.sizes.back();
+  if (columns.sizes.size() < 2 || size >= 128 || nest.rows.count() * size >= 256) return {};
+  const Loops inner = columns.split_innermost();
+  const std::size_t last = columns.sizes.size() - 1;
+  if (size * columns.sizes[last] < 128)
+    swap_loops(columns, last, std::ranges::max_element(columns.sizes) - columns.sizes.begin());
+  if (size < 2 || columns.sizes[last] < 4 * nest.rows.count()) return {};
+  const bool has_one_row = nest.rows.count() == 1;
+  nest.rows.sizes.resize(has_one_row ? 0 : nest.rows.sizes.size());
+  nest.rows.sizes.push_back(size);
+  for (std::size_t i = 0; i < inner.strides.size(); ++i) {
+    nest.rows.strides[i].resize(nest.rows.sizes.size());
+    nest.rows.strides[i].back() = inner.strides[i][0];
+  }
+  nest.rows_adjacent = true;
+  return {.size = size, .shares_totals = true};
+}
+
 TileForm tile_form(const LoopNest& nest, Extents extents, bool has_row_work) {
   const int64_t height = nest.rows.sizes.back();
   const int64_t width = nest.columns.sizes.back();
@@ -133,8 +158,7 @@ int64_t lengthen_rows(LoopNest& nest) {
   const int64_t shorter = rows.sizes[last];
   if (last == 0 || shorter * nest.columns.sizes.back() >= smallest_plane || rows.sizes[last - 1] < 4 * shorter)
     return 1;
-  std::swap(rows.sizes[last], rows.sizes[last - 1]);
-  for (Strides& steps : rows.strides) std::swap(steps[last], steps[last - 1]);
+  swap_loops(rows, last, last - 1);
   return shorter;
 }
 

@@ -20,6 +20,10 @@ struct RowFold {
 /// Changes `nest` to fold, if that lets vectors run along memory. Else the size is 1, and `nest` is of no more use.
 RowFold fold_short_loop(LoopNest& nest);
 
+/// The same where there are too few rows to fill a tile, and the innermost loop of the columns is short too, as in a
+/// sum over a slice. That loop becomes the rows' innermost.
+RowFold fold_short_columns(LoopNest& nest);
+
 /// If the innermost loop of the rows cannot fill a tile, exchanges it with a longer one. Gives its size, or else 1.
 std::int64_t lengthen_rows(LoopNest& nest);
 
