@@ -10,6 +10,8 @@ cpp = meson.get_compiler('cpp')
 cpp.has_header('gsl/gsl', required: true)
 # Designated initialisers that leave fields at their defaults are this library's style.
 add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
+# GCC 12 may park a value in an MMX register and not clear it, after which the caller's `long double` gives NaN.
+add_project_arguments(cpp.get_supported_arguments('-mno-mmx'), language: 'cpp')
 
 fmt_dep = dependency('fmt')
 json_dep = dependency('nlohmann_json', include_type: 'system')

@@ -28,6 +28,9 @@ test(
   args: [meson.project_source_root() / 'include', tenon_library, plugins],
   suite: 'packaging',
 )
+if host_machine.cpu_family() == 'x86_64'
+  test('registers', find_program('registers.sh'), args: [tenon_library, plugins], suite: 'packaging')
+endif
 test(
   'install',
   find_program('install.sh'),
