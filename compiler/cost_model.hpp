@@ -4,6 +4,7 @@
 // The passes compare these estimates, so only their ratios matter.
 
 #include "compiler/graph.hpp"
+#include "kernels/ir/crosswise.hpp"
 
 namespace tenon::detail {
 
@@ -32,6 +33,11 @@ class CostModel {
   }
   /// What moving such a value costs, beside one in memory.
   static constexpr double share_in_cache = 0.125;
+
+  /// Of a kernel with operands along different axes that is no slower for it. An interpreter is, even in the cache.
+  std::int64_t most_elements_to_cross() const noexcept {
+    return speeds_.interprets_programs ? 1 << 12 : small_to_cross;
+  }
 
   /// How many launches last as long as moving so many bytes.
   double in_launches(double bytes) const noexcept { return bytes / speeds_.bytes_per_second / speeds_.launch_seconds; }

@@ -2,6 +2,7 @@
 
 #include "compiler/passes/fusion.hpp"
 
+#include "compiler/cost_model.hpp"
 #include "compiler/lineage.hpp"
 #include "kernels/ir/crosswise.hpp"
 
@@ -279,8 +280,9 @@ void drop_term(Step& step, int buffer) {
 bool fits_one_kernel(const Step& step) {
   constexpr std::size_t max_operands = 24;
   constexpr std::size_t max_instructions = 256;
+  const std::int64_t small = step.kind == OpKind::Rows ? CostModel(step).most_elements_to_cross() : small_to_cross;
   return step.inputs.size() + step.outputs.size() <= max_operands && step.program->code.size() <= max_instructions &&
-         (!step.is_program() || !axis_of_crosswise(step));
+         (!step.is_program() || !axis_of_crosswise(step, small));
 }
 
 }  // namespace tenon::detail

@@ -29,7 +29,9 @@ bool slows_map_over_rows(const Step& joint, const Step& map) {
 }
 
 /// A map's tiles turn its inputs round, but it would write one of such outputs an element at a time.
-bool writes_crosswise(const Step& step) { return std::popcount(axes_along_memory(step.outputs, step.shape)) > 1; }
+bool writes_crosswise(const Step& step) {
+  return std::popcount(axes_along_memory(step.outputs, step.shape, CostModel(step).most_elements_to_cross())) > 1;
+}
 
 /// Other maps and reductions only gain by merging. A `Rows` kernel gives each row to one worker, and may repeat work.
 bool keeps_rows_efficient(const Step& joint, const Step& a, const Step& b) {

@@ -38,9 +38,10 @@ bool may_take(const Step& gather, int axis) {
       gather.shape, ~AxisMask{0},
       {gather.outputs[0].strides, table.fitted(gather.shape).strides, gather.inputs[1].fitted(gather.shape).strides});
   if (loops.sizes.size() == 1) return true;
-  // That kernel also stays with one plane, such as a channel of an image, while it is in the cache.
+  // Where each element has its own index, that kernel also stays with one plane while it is in the cache, and checks
+  // an index once for all planes.
   const bool takes_singly = loops.strides[2].back() != 0;
-  return loops.sizes.back() >= shortest_line && (!takes_singly || CostModel(gather).stays_in_cache(gather.inputs[0]));
+  return loops.sizes.back() >= shortest_line && loops.strides[1].back() == 1 && !takes_singly;
 }
 
 /// Of a gather or a scatter. False, with no change, if it indexes an empty axis.

@@ -223,7 +223,10 @@ TENON_TEST(large_steps, the_cpu_gathers_from_one_plane_at_a_time) {
     return checked_kinds(function, {large_input({64, pixels}), randint(pixels, {1, 900}), large_input({64, 900})});
   };
   BOOST_CHECK_EQUAL(kinds(16'384), "gather reduce");
-  BOOST_CHECK_EQUAL(kinds(500), "reduce");
+  BOOST_CHECK_EQUAL(kinds(500), "gather reduce");
+  const auto by_lines = [](const List& x) { return List{(index_select(x[0], 0, x[1]) * x[2]).sum(0)}; };
+  BOOST_CHECK_EQUAL(checked_kinds(by_lines, {large_input({500, 64}), randint(500, {900}), large_input({900, 64})}),
+                    "reduce");
 }
 
 TENON_TEST(large_steps, a_refusal_of_column_sums_costs_no_other_fusion) {

@@ -297,6 +297,31 @@ TENON_TEST(cpu_tiles, few_rows_of_many_short_runs_are_reduced_as_their_dense_cop
   }
 }
 
+TENON_TEST(cpu_tiles, operands_may_repeat_along_a_short_axis_or_lie_along_an_outer_one) {
+  const DeviceSession session("cpu");
+  const auto results = [](const Tensor& x, const Tensor& gate, const Tensor& weight, const Tensor& other) {
+    const Tensor y = x * gate + weight;
+    return std::vector{(y - amax(y, 0)).contiguous(),
+                       sum(x * weight, {0, 2}),
+                       sum(x * gate, {0, 2}),
+                       sum(x * other, 0),
+                       sum(x * other, 2),
+                       (x + other).contiguous()};
+  };
+  const auto in_integers = [](const Tensor& x, const Shape& shape) { return x.expand(shape).to(int64).contiguous(); };
+  for (const Shape& shape : {Shape{1000, 64, 2}, {37, 700, 3}, {9, 21, 40}, {2500, 18, 17}}) {
+    BOOST_TEST_INFO_SCOPE(shape);
+    const Tensor x = whole_numbers(shape, float32);
+    const Tensor gate = whole_numbers({shape[0], shape[1] + shape[2] % 2, 1}, float32).narrow(1, 0, shape[1]);
+    const Tensor weight = whole_numbers({shape[2]}, float32);
+    const Tensor other = whole_numbers({shape[2], shape[1], shape[0]}, float32).transpose(0, 2);
+    const auto expected =
+        results(in_integers(x, shape), in_integers(gate, shape), in_integers(weight, shape), in_integers(other, shape));
+    BOOST_CHECK(std::ranges::equal(results(x, gate, weight, other), expected, are_identical));
+    BOOST_CHECK(std::ranges::equal(compile(results)(x, gate, weight, other), expected, are_identical));
+  }
+}
+
 TENON_TEST(cpu_tiles, few_long_rows_are_swept_in_parts_whatever_the_thread_count) {
   std::mt19937 random(6);
   const DeviceSession session("cpu");

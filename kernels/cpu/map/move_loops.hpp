@@ -245,7 +245,7 @@ void take(void* to, const void* from, const Patch& patch, const TableIndices& at
   }
   const int64_t* indices = first_index;
   for (int64_t line = 0; line < outer; ++line, tile += inner, table += outer_stride, indices += line_step) {
-    if (!is_one_a_line && (step == 0 || !are_equal(indices, inner))) {
+    if (!is_one_a_line && (step == 0 || inner < 8 || !are_equal(indices, inner))) {
       take_one_by_one<Format>(tile, table, step, indices, stride, inner);
       continue;
     }

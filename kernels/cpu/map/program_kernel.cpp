@@ -209,7 +209,7 @@ bool gains_by_transposing(const Op& op, const LoopNest& nest) {
 }
 
 /// Without a kernel if a tile has no room for the rows of a fold.
-Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interleaved) {
+Prepared prepare_tiles(const Op& op, LoopNest nest, const RowFold& fold, int64_t interleaved) {
   // Later sweeps compute values again only if those of a row group would not stay in the cache that plans count on.
   constexpr int64_t most_carried_bytes = backend::Speeds{}.row_cache_bytes;
   const Extents extents = op.kind == OpKind::Map ? Extents::Map : Extents::Rows;
@@ -218,8 +218,13 @@ Prepared prepare_tiles(const Op& op, LoopNest nest, RowFold fold, int64_t interl
     std::shared_ptr<const TileCode> code = translated(op, nest, keep_elements, form);
     if (auto direct = DirectKernel::match(nest, *code)) return {.kernel = std::move(direct)};
     Tiling tiling(nest, *code, extents, fold);
-    const int64_t carried_bytes = tiling.carried_bytes * tiling.sweep_tiles;
-    if (carried_bytes > (tiling.parts == 1 ? most_carried_bytes : 0)) continue;
+    const auto carried_bytes = [&] { return tiling.carried_bytes * tiling.sweep_tiles; };
+    // Fewer rows side by side are quicker than computing again.
+    if (nest.rows_adjacent && carried_bytes() > most_carried_bytes) {
+      const int64_t band = tiling.rows * most_carried_bytes / carried_bytes() * 7 / 8;
+      if (band >= 32) tiling = Tiling(nest, *code, extents, fold, band);
+    }
+    if (carried_bytes() > (tiling.parts == 1 ? most_carried_bytes : 0)) continue;
     if (tiling.rows % fold.size != 0) break;
     if (tiling.planes == 1) tiling.interleaved = interleaved;
     const auto kernel =
@@ -248,11 +253,12 @@ Prepared prepare_program(const Op& op) {
   } else if (nest.rows.sizes.size() > 1 || nest.columns.sizes.size() > 1) {
     for (const auto fold_loop : {fold_short_loop, fold_short_columns}) {
       LoopNest folded = nest;
-      const RowFold fold = fold_loop(folded);
+      const RowFold fold = fold_loop(op, folded);
       Prepared prepared = fold.size > 1 ? prepare_tiles(op, std::move(folded), fold, 1) : Prepared();
       if (prepared.kernel) return prepared;
     }
   }
+  face_crossed_operand(nest);
   const int64_t interleaved = lengthen_rows(nest);
   if (op.kind != OpKind::Map && (has_scattered_short_rows(nest) || gains_by_transposing(op, nest)))
     nest.rows_adjacent = true;

@@ -35,17 +35,23 @@ inline TileWorker::Patches TileWorker::patches_of_planes(Level level, int operan
   return {plane, planes_, rows.outer_stride};
 }
 
+inline TileWorker::Patches TileWorker::patches_of_fold(Level level, int operand) const {
+  const RowFold& fold = tiling_.fold;
+  const Patch rows{rows_ / fold.size, fold.outer_steps[operand], fold.size, fold.inner_steps[operand]};
+  if (level != Level::Element) return {rows};
+  if (column_steps_[operand] != rows.outer * rows.outer_stride) return {rows, columns_, column_steps_[operand]};
+  return {{rows.outer * columns_, rows.outer_stride, rows.inner, rows.inner_stride}};
+}
+
 [[gnu::always_inline]] inline TileWorker::Patches TileWorker::patches(Level level, const TileStep& step) const {
   const std::int64_t row_step = row_steps_[step.operand];
   if (planes_ > 1) return patches_of_planes(level, step.operand);
+  if (has_axis(tiling_.fold.uneven_operands, step.operand)) return patches_of_fold(level, step.operand);
   if (level == Level::Element) {
     const Patch lines = lines_of_tile(row_step, column_steps_[step.operand]);
     if (step.part == LoadedPart::All) return {joined(lines)};
     const bool is_line = step.part == LoadedPart::FirstLine;
     return {{1, 0, is_line ? lines.inner : lines.outer, is_line ? lines.inner_stride : lines.outer_stride}};
-  }
-  if (level == Level::Row && has_axis(tiling_.fold.shared_operands, step.operand)) {
-    return {{rows_ / tiling_.fold.size, row_step, tiling_.fold.size, 0}};
   }
   return {{1, 0, rows_, row_step}};
 }

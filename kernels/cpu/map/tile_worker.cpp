@@ -143,7 +143,7 @@ void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step
 }
 
 [[gnu::always_inline]] inline bool TileWorker::works_in_place(const TileStep& step) const {
-  if (!step.in_place) return false;
+  if (!step.in_place || has_axis(tiling_.fold.uneven_operands, step.operand)) return false;
   if (planes_ > 1) {
     const Patches all = patches_of_planes(Level::Element, step.operand);
     return all.count == 1 && all.each.outer == 1 && all.each.inner_stride == 1;
@@ -173,13 +173,12 @@ inline void TileWorker::seek_group(int64_t group) {
     return;
   }
   rows_ = seek(loops, loops.sizes.size() - 1, group, tiling_.row_tiles, tiling_.rows, row_offsets_.data());
-  // An operand that folded rows share has fewer elements than there are rows.
-  if (loops.sizes.size() == 1 && tiling_.fold.shared_operands == 0)
-    rows_after_ = loops.sizes[0] - group * tiling_.rows - rows_;
-  for (std::uint64_t shared = tiling_.fold.shared_operands; shared != 0; shared &= shared - 1) {
+  const RowFold& fold = tiling_.fold;
+  if (loops.sizes.size() == 1 && fold.uneven_operands == 0) rows_after_ = loops.sizes[0] - group * tiling_.rows - rows_;
+  for (std::uint64_t uneven = fold.uneven_operands; uneven != 0; uneven &= uneven - 1) {
+    const int i = std::countr_zero(uneven);
     const int64_t start = group % tiling_.row_tiles * tiling_.rows;
-    row_offsets_[std::countr_zero(shared)] -=
-        (start - start / tiling_.fold.size) * row_steps_[std::countr_zero(shared)];
+    row_offsets_[i] += start / fold.size * fold.outer_steps[i] - start * row_steps_[i];
   }
 }
 

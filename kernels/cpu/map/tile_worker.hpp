@@ -64,6 +64,7 @@ class TileWorker : Scope {
   Patch lines_of_tile(std::int64_t row_stride, std::int64_t column_stride) const;
   std::int64_t plane_step(int operand) const;
   Patches patches_of_planes(Level level, int operand) const;
+  Patches patches_of_fold(Level level, int operand) const;
   Patches patches(Level level, const TileStep& step) const;
   std::int64_t offset(Level level, const TileStep& step) const;
   void* memory(Level level, const TileStep& step) const;

@@ -43,7 +43,8 @@ int64_t tile_capacity(const TileCode& code, int64_t shortest, bool is_one_line, 
   const int64_t for_rows = bytes_at(code, Level::Row);
   const bool has_few_rows = 4 * line_elements * (hot + for_rows) <= room_for_tiles(code);
   const int64_t all = hot + (has_few_rows ? ceil_div(for_rows, shortest) : for_rows);
-  const int64_t capacity = std::min({largest, std::max<int64_t>(cached_bytes / hot, 512), room_for_tiles(code) / all});
+  const int64_t capacity =
+      std::min({largest, std::max<int64_t>(cached_bytes / hot, largest_tile), room_for_tiles(code) / all});
   // A chain is quickest in blocks of 256.
   const int64_t granule = is_one_line && capacity >= 512 ? 256 : 64;
   return capacity >= granule ? capacity / granule * granule : capacity;
@@ -96,31 +97,39 @@ int operands_by_row(const LoopNest& nest) {
 
 }  // namespace
 
-RowFold fold_short_loop(LoopNest& nest) {
+RowFold fold_short_loop(const Op& op, LoopNest& nest) {
   Loops& outer = nest.rows_adjacent ? nest.rows : nest.columns;
   RowFold fold{.size = outer.sizes.back(), .shares_totals = !nest.rows_adjacent};
   if (outer.sizes.size() < 2 || fold.size >= 64) return {};
   const Loops inner = outer.split_innermost();
   if (nest.rows.sizes.back() == 1 || std::ranges::count(inner.strides, Strides{1}) == 0) return {};
+  int surplus = 0;  // Of operands that then run along memory, over those that move in pieces.
   for (std::size_t i = 0; i < inner.strides.size(); ++i) {
     int64_t& step = nest.rows.strides[i].back();
-    if (step == inner.strides[i][0] * fold.size) {
-      step = inner.strides[i][0];
-    } else if (inner.moves(i) || nest.columns.moves(i)) {
-      return {};
-    } else {
-      fold.shared_operands |= std::uint64_t{1} << i;
-    }
+    const int64_t inner_step = inner.strides[i][0];
+    fold.outer_steps.push_back(step);
+    fold.inner_steps.push_back(inner_step);
+    const bool is_even = step == inner_step * fold.size;
+    if (is_even || step == 0) step = inner_step;
+    if (nest.columns.moves(i)) surplus += is_even ? 1 : -1;
+    if (is_even) continue;
+    const Operand& operand = operand_at(op, i);
+    const bool is_plain_input = i < op.inputs.size() && operand.source == Source::Memory && !operand.table;
+    if (nest.columns.moves(i) && inner_step > 1) return {};
+    if (!is_plain_input && (inner_step != 0 || nest.columns.moves(i))) return {};
+    fold.uneven_operands |= std::uint64_t{1} << i;
   }
+  if (surplus < 0) return {};
   nest.rows.sizes.back() *= fold.size;
   nest.rows_adjacent = true;
   return fold;
 }
 
-RowFold fold_short_columns(LoopNest& nest) {
+RowFold fold_short_columns(const Op& /*op*/, LoopNest& nest) {
   Loops& columns = nest.columns;
   const int64_t size = columns.sizes.back();
   if (columns.sizes.size() < 2 || size >= 128 || nest.rows.count() * size >= 256) return {};
+  if (nest.rows_adjacent && nest.rows.sizes.back() >= line_elements) return {};
   const Loops inner = columns.split_innermost();
   const std::size_t last = columns.sizes.size() - 1;
   if (size * columns.sizes[last] < 128)
@@ -152,6 +161,18 @@ TileForm tile_form(const LoopNest& nest, Extents extents, bool has_row_work) {
   return {has_one_row, goes_by_lines, is_plain && width >= 16 * line_elements && (has_one_row || goes_by_lines)};
 }
 
+void face_crossed_operand(LoopNest& nest) {
+  const auto [lines, along] =
+      nest.rows_adjacent ? std::pair(&nest.columns, &nest.rows) : std::pair(&nest.rows, &nest.columns);
+  if (along->sizes.back() < line_elements || has_crossed_operand(nest)) return;
+  for (std::size_t i = 0; i < lines->strides.size(); ++i) {
+    const Strides& steps = lines->strides[i];
+    const std::size_t loop = std::ranges::find(steps, 1) - steps.begin();
+    if (loop < steps.size() && lines->sizes[loop] >= line_elements / 2 && along->strides[i].back() > 1)
+      return swap_loops(*lines, loop, steps.size() - 1);
+  }
+}
+
 int64_t lengthen_rows(LoopNest& nest) {
   Loops& rows = nest.rows;
   const std::size_t last = rows.sizes.size() - 1;
@@ -162,7 +183,8 @@ int64_t lengthen_rows(LoopNest& nest) {
   return shorter;
 }
 
-Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowFold row_fold) : fold(row_fold) {
+Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowFold row_fold, int64_t widest_band)
+    : fold(std::move(row_fold)) {
   const bool rereads = code.sweeps.size() > 1;
   const bool is_crossed = has_crossed_operand(nest);
   // Past the caches a transposing map waits for memory, and larger tiles give it longer runs.
@@ -177,6 +199,7 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   const bool takes_moments = std::ranges::count(code.sweeps[0].body, TileStep::Kind::Moments, &TileStep::kind) > 0 &&
                              !rereads && (is_turned || (has_whole_lines && !code.form.has_one_row));
   const int64_t capacity = tile_capacity(code, shortest, code.form.has_one_row || extents == Extents::Block,
+
                                          is_deep ? largest_deep_tile : (takes_moments ? 2 : 1) * largest_tile);
   const int64_t depth =
       is_crossed ? std::min(std::max(is_deep ? capacity / deep_tile_width() : 0, line_elements), capacity) : 1;
@@ -187,6 +210,8 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
     rows = std::min(height, capacity / std::min(width, depth));
     // A narrow band of rows is still in cache for the next sweep.
     if (rereads && nest.columns.count() <= longest_band) rows = std::min(rows, std::max<int64_t>(height / 16, 256));
+    rows = std::min(rows, widest_band);
+    if (fold.size <= capacity / 4) rows = std::max(rows, fold.size);
     if (takes_bands) rows = std::min(rows, largest_tile / 2);
     const int64_t granule = rows >= std::lcm(fold.size, line_elements) ? std::lcm(fold.size, line_elements) : fold.size;
     if (rows < height && rows > granule) rows = rows / granule * granule;

@@ -10,19 +10,24 @@ namespace tenon::detail::cpu {
 inline constexpr std::int64_t tile_scratch_bytes = 96 << 10;
 
 /// A short loop, such as over a group's channels with channels last, that runs as part of the innermost loop of the
-/// rows although some operands have one element for all of it.
+/// rows although some operands step unevenly through the two.
 struct RowFold {
   std::int64_t size = 1;
-  std::uint64_t shared_operands = 0;  ///< A bit for each of those. Its step is that of `size` rows.
+  std::uint64_t uneven_operands = 0;  ///< A bit for each of those. Its step in the nest only says that it moves.
+  Strides outer_steps{};              ///< For each operand, over `size` rows.
+  Strides inner_steps{};              ///< For each operand, along the short loop.
   bool shares_totals = false;         ///< The loop is a reduced one.
 };
 
 /// Changes `nest` to fold, if that lets vectors run along memory. Else the size is 1, and `nest` is of no more use.
-RowFold fold_short_loop(LoopNest& nest);
+RowFold fold_short_loop(const Op& op, LoopNest& nest);
 
 /// The same where there are too few rows to fill a tile, and the innermost loop of the columns is short too, as in a
 /// sum over a slice. That loop becomes the rows' innermost.
-RowFold fold_short_columns(LoopNest& nest);
+RowFold fold_short_columns(const Op& op, LoopNest& nest);
+
+/// If an operand lies along an outer loop, brings that loop into the tiles, which can then transpose it by vectors.
+void face_crossed_operand(LoopNest& nest);
 
 /// If the innermost loop of the rows cannot fill a tile, exchanges it with a longer one. Gives its size, or else 1.
 std::int64_t lengthen_rows(LoopNest& nest);
@@ -39,7 +44,8 @@ TileForm tile_form(const LoopNest& nest, Extents extents, bool has_row_work);
 
 /// How the loops are cut into tiles, and the tiles into items that threads share.
 struct Tiling {
-  Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowFold row_fold = {});
+  Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowFold row_fold = {},
+         std::int64_t widest_band = largest_tile);
 
   RowFold fold;
   std::int64_t interleaved = 1;  ///< From `lengthen_rows`. Groups go through that loop first, as memory does.
