@@ -157,7 +157,8 @@ TENON_TEST(cpu_convolutions, keep_an_infinite_pixel_from_the_taps_that_miss_it) 
 
 TENON_TEST(cpu_convolutions, round_alike_on_any_number_of_threads) {
   for (const MemoryFormat format : {contiguous_format, channels_last}) {
-    for (const auto& [groups, samples] : {std::pair<int64_t, int64_t>{1, 1}, {1, 2}, {3, 2}, {24, 2}, {96, 2}}) {
+    for (const auto& [groups, samples] :
+         {std::pair<int64_t, int64_t>{1, 1}, {1, 2}, {3, 2}, {24, 2}, {96, 1}, {96, 2}}) {
       const Tensor x = randn({samples, 96, 30, 30}, {.device = Device::cpu()}).to(format).requires_grad_();
       const Tensor filters = randn({96, 96 / groups, 3, 3}, {.device = Device::cpu()}).requires_grad_();
       const ConvOptions options{.groups = groups};

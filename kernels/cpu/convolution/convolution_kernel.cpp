@@ -55,7 +55,8 @@ std::unique_ptr<ConvolutionMethod<T>> quickest_method(const Op& op) {
     least = cost;
     best_lanes = lanes;
   }
-  return best_lanes > 0 ? convolve_by_stencils<T>(op, best_lanes) : convolve_by_implicit_gemm<T>(op, thread_count());
+  return best_lanes > 0 ? convolve_by_stencils<T>(op, best_lanes, thread_count())
+                        : convolve_by_implicit_gemm<T>(op, thread_count());
 }
 
 template <class T>

@@ -129,6 +129,6 @@ std::unique_ptr<ConvolutionMethod<T>> convolve_by_implicit_gemm(const Op& op, st
 /// With `lanes` groups along the vectors, a power of two up to `cell_lanes`, and neighbouring pixels in the rest. If
 /// the rows have several phases, `lanes` is 1 or a whole cell.
 template <class T>
-std::unique_ptr<ConvolutionMethod<T>> convolve_by_stencils(const Op& op, std::int64_t lanes);
+std::unique_ptr<ConvolutionMethod<T>> convolve_by_stencils(const Op& op, std::int64_t lanes, std::int64_t threads);
 
 }  // namespace tenon::detail::cpu

@@ -19,18 +19,23 @@ class ByStencils final : public ConvolutionMethod<T> {
   using Base::boxes, Base::groups, Base::sources, Base::taps, Base::targets, Base::weight;
 
  public:
-  ByStencils(const Op& op, int64_t lanes) : Base(op), block_lanes_(lanes), width_(lanes) {
+  ByStencils(const Op& op, int64_t lanes, int64_t threads) : Base(op), block_lanes_(lanes), width_(lanes) {
     const int64_t together = cell / lanes;
-    if (together == 1 && op.window.channels_last && sources * targets == 1) {
-      // Whole pixels are read in order. An odd number of cells spreads the staged ones over the sets of the cache.
-      block_lanes_ = ceil_div(even_piece(groups, 12 * cell, cell), cell) * cell;
-      width_ = (block_lanes_ / cell | 1) * cell;
-    }
+    const bool takes_whole_pixels = together == 1 && op.window.channels_last && sources * targets == 1;
+    if (takes_whole_pixels) cut_pixels(12 * cell);
     const int64_t pixels_in_point = boxes.down.phases * boxes.along.phases * boxes.down.step * boxes.along.step;
     const int64_t for_planes = together > 1 ? 1024 : std::max<int64_t>(2048 / std::max(sources, targets), 128);
     const int64_t pixels = std::min<int64_t>({512 * together, for_planes, 2560 * cell / width_});
     boxes.cut(std::max<int64_t>(pixels / std::min<int64_t>(pixels_in_point, pixels), 16),
               longest_box_row(op.window) * together, together);
+    if (takes_whole_pixels && threads > 1) {
+      // Narrower blocks share out a small image, and leave the order of sums as it is.
+      this->tiles_on_one_thread = ceil_div(groups, block_lanes_);
+      const int64_t layers = std::clamp<int64_t>(boxes.all_points() / least_layer_points, 1, boxes.count());
+      const int64_t items = op.kind == OpKind::ConvolutionWeightGradient ? layers : boxes.count();
+      const int64_t wanted = groups / ceil_div(2 * threads, items) / cell * cell;
+      cut_pixels(std::min(block_lanes_, std::max(wanted, 2 * cell)));
+    }
     constexpr int64_t staged_bytes = 192 << 10;
     depth_ = std::clamp<int64_t>(staged_bytes / int64_t{sizeof(T)} / (boxes.source_pixels() * width_), 1, sources);
     this->blocks = ceil_div(groups, block_lanes_);
@@ -98,6 +103,12 @@ class ByStencils final : public ConvolutionMethod<T> {
  private:
   static constexpr int64_t cell = cell_lanes<T>;
 
+  /// Whole pixels are read in order. An odd number of cells spreads the staged ones over the sets of the cache.
+  void cut_pixels(int64_t most_lanes) {
+    block_lanes_ = ceil_div(even_piece(groups, most_lanes, cell), cell) * cell;
+    width_ = (block_lanes_ / cell | 1) * cell;
+  }
+
   int64_t lanes_of(int64_t block) const { return std::min(block_lanes_, groups - block * block_lanes_); }
   bool has_unused_lanes(int64_t block) const { return lanes_of(block) % std::min(block_lanes_, cell) != 0; }
   int64_t depth_of(int64_t part) const { return std::min(depth_, sources - part * depth_); }
@@ -143,11 +154,11 @@ class ByStencils final : public ConvolutionMethod<T> {
 }  // namespace
 
 template <class T>
-std::unique_ptr<ConvolutionMethod<T>> convolve_by_stencils(const Op& op, int64_t lanes) {
-  return std::make_unique<ByStencils<T>>(op, lanes);
+std::unique_ptr<ConvolutionMethod<T>> convolve_by_stencils(const Op& op, int64_t lanes, int64_t threads) {
+  return std::make_unique<ByStencils<T>>(op, lanes, threads);
 }
 
-template std::unique_ptr<ConvolutionMethod<float>> convolve_by_stencils(const Op&, int64_t);
-template std::unique_ptr<ConvolutionMethod<double>> convolve_by_stencils(const Op&, int64_t);
+template std::unique_ptr<ConvolutionMethod<float>> convolve_by_stencils(const Op&, int64_t, int64_t);
+template std::unique_ptr<ConvolutionMethod<double>> convolve_by_stencils(const Op&, int64_t, int64_t);
 
 }  // namespace tenon::detail::cpu
