@@ -169,6 +169,14 @@ TENON_TEST(cpu_convolutions, round_alike_on_any_number_of_threads) {
       };
       BOOST_CHECK(std::ranges::equal(results_on(1), results_on(19), are_identical));
     }
+    const Tensor small = randn({1, 200, 7, 7}, {.device = Device::cpu()}).to(format);
+    const Tensor filters = randn({200, 70, 4, 4}, {.device = Device::cpu()});
+    const auto doubled_on = [&](int count) {
+      const ScopedThreadCount threads(count);
+      const DeviceSession session("cpu");
+      return conv_transpose2d(small, filters, {}, {.stride = 2, .padding = 1});
+    };
+    BOOST_CHECK(are_identical(doubled_on(1), doubled_on(19)));
   }
 }
 

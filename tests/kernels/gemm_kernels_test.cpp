@@ -124,6 +124,8 @@ TENON_TEST(cpu_products, round_alike_on_any_number_of_threads) {
     List results =
         grad(sum(square(conv2d(x, filters))) + sum(square(scaled_dot_product_attention(x, x, x))), {x, filters});
     results.push_back(matmul(rows.t(), rows));
+    const Tensor one_head = rows.narrow(0, 0, 500).view({1, 1, 500, 48});
+    results.push_back(grad(sum(square(scaled_dot_product_attention(one_head, one_head, one_head))), {x})[0]);
     for (const DType dtype : {float32, bfloat16}) {
       const Tensor weights = repeat(x.detach().reshape({192, -1}), {3, 1}).to(dtype);
       results.push_back(linear(weights.narrow(0, 0, 7), weights));

@@ -28,27 +28,29 @@ class AttentionKernel final : public Kernel {
         values_(op.shape[3]),
         // Narrow blocks skip more of what a causal mask hides; wide ones read long keys and values less often.
         step_(std::min<int64_t>(keys_ > 256 ? widest : widest / 2, round_up(queries_, 16))),
-        blocks_(ceil_div(queries_, step_)) {}
+        blocks_(ceil_div(queries_, step_)),
+        key_heads_(op.shape[0] * heads_ / group_),
+        layers_(at_.is_backward ? std::max<int64_t>(std::min(16 / key_heads_, group_ * blocks_ / 2), 1) : 1) {}
 
-  void run(const Word* arguments, void* /*workspace*/) const override {
-    // The queries that share keys add to one gradient, so one thread takes them all.
-    const int64_t together = at_.is_backward ? group_ * blocks_ : 1;
-    const int64_t cost = together * gemm_cost(keys_, step_, (features_ + values_) * (at_.is_backward ? 3 : 1));
-    parallel_for(op_.shape[0] * heads_ * blocks_ / together, cost, [&](int64_t begin, int64_t end) {
+  std::size_t workspace_bytes() const { return key_heads_ * (layers_ - 1) * layer_elements() * sizeof(float); }
+
+  void run(const Word* arguments, void* workspace) const override {
+    // The queries that share keys add to one gradient, so one thread takes all those of a layer.
+    const int64_t sharing = group_ * blocks_;
+    const int64_t parts = at_.is_backward ? layers_ : sharing;
+    const int64_t cost = sharing / parts * gemm_cost(keys_, step_, (features_ + values_) * (at_.is_backward ? 3 : 1));
+    auto* const layers = static_cast<float*>(workspace);
+    parallel_for(key_heads_ * parts, cost, [&](int64_t begin, int64_t end) {
       auto* scores = static_cast<float*>(thread_scratch(ScratchUse::Kernel, 2 * keys_ * step_ * sizeof(float)));
-      for (int64_t item = begin * together; item < end * together; ++item) {
-        const int64_t first = item % blocks_ * step_;
-        const int64_t queries = std::min(step_, queries_ - first);
-        const int64_t seen = op_.causal ? first + 1 + op_.causal_lead(queries_, keys_) : keys_;
-        const Block block{
-            {scores, std::min(seen + queries - 1, keys_), queries, step_, seen, static_cast<float>(op_.scale)},
-            arguments,
-            item / blocks_ / heads_,
-            item / blocks_ % heads_,
-            first};
-        at_.is_backward ? backward(block, item % together == 0) : forward(block);
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t part = item % parts;
+        for (int64_t number = part; number < sharing; number += parts) {
+          const Block block = block_at(arguments, scores, item / parts, number);
+          at_.is_backward ? backward(block, totals_of(block, layers, part), number == part) : forward(block);
+        }
       }
     });
+    if (layers_ > 1) join_layers(arguments, layers);
   }
 
  private:
@@ -61,6 +63,56 @@ class AttentionKernel final : public Kernel {
     int64_t head;
     int64_t first;  ///< The number of its first query.
   };
+
+  /// The gradients of one head's keys and values.
+  struct Totals {
+    Matrix<float> of_keys;
+    Matrix<float> of_values;
+  };
+
+  /// `key_head` counts through all samples, and `number` through the blocks that share it.
+  Block block_at(const Word* arguments, float* scores, int64_t key_head, int64_t number) const {
+    const int64_t head = key_head * group_ + number % group_;
+    const int64_t first = number / group_ * step_;
+    const int64_t queries = std::min(step_, queries_ - first);
+    const int64_t seen = op_.causal ? first + 1 + op_.causal_lead(queries_, keys_) : keys_;
+    return {{scores, std::min(seen + queries - 1, keys_), queries, step_, seen, static_cast<float>(op_.scale)},
+            arguments,
+            head / heads_,
+            head % heads_,
+            first};
+  }
+
+  int64_t layer_elements() const { return keys_ * (features_ + values_); }
+
+  /// The first layer is the outputs.
+  Totals totals_of(const Block& block, float* layers, int64_t layer) const {
+    if (layer == 0) return {by_key(block, at_.key_gradient), by_key(block, at_.value_gradient)};
+    const int64_t key_head = (block.sample * heads_ + block.head) / group_;
+    float* const first = layers + (key_head * (layers_ - 1) + layer - 1) * layer_elements();
+    return {{first, features_}, {first + keys_ * features_, values_}};
+  }
+
+  void join_layers(const Word* arguments, float* layers) const {
+    constexpr int64_t band = 32;
+    const int64_t bands = ceil_div(keys_, band);
+    parallel_for(key_heads_ * bands, 2 * layers_ * band * (features_ + values_), [&](int64_t begin, int64_t end) {
+      for (int64_t item = begin; item < end; ++item) {
+        const Block block = block_at(arguments, nullptr, item / bands, 0);
+        const int64_t first = item % bands * band;
+        const auto add = [&](const Matrix<float>& to, const Matrix<float>& from, int64_t width) {
+          for (int64_t key = first; key < std::min(first + band, keys_); ++key)
+            std::transform(to.at(key, 0), to.at(key, width), from.at(key, 0), to.at(key, 0), std::plus());
+        };
+        const Totals totals = totals_of(block, layers, 0);
+        for (int64_t layer = 1; layer < layers_; ++layer) {
+          const Totals terms = totals_of(block, layers, layer);
+          add(totals.of_keys, terms.of_keys, features_);
+          add(totals.of_values, terms.of_values, values_);
+        }
+      }
+    });
+  }
 
   /// From line `first` of one head on.
   MatrixSteps head_of(const Block& block, std::size_t position, int64_t head, int64_t first) const {
@@ -134,10 +186,9 @@ class AttentionKernel final : public Kernel {
   }
 
   /// The saved logsumexp goes unused: beside a large bias it has lost the digits that the weights need.
-  void backward(const Block& block, bool is_first_for_keys) const {
-    const Matrix<float> of_keys = by_key(block, at_.key_gradient);
-    const Matrix<float> of_values = by_key(block, at_.value_gradient);
-    for (int64_t key = 0; key < keys_ && is_first_for_keys; ++key) {
+  void backward(const Block& block, const Totals& totals, bool is_first_in_layer) const {
+    const auto& [of_keys, of_values] = totals;
+    for (int64_t key = 0; key < keys_ && is_first_in_layer; ++key) {
       std::fill_n(of_keys.at(key, 0), features_, 0);
       std::fill_n(of_values.at(key, 0), values_, 0);
     }
@@ -168,6 +219,9 @@ class AttentionKernel final : public Kernel {
   int64_t values_;
   int64_t step_;  ///< The queries in a block.
   int64_t blocks_;
+  int64_t key_heads_;  ///< Of all samples.
+  /// Sets of queries whose gradients are summed apart, so that few heads fill many threads. The shapes decide them.
+  int64_t layers_;
 };
 
 }  // namespace
@@ -182,7 +236,8 @@ Prepared prepare_attention(const Op& op) {
     return prepare_decoding(op);
   if (dtype != float32) return {.refusal = "attention of many queries, and its backward, are fused only in float32"};
   if (has_few_queries) return {.refusal = "too few queries to fill a vector"};
-  return {.kernel = std::make_shared<AttentionKernel>(op)};
+  const auto kernel = std::make_shared<AttentionKernel>(op);
+  return {kernel, kernel->workspace_bytes()};
 }
 
 }  // namespace tenon::detail::cpu

@@ -48,6 +48,9 @@ class ByImplicitGemm final : public ConvolutionMethod<T> {
       const auto is_short_of_work = [&] { return items(ceil_div(boxes.all_points(), points)) < 2 * threads; };
       if (is_short_of_work()) widest /= 2;
       while (points > 64 && is_short_of_work()) points /= 2;
+      const auto leaves_threads_idle = [&] { return items(ceil_div(boxes.all_points(), points)) < threads; };
+      while (widest > cell && leaves_threads_idle()) widest /= 2;
+      while (points > 2 * strip_rows && leaves_threads_idle()) points /= 2;
     }
     depth_ = even_depth(deepest);
     // Listing the taps of a strip takes as long for few targets as for many.

@@ -227,7 +227,7 @@ class TurnedPoolingKernel final : public Kernel {
 
   void run(const Word* arguments, void* /*workspace*/) const override {
     const int64_t elements = together * (input_area_ + output_area_);
-    parallel_for(ceil_div(planes_, together), elements, [&](int64_t begin, int64_t end) {
+    parallel_for(ceil_div(planes_, together), 4 * elements, [&](int64_t begin, int64_t end) {
       T* const in = static_cast<T*>(
           thread_scratch(ScratchUse::Packing, elements * sizeof(T) + together * output_area_ * sizeof(Tap)));
       T* const out = in + together * input_area_;
