@@ -194,12 +194,12 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   const int64_t height = nest.rows.sizes.back();
   const int64_t width = std::max<int64_t>(nest.columns.sizes.back(), 1);
   const bool is_turned = nest.rows_adjacent && is_crossed;
-  const int64_t shortest = has_whole_lines ? line_elements : (is_turned ? std::min(width, line_elements) : 1);
+  const bool has_whole_rows = is_turned || (extents == Extents::Rows && !nest.rows_adjacent && !is_crossed);
+  const int64_t shortest = has_whole_lines ? line_elements : (has_whole_rows ? std::min(width, line_elements) : 1);
   // Moments leave nothing in the cache, and more rows share the steps that finish them.
   const bool takes_moments = std::ranges::count(code.sweeps[0].body, TileStep::Kind::Moments, &TileStep::kind) > 0 &&
                              !rereads && (is_turned || (has_whole_lines && !code.form.has_one_row));
   const int64_t capacity = tile_capacity(code, shortest, code.form.has_one_row || extents == Extents::Block,
-
                                          is_deep ? largest_deep_tile : (takes_moments ? 2 : 1) * largest_tile);
   const int64_t depth =
       is_crossed ? std::min(std::max(is_deep ? capacity / deep_tile_width() : 0, line_elements), capacity) : 1;
