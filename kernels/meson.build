@@ -87,6 +87,7 @@ cpu_kernel_sources = files(
   'cpu/linalg/linalg_kernel.cpp',
   'cpu/map/chaining.cpp',
   'cpu/map/copy_kernel.cpp',
+  'cpu/map/dropout_mask.cpp',
   'cpu/map/moments.cpp',
   'cpu/map/online_softmax.cpp',
   'cpu/map/prefetching.cpp',

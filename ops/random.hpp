@@ -3,6 +3,7 @@
 // Random bits as expressions, for ops that draw inside their own formula.
 
 #include "autograd/formula/expr.hpp"
+#include "kernels/ir/position_hash.hpp"
 
 namespace tenon::detail {
 
@@ -17,12 +18,13 @@ inline Expr shifted_right(const Expr& bits, const Expr& count) { return operatio
 /// 32 bits for each element at a fifth of the cost, from 64 random bits for all. It scrambles a Weyl sequence, as
 /// SplitMix does (Steele, Lea and Flood, 2014).
 inline Expr hashed_bits(const Expr& seed, const Expr& position) {
-  constexpr auto golden_ratio = static_cast<std::int64_t>(0x9E3779B97F4A7C15);
+  namespace hash = position_hash;
   const auto low_half = [](const Expr& x) { return operation(Opcode::BitAnd, {x, std::int64_t{UINT32_MAX}}); };
   const auto folded = [](const Expr& x, int count) { return operation(Opcode::BitXor, {x, shifted_right(x, count)}); };
   const Expr salt = read_as(seed, Kind::Index);
-  const Expr start = shifted_right(read_as(position, Kind::Index) * golden_ratio + salt, 32);
-  return low_half(folded(low_half(folded(start, 16) * 0x21F0AAAD + salt), 15) * 0x735A2D97);
+  const Expr start = shifted_right(read_as(position, Kind::Index) * hash::golden_ratio + salt, 32);
+  const Expr salted = low_half(folded(start, hash::first_fold) * std::int64_t{hash::first_factor} + salt);
+  return low_half(folded(salted, hash::second_fold) * std::int64_t{hash::second_factor});
 }
 
 /// A float64 in [0, 1).

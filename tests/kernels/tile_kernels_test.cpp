@@ -322,6 +322,19 @@ TENON_TEST(cpu_tiles, operands_may_repeat_along_a_short_axis_or_lie_along_an_out
   }
 }
 
+TENON_TEST(cpu_tiles, dropout_keeps_the_elements_that_its_written_out_hash_does) {
+  // The sums of the kept positions, from running the hash one instruction at a time.
+  constexpr std::array<std::pair<double, int64_t>, 4> sums{
+      {{1e-12, 685'851'166}, {0.1, 614'806'235}, {0.999, 589'208}, {1, 0}}};
+  with_each_instruction_set([&] {
+    for (const auto& [p, expected] : sums) {
+      manual_seed(7);
+      const Tensor kept = (dropout(ones({37, 1001}), p) != 0).to(int64).flatten();
+      BOOST_CHECK_EQUAL(sum(kept * arange(kept.numel())).item<int64_t>(), expected);
+    }
+  });
+}
+
 TENON_TEST(cpu_tiles, few_long_rows_are_swept_in_parts_whatever_the_thread_count) {
   std::mt19937 random(6);
   const DeviceSession session("cpu");

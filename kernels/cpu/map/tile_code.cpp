@@ -3,6 +3,7 @@
 #include "kernels/cpu/map/tile_code.hpp"
 
 #include "kernels/cpu/map/chaining.hpp"
+#include "kernels/cpu/map/dropout_mask.hpp"
 #include "kernels/cpu/map/moments.hpp"
 #include "kernels/cpu/map/online_softmax.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
@@ -209,6 +210,15 @@ class Translator {
     return from == Level::Uniform || (from < level && code_.form.has_one_row);
   }
 
+  std::optional<TileStep> dropout_step(int value, Steps& steps) {
+    const std::optional<DropoutMask> mask = match_dropout_mask(schedule_.program.code, value);
+    const Level level = schedule_.levels[value];
+    if (!mask || !is_single(mask->salt, level) || !is_single(mask->threshold, level)) return std::nullopt;
+    return TileStep{.args = {read(mask->position, level, steps), own_[mask->salt], own_[mask->threshold], -1},
+                    .singles = 0b110,
+                    .map = code_.loops->dropout_mask};
+  }
+
   /// A register, and whether it has one value for the whole tile.
   using Choice = std::pair<int, bool>;
 
@@ -298,6 +308,8 @@ class Translator {
     const bool makes_real = source.opcode == Opcode::Convert && is_floating_point(source.type);
     if (const std::optional<TileStep> mark = mark_step(makes_real ? source.args[0] : value)) {
       step = *mark;
+    } else if (const std::optional<TileStep> mask = dropout_step(value, steps)) {
+      step = *mask;
     } else if (source.opcode == Opcode::Input) {
       if (op_.inputs[operand_of(source)].table) return;
       step = input_step(source, level);

@@ -9,6 +9,7 @@
 #include "kernels/cpu/simd/philox.hpp"
 #include "kernels/cpu/simd/vector_functions.hpp"
 #include "kernels/cpu/simd/vector_math.hpp"
+#include "kernels/ir/position_hash.hpp"
 
 // Plain arrays here: std::array's inline members would be shared between instruction sets.
 
@@ -257,6 +258,22 @@ void random_bits(void* out, const void* a, const void* b, const void* c, int64_t
   }
 }
 
+void dropout_mask(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  namespace hash = position_hash;
+  auto* const keeps = static_cast<Mask*>(out);
+  const auto* const positions = static_cast<const std::uint64_t*>(a);
+  const std::uint64_t salt = *static_cast<const std::uint64_t*>(b);
+  const int64_t threshold = *static_cast<const int64_t*>(c);
+  const auto least = static_cast<std::uint32_t>(threshold > 0 ? threshold : 0);
+  const Mask yes = threshold > UINT32_MAX ? 0 : 1;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    auto bits = static_cast<std::uint32_t>((positions[i] * hash::golden_ratio + salt) >> 32U);
+    bits = (bits ^ bits >> hash::first_fold) * hash::first_factor + static_cast<std::uint32_t>(salt);
+    keeps[i] = (bits ^ bits >> hash::second_fold) * hash::second_factor >= least ? yes : 0;
+  }
+}
+
 template <class Visitor>
 auto visit_register(DType type, Visitor visitor) {
   if (type == float32) return visitor(float{});
@@ -457,6 +474,7 @@ const VectorLoops TENON_LOOPS{find_map,
                               find_take,
                               are_below,
                               find_reduce,
+                              dropout_mask,
                               moments_along,
                               moments_across,
                               softmax_loops<false>,

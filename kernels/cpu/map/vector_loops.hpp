@@ -138,6 +138,8 @@ struct VectorLoops {
   /// Whether all lie in [0, size).
   bool (*are_below)(const std::int64_t* indices, std::int64_t count, std::int64_t size);
   ReduceLoop (*reduce)(backend::Opcode opcode, DType type, bool rows_adjacent);
+  /// From positions, one salt and one threshold.
+  MapLoop dropout_mask;
   MomentsLoop moments_along;
   MomentsLoop moments_across;
   SoftmaxLoops softmax;
