@@ -97,7 +97,10 @@ double CostModel::seconds(const Step& step, bool by_rows) const {
     const double rows_together = nest.rows_adjacent ? static_cast<double>(speeds_.line_bytes) / sizeof(float) : 1;
     const double groups = std::ceil(static_cast<double>(nest.rows.count()) / rows_together);
     const bool is_cached = read / groups <= static_cast<double>(speeds_.row_cache_bytes);
-    const Schedule schedule(op, nest, is_cached && speeds_.keeps_row_values);
+    // An interpreter keeps about two values for each element, of several lines of rows.
+    const double kept = 2 * sizeof(float) * static_cast<double>(nest.columns.count()) * (nest.rows_adjacent ? 64 : 1);
+    const bool has_room = !speeds_.interprets_programs || kept <= static_cast<double>(speeds_.row_cache_bytes);
+    const Schedule schedule(op, nest, is_cached && has_room && speeds_.keeps_row_values);
     for (const Sweep& sweep : schedule.sweeps) {
       operations += static_cast<double>(sweep.reductions.size());
       for (const int value : sweep.element_code) operations += traits_of(schedule.program.code[value].opcode).cost;

@@ -244,8 +244,11 @@ void take(void* to, const void* from, const Patch& patch, const TableIndices& at
     if (line_step == 0 && outer_stride == 1 && outer >= 4) return take_transposed(tile, table, patch, at);
   }
   const int64_t* indices = first_index;
+  bool has_one_index = is_one_a_line;
   for (int64_t line = 0; line < outer; ++line, tile += inner, table += outer_stride, indices += line_step) {
-    if (!is_one_a_line && (step == 0 || inner < 8 || !are_equal(indices, inner))) {
+    if (!is_one_a_line && (line == 0 || line_step != 0))
+      has_one_index = step != 0 && inner >= 8 && are_equal(indices, inner);
+    if (!has_one_index) {
       take_one_by_one<Format>(tile, table, step, indices, stride, inner);
       continue;
     }
