@@ -94,6 +94,7 @@ cpu_kernel_sources = files(
   'cpu/map/program_kernel.cpp',
   'cpu/map/scattering_map.cpp',
   'cpu/map/softmax_kernel.cpp',
+  'cpu/map/softmaxes.cpp',
   'cpu/map/tile_code.cpp',
   'cpu/map/tile_indexing.cpp',
   'cpu/map/tile_worker.cpp',

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 namespace tenon::test {
 namespace {
@@ -331,6 +332,33 @@ TENON_TEST(cpu_tiles, dropout_keeps_the_elements_that_its_written_out_hash_does)
       manual_seed(7);
       const Tensor kept = (dropout(ones({37, 1001}), p) != 0).to(int64).flatten();
       BOOST_CHECK_EQUAL(sum(kept * arange(kept.numel())).item<int64_t>(), expected);
+    }
+  });
+}
+
+TENON_TEST(cpu_tiles, a_softmax_among_maps_gives_the_results_of_float64) {
+  const auto results = [](const Tensor& x, const Tensor& hidden) {
+    const Tensor weights = softmax(masked_fill(x * 0.5, hidden, -inf), -1);
+    const Tensor in_place = x.clone();
+    in_place.copy_(log_softmax(in_place, -1) + in_place);
+    // So many values at once that long rows outgrow a tile.
+    std::vector terms{softmax(x * 2, -1)};
+    while (terms.size() < 30) terms.push_back(sin(terms.back()));
+    Tensor crowded = terms.back();
+    for (const Tensor& term : std::views::reverse(terms)) crowded = sin(crowded) * 0.5 + term;
+    return std::vector{weights, sum(weights * x, -1), log_softmax(softmax(x * 3, -1), -1), in_place, crowded};
+  };
+  const auto is_close = [](const Tensor& found, const Tensor& wide) {
+    return allclose(found.to(float64), wide, {.rtol = 1e-5, .atol = 2e-6, .equal_nan = true});
+  };
+  with_each_instruction_set([&] {
+    for (const Shape& shape : {Shape{70, 16}, {3, 23, 27}, {2, 5, 197}, {1, 64}, {3, 1024}}) {
+      BOOST_TEST_INFO_SCOPE(shape);
+      const Tensor x = randn(shape);
+      const Tensor hidden = rand({shape[shape.size() - 2], shape.back()}) < 0.3;
+      hidden[-1].fill_(true);
+      const auto step = compile(results, {.freeze = true});
+      BOOST_CHECK(std::ranges::equal(step(x, hidden), results(x.to(float64), hidden), is_close));
     }
   });
 }

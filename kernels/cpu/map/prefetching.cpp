@@ -65,6 +65,7 @@ std::size_t passes_of(const TileCode& code, const TileStep& step) {
   using enum TileStep::Kind;
   if (fetching_loop(code, step) != nullptr) return 5;
   if (step.kind == Moments) return 4;
+  if (step.kind == Softmax) return 10;
   if (step.kind == Chain) return step.links.size() / 2;
   return step.kind == Store || step.kind == Place || (step.kind == Load && step.in_place) ? 0 : 1;
 }
@@ -162,7 +163,8 @@ void plan_prefetches(TileCode& code, const LoopNest& nest, const Tiling& tiling,
       if (has_short_rows) continue;
       const bool fetches_one_tile = step->prefetches.size() == 1 &&
                                     step->prefetches[0].lines == ceil_div(tiling.rows * tiling.columns * 4, cache_line);
-      if (step->kind == TileStep::Kind::Moments && fetches_one_tile) step->paced = std::exchange(step->prefetches, {});
+      const bool can_pace = step->kind == TileStep::Kind::Moments || step->kind == TileStep::Kind::Softmax;
+      if (can_pace && fetches_one_tile) step->paced = std::exchange(step->prefetches, {});
       if (const FetchingLoop loop = fetching_loop(code, *step))
         pace_longest_run(*step, loop, tiling.rows * tiling.columns);
       if (step->kind == TileStep::Kind::Chain) pace_prefetches(*step, tiling.rows * tiling.columns);

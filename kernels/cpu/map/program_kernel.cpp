@@ -213,11 +213,17 @@ Prepared prepare_tiles(const Op& op, LoopNest nest, const RowFold& fold, int64_t
   // Later sweeps compute values again only if those of a row group would not stay in the cache that plans count on.
   constexpr int64_t most_carried_bytes = backend::Speeds{}.row_cache_bytes;
   const Extents extents = op.kind == OpKind::Map ? Extents::Map : Extents::Rows;
-  const TileForm form = tile_form(nest, extents, has_row_work(op));
+  TileForm form = tile_form(nest, extents, has_row_work(op));
   for (const bool keep_elements : {true, false}) {
     std::shared_ptr<const TileCode> code = translated(op, nest, keep_elements, form);
     if (auto direct = DirectKernel::match(nest, *code)) return {.kernel = std::move(direct)};
     Tiling tiling(nest, *code, extents, fold);
+    // A long program leaves its tiles too little room.
+    if (code->takes_softmax && tiling.sweep_tiles > 1) {
+      form.holds_rows = false;
+      code = translated(op, nest, keep_elements, form);
+      tiling = Tiling(nest, *code, extents, fold);
+    }
     const auto carried_bytes = [&] { return tiling.carried_bytes * tiling.sweep_tiles; };
     // Fewer rows side by side are quicker than computing again.
     if (nest.rows_adjacent && carried_bytes() > most_carried_bytes) {

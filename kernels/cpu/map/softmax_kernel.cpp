@@ -3,11 +3,11 @@
 #include "kernels/cpu/map/softmax_kernel.hpp"
 
 #include "kernels/cpu/map/prefetching.hpp"
+#include "kernels/cpu/map/softmaxes.hpp"
 #include "kernels/cpu/memory.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 #include "kernels/cpu/simd/prefetch.hpp"
 #include "kernels/cpu/thread_pool.hpp"
-#include "kernels/ir/schedule.hpp"
 
 #include <cmath>
 #include <limits>
@@ -28,27 +28,9 @@ std::optional<bool> match_softmax(const Op& op) {
   if (input.source != Source::Memory || input.table || backend::register_type(input.dtype) != float32 ||
       backend::register_type(op.outputs[0].dtype) != float32)
     return {};
-  const auto written = [](bool takes_log) {
-    ProgramBuilder builder;
-    const auto add = [&](Opcode opcode, int a, int b = -1) {
-      Instruction instruction{opcode, float32, {a}};
-      if (b >= 0) instruction.args[1] = b;
-      return builder.add(instruction);
-    };
-    const int score = builder.input(0, float32);
-    const int lead = add(Opcode::Sub, score, add(Opcode::ReduceMax, score));
-    const int weight = add(Opcode::Exp, lead);
-    const int sum = add(Opcode::ReduceSum, weight);
-    const int result = takes_log ? add(Opcode::Sub, lead, add(Opcode::Log, sum))
-                                 : add(Opcode::Mul, weight, add(Opcode::Div, builder.constant(1, float32), sum));
-    return std::pair(builder, result);
-  };
-  for (const bool takes_log : {false, true}) {
-    // The builder gives equal values one number.
-    auto [builder, result] = written(takes_log);
-    if (op.program->code.size() < 16 && builder.splice(*op.program)[0] == result) return takes_log;
-  }
-  return {};
+  const std::vector<Softmax> found = find_softmaxes(*op.program);
+  if (found.empty() || found[0].result != op.program->outputs[0]) return {};
+  return op.program->code[found[0].score].opcode == Opcode::Input ? std::optional(found[0].takes_log) : std::nullopt;
 }
 
 bool is_streamed(const Op& op) {

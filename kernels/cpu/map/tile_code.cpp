@@ -6,6 +6,7 @@
 #include "kernels/cpu/map/dropout_mask.hpp"
 #include "kernels/cpu/map/moments.hpp"
 #include "kernels/cpu/map/online_softmax.hpp"
+#include "kernels/cpu/map/softmaxes.hpp"
 #include "kernels/cpu/simd/instruction_set.hpp"
 
 #include <algorithm>
@@ -44,6 +45,9 @@ class Translator {
       : code_(code), op_(op), nest_(nest), schedule_(schedule), own_(schedule.levels.size(), -1), spread_(own_) {}
 
   void run() {
+    if (code_.form.holds_rows) softmaxes_ = find_softmaxes(schedule_.program);
+    std::erase_if(softmaxes_, [&](const Softmax& x) { return schedule_.levels[x.score] != Level::Element; });
+    code_.takes_softmax = !softmaxes_.empty();
     for (const int value : schedule_.uniform_code) evaluate(value, code_.setup);
     code_.sweeps.resize(schedule_.sweeps.size());
     for (std::size_t i = 0; i < code_.sweeps.size(); ++i) {
@@ -52,7 +56,7 @@ class Translator {
     }
     for (const int value : schedule_.final_code) evaluate(value, code_.finish);
     for (const std::size_t output : schedule_.row_outputs) store(output, Level::Row, code_.finish);
-    if (const std::optional<int> shift = find_softmax_shift(schedule_))
+    if (const std::optional<int> shift = find_softmax_shift(schedule_); shift && !code_.takes_softmax)
       code_.shift = {own_[*shift], code_.reductions++};
     drop_unread_steps();
     form_chains(code_, nest_);
@@ -295,7 +299,12 @@ class Translator {
     return is(order, Opcode::Less, bound, x) ? Instruction{Opcode::Min, select.type, {bound, x}} : select;
   }
 
+  bool is_within_softmax(int value) const {
+    return std::ranges::any_of(softmaxes_, [&](const Softmax& x) { return std::ranges::count(x.between, value) > 0; });
+  }
+
   void evaluate(int value, Steps& steps) {
+    if (is_within_softmax(value)) return;
     const Instruction source = as_bound(instruction(value));
     const Level level = schedule_.levels[value];
     if (source.opcode == Opcode::Select && level == Level::Element && is_floating_point(source.type) &&
@@ -310,6 +319,11 @@ class Translator {
       step = *mark;
     } else if (const std::optional<TileStep> mask = dropout_step(value, steps)) {
       step = *mask;
+    } else if (const auto softmax = std::ranges::find(softmaxes_, value, &Softmax::result);
+               softmax != softmaxes_.end()) {
+      step = {.kind = Kind::Softmax,
+              .args = {own_[softmax->score], -1, -1, -1},
+              .softmax = softmax->takes_log ? &code_.loops->log_softmax : &code_.loops->softmax};
     } else if (source.opcode == Opcode::Input) {
       if (op_.inputs[operand_of(source)].table) return;
       step = input_step(source, level);
@@ -361,6 +375,7 @@ class Translator {
       if (!within_moments.contains(value)) evaluate(value, tiles.body);
     }
     for (const int value : sweep.reductions) {
+      if (is_within_softmax(value)) continue;
       const Instruction& source = instruction(value);
       const DType wide = source.type == float32 ? float64 : source.type;
       const int totals = own_[value] = new_register(Level::Row, wide, true);
@@ -404,7 +419,7 @@ class Translator {
         continue;
       }
       if (const TileStep* store = stores[step.target];
-          store != nullptr && (step.kind == Kind::Compute || step.kind == Kind::Choose)) {
+          store != nullptr && (step.kind == Kind::Compute || step.kind == Kind::Choose || step.kind == Kind::Softmax)) {
         step.in_place = step.type == store->type && step.type != bool_;
         step.operand = store->operand;
         step.element_bytes = store->element_bytes;
@@ -475,6 +490,7 @@ class Translator {
   const Op& op_;
   const LoopNest& nest_;
   const Schedule& schedule_;
+  std::vector<Softmax> softmaxes_;
   std::vector<Register> registers_;
   std::vector<int> own_;     ///< For each value, its register at its own level.
   std::vector<int> spread_;  ///< And the one that repeats it over a tile.

@@ -31,6 +31,7 @@ struct TileForm {
   bool has_one_row = false;    ///< A row's values serve as numbers, and are not spread.
   bool goes_by_lines = false;  ///< Lines are long enough for chains to take them one by one, and there are no planes.
   bool has_long_rows = false;  ///< Chains add them up faster than a loop of their own.
+  bool holds_rows = false;  ///< They lie whole in it one after another, and are long enough for the loop of a softmax.
 };
 
 /// One call of a vector loop over a tile. Registers point at tiles: their own slot's, or an operand's memory.
@@ -51,6 +52,7 @@ struct TileStep {
     Spread,      ///< Repeats a per-row or uniform register.
     Reduce,      ///< Folds `args[0]` into the totals in `target`.
     Moments,     ///< From the terms and origins in `args`, to the totals in `target` and in the third argument.
+    Softmax,     ///< `softmax` over the rows of `args[0]`.
     Store,       ///< `args[0]` to `operand`.
   };
 
@@ -78,6 +80,7 @@ struct TileStep {
   TakeLoop take = nullptr;
   ReduceLoop reduce = nullptr;
   ChainLoop chain = nullptr;
+  const SoftmaxLoops* softmax = nullptr;
   std::vector<Link> links{};
   std::vector<Prefetch> prefetches{};  ///< Started before the step.
   std::vector<Prefetch> paced{};       ///< Started bit by bit, by links of a chain or by a long loop.
@@ -131,6 +134,7 @@ struct TileCode {
   std::vector<TileStep> finish;
   std::vector<Carried> carried;
   std::optional<SoftmaxShift> shift;
+  bool takes_softmax = false;  ///< In one step, which counts on `TileForm::holds_rows`.
   /// Its prefetches are one tile further along the rows, so the last tile's go to the start of the next rows.
   bool prefetches_wrap = false;
   std::uint64_t streamed = 0;  ///< A bit for each output that is written past the caches.

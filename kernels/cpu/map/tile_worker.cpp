@@ -329,6 +329,12 @@ inline void TileWorker::add_moments(const TileStep& step) {
       step.paced.empty() ? static_cast<const char*>(at(terms)) : first_line(step.paced[0]));
 }
 
+void TileWorker::take_softmax(const TileStep& step) {
+  const auto* const scores = static_cast<const float*>(at(step.args[0]));
+  step.softmax->along(static_cast<float*>(place(Level::Element, step)), scores, rows_, columns_,
+                      step.paced.empty() ? scores : reinterpret_cast<const float*>(first_line(step.paced[0])));
+}
+
 inline const char* TileWorker::first_line(const Prefetch& run) const {
   const int i = run.operand;
   const int64_t tile =
@@ -362,6 +368,7 @@ void TileWorker::execute(const std::vector<TileStep>& steps, Level level) {
       case Kind::CheckIndex: check_indices(step, count); break;
       case Kind::Reduce: step.reduce(at(step.target), at(step.args[0]), rows_, columns_); break;
       case Kind::Moments: add_moments(step); break;
+      case Kind::Softmax: take_softmax(step); break;
       case Kind::Load: load(level, step); break;
       case Kind::Compute:
         step.map(place(level, step), argument(step, 0), argument(step, 1), argument(step, 2), count);

@@ -101,6 +101,7 @@ class TileWorker : Scope {
   void fetch_next_rows(const TileStep& step) const;
   void check_indices(const TileStep& step, std::int64_t count);
   void add_moments(const TileStep& step);
+  void take_softmax(const TileStep& step);
   const char* first_line(const Prefetch& run) const;
   void run_chain(const TileStep& step, std::int64_t count);
   void execute(const std::vector<TileStep>& steps, Level level);

@@ -158,7 +158,11 @@ TileForm tile_form(const LoopNest& nest, Extents extents, bool has_row_work) {
   const bool spares_copies = !nest.rows_adjacent && (extents == Extents::Rows || operands_by_row(nest) > 1);
   const bool fills_vectors = line >= (line % line_elements == 0 || spares_copies ? 2 : 4) * line_elements;
   const bool goes_by_lines = !has_one_row && !needs_planes && fills_vectors && std::min(height, width) > 1;
-  return {has_one_row, goes_by_lines, is_plain && width >= 16 * line_elements && (has_one_row || goes_by_lines)};
+  // Shorter rows would leave much of their last vector empty.
+  const bool suits_softmax = width == line_elements || (width >= 24 && width <= largest_tile);
+  const bool holds_rows = extents == Extents::Rows && is_plain && nest.columns.sizes.size() == 1 && suits_softmax;
+  return {has_one_row, goes_by_lines, is_plain && width >= 16 * line_elements && (has_one_row || goes_by_lines),
+          holds_rows};
 }
 
 void face_crossed_operand(LoopNest& nest) {
