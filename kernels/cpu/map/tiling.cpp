@@ -240,6 +240,8 @@ Tiling::Tiling(const LoopNest& nest, const TileCode& code, Extents extents, RowF
   if (const Shape& loops = nest.rows.sizes; loops.size() > 1 && rows == height && fold.size == 1 && !is_deep &&
                                             !code.form.has_one_row && !code.form.goes_by_lines) {
     planes = std::min(loops[loops.size() - 2], capacity / (rows * columns));
+    // Side by side, the planes move one column at a time.
+    if (nest.rows_adjacent && columns > 4 * planes) planes = 1;
     if (planes > 1) {
       rows *= planes;
       row_tiles = ceil_div(loops[loops.size() - 2], planes);
