@@ -62,6 +62,7 @@ double CostModel::bytes_moved(const Step& step, const Access& operand) const {
 
 double CostModel::interpreted_operations(const Step& map) const {
   constexpr double to_lay_out_short_runs = 6;
+  constexpr double to_take_a_line = 400;
   const Access& result = map.outputs[0];
   std::int64_t run = 1;
   for (std::size_t axis = 0; axis < result.shape.size(); ++axis) {
@@ -70,7 +71,14 @@ double CostModel::interpreted_operations(const Step& map) const {
   const bool has_short_runs = run * static_cast<std::int64_t>(element_size(result.dtype)) < speeds_.line_bytes;
   const auto repeats = [&](const Access& x) { return x.is_memory() && x.numel() > 1 && x.shape != map.shape; };
   const auto repeated = static_cast<double>(std::ranges::count_if(map.inputs, repeats));
-  return varying_operations(map) + (has_short_runs ? to_lay_out_short_runs * repeated : 0);
+  double operations = varying_operations(map) + (has_short_runs ? to_lay_out_short_runs * repeated : 0);
+  for (const Access& x : map.inputs) {
+    if (!x.table) continue;
+    double line = 1;
+    for (std::size_t axis = 0; axis < x.shape.size(); ++axis) line *= x.strides[axis] != 0 ? x.shape[axis] : 1;
+    operations += to_take_a_line / std::max(line, 16.0);
+  }
+  return operations;
 }
 
 double CostModel::seconds_of_memory(const Step& step) const {

@@ -24,7 +24,7 @@ class CostModel {
   /// What the step's reading or writing of one operand costs, in bytes of a plain copy.
   double bytes_moved(const Step& step, const Access& operand) const;
 
-  /// For each point of a map, with what an interpreter takes to lay out operands that repeat in short runs.
+  /// For each point of a map, with what an interpreter takes for short runs of repeated or gathered operands.
   double interpreted_operations(const Step& map) const;
   /// Whether what one kernel of an interpreter writes is still near the core when the next reads it. A `margin`
   /// reaches into the cache that the cores share.

@@ -363,6 +363,26 @@ TENON_TEST(cpu_tiles, a_softmax_among_maps_gives_the_results_of_float64) {
   });
 }
 
+TENON_TEST(cpu_tiles, bags_of_gathered_rows_are_summed_as_their_copies_are) {
+  const DeviceSession session("cpu");
+  const auto results = [](const Tensor& table, const Tensor& bags, const Tensor& weights) {
+    const Tensor by_planes = index_select(table.view({2, -1, table.size(1)}), 1, bags[0] % 20);
+    return std::vector{sum(embedding(bags, table), 1), amax(embedding(bags.flip(0), table) * weights, 1),
+                       sum(by_planes, 1)};
+  };
+  for (const auto& [count, size, width] :
+       {std::array<int64_t, 3>{300, 3, 16}, {41, 26, 24}, {9, 100, 130}, {5, 700, 17}}) {
+    BOOST_TEST_INFO_SCOPE(count << " bags of " << size << " rows of " << width);
+    const Tensor table = whole_numbers({50, width}, float32);
+    const Tensor bags = randint(50, {size, count}).t();
+    const Tensor weights = whole_numbers({count, size, 1}, float32);
+    const auto step = compile(results, {.freeze = true});
+    BOOST_CHECK(std::ranges::equal(step(table, bags, weights), results(table, bags, weights), are_identical));
+    bags[-1][-1].fill_(50);
+    BOOST_CHECK_THROW(step(table, bags, weights), IndexError);
+  }
+}
+
 TENON_TEST(cpu_tiles, few_long_rows_are_swept_in_parts_whatever_the_thread_count) {
   std::mt19937 random(6);
   const DeviceSession session("cpu");

@@ -185,6 +185,15 @@ bool has_scattered_short_rows(const LoopNest& nest) {
   return nest.columns.sizes.back() < 16 && loops.back() * (loops.size() > 1 ? loops[loops.size() - 2] : 1) >= 16;
 }
 
+/// As in a sum over a bag of embeddings, where each column is a line of the table.
+bool gathers_lines_of_rows(const Op& op, const LoopNest& nest) {
+  for (std::size_t i = 0; i < op.inputs.size(); ++i) {
+    if (op.inputs[i].table && nest.rows.strides[i].back() == 1 && !nest.columns.moves(i))
+      return nest.rows.sizes.back() >= 8;
+  }
+  return false;
+}
+
 bool has_row_work(const Op& op) {
   constexpr std::ptrdiff_t several = 5;
   return op.kind == OpKind::Rows ||
@@ -266,7 +275,8 @@ Prepared prepare_program(const Op& op) {
   }
   face_crossed_operand(nest);
   const int64_t interleaved = lengthen_rows(nest);
-  if (op.kind != OpKind::Map && (has_scattered_short_rows(nest) || gains_by_transposing(op, nest)))
+  if (op.kind != OpKind::Map &&
+      (has_scattered_short_rows(nest) || gathers_lines_of_rows(op, nest) || gains_by_transposing(op, nest)))
     nest.rows_adjacent = true;
   return prepare_tiles(op, std::move(nest), {}, interleaved);
 }

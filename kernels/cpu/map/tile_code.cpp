@@ -131,12 +131,11 @@ class Translator {
             .copy = code_.loops->load(operand.dtype)};
   }
 
-  /// As the indices have in a sum over gathered rows.
+  /// In each plane, as the indices have in a sum over gathered rows.
   bool has_one_value_a_column(int value) const {
     const Instruction& input = instruction(value);
     return schedule_.levels[value] == Level::Element && input.opcode == Opcode::Input && nest_.rows_adjacent &&
-           nest_.rows.sizes.size() == 1 && op_.inputs[operand_of(input)].source == Source::Memory &&
-           !nest_.rows.moves(operand_of(input));
+           op_.inputs[operand_of(input)].source == Source::Memory && nest_.rows.strides[operand_of(input)].back() == 0;
   }
 
   TileStep take_step(const Instruction& take, Level level, Steps& steps) {

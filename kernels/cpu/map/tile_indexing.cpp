@@ -58,12 +58,8 @@ void TileWorker::take(Level level, const TileStep& step) {
   const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
   const bool by_columns = step.part == LoadedPart::FirstOfEachLine;
   require_below(step.immediate.pointer<const char>(), indices,
-                (by_columns ? 1 : rows_) * (step.from == Level::Element ? columns_ : 1), table_of(step).size);
-  if (by_columns) {
-    return step.take(own_tile(step.target), memory(level, step),
-                     lines_of_tile(row_steps_[step.operand], column_steps_[step.operand]),
-                     {indices, table_of(step).stride, 1, true});
-  }
+                (by_columns ? planes_ : rows_) * (step.from == Level::Element ? columns_ : 1), table_of(step).size);
+  if (by_columns) return take_columns(step);
   if (step.from != level) return take_rows(step);
   const Patches all = patches(level, step);
   auto* const tile = static_cast<std::byte*>(own_tile(step.target));
@@ -72,6 +68,18 @@ void TileWorker::take(Level level, const TileStep& step) {
     step.take(tile + i * all.area() * register_bytes(step.type), table + i * all.stride * step.element_bytes, all.each,
               {indices + i * all.area(), table_of(step).stride, all.each.inner, false});
   }
+}
+
+void TileWorker::take_columns(const TileStep& step) {
+  const auto* indices = static_cast<const int64_t*>(at(step.args[0]));
+  const int64_t next_plane = planes_ > 1 ? plane_step(step.operand) : 0;
+  std::array<int64_t, largest_tile> starts;
+  for (int64_t column = 0, line = 0; column < columns_; ++column) {
+    for (int64_t plane = 0; plane < planes_; ++plane, ++line)
+      starts[line] = indices[line] * table_of(step).stride + column * column_steps_[step.operand] + plane * next_plane;
+  }
+  step.take(own_tile(step.target), memory(Level::Element, step),
+            {columns_ * planes_, 0, rows_ / planes_, row_steps_[step.operand]}, {starts.data(), 1, 1, true});
 }
 
 void TileWorker::fetch_next_rows(const TileStep& step) const {

@@ -45,7 +45,8 @@ inline TileWorker::Patches TileWorker::patches_of_fold(Level level, int operand)
 
 [[gnu::always_inline]] inline TileWorker::Patches TileWorker::patches(Level level, const TileStep& step) const {
   const std::int64_t row_step = row_steps_[step.operand];
-  if (planes_ > 1) return patches_of_planes(level, step.operand);
+  if (planes_ > 1 && step.part == LoadedPart::All) return patches_of_planes(level, step.operand);
+  if (planes_ > 1) return {{columns_, column_steps_[step.operand], planes_, plane_step(step.operand)}};
   if (has_axis(tiling_.fold.uneven_operands, step.operand)) return patches_of_fold(level, step.operand);
   if (level == Level::Element) {
     const Patch lines = lines_of_tile(row_step, column_steps_[step.operand]);

@@ -146,7 +146,7 @@ void TileWorker::run_block(int64_t rows, int64_t columns, int64_t first_row_step
   if (!step.in_place || has_axis(tiling_.fold.uneven_operands, step.operand)) return false;
   if (planes_ > 1) {
     const Patches all = patches_of_planes(Level::Element, step.operand);
-    return all.count == 1 && all.each.outer == 1 && all.each.inner_stride == 1;
+    return step.part == LoadedPart::All && all.count == 1 && all.each.outer == 1 && all.each.inner_stride == 1;
   }
   const auto [lines, across, length, along] = lines_of_tile(row_steps_[step.operand], column_steps_[step.operand]);
   if (step.part == LoadedPart::FirstOfEachLine) return across == 1;

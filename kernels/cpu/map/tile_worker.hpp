@@ -98,6 +98,7 @@ class TileWorker : Scope {
   void stream(const TileStep& step);
   void take(Level level, const TileStep& step);
   void take_rows(const TileStep& step);
+  void take_columns(const TileStep& step);
   void fetch_next_rows(const TileStep& step) const;
   void check_indices(const TileStep& step, std::int64_t count);
   void add_moments(const TileStep& step);

@@ -13,7 +13,7 @@ std::shared_ptr<const TileCode> translated(const Op& op, const LoopNest& nest, b
   Form key(op);
   key.add(instruction_set(),
           std::array{keep_elements, form.has_one_row, form.goes_by_lines, form.has_long_rows, form.holds_rows,
-                     nest.rows_adjacent, has_many_tiles(nest), nest.rows.count() == 1, nest.rows.sizes.size() == 1});
+                     nest.rows_adjacent, has_many_tiles(nest), nest.rows.count() == 1});
   for (std::size_t i = 0; i < argument_count(op); ++i) {
     key.add(std::array{nest.rows.moves(i), nest.columns.moves(i), nest.rows.strides[i].back() == 0,
                        nest.columns.strides[i].back() == 0, counts_columns(op, nest, i)});
