@@ -92,7 +92,8 @@ std::optional<Step> with_epilogue(const Step& product, OpKind kind, Step map) {
 
 /// A tile of one matrix would take a single element from each line of such an operand.
 bool lies_along_batch(const Step& epilogue) {
-  return epilogue.shape.size() > 2 && (axes_along_memory(epilogue) & (axis_bit(epilogue.shape.size() - 2) - 1)) != 0;
+  const AxisMask axes = axes_along_memory(epilogue, CostModel(epilogue).most_elements_to_cross());
+  return epilogue.shape.size() > 2 && (axes & (axis_bit(epilogue.shape.size() - 2) - 1)) != 0;
 }
 
 bool try_to_fuse(StepDag& dag, int product, int map) {
