@@ -383,6 +383,20 @@ TENON_TEST(cpu_tiles, bags_of_gathered_rows_are_summed_as_their_copies_are) {
   }
 }
 
+TENON_TEST(cpu_tiles, many_small_outer_products_are_summed_as_integers_are) {
+  const DeviceSession session("cpu");
+  const auto results = [](const Tensor& a, const Tensor& b) {
+    const Tensor outer = a.unsqueeze(3) * b.unsqueeze(2);
+    return std::vector{sum(outer, 1), sum(outer, 2), outer + a.sum(1, true).unsqueeze(2)};
+  };
+  for (const Shape& shape : {Shape{5000, 8, 3}, {333, 2, 2}, {40, 90, 3}}) {
+    const Tensor a = whole_numbers(shape, float32);
+    const Tensor b = whole_numbers(shape, float32);
+    const auto found = compile(results, {.freeze = true})(a, b);
+    BOOST_CHECK(std::ranges::equal(found, results(a.to(int64), b.to(int64)), are_identical));
+  }
+}
+
 TENON_TEST(cpu_tiles, few_long_rows_are_swept_in_parts_whatever_the_thread_count) {
   std::mt19937 random(6);
   const DeviceSession session("cpu");

@@ -37,12 +37,17 @@ void add_lines(std::vector<Prefetch>& lines, const TileStep& access, const LoopN
   const int64_t bytes = access.element_bytes;
   const int64_t row_step = nest.rows.strides[access.operand].back() * bytes;
   const int64_t column_step = nest.columns.strides[access.operand].back() * bytes;
-  const int64_t next = ahead > 0 ? ahead * tiling.columns * column_step : tiling.rows * row_step;
+  int64_t next = ahead > 0 ? ahead * tiling.columns * column_step : tiling.rows * row_step;
   const int64_t size = bytes_moved(access, nest);
   if (next == 0 || size < cached_bytes_of_operand || (row_step != bytes && column_step != bytes)) return;
   Patch patch = column_step == bytes ? Patch{tiling.rows, row_step, tiling.columns * bytes}
                                      : Patch{tiling.columns, column_step, tiling.rows * bytes};
   if (patch.outer_stride == 0) patch.outer = 1;
+  if (const Strides& steps = nest.rows.strides[access.operand]; tiling.planes > 1) {
+    next = tiling.planes * steps[steps.size() - 2] * bytes;
+    if (next <= 0 || next > 2 * tiling.rows * tiling.columns * bytes) return;
+    patch = {1, 0, next};
+  }
   // Short gaps cost less to fetch than to skip.
   if (const int64_t gap = patch.outer_stride - patch.inner; gap >= 0 && gap <= 2 * cache_line)
     patch = {1, 0, patch.outer * patch.outer_stride};
@@ -183,10 +188,9 @@ std::shared_ptr<const TileCode> with_prefetches(std::shared_ptr<const TileCode> 
       return is_access(step, first_operand) && bytes_moved(step, nest) >= large;
     });
   };
-  // Planes mostly follow each other in memory, which the processor notices.
-  if (tiling.planes > 1 || std::ranges::none_of(code->sweeps, has_large_operand)) return code;
+  if (std::ranges::none_of(code->sweeps, has_large_operand)) return code;
   auto own = std::make_shared<TileCode>(*code);
-  if (first_operand == 0) own->streamed = outputs_to_stream(*own, nest, tiling);
+  if (first_operand == 0 && tiling.planes == 1) own->streamed = outputs_to_stream(*own, nest, tiling);
   plan_prefetches(*own, nest, tiling, first_operand);
   return own;
 }

@@ -181,6 +181,11 @@ int64_t lengthen_rows(LoopNest& nest) {
   Loops& rows = nest.rows;
   const std::size_t last = rows.sizes.size() - 1;
   const int64_t shorter = rows.sizes[last];
+  // Planes come from the loop around the innermost.
+  if (last > 1 && rows.sizes[last - 1] * shorter * nest.columns.sizes.back() < 4 * smallest_plane) {
+    const std::size_t longest = std::max_element(rows.sizes.begin(), rows.sizes.end() - 1) - rows.sizes.begin();
+    if (rows.sizes[longest] >= 4 * rows.sizes[last - 1]) swap_loops(rows, longest, last - 1);
+  }
   if (last == 0 || shorter * nest.columns.sizes.back() >= smallest_plane || rows.sizes[last - 1] < 4 * shorter)
     return 1;
   swap_loops(rows, last, last - 1);
