@@ -68,7 +68,7 @@ Prepared prepare_pointwise_convolution(const Op& given) {
   const int64_t samples = has_channels_last && (!map || join_samples(*map)) ? 1 : shape[0];
   const int64_t pixels = shape[0] * plane / samples;
   const bool is_for_weights = op.kind == OpKind::ConvolutionWeightGradient;
-  const bool fills_vectors = pixels >= 48 && 5 * 16 * ceil_div(pixels, 16) <= 6 * pixels;
+  const bool fills_vectors = pixels >= 48 && ceil_div(pixels, 16) * 16 * 5 <= 6 * pixels;
   if (samples > 1 && (is_for_weights || !fills_vectors)) return {};
 
   // As [samples, channels, pixels].
