@@ -383,6 +383,26 @@ TENON_TEST(cpu_tiles, bags_of_gathered_rows_are_summed_as_their_copies_are) {
   }
 }
 
+TENON_TEST(cpu_tiles, a_gather_from_an_expanded_table_is_summed_as_its_copy_is) {
+  const DeviceSession session("cpu");
+  for (const Shape& shape : {Shape{2, 3, 2}, {5, 8, 7}}) {
+    for (const int axis : {0, 1}) {
+      BOOST_TEST_INFO_SCOPE(shape << " along " << axis);
+      const Tensor table = whole_numbers({shape[0], shape[1], 1}, float32).expand(shape);
+      const Tensor weights = whole_numbers(shape, float32);
+      const Tensor lines = randint(shape[axis], {shape[axis]});
+      const Tensor elements = randint(shape[axis], shape);
+      for (const Shape& reduced : {Shape{0}, {1}, {0, 2}, {1, 2}}) {
+        const std::vector<int64_t> axes(reduced.begin(), reduced.end());
+        const auto by_lines = [&] { return sum(index_select(table, axis, lines) * weights, axes); };
+        const auto by_elements = [&] { return sum(gather(table, axis, elements) * weights, axes); };
+        BOOST_CHECK(are_identical(compile(by_lines, {.freeze = true})(), by_lines()));
+        BOOST_CHECK(are_identical(compile(by_elements, {.freeze = true})(), by_elements()));
+      }
+    }
+  }
+}
+
 TENON_TEST(cpu_tiles, many_small_outer_products_are_summed_as_integers_are) {
   const DeviceSession session("cpu");
   const auto results = [](const Tensor& a, const Tensor& b) {

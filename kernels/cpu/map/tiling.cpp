@@ -114,8 +114,9 @@ RowFold fold_short_loop(const Op& op, LoopNest& nest) {
     if (nest.columns.moves(i)) surplus += is_even ? 1 : -1;
     if (is_even) continue;
     const Operand& operand = operand_at(op, i);
-    const bool is_plain_input = i < op.inputs.size() && operand.source == Source::Memory && !operand.table;
-    if (nest.columns.moves(i) && inner_step > 1) return {};
+    const bool is_plain_input = i < op.inputs.size() && operand.source == Source::Memory;
+    // Taking from a table counts on one step from row to row.
+    if (operand.table || (nest.columns.moves(i) && inner_step > 1)) return {};
     if (!is_plain_input && (inner_step != 0 || nest.columns.moves(i))) return {};
     fold.uneven_operands |= std::uint64_t{1} << i;
   }
